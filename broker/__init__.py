@@ -1,0 +1,1 @@
+"""One job queue over every cluster that you can reach by SSH."""

@@ -1,0 +1,1 @@
+"""The wiring: main loop, timers, routes and metrics."""

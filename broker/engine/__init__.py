@@ -1,0 +1,1 @@
+"""The state machine: events in, changes and actions out."""

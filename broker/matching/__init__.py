@@ -1,0 +1,1 @@
+"""Where a job fits, and where it would start first."""

@@ -1,0 +1,58 @@
+"""Turn the description of an array into that of one of its jobs."""
+
+import re
+
+from msgspec.structs import replace
+
+from broker.model.ids import JobId
+from broker.model.spec import JobSpec, Stream
+
+JOB_ID, ARRAY_ID, INDEX = "{broker.id}", "{broker.array}", "{broker.index}"
+
+_PLACEHOLDER = re.compile(r"\{[^{}]+\}")
+
+
+def values_for(spec: JobSpec, job: JobId) -> dict[str, str]:
+    index = "" if job.member is None else str(job.member)
+    values = {}
+    if spec.array and job.member is not None:
+        if spec.array.index_name:
+            values[f"{{{spec.array.index_name}}}"] = index
+        if spec.array.rows:
+            row = spec.array.rows[spec.array.indices.rank(job.member)]
+            values |= {f"{{{column}}}": cell for column, cell in zip(spec.array.columns, row, strict=True)}
+    return values | {JOB_ID: str(job), ARRAY_ID: str(job.number), INDEX: index}
+
+
+def expand(spec: JobSpec, job: JobId) -> JobSpec:
+    """Fill in the placeholders, in one pass. Other text in braces, such as awk's, stays as it is."""
+    values = values_for(spec, job)
+
+    def fill(text: str) -> str:
+        return _PLACEHOLDER.sub(lambda match: values.get(match[0], match[0]), text)
+
+    def fill_optional(text: str | None) -> str | None:
+        return text and fill(text)
+
+    def fill_stream(stream: Stream | None) -> Stream | None:
+        return stream and replace(stream, path=fill(stream.path))
+
+    return replace(
+        spec,
+        array=None,
+        name=fill(spec.name),
+        command=tuple(map(fill, spec.command)),
+        env={name: fill(value) for name, value in spec.env.items()},
+        workdir=fill_optional(spec.workdir),
+        inputs=tuple(
+            replace(each, source=fill_optional(each.source), name=fill_optional(each.name))
+            for each in spec.inputs
+        ),
+        outputs=spec.outputs
+        and tuple(
+            replace(each, name=fill(each.name), target=fill_optional(each.target)) for each in spec.outputs
+        ),
+        stdin=fill_stream(spec.stdin),
+        stdout=fill_stream(spec.stdout),
+        stderr=fill_stream(spec.stderr),
+    )

@@ -1,0 +1,98 @@
+"""What a job asks of a site, and what that becomes on one queue."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
+Bytes = Annotated[int, Meta(ge=1, le=2**62)]
+
+
+class Resources(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """None leaves a figure open: one task of one CPU, on as few nodes as will hold the tasks."""
+
+    nodes: Count | None = None
+    tasks: Count | None = None  # over the whole job
+    tasks_per_node: Count | None = None
+    cpus_per_task: Count | None = None
+    memory_per_node: Bytes | None = None
+    memory_total: Bytes | None = None  # spread evenly over the nodes
+    gpus_per_node: Count | None = None
+    gpu_type: str | None = None
+    walltime_s: Count | None = None
+    exclusive: bool = False
+    features: tuple[str, ...] = ()  # every node has them all
+
+    @property
+    def task_count(self) -> int:
+        return self.tasks or (self.nodes or 1) * (self.tasks_per_node or 1)
+
+    @property
+    def node_count(self) -> int | None:
+        """None when the tasks may be spread as the site allows."""
+        if self.nodes:
+            return self.nodes
+        if self.tasks_per_node:
+            return -(-self.task_count // self.tasks_per_node)
+        return 1 if self.task_count == 1 else None
+
+    @property
+    def total_cpus(self) -> int | None:
+        stated = self.nodes or self.tasks or self.tasks_per_node or self.cpus_per_task
+        return self.task_count * (self.cpus_per_task or 1) if stated else None
+
+    @property
+    def total_memory(self) -> int | None:
+        on_nodes = (self.memory_per_node or 0) * (self.node_count or 1)
+        return max(on_nodes, self.memory_total or 0) or None
+
+
+class Needs(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Everything besides resources that decides where a job may go and how it is submitted there."""
+
+    sites: tuple[str, ...] = ()  # any one of them
+    queue: str | None = None  # `long`, or `alpha/long`
+    hosts: tuple[str, ...] = ()  # only these: a site, a machine, or `site/machine`
+    arch: str | None = None  # see inventory.canonical_arch
+    os: str | None = None  # lower case, as `uname -s` names it
+    software: tuple[str, ...] = ()
+    requires: str | None = None  # see matching.expressions
+    rank: str | None = None
+    schedulers: tuple[str, ...] = ()  # any one of them; set when submit_args are in their dialect
+    account: str | None = None
+    qos: str | None = None
+    reservation: str | None = None
+    submit_args: tuple[str, ...] = ()
+
+
+class Shape(Struct, frozen=True):
+    """Jobs of one shape are matched once and may share a native array."""
+
+    owner: str
+    resources: Resources
+    needs: Needs
+    shared_directory: str | None = None  # the site must see this path as the gateway does
+
+
+class Layout(Struct, frozen=True, omit_defaults=True):
+    """Resources made definite for one queue. `tasks` is at most `nodes * tasks_per_node`."""
+
+    nodes: int = 1
+    tasks: int = 1
+    tasks_per_node: int = 1
+    cpus_per_task: int = 1
+    memory_per_node: int | None = None
+    gpus_per_node: int = 0
+    gpu_type: str | None = None  # as the site spells it
+    walltime_s: int | None = None
+    exclusive: bool = False
+    features: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()  # when given, only these machines of the queue may be used
+
+    @property
+    def cpus_per_node(self) -> int:
+        return self.tasks_per_node * self.cpus_per_task
+
+    @property
+    def cpus(self) -> int:
+        return self.tasks * self.cpus_per_task

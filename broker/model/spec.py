@@ -1,0 +1,160 @@
+"""A job as its owner describes it. Every input format becomes this, and the daemon takes nothing else.
+
+Texts may hold placeholders, which `placeholders.expand` fills in for each job.
+"""
+
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from broker.model.indices import Indices
+from broker.model.resources import Count, Needs, Resources, Shape
+
+
+class Described(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Nothing in a description is ignored, so an unknown field is an error."""
+
+
+class Workplace(StrEnum):
+    STAGED = "staged"  # a private directory in the site's spool
+    IN_PLACE = "in-place"  # a directory that gateway and site both see
+    SITE_DIR = "site-dir"  # a directory that exists at the site
+
+
+class IfExists(StrEnum):
+    KEEP_BOTH = "keep-both"
+    OVERWRITE = "overwrite"
+    KEEP_OLD = "keep-old"
+    APPEND = "append"
+
+
+class Input(Described, frozen=True):
+    """A file or directory to put into the job's directory: from `source`, or made of `text`."""
+
+    source: str | None = None  # a path at the gateway, relative to `JobSpec.directory`, or a URL
+    name: str | None = None  # its path in the job's directory; by default a relative source keeps its own
+    text: str | None = None
+    is_pattern: bool = False  # `source` may hold * ? [ ]
+    executable: bool = False
+
+
+class Output(Described, frozen=True):
+    """A file or directory to bring back from the job's directory."""
+
+    name: str
+    target: str | None = None  # a path at the gateway or a URL; by default `name` under `JobSpec.directory`
+    is_pattern: bool = False  # `name` may hold * ? [ ]; then `target` is a directory
+    if_exists: IfExists = IfExists.KEEP_BOTH
+    optional: bool = False  # otherwise the job fails when it does not produce this
+
+
+class Stream(Described, frozen=True):
+    """Where standard input comes from, or output or error goes."""
+
+    path: str
+    # True: the job opens `path` itself, relative to its working directory (`~/` is home there, and a
+    # directory gets a file named after the job). False: `path` is at the gateway, and is copied.
+    at_site: bool = False
+    append: bool = False
+
+
+class Limit(StrEnum):
+    """Per-process limits: seconds for CPU time, counts for files and processes, otherwise bytes."""
+
+    CORE_SIZE = "core-size"
+    CPU_TIME = "cpu-time"
+    DATA_SIZE = "data-size"
+    FILE_SIZE = "file-size"
+    LOCKED_MEMORY = "locked-memory"
+    OPEN_FILES = "open-files"
+    PROCESSES = "processes"
+    STACK_SIZE = "stack-size"
+    VIRTUAL_MEMORY = "virtual-memory"
+
+
+class Fact(StrEnum):
+    """The variables that every job gets."""
+
+    JOB_ID = "BROKER_JOB_ID"  # 12.3
+    ARRAY_ID = "BROKER_ARRAY_ID"  # 12
+    INDEX = "BROKER_INDEX"  # 3; empty outside an array
+    NAME = "BROKER_JOB_NAME"
+    SITE = "BROKER_SITE"
+    QUEUE = "BROKER_QUEUE"
+    CPUS = "BROKER_CPUS"
+    CPUS_PER_TASK = "BROKER_CPUS_PER_TASK"
+    TASKS = "BROKER_TASKS"
+    NODES = "BROKER_NODES"
+    NODEFILE = "BROKER_NODEFILE"  # a file with one host name for each task
+    WORKDIR = "BROKER_WORKDIR"
+    STDOUT = "BROKER_STDOUT"
+    STDERR = "BROKER_STDERR"
+
+
+class Array(Described, frozen=True):
+    indices: Indices
+    throttle: Count | None = None  # at most this many at the sites at once
+    index_name: str | None = "index"  # {index} stands for the index, as {broker.index} always does
+    columns: tuple[str, ...] = ()  # {column} stands for the job's value in it
+    rows: tuple[tuple[str, ...], ...] = ()  # one for each index, in order
+
+
+class Dependency(Described, frozen=True):
+    """A job to wait for: one with an id, or an earlier entry of the same submit."""
+
+    job: str | None = None
+    sibling: Annotated[int, Meta(ge=0)] | None = None
+    any_end: bool = False  # otherwise it must be done
+    by_index: bool = False  # each job of this array waits for the same index of that one
+
+
+class Notice(Described, frozen=True):
+    """Whom to tell, through the completion hook."""
+
+    addresses: tuple[str, ...] = ()  # none: the owner
+    on_start: bool = False
+    on_done: bool = True
+    on_failure: bool = True
+
+
+class JobSpec(Described, frozen=True):
+    command: tuple[str, ...]  # run without a shell. Empty: the job only stages files
+    directory: str = ""  # where it was submitted from: an absolute path, set by the client
+    name: str = ""  # by default the program's
+    env: dict[str, str] = {}
+    aliases: dict[str, Fact] = {}  # variables that repeat one of ours, such as PBS_O_WORKDIR
+    fallback_aliases: dict[str, Fact] = {}  # likewise, unless the site's scheduler has set them
+    resources: Resources = Resources()
+    needs: Needs = Needs()
+    limits: dict[Limit, Annotated[int, Meta(ge=0)]] = {}
+    launch: bool = False  # start the command once for each task, through the site's launcher
+
+    workplace: Workplace = Workplace.STAGED
+    # Staged: a subdirectory of the private one, under which inputs and outputs then lie.
+    # In place: by default `directory`. Site dir: absolute, or relative to home.
+    workdir: str | None = None
+    inputs: tuple[Input, ...] = ()
+    outputs: tuple[Output, ...] | None = None  # None: all that a staged job created or changed
+    stdin: Stream | None = None
+    stdout: Stream | None = None  # by default broker-ID.out in `directory`
+    stderr: Stream | None = None
+    join_streams: bool = False  # errors go where output goes
+
+    array: Array | None = None
+    after: tuple[Dependency, ...] = ()
+    hold: bool = False
+    begin: float | None = None  # epoch seconds, as is the deadline
+    deadline: float | None = None  # a job that has not finished by then is ended
+    priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] = 0  # higher leaves the gateway first
+    retries: Annotated[int, Meta(ge=0, le=100)] = 0
+    notice: Notice | None = None
+    labels: dict[str, str] = {}  # kept and shown, with no effect on the job
+
+    @property
+    def title(self) -> str:
+        return self.name or (self.command[0].rpartition("/")[2] if self.command else "staging")
+
+    def shape(self, owner: str) -> Shape:
+        shared = (self.workdir or self.directory) if self.workplace is Workplace.IN_PLACE else None
+        return Shape(owner, self.resources, self.needs, shared)

@@ -1,0 +1,62 @@
+"""The words for where a job or a site stands, and for how a job ended."""
+
+from enum import StrEnum
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    HELD = "held"
+    STAGING_IN = "staging-in"
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    STAGING_OUT = "staging-out"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_final(self) -> bool:
+        return self in (State.DONE, State.FAILED, State.CANCELLED)
+
+
+class Cause(StrEnum):
+    """Why an attempt ended."""
+
+    EXITED = "exited"
+    SIGNAL = "signal"
+    TIME_LIMIT = "time-limit"
+    MEMORY = "memory"
+    NODE_FAILURE = "node-failure"
+    PREEMPTED = "preempted"
+    CANCELLED = "cancelled"
+    DISK_FULL = "disk-full"
+    NOT_STARTED = "not-started"  # its directory, streams or software could not be set up
+    MISSING_INPUT = "missing-input"
+    MISSING_OUTPUT = "missing-output"
+    REFUSED = "refused"
+    DEADLINE = "deadline"
+    TAKEN_BACK = "taken-back"
+    VANISHED = "vanished"  # its directory at the site was removed
+    LOST = "lost"
+
+
+class Control(StrEnum):
+    """What a person can ask of a job."""
+
+    CANCEL = "cancel"
+    HOLD = "hold"
+    RELEASE = "release"
+    SUSPEND = "suspend"
+    RESUME = "resume"
+    MIGRATE = "migrate"
+    RETRY = "retry"
+
+
+class Health(StrEnum):
+    """Whether a site's login answers."""
+
+    CONNECTING = "connecting"
+    UP = "up"
+    DOWN = "down"
+    NEEDS_LOGIN = "needs-login"

@@ -1,0 +1,173 @@
+"""What the API takes and gives. Times are ISO 8601 in UTC, durations seconds, sizes bytes."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from broker.model.inventory import Machine, Queue
+from broker.model.spec import JobSpec
+from broker.model.states import Cause, State
+
+MAX_JOBS_PER_SUBMIT = 10_000
+
+
+class SubmitRequest(Struct, forbid_unknown_fields=True):
+    """Jobs to accept, all or none."""
+
+    jobs: Annotated[list[JobSpec], Meta(min_length=1, max_length=MAX_JOBS_PER_SUBMIT)]
+    key: Annotated[str, Meta(max_length=200)] | None = None  # a repeat gets the first one's ids
+
+
+class Submitted(Struct):
+    ids: list[str]
+
+
+class ControlRequest(Struct, forbid_unknown_fields=True):
+    ids: Annotated[list[str], Meta(min_length=1)]
+
+
+class Controlled(Struct):
+    count: int  # jobs that the request applied to
+
+
+class Problem(Struct):
+    code: str  # see model.errors
+    message: str
+
+
+class AttemptView(Struct, kw_only=True):
+    site: str
+    queue: str
+    native_id: str | None
+    host: str | None
+    directory: str  # at the site, until it is cleaned up
+    placed_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    cause: Cause | None
+    reason: str | None
+    exit_code: int | None
+    signal: str | None  # SIGKILL; exit_code is then 128 plus its number
+    walltime_s: float | None
+    cpu_s: float | None
+    verdict: str | None  # the scheduler's own words
+
+
+class JobView(Struct, kw_only=True):
+    """A job, or several jobs of one array taken together: then `counts` is set."""
+
+    id: str
+    name: str
+    owner: str
+    state: State
+    reason: str | None = None
+    cause: Cause | None = None
+    exit_code: int | None = None
+    site: str | None = None
+    queue: str | None = None
+    native_id: str | None = None
+    submitted_at: datetime
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    attempts: list[AttemptView] = []
+    notes: list[str] = []  # such as a result that had to take another name
+    counts: dict[State, int] | None = None
+    spec: JobSpec | None = None  # only when one job is asked for
+
+
+class Transfer(Struct):
+    site: str
+    direction: Literal["in", "out"]
+    jobs: list[str]
+    done_bytes: int
+    total_bytes: int | None
+
+
+class Progress(Struct):
+    """One line of a wait. The last has `finished` set."""
+
+    counts: dict[State, int]
+    finished: bool
+    transfers: list[Transfer] = []
+
+
+class Transition(Struct, kw_only=True):
+    """One entry of the numbered log."""
+
+    seq: int
+    time: datetime
+    job: str
+    indices: str | None = None  # set when `job` is an array, for these of its jobs
+    state: State
+    reason: str | None = None
+    site: str | None = None
+
+
+class Verdict(Struct, kw_only=True):
+    """What matching made of one queue, or of a whole site."""
+
+    site: str
+    queue: str | None = None
+    fit: Literal["now", "later", "unknown", "never"]
+    reason: str
+    expected_wait_s: float | None = None
+    rank: float | None = None
+
+
+class Explanation(Struct, kw_only=True):
+    id: str
+    state: State
+    reason: str | None
+    matched_at: datetime | None
+    verdicts: list[Verdict]  # best first
+    site: str | None = None
+    queue: str | None = None
+    scheduler_reason: str | None = None
+
+
+class Plan(Struct, kw_only=True):
+    """What a submit would do now."""
+
+    site: str | None
+    queue: str | None
+    verdicts: list[Verdict]
+    command: str | None = None
+    files: dict[str, str] = {}
+
+
+class SiteView(Struct, kw_only=True):
+    name: str
+    state: str  # a Health, or `draining`, `avoided` or `abandoned`
+    reason: str | None
+    scheduler: str | None
+    version: str | None
+    host: str | None
+    cpus: int | None
+    free_cpus: int | None
+    gpus: int | None
+    pending_jobs: int | None  # of all users
+    queued: int  # ours
+    running: int
+    age_s: float | None  # of the inventory
+    credentials_expire_at: datetime | None = None
+
+
+class QueueView(Queue, frozen=True, kw_only=True):
+    site: str
+    cpus: int
+    free_cpus: int
+    age_s: float
+
+
+class MachineView(Machine, frozen=True, kw_only=True):
+    site: str
+    queues: tuple[str, ...]
+    age_s: float
+
+
+class DaemonStatus(Struct):
+    version: str
+    pid: int
+    metrics_address: str | None
+    problem: str | None  # set while the store cannot be written
