@@ -1,0 +1,1 @@
+"""One module for each batch system: build its commands, parse its replies."""

@@ -1,0 +1,45 @@
+"""Finds adapters by name: the built-in ones, and those that other packages announce."""
+
+from importlib.metadata import EntryPoint, entry_points
+
+from broker.adapters.base import Adapter
+from broker.model.errors import InvalidError
+
+ENTRY_POINT_GROUP = "broker.adapters"
+
+# In the order of detection. Slurm is first because it ships look-alikes of qsub and bsub.
+_BUILT_IN = {
+    "slurm": "broker.adapters.slurm:Slurm",
+    "gridengine": "broker.adapters.gridengine:GridEngine",
+    "pbs": "broker.adapters.pbs:Pbs",
+    "torque": "broker.adapters.torque:Torque",
+    "lsf": "broker.adapters.lsf:Lsf",
+    "htcondor": "broker.adapters.htcondor:HTCondor",
+    "direct": "broker.adapters.direct:Direct",
+}
+
+
+def _entries() -> dict[str, EntryPoint]:
+    outside = {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
+    built_in = {name: EntryPoint(name, target, ENTRY_POINT_GROUP) for name, target in _BUILT_IN.items()}
+    return {name: outside[name] for name in sorted(outside.keys() - built_in.keys())} | built_in
+
+
+def adapter_names() -> list[str]:
+    """In the order of detection: outside adapters, which may refine a built-in one, first; `direct` last."""
+    return list(_entries())
+
+
+def adapter_class(name: str) -> type[Adapter]:
+    entries = _entries()
+    if name not in entries:
+        raise InvalidError(f"unknown scheduler {name!r}; choose one of {', '.join(entries)}")
+    entry = entries[name]
+    fix = "repair or uninstall the package that provides it"
+    try:
+        loaded = entry.load()
+    except Exception as error:  # importing another package's code can raise anything
+        raise InvalidError(f"scheduler {name!r}: cannot load {entry.value} ({error}); {fix}") from error
+    if not (isinstance(loaded, type) and issubclass(loaded, Adapter)):
+        raise InvalidError(f"scheduler {name!r}: {entry.value} is not a subclass of Adapter; {fix}")
+    return loaded
