@@ -17,7 +17,14 @@ class State(StrEnum):
 
     @property
     def is_final(self) -> bool:
-        return self in (State.DONE, State.FAILED, State.CANCELLED)
+        return self in _FINAL
+
+
+_FINAL = frozenset({State.DONE, State.FAILED, State.CANCELLED})
+AT_GATEWAY = frozenset({State.WAITING, State.HELD})
+ON_THE_WAY = frozenset({State.STAGING_IN, State.QUEUED})
+STARTED = frozenset({State.RUNNING, State.SUSPENDED})
+AT_SITE = ON_THE_WAY | STARTED | {State.STAGING_OUT}
 
 
 class Cause(StrEnum):
@@ -36,6 +43,7 @@ class Cause(StrEnum):
     MISSING_OUTPUT = "missing-output"
     REFUSED = "refused"
     DEADLINE = "deadline"
+    DEPENDENCY = "dependency"
     TAKEN_BACK = "taken-back"
     VANISHED = "vanished"  # its directory at the site was removed
     LOST = "lost"

@@ -1,0 +1,147 @@
+"""Everything that can happen to the engine: time, requests from people, and news from sites."""
+
+from msgspec import Struct
+
+from broker.model.actions import Action
+from broker.model.evidence import Marker, Place, Sighting
+from broker.model.ids import JobId
+from broker.model.indices import Indices
+from broker.model.inventory import Inventory
+from broker.model.native import NativeJob, SubmitOutcome
+from broker.model.records import Job, Submission
+from broker.model.sites import SiteSettings
+from broker.model.spec import JobSpec
+from broker.model.states import Control, Health
+
+
+class Event(Struct, frozen=True, tag=True):
+    pass
+
+
+class Tick(Event, frozen=True):
+    now: float
+
+
+class Configured(Event, frozen=True):
+    sites: tuple[SiteSettings, ...]
+
+
+class Standing(Struct, frozen=True):
+    """How far the jobs of one submission have got. The engine forgets finished ones, so it has to be told."""
+
+    indices: Indices
+    done: Indices
+    unsuccessful: Indices
+    is_array: bool
+
+
+class SubmitAsked(Event, frozen=True):
+    owner: str
+    specs: tuple[JobSpec, ...]
+    key: str | None = None
+    parents: dict[int, Standing] = {}
+
+
+class ControlAsked(Event, frozen=True):
+    control: Control
+    jobs: tuple[JobId, ...]
+
+
+class RetryAsked(Event, frozen=True):
+    jobs: tuple[JobId, ...]
+    submissions: tuple[Submission, ...]
+    unsuccessful: tuple[Job, ...]
+    parents: dict[int, Standing] = {}
+
+
+class SiteEvent(Event, frozen=True):
+    site: str
+
+
+class DrainAsked(SiteEvent, frozen=True):
+    pass
+
+
+class ResumeAsked(SiteEvent, frozen=True):
+    pass
+
+
+class AbandonAsked(SiteEvent, frozen=True):
+    pass
+
+
+class HealthChanged(SiteEvent, frozen=True):
+    health: Health
+    reason: str | None = None
+
+
+class Surveyed(SiteEvent, frozen=True):
+    scheduler: str
+    has_queue: bool
+    inventory: Inventory
+
+
+class SurveyFailed(SiteEvent, frozen=True):
+    reason: str
+
+
+class Uploaded(SiteEvent, frozen=True):
+    token: str
+
+
+class InputsUnreadable(SiteEvent, frozen=True):
+    """An upload stopped at the user's end, through no fault of the site."""
+
+    token: str
+    reasons: dict[int, str]  # by slot
+
+
+class SubmitAnswered(SiteEvent, frozen=True):
+    token: str
+    outcome: SubmitOutcome
+
+
+class Sighted(SiteEvent, frozen=True):
+    sightings: tuple[Sighting, ...]
+
+
+class Recalled(Sighted, frozen=True):
+    pass
+
+
+class Polled(Sighted, frozen=True):
+    listed: tuple[NativeJob, ...]
+    history: tuple[NativeJob, ...] = ()
+
+
+class Marked(SiteEvent, frozen=True):
+    markers: tuple[tuple[Place, Marker], ...]
+
+
+class Delivery(Struct, frozen=True):
+    place: Place
+    not_produced: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    problem: str | None = None  # not all is home, and the rest stays at the site
+    lagging: bool = False  # the login node does not show all that the runner saw
+    vanished: bool = False
+
+
+class Collected(SiteEvent, frozen=True):
+    deliveries: tuple[Delivery, ...]
+
+
+class Cancelled(SiteEvent, frozen=True):
+    places: tuple[Place, ...]
+
+
+class Swept(SiteEvent, frozen=True):
+    tokens: tuple[str, ...]  # those that are gone
+    busy: tuple[str, ...] = ()
+
+
+class ActionFailed(SiteEvent, frozen=True):
+    """No whole reply came. Any part of the action may have happened, or may yet."""
+
+    action: Action
+    reason: str

@@ -1,0 +1,54 @@
+"""What the spool at a site says about one attempt."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+
+class Place(NamedTuple):
+    """An attempt's directory: SPOOL/token/slot."""
+
+    token: str
+    slot: int
+
+
+class Stop(StrEnum):
+    """Why the runner ended a job, or never began it."""
+
+    CANCEL = "cancel"
+    TIME = "time"
+    SIGNAL = "signal"  # the runner itself was told to stop; only the scheduler knows why
+    SETUP = "setup"  # the job's own directory, streams or limits
+    SOFTWARE = "software"  # the site's set-up lines
+
+
+class ExitRecord(Struct, frozen=True, omit_defaults=True):
+    code: int
+    signal: str | None = None
+    stop: Stop | None = None
+    detail: str = ""
+    memory_kills: int = 0
+    disk_full: bool = False
+    walltime_s: float | None = None
+    cpu_s: float | None = None
+
+
+class Sighting(Struct, frozen=True):
+    """With no field set, the ticket is still there to be claimed."""
+
+    place: Place
+    claimed_by: str | None = None  # the native id of the allocation that won the ticket
+    recalled_as: str | None = None  # the name under which a daemon won it
+    vanished: bool = False  # there is no ticket under any name
+    host: str | None = None
+    heartbeat: str = ""  # changes while the runner lives
+    record: ExitRecord | None = None
+
+
+class Marker(StrEnum):
+    """What the daemon tells a runner."""
+
+    RUN = "run"
+    SUSPEND = "suspend"
+    CANCEL = "cancel"

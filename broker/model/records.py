@@ -1,0 +1,166 @@
+"""What the engine knows for good. All of it is committed, so a change here needs a thought for old stores."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from broker.model.evidence import ExitRecord, Marker, Place
+from broker.model.ids import JobId
+from broker.model.indices import Indices
+from broker.model.inventory import Inventory
+from broker.model.resources import Layout, Shape
+from broker.model.spec import JobSpec
+from broker.model.states import Cause, State
+
+SINGLE = Indices.of([0])
+
+
+class Ending(Struct, frozen=True):
+    cause: Cause
+    reason: str
+
+
+class Wish(Struct, frozen=True):
+    """What a job is to become once its attempt has been taken back."""
+
+    state: State
+    ending: Ending
+    made_at: float
+
+    @property
+    def kills(self) -> bool:
+        """Whether it also holds for a job that has started."""
+        return self.state.is_final
+
+
+class Attempt(Struct, kw_only=True, omit_defaults=True):
+    site: str
+    queue: str
+    place: Place
+    placed_at: float
+    native_id: str | None = None
+    recall_name: str | None = None  # committed before the ticket is renamed to it
+    started_at: float | None = None  # when we first saw a runner's claim
+    host: str | None = None
+    marker: Marker = Marker.RUN
+    record: ExitRecord | None = None
+    verdict: Ending | None = None  # the scheduler's
+    ending: Ending | None = None  # ours; from here on only the files remain to be fetched
+    ended_at: float | None = None
+
+
+class Job(Struct, kw_only=True, omit_defaults=True):
+    """A job that has been placed at least once. Until then it is only an index of its submission."""
+
+    id: JobId
+    state: State
+    reason: str | None = None
+    cause: Cause | None = None
+    attempts: list[Attempt] = []
+    wish: Wish | None = None
+    suspended_by_owner: bool = False
+    shuns: str | None = None  # the site that it is being moved away from
+    moves: int = 0
+    retries_used: int = 0
+    interruptions: int = 0
+    notes: list[str] = []
+    ended_at: float | None = None
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.attempts[-1]
+
+
+class Submission(Struct, kw_only=True):
+    """One description and its jobs. A single job has the index 0."""
+
+    number: int
+    owner: str
+    submitted_at: float
+    spec: JobSpec
+    key: str | None = None
+    counts: dict[State, int] = {}  # of all its jobs
+    unplaced: dict[State, Indices] = {}
+    endings: dict[State, Ending] = {}  # why the unplaced ones failed or were cancelled
+    awaiting: list[Indices] = []  # for each of spec.after, the parent's indices that have yet to end
+    ended_at: float | None = None
+
+    @property
+    def indices(self) -> Indices:
+        return self.spec.array.indices if self.spec.array else SINGLE
+
+    @property
+    def is_live(self) -> bool:
+        return not all(state.is_final for state in self.counts)
+
+    def job_id(self, index: int) -> JobId:
+        return JobId(self.number, index if self.spec.array else None)
+
+
+class Stage(StrEnum):
+    UPLOADING = "uploading"
+    UPLOADED = "uploaded"  # the scheduler has yet to give a clear answer
+    ANSWERED = "answered"
+    ABANDONED = "abandoned"  # never submitted, so none of its tickets can be claimed
+
+
+class Allocation(Struct, kw_only=True):
+    """A native job or array, and the directory of the same name. It lasts until that is removed."""
+
+    token: str
+    site: str
+    queue: str
+    shape: Shape
+    layout: Layout
+    tasks: int
+    created_at: float
+    avoid_hosts: tuple[str, ...] = ()
+    stage: Stage = Stage.UPLOADING
+    answered_at: float | None = None
+    doubts: int = 0  # submits whose outcome is unknown
+    unwanted: set[int] = set()  # tasks to cancel at the scheduler
+
+
+class SiteRecord(Struct, kw_only=True):
+    name: str
+    drained: bool = False
+    abandoned: bool = False
+    scheduler: str | None = None
+    has_queue: bool = True
+    inventory: Inventory | None = None
+    surveyed_at: float | None = None
+
+
+class Logged(Struct, frozen=True):
+    """A transition, before the store gives it its number."""
+
+    time: float
+    job: JobId
+    state: State
+    reason: str | None = None
+    site: str | None = None
+    indices: Indices | None = None
+
+
+class Snapshot(Struct):
+    """All that is still live: what an engine starts from."""
+
+    next_number: int = 1
+    submissions: list[Submission] = []
+    jobs: list[Job] = []
+    allocations: list[Allocation] = []
+    sites: list[SiteRecord] = []
+
+
+class Changes(Struct):
+    """What one step changed, to be committed in one transaction."""
+
+    accepted: list[Submission] = []
+    submissions: dict[int, Submission] = {}
+    jobs: dict[JobId, Job] = {}
+    allocations: dict[str, Allocation | None] = {}  # None: removed
+    sites: dict[str, SiteRecord | None] = {}
+    log: list[Logged] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.submissions or self.jobs or self.allocations or self.sites)

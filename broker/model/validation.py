@@ -1,0 +1,118 @@
+"""Refuse a description that contradicts itself, whichever format or client it came from."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from broker.model.errors import InvalidError
+from broker.model.indices import MAX_ARRAY_SIZE, MAX_INDEX, Indices
+from broker.model.resources import Resources
+from broker.model.spec import Array, JobSpec, Workplace
+
+MAX_WORD_BYTES = 128 * 1024 - 1  # Linux passes no longer argument or variable to a program
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def validate(spec: JobSpec) -> None:
+    for problem in _problems(spec):
+        raise InvalidError(problem)
+
+
+def _problems(spec: JobSpec) -> Iterator[str]:
+    yield from _text_problems(spec)
+    yield from _resource_problems(spec.resources)
+    yield from _file_problems(spec)
+    yield from _workplace_problems(spec)
+    if spec.array:
+        yield from _array_problems(spec.array)
+    for dependency in spec.after:
+        if (dependency.job is None) == (dependency.sibling is None):
+            yield "a dependency names either a job or a sibling; set exactly one"
+        if dependency.by_index and not spec.array:
+            yield "only an array can wait index by index; add --array or use --after"
+    if spec.begin and spec.deadline and spec.deadline <= spec.begin:
+        yield "the deadline is not after the time to begin; move one of them"
+
+
+def _text_problems(spec: JobSpec) -> Iterator[str]:
+    if spec.command and not spec.command[0]:
+        yield "the command is empty; name a program to run"
+    for name in (*spec.env, *spec.aliases, *spec.fallback_aliases):
+        if not _VARIABLE.fullmatch(name):
+            yield f"{name!r} cannot name an environment variable; use letters, digits and _, and no digit first"
+    for where, text in _texts(spec):
+        if "\0" in text:
+            yield f"{where} holds a NUL character, which no program can be given; remove it"
+        if len(text.encode(errors="replace")) > MAX_WORD_BYTES:
+            yield f"{where} is longer than 128 KiB; pass it in a file"
+
+
+def _texts(spec: JobSpec) -> Iterator[tuple[str, str]]:
+    needs = spec.needs
+    yield from ((f"word {at} of the command", word) for at, word in enumerate(spec.command, 1))
+    yield from ((f"the variable {name}", value) for name, value in spec.env.items())
+    streams = [stream.path for stream in (spec.stdin, spec.stdout, spec.stderr) if stream]
+    groups = {
+        "the name": [spec.name],
+        "a directory": [spec.directory, spec.workdir],
+        "a stream's path": streams,
+        "an input's path": [text for each in spec.inputs for text in (each.source, each.name)],
+        "an output's path": [text for each in spec.outputs or () for text in (each.name, each.target)],
+        "a scheduler option": [needs.account, needs.qos, needs.reservation, *needs.submit_args],
+        "a cell of the table": [cell for row in spec.array.rows for cell in row] if spec.array else [],
+    }
+    yield from ((where, text) for where, texts in groups.items() for text in texts if text)
+
+
+def _resource_problems(resources: Resources) -> Iterator[str]:
+    nodes, tasks, per_node = resources.nodes, resources.tasks, resources.tasks_per_node
+    if nodes and tasks and tasks < nodes:
+        yield f"{tasks} tasks cannot fill {nodes} nodes; ask for fewer nodes or more tasks"
+    if nodes and tasks and per_node and tasks > nodes * per_node:
+        yield f"{nodes} nodes of {per_node} tasks cannot hold {tasks} tasks; change one of the three"
+    if resources.gpu_type and not resources.gpus_per_node:
+        yield f"the GPU type {resources.gpu_type!r} comes with no count; say how many, as in a100:1"
+
+
+def leaves_directory(name: str) -> bool:
+    path = PurePosixPath(name)
+    return path.is_absolute() or ".." in path.parts
+
+
+def _file_problems(spec: JobSpec) -> Iterator[str]:
+    for each in spec.inputs:
+        if (each.source is None) == (each.text is None) or each.source == "":
+            yield "an input needs either a source or a text; set exactly one"
+        if each.text is not None and not each.name:
+            yield "an input given as text needs a name in the job's directory"
+        if each.name and leaves_directory(each.name):
+            yield f"the input name {each.name!r} lies outside the job's directory; use a relative path without .."
+    for output in spec.outputs or ():
+        if not output.name or leaves_directory(output.name):
+            yield f"the output {output.name!r} lies outside the job's directory; use a relative path without .."
+    if any(stream and not stream.path for stream in (spec.stdin, spec.stdout, spec.stderr)):
+        yield "a stream's path is empty; name a file or leave it out"
+
+
+def _workplace_problems(spec: JobSpec) -> Iterator[str]:
+    if spec.workplace is Workplace.STAGED and spec.workdir and leaves_directory(spec.workdir):
+        yield f"{spec.workdir!r} lies outside the job's private directory; use --site-dir or --in-place"
+    if spec.workplace is Workplace.SITE_DIR and not spec.workdir:
+        yield "the job is to run in a directory at the site but names none; give --site-dir a path"
+    if spec.workplace is Workplace.IN_PLACE and spec.workdir and not spec.workdir.startswith("/"):
+        yield f"the directory {spec.workdir!r} of a job run in place must be an absolute path"
+
+
+def _array_problems(array: Array) -> Iterator[str]:
+    runs = array.indices.runs
+    in_order = all(0 <= first <= last <= MAX_INDEX for first, last in runs)
+    if not runs or not in_order or array.indices | Indices() != array.indices:
+        yield "the array's indices must be rising, separate ranges such as [[1, 5], [9, 9]]"
+    elif len(array.indices) > MAX_ARRAY_SIZE:
+        yield f"an array holds at most {MAX_ARRAY_SIZE:,} jobs; split it"
+    elif (array.rows or array.columns) and len(array.rows) != len(array.indices):
+        yield f"the array has {len(array.indices)} indices but {len(array.rows)} rows; give one row for each"
+    for number, row in enumerate(array.rows, 1):
+        if len(row) != len(array.columns):
+            yield f"row {number} has {len(row)} values for {len(array.columns)} columns; give one for each"
