@@ -1,0 +1,160 @@
+# shellcheck shell=bash
+# What every system of the lab is built from. Each system keeps its files in $dir, and provides
+# NAME_install and NAME_start.
+
+LAB_DIR=${LAB_DIR:-/var/tmp/broker-lab}
+ACCOUNT=labuser
+SYSTEMS=(slurm slurm2 sge condor)
+declare -A SSH_PORT=([slurm]=2201 [sge]=2202 [condor]=2203 [slurm2]=2205)
+PATH=$PATH:/usr/sbin:/sbin
+system='' dir='' chosen=()
+
+die() {
+    echo "lab: $*" >&2
+    exit 2
+}
+
+# begin [SYSTEM...]: check the arguments, set $chosen, and wait for any other up.sh or down.sh.
+begin() {
+    local name
+    for name; do
+        [[ " ${SYSTEMS[*]} " == *" $name "* ]] || die "unknown system '$name'; choose from ${SYSTEMS[*]}"
+    done
+    chosen=("$@")
+    ((${#chosen[@]})) || chosen=("${SYSTEMS[@]}")
+    ((EUID == 0)) || die "run this as root, on a throwaway machine"
+    # The path goes unquoted into configuration files, and into socket names of at most 107 bytes.
+    [[ $LAB_DIR =~ ^/[A-Za-z0-9_./-]{1,70}$ ]] || die "LAB_DIR must be a short absolute path without spaces"
+    umask 022
+    mkdir -p "$LAB_DIR"
+    exec 9>"$LAB_DIR/lock"
+    flock 9
+}
+
+select_system() { system=$1 dir=$LAB_DIR/$1; }
+
+# need PACKAGE...
+need() {
+    local package missing=() apt=(apt-get -qy -o DPkg::Lock::Timeout=600 --no-install-recommends)
+    for package; do
+        [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    # Packages must not start daemons of their own, which would listen on every interface.
+    [ -e /usr/sbin/policy-rc.d ] || printf '#!/bin/sh\nexit 101\n' | install /dev/stdin /usr/sbin/policy-rc.d
+    "${apt[@]}" update
+    DEBIAN_FRONTEND=noninteractive "${apt[@]}" install "${missing[@]}"
+}
+
+await() {
+    local deadline=$((SECONDS + 180))
+    until "$@" >/dev/null 2>&1; do
+        ((SECONDS < deadline)) || die "$system: timed out waiting for '$*'; see the logs in $dir"
+        sleep 0.2
+    done
+}
+
+# Pids are reused, so a process is known by the machine's boot and its own start time. A zombie has none.
+birth() {
+    local stat fields
+    read -r stat 2>/dev/null <"/proc/$1/stat" || return 1
+    read -ra fields <<<"${stat##*) }"
+    [ "${fields[0]}" != Z ] && echo "$(</proc/sys/kernel/random/boot_id) ${fields[19]}"
+}
+
+# alive PID_FILE
+alive() { [ -s "$1" ] && [ -s "${1%.pid}.birth" ] && [ "$(birth "$(<"$1")")" = "$(<"${1%.pid}.birth")" ]; }
+
+# detach NAME COMMAND...: run a command that stays in the foreground. Daemons hand their environment
+# on to jobs, so they get a clean one.
+detach() {
+    local base=$dir/$1
+    shift
+    # shellcheck disable=SC2016  # expanded by the inner shell
+    env -i PATH=/usr/sbin:/usr/bin HOME=/root setsid -f sh -c 'cd /; echo $$ >"$0"; exec "$@"' "$base.pid" "$@" \
+        </dev/null >>"$base.out" 2>&1 9>&-
+    await test -s "$base.pid"
+    birth "$(<"$base.pid")" >"$base.birth" || die "$system: $1 ended at once; see $base.out"
+}
+
+# start_box SET_UP_SCRIPT [UNSHARE_OPTION...]
+# A box is a private network with nothing but loopback, and a host name. Batch systems cannot all be told
+# where to listen, so each lives in a box, and `$dir/enter COMMAND` runs a command there.
+start_box() {
+    # A second address, because getaddrinfo finds no IPv4 on a machine that has only 127.0.0.1.
+    detach box unshare --net --uts "${@:2}" sh -ec "
+        ip link set lo up; ip addr add 127.0.1.1/8 dev lo
+        $1
+        touch $dir/box.ready; exec sleep infinity"
+    await test -e "$dir/box.ready"
+    install /dev/stdin "$dir/enter" <<EOF
+#!/bin/sh
+set -a; . $dir/environment
+exec $(command -v nsenter) -t $(<"$dir/box.pid") --net --uts ${*:2} "\$@"
+EOF
+}
+
+# A box with the host name node1, for systems that insist on resolving theirs. [MORE_SET_UP]
+start_named_box() {
+    printf '127.0.0.1 localhost\n127.0.1.1 node1\n' >"$dir/hosts"
+    start_box "hostname node1; mount --bind $dir/hosts /etc/hosts; ${1:-}" --mount
+}
+
+# set_environment NAME=VALUE...: for the system's daemons and logins.
+set_environment() { printf '%s\n' "$@" >"$dir/environment"; }
+
+inside() { "$dir/enter" "$@"; }
+
+daemon() { detach "$1" "$dir/enter" "${@:2}"; }
+
+remote() { ssh -n -F "$LAB_DIR/ssh_config" "$system" "$@"; }
+
+# The box's one door: socat listens on the machine's loopback, and runs sshd inside for each connection.
+start_sshd() {
+    cat >"$dir/sshd_config" <<EOF
+HostKey $LAB_DIR/host_key
+AuthorizedKeysFile $LAB_DIR/id_ed25519.pub
+StrictModes no
+AllowUsers $ACCOUNT
+UsePAM no
+PasswordAuthentication no
+KbdInteractiveAuthentication no
+DisableForwarding yes
+Subsystem sftp internal-sftp
+SetEnv $(xargs <"$dir/environment")
+EOF
+    detach sshd socat "TCP4-LISTEN:${SSH_PORT[$system]},bind=127.0.0.1,reuseaddr,nodelay,fork,backlog=128" \
+        "EXEC:$dir/enter /usr/sbin/sshd -i -E $dir/sshd.log -f $dir/sshd_config,nofork"
+}
+
+is_whole() {
+    local file
+    [ -e "$dir/ready" ] || return 1
+    for file in "$dir"/*.pid; do alive "$file" || return 1; done
+}
+
+# The system's daemons, and all else in its box: jobs and logins outlive the daemons that started them.
+processes() {
+    local file pid
+    for file in "$dir"/*.pid; do
+        alive "$file" || continue
+        pid=$(<"$file")
+        echo "$pid"
+        [ "/proc/$pid/ns/net" -ef /proc/self/ns/net ] || pgrep --ns "$pid" --nslist net || true
+    done | sort -u
+}
+
+is_gone() { ! birth "$1"; }
+
+# No state is kept for the next start, so nothing needs a gentle end.
+stop_system() {
+    local pid pids
+    rm -f "$dir/ready"
+    mapfile -t pids < <(processes)
+    ((${#pids[@]})) || return 0
+    # Stopped first, so that none starts a child between the listing and the kill.
+    kill -STOP "${pids[@]}" 2>/dev/null || true
+    mapfile -t pids < <(processes)
+    kill -KILL "${pids[@]}" 2>/dev/null || true
+    for pid in "${pids[@]}"; do await is_gone "$pid"; done
+}
