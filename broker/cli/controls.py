@@ -1,0 +1,35 @@
+"""The commands that steer jobs."""
+
+from broker.cli.command import IDS, JSON, Args, Argument, Command, flag
+from broker.cli.output import print_json, say
+from broker.client.connection import Connection
+from broker.client.wire import about_jobs
+from broker.model.units import plural
+
+
+def _control(name: str, outcome: str, description: str, *arguments: Argument) -> Command:
+    def handler(args: Args) -> None:
+        reply = Connection().json(about_jobs("controls", name, ids=args.ids))
+        if args.json:
+            print_json(reply)
+        else:
+            say(outcome.format(plural(reply["count"], "job")))
+
+    handler.__doc__ = description
+    return Command(handler, (IDS, *arguments, JSON), [f"{name} 12", f"{name} 12.3 14 last"])
+
+
+cancel = _control("cancel", "cancelling {}", "End jobs, whether they wait or run.")
+hold = _control(
+    "hold", "holding {}", "Keep jobs that have not started from starting, until `broker release`."
+)
+release = _control("release", "released {}", "Let held jobs start.")
+suspend = _control("suspend", "suspending {}", "Pause running jobs, until `broker resume`.")
+resume = _control("resume", "resuming {}", "Let suspended jobs go on.")
+migrate = _control("migrate", "moving {}", "Take jobs back from a site's queue, and place them anew.")
+retry = _control(
+    "retry",
+    "retrying {}",
+    "Run the failed and cancelled ones among these jobs again. Those that are done stay done.",
+    flag("--failed", help="say so explicitly; it is what retry does in any case"),
+)

@@ -1,0 +1,110 @@
+"""Find the command, run it, and turn whatever stops it into one message and an exit code."""
+
+import io
+import os
+import sys
+from importlib import import_module
+
+from broker.cli.command import Command
+from broker.cli.output import complain, print_json
+from broker.model.errors import BrokerError, InvalidError
+
+EXIT_REFUSED, EXIT_INTERRUPTED, EXIT_BROKEN_PIPE = 2, 130, 141
+
+# heading -> command -> (module of this package, summary). The module has a `Command` of the same name,
+# with _ for a space. A command with no summary is left out of the help.
+SECTIONS = {
+    "start jobs": {
+        "submit": ("submitting", "submit a job file, a script or a command, and print its id"),
+        "run": ("running", "submit, show the output, and exit with the job's code"),
+        "check": ("checking", "show how a job file is understood"),
+        "convert": ("checking", "write a job file as JSDL"),
+    },
+    "follow jobs": {
+        "ps": ("jobs", "list jobs"),
+        "show": ("details", "show all about a job"),
+        "logs": ("jobs", "print a job's output"),
+        "wait": ("waiting", "wait until jobs have ended"),
+        "why": ("details", "explain where a job goes, or why it waits"),
+        "events": ("jobs", "list changes of state"),
+    },
+    "steer jobs": {
+        "cancel": ("controls", "end jobs"),
+        "hold": ("controls", "keep jobs from starting"),
+        "release": ("controls", "let held jobs start"),
+        "suspend": ("controls", "pause running jobs"),
+        "resume": ("controls", "let suspended jobs go on"),
+        "migrate": ("controls", "take queued jobs back and place them anew"),
+        "retry": ("controls", "run failed or cancelled jobs again"),
+    },
+    "sites": {
+        "sites": ("inventory", "list sites"),
+        "queues": ("inventory", "list the sites' queues"),
+        "machines": ("inventory", "list the sites' machines"),
+        "site add": ("sites", "add a cluster or a host"),
+        "site check": ("sites", "run a probe job, and name what is wrong"),
+        "site login": ("sites", "answer a site's password or one-time code"),
+        "site drain": ("sites", "send a site no new jobs"),
+        "site resume": ("sites", "use a site again"),
+        "site abandon": ("sites", "give up a site and the jobs that are there"),
+        "site remove": ("sites", "take a site out of the config"),
+    },
+    "daemon": {
+        "serve": ("lifecycle", "run the daemon in the foreground"),
+        "reload": ("lifecycle", "make the daemon read the config again"),
+        "stop": ("lifecycle", "stop the daemon; jobs carry on at the sites"),
+        "socket": ("lifecycle", ""),
+    },
+}
+COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+
+
+def main(argv: list[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = _run_or_refuse(words)
+        print(end="", flush=True)
+        return status
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python tries the same flush again as it exits
+        if isinstance(error, BrokenPipeError):
+            return EXIT_BROKEN_PIPE
+        complain(f"{error.filename or 'cannot go on'}: {error.strerror or error}")
+        return EXIT_REFUSED
+
+
+def _run_or_refuse(words: list[str]) -> int:
+    try:
+        return _dispatch(words)
+    except BrokerError as error:
+        complain(str(error))
+        if "--json" in (words[: words.index("--")] if "--" in words else words):
+            print_json({"code": error.code, "message": str(error)})
+        return EXIT_REFUSED
+
+
+def _dispatch(words: list[str]) -> int:
+    _check_encoding(words)
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
+    for length in (2, 1):
+        if (name := " ".join(words[:length])) in COMMANDS:
+            module = import_module(f"broker.cli.{COMMANDS[name][0]}")
+            command: Command = getattr(module, name.replace(" ", "_"))
+            return command.invoke(name, words[length:])
+    from broker.cli.overview import answer_without_command
+
+    return answer_without_command(words, SECTIONS)
+
+
+def _check_encoding(words: list[str]) -> None:
+    for word in words:
+        try:
+            word.encode()
+        except UnicodeEncodeError:
+            shown = os.fsencode(word).decode(errors="backslashreplace")
+            raise InvalidError(f"the argument '{shown}' is not UTF-8 text; rename or re-encode it") from None

@@ -1,0 +1,118 @@
+"""Tables, JSON and messages. Every text passes `printable`, since names and reasons come from anyone."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+# A view of broker.model.views, as JSON. Decoding into those types would triple a command's start-up time.
+View = dict[str, Any]
+
+_GAP = "  "
+_NARROWEST_WRAP = 24
+_COLOURS = {  # SGR codes
+    **dict.fromkeys(("done", "up", "now", "ok"), 32),
+    **dict.fromkeys(("failed", "down", "never", "abandoned", "needs-login"), 31),
+    **dict.fromkeys(("held", "suspended", "cancelled", "draining", "avoided", "ignored"), 33),
+    "running": 36,
+}
+_COLOURED_COLUMNS = ("STATE", "FIT", "FATE")
+
+
+def printable(text: str) -> str:
+    """Control characters as escapes, so that they cannot steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(printable(line.expandtabs()) for line in text.split("\n"))
+
+
+def say(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def complain(message: str) -> None:
+    """Tell the person something, on standard error."""
+    print(f"broker: {printable_lines(message)}", file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    complain(f"warning: {printable(message)}")
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2 if os.isatty(1) else None))
+
+
+def write_bytes(descriptor: int, data: bytes) -> None:
+    """Unbuffered, so that a thread may do it while the interpreter exits."""
+    left = memoryview(data)
+    while left:
+        left = left[os.write(descriptor, left) :]
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns. On a terminal, states have colour and the last column wraps under itself."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    used = [at for at in range(len(headings)) if any(row[at] != "-" for row in cells)]
+    coloured = [at for at, column in enumerate(used) if headings[column] in _COLOURED_COLUMNS]
+    _print_aligned([[row[at] for at in used] for row in [list(headings), *cells]], coloured)
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    """A name and a value on each line, or a list of values on several. Empty ones are left out."""
+    rows = [
+        [name if at == 0 else "", _cell(each)]
+        for name, value in fields.items()
+        for at, each in enumerate(value if isinstance(value, list) else [value])
+        if each not in (None, "")
+    ]
+    _print_aligned(rows, [])
+
+
+def shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None or value == "" else printable(str(value))
+
+
+def _print_aligned(rows: list[list[str]], coloured: list[int]) -> None:
+    if not rows or not rows[0]:
+        return
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)][:-1]
+    indent = sum(widths) + len(_GAP) * len(widths)
+    columns = os.get_terminal_size(1).columns if os.isatty(1) else 0
+    if not columns or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        coloured = []
+    lines = []
+    for row in rows:
+        padding = [" " * (width - _width(cell)) + _GAP for cell, width in zip(row, widths, strict=False)]
+        cells = [*row[:-1], _wrap(row[-1], indent, columns - indent)]
+        for at in coloured:
+            if colour := _COLOURS.get(cells[at]):
+                cells[at] = f"\x1b[{colour}m{cells[at]}\x1b[0m"
+        lines.append("".join(cell + pad for cell, pad in zip(cells, [*padding, ""], strict=True)))
+    print("\n".join(lines))
+
+
+def _wrap(text: str, indent: int, room: int) -> str:
+    if len(text) <= room or room < _NARROWEST_WRAP:
+        return text
+    import textwrap
+
+    lines = textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False)
+    return f"\n{' ' * indent}".join(lines)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from unicodedata import combining, east_asian_width
+
+    return sum(0 if combining(each) else 2 if east_asian_width(each) in "WF" else 1 for each in text)

@@ -1,0 +1,40 @@
+"""Parts of views in a person's words."""
+
+import time
+from collections.abc import Mapping
+from datetime import datetime
+
+from broker.cli.output import View
+from broker.model.units import format_duration, format_size
+
+
+def duration(seconds: float | None) -> str | None:
+    return None if seconds is None else format_duration(seconds)
+
+
+def size(count: int | None) -> str | None:
+    return None if count is None else format_size(count)
+
+
+def local_time(moment: str | None) -> str | None:
+    return moment and f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def elapsed(start: str | None, end: str | None = None) -> str | None:
+    """From `start` until `end`, or until now."""
+    if not start:
+        return None
+    until = datetime.fromisoformat(end).timestamp() if end else time.time()
+    return format_duration(max(until - datetime.fromisoformat(start).timestamp(), 0))
+
+
+def place(view: View) -> str:
+    return "/".join(filter(None, (view["site"], view["queue"])))
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {state}" for state, count in counts.items() if count)
+
+
+def state_and_reason(view: View) -> str:
+    return f"{view['state']}: {view['reason']}" if view["reason"] else str(view["state"])

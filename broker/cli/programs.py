@@ -1,0 +1,96 @@
+"""A program at the gateway travels with its job."""
+
+import codecs
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from broker.formats.reading import MAX_FILE_BYTES
+from broker.model.errors import InvalidError
+from broker.model.spec import Input, JobSpec, Workplace
+from broker.model.validation import leaves_directory
+
+_INTERPRETERS = {".py": "python3", ".r": "Rscript", ".pl": "perl", ".jl": "julia", ".rb": "ruby"}
+_SHELL_SUFFIXES = (".sh", ".bash", ".job", ".slurm", ".sbatch", ".pbs", ".sge", ".lsf")
+
+
+def check_is_program(path: str) -> None:
+    """Refuse a file that would only fail at the site, after its wait in the queue."""
+    if not os.path.isfile(path):
+        raise InvalidError(f"{path} is neither a job description nor a regular file; save it to one")
+    head = _head(path).removeprefix(codecs.BOM_UTF8)
+    suffix = Path(path).suffix.lower()
+    if head.startswith((b"#!", b"\x7fELF")):
+        return
+    if not head:
+        raise InvalidError(f"{path} is empty; there is nothing to run")
+    if interpreter := _INTERPRETERS.get(suffix):
+        raise InvalidError(
+            f"{path} has no #! line; start it with `#!/usr/bin/env {interpreter}`, "
+            f"or write `--in {path} -- {interpreter} {path}`"
+        )
+    if suffix not in _SHELL_SUFFIXES and not os.access(path, os.X_OK):
+        raise InvalidError(
+            f"{path} is neither a job description in a known format nor a program; "
+            "if it is a script, start it with a line such as #!/bin/sh"
+        )
+
+
+def with_local_program(spec: JobSpec, *, is_file: bool) -> JobSpec:
+    """Send the command along, if it was given as FILE or is a relative path to a file here."""
+    path = spec.command[0]
+    if not is_file and not _is_local(spec):
+        return spec
+    check_is_program(path)
+    if spec.workplace is Workplace.IN_PLACE:
+        _check_runs_as_it_is(path)
+        return replace(spec, command=(path if "/" in path else f"./{path}", *spec.command[1:]))
+    name = os.path.basename(path) if leaves_directory(path) else os.path.normpath(path)
+    text = _with_unix_lines(path)
+    program = Input(path if text is None else None, name, text, executable=True)
+    others = (each for each in spec.inputs if os.path.normpath(each.source or "") != os.path.normpath(path))
+    return replace(spec, command=(f"./{name}", *spec.command[1:]), inputs=(*others, program))
+
+
+def _is_local(spec: JobSpec) -> bool:
+    path = spec.command[0]
+    if os.path.isabs(path) or spec.workplace is Workplace.SITE_DIR:
+        return False
+    if "/" not in path:  # a file called `test` or `make` does not hide the real one
+        return os.path.isfile(path) and not any(
+            os.path.isabs(each) and os.access(os.path.join(each, path), os.X_OK)
+            for each in os.get_exec_path()
+        )
+    if os.path.isfile(path):
+        return True
+    if spec.inputs or spec.after or "{" in path:  # it may be there by the time the job starts
+        return False
+    raise InvalidError(
+        f"{path}: there is no such file here; for a program at the site, give its absolute path or --site-dir"
+    )
+
+
+def _check_runs_as_it_is(path: str) -> None:
+    if not os.access(path, os.X_OK):
+        raise InvalidError(f"{path} is not executable, and --in-place runs it as it is; chmod +x it")
+    if _with_unix_lines(path) is not None:
+        raise InvalidError(f"{path} was saved for Windows, and --in-place runs it as it is; dos2unix it")
+
+
+def _with_unix_lines(path: str) -> str | None:
+    """The text of a script with CRLF line ends or a BOM, which no kernel starts. None for other files."""
+    head = _head(path)
+    if b"\0" in head or not (head.startswith(codecs.BOM_UTF8) or head.partition(b"\n")[0].endswith(b"\r")):
+        return None
+    try:
+        if os.path.getsize(path) <= MAX_FILE_BYTES:
+            return Path(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        pass
+    raise InvalidError(f"{path} has Windows line ends, and is too large or not UTF-8 text; dos2unix it")
+
+
+def _head(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(4096)

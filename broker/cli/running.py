@@ -1,0 +1,126 @@
+"""run."""
+
+import os
+import signal
+from threading import Event, Thread
+
+from broker.cli.command import Args
+from broker.cli.describing import JobCommand, describe
+from broker.cli.output import View, complain, printable, write_bytes
+from broker.cli.waiting import await_end, report
+from broker.client.connection import Connection
+from broker.client.submission import submit_request
+from broker.client.wire import Request, about_jobs
+from broker.model.errors import BrokerError, WrongStateError
+from broker.model.spec import JobSpec
+
+_QUIET_S = 3  # before a terminal is told why nothing has happened
+_DESCRIPTORS = {"stdout": 1, "stderr": 2}
+
+
+def _run(args: Args) -> int:
+    """Submit a job, show its output and errors as they come, and exit with its code. Ctrl-C cancels it.
+
+    The output of an array or a workflow is shown job by job, once all have ended.
+    """
+    specs = describe(args)
+    connection = Connection()
+    connection.ensure_daemon()
+    ids: list[str] = []
+    try:
+        _submit_into(ids, connection, specs)
+        if len(specs) == 1 and not specs[0].array:
+            jobs = _follow(connection, ids[0], _streams(specs[0]))
+        else:
+            jobs = await_end(connection, ids)
+            streams = dict(zip(ids, map(_streams, specs), strict=True))
+            for job in jobs:
+                for stream in streams[job["id"].partition(".")[0]] if job["started_at"] else ():
+                    _copy(connection, job["id"], stream, follow=False)
+    except (KeyboardInterrupt, BrokenPipeError):
+        _cancel(connection, ids)
+        raise
+    report(jobs)
+    return next((job["exit_code"] or 1 for job in jobs if job["state"] != "done"), 0)
+
+
+def _submit_into(ids: list[str], connection: Connection, specs: list[JobSpec]) -> None:
+    request = submit_request(specs)
+    try:
+        ids += connection.json(request)["ids"]
+    except KeyboardInterrupt:
+        # The daemon may have taken the jobs. The same key yields their ids, so that they can be cancelled.
+        ids += connection.json(request)["ids"]
+        raise
+
+
+def _streams(spec: JobSpec) -> list[str]:
+    return (
+        ["stdout"] if spec.join_streams or (spec.stdout and spec.stdout == spec.stderr) else [*_DESCRIPTORS]
+    )
+
+
+def _follow(connection: Connection, job: str, streams: list[str]) -> list[View]:
+    ended = Event()
+    if os.isatty(2):
+        Thread(target=_explain_delay, args=(connection, job, ended), daemon=True).start()
+    copiers = [Thread(target=_relay, args=(connection, job, stream), daemon=True) for stream in streams]
+    for copier in copiers:
+        copier.start()
+    jobs = await_end(connection, [job], bar=False)
+    ended.set()
+    for copier in copiers:
+        copier.join()
+    return jobs
+
+
+def _relay(connection: Connection, job: str, stream: str) -> None:
+    try:
+        _copy(connection, job, stream, follow=True)
+    except BrokenPipeError:  # as in `broker run ... | head`: nobody wants the rest
+        os.kill(os.getpid(), signal.SIGINT)
+    except OSError as error:
+        complain(f"cannot pass on the {stream} of job {job}: {error.strerror}; see `broker logs {job}`")
+
+
+def _copy(connection: Connection, job: str, stream: str, *, follow: bool) -> None:
+    try:
+        for chunk in connection.log(job, stream, follow=follow):
+            write_bytes(_DESCRIPTORS[stream], chunk)
+    except BrokerError as error:
+        complain(f"cannot show the {stream} of job {job}: {error}")
+
+
+def _explain_delay(connection: Connection, job: str, ended: Event) -> None:
+    told = None
+    while not ended.wait(_QUIET_S) and connection.is_up():
+        try:
+            view = connection.json(Request("GET", "jobs", job))
+        except BrokerError:
+            return  # the main thread meets the same error, and reports it
+        if view["started_at"] or view["ended_at"]:
+            return
+        if view["state"] != told:
+            told = view["state"]
+            complain(printable(f"job {job} is {told}: {view['reason']}"))
+
+
+def _cancel(connection: Connection, ids: list[str]) -> None:
+    if not ids:
+        return
+    try:
+        connection.fetch(about_jobs("controls", "cancel", ids=ids, repeatable=True))
+    except WrongStateError:
+        return  # they have just ended
+    complain(f"cancelling job {', '.join(ids)}")
+
+
+run = JobCommand(
+    _run,
+    examples=[
+        "run -- hostname",
+        "run --gpus 1 --time 10m -- nvidia-smi",
+        "run --in data.csv --out model.bin ./train.py -- --epochs 3",
+        "run --nodes 2 --tasks-per-node 4 -- ./mpi-hello",
+    ],
+)

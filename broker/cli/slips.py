@@ -1,0 +1,47 @@
+"""Warnings for what is allowed, but was probably not meant."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from broker.model.spec import Array, JobSpec, Workplace
+
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([\w .-]{1,80})\}")
+
+
+def likely_slips(spec: JobSpec, *, typed: bool) -> Iterator[str]:
+    """`typed`: the job comes from a command line, and not from a job file."""
+    if spec.array:
+        yield from _misspelt_placeholders(spec, spec.array)
+    elif typed and "index" in _placeholders(spec):
+        yield "{index} stays as it is, because the job is no array; add --array"
+    if typed and spec.workplace is Workplace.STAGED and all(each.executable for each in spec.inputs):
+        sent = {os.path.normpath(each.name or "") for each in spec.inputs}
+        sent |= {os.path.normpath(each.name) for each in spec.outputs or ()}
+        for word in spec.command[1:]:
+            if not os.path.isabs(word) and os.path.isfile(word) and os.path.normpath(word) not in sent:
+                yield f"{word} is here but is not sent with the job; if the job reads it, add --in {word}"
+                break
+
+
+def _misspelt_placeholders(spec: JobSpec, array: Array) -> Iterator[str]:
+    known = {name.lower(): name for name in (*array.columns, array.index_name) if name}
+    for name in _placeholders(spec):
+        if name in known.values() or name.startswith("broker."):
+            continue
+        from difflib import get_close_matches
+
+        for close in get_close_matches(name.lower().strip(), known, n=1, cutoff=0.7):
+            yield f"{{{name}}} is not filled in; did you mean {{{known[close]}}}?"
+
+
+def _placeholders(spec: JobSpec) -> list[str]:
+    texts = [
+        spec.name,
+        *spec.command,
+        *spec.env.values(),
+        *(each.source or "" for each in spec.inputs),
+        *(each.name for each in spec.outputs or ()),
+        *(stream.path for stream in (spec.stdin, spec.stdout, spec.stderr) if stream),
+    ]
+    return [name for text in texts for name in _PLACEHOLDER.findall(text)]

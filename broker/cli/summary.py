@@ -1,0 +1,102 @@
+"""A job's description in a person's words, for `show` and `check`."""
+
+import re
+import shlex
+from datetime import datetime
+
+from broker.cli.output import shorten
+from broker.model.resources import Resources
+from broker.model.spec import Array, Dependency, Input, JobSpec, Output, Stream, Workplace
+from broker.model.units import format_duration, format_size, plural
+
+
+def without_password(url: str) -> str:
+    return re.sub(r"(://[^/:]*):[^/]*@", r"\1:***@", url)
+
+
+def spec_fields(spec: JobSpec) -> dict[str, object]:
+    needs = spec.needs
+    fields: dict[str, object] = {
+        "command": shlex.join(spec.command) + (" (once for each task)" if spec.launch else ""),
+        "array": spec.array and _array(spec.array),
+        "resources": ", ".join(_resources(spec.resources)),
+    }
+    for name in needs.__struct_fields__:
+        value = getattr(needs, name)
+        fields[name.replace("_", " ")] = ", ".join(value) if isinstance(value, tuple) else value
+    return fields | {
+        "limits": ", ".join(f"{name} {value}" for name, value in spec.limits.items()),
+        "environment": [f"{name}={value}" for name, value in spec.env.items()],
+        "directory": spec.directory,
+        "runs in": _workplace(spec),
+        "inputs": [_input(each) for each in spec.inputs],
+        "outputs": [_output(each) for each in spec.outputs or ()],
+        "stdin": _stream(spec.stdin),
+        "stdout": _stream(spec.stdout),
+        "stderr": "with stdout" if spec.join_streams else _stream(spec.stderr),
+        "after": [_dependency(each) for each in spec.after],
+        "hold": "submitted held" if spec.hold else None,
+        "begin": _moment(spec.begin),
+        "deadline": _moment(spec.deadline),
+        "priority": spec.priority or None,
+        "retries": spec.retries or None,
+        "mail": spec.notice and (", ".join(spec.notice.addresses) or "the owner"),
+        "labels": [f"{name}={value}" for name, value in spec.labels.items()],
+    }
+
+
+def _resources(asked: Resources) -> list[str]:
+    gpu = " ".join(filter(None, (asked.gpu_type, "GPU")))
+    parts = [
+        asked.total_cpus and plural(asked.total_cpus, "CPU"),
+        asked.task_count > 1 and plural(asked.task_count, "task"),
+        asked.nodes and plural(asked.nodes, "node"),
+        asked.tasks_per_node and f"{plural(asked.tasks_per_node, 'task')} a node",
+        asked.memory_per_node and f"{format_size(asked.memory_per_node)} a node",
+        asked.memory_total and f"{format_size(asked.memory_total)} in all",
+        asked.gpus_per_node and f"{plural(asked.gpus_per_node, gpu)} a node",
+        asked.walltime_s and f"for {format_duration(asked.walltime_s)}",
+        asked.exclusive and "exclusive",
+        *(f"feature {name}" for name in asked.features),
+    ]
+    return [str(part) for part in parts if part]
+
+
+def _array(array: Array) -> str:
+    throttle = f", {array.throttle} at a time" if array.throttle else ""
+    columns = f", with {', '.join(array.columns)}" if array.columns else ""
+    return f"{plural(len(array.indices), 'job')} ({shorten(str(array.indices), 60)}){throttle}{columns}"
+
+
+def _workplace(spec: JobSpec) -> str | None:
+    if spec.workplace is Workplace.IN_PLACE:
+        return f"{spec.workdir or 'the submit directory'}, in place"
+    if spec.workplace is Workplace.SITE_DIR:
+        return f"{spec.workdir} at the site"
+    return spec.workdir and f"{spec.workdir} in its private directory"
+
+
+def _input(each: Input) -> str:
+    if each.source is None:
+        return f"{each.name} (its text travels with the job)"
+    return without_password(each.source) + (
+        f" as {each.name}" if each.name not in (None, each.source) else ""
+    )
+
+
+def _output(each: Output) -> str:
+    target = f" to {without_password(each.target)}" if each.target else ""
+    return each.name + target + (" (if there)" if each.optional else "")
+
+
+def _stream(stream: Stream | None) -> str | None:
+    return stream and without_password(stream.path) + (" at the site" if stream.at_site else "")
+
+
+def _dependency(each: Dependency) -> str:
+    parent = f"job {each.job}" if each.sibling is None else f"job {each.sibling + 1} of the file"
+    return f"{parent} {'has ended' if each.any_end else 'is done'}{', by index' if each.by_index else ''}"
+
+
+def _moment(epoch_s: float | None) -> str | None:
+    return None if epoch_s is None else f"{datetime.fromtimestamp(epoch_s):%Y-%m-%d %H:%M:%S}"

@@ -1,0 +1,52 @@
+"""wait, and the report on how jobs ended that `run` shares."""
+
+import os
+from collections import deque
+
+from broker.cli.command import IDS, JSON, Args, command
+from broker.cli.output import View, complain, print_json, printable
+from broker.cli.phrases import state_and_reason
+from broker.client.connection import Connection
+from broker.client.wire import listings_of
+
+_MOST_LINES = 20
+
+
+@command(IDS, JSON, examples=["wait 12", "wait 12 13.2 && echo all done", "wait last --json"])
+def wait(args: Args) -> int:
+    """Wait until the jobs have ended. Exits 0 if all are done; else names the others and exits 1."""
+    jobs = await_end(Connection(), args.ids)
+    if args.json:
+        print_json(jobs)
+    report(jobs)
+    return int(any(job["state"] != "done" for job in jobs))
+
+
+def await_end(connection: Connection, ids: list[str], *, bar: bool = True) -> list[View]:
+    """Wait, and return the jobs as they ended, with arrays expanded."""
+    ids = connection.pinned(ids)
+    updates = connection.progress(ids)
+    if bar and os.isatty(2):
+        from broker.cli.bars import draw_progress
+
+        draw_progress(updates)
+    else:
+        deque(updates, maxlen=0)
+    return [job for request in listings_of(ids) for job in connection.json(request)]
+
+
+def report(jobs: list[View]) -> None:
+    notes = [f"job {job['id']}: {note}" for job in jobs for note in job["notes"]]
+    failures = [f"job {job['id']} {state_and_reason(job)}" for job in jobs if job["state"] != "done"]
+    for lines, kind, listing in (
+        (notes, "notes", "`broker show ID` has each job's"),
+        (
+            failures,
+            "jobs that are not done",
+            "`broker ps --state failed --state cancelled --expand` lists them",
+        ),
+    ):
+        for line in lines[:_MOST_LINES]:
+            complain(printable(line))
+        if len(lines) > _MOST_LINES:
+            complain(f"and {len(lines) - _MOST_LINES} more {kind}; {listing}")

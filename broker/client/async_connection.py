@@ -1,0 +1,74 @@
+"""`connection.Connection` for asyncio."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+
+import aiohttp
+
+from broker.client.connection import MAX_REPEATS, RETRY_S, Connection
+from broker.client.wire import ConnectionLostError, Request, refusal
+from broker.config.paths import Paths
+
+
+class AsyncConnection:
+    def __init__(self, paths: Paths | None, *, autostart: bool) -> None:
+        self._blocking = Connection(paths, autostart=autostart)
+        self._session: aiohttp.ClientSession | None = None
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+        self._session = None
+
+    async def await_restart(self, seconds: float | None = None) -> None:
+        deadline = time.monotonic() + (seconds or self._blocking.patience_s)
+        await asyncio.sleep(RETRY_S)
+        while not await asyncio.to_thread(self._blocking.is_up) and time.monotonic() < deadline:
+            await asyncio.sleep(RETRY_S)
+
+    async def chunks(self, request: Request) -> AsyncIterator[bytes]:
+        """The reply's body as it comes. One try: ConnectionLostError unless it comes whole."""
+        try:
+            try:
+                reply = await self._send(request)
+            except aiohttp.ClientConnectorError:
+                await asyncio.to_thread(self._blocking.ensure_daemon)
+                reply = await self._send(request)
+            async with reply:
+                if reply.status >= 400:
+                    raise refusal(reply.status, await reply.read())
+                async for chunk in reply.content.iter_any():
+                    yield chunk
+        except aiohttp.ClientError:
+            raise ConnectionLostError(self._blocking.paths.log) from None
+
+    async def fetch(self, request: Request) -> bytes:
+        """The whole reply. A request that is safe to repeat outlasts a restart of the daemon."""
+        repeats = MAX_REPEATS if request.repeatable else 0
+        while True:
+            try:
+                return b"".join([chunk async for chunk in self.chunks(request)])
+            except ConnectionLostError:
+                if (repeats := repeats - 1) < 0:
+                    raise
+            await self.await_restart()
+
+    async def lines(self, request: Request) -> AsyncIterator[bytes]:
+        """The lines of an NDJSON stream, without its keep-alives."""
+        rest = b""
+        async for chunk in self.chunks(request):
+            *lines, rest = (rest + chunk).split(b"\n")
+            for line in filter(bytes.strip, lines):
+                yield line
+
+    async def _send(self, request: Request) -> aiohttp.ClientResponse:
+        self._session = self._session or aiohttp.ClientSession(
+            # No limit, or open waits would hold up other calls; no reuse, or a restart would fail the next.
+            connector=aiohttp.UnixConnector(self._blocking.paths.socket, limit=0, force_close=True),
+            timeout=aiohttp.ClientTimeout(),
+            headers={"Content-Type": "application/json"},
+        )
+        return await self._session.request(
+            request.method, f"http://broker{request.target}", data=request.body or None
+        )

@@ -1,0 +1,111 @@
+"""The client for ordinary code."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Literal, TypeVar
+
+import msgspec
+
+from broker.client.connection import Connection
+from broker.client.submission import plan_request, submit_request
+from broker.client.wire import Request, about_jobs, listings_of
+from broker.config.paths import Paths
+from broker.model import views
+from broker.model.spec import JobSpec
+from broker.model.states import Control, State
+
+_View = TypeVar("_View")
+
+
+class Client:
+    """Speaks to the daemon at `paths`, by default the one that the `broker` command uses.
+
+    With `autostart`, a personal daemon is started when none runs. Threads may share a client, and it needs
+    no closing. A refusal is raised as the class of `broker.model.errors` that the daemon raised.
+    """
+
+    def __init__(self, paths: Paths | None = None, *, autostart: bool = True) -> None:
+        self.connection = Connection(paths, autostart=autostart)
+
+    def status(self) -> views.DaemonStatus:
+        return self._call(Request("GET", "status"), views.DaemonStatus)
+
+    def submit(self, spec: JobSpec, *, key: str | None = None) -> str:
+        """The id of the new job or array. Its `directory` is taken relative to the current one.
+
+        A submit that repeats an earlier one's `key` gets that one's id, and adds no job.
+        """
+        return self.submit_all([spec], key=key)[0]
+
+    def submit_all(self, specs: Iterable[JobSpec], *, key: str | None = None) -> list[str]:
+        """An id for each description. All are accepted, or none."""
+        return self._call(submit_request(specs, key), views.Submitted).ids
+
+    def plan(self, spec: JobSpec) -> views.Plan:
+        """Where a submit would go now, and the native submission."""
+        return self._call(plan_request([spec]), list[views.Plan])[0]
+
+    def jobs(
+        self,
+        *ids: str,
+        all: bool = False,
+        state: State | None = None,
+        site: str | None = None,
+        fold: bool = False,
+        limit: int | None = None,
+        before: int | None = None,
+    ) -> list[views.JobView]:
+        """The unfinished jobs, unless `all`, ids or a state are given. `fold` gives one view an array."""
+        request = Request(
+            "GET", "jobs", id=ids, all=all, state=state, site=site, fold=fold, limit=limit, before=before
+        )
+        return self._call(request, list[views.JobView])
+
+    def job(self, id: str) -> views.JobView:
+        """One job or a whole array, with its description."""
+        return self._call(Request("GET", "jobs", id), views.JobView)
+
+    def why(self, id: str) -> views.Explanation:
+        return self._call(Request("GET", "jobs", id, "why"), views.Explanation)
+
+    def logs(
+        self,
+        id: str,
+        stream: Literal["stdout", "stderr"] = "stdout",
+        *,
+        follow: bool = False,
+        offset: int = 0,
+    ) -> Iterator[bytes]:
+        """The job's output so far, or with `follow` until it has ended."""
+        return self.connection.log(id, stream, follow=follow, offset=offset)
+
+    def progress(self, *ids: str) -> Iterator[views.Progress]:
+        """How the jobs stand: at once, and at each change until all have ended."""
+        return (msgspec.convert(each, views.Progress) for each in self.connection.progress(ids))
+
+    def wait(self, *ids: str) -> list[views.JobView]:
+        """The jobs once all have ended, in any way, with arrays expanded. Outlasts restarts of the daemon."""
+        pinned = self.connection.pinned(ids)
+        deque(self.connection.progress(pinned), maxlen=0)
+        return [job for request in listings_of(pinned) for job in self._call(request, list[views.JobView])]
+
+    def events(self, *ids: str, after: int | None = None, follow: bool = False) -> Iterator[views.Transition]:
+        """The changes of state with a `seq` above `after`, by default the last 50."""
+        entries = self.connection.events(ids, after=after, follow=follow)
+        return (msgspec.convert(each, views.Transition) for each in entries)
+
+    def control(self, control: Control, *ids: str) -> int:
+        """Cancel, hold, release, suspend, resume, migrate or retry. Returns how many jobs it applied to."""
+        return self._call(about_jobs("controls", control, ids=ids), views.Controlled).count
+
+    def sites(self) -> list[views.SiteView]:
+        return self._call(Request("GET", "sites"), list[views.SiteView])
+
+    def queues(self, site: str | None = None) -> list[views.QueueView]:
+        return self._call(Request("GET", "queues", site=site), list[views.QueueView])
+
+    def machines(self, site: str | None = None) -> list[views.MachineView]:
+        return self._call(Request("GET", "machines", site=site), list[views.MachineView])
+
+    def _call(self, request: Request, view: type[_View]) -> _View:
+        return msgspec.json.decode(self.connection.fetch(request), type=view)

@@ -1,0 +1,85 @@
+"""The values of job options, as people type them."""
+
+import math
+import re
+from datetime import datetime, time, timedelta
+
+from broker.model.errors import InvalidError
+from broker.model.indices import Indices
+from broker.model.spec import Array
+from broker.model.units import parse_duration, parse_size
+
+_LARGEST = 2**31 - 1
+
+
+def integer(text: str, least: int = -_LARGEST, most: int = _LARGEST) -> int:
+    if not re.fullmatch(r"[-+]?\d{1,10}", text.strip(), re.ASCII) or not least <= int(text) <= most:
+        raise InvalidError(f"{text!r} is not a whole number from {least} to {most}")
+    return int(text)
+
+
+def count(text: str) -> int:
+    return integer(text, least=1)
+
+
+def retries(text: str) -> int:
+    return integer(text, least=0, most=100)
+
+
+def word(text: str) -> str:
+    if not text.strip():
+        raise InvalidError("the value is empty")
+    return text
+
+
+def names(text: str) -> list[str]:
+    return [word(name).strip() for name in text.split(",")]
+
+
+def memory(text: str) -> int:
+    if not 1 <= (size := parse_size(text)) <= 2**62:
+        raise InvalidError(f"no job can have {text} of memory; write a size such as 4G")
+    return size
+
+
+def walltime(text: str) -> int:
+    if not 1 <= (seconds := math.ceil(parse_duration(text))) <= _LARGEST:
+        raise InvalidError(f"no job can have a time limit of {text}; write one such as 2h")
+    return seconds
+
+
+def gpus(text: str) -> tuple[str | None, int | None]:
+    """The type and the number in `2`, `a100` or `a100:2`. `0` asks for none."""
+    kind, colon, number = word(text).strip().rpartition(":")
+    if not colon and number[0].isalpha():
+        return number, 1
+    wanted = integer(number, least=0)
+    return (kind or None, wanted) if wanted else (None, None)
+
+
+def variable(text: str) -> tuple[str, str | None]:
+    """`NAME=VALUE`, or `NAME` for its present value."""
+    name, equals, value = text.partition("=")
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise InvalidError(f"{name!r} is not a variable's name; write NAME=VALUE")
+    return name, value if equals else None
+
+
+def array(text: str) -> Array:
+    indices, percent, throttle = text.partition("%")
+    return Array(Indices.parse(indices), throttle=count(throttle) if percent else None)
+
+
+def moment(text: str, now: float) -> float:
+    """Epoch seconds of `+2h`, the next `18:00` or `2030-01-31T18:00`, in local time unless it has a zone."""
+    typed = text.strip()
+    try:
+        if clock := re.fullmatch(r"(\d\d?):(\d\d)(?::(\d\d))?", typed, re.ASCII):
+            hour, minute, second = map(int, clock.groups("0"))
+            today = datetime.combine(datetime.fromtimestamp(now), time(hour, minute, second))
+            return (today if today.timestamp() > now else today + timedelta(days=1)).timestamp()
+        if re.match(r"\d{4}-\d\d-", typed):
+            return datetime.fromisoformat(typed).timestamp()
+        return now + walltime(typed.lower().removeprefix("now").lstrip(" +"))
+    except (ValueError, OverflowError, InvalidError):
+        raise InvalidError(f"{text!r} is not a time; write +2h, 18:00 or 2030-01-31T18:00") from None

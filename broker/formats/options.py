@@ -1,0 +1,264 @@
+"""The job options of `broker submit`, which DRMAA's native specification and job categories take too."""
+
+import argparse
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NoReturn, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from broker.formats import option_values as values
+from broker.formats.option_layout import FIGURES, lay_out
+from broker.model.errors import InvalidError
+from broker.model.inventory import canonical_arch
+from broker.model.spec import Dependency, Input, JobSpec, Notice, Output, Stream, Workplace
+
+LAUNCHERS = frozenset(
+    {"srun", "mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun", "aprun", "jsrun", "ibrun", "blaunch"}
+)
+
+Given = Mapping[str, Any]  # the options that were given, by `Option.key`, with their values parsed
+_Part = TypeVar("_Part", bound=Struct)
+
+
+class Surroundings(Struct, frozen=True, kw_only=True):
+    """What options need to know of the place where they were typed."""
+
+    now: float
+    environ: Mapping[str, str]
+    exists: Callable[[str], bool]
+    read: Callable[[str], bytes]
+
+
+class Option(Struct, frozen=True):
+    flag: str
+    metavar: str | None  # None: it takes no value
+    help: str
+    parse: Callable[[str], object] = values.word
+    field: str | None = None  # what it replaces, where that is all it does
+    repeats: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.flag.removeprefix("--").replace("-", "_")
+
+
+def _stream(path: str) -> Stream:
+    return Stream(values.word(path))
+
+
+def _arch(name: str) -> str:
+    return canonical_arch(values.word(name))
+
+
+OPTIONS = {
+    "resources": (
+        Option("--cpus", "N", "CPUs in all; alone, one task with N CPUs", values.count),
+        Option("--nodes", "N", "machines", values.count),
+        Option("--tasks", "N", "tasks (processes) in all", values.count),
+        Option("--tasks-per-node", "N", "tasks on each machine", values.count),
+        Option("--cpus-per-task", "N", "CPUs of each task", values.count),
+        Option("--gpus", "[TYPE:]N", "GPUs on each machine, such as 1 or a100:2", values.gpus),
+        Option("--mem", "SIZE", "memory on each machine, such as 4G", values.memory),
+        Option("--time", "TIME", "time limit, such as 2h", values.walltime, "resources.walltime_s"),
+        Option("--exclusive", None, "share no machine with other jobs", field="resources.exclusive"),
+        Option("--feature", "NAME", "a feature of every machine", values.names, "resources.features", True),
+        Option("--launcher", None, "start the command once for each task (usual with several tasks)"),
+        Option("--no-launcher", None, "start the command only once"),
+    ),
+    "placement": (
+        Option("--site", "NAME", "only this site, or one of these", values.names, "needs.sites", True),
+        Option("--queue", "NAME", "only this queue: long, or alpha/long", field="needs.queue"),
+        Option("--host", "NAME", "only these machines", values.names, "needs.hosts", True),
+        Option("--arch", "NAME", "architecture, such as x86_64", _arch, "needs.arch"),
+        Option("--software", "NAME", "software that the site sets up", values.names, "needs.software", True),
+        Option("--requires", "EXPR", "a condition on the machine", field="needs.requires"),
+        Option("--rank", "EXPR", "prefer the queue where this is highest", field="needs.rank"),
+        Option("--account", "NAME", "the account to charge", field="needs.account"),
+        Option("--qos", "NAME", "quality of service", field="needs.qos"),
+        Option("--reservation", "NAME", "a reservation to run in", field="needs.reservation"),
+        Option("--submit-arg", "WORD", "one more word for the site's submit command", repeats=True),
+        Option("--portable", None, "translate a batch script, so that it can go to any scheduler"),
+    ),
+    "files and environment": (
+        Option("--in", "PATH", "a file, directory, pattern or URL to send", repeats=True),
+        Option("--out", "PATH", "what to bring back (default: all that is new or changed)", repeats=True),
+        Option("--stdin", "PATH", "read input from this file", _stream, "stdin"),
+        Option("--stdout", "PATH", "where output goes (default: broker-ID.out)", _stream, "stdout"),
+        Option("--stderr", "PATH", "where errors go (default: broker-ID.err)", _stream, "stderr"),
+        Option("--join", None, "send errors where output goes", field="join_streams"),
+        Option("--in-place", None, "run in this directory, at a site that shares it; copy nothing"),
+        Option("--site-dir", "PATH", "run in a directory that exists at the site"),
+        Option("--env", "NAME[=VALUE]", "set a variable, or pass on yours", values.variable, repeats=True),
+    ),
+    "many jobs": (
+        Option("--array", "RANGE[%N]", "a job for each {index} of 1-200, 1,5,9 or 0-99:10", values.array),
+        Option("--each", "TABLE[%N]", "a job for each row of a TSV or CSV file, with its {column}s"),
+        Option("--after", "ID", "wait until this job is done", values.names, repeats=True),
+        Option("--after-any", "ID", "wait until this job has ended in any way", values.names, repeats=True),
+        Option("--after-each", "ID", "wait for the same index of this array", values.names, repeats=True),
+    ),
+    "handling": (
+        Option("--name", "NAME", "the job's name (default: the program's)", field="name"),
+        Option("--hold", None, "wait for `broker release`", field="hold"),
+        Option("--begin", "WHEN", "start no sooner than +2h, 18:00 or 2030-01-31T18:00"),
+        Option("--deadline", "WHEN", "end the job if it has not finished by then"),
+        Option("--priority", "N", "higher goes first among your jobs", values.integer, "priority"),
+        Option("--retries", "N", "run again after a failure, up to N times", values.retries, "retries"),
+        Option("--mail", "ADDRESS", "whom the completion hook tells", values.names, repeats=True),
+    ),
+}
+_ALL = [option for group in OPTIONS.values() for option in group]
+_RIVALS = [("array", "each"), ("in_place", "site_dir"), ("launcher", "no_launcher"), ("join", "stderr")]
+_MAY_START_WITH_A_DASH = ("--submit-arg", "--rank")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InvalidError(f"{message}; `broker submit --help` lists the options")
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    for title, options in OPTIONS.items():
+        group = parser.add_argument_group(title)
+        for option in options:
+            if option.metavar:
+                group.add_argument(option.flag, action="append", metavar=option.metavar, help=option.help)
+            else:
+                group.add_argument(option.flag, action="store_true", help=option.help)
+
+
+def attach_values(words: Iterable[str]) -> list[str]:
+    """Turn `--submit-arg --nice` into `--submit-arg=--nice`, as argparse wants it."""
+    attached: list[str] = []
+    for word in words:
+        if attached and attached[-1] in _MAY_START_WITH_A_DASH:
+            attached[-1] += f"={word}"
+        else:
+            attached.append(word)
+    return attached
+
+
+def given_in(parsed: argparse.Namespace) -> Given:
+    """The job options among what a parser with `add_options` found. Of a single value, the last counts."""
+    given = {option.key: _value(option, typed) for option in _ALL if (typed := getattr(parsed, option.key))}
+    for one, other in _RIVALS:
+        if one in given and other in given:
+            raise InvalidError(f"--{one} and --{other} contradict each other; keep one".replace("_", "-"))
+    return given
+
+
+def parse_options(words: Iterable[str]) -> Given:
+    parser = _Parser(prog="broker submit", add_help=False, allow_abbrev=False)
+    add_options(parser)
+    return given_in(parser.parse_args(attach_values(words)))
+
+
+def apply_options(
+    spec: JobSpec, given: Given, surroundings: Surroundings, *, batch_script: bool = False
+) -> JobSpec:
+    """Options replace what `spec` says; files, variables, dependencies and submit arguments add to it."""
+    for option in _ALL:
+        if option.field and option.key in given:
+            spec = _with_field(spec, option.field, given[option.key])
+    spec = _with_resources(spec, given, batch_script)
+    for step in (_with_files, _with_environment, _with_array, _with_handling):
+        spec = step(spec, given, surroundings)
+    return spec
+
+
+def _value(option: Option, typed: Any) -> object:
+    if not option.metavar:
+        return True
+    try:
+        parsed = [option.parse(text) for text in typed]
+    except InvalidError as error:
+        raise InvalidError(f"{option.flag}: {error}") from None
+    if not option.repeats:
+        return parsed[-1]
+    return tuple(each for value in parsed for each in (value if isinstance(value, list) else [value]))
+
+
+def _with_field(part: _Part, field: str, value: object) -> _Part:
+    name, _, inner = field.partition(".")
+    return replace(part, **{name: _with_field(getattr(part, name), inner, value) if inner else value})
+
+
+def _with_resources(spec: JobSpec, given: Given, batch_script: bool) -> JobSpec:
+    figures = {name: given[name] for name in FIGURES if name in given}
+    resources = lay_out(spec.resources, figures, given.get("cpus"))
+    if "mem" in given:
+        resources = replace(resources, memory_per_node=given["mem"], memory_total=None)
+    if "gpus" in given:
+        resources = replace(resources, gpu_type=given["gpus"][0], gpus_per_node=given["gpus"][1])
+    launch = spec.launch
+    if "launcher" in given or "no_launcher" in given:
+        launch = "launcher" in given
+    elif spec.command and not batch_script and spec.resources.task_count == 1 < resources.task_count:
+        launch = spec.command[0].rpartition("/")[2] not in LAUNCHERS
+    return replace(spec, resources=resources, launch=launch)
+
+
+def _with_files(spec: JobSpec, given: Given, surroundings: Surroundings) -> JobSpec:
+    def is_pattern(path: str) -> bool:
+        return bool(re.search(r"[*?[]", path)) and "://" not in path and not surroundings.exists(path)
+
+    inputs = tuple(Input(path, is_pattern=is_pattern(path)) for path in given.get("in", ()))
+    spec = replace(spec, inputs=spec.inputs + inputs)
+    if outputs := tuple(Output(path, is_pattern=is_pattern(path)) for path in given.get("out", ())):
+        spec = replace(spec, outputs=(spec.outputs or ()) + outputs)
+    if "stderr" in given:
+        spec = replace(spec, join_streams=False)
+    if "join" in given:
+        spec = replace(spec, stderr=None)
+    if "in_place" in given and spec.workplace is not Workplace.IN_PLACE:
+        spec = replace(spec, workplace=Workplace.IN_PLACE, workdir=None)
+    if "site_dir" in given:
+        spec = replace(spec, workplace=Workplace.SITE_DIR, workdir=given["site_dir"])
+    return spec
+
+
+def _with_environment(spec: JobSpec, given: Given, surroundings: Surroundings) -> JobSpec:
+    env = dict(spec.env)
+    for name, value in given.get("env", ()):
+        if value is None and name not in surroundings.environ:
+            raise InvalidError(f"--env: {name} is not set here; export it, or write {name}=VALUE")
+        env[name] = surroundings.environ[name] if value is None else value
+    return replace(spec, env=env)
+
+
+def _with_array(spec: JobSpec, given: Given, surroundings: Surroundings) -> JobSpec:
+    if "array" in given:
+        if spec.array and spec.array.rows:
+            raise InvalidError("--array: the file is a sweep with values of its own; leave the option out")
+        return replace(spec, array=given["array"])
+    if "each" not in given:
+        return spec
+    from broker.formats.sheets import read_sheet
+
+    if spec.array and spec.array.rows:
+        raise InvalidError("--each: the file is a sweep with values of its own; leave the option out")
+    path, throttle = given["each"], None
+    if not surroundings.exists(path) and (throttled := re.fullmatch(r"(.+)%(\d+)", path, re.DOTALL)):
+        path, throttle = throttled[1], values.count(throttled[2])
+    return replace(spec, array=replace(read_sheet(surroundings.read(path), path), throttle=throttle))
+
+
+def _with_handling(spec: JobSpec, given: Given, surroundings: Surroundings) -> JobSpec:
+    after = (
+        *spec.after,
+        *(Dependency(job) for job in given.get("after", ())),
+        *(Dependency(job, any_end=True) for job in given.get("after_any", ())),
+        *(Dependency(job, by_index=True) for job in given.get("after_each", ())),
+    )
+    needs = replace(spec.needs, submit_args=spec.needs.submit_args + given.get("submit_arg", ()))
+    spec = replace(spec, after=after, needs=needs)
+    for key in given.keys() & {"begin", "deadline"}:
+        try:
+            spec = replace(spec, **{key: values.moment(given[key], surroundings.now)})
+        except InvalidError as error:
+            raise InvalidError(f"--{key}: {error}") from None
+    if "mail" in given:
+        spec = replace(spec, notice=replace(spec.notice or Notice(), addresses=given["mail"]))
+    return spec
