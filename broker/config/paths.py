@@ -1,0 +1,61 @@
+"""Where the config, the state and the socket are. Every CLI call imports this, so it imports only `os`."""
+
+import os
+
+_LONGEST_SOCKET_PATH = 100  # sun_path holds 104 bytes on BSD and 108 on Linux
+
+
+class Paths:
+    """Absolute paths. `state` is a directory; none of them need exist yet."""
+
+    def __init__(self, config: str, state: str, socket: str, log: str) -> None:
+        self.config = config
+        self.state = state
+        self.socket = socket  # may be too long to bind or connect to: see SocketAddress
+        self.log = log
+
+
+def locate() -> Paths:
+    """The socket lies beside the state, not in XDG_RUNTIME_DIR, which a terminal has and cron has not."""
+    if home := os.environ.get("BROKER_HOME"):
+        config_dir = data_dir = os.path.abspath(os.path.expanduser(home))
+    else:
+        config_dir = _xdg("XDG_CONFIG_HOME", "~/.config")
+        data_dir = _xdg("XDG_STATE_HOME", "~/.local/state")
+    return Paths(
+        config=os.path.join(config_dir, "broker.toml"),
+        state=os.path.join(data_dir, "state"),
+        socket=os.path.join(data_dir, "broker.sock"),
+        log=os.path.join(data_dir, "broker.log"),
+    )
+
+
+def _xdg(variable: str, default: str) -> str:
+    base = os.environ.get(variable, "")
+    return os.path.join(base if os.path.isabs(base) else os.path.expanduser(default), "broker")
+
+
+class SocketAddress:
+    """A name for a Unix socket that fits `sun_path`, however deep its directory is.
+
+        with SocketAddress(paths.socket) as address:
+            sock.connect(address)  # or bind
+
+    The name holds only inside the block. A missing directory raises FileNotFoundError, as `connect` would.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._directory: int | None = None
+
+    def __enter__(self) -> str:
+        if len(os.fsencode(self._path)) <= _LONGEST_SOCKET_PATH:
+            return self._path
+        directory, name = os.path.split(self._path)
+        self._directory = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+        return f"/proc/self/fd/{self._directory}/{name}"
+
+    def __exit__(self, *_: object) -> None:
+        if self._directory is not None:
+            os.close(self._directory)
+            self._directory = None

@@ -1,0 +1,118 @@
+"""`broker.toml` as typed settings: which keys there are, and how each is read."""
+
+import os
+import re
+from collections.abc import Mapping
+from functools import partial
+
+from msgspec import Struct
+
+from broker.adapters.registry import adapter_names
+from broker.config import values
+from broker.config.document import BadKeyError, Reader, line_of, parse, read_entries, read_keys, read_text
+from broker.model.errors import InvalidError
+from broker.model.sites import QueueSettings, SiteSettings
+
+_SITE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}")
+_SSH_KEYS = ("port", "user", "key", "known_hosts", "ssh_config", "transport")
+
+
+class Settings(Struct, frozen=True):
+    sites: dict[str, SiteSettings]
+    metrics_listen: tuple[str, int] | None = None
+    categories: dict[str, str] = {}  # DRMAA job categories, as options of `broker submit`
+    hook: tuple[str, ...] = ()  # the command to run when a job ends
+
+
+def load_settings(path: str) -> Settings:
+    """With no file, or no sites in it, there is one site: `local`."""
+    return parse_settings(read_text(path), path)
+
+
+def parse_settings(text: str, path: str) -> Settings:
+    directory = os.path.dirname(os.path.abspath(path))
+    sections: dict[str, Reader] = {
+        "sites": partial(read_entries, read=partial(parse_site, directory=directory)),
+        "metrics": partial(read_keys, readers={"listen": values.listen_address}),
+        "categories": _table_of(_submit_options),
+        "hooks": partial(read_keys, readers={"on_end": partial(values.command, directory=directory)}),
+    }
+    try:
+        found = read_keys(parse(text, path), sections)
+    except BadKeyError as error:
+        raise InvalidError(f"{path}:{line_of(text, error.keys)}: {error}") from None
+    return Settings(
+        sites=found.get("sites") or {"local": SiteSettings(name="local", scheduler="direct")},
+        metrics_listen=found.get("metrics", {}).get("listen"),
+        categories=found.get("categories", {}),
+        hook=found.get("hooks", {}).get("on_end", ()),
+    )
+
+
+def parse_site(name: str, table: object, directory: str) -> SiteSettings:
+    """One `[sites.NAME]` table. Relative paths of local files start at `directory`."""
+    if not _SITE_NAME.fullmatch(name):
+        raise InvalidError(f"{name!r} cannot name a site; use up to 64 letters, digits, _ and -")
+    if not isinstance(table, Mapping):
+        raise InvalidError("a site's keys belong under a heading with its name, such as [sites.alpha]")
+    found = read_keys(table, _site_readers(directory))
+    for key in _SSH_KEYS:
+        if key in found and "host" not in found:
+            raise BadKeyError((key,), "a site without `host` is this machine; add `host`, or remove this key")
+    return SiteSettings(name=name, **found)
+
+
+def _table_of(read: Reader) -> Reader:
+    return partial(read_entries, read=lambda _name, value: read(value))
+
+
+def _submit_options(value: object) -> str:
+    values.arguments(value)  # an open quote is found now, not at the first job
+    return values.text(value)
+
+
+_QUEUE_READERS: dict[str, Reader] = {
+    "enabled": values.flag,
+    "account": values.word,
+    "qos": values.word,
+    "submit_args": values.arguments,
+    "launcher": values.text,
+    "parallel_environment": values.word,
+    "mpi_environment": values.word,
+    "memory_resource": values.word,
+    "memory_per": partial(values.choice, known=("cpu", "node", "job")),
+    "memory_unit": partial(values.choice, known=("KB", "MB", "GB")),
+    "gpu_resource": values.word,
+}
+
+
+def _site_readers(directory: str) -> dict[str, Reader]:
+    local_path = partial(values.local_path, directory=directory)
+    return {
+        "host": values.hosts,
+        "port": values.port,
+        "user": values.word,
+        "key": local_path,
+        "known_hosts": local_path,
+        "ssh_config": local_path,
+        "transport": partial(values.choice, known=("asyncssh", "openssh")),
+        "scheduler": lambda value: values.choice(value, adapter_names()),
+        "spool": values.word,
+        "prelude": values.script,
+        "shared_paths": values.absolute_paths,
+        "software": _table_of(values.script),
+        "attributes": _table_of(values.attribute),
+        "queues": _table_of(lambda table: QueueSettings(**read_keys(table, _QUEUE_READERS))),
+        "cpus": values.count,
+        "memory": values.size,
+        "poll": values.period,
+        "refresh": values.period,
+        "grace": values.delay,
+        "timeout": values.period,
+        "wait_for_verdict": values.flag,
+        "move_after": values.delay,
+        "max_queued": values.count,
+        "max_array": values.count,
+        "max_connects_per_hour": values.count,
+        **_QUEUE_READERS,
+    }

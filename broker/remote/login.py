@@ -1,0 +1,218 @@
+"""One account at one site: a long-lived connection, its health, and the calls made over it."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+
+from broker.model.native import Reply
+from broker.model.sites import SiteSettings
+from broker.model.states import Health
+from broker.model.units import format_duration
+from broker.remote.calls import Calls, HostFacts
+from broker.remote.pacing import Pacing
+from broker.remote.pool import Pool
+from broker.remote.shell import Sink
+from broker.remote.transports.base import CredentialsError, HostKeyError, LoginError, Prompter
+from broker.remote.transports.credentials import Credentials, Watch, local_time
+from broker.remote.transports.dialling import dial
+
+__all__ = ["HostFacts", "Login", "LoginError", "Prompter"]
+
+log = logging.getLogger(__name__)
+
+_FILE_CHECK_S = 1
+_EXPIRY_CHECK_S = 60
+_EXPIRY_WARNING_S = 3600
+
+
+class Login:
+    """Calls raise LoginError at once unless `health` is UP.
+
+    A script runs in a subshell, in the home directory, with `library` loaded. Its stderr loses its final
+    newlines. What it leaves in the background must have its output redirected. A script that passes the
+    site's `timeout` is killed with its children; one whose caller or connection goes away runs on.
+    """
+
+    def __init__(
+        self,
+        site: SiteSettings,
+        *,
+        state_dir: str,
+        library: str,
+        on_change: Callable[[], None],
+        on_connect: Callable[[bool], None],
+    ) -> None:
+        self.health = Health.CONNECTING
+        self.reason: str | None = None
+        self.host: str | None = None  # the login node in use; None for this machine
+        self.facts: HostFacts | None = None  # from the latest connect
+        self.credentials_expire_at: float | None = None
+        self._site = site
+        self._state_dir = state_dir
+        self._library = library
+        self._on_change = on_change
+        self._on_connect = on_connect
+        self._hosts: deque[str | None] = deque(site.host or [None])
+        self._pacing = Pacing(site.max_connects_per_hour, len(self._hosts))
+        self._credentials = Credentials(site)
+        self._remedies: list[Watch] = []  # files whose change is worth another try
+        self._announced_expiry: float | None = None
+        self._calls: Calls | None = None
+        self._connecting = asyncio.Lock()
+        self._changed = asyncio.Event()
+        self._keeper: asyncio.Task[None] | None = None
+        self._closings: set[asyncio.Task[None]] = set()
+        self._closed = False
+
+    @property
+    def prelude_problem(self) -> str | None:
+        """How the prelude failed, if it did when it last ran."""
+        return self._calls.prelude_problem if self._calls else None
+
+    def start(self) -> None:
+        """Keep connected in the background until `close`."""
+        self._keeper = self._keeper or asyncio.create_task(self._keep_connected())
+
+    async def connect(self, prompter: Prompter | None = None) -> None:
+        """Try each host once, now. A person asked for this, so neither back-off nor budget delays it."""
+        async with self._connecting:
+            if self.health is not Health.UP:
+                await self._try_hosts(prompter, within_budget=False)
+
+    async def run(self, script: str, *, scheduler: bool = False) -> Reply:
+        """Scheduler calls follow the prelude and one another, and hold up no other call."""
+        calls = self._connected()
+        return await (calls.run_scheduler(script) if scheduler else calls.run(script))
+
+    async def upload(self, script: str, chunks: AsyncIterator[bytes]) -> Reply:
+        """`chunks` are the script's stdin. A broken upload looks like a short one there: mark the end."""
+        return await self._connected().upload(script, chunks)
+
+    async def download(self, script: str, sink: Sink) -> Reply:
+        """The script's stdout goes to `sink`, once. The script may be started twice, so it must only read."""
+        return await self._connected().download(script, sink)
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._keeper:
+            self._keeper.cancel()
+            await asyncio.wait([self._keeper])
+        self._disconnect()
+        self.health, self.reason = Health.DOWN, "the login is closed"
+        await asyncio.gather(*self._closings)
+
+    def _connected(self) -> Calls:
+        if not self._calls:
+            raise LoginError(f"{self._site.name} is not connected: {self.reason or 'still connecting'}")
+        return self._calls
+
+    async def _keep_connected(self) -> None:
+        while True:
+            if self.health is Health.UP:
+                self._check_expiry()
+                await self._pause(_EXPIRY_CHECK_S)
+            elif self._waits_for_a_person():
+                await self._pause(_FILE_CHECK_S)
+            elif await self._pause(self._delay()):
+                async with self._connecting:
+                    if not self._calls and not self._waits_for_a_person():
+                        with contextlib.suppress(LoginError):
+                            await self._try_hosts(None, within_budget=True)
+
+    def _waits_for_a_person(self) -> bool:
+        return self.health is Health.NEEDS_LOGIN and not any(watch.changed() for watch in self._remedies)
+
+    def _delay(self) -> float:
+        saving = self._pacing.budget_delay(time.monotonic())
+        if saving and "max_connects_per_hour" not in (self.reason or ""):
+            note = f"next try in {format_duration(saving)}, to keep within max_connects_per_hour"
+            self._report(self.health, f"{self.reason}; {note}")
+        return max(saving, self._pacing.back_off())
+
+    async def _pause(self, seconds: float) -> bool:
+        """False if a change of health cut it short."""
+        self._changed.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._changed.wait()
+        return not self._changed.is_set()
+
+    async def _try_hosts(self, prompter: Prompter | None, within_budget: bool) -> None:
+        await asyncio.gather(*map(asyncio.shield, self._closings))  # a dying master must not be adopted
+        self._credentials = Credentials(self._site)
+        failures: list[LoginError] = []
+        for _ in range(len(self._hosts)):
+            if failures and within_budget and not self._pacing.allows(time.monotonic()):
+                break
+            try:
+                return await self._try_host(self._hosts[0], prompter)
+            except LoginError as error:
+                self._on_connect(False)
+                failures.append(error)
+                if isinstance(error, CredentialsError):
+                    break  # the other nodes would count it against the same account
+                self._hosts.rotate(-1)
+        raise self._give_up(failures)
+
+    async def _try_host(self, host: str | None, prompter: Prompter | None) -> None:
+        if host:
+            self._pacing.note_try(time.monotonic())
+        connection = await dial(self._site, host, self._credentials, prompter, self._state_dir)
+        pool = Pool(connection, self._library, self._site.timeout, lambda cause: self._lost(pool, cause))
+        calls = Calls(self._site, pool)
+        try:
+            self.facts = await calls.survey()
+            if self._closed or pool.lost:
+                raise LoginError("the connection has ended")
+        except BaseException as error:
+            await pool.close()
+            if isinstance(error, LoginError):
+                raise LoginError(f"{host or 'this machine'}: {error}") from None
+            raise
+        self._calls, self.host = calls, host
+        self._pacing.note_round(connected=True)
+        self._check_expiry()
+        self._on_connect(True)
+        self._report(Health.UP, None)
+
+    def _give_up(self, failures: list[LoginError]) -> LoginError:
+        self._pacing.note_round(connected=False)
+        self.credentials_expire_at = self._credentials.expire_at()
+        reason = "; ".join(sorted(map(str, failures)))
+        self._remedies = []
+        if isinstance(failures[-1], CredentialsError):
+            self._remedies = [self._credentials.identity_files]
+        elif sum(isinstance(failure, HostKeyError) for failure in failures) == len(self._hosts):
+            self._remedies = [self._credentials.host_key_files]
+        self._report(Health.NEEDS_LOGIN if self._remedies else Health.DOWN, reason)
+        return LoginError(reason)
+
+    def _lost(self, pool: Pool, cause: str) -> None:
+        if self._calls and self._calls.pool is pool:
+            reason = f"lost the connection to {self.host or 'this machine'}: {cause}"
+            self._disconnect()
+            self._report(Health.DOWN, reason)
+
+    def _disconnect(self) -> None:
+        if self._calls:
+            closing = asyncio.create_task(self._calls.pool.close())
+            self._closings.add(closing)
+            closing.add_done_callback(self._closings.discard)
+        self._calls = self.host = None
+
+    def _check_expiry(self) -> None:
+        end = self.credentials_expire_at = self._credentials.expire_at()
+        if end is not None and end != self._announced_expiry and end - time.time() < _EXPIRY_WARNING_S:
+            self._announced_expiry = end
+            advice = "the open connection lasts, but the next needs a renewed one"
+            log.warning("%s: the SSH certificate expires at %s; %s", self._site.name, local_time(end), advice)
+
+    def _report(self, health: Health, reason: str | None) -> None:
+        if (health, reason) != (self.health, self.reason) and not self._closed:
+            self.health, self.reason = health, reason
+            log.info("%s is %s%s", self._site.name, health, f": {reason}" if reason else "")
+            self._changed.set()
+            self._on_change()

@@ -1,0 +1,227 @@
+"""One standing `sh` at a site. A call costs one round trip; shell.sh is the other end."""
+
+import asyncio
+import contextlib
+import secrets
+import shlex
+from collections.abc import AsyncIterator, Awaitable, Callable
+from importlib.resources import files
+
+from broker.model.errors import InvalidError
+from broker.model.native import Reply
+from broker.model.units import KIB, MIB, format_duration, format_size
+from broker.remote.transports.base import Channel, LoginError, last_words
+
+Sink = Callable[[bytes], Awaitable[None]]
+
+_SERVER = files("broker.remote").joinpath("shell.sh").read_text()
+_LARGEST_REPLY = 256 * MIB
+_WRITE_SIZE = 256 * KIB
+
+
+class StalledError(LoginError):
+    """The site took longer than its `timeout`."""
+
+
+class OverflowingError(LoginError):
+    """There is more output than the caller would keep."""
+
+
+@contextlib.asynccontextmanager
+async def deadline(seconds: float | None) -> AsyncIterator[None]:
+    """Keep a caller's `sink` and `chunks` outside: their time, and their timeouts, are not the site's."""
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        assert seconds is not None
+        waited = format_duration(seconds)
+        raise StalledError(
+            f"no answer within {waited}; if the site is only slow, raise its `timeout`"
+        ) from None
+
+
+class Collector:
+    """A sink that keeps what it is given."""
+
+    def __init__(self, limit: int = _LARGEST_REPLY) -> None:
+        self.data = bytearray()
+        self._limit = limit
+
+    async def __call__(self, data: bytes) -> None:
+        self.data += data
+        if len(self.data) > self._limit:
+            raise OverflowingError(f"a command printed more than the limit of {format_size(self._limit)}")
+
+    @property
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
+
+
+class Shell:
+    """One call at a time. After a call that raised, `idle` is false and the shell is of no more use."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.pid = 0
+        self.prepared = False  # the prelude has run here
+        self._channel = channel
+        self._key = _new_marker()
+        self._unread = b""
+        self._in_call = False
+        self._watched = False
+
+    @property
+    def idle(self) -> bool:
+        return not self._in_call and not self._channel.at_eof()
+
+    async def greet(self, library: str) -> None:
+        """Load the functions, and skip whatever banners and start-up files print."""
+        await self._write(f"{library}\n{_SERVER}\nbroker_serve {self._key}\n".encode())
+        noise, pid = Collector(), Collector()
+        try:
+            await self._read_to(f"{self._key}\n", noise)
+            await self._read_to(f"{self._key}\n", pid)
+        except LoginError:
+            said = last_words(bytes(noise.data)) or "it printed nothing"
+            raise LoginError(f"the login shell did not start `sh`: {said}") from None
+        self.pid = int(pid.text.split()[-1])
+
+    async def run_prelude(self, prelude: str) -> Reply:
+        """Returns its status, and the end of what it printed."""
+        self.prepared = True
+        output = Collector()
+        marker = await self._request("broker_prelude", prelude)
+        try:
+            reply = await self._reply(marker, output)
+        except LoginError:
+            said = last_words(bytes(output.data)) or "it printed nothing"
+            raise LoginError(f"the shell ended during the site's `prelude`; check that: {said}") from None
+        return Reply(reply.status, last_words(bytes(output.data)))
+
+    async def run(self, script: str, *, watched: bool = False) -> Reply:
+        """A `watched` call costs a second fork, and can be interrupted."""
+        marker = await self._request("broker_run_watched" if watched else "broker_run", script)
+        self._watched = watched
+        return await self._whole_reply(marker)
+
+    async def download(self, script: str, sink: Sink, silence: float) -> Reply:
+        async with deadline(silence):
+            marker = await self._request("broker_run", script)
+        return await self._reply(marker, sink, silence)
+
+    async def feed(self, script: str, data: bytes, silence: float) -> Reply:
+        """Input of a known size leaves the shell standing."""
+
+        async def send() -> None:
+            await self._send(data, silence)
+
+        if not data:  # BSD's head refuses a count of 0
+            async with deadline(silence):
+                return await self.run(script)
+        async with deadline(silence):
+            marker = await self._request("broker_feed", script, len(data))
+        return await self._reply_while(send, marker, silence)
+
+    async def feed_rest(self, script: str, start: bytes, rest: AsyncIterator[bytes], silence: float) -> Reply:
+        """Input of any size ends with the end of the stream, and so uses up the shell."""
+
+        async def send() -> None:
+            await self._send(start, silence)
+            async for chunk in rest:
+                await self._send(chunk, silence)
+            with contextlib.suppress(OSError):
+                self._channel.write_eof()
+
+        async with deadline(silence):
+            marker = await self._request("broker_feed_rest", script)
+        try:
+            return await self._reply_while(send, marker, silence)
+        finally:
+            self._in_call = True
+
+    async def interrupt(self) -> bool:
+        """End the running call and the shell. False if the call is not watched, and so cannot hear."""
+        if not self._watched:
+            return False
+        await self._write(b"stop\n")
+        while await self._channel.read():
+            pass
+        return True
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def _request(self, function: str, script: str, size: int = 0) -> str:
+        if "\0" in script:
+            raise InvalidError("a command cannot contain a NUL character; remove it")
+        marker = _new_marker()
+        one_line = shlex.quote(script).replace("\n", "'\"$broker_newline\"'")
+        request = f"{self._key} {function} {marker} {one_line} {size}\n".encode(errors="surrogateescape")
+        self._in_call, self._watched = True, False
+        await self._write(request)
+        return marker
+
+    async def _write(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):  # the reader finds the end, and what was said before it
+            await self._channel.write(data)
+
+    async def _send(self, data: bytes, silence: float) -> None:
+        for start in range(0, len(data), _WRITE_SIZE):
+            async with deadline(silence):
+                await self._write(data[start : start + _WRITE_SIZE])
+            await asyncio.sleep(0)  # a write that never waits must not starve the reader
+
+    async def _reply_while(self, send: Callable[[], Awaitable[None]], marker: str, silence: float) -> Reply:
+        """Both at once: a script may print, or fail, before it has read its input."""
+        reading = asyncio.ensure_future(self._whole_reply(marker))
+        sending = asyncio.ensure_future(send())
+        try:
+            await asyncio.wait([reading, sending], return_when=asyncio.FIRST_COMPLETED)
+            if sending.done():
+                sending.result()
+            async with deadline(silence):
+                return await reading
+        finally:
+            reading.cancel()
+            sending.cancel()
+            await asyncio.gather(reading, sending, return_exceptions=True)
+
+    async def _whole_reply(self, marker: str) -> Reply:
+        stdout = Collector()
+        reply = await self._reply(marker, stdout)
+        return Reply(reply.status, stdout.text, reply.stderr)
+
+    async def _reply(self, marker: str, stdout: Sink, silence: float | None = None) -> Reply:
+        ending = Collector()
+        await self._read_to(f"{marker}\n", Collector(), silence)
+        await self._read_to(f"{marker} ", stdout, silence)
+        await self._read_to(f"{marker}\n", ending, silence)
+        status, _, stderr = ending.text.partition("\n")
+        if not status.isdecimal():
+            raise LoginError("a background process at the site wrote into a reply; redirect its output")
+        self._in_call = False
+        return Reply(int(status), "", stderr)
+
+    async def _read_to(self, marker: str, sink: Sink, silence: float | None = None) -> None:
+        """Pass on all before the marker. Only bytes that could be its start are held back."""
+        wanted = marker.encode()
+        while (found := self._unread.find(wanted)) < 0:
+            maybe = self._unread.find(wanted[:1], 1 - len(wanted))
+            await self._pass_on(maybe if maybe >= 0 else len(self._unread), sink)
+            async with deadline(silence):
+                more = await self._channel.read()
+            if not more:
+                raise LoginError("the connection or its shell ended before the reply was whole")
+            self._unread += more
+        await self._pass_on(found, sink)
+        self._unread = self._unread[len(wanted) :]
+
+    async def _pass_on(self, size: int, sink: Sink) -> None:
+        data, self._unread = self._unread[:size], self._unread[size:]
+        if data:
+            await sink(data)
+
+
+def _new_marker() -> str:
+    """It starts with a character that ordinary text seldom ends in, so that little is ever held back."""
+    return "@" + secrets.token_hex(12)

@@ -1,0 +1,108 @@
+# shellcheck shell=sh
+# The far end of a standing shell. It takes one request a line and frames each reply:
+#
+#     MARKER\n  stdout  MARKER status\n  stderr  MARKER\n
+#
+# Nothing here writes a file: the disk may be full. Descriptor 9 is the stream of replies.
+
+# shellcheck disable=SC2034 # Requests spell their line ends with it.
+broker_newline='
+'
+
+# `read` takes no byte past its line, so an upload can follow its request at once. A line
+# that is cut off, or lacks the key, is never run: stray data ends the shell instead.
+broker_serve() {
+    broker_key=$1
+    unset TMOUT
+    cd 2>/dev/null || :
+    exec 9>&1 2>/dev/null
+    echo "$broker_key"
+    echo "$$$broker_key"
+    while IFS= read -r broker_request; do
+        case $broker_request in
+            "$broker_key "*) eval "${broker_request#* }" ;;
+            *) break ;;
+        esac
+    done
+    exit
+}
+
+# Every request takes MARKER and SCRIPT.
+broker_call() {
+    echo "$1"
+    broker_stderr=$(exec 2>&1 >&9 9>&- && broker_script=$2 && set -- && eval "$broker_script")
+    broker_status=$?
+}
+
+broker_reply() {
+    printf '%s %s\n%s%s\n' "$1" "$broker_status" "$broker_stderr" "$1"
+}
+
+broker_run() {
+    broker_call "$@" </dev/null
+    broker_reply "$1"
+}
+
+# While the script runs, one more line ends it and this shell. A lost connection does not.
+broker_run_watched() {
+    { (read -r _ <&8 && broker_reap $$) >/dev/null 9>&- & } 8<&0
+    broker_watcher=$!
+    broker_call "$@" </dev/null
+    kill -9 "$broker_watcher"
+    wait "$broker_watcher"
+    broker_reply "$1"
+}
+
+# The next $3 bytes are the script's input. What it leaves unread is drained.
+broker_feed() {
+    head -c "$3" | {
+        broker_call "$@"
+        cat >/dev/null
+        broker_reply "$1"
+    }
+}
+
+# All that follows is the script's input, which uses up this shell.
+broker_feed_rest() {
+    broker_call "$@"
+    broker_reply "$1"
+    exit
+}
+
+# Runs in this very shell, so that its settings last. All that it prints counts as stdout.
+broker_prelude() {
+    echo "$1"
+    broker_marker=$1 broker_script=$2 broker_stderr='' broker_status=0
+    set --
+    {
+        command -v source >/dev/null || eval 'source() { . "$@"; }'
+        case $broker_script in *module* | *ml\ *) broker_find_modules ;; esac
+        command eval "$broker_script" || broker_status=$?
+        set +eux
+    } </dev/null 2>&1 9>&-
+    cd || :
+    broker_reply "$broker_marker"
+}
+
+# Only a login shell is given `module`, and this is none.
+broker_find_modules() {
+    for broker_file in "${MODULESHOME:-/nonexistent}/init/sh" /etc/profile.d/*lmod.sh /etc/profile.d/*modules.sh; do
+        command -v module >/dev/null && break
+        # shellcheck disable=SC1090
+        [ -r "$broker_file" ] && command . "$broker_file"
+    done
+}
+
+# Ends process $1 and its descendants. Not its group: what earlier calls left in the background lives on.
+broker_reap() {
+    broker_family=$(ps -A -o pid= -o ppid= | awk -v root="$1" '
+        { parent[$1] = $2 }
+        END {
+            for (pid in parent)
+                for (up = parent[pid]; up in parent && up > 1; up = parent[up])
+                    if (up == root) print pid
+        }')
+    # shellcheck disable=SC2086 # In a new process, since the caller may be on the list.
+    (kill -9 "$1" $broker_family)
+    :
+}

@@ -1,0 +1,150 @@
+"""What asyncssh offers a host, and in which order. Without a person, that is keys and nothing else."""
+
+import asyncio
+import base64
+import contextlib
+import os
+from collections.abc import AsyncIterator, Sequence
+
+import asyncssh
+
+from broker.remote.transports.base import Prompter
+from broker.remote.transports.credentials import read_certificates
+
+_PASSPHRASE_TRIES = 3  # checked here, so the site does not count them
+
+
+class Authenticator(asyncssh.SSHClient):
+    def __init__(
+        self,
+        account: str,
+        *,
+        keys: list[str],
+        certificates: list[str],
+        agent_path: str | None,
+        only_these_keys: bool,
+        prompter: Prompter | None,
+    ) -> None:
+        self.obstacles: list[str] = []  # why something was not offered
+        self.lost = asyncio.Future[str]()
+        self._account = account
+        self._keys = [path for path in keys if only_these_keys or os.path.exists(path)]
+        self._certificates = read_certificates(certificates)
+        self._agent = asyncssh.SSHAgentClient(agent_path) if agent_path else None
+        self._only_these_keys = only_these_keys
+        self._prompter = prompter
+        self._offers = self._key_offers()
+        self._asked: set[str] = set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._close_agent()
+        if not self.lost.done():
+            self.lost.set_result(str(exc or "closed by the other end"))
+
+    def auth_completed(self) -> None:
+        self._close_agent()
+
+    async def public_key_auth_requested(self) -> Sequence[asyncssh.SSHKeyPair] | None:
+        async for offer in self._offers:
+            if offer:
+                return offer
+        return None
+
+    async def password_auth_requested(self) -> str | None:
+        if self._prompter and self._may_ask("a password"):
+            return await self._prompter(f"{self._account}'s password: ", False) or None
+        self._note("it asks for a password")
+        return None
+
+    def kbdint_auth_requested(self) -> str | None:
+        if self._prompter and self._may_ask("a challenge"):
+            return ""
+        self._note("it asks for a password or code")
+        return None
+
+    async def kbdint_challenge_received(
+        self, name: str, instructions: str, lang: str, prompts: Sequence[tuple[str, bool]]
+    ) -> list[str]:
+        assert self._prompter
+        heading = "".join(f"{line.strip()}\n" for line in (name, instructions) if line.strip())
+        return [
+            await self._prompter(prompt if index else heading + prompt, echo)
+            for index, (prompt, echo) in enumerate(prompts)
+        ]
+
+    def _may_ask(self, method: str) -> bool:
+        """Once for each method: wrong answers count towards locking the account."""
+        first = method not in self._asked
+        self._asked.add(method)
+        return first
+
+    def _note(self, obstacle: str) -> None:
+        if not self._prompter and obstacle not in self.obstacles:
+            self.obstacles.append(obstacle)
+
+    async def _key_offers(self) -> AsyncIterator[Sequence[asyncssh.SSHKeyPair]]:
+        """Named keys go before the agent's, since a host allows few tries. A passphrase is asked last."""
+        locked = []
+        offered = set()
+        for path in self._keys:
+            try:
+                pairs = self._load(path, None)
+            except (OSError, ValueError) as error:
+                locked.append((path, error))
+            else:
+                offered |= {pair.public_data for pair in pairs}
+                yield pairs
+        held = await self._agent_keys()
+        yield [pair for pair in held if pair.public_data not in offered]
+        for path, problem in locked:
+            if any(pair.key_public_data == _public_half(path) for pair in held):
+                continue
+            if not str(problem).startswith("Passphrase"):
+                self.obstacles.append(f"cannot read {path}: {getattr(problem, 'strerror', problem)}")
+            else:
+                yield await self._unlock(path)
+
+    def _load(self, path: str, passphrase: str | None) -> Sequence[asyncssh.SSHKeyPair]:
+        key = asyncssh.read_private_key(path, passphrase)
+        return asyncssh.load_keypairs([key], certlist=self._certificates)
+
+    async def _unlock(self, path: str) -> Sequence[asyncssh.SSHKeyPair]:
+        for _ in range(_PASSPHRASE_TRIES):
+            if not self._prompter or not (typed := await self._prompter(f"Passphrase for {path}: ", False)):
+                break
+            with contextlib.suppress(OSError, ValueError):
+                return await asyncio.to_thread(self._load, path, typed)  # slow by design
+        self.obstacles.append(f"{path} needs its passphrase")
+        return []
+
+    async def _agent_keys(self) -> Sequence[asyncssh.SSHKeyPair]:
+        if not self._agent:
+            return []
+        try:
+            held = await self._agent.get_keys()
+        except (OSError, ValueError):
+            self.obstacles.append("the SSH agent does not answer")
+            return []
+        named = {_public_half(path) for path in self._keys}
+        pairs = [pair for pair in held if not self._only_these_keys or _key_of(pair) in named]
+        return asyncssh.load_keypairs(pairs, certlist=self._certificates)
+
+    def _close_agent(self) -> None:
+        if self._agent:
+            self._agent.close()
+
+
+def _key_of(pair: asyncssh.SSHKeyPair) -> bytes:
+    """An agent lists a certificate as if it were a key."""
+    if b"-cert-" not in pair.algorithm:
+        return pair.key_public_data
+    return asyncssh.import_certificate(
+        pair.algorithm + b" " + base64.b64encode(pair.public_data)
+    ).key.public_data
+
+
+def _public_half(path: str) -> bytes | None:
+    for candidate in (f"{path}.pub", path):
+        with contextlib.suppress(OSError, ValueError):
+            return asyncssh.read_public_key(candidate).public_data
+    return None

@@ -1,0 +1,63 @@
+"""What a transport provides, and how it fails."""
+
+from typing import Protocol
+
+from broker.model.errors import UnavailableError
+from broker.model.sites import SiteSettings
+
+# All that the login shell is given. It means the same to sh, csh and fish.
+START_SH = "exec sh"
+KEEPALIVES_MISSED = 3
+
+
+class LoginError(UnavailableError):
+    """No whole reply came. What happened at the site is unknown."""
+
+
+class CredentialsError(LoginError):
+    """The site wants what only a person can give. Another try could lock the account."""
+
+
+class HostKeyError(LoginError):
+    """The host did not prove who it is, so no credentials were sent."""
+
+
+class Prompter(Protocol):
+    async def __call__(self, prompt: str, echo: bool) -> str: ...
+
+
+class Channel(Protocol):
+    """The input of one `sh`, and its output and errors as one stream."""
+
+    async def read(self) -> bytes:
+        """Some bytes, or none once the stream has ended for any reason."""
+
+    async def write(self, data: bytes) -> None:
+        """Waits while the far end is behind. Raises OSError once it has gone."""
+
+    def write_eof(self) -> None: ...
+
+    def at_eof(self) -> bool: ...
+
+    async def close(self) -> None: ...
+
+
+class Connection(Protocol):
+    async def open(self) -> Channel:
+        """Start another `sh`, or raise LoginError."""
+
+    async def wait_lost(self) -> str:
+        """Returns the cause."""
+
+    async def close(self) -> None: ...
+
+
+def keepalive_interval(site: SiteSettings) -> int:
+    """Seconds, such that a silent peer is noticed in about the time that a call may take."""
+    return max(1, min(30, round(site.timeout / (KEEPALIVES_MISSED + 1))))
+
+
+def last_words(output: bytes) -> str:
+    """The end of some output, on one line, for a message."""
+    lines = output[-1000:].decode(errors="replace").splitlines()
+    return " / ".join([line.strip() for line in lines if line.strip()][-3:])

@@ -1,0 +1,200 @@
+"""SSH inside the daemon, by asyncssh."""
+
+import asyncio
+import contextlib
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+import asyncssh
+
+from broker.model.sites import SiteSettings
+from broker.model.units import MIB
+from broker.remote.transports.authentication import Authenticator
+from broker.remote.transports.base import (
+    KEEPALIVES_MISSED,
+    START_SH,
+    Channel,
+    HostKeyError,
+    LoginError,
+    Prompter,
+    keepalive_interval,
+)
+from broker.remote.transports.credentials import Credentials, known_hosts_entry
+
+_DEFAULT_KEYS = ["~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"]
+_MOST_JUMPS = 8
+
+
+class _SessionChannel:
+    def __init__(self, process: asyncssh.SSHClientProcess[bytes]) -> None:
+        self._process = process
+
+    async def read(self) -> bytes:
+        try:
+            return await self._process.stdout.read(MIB)
+        except (OSError, asyncssh.Error):
+            return b""
+
+    async def write(self, data: bytes) -> None:
+        try:
+            self._process.stdin.write(data)
+            await self._process.stdin.drain()
+        except asyncssh.Error as error:
+            raise BrokenPipeError from error
+
+    def write_eof(self) -> None:
+        self._process.stdin.write_eof()
+
+    def at_eof(self) -> bool:
+        return self._process.stdout.at_eof()
+
+    async def close(self) -> None:
+        self._process.channel.abort()
+
+
+class BuiltinConnection:
+    def __init__(self, site: SiteSettings, credentials: Credentials, prompter: Prompter | None) -> None:
+        self._site = site
+        self._credentials = credentials
+        self._prompter = prompter
+        self._hops: list[asyncssh.SSHClientConnection] = []  # jump hosts, then the login node
+        self._lost = asyncio.Future[str]()
+
+    async def connect(self, host: str) -> None:
+        try:
+            await self._reach(host, self._site.port, self._site.user, jumps_left=_MOST_JUMPS)
+        except BaseException:
+            await self.close()
+            raise
+
+    async def open(self) -> Channel:
+        try:
+            process: asyncssh.SSHClientProcess[bytes] = await self._hops[-1].create_process(
+                START_SH, encoding=None, stderr=asyncssh.STDOUT, request_pty=False, x11_forwarding=False
+            )
+        except (OSError, asyncssh.Error) as error:
+            raise LoginError(f"the host refused a session: {error}") from None
+        return _SessionChannel(process)
+
+    async def wait_lost(self) -> str:
+        return await self._lost
+
+    async def close(self) -> None:
+        for hop in reversed(self._hops):
+            hop.close()
+            await hop.wait_closed()
+
+    async def _reach(self, host: str, port: int | None, user: str | None, jumps_left: int) -> None:
+        """Jumps are made here, not by asyncssh, so that each gets the same checks and prompts."""
+        options = await asyncio.to_thread(self._resolve, host, port, user)
+        if isinstance(options.tunnel, str) and not self._hops:
+            if not jumps_left:
+                raise LoginError(f"ProxyJump for {host} leads in a circle; correct ssh_config")
+            for jump in options.tunnel.split(","):
+                address = urlsplit("//" + jump.removeprefix("ssh://"))
+                name = jump if jump.lower() == address.hostname else address.hostname  # aliases have case
+                await self._reach(name or jump, address.port, address.username, jumps_left - 1)
+        await self._log_in(host, options, is_target=jumps_left == _MOST_JUMPS)
+
+    def _resolve(self, host: str, port: int | None, user: str | None) -> asyncssh.SSHClientConnectionOptions:
+        try:
+            return asyncssh.SSHClientConnectionOptions(
+                host=host, port=port or (), username=user or (), config=self._config, client_keys=None
+            )
+        except (OSError, ValueError) as error:
+            raise LoginError(
+                f'cannot use ssh_config: {error}; correct it, or set transport = "openssh"'
+            ) from None
+
+    @property
+    def _config(self) -> Any:
+        return [self._site.ssh_config] if self._site.ssh_config else ()
+
+    async def _log_in(self, host: str, options: asyncssh.SSHClientConnectionOptions, is_target: bool) -> None:
+        account = f"{options.username}@{host}"
+        files = _known_hosts_files(options, self._site.known_hosts if is_target else None)
+        self._credentials.host_key_files.add(files)
+        trusted = await asyncio.to_thread(_read_known_hosts, files)
+        client = self._authenticator(account, options, self._site.key if is_target else None)
+        try:
+            hop = await asyncssh.connect(
+                host,
+                options.port,
+                username=options.username,
+                config=self._config,
+                tunnel=self._hops[-1] if self._hops else None,
+                client_factory=lambda: client,
+                client_keys=None,
+                known_hosts=trusted,
+                encryption_algs=() if options.config.get("Ciphers") else "^aes128-gcm@openssh.com",
+                compression_algs=["none"],
+                login_timeout=0,  # the caller's deadline stops while a person types
+                keepalive_interval=keepalive_interval(self._site),
+                keepalive_count_max=KEEPALIVES_MISSED,
+            )
+        except asyncssh.HostKeyNotVerifiable:
+            raise self._host_key_error(host, options, trusted, files[0]) from None
+        except (OSError, asyncssh.Error) as error:
+            if isinstance(error, asyncssh.PermissionDenied) or "authentication failures" in str(error):
+                details = f" ({'; '.join(client.obstacles)})" if client.obstacles else ""
+                raise self._credentials.refused(f"{account} refused the login{details}") from None
+            raise LoginError(f"cannot reach {host} on port {options.port}: {_cause(error)}") from None
+        self._hops.append(hop)
+        self._lost = client.lost
+
+    def _authenticator(
+        self, account: str, options: asyncssh.SSHClientConnectionOptions, key: str | None
+    ) -> Authenticator:
+        keys = [key] if key else _paths(options, "IdentityFile", _DEFAULT_KEYS)
+        agent = options.config.get("IdentityAgent", "SSH_AUTH_SOCK")
+        if agent == "SSH_AUTH_SOCK":
+            agent = os.environ.get("SSH_AUTH_SOCK")
+        return Authenticator(
+            account,
+            keys=keys,
+            certificates=self._credentials.use(keys, _paths(options, "CertificateFile", [])),
+            agent_path=os.path.expanduser(str(agent)) if agent else None,
+            only_these_keys=bool(key or options.config.get("IdentitiesOnly")),
+            prompter=self._prompter,
+        )
+
+    def _host_key_error(
+        self,
+        host: str,
+        options: asyncssh.SSHClientConnectionOptions,
+        trusted: asyncssh.SSHKnownHosts,
+        file: str,
+    ) -> HostKeyError:
+        port = None if options.port == 22 else options.port
+        if any(trusted.match(options.host_key_alias or options.host, "", port)):
+            entry = known_hosts_entry(options.host, options.port, options.host_key_alias)
+            return self._credentials.changed_host(host, entry, file)
+        return self._credentials.unknown_host(host, options.port, file)
+
+
+def _paths(options: asyncssh.SSHClientConnectionOptions, keyword: str, default: list[str]) -> list[str]:
+    given: Any = options.config.get(keyword)
+    return [os.path.expanduser(path) for path in given or default]
+
+
+def _known_hosts_files(options: asyncssh.SSHClientConnectionOptions, chosen: str | None) -> list[str]:
+    own = [chosen] if chosen else _paths(options, "UserKnownHostsFile", ["~/.ssh/known_hosts"])
+    return own + _paths(options, "GlobalKnownHostsFile", ["/etc/ssh/ssh_known_hosts"])
+
+
+def _read_known_hosts(files: list[str]) -> asyncssh.SSHKnownHosts:
+    """As ssh does, pass over missing files and damaged lines."""
+    trusted = asyncssh.SSHKnownHosts()
+    for path in files:
+        with contextlib.suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
+            for line in file:
+                with contextlib.suppress(ValueError):
+                    trusted.load(line)
+    return trusted
+
+
+def _cause(error: Exception) -> str:
+    """asyncio's own text for a failed connect leaves out why it failed."""
+    number = getattr(error, "errno", None) or 0
+    return os.strerror(number) if number > 0 else str(error) or type(error).__name__

@@ -1,0 +1,232 @@
+"""SSH by the system's `ssh`, through a control master: the person's own if one is open, else ours."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import shlex
+import signal
+import socket
+import sys
+import tempfile
+from asyncio.subprocess import DEVNULL
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from broker.config.paths import SocketAddress
+from broker.model.sites import SiteSettings
+from broker.remote.transports import askpass
+from broker.remote.transports.base import (
+    KEEPALIVES_MISSED,
+    START_SH,
+    Channel,
+    LoginError,
+    Prompter,
+    keepalive_interval,
+    last_words,
+)
+from broker.remote.transports.credentials import Credentials, known_hosts_entry
+from broker.remote.transports.local import ProcessChannel
+
+_MASTER_OPTIONS = (
+    "ControlMaster=yes",
+    "ControlPersist=600",  # after the daemon is killed, the next one has this long to adopt the master
+    "StrictHostKeyChecking=yes",
+    "NoHostAuthenticationForLocalhost=no",
+    "NumberOfPasswordPrompts=1",
+    "ClearAllForwardings=yes",
+    "Compression=no",
+    "RemoteCommand=none",
+    "LogLevel=ERROR",
+    f"ServerAliveCountMax={KEEPALIVES_MISSED}",
+)
+_REFUSALS = ("Permission denied (", "authentication failures")
+_EXIT_WAIT_S = 5
+
+
+class OpensshConnection:
+    """`ssh` runs in a private directory, where our sockets have names that are short enough to bind."""
+
+    def __init__(
+        self, site: SiteSettings, credentials: Credentials, prompter: Prompter | None, state_dir: str
+    ) -> None:
+        self._site = site
+        self._credentials = credentials
+        self._prompter = prompter
+        self._directory = Path(state_dir, "ssh").absolute()
+        self._host = ""
+        self._control = ""
+        self._owns_master = False
+        self._master: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+
+    async def connect(self, host: str) -> None:
+        self._host = host
+        self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        config = await self._resolve()
+        self._credentials.use(_paths(config["identityfile"]), _paths(config["certificatefile"]))
+        known_hosts = [self._site.known_hosts] if self._site.known_hosts else []
+        known_hosts = known_hosts or _paths(" ".join(config["userknownhostsfile"]).split())
+        self._credentials.host_key_files.add(known_hosts)
+        for theirs in _paths(config["controlpath"]):
+            self._credentials.identity_files.add([theirs])
+            if await self._attach(theirs):
+                return
+        identity = repr((self._site.name, sorted(config.items())))
+        ours = hashlib.sha256(identity.encode()).hexdigest()[:16]
+        self._owns_master = True
+        if not await self._attach(ours):
+            (self._directory / ours).unlink(missing_ok=True)
+            complaint = await self._start_master(ours)
+            if not await self._attach(ours):
+                raise self._explain(complaint, config, known_hosts[0])
+
+    async def open(self) -> Channel:
+        return await ProcessChannel.start(*self._client("-T"), START_SH, cwd=str(self._directory))
+
+    async def wait_lost(self) -> str:
+        assert self._master
+        with contextlib.suppress(OSError):
+            await self._master[0].read()
+        return "the control master has ended"
+
+    async def close(self) -> None:
+        if not self._master:
+            return
+        self._master[1].close()
+        if self._owns_master:
+            with contextlib.suppress(OSError, LoginError):
+                await asyncio.wait_for(self._ssh(self._client("-O", "exit")), _EXIT_WAIT_S)
+
+    def _client(self, *options: str) -> list[str]:
+        """If the master refuses a session, ssh would log in afresh. The ProxyCommand makes that fail."""
+        control = self._control.replace("%", "%%")
+        return ["ssh", "-F", os.devnull, "-S", control, "-oProxyCommand=false", *options, "--", self._host]
+
+    def _command(self, *options: str) -> list[str]:
+        site = self._site
+        command = ["ssh", *options]
+        for flag, value in (("-F", site.ssh_config), ("-p", site.port), ("-l", site.user)):
+            if value:
+                command += [flag, str(value)]
+        if site.key:
+            command += [f"-oIdentityFile={_quoted(site.key)}", "-oIdentitiesOnly=yes"]
+        if site.known_hosts:
+            command.append(f"-oUserKnownHostsFile={_quoted(site.known_hosts)}")
+        return [*command, "--", self._host]
+
+    async def _resolve(self) -> defaultdict[str, list[str]]:
+        status, output = await self._ssh(self._command("-G"))
+        if status:
+            raise LoginError(f"ssh cannot use its configuration: {last_words(output)}")
+        config = defaultdict(list)
+        for line in os.fsdecode(output).splitlines():
+            keyword, _, value = line.partition(" ")
+            config[keyword].append(value)
+        if self._site.key:
+            config["identityfile"].append(self._site.key)  # -G shows it with its escapes
+        return config
+
+    async def _attach(self, control: str) -> bool:
+        """An open line to the master keeps it from idling out, and ends when it does."""
+        try:
+            with SocketAddress(str(self._directory / control)) as address:
+                self._master = await asyncio.open_unix_connection(address)
+        except OSError:
+            return False
+        self._control = control
+        return True
+
+    async def _start_master(self, control: str) -> bytes:
+        options = [*_MASTER_OPTIONS, f"ServerAliveInterval={keepalive_interval(self._site)}"]
+        options.append(f"BatchMode={'no' if self._prompter else 'yes'}")
+        command = self._command("-f", "-N", "-S", control, *(f"-o{option}" for option in options))
+        async with self._answering(control) as environment:
+            return (await self._ssh(command, environment))[1]
+
+    @contextlib.asynccontextmanager
+    async def _answering(self, name: str) -> AsyncIterator[dict[str, str]]:
+        """Relay prompts. Also with nobody to ask: BatchMode does not reach the `ssh` for a jump host."""
+        program, address = self._directory / f"{name}.askpass", self._directory / f"{name}.prompts"
+        relay = shlex.join([sys.executable, "-I", askpass.__file__, address.name])
+        program.write_text(f'#!/bin/sh\nexec {relay} "$@"\n')
+        program.chmod(0o700)
+        address.unlink(missing_ok=True)
+        with socket.socket(socket.AF_UNIX) as listener:
+            with SocketAddress(str(address)) as short:
+                listener.bind(short)
+            listener.listen()
+            listener.setblocking(False)
+            try:
+                async with asyncio.TaskGroup() as group:
+                    answering = group.create_task(self._answer(listener))
+                    # Before 8.4, ssh uses SSH_ASKPASS only if there is a DISPLAY.
+                    yield {
+                        "DISPLAY": "none",
+                        **os.environ,
+                        "SSH_ASKPASS": str(program),
+                        "SSH_ASKPASS_REQUIRE": "force",
+                    }
+                    answering.cancel()
+            except ExceptionGroup as failures:
+                raise failures.exceptions[0] from None
+            finally:
+                program.unlink()
+                address.unlink()
+
+    async def _answer(self, listener: socket.socket) -> None:
+        while True:
+            line, _ = await asyncio.get_running_loop().sock_accept(listener)
+            reader, writer = await asyncio.open_unix_connection(sock=line)
+            with contextlib.closing(writer):
+                prompt = (await reader.read()).decode(errors="replace")
+                if not self._prompter:
+                    raise self._credentials.refused(f"ssh asks {last_words(prompt.encode())!r}")
+                answer = await self._prompter(prompt, "(yes/no" in prompt)
+                writer.write(f"{answer}\n".encode())
+
+    async def _ssh(self, command: list[str], environment: dict[str, str] | None = None) -> tuple[int, bytes]:
+        # Not a pipe: a master and its jump hosts would hold that open.
+        with tempfile.TemporaryFile() as output:
+            try:
+                process = await asyncio.create_subprocess_exec(
+                    *command,
+                    stdin=DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    cwd=self._directory,
+                    env=environment,
+                    start_new_session=True,
+                )
+            except FileNotFoundError:
+                raise LoginError("there is no `ssh` on the PATH; install it, or remove `transport`") from None
+            try:
+                status = await process.wait()
+            except asyncio.CancelledError:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.wait()
+                raise
+            output.seek(0)
+            return status, output.read()
+
+    def _explain(self, output: bytes, config: dict[str, list[str]], known_hosts: str) -> LoginError:
+        said, port = output.decode(errors="replace"), int(config["port"][0])
+        if "IDENTIFICATION HAS CHANGED" in said:
+            entry = known_hosts_entry(config["hostname"][0], port, "".join(config["hostkeyalias"]))
+            return self._credentials.changed_host(self._host, entry, known_hosts)
+        if "Host key verification failed" in said:
+            return self._credentials.unknown_host(self._host, port, known_hosts)
+        if any(refusal in said for refusal in _REFUSALS):
+            account = f"{config['user'][0]}@{self._host}"
+            return self._credentials.refused(f"{account} refused the login ({last_words(output)})")
+        return LoginError(f"cannot reach {self._host} on port {port}: {last_words(output)}")
+
+
+def _paths(values: list[str]) -> list[str]:
+    return [os.path.expanduser(value) for value in values]
+
+
+def _quoted(path: str) -> str:
+    """As a value in ssh_config."""
+    return '"' + path.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
