@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from broker.model.spec import Array, JobSpec, Workplace
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([\w .-]{1,80})\}")
+_AWK_STATEMENTS = ("print", "next", "exit", "getline")
 
 
 def likely_slips(spec: JobSpec, *, typed: bool) -> Iterator[str]:
@@ -26,13 +27,19 @@ def likely_slips(spec: JobSpec, *, typed: bool) -> Iterator[str]:
 
 def _misspelt_placeholders(spec: JobSpec, array: Array) -> Iterator[str]:
     known = {name.lower(): name for name in (*array.columns, array.index_name) if name}
-    for name in _placeholders(spec):
+    used = _placeholders(spec)
+    columns = ", ".join(f"{{{name}}}" for name in array.columns)
+    for name in used:
         if name in known.values() or name.startswith("broker."):
             continue
         from difflib import get_close_matches
 
-        for close in get_close_matches(name.lower().strip(), known, n=1, cutoff=0.7):
-            yield f"{{{name}}} is not filled in; did you mean {{{known[close]}}}?"
+        if close := get_close_matches(name.lower().strip(), known, n=1, cutoff=0.7):
+            yield f"{{{name}}} is not filled in; did you mean {{{known[close[0]]}}}?"
+        elif columns and name.isidentifier() and name not in _AWK_STATEMENTS:
+            yield f"{{{name}}} is not filled in; the table has {columns}"
+    if columns and not used:
+        yield f"the job uses no column of the table, which has {columns}"
 
 
 def _placeholders(spec: JobSpec) -> list[str]:
@@ -40,8 +47,9 @@ def _placeholders(spec: JobSpec) -> list[str]:
         spec.name,
         *spec.command,
         *spec.env.values(),
-        *(each.source or "" for each in spec.inputs),
-        *(each.name for each in spec.outputs or ()),
+        spec.workdir,
+        *(text for each in spec.inputs for text in (each.source, each.name)),
+        *(text for each in spec.outputs or () for text in (each.name, each.target)),
         *(stream.path for stream in (spec.stdin, spec.stdout, spec.stderr) if stream),
     ]
-    return [name for text in texts for name in _PLACEHOLDER.findall(text)]
+    return [name for text in texts if text for name in _PLACEHOLDER.findall(text)]

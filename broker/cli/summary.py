@@ -90,7 +90,7 @@ def _output(each: Output) -> str:
 
 
 def _stream(stream: Stream | None) -> str | None:
-    return stream and without_password(stream.path) + (" at the site" if stream.at_site else "")
+    return without_password(stream.path) + (" at the site" if stream.at_site else "") if stream else None
 
 
 def _dependency(each: Dependency) -> str:

@@ -3,23 +3,24 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
 
 import aiohttp
 
 from broker.client.connection import MAX_REPEATS, RETRY_S, Connection
 from broker.client.wire import ConnectionLostError, Request, refusal
-from broker.config.paths import Paths
+from broker.config.paths import Paths, SocketAddress
 
 
 class AsyncConnection:
     def __init__(self, paths: Paths | None, *, autostart: bool) -> None:
         self._blocking = Connection(paths, autostart=autostart)
         self._session: aiohttp.ClientSession | None = None
+        self._opened = AsyncExitStack()
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
         self._session = None
+        await self._opened.aclose()
 
     async def await_restart(self, seconds: float | None = None) -> None:
         deadline = time.monotonic() + (seconds or self._blocking.patience_s)
@@ -32,7 +33,7 @@ class AsyncConnection:
         try:
             try:
                 reply = await self._send(request)
-            except aiohttp.ClientConnectorError:
+            except (aiohttp.ClientConnectorError, FileNotFoundError):
                 await asyncio.to_thread(self._blocking.ensure_daemon)
                 reply = await self._send(request)
             async with reply:
@@ -63,12 +64,18 @@ class AsyncConnection:
                 yield line
 
     async def _send(self, request: Request) -> aiohttp.ClientResponse:
-        self._session = self._session or aiohttp.ClientSession(
-            # No limit, or open waits would hold up other calls; no reuse, or a restart would fail the next.
-            connector=aiohttp.UnixConnector(self._blocking.paths.socket, limit=0, force_close=True),
-            timeout=aiohttp.ClientTimeout(),
-            headers={"Content-Type": "application/json"},
-        )
+        self._session = self._session or self._open_session()
         return await self._session.request(
             request.method, f"http://broker{request.target}", data=request.body or None
         )
+
+    def _open_session(self) -> aiohttp.ClientSession:
+        address = self._opened.enter_context(SocketAddress(self._blocking.paths.socket))
+        session = aiohttp.ClientSession(
+            # No limit, or open waits would hold up other calls; no reuse, or a restart would fail the next.
+            connector=aiohttp.UnixConnector(address, limit=0, force_close=True),
+            timeout=aiohttp.ClientTimeout(),
+            headers={"Content-Type": "application/json"},
+        )
+        self._opened.push_async_callback(session.close)
+        return session

@@ -8,7 +8,7 @@ from io import BufferedReader
 from typing import Any
 
 from broker.client.wire import ConnectionLostError, Request, about_jobs, refusal
-from broker.config.paths import Paths, locate
+from broker.config.paths import Paths, SocketAddress, locate
 from broker.model.errors import UnavailableError
 
 RESTART_GRACE_S = 5  # left to whoever restarts a daemon, before a client starts one itself
@@ -21,14 +21,15 @@ def dial(path: str) -> socket.socket | None:
     """A connection, or None when no daemon listens."""
     peer = socket.socket(socket.AF_UNIX)
     try:
-        peer.connect(path)
+        with SocketAddress(path) as address:
+            peer.connect(address)
     except OSError as error:
         peer.close()
         if isinstance(error, FileNotFoundError | ConnectionError):
             return None
         raise UnavailableError(
             f"cannot use the socket {path}: {error.strerror or error}; "
-            "set BROKER_HOME to a directory of your own with a short path"
+            "set BROKER_HOME to a directory of your own"
         ) from None
     return peer
 

@@ -75,7 +75,7 @@ def _open_log(paths: Paths) -> BinaryIO:
 
 
 def _spawn(paths: Paths) -> subprocess.Popen[bytes]:
-    places = map(os.path.abspath, (paths.config, paths.state, paths.socket, paths.log))
+    places = (paths.config, paths.state, paths.socket, paths.log)
     with _open_log(paths) as log:  # opened anew, or the daemon would inherit the lock
         daemon = subprocess.Popen(
             [sys.executable, "-m", "broker", "serve", "--detached", *places],

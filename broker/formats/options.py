@@ -172,7 +172,8 @@ def _value(option: Option, typed: Any) -> object:
     if not option.metavar:
         return True
     try:
-        parsed = [option.parse(text) for text in typed]
+        # argparse of Python 3.11 turns the value `--` into an empty list.
+        parsed = [option.parse("--" if text == [] else text) for text in typed]
     except InvalidError as error:
         raise InvalidError(f"{option.flag}: {error}") from None
     if not option.repeats:

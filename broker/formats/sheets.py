@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 
 from broker.formats.reading import MAX_FILE_BYTES, FormatError
@@ -16,7 +17,7 @@ _DELIMITERS = "\t;,"  # in the order of how unlikely they are inside a column's 
 
 def read_sheet(data: bytes, path: str) -> Array:
     """The first row names the columns. The jobs are numbered from 1."""
-    text = _decode(data, path)
+    text = re.sub(r"\Asep=.(?=[\r\n])", "", _decode(data, path))  # Excel's hint; the header tells as much
     rows = _rows(text, _delimiter(text, path), path)
     if len(rows) < 2:
         raise FormatError(
