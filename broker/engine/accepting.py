@@ -1,0 +1,85 @@
+"""Take new jobs in, all or none."""
+
+from difflib import get_close_matches
+
+from msgspec.structs import replace
+
+from broker.engine import dependencies, offers
+from broker.engine.line import NONE, Line, Match
+from broker.engine.world import World
+from broker.matching.expressions import parse_expression
+from broker.matching.ranking import Offer
+from broker.model.errors import FitsNowhereError, InvalidError, NotFoundError
+from broker.model.events import Standing, SubmitAsked
+from broker.model.records import Submission
+from broker.model.resources import Shape
+from broker.model.spec import Dependency, JobSpec
+from broker.model.states import State
+
+HELD_REASON = "held on request; `broker release` lets it go"
+
+
+def on_submit(world: World, event: SubmitAsked) -> list[int]:
+    parents = dict(event.parents)
+    submissions = []
+    for position, spec in enumerate(event.specs):
+        spec = _with_parent_ids(spec, world.next_number, position)
+        for dependency in spec.after:
+            parent = dependencies.parent_of(dependency)
+            dependencies.check_parent(spec, dependency, parent, parents.get(parent.number))
+        if spec.deadline and spec.deadline <= world.now:
+            raise InvalidError("the job's deadline has passed already; give a later one")
+        number = world.next_number + position
+        submission = Submission(
+            number=number, owner=event.owner, submitted_at=world.now, spec=spec, key=event.key
+        )
+        parents[number] = Standing(submission.indices, NONE, NONE, spec.array is not None)
+        submissions.append(submission)
+    for shape in dict.fromkeys(spec.shape(event.owner) for spec in event.specs):
+        if not (line := world.lines.get(shape)) or not line.match or offers.fits_nowhere(line.match):
+            trial(world, shape)
+
+    world.next_number += len(submissions)
+    for submission in submissions:
+        state = State.HELD if submission.spec.hold else State.WAITING
+        submission.unplaced[state], submission.counts[state] = submission.indices, len(submission.indices)
+        entry = world.enter(submission)
+        world.changes.accepted.append(submission)
+        world.touch(entry)
+        world.log_unplaced(
+            submission, submission.indices, state, HELD_REASON if submission.spec.hold else "submitted"
+        )
+        dependencies.attach(world, entry, parents)
+    world.stirred = True
+    return [submission.number for submission in submissions]
+
+
+def trial(world: World, shape: Shape) -> tuple[list[Offer], Match]:
+    """Match a shape without placing anything. Refuses one that no site could ever run."""
+    needs = shape.needs
+    known = [name for name, site in world.sites.items() if site.configured]
+    for name in needs.sites:
+        if name not in known:
+            hint = "".join(f"; did you mean {near}?" for near in get_close_matches(name, known, 1))
+            raise NotFoundError(f"there is no site {name!r} (the config has {', '.join(known)}){hint}")
+    for text in filter(None, (needs.requires, needs.rank)):
+        parse_expression(text)
+    bids, match = offers.gather(world, Line(shape, ready_count=1))
+    if offers.fits_nowhere(match):
+        reasons = "".join(f"\n  {offers.describe(verdict)}" for verdict in match.verdicts)
+        raise FitsNowhereError(f"the job fits no site:{reasons}\nAsk for less, or see `broker machines`.")
+    return bids, match
+
+
+def _with_parent_ids(spec: JobSpec, first_number: int, position: int) -> JobSpec:
+    def resolved(dependency: Dependency) -> Dependency:
+        if dependency.sibling is None:
+            return dependency
+        if dependency.sibling >= position:
+            raise InvalidError(
+                f"job {position + 1} of the submit waits for job {dependency.sibling + 1}, which is not before it; "
+                "list parents first, with no cycle"
+            )
+        return replace(dependency, job=str(first_number + dependency.sibling), sibling=None)
+
+    return replace(spec, after=tuple(map(resolved, spec.after))) if spec.after else spec

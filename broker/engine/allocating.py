@@ -1,0 +1,131 @@
+"""From an upload to a scheduler's answer."""
+
+from broker.engine.agenda import backoff
+from broker.engine.recalling import abandon, take_back
+from broker.engine.site import Ceiling, Pause, Site
+from broker.engine.world import World
+from broker.model.events import Cancelled, InputsUnreadable, SubmitAnswered, Swept, Uploaded
+from broker.model.native import Accepted, Advice, Doubtful, Refused
+from broker.model.records import Allocation, Ending, Stage, Wish
+from broker.model.states import ON_THE_WAY, Cause, State
+
+MAX_DOUBTS = 4
+REFUSAL_MEMORY_S = 600
+
+
+def on_uploaded(world: World, event: Uploaded) -> None:
+    site = world.sites[event.site]
+    if allocation := _end_upload(world, site, event.token):
+        site.upload_failures = 0
+        allocation.stage = Stage.UPLOADED
+        world.save_allocation(allocation)
+
+
+def on_inputs_unreadable(world: World, event: InputsUnreadable) -> None:
+    site = world.sites[event.site]
+    if allocation := _end_upload(world, site, event.token):
+        for slot, reason in event.reasons.items():
+            wish = Wish(State.FAILED, Ending(Cause.MISSING_INPUT, reason), world.now)
+            site.members[event.token][slot].wish = wish
+        abandon(world, allocation, "its upload was stopped for another job's sake")
+
+
+def upload_failed(world: World, site: Site, token: str, reason: str) -> None:
+    if allocation := _end_upload(world, site, token):
+        site.upload_failures += 1
+        site.pause = Pause(world.now + backoff(site.upload_failures + 2), f"an upload failed: {reason}")
+        abandon(world, allocation, f"the upload to {site.name} failed: {reason}")
+
+
+def _end_upload(world: World, site: Site, token: str) -> Allocation | None:
+    """The allocation, if it is still waiting for this news."""
+    world.stirred = True
+    allocation = site.uploads.pop(token, None)
+    if allocation and allocation.stage is not Stage.UPLOADING:
+        world.save_allocation(allocation)
+        return None
+    return allocation
+
+
+def on_submit_answered(world: World, event: SubmitAnswered) -> None:
+    site = world.sites[event.site]
+    allocation = site.allocations.get(event.token)
+    if not allocation or allocation.stage is not Stage.UPLOADED:
+        return
+    match event.outcome:
+        case Accepted(ids):
+            _accept(world, site, allocation, ids)
+        case Refused() as refusal:
+            _refuse(world, site, allocation, refusal)
+        case Doubtful(reason) if allocation.doubts >= MAX_DOUBTS:
+            _refuse(world, site, allocation, Refused(Advice.WAIT, reason))
+        case Doubtful(reason):
+            doubt(world, site, allocation, reason)
+
+
+def doubt(world: World, site: Site, allocation: Allocation, reason: str) -> None:
+    """The next submit looks for the receipt and the token before it sends anything."""
+    allocation.doubts += 1
+    site.submits.failed([allocation.token], world.now)
+    world.save_allocation(allocation)
+    for job in site.members[allocation.token].values():
+        if job.state is State.STAGING_IN and not job.wish:
+            world.move(
+                job,
+                job.state,
+                f"{site.name} gave no clear answer to the submit, and is asked again: {reason}",
+            )
+
+
+def _accept(world: World, site: Site, allocation: Allocation, ids: tuple[str, ...]) -> None:
+    allocation.stage, allocation.answered_at = Stage.ANSWERED, world.now
+    world.save_allocation(allocation)
+    for slot, job in site.members[allocation.token].items():
+        job.attempt.native_id = job.attempt.native_id or ids[slot - 1] or None
+        if job.state is State.STAGING_IN:
+            world.move(
+                job, State.QUEUED, job.reason if job.wish else f"in {site.name}'s queue {allocation.queue}"
+            )
+        world.save(job)
+
+
+def _refuse(world: World, site: Site, allocation: Allocation, refusal: Refused) -> None:
+    allocation.stage, allocation.answered_at = Stage.ANSWERED, world.now
+    world.save_allocation(allocation)
+    jobs = [job for job in site.members[allocation.token].values() if job.state in ON_THE_WAY]
+    if refusal.advice is Advice.WAIT:
+        # The limit lies between what the scheduler holds and what we asked for. Try the middle next.
+        held = sum(
+            job.attempt.native_id is not None for jobs in site.members.values() for job in jobs.values()
+        )
+        until = world.now + site.settings.poll
+        site.ceiling = Ceiling(
+            held + allocation.tasks // 2, until, f"it takes no more for now: {refusal.reason}"
+        )
+    elif line := world.lines.get(allocation.shape):
+        queue = allocation.queue if refusal.advice is Advice.ELSEWHERE else None
+        line.refusals[site.name, queue] = Pause(
+            world.now + REFUSAL_MEMORY_S, f"it refused the job: {refusal.reason}"
+        )
+        line.fits.pop(site.name, None)
+    # An earlier, doubted submit may have got through, so even a refused job has to be won back.
+    for job in jobs:
+        if not job.wish:
+            take_back(world, job, State.WAITING, Ending(Cause.REFUSED, f"{site.name} said: {refusal.reason}"))
+
+
+def on_cancelled(world: World, event: Cancelled) -> None:
+    site = world.sites[event.site]
+    for token, slot in event.places:
+        site.cancels.answered(token)
+        if allocation := site.allocations.get(token):
+            allocation.unwanted.discard(slot)
+            world.save_allocation(allocation)
+
+
+def on_swept(world: World, event: Swept) -> None:
+    site = world.sites[event.site]
+    for token in event.tokens:
+        if allocation := site.allocations.get(token):
+            world.close(allocation)
+    site.sweeps.failed(event.busy, world.now)

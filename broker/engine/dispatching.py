@@ -1,0 +1,124 @@
+"""Turn what a site is owed into actions, one for each batch, and put it off again when an action fails."""
+
+from broker.engine import allocating
+from broker.engine.finishing import will_repeat
+from broker.engine.site import Site
+from broker.engine.world import World, wanted_marker
+from broker.model.actions import (
+    Cancel,
+    Collect,
+    Mark,
+    Pickup,
+    Poll,
+    Recall,
+    Submit,
+    Sweep,
+    Upload,
+    Watched,
+)
+from broker.model.events import ActionFailed
+from broker.model.evidence import Place
+from broker.model.placeholders import expand
+from broker.model.records import Job, Stage
+from broker.model.states import Health
+
+SETTLE_S = 1  # a job that has just been submitted is not worth a status query
+OVERTAKE_S = 1  # small results do not wait for a large transfer for longer than this
+LITTER_S = 5
+
+
+def dispatch(world: World, site: Site) -> None:
+    if site.health is not Health.UP or not site.allocations:
+        return
+    now, name, act = world.now, site.name, world.actions.append
+
+    def jobs_at(places: list[Place]) -> list[Job]:
+        return [site.members[token][slot] for token, slot in places]
+
+    for token in site.submits.take(now, overtake_after=0):
+        act(Submit(name, site.allocations[token]))
+    if jobs := jobs_at(site.recalls.take(now)):
+        act(Recall(name, tuple((job.attempt.place, job.attempt.recall_name or "") for job in jobs)))
+    if jobs := jobs_at(site.marks.take(now)):
+        act(Mark(name, tuple((_watched(job), wanted_marker(job)) for job in jobs)))
+    if jobs := jobs_at(site.pickups.take(now, most=200, overtake_after=OVERTAKE_S)):
+        act(Collect(name, tuple(_pickup(world, job) for job in jobs)))
+    if tokens := site.cancels.take(now):
+        act(
+            Cancel(
+                name,
+                tuple(Place(token, slot) for token in tokens for slot in site.allocations[token].unwanted),
+            )
+        )
+    _sweep(world, site)
+    _poll(world, site)
+
+
+def _watched(job: Job) -> Watched:
+    return Watched(job.attempt.place, job.attempt.native_id)
+
+
+def _pickup(world: World, job: Job) -> Pickup:
+    submission, attempt = world.entries[job.id.number].submission, job.attempt
+    ran_before = any(each.started_at for each in job.attempts[:-1])
+    return Pickup(
+        attempt.place,
+        job.id,
+        expand(submission.spec, job.id),
+        since=attempt.placed_at if ran_before or submission.spec.after else submission.submitted_at,
+        superseded=len(job.attempts) if attempt.ending and will_repeat(world, job, attempt.ending) else None,
+    )
+
+
+def _sweep(world: World, site: Site) -> None:
+    tokens = site.sweeps.take(world.now)
+    if tokens or (site.litter and world.now > site.swept_at + LITTER_S):
+        litter = tuple(place for place in site.litter if site.members.get(place.token))
+        site.litter, site.swept_at = [], world.now
+        if tokens or litter:
+            world.actions.append(Sweep(site.name, tuple(tokens), litter))
+
+
+def _poll(world: World, site: Site) -> None:
+    if site.polling or world.now < site.polled_at + site.settings.poll:
+        return
+    # An attempt whose submit is unanswered is left out: its absence from the listing would mean nothing.
+    jobs = [
+        job
+        for token, allocation in site.allocations.items()
+        if allocation.stage is Stage.ANSWERED and world.now >= (allocation.answered_at or 0) + SETTLE_S
+        for job in site.members[token].values()
+        if not job.attempt.ending
+    ]
+    if jobs:
+        site.polling, site.polled_at = True, world.now
+        age = world.now - min(job.attempt.placed_at for job in jobs)
+        world.actions.append(Poll(site.name, tuple(map(_watched, jobs)), int(age) + 1))
+
+
+def on_action_failed(world: World, event: ActionFailed) -> None:
+    site, now = world.sites[event.site], world.now
+    match event.action:
+        case Upload(allocation=sent):
+            allocating.upload_failed(world, site, sent.token, event.reason)
+        case Submit(allocation=sent):
+            if (allocation := site.allocations.get(sent.token)) and allocation.stage is Stage.UPLOADED:
+                allocating.doubt(world, site, allocation, event.reason)
+        case Poll():
+            site.polling, site.poll_problem = False, event.reason
+        case Collect(pickups=pickups):
+            _put_off_pickups(world, site, [pickup.place for pickup in pickups], event.reason)
+        case Recall(names=names):
+            site.recalls.failed([place for place, _ in names], now)
+        case Mark(markers=markers):
+            site.marks.failed([watched.place for watched, _ in markers], now)
+        case Cancel(places=places):
+            site.cancels.failed([place.token for place in places], now)
+        case Sweep(tokens=tokens):
+            site.sweeps.failed(tokens, now)
+
+
+def _put_off_pickups(world: World, site: Site, places: list[Place], reason: str) -> None:
+    site.pickups.failed(places, world.now)
+    for job in filter(None, map(site.job_at, places)):
+        world.move(job, job.state, f"not transferred: {reason}. Its results stay at {site.name} meanwhile")

@@ -1,0 +1,129 @@
+"""The only way in: events go in; changes to commit, answers and actions come out."""
+
+import heapq
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from broker.engine import (
+    accepting,
+    allocating,
+    controls,
+    dependencies,
+    dispatching,
+    finishing,
+    judging,
+    placing,
+    recalling,
+    siting,
+)
+from broker.engine.world import World
+from broker.model import events
+from broker.model.actions import Action
+from broker.model.errors import BrokerError, NotFoundError
+from broker.model.records import Changes, Ending, Snapshot, Stage
+from broker.model.states import Cause
+
+REVIEW_S = 0.25  # how often waiting jobs are looked at when nothing happens
+REBALANCE_S = 2
+
+
+class Step(NamedTuple):
+    """Commit `changes` first. Only then give the answers and start the actions."""
+
+    changes: Changes
+    answers: list[object]  # one for each event: its result, or a BrokerError
+    actions: list[Action]
+
+
+class Engine:
+    def __init__(self, snapshot: Snapshot, *, seed: int, now: float) -> None:
+        """Start, or recover: whatever was under way is taken to have had no reply."""
+        self.world = world = World(snapshot, seed, now)
+        self._reviewed_at = self._rebalanced_at = now
+        for entry in world.entries.values():
+            dependencies.follow(world, entry)
+        for allocation in snapshot.allocations:
+            if allocation.stage is Stage.UPLOADING:
+                recalling.abandon(world, allocation, "its upload was interrupted")
+            elif allocation.stage is Stage.UPLOADED:
+                allocation.doubts += 1
+                world.save_allocation(allocation)
+
+    def step(self, happened: Iterable[events.Event]) -> Step:
+        world = self.world
+        answers = [self._handle(event) for event in happened]
+        self._keep_time()
+        self._settle()
+        if world.stirred:
+            placing.place(world)
+            self._settle()
+            world.stirred = False
+        for site in world.sites.values():
+            dispatching.dispatch(world, site)
+        step = Step(world.changes, answers, world.actions)
+        world.changes, world.actions = Changes(), []
+        return step
+
+    def _handle(self, event: events.Event) -> object:
+        if isinstance(event, events.SiteEvent) and event.site not in self.world.sites:
+            return NotFoundError(f"there is no site {event.site!r}; `broker sites` lists them")
+        try:
+            return _HANDLERS[type(event)](self.world, event)
+        except BrokerError as refusal:  # handlers refuse before they change anything
+            return refusal
+
+    def _keep_time(self) -> None:
+        world = self.world
+        while world.alarms and world.alarms[0][0] <= world.now:
+            if entry := world.entries.get(heapq.heappop(world.alarms)[1]):
+                world.touched[entry.submission.number] = entry
+                if (deadline := entry.submission.spec.deadline) and deadline <= world.now:
+                    controls.end_all(world, entry, Ending(Cause.DEADLINE, "its deadline passed"))
+        if abs(world.now - self._reviewed_at) >= REVIEW_S:
+            self._reviewed_at, world.stirred = world.now, True
+            for site in world.sites.values():
+                siting.expire(world, site)
+        if abs(world.now - self._rebalanced_at) >= REBALANCE_S:
+            self._rebalanced_at = world.now
+            placing.forget_old_refusals(world)
+            placing.rebalance(world)
+
+    def _settle(self) -> None:
+        """Bring the lines up to date, and forget what has finished."""
+        world = self.world
+        dependencies.spread_news(world)
+        for entry in world.touched.values():
+            entry.line.set_ready(entry, entry.ready_count(world.now))
+            if not entry.submission.is_live:
+                world.leave(entry)
+        world.touched.clear()
+
+
+def _on_tick(world: World, event: events.Tick) -> None:
+    world.now = event.now
+
+
+_HANDLERS: dict[type[events.Event], Callable[[World, Any], object]] = {
+    events.Tick: _on_tick,
+    events.SubmitAsked: accepting.on_submit,
+    events.ControlAsked: controls.on_control,
+    events.RetryAsked: controls.on_retry,
+    events.Configured: siting.on_configured,
+    events.DrainAsked: siting.on_drain,
+    events.ResumeAsked: siting.on_resume,
+    events.AbandonAsked: siting.on_abandon,
+    events.HealthChanged: siting.on_health_changed,
+    events.Surveyed: siting.on_surveyed,
+    events.SurveyFailed: siting.on_survey_failed,
+    events.Uploaded: allocating.on_uploaded,
+    events.InputsUnreadable: allocating.on_inputs_unreadable,
+    events.SubmitAnswered: allocating.on_submit_answered,
+    events.Cancelled: allocating.on_cancelled,
+    events.Swept: allocating.on_swept,
+    events.Sighted: judging.on_sighted,
+    events.Recalled: judging.on_recalled,
+    events.Polled: judging.on_polled,
+    events.Marked: judging.on_marked,
+    events.Collected: finishing.on_collected,
+    events.ActionFailed: dispatching.on_action_failed,
+}

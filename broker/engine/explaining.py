@@ -1,0 +1,44 @@
+"""Why a job stands where it does, from what matching and the polls recorded."""
+
+from broker.engine import dependencies, offers
+from broker.engine.line import Entry, Match
+from broker.engine.world import World
+from broker.model.ids import JobId
+from broker.model.records import Job
+from broker.model.states import AT_SITE, Health, State
+from broker.model.units import format_duration
+
+
+def waiting_reason(world: World, job_id: JobId) -> str:
+    entry = world.entries.get(job_id.number)
+    if not entry:
+        return "submitted"
+    spec = entry.submission.spec
+    if parents := dependencies.awaited_by(entry, job_id.member):
+        return f"it waits for job {', '.join(parents)}"
+    if spec.begin and spec.begin > world.now:
+        return f"its time to begin is in {format_duration(spec.begin - world.now)}"
+    if spec.array and spec.array.throttle and not entry.ready_count(world.now):
+        return f"its array runs at most {spec.array.throttle} at once"
+    return offers.summary(entry.line.match) if entry.line.match else "submitted"
+
+
+def site_trouble(world: World, job: Job) -> str | None:
+    """Why what we know of a job at a site may be out of date."""
+    site = world.sites.get(job.attempt.site) if job.state in AT_SITE else None
+    if site and site.health is not Health.UP:
+        return f"{site.name} is out of reach ({site.reason or site.health}), so this may be out of date"
+    return None
+
+
+def last_match(entry: Entry, state: State) -> Match | None:
+    return (entry.line.match if state is State.WAITING else entry.match) or entry.match or entry.line.match
+
+
+def scheduler_reason(world: World, job: Job) -> str | None:
+    if job.state is not State.QUEUED or not (site := world.sites.get(job.attempt.site)):
+        return None
+    vigil = site.vigils.get(job.attempt.place)
+    if site.poll_problem:
+        return f"the scheduler did not answer: {site.poll_problem}"
+    return vigil.scheduler_reason or None if vigil else None

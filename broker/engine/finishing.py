@@ -1,0 +1,131 @@
+"""From an attempt's end to the job's: results come home, then it is done, failed, or tried again."""
+
+from broker.engine.judging import vanish
+from broker.engine.recalling import settle
+from broker.engine.site import WHOLE_SITE, Site
+from broker.engine.world import World
+from broker.model.events import Collected, Delivery
+from broker.model.evidence import Stop
+from broker.model.records import Attempt, Ending, Job
+from broker.model.states import Cause, State
+
+MAX_INTERRUPTIONS = 5
+AT_ONCE_S = 10
+
+_INTERRUPTIONS = {Cause.NODE_FAILURE, Cause.PREEMPTED}
+_FUTILE_TO_REPEAT = {Cause.TIME_LIMIT, Cause.MEMORY, Cause.CANCELLED, Cause.DEADLINE}
+_NODE_FAULTS = {Cause.NODE_FAILURE, Cause.LOST}
+
+
+def will_repeat(world: World, job: Job, ending: Ending) -> bool:
+    """A job runs again only if it asked for retries. Interruptions have a budget of their own."""
+    retries = world.entries[job.id.number].submission.spec.retries
+    if not retries or job.wish or _succeeded(job.attempt, ending) or ending.cause in _FUTILE_TO_REPEAT:
+        return False
+    if ending.cause in _INTERRUPTIONS:
+        return job.interruptions < MAX_INTERRUPTIONS
+    return job.retries_used < retries
+
+
+def _succeeded(attempt: Attempt, ending: Ending) -> bool:
+    return ending.cause is Cause.EXITED and attempt.record is not None and attempt.record.code == 0
+
+
+def on_collected(world: World, event: Collected) -> None:
+    site = world.sites[event.site]
+    for delivery in event.deliveries:
+        job = site.job_at(delivery.place)
+        if not job or not (ending := job.attempt.ending):
+            continue
+        if fresh := [note for note in delivery.notes if note not in job.notes]:
+            job.notes += fresh
+            world.save(job)
+        if delivery.problem:
+            _keep_trying(world, site, job, delivery.problem)
+        elif (delivery.lagging or delivery.vanished) and not _lag_is_over(world, site, job):
+            site.pickups.failed([delivery.place], world.now)
+        elif delivery.vanished:
+            vanish(world, site, job)
+        else:
+            _finish(world, site, job, _with_outputs(job, ending, delivery))
+
+
+def _keep_trying(world: World, site: Site, job: Job, problem: str) -> None:
+    if job.wish and job.wish.kills and job.wish.made_at > (job.attempt.ended_at or 0):
+        job.notes.append(f"its results were given up: {problem}")
+        settle(world, job, job.wish.state, job.wish.ending)
+        return
+    site.pickups.failed([job.attempt.place], world.now)
+    world.move(
+        job, State.STAGING_OUT, f"not transferred: {problem}. Its results stay at {site.name} meanwhile"
+    )
+
+
+def _lag_is_over(world: World, site: Site, job: Job) -> bool:
+    vigil = site.vigils[job.attempt.place]
+    vigil.short_since = vigil.short_since or world.now
+    return world.now > vigil.short_since + site.settings.grace
+
+
+def _with_outputs(job: Job, ending: Ending, delivery: Delivery) -> Ending:
+    if not _succeeded(job.attempt, ending):
+        return ending
+    if delivery.not_produced:
+        names = ", ".join(delivery.not_produced)
+        return Ending(
+            Cause.MISSING_OUTPUT, f"it exited with code 0, but this output was not produced: {names}"
+        )
+    if delivery.lagging:
+        return Ending(Cause.MISSING_OUTPUT, "some files that it wrote were gone before they could be fetched")
+    return ending
+
+
+def _finish(world: World, site: Site, job: Job, ending: Ending) -> None:
+    job.attempt.ending = ending
+    job.suspended_by_owner = False
+    _blame(world, site, job, ending)
+    allocation = world.allocation_of(job)
+    if allocation.doubts or not job.attempt.record:
+        allocation.unwanted.add(job.attempt.place.slot)  # there may be a spare, or a remnant
+        world.save_allocation(allocation)
+    if _succeeded(job.attempt, ending):
+        job.cause = Cause.EXITED
+        world.move(job, State.DONE)
+    elif will_repeat(world, job, ending):
+        if ending.cause in _INTERRUPTIONS:
+            job.interruptions += 1
+        else:
+            job.retries_used += 1
+        world.move(job, State.WAITING, f"to be tried again, after {ending.reason}")
+    elif job.wish:
+        settle(world, job, job.wish.state, job.wish.ending)
+    else:
+        settle(world, job, State.CANCELLED if ending.cause is Cause.CANCELLED else State.FAILED, ending)
+
+
+def _blame(world: World, site: Site, job: Job, ending: Ending) -> None:
+    attempt = job.attempt
+    if _succeeded(attempt, ending):
+        site.acquit(WHOLE_SITE)
+        site.acquit(attempt.host or WHOLE_SITE)
+        # Only now is it clear that this job's quick failures elsewhere were not its own fault.
+        for earlier in job.attempts[-1 - job.retries_used : -1]:
+            if _failed_at_once(earlier) and (earlier.site, earlier.host) != (attempt.site, attempt.host):
+                _strike(world, earlier, earlier.host, f"job {job.id} failed there and worked elsewhere")
+    elif ending.cause in _NODE_FAULTS:
+        _strike(world, attempt, attempt.host, ending.reason)
+    elif ending.cause is Cause.DISK_FULL or (attempt.record and attempt.record.stop is Stop.SOFTWARE):
+        _strike(world, attempt, WHOLE_SITE, ending.reason)
+
+
+def _failed_at_once(attempt: Attempt) -> bool:
+    return (
+        attempt.record is not None
+        and attempt.record.code != 0
+        and (attempt.record.walltime_s or 0) < AT_ONCE_S
+    )
+
+
+def _strike(world: World, attempt: Attempt, host: str | None, reason: str) -> None:
+    if site := world.sites.get(attempt.site):
+        site.strike(host or WHOLE_SITE, reason, world.now)

@@ -1,0 +1,198 @@
+"""Weigh what the spool and the scheduler say of an attempt. Absence alone never ends one."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from broker.engine.endings import awaits_verdict, ending_of
+from broker.engine.recalling import settle, take_back, won
+from broker.engine.site import WHOLE_SITE, Site
+from broker.engine.world import World
+from broker.model.events import Marked, Polled, Recalled, Sighted
+from broker.model.evidence import Marker, Place, Sighting
+from broker.model.native import NativeJob, Phase
+from broker.model.records import Ending, Job
+from broker.model.states import STARTED, Cause, State
+
+MARKER_PATIENCE_S = 20  # after this, a cancel that the runner has not obeyed goes to the scheduler
+
+_SUSPENDED_BY_OWNER = "suspended on request; `broker resume` lets it go on"
+_OVER = (Phase.ENDED, Phase.STUCK)
+
+
+def on_sighted(world: World, event: Sighted) -> None:
+    site = world.sites[event.site]
+    for sighting in event.sightings:
+        job = site.job_at(sighting.place)
+        if job and not job.attempt.ending:
+            _see(world, site, job, sighting)
+
+
+def on_recalled(world: World, event: Recalled) -> None:
+    on_sighted(world, event)
+    # Those still on the agenda showed no winner.
+    world.sites[event.site].recalls.failed([sighting.place for sighting in event.sightings], world.now)
+
+
+def on_marked(world: World, event: Marked) -> None:
+    site = world.sites[event.site]
+    for place, marker in event.markers:
+        site.marks.answered(place)
+        if job := site.job_at(place):
+            job.attempt.marker = marker
+            if job.state in STARTED and marker is Marker.SUSPEND:
+                world.move(job, State.SUSPENDED, _SUSPENDED_BY_OWNER)
+            elif job.state in STARTED:
+                world.move(job, State.RUNNING)
+            world.save(job)
+
+
+def _see(world: World, site: Site, job: Job, sighting: Sighting) -> None:
+    attempt = job.attempt
+    if sighting.recalled_as and sighting.recalled_as == attempt.recall_name:
+        won(world, job)
+    elif sighting.recalled_as:
+        # Only a daemon with another history of this job can have done that: ours before a restore.
+        attempt.ending = Ending(Cause.LOST, "it may have run elsewhere; check, then `broker release` it")
+        settle(world, job, State.HELD, attempt.ending)
+    elif sighting.claimed_by is not None:
+        if attempt.started_at is None:
+            _start(world, site, job, sighting)
+        if sighting.host and not attempt.host:
+            attempt.host = _machine_name(site, sighting.host)
+            world.save(job)
+        if sighting.record and not attempt.record:
+            attempt.record, attempt.ended_at = sighting.record, world.now
+            if awaits_verdict(site, job):
+                world.move(job, State.STAGING_OUT, f"it has ended, and {site.name}'s scheduler is asked how")
+            else:
+                conclude(world, site, job)
+
+
+def _start(world: World, site: Site, job: Job, sighting: Sighting) -> None:
+    attempt = job.attempt
+    attempt.started_at = world.now
+    attempt.native_id = sighting.claimed_by or attempt.native_id  # a spare allocation may have won
+    attempt.verdict = None
+    site.vigils.pop(attempt.place, None)
+    site.stalled.discard(world.allocation_of(job).shape)
+    if job.wish and not job.wish.kills:
+        if job.wish.state is State.HELD:
+            job.notes.append("it started before it could be held")
+        job.wish = None
+    world.move(job, State.RUNNING)
+
+
+def _machine_name(site: Site, host: str) -> str:
+    machines = site.record.inventory.machines if site.record.inventory else ()
+    short = host.partition(".")[0]
+    return next((machine.name for machine in machines if machine.name.partition(".")[0] == short), host)
+
+
+def conclude(world: World, site: Site, job: Job, ending: Ending | None = None) -> None:
+    attempt = job.attempt
+    attempt.ending = ending or ending_of(site, job, world.allocation_of(job).layout)
+    attempt.ended_at = attempt.ended_at or world.now
+    world.move(job, State.STAGING_OUT, f"its files are on their way from {site.name}")
+
+
+def on_polled(world: World, event: Polled) -> None:
+    site = world.sites[event.site]
+    site.polling, site.poll_problem = False, None
+    on_sighted(world, event)
+    listed, history = _by_place(event.listed), _by_place(event.history)
+    for sighting in event.sightings:
+        job = site.job_at(sighting.place)
+        if job and not job.attempt.ending:
+            natives = _its_own(job, listed[sighting.place])
+            if alive := next((native for native in natives if native.phase not in _OVER), None):
+                _confirm(world, site, job, alive, sighting)
+            else:
+                _note_verdict(world, job, natives + _its_own(job, history[sighting.place]))
+                _miss(world, site, job, sighting)
+
+
+def _by_place(natives: Iterable[NativeJob]) -> defaultdict[Place, list[NativeJob]]:
+    """Ids are reused, so one is believed only under its token."""
+    found = defaultdict(list)
+    for native in natives:
+        found[Place(native.name, native.task)].append(native)
+    return found
+
+
+def _its_own(job: Job, natives: list[NativeJob]) -> list[NativeJob]:
+    """Once there is a claim, only the allocation that it names counts."""
+    if job.attempt.started_at is None:
+        return natives
+    return [native for native in natives if native.id == job.attempt.native_id]
+
+
+def _confirm(world: World, site: Site, job: Job, native: NativeJob, sighting: Sighting) -> None:
+    vigil, attempt = site.vigils[sighting.place], job.attempt
+    vigil.scheduler_reason, vigil.heartbeat = native.reason, sighting.heartbeat
+    if attempt.record and native.phase is not Phase.RUNNING:
+        conclude(world, site, job)  # requeued against our wish, so no verdict will come
+        return
+    vigil.missing_since = None
+    if job.wish and job.wish.kills and world.now - job.wish.made_at > MARKER_PATIENCE_S:
+        _remove_natively(world, job)
+    if job.state is State.QUEUED and not job.wish:
+        held = "held" if native.phase is Phase.HELD else "queued"
+        reason = f"{held} at {site.name}" + (f": {native.reason}" if native.reason else "")
+        if reason != job.reason:
+            world.move(job, State.QUEUED, reason)
+    elif job.state in STARTED and not job.suspended_by_owner and attempt.marker is Marker.RUN:
+        suspended = native.phase is Phase.SUSPENDED
+        if suspended != (job.state is State.SUSPENDED):
+            reason = f"suspended by {site.name}'s scheduler, and goes on when that resumes it"
+            world.move(job, *((State.SUSPENDED, reason) if suspended else (State.RUNNING,)))
+
+
+def _remove_natively(world: World, job: Job) -> None:
+    allocation = world.allocation_of(job)
+    allocation.unwanted.add(job.attempt.place.slot)
+    world.save_allocation(allocation)
+
+
+def _note_verdict(world: World, job: Job, natives: list[NativeJob]) -> None:
+    over = [native for native in natives if native.phase in _OVER]
+    if any(native.phase is Phase.STUCK for native in over):
+        _remove_natively(world, job)
+    if telling := next((native for native in over if native.cause), over[0] if over else None):
+        job.attempt.verdict = Ending(telling.cause or Cause.LOST, telling.reason)
+        world.save(job)
+
+
+def _miss(world: World, site: Site, job: Job, sighting: Sighting) -> None:
+    """The scheduler does not show the attempt as alive."""
+    vigil, attempt = site.vigils[sighting.place], job.attempt
+    beats = sighting.heartbeat != vigil.heartbeat
+    if vigil.missing_since is None or beats:
+        vigil.missing_since, vigil.heartbeat = world.now, sighting.heartbeat
+    overdue = world.now > vigil.missing_since + site.settings.grace
+    if attempt.record:
+        if attempt.verdict or overdue:
+            conclude(world, site, job)
+    elif sighting.vanished:
+        if overdue:
+            vanish(world, site, job)
+    elif attempt.started_at is not None:
+        if overdue:
+            conclude(world, site, job)
+    elif (attempt.verdict or overdue) and not job.wish:
+        said = attempt.verdict.reason if attempt.verdict else "it is no longer listed"
+        reason = f"its allocation at {site.name} ended without starting it ({said})"
+        if not attempt.verdict or attempt.verdict.cause is not Cause.CANCELLED:
+            site.strike(WHOLE_SITE, f"{reason}; do its compute nodes see the `spool`?", world.now)
+        take_back(world, job, State.WAITING, Ending(Cause.TAKEN_BACK, reason))
+
+
+def vanish(world: World, site: Site, job: Job) -> None:
+    """With the ticket gone, nobody can tell whether the job ran."""
+    reason = (
+        f"its directory at {site.name} was removed, so it may have run; `broker retry {job.id}` runs it again"
+    )
+    job.attempt.ending, job.attempt.ended_at = Ending(Cause.VANISHED, reason), world.now
+    if job.wish and job.wish.kills:
+        settle(world, job, job.wish.state, job.wish.ending)
+    else:
+        settle(world, job, State.FAILED, job.attempt.ending)

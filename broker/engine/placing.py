@@ -1,0 +1,125 @@
+"""Send waiting jobs to the sites with room, and fetch back those that another site would start at once."""
+
+from broker.engine import offers
+from broker.engine.line import Line, Match
+from broker.engine.recalling import end_waiting, take_back
+from broker.engine.site import WHOLE_SITE, Site
+from broker.engine.world import World
+from broker.matching.ranking import Offer, share_out
+from broker.model.actions import Parcel, Upload
+from broker.model.evidence import Place
+from broker.model.placeholders import expand
+from broker.model.records import Allocation, Attempt, Ending, Job, Stage
+from broker.model.states import Cause, State
+
+MAX_UPLOADS = 4
+GATHER_S = 1  # jobs gather behind an upload of their shape for this long, and then go as one array
+MAX_MOVES = 3
+
+
+def place(world: World) -> None:
+    waiting = [line for line in world.lines.values() if line.ready_count]
+    for line in sorted(waiting, key=lambda line: line.first().turn):
+        bids, match = offers.gather(world, line)
+        line.match = match
+        if line.refusals and offers.fits_nowhere(match):
+            _give_up(world, line)
+            continue
+        for offer, count in share_out(bids, line.ready_count):
+            if not _is_uploading(world, world.sites[offer.site], line):
+                _send(world, line, match, offer, count)
+
+
+def _give_up(world: World, line: Line) -> None:
+    said = "; ".join(f"{site}: {refusal.reason}" for (site, _), refusal in line.refusals.items())
+    for entry in line.entries():
+        end_waiting(world, entry, Ending(Cause.REFUSED, said))
+    line.refusals.clear()
+    line.fits.clear()
+
+
+def forget_old_refusals(world: World) -> None:
+    for line in world.lines.values():
+        for site, queue in [key for key, refusal in line.refusals.items() if refusal.until <= world.now]:
+            del line.refusals[site, queue]
+            line.fits.pop(site, None)
+
+
+def _is_uploading(world: World, site: Site, line: Line) -> bool:
+    return len(site.uploads) >= MAX_UPLOADS or any(
+        other.shape == line.shape and world.now - other.created_at < GATHER_S
+        for other in site.uploads.values()
+    )
+
+
+def _send(world: World, line: Line, match: Match, offer: Offer, count: int) -> None:
+    site, queue = world.sites[offer.site], offer.candidate.queue.name
+    picked = line.pick(site.name, count)
+    if not picked:
+        return
+    jobs = [world.materialise(entry, job_id) for entry, job_id in picked]
+    allocation = Allocation(
+        token=world.random_name(),
+        site=site.name,
+        queue=queue,
+        shape=line.shape,
+        layout=offer.candidate.layout,
+        tasks=len(jobs),
+        created_at=world.now,
+        avoid_hosts=_hosts_to_avoid(site, offer, jobs),
+    )
+    world.open(allocation)
+    site.uploads[allocation.token] = allocation
+    parcels = []
+    for slot, ((entry, _), job) in enumerate(zip(picked, jobs, strict=True), 1):
+        place = Place(allocation.token, slot)
+        job.attempts.append(Attempt(site=site.name, queue=queue, place=place, placed_at=world.now))
+        job.shuns = job.cause = None
+        world.join(job)
+        world.move(job, State.STAGING_IN, f"its files are on their way to {site.name}")
+        entry.match = match
+        parcels.append(Parcel(place, job.id, expand(entry.submission.spec, job.id)))
+    for entry in {entry for entry, _ in picked}:
+        line.set_ready(entry, entry.ready_count(world.now))
+    world.save_allocation(allocation)
+    world.actions.append(Upload(site.name, allocation, tuple(parcels)))
+
+
+def _hosts_to_avoid(site: Site, offer: Offer, jobs: list[Job]) -> tuple[str, ...]:
+    """Those with strikes, and those on which these jobs have failed before, as long as others remain."""
+    shunned = set(site.avoided) - {WHOLE_SITE}
+    failed_on = {each.host for job in jobs for each in job.attempts if each.site == site.name}
+    if not shunned and not failed_on:
+        return ()
+    names = {machine.name for machine in offer.candidate.machines}
+    for hosts in (names & (shunned | failed_on), names & shunned):
+        if len(names - hosts) >= offer.candidate.layout.nodes:
+            return tuple(sorted(hosts))
+    return ()
+
+
+def rebalance(world: World) -> None:
+    stuck: dict[Line, list[Job]] = {}
+    for site in world.sites.values():
+        site.stalled.clear()
+        for allocation in site.allocations.values() if site.queued else ():
+            if jobs := _long_queued(world, site, allocation):
+                site.stalled.add(allocation.shape)
+                stuck.setdefault(world.lines[allocation.shape], []).extend(jobs)
+    for line, jobs in stuck.items():
+        bids, _ = offers.gather(world, line)
+        spoken_for = line.ready_count + sum(job.wish is not None for job in jobs)
+        room = sum(max(min(offer.startable, offer.room), 0) for offer in bids) - spoken_for
+        movable = [job for job in jobs if not job.wish and job.moves < MAX_MOVES]
+        for job in movable[: max(room, 0)]:
+            job.moves += 1
+            take_back(
+                world, job, State.WAITING, Ending(Cause.TAKEN_BACK, "another queue can start it sooner")
+            )
+
+
+def _long_queued(world: World, site: Site, allocation: Allocation) -> list[Job]:
+    answered_at = allocation.answered_at
+    if allocation.stage is not Stage.ANSWERED or world.now - (answered_at or 0) < site.settings.move_after:
+        return []
+    return [job for job in site.members[allocation.token].values() if job.state is State.QUEUED]

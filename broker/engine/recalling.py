@@ -1,0 +1,65 @@
+"""Take an attempt back. A job leaves a site unstarted only if its ticket is ours, or was never submitted."""
+
+from broker.engine.line import Entry
+from broker.engine.world import World
+from broker.model.actions import StopUpload
+from broker.model.records import Allocation, Ending, Job, Stage, Wish
+from broker.model.states import AT_GATEWAY, State
+
+
+def take_back(world: World, job: Job, state: State, ending: Ending) -> None:
+    """Have the job become `state`: now if it is at the gateway, else once that is safe."""
+    if job.state in AT_GATEWAY:
+        settle(world, job, state, ending)
+        return
+    job.wish = Wish(state, ending, world.now)
+    allocation = world.allocation_of(job)
+    if allocation.stage is Stage.UPLOADING:
+        world.actions.append(StopUpload(allocation.site, allocation.token))
+        abandon(world, allocation, "its upload was stopped for another job's sake")
+        return
+    if job.attempt.started_at is None:
+        job.attempt.recall_name = job.attempt.recall_name or world.random_name()
+        job.reason = f"being taken back from {allocation.site}: {ending.reason}"
+    world.save(job)
+
+
+def abandon(world: World, allocation: Allocation, reason: str) -> None:
+    """Give up an upload. It is never repeated: the next try has another name."""
+    allocation.stage = Stage.ABANDONED
+    for job in list(world.sites[allocation.site].members[allocation.token].values()):
+        _leave_unstarted(world, job, reason)
+    world.save_allocation(allocation)
+
+
+def won(world: World, job: Job) -> None:
+    """The ticket is ours, so the attempt can never start."""
+    allocation = world.allocation_of(job)
+    if job.attempt.native_id or allocation.stage is Stage.UPLOADED or allocation.doubts:
+        allocation.unwanted.add(job.attempt.place.slot)
+        world.save_allocation(allocation)
+    _leave_unstarted(world, job, "it was taken back")
+
+
+def _leave_unstarted(world: World, job: Job, reason: str) -> None:
+    attempt, wish = job.attempt, job.wish
+    job.wish = None
+    if wish:
+        attempt.ending, attempt.ended_at = wish.ending, world.now
+        settle(world, job, wish.state, wish.ending)
+    else:
+        world.move(job, State.WAITING, reason)
+    if not attempt.native_id:
+        job.attempts.pop()  # no scheduler ever had it
+
+
+def settle(world: World, job: Job, state: State, ending: Ending) -> None:
+    job.cause = ending.cause if state.is_final else None
+    world.move(job, state, ending.reason)
+
+
+def end_waiting(world: World, entry: Entry, ending: Ending) -> None:
+    """Fail the jobs of a submission that are ready to go and cannot."""
+    for job in list(entry.returned.values()):
+        settle(world, job, State.FAILED, ending)
+    world.move_unplaced(entry, entry.unblocked(), State.WAITING, State.FAILED, ending)

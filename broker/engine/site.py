@@ -1,0 +1,152 @@
+"""What the engine keeps in mind about one site. Only `record` and `allocations` outlive a restart."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from broker.engine.agenda import Agenda
+from broker.matching.estimates import Amount
+from broker.model.evidence import Place
+from broker.model.records import Allocation, Job, SiteRecord
+from broker.model.resources import Shape
+from broker.model.sites import SiteSettings
+from broker.model.states import ON_THE_WAY, STARTED, Health, State
+
+STRIKES = 3
+AVOID_S = 600
+WHOLE_SITE = ""
+
+
+@dataclass
+class Pause:
+    until: float
+    reason: str
+
+
+@dataclass
+class Ceiling:
+    """The most jobs that a per-user limit seems to let us have there."""
+
+    jobs: int
+    until: float
+    reason: str
+
+
+@dataclass
+class Vigil:
+    """What the polls have seen of one attempt."""
+
+    scheduler_reason: str = ""
+    heartbeat: str = ""
+    missing_since: float | None = None
+    short_since: float | None = None  # its outputs have been incomplete since then
+
+
+@dataclass
+class Tally:
+    """Our own jobs on one queue."""
+
+    on_the_way: Amount = field(default_factory=Amount)
+    started: Amount = field(default_factory=Amount)
+    started_at_survey: Amount = field(default_factory=Amount)
+    queued_at_survey: int = 0  # CPUs
+
+    def added(self) -> Amount:
+        return self.on_the_way.plus(self.started).plus(self.started_at_survey, -1)
+
+
+@dataclass
+class Site:
+    settings: SiteSettings
+    record: SiteRecord
+    health: Health = Health.CONNECTING
+    reason: str | None = None
+    survey_problem: str | None = None
+    configured: bool = True
+
+    allocations: dict[str, Allocation] = field(default_factory=dict)
+    members: dict[str, dict[int, Job]] = field(default_factory=dict)  # by token and slot
+    vigils: defaultdict[Place, Vigil] = field(default_factory=lambda: defaultdict(Vigil))
+    states: Counter[State] = field(default_factory=Counter)
+    tallies: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    neighbours: dict[str, list[str]] = field(default_factory=dict)  # the queues that share machines with each
+    on_the_way: Counter[Shape] = field(default_factory=Counter)
+    stalled: set[Shape] = field(default_factory=set)  # queued for long, whatever the inventory says
+
+    uploads: dict[str, Allocation] = field(default_factory=dict)  # under way
+    submits: Agenda[str] = field(default_factory=Agenda)
+    recalls: Agenda[Place] = field(default_factory=Agenda)
+    marks: Agenda[Place] = field(default_factory=Agenda)
+    pickups: Agenda[Place] = field(default_factory=Agenda)
+    cancels: Agenda[str] = field(default_factory=Agenda)
+    sweeps: Agenda[str] = field(default_factory=Agenda)
+    litter: list[Place] = field(default_factory=list)  # finished attempts of unfinished allocations
+    swept_at: float = 0
+    polled_at: float = -math.inf
+    polling: bool = False
+    poll_problem: str | None = None
+
+    pause: Pause | None = None
+    upload_failures: int = 0
+    ceiling: Ceiling | None = None
+    strikes: Counter[str] = field(default_factory=Counter)  # by host
+    avoided: dict[str, Pause] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.settings.name
+
+    @property
+    def queued(self) -> int:
+        return self.states[State.STAGING_IN] + self.states[State.QUEUED]
+
+    @property
+    def running(self) -> int:
+        return self.states[State.RUNNING] + self.states[State.SUSPENDED]
+
+    def job_at(self, place: Place) -> Job | None:
+        return self.members.get(place.token, {}).get(place.slot)
+
+    def count(self, allocation: Allocation, state: State, change: int) -> None:
+        self.states[state] += change
+        tally = self.tallies[allocation.queue]
+        amount = Amount.of(allocation.layout)
+        if state in ON_THE_WAY:
+            tally.on_the_way = tally.on_the_way.plus(amount, change)
+            self.on_the_way[allocation.shape] += change
+            if not self.on_the_way[allocation.shape]:
+                del self.on_the_way[allocation.shape]
+                self.stalled.discard(allocation.shape)
+        elif state in STARTED:
+            tally.started = tally.started.plus(amount, change)
+
+    def note_inventory(self) -> None:
+        """Remember how much of what the inventory shows is our own."""
+        queues = self.record.inventory.queues if self.record.inventory else ()
+        machines = {queue.name: set(queue.machines) for queue in queues}
+        self.neighbours = {
+            name: [other for other in machines if other == name or not own.isdisjoint(machines[other])]
+            for name, own in machines.items()
+        }
+        for tally in self.tallies.values() if self.record.has_queue else ():
+            tally.started_at_survey, tally.queued_at_survey = tally.started, tally.on_the_way.cpus
+
+    def strike(self, host: str, reason: str, now: float) -> None:
+        """Count a failure that was not the user's. Several in a row keep new jobs away for a while."""
+        self.strikes[host] += 1
+        if self.strikes[host] >= STRIKES:
+            self.avoided[host] = Pause(now + AVOID_S, f"jobs keep failing there ({reason})")
+
+    def acquit(self, host: str) -> None:
+        self.strikes.pop(host, None)
+        self.avoided.pop(host, None)
+
+    def obstacle(self) -> str | None:
+        """Why it takes no job at present."""
+        if self.record.abandoned or self.record.drained:
+            done = "abandoned" if self.record.abandoned else "draining"
+            return f"it is {done}; `broker site resume {self.name}` opens it again"
+        if self.health is not Health.UP:
+            return self.reason or f"it is {self.health}"
+        pause = self.pause or self.avoided.get(WHOLE_SITE)
+        return pause.reason if pause else self.survey_problem

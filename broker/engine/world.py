@@ -1,0 +1,228 @@
+"""The engine's state, and the few ways of changing it that keep its indexes, counts and log in step."""
+
+import heapq
+import random
+import string
+
+from broker.engine.line import Entry, Line
+from broker.engine.site import Site
+from broker.model.actions import Action
+from broker.model.evidence import Marker
+from broker.model.ids import JobId
+from broker.model.indices import Indices
+from broker.model.records import (
+    Allocation,
+    Changes,
+    Ending,
+    Job,
+    Logged,
+    SiteRecord,
+    Snapshot,
+    Stage,
+    Submission,
+)
+from broker.model.resources import Shape
+from broker.model.sites import SiteSettings
+from broker.model.states import AT_SITE, Health, State
+
+_TOKEN_LETTERS = string.ascii_lowercase + string.digits
+
+
+class World:
+    def __init__(self, snapshot: Snapshot, seed: int, now: float) -> None:
+        self.now = now
+        self.next_number = snapshot.next_number
+        self.sites: dict[str, Site] = {}
+        self.entries: dict[int, Entry] = {}
+        self.lines: dict[Shape, Line] = {}
+        self.alarms: list[tuple[float, int]] = []  # times to begin and deadlines, by submission
+        self.stirred = True  # something happened that may let a waiting job go
+        self.ended: list[tuple[Entry, Indices, State]] = []  # news for their children
+        self.touched: dict[int, Entry] = {}
+        self.changes = Changes()
+        self.actions: list[Action] = []
+        self._random = random.Random(seed)
+        self._load(snapshot)
+
+    def _load(self, snapshot: Snapshot) -> None:
+        for record in snapshot.sites:
+            self.add_site(record)
+        for allocation in snapshot.allocations:
+            self.open(allocation)
+        for submission in snapshot.submissions:
+            self.enter(submission)
+        for job in snapshot.jobs:
+            self._index(job, 1)
+            if job.state in AT_SITE:
+                self.join(job)
+                self._review(job)
+        for site in self.sites.values():
+            site.note_inventory()
+            for allocation in site.allocations.values():
+                self._review_allocation(allocation)
+        self.changes = Changes()
+
+    def add_site(self, record: SiteRecord) -> Site:
+        site = Site(SiteSettings(name=record.name), record, Health.DOWN, configured=False)
+        self.sites[record.name] = site
+        return site
+
+    def random_name(self) -> str:
+        """Fit to be a job name on every scheduler."""
+        return "b" + "".join(self._random.choices(_TOKEN_LETTERS, k=13))
+
+    def enter(self, submission: Submission) -> Entry:
+        spec = submission.spec
+        shape = spec.shape(submission.owner)
+        line = self.lines.get(shape) or self.lines.setdefault(shape, Line(shape))
+        line.live += 1
+        entry = self.entries[submission.number] = self.touched[submission.number] = Entry(submission, line)
+        for time in filter(None, (spec.begin, spec.deadline)):
+            heapq.heappush(self.alarms, (time, submission.number))
+        return entry
+
+    def leave(self, entry: Entry) -> None:
+        entry.submission.ended_at = self.now
+        del self.entries[entry.submission.number]
+        entry.line.live -= 1
+        if not entry.line.live:
+            del self.lines[entry.line.shape]
+
+    def touch(self, entry: Entry) -> None:
+        self.touched[entry.submission.number] = entry
+        self.changes.submissions[entry.submission.number] = entry.submission
+
+    def move_unplaced(
+        self, entry: Entry, indices: Indices, old: State, new: State, why: Ending | str
+    ) -> None:
+        """Change the state of jobs that have no record of their own."""
+        if not indices:
+            return
+        submission = entry.submission
+        self._set_unplaced(entry, old, entry.unplaced(old) - indices)
+        self._set_unplaced(entry, new, entry.unplaced(new) | indices)
+        self._recount(entry, old, new, len(indices))
+        if isinstance(why, Ending):
+            submission.endings[new] = why
+            self.ended.append((entry, indices, new))
+        self.log_unplaced(submission, indices, new, why.reason if isinstance(why, Ending) else why)
+
+    def log_unplaced(self, submission: Submission, indices: Indices, state: State, reason: str) -> None:
+        which = indices if submission.spec.array else None
+        self.changes.log.append(Logged(self.now, JobId(submission.number), state, reason, indices=which))
+
+    def materialise(self, entry: Entry, job_id: JobId) -> Job:
+        """The record of a waiting job, made now if it has none."""
+        index = job_id.member or 0
+        if index not in entry.jobs:
+            self._set_unplaced(entry, State.WAITING, entry.unplaced(State.WAITING) - Indices.of([index]))
+            self._index(Job(id=job_id, state=State.WAITING), 1)
+        return entry.jobs[index]
+
+    def move(self, job: Job, state: State, reason: str | None = None) -> None:
+        """The one way in which a job's record changes state."""
+        old, job.reason = job.state, reason
+        if state is not old:
+            entry = self.entries[job.id.number]
+            self._index(job, -1)
+            job.state = state
+            self._index(job, 1)
+            self._recount(entry, old, state, 1)
+            site = job.attempt.site if job.attempts and (old in AT_SITE or state in AT_SITE) else None
+            self.changes.log.append(Logged(self.now, job.id, state, reason, site))
+            if old in AT_SITE and state not in AT_SITE:
+                self._part(job)
+            if state.is_final:
+                job.ended_at, job.wish = self.now, None
+                self.ended.append((entry, Indices.of([job.id.member or 0]), state))
+        self.save(job)
+
+    def save(self, job: Job) -> None:
+        self.changes.jobs[job.id] = job
+        if job.state in AT_SITE:
+            self._review(job)
+
+    def open(self, allocation: Allocation) -> None:
+        site = self.sites[allocation.site]
+        site.allocations[allocation.token] = allocation
+        site.members[allocation.token] = {}
+
+    def join(self, job: Job) -> None:
+        token, slot = job.attempt.place
+        self.sites[job.attempt.site].members[token][slot] = job
+
+    def allocation_of(self, job: Job) -> Allocation:
+        return self.sites[job.attempt.site].allocations[job.attempt.place.token]
+
+    def save_allocation(self, allocation: Allocation) -> None:
+        self.changes.allocations[allocation.token] = allocation
+        self._review_allocation(allocation)
+
+    def close(self, allocation: Allocation) -> None:
+        site, token = self.sites[allocation.site], allocation.token
+        del site.allocations[token], site.members[token]
+        for agenda in (site.submits, site.cancels, site.sweeps):
+            agenda.keep(token, False)
+        self.changes.allocations[token] = None
+
+    def save_site(self, site: Site) -> None:
+        self.changes.sites[site.name] = site.record
+        self.stirred = True
+
+    def _set_unplaced(self, entry: Entry, state: State, indices: Indices) -> None:
+        entry.submission.unplaced[state] = indices
+        if not indices:
+            del entry.submission.unplaced[state]
+
+    def _recount(self, entry: Entry, old: State, new: State, count: int) -> None:
+        counts = entry.submission.counts
+        counts[new] = counts.get(new, 0) + count
+        counts[old] -= count
+        if not counts[old]:
+            del counts[old]
+        self.touch(entry)
+        self.stirred = True
+
+    def _index(self, job: Job, change: int) -> None:
+        entry, index = self.entries[job.id.number], job.id.member or 0
+        if change < 0:
+            entry.jobs.pop(index, None)
+            entry.returned.pop(index, None)
+        elif not job.state.is_final:
+            entry.jobs[index] = job
+            if job.state is State.WAITING:
+                entry.returned[index] = job
+        if job.state in AT_SITE:
+            self.sites[job.attempt.site].count(self.allocation_of(job), job.state, change)
+
+    def _part(self, job: Job) -> None:
+        """The job has left its site."""
+        site, place = self.sites[job.attempt.site], job.attempt.place
+        del site.members[place.token][place.slot]
+        site.vigils.pop(place, None)
+        for agenda in (site.recalls, site.marks, site.pickups):
+            agenda.keep(place, False)
+        site.litter.append(place)
+        self._review_allocation(site.allocations[place.token])
+
+    def _review(self, job: Job) -> None:
+        site, attempt = self.sites[job.attempt.site], job.attempt
+        started, over = attempt.started_at is not None, bool(attempt.ending or attempt.record)
+        site.recalls.keep(attempt.place, bool(attempt.recall_name) and not started and not over)
+        site.marks.keep(attempt.place, started and not over and wanted_marker(job) is not attempt.marker)
+        site.pickups.keep(attempt.place, attempt.ending is not None)
+
+    def _review_allocation(self, allocation: Allocation) -> None:
+        site, token = self.sites[allocation.site], allocation.token
+        # An unanswered submit is seen through even when no job is left, so that what it made gets cancelled.
+        unanswered = allocation.stage is Stage.UPLOADED
+        site.submits.keep(token, unanswered)
+        site.cancels.keep(token, bool(allocation.unwanted) and not unanswered)
+        needed = site.members[token] or allocation.unwanted or unanswered or token in site.uploads
+        site.sweeps.keep(token, not needed)
+
+
+def wanted_marker(job: Job) -> Marker:
+    if job.wish and job.wish.kills:
+        return Marker.CANCEL
+    return Marker.SUSPEND if job.suspended_by_owner else Marker.RUN

@@ -1,0 +1,142 @@
+"""Which queues of a site could ever run a shape, and why not the others."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from pathlib import PurePosixPath
+
+from msgspec import Struct
+
+from broker.matching.expressions import parse_expression
+from broker.matching.facts import CHANGING_FACTS, facts_for
+from broker.matching.layout import MisfitError, lay_out
+from broker.model.inventory import Inventory, Machine, Queue, canonical_arch
+from broker.model.resources import Layout, Needs, Shape
+from broker.model.sites import Attribute, SiteSettings
+from broker.model.units import format_duration, format_size
+
+_expression = lru_cache(maxsize=1024)(parse_expression)
+
+
+class Candidate(Struct, frozen=True):
+    queue: Queue
+    layout: Layout
+    machines: tuple[Machine, ...]  # those that could take a part of the job
+    rank: float | None = None
+    obstacle: str | None = None  # why not at present
+
+
+class Rejection(Struct, frozen=True):
+    queue: str | None
+    reason: str
+
+
+def site_rejection(shape: Shape, site: SiteSettings, scheduler: str | None) -> str | None:
+    """What rules a site out whatever its inventory says."""
+    needs = shape.needs
+    queue_site = needs.queue.rpartition("/")[0] if needs.queue else ""
+    if (needs.sites and site.name not in needs.sites) or queue_site not in ("", site.name):
+        return "the job asks for another site"
+    if not site.enabled:
+        return "it is disabled in the config"
+    if needs.schedulers and scheduler and scheduler not in needs.schedulers:
+        return f"it runs {scheduler}, and the job is written for {needs.schedulers[0]}; try --portable"
+    if missing := [name for name in needs.software if name not in site.software]:
+        return f"its `software` in the config has no {', '.join(missing)}"
+    if shape.shared_directory and not _shares(site, shape.shared_directory):
+        return (
+            f"it does not share {shape.shared_directory}; list that under its `shared_paths`, "
+            "or have the files staged (--staged, with --in and --out)"
+        )
+    return None
+
+
+def _shares(site: SiteSettings, directory: str) -> bool:
+    return not site.host or any(PurePosixPath(directory).is_relative_to(path) for path in site.shared_paths)
+
+
+def assess_queues(
+    shape: Shape, site: SiteSettings, scheduler: str, inventory: Inventory
+) -> list[Candidate | Rejection]:
+    wanted = shape.needs.queue and shape.needs.queue.rpartition("/")[2]
+    queues = [queue for queue in inventory.queues if wanted in (None, queue.name)]
+    if not queues:
+        known = ", ".join(queue.name for queue in inventory.queues) or "none"
+        return [Rejection(None, f"it has no queue {wanted or 'open to you'} (it has: {known})")]
+    machines = {machine.name: machine for machine in inventory.machines}
+    results: list[Candidate | Rejection] = []
+    for queue in queues:
+        members = [machines[name] for name in queue.machines if name in machines]
+        try:
+            results.append(_Fitting(shape, site, scheduler, queue, members).candidate())
+        except MisfitError as misfit:
+            results.append(Rejection(queue.name, str(misfit)))
+    return results
+
+
+class _Fitting(Struct):
+    shape: Shape
+    site: SiteSettings
+    scheduler: str
+    queue: Queue
+    members: Sequence[Machine]
+
+    def candidate(self) -> Candidate:
+        needs, resources = self.shape.needs, self.shape.resources
+        if not self.site.for_queue(self.queue.name).enabled:
+            raise MisfitError("it is disabled in the config")
+        if (limit := self.queue.max_walltime_s) and (resources.walltime_s or 0) > limit:
+            asked = format_duration(resources.walltime_s or 0)
+            raise MisfitError(f"the job needs {asked}, and the limit is {format_duration(limit)}")
+        chosen, obstacle = self._chosen_machines()
+        restricted = len(chosen) < len(self.members)
+        layout, able = lay_out(resources, self.queue, chosen, name_hosts=restricted)
+        self._check_limits(layout)
+        rank = max(_expression(needs.rank).score(self._facts(each)) for each in able) if needs.rank else None
+        return Candidate(self.queue, layout, able, rank, obstacle or self.queue.closed)
+
+    def _chosen_machines(self) -> tuple[Sequence[Machine], str | None]:
+        """Those that meet the needs which a scheduler cannot be told."""
+        machines = self.members
+        for complaint, passes in _machine_tests(self.shape.needs, self.site.name):
+            if not (machines := [machine for machine in machines if passes(machine)]):
+                raise MisfitError(complaint)
+        if not (text := self.shape.needs.requires):
+            return machines, None
+        requirement = _expression(text)
+        facts = [self._facts(machine) for machine in machines]
+        if meeting := [each for each, its in zip(machines, facts, strict=True) if requirement.holds(its)]:
+            return meeting, None
+        if unknown := sorted(requirement.names.difference(*facts)):
+            raise MisfitError(f"it reports no {', '.join(unknown)} for `{text}`; set its `attributes`")
+        if requirement.names & CHANGING_FACTS:
+            return machines, f"no machine meets `{text}` at present"
+        raise MisfitError(f"no machine meets `{text}`")
+
+    def _facts(self, machine: Machine) -> dict[str, Attribute]:
+        return facts_for(self.site, self.scheduler, self.queue, machine, self.members)
+
+    def _check_limits(self, layout: Layout) -> None:
+        queue = self.queue
+        limit = min(filter(None, (queue.max_cpus, queue.slots)), default=None)
+        if limit and layout.cpus > limit:
+            raise MisfitError(f"the job needs {layout.cpus} CPUs, and the limit is {limit}")
+        if queue.max_memory_per_node and (layout.memory_per_node or 0) > queue.max_memory_per_node:
+            asked, most = format_size(layout.memory_per_node or 0), format_size(queue.max_memory_per_node)
+            raise MisfitError(f"the job needs {asked} on a node, and the limit is {most}")
+
+
+def _machine_tests(needs: Needs, site: str) -> Iterator[tuple[str, Callable[[Machine], bool]]]:
+    hosts = {host.lower() for host in needs.hosts}
+    if hosts and site.lower() not in hosts:
+        yield (
+            f"it has none of the hosts {', '.join(needs.hosts)}",
+            lambda machine: not hosts.isdisjoint({machine.name.lower(), f"{site}/{machine.name}".lower()}),
+        )
+    if arch := needs.arch:
+        yield f"no machine is {arch}", lambda machine: _runs(machine.arch, canonical_arch(arch))
+    if system := needs.os:
+        yield f"no machine runs {system}", lambda machine: machine.os in (None, system.lower())
+
+
+def _runs(machine_arch: str | None, wanted: str) -> bool:
+    return machine_arch in (None, wanted) or (machine_arch, wanted) == ("x86_64", "x86")
