@@ -1,0 +1,1 @@
+"""Job files of every format, read into the one model. `recognise.read_description` is the way in."""

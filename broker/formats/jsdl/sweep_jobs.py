@@ -1,0 +1,163 @@
+"""The jobs of a parameter sweep: one array if placeholders can express it, otherwise a job each."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, combinations
+
+from msgspec.structs import replace
+
+from broker.formats.jsdl.document import Document
+from broker.formats.jsdl.job import read_job
+from broker.formats.jsdl.sweep import Slot, SweepReader
+from broker.formats.reading import FormatError
+from broker.formats.xml_report import Report
+from broker.model.ids import JobId
+from broker.model.indices import MAX_ARRAY_SIZE, Indices
+from broker.model.placeholders import INDEX, expand
+from broker.model.spec import Array, JobSpec
+from broker.model.views import MAX_JOBS_PER_SUBMIT
+
+MAX_CELLS = 5_000_000  # jobs times parameters
+MAX_CHARACTERS = 64 * 1024 * 1024  # of all values of all jobs
+MAX_ELEMENTS_READ = 1_000_000  # jobs read one by one, times the elements of the description
+
+_ALWAYS_COMPARED = 20
+_LETTERS = re.compile(r"\w++(?!:)")  # but not a URL's scheme
+
+Row = tuple[str, ...]
+
+
+def each_job(spec: JobSpec) -> Iterator[JobSpec]:
+    """Every job that a description stands for, its ids, which it does not have yet, filled in as 0."""
+    if spec.array is None:
+        yield spec
+        return
+    for position, index in enumerate(spec.array.indices):
+        # An array of one, since finding an index among many ranges takes time.
+        alone = replace(
+            spec.array, indices=Indices(((index, index),)), rows=spec.array.rows[position : position + 1]
+        )
+        yield expand(replace(spec, array=alone), JobId(0, index))
+
+
+def swept_jobs(report: Report, document: Document) -> list[JobSpec]:
+    table = _Table(report, document)
+    array = table.as_array()
+    return [array] if array else table.one_by_one()
+
+
+class _Table:
+    """A column for each text that varies and a row for each job; None where a job leaves the text alone."""
+
+    def __init__(self, report: Report, document: Document) -> None:
+        self._report = report
+        self._node = document.root.part("Sweep")
+        self._description = document.root.part("JobDescription")
+        self._sweeps = SweepReader(report, document).sweeps(document.root)
+        self._size = sum(sweep.size for sweep in self._sweeps)
+        slots = dict.fromkeys(slot for sweep in self._sweeps for slot in sweep.slots())
+        self._originals = {slot: slot.whole_text for slot in slots}
+        self._check(self._size, MAX_ARRAY_SIZE, "jobs")
+        self._check(self._size * len(slots), MAX_CELLS, "values (jobs times parameters)")
+        self._weight = sum(1 + len(node.text) // 256 for node in self._description.walk())
+        self._jobs_read = 0
+        self._warned: set[int | None] = set()
+
+    def one_by_one(self) -> list[JobSpec]:
+        most = min(MAX_JOBS_PER_SUBMIT, MAX_ELEMENTS_READ // self._weight)
+        self._check(self._size, most, "jobs that differ in more than names, arguments, variables and paths")
+        return [self._job(number, values) for number, values in enumerate(self._values(), 1)]
+
+    def as_array(self) -> JobSpec | None:
+        """Read the description once with placeholders, and believe that only if jobs read singly agree."""
+        slots = list(self._originals)
+        if self._size == 1 or any(one.overlaps(other) for one, other in combinations(slots, 2)):
+            return None
+        defaults = {slot: text[slot.start : slot.end] for slot, text in self._originals.items()}
+        rows = [tuple((defaults | values).values()) for values in self._values()]
+        placeholders, array = _columns(rows)
+        try:
+            template = self._read(Report(self._report.path), dict(zip(slots, placeholders, strict=True)))
+        except FormatError:
+            return None
+        samples = list(_telling(rows))
+        if template.array or len(samples) * self._weight > MAX_ELEMENTS_READ:
+            return None
+        spec = replace(template, array=array)
+        for number in samples:
+            single = self._job(number, dict(zip(slots, rows[number - 1], strict=True)))
+            if expand(spec, JobId(0, number)) != expand(single, JobId(0, number)):
+                return None
+        return self._report.checked(self._node, spec)
+
+    def _values(self) -> Iterator[dict[Slot, str]]:
+        characters = 0
+        for values in chain.from_iterable(self._sweeps):
+            characters += sum(map(len, values.values()))
+            self._check(characters, MAX_CHARACTERS, "characters of values")
+            yield values
+
+    def _job(self, number: int, values: dict[Slot, str]) -> JobSpec:
+        """The first job gives the elements their fates; the others add only warnings about other lines."""
+        report = Report(self._report.path, self._report.strict) if self._jobs_read else self._report
+        self._jobs_read += 1
+        try:
+            spec = self._read(report, values)
+        except FormatError as error:
+            raise FormatError(
+                error.path, error.line, f"in job {number} of the sweep, {error.problem}"
+            ) from None
+        if report is not self._report:
+            self._report.warnings += [each for each in report.warnings if each.line not in self._warned]
+        self._warned.update(each.line for each in report.warnings)
+        return spec
+
+    def _read(self, report: Report, values: dict[Slot, str]) -> JobSpec:
+        for slot, text in self._originals.items():
+            _put(slot, text)
+        for slot in sorted(values, key=lambda slot: -slot.start):  # from the right, so that positions hold
+            text = slot.whole_text
+            _put(slot, text[: slot.start] + values[slot] + text[slot.end :])
+        return read_job(report, self._description)
+
+    def _check(self, count: int, most: int, what: str) -> None:
+        if count > most:
+            amount = f"{count:,}" if count < 10**30 else "countless"
+            self._report.refuse(
+                self._node, f"the sweep has {amount} {what}, and the limit is {most:,}; split it"
+            )
+
+
+def _put(slot: Slot, text: str) -> None:
+    if slot.attribute:
+        slot.node.attributes[slot.attribute] = text
+    else:
+        slot.node.text = text
+
+
+def _columns(rows: Sequence[Row]) -> tuple[list[str], Array]:
+    """A placeholder for each column. Equal columns share one, and one that counts from 1 is the index."""
+    names: dict[Row, str] = {}
+    placeholders = []
+    for column in zip(*rows, strict=True):
+        if all(cell == str(number) for number, cell in enumerate(column, 1)):
+            placeholders.append(INDEX)
+        else:
+            placeholders.append("{" + names.setdefault(column, f"sweep.{len(names) + 1}") + "}")
+    kept = tuple(zip(*names, strict=True))
+    return placeholders, Array(
+        Indices.span(1, len(rows)), index_name=None, columns=tuple(names.values()), rows=kept
+    )
+
+
+def _telling(rows: Sequence[Row]) -> Iterator[int]:
+    """The numbers of the first rows, and of each that brings new punctuation, which decides how a text is read."""
+    seen: list[set[str]] = [set() for _ in rows[0]]
+    for number, row in enumerate(rows, 1):
+        is_new = number <= _ALWAYS_COMPARED
+        for cell, shapes in zip(row, seen, strict=True):
+            shape = "w" if cell.isalnum() else _LETTERS.sub("w", cell)
+            is_new |= shape not in shapes
+            shapes.add(shape)
+        if is_new:
+            yield number

@@ -1,0 +1,133 @@
+"""What the readers of XML formats share: a plain tree, and the record of what became of its elements."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+import msgspec
+
+from broker.formats.reading import Caution, Element, Fate, FormatError, Reading
+from broker.model.errors import InvalidError
+from broker.model.resources import Resources
+from broker.model.spec import JobSpec
+from broker.model.validation import validate
+
+_WHOLE = re.compile(r"\+?([0-9]{1,19})(\.0*)?")
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """An element under its standard name, whatever its prefix or letter case was."""
+
+    name: str
+    line: int | None
+    text: str = ""
+    attributes: dict[str, str] = field(default_factory=dict)
+    children: list["Node"] = field(default_factory=list)
+
+    @property
+    def word(self) -> str:
+        return self.text.strip()
+
+    def all(self, *names: str) -> list["Node"]:
+        return [child for child in self.children if child.name in names]
+
+    def one(self, name: str) -> "Node | None":
+        return next((child for child in self.children if child.name == name), None)
+
+    def part(self, name: str) -> "Node":
+        """The child of this name, or an empty stand-in."""
+        return self.one(name) or Node(name, self.line)
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+def shown(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:60] + "...")
+
+
+class Report:
+    def __init__(self, path: str, strict: bool = False) -> None:
+        self.path = path
+        self.strict = strict
+        self.warnings: list[Caution] = []
+        self._fates: dict[Node, tuple[Fate, str]] = {}
+        self._extras: list[Element] = []
+
+    def refuse(self, node: Node, problem: str) -> NoReturn:
+        raise FormatError(self.path, node.line, problem)
+
+    def warn(self, node: Node, message: str) -> None:
+        self.warnings.append(Caution(node.line, message))
+
+    def tolerate(self, node: Node, departure: str, fix: str) -> None:
+        """The file departs from its standard, but what it means is plain."""
+        if self.strict:
+            self.refuse(node, f"{departure}; {fix}")
+        self.warn(node, f"{departure}; {fix}")
+
+    def use(self, node: Node, detail: str) -> None:
+        self._fates[node] = (Fate.USED, detail)
+
+    def ignore(self, node: Node, why: str, *, warn: bool = False) -> None:
+        self._fates |= dict.fromkeys(node.walk(), (Fate.IGNORED, why))
+        if warn:
+            self.warn(node, f"{node.name} is ignored: {why}")
+
+    def ignore_attribute(self, node: Node, name: str, why: str) -> None:
+        self._extras.append(Element(node.line, f"{node.name}/@{name}", Fate.IGNORED, why))
+
+    def filled(self, parent: Node, name: str) -> Node | None:
+        """The child of this name, unless it is blank, as generated files often leave it."""
+        node = parent.one(name)
+        if node and not node.word:
+            self.ignore(node, "it is empty")
+            return None
+        return node
+
+    def whole(self, node: Node, least: int, most: int) -> int:
+        match = _WHOLE.fullmatch(node.word)
+        if not match or not least <= int(match[1]) <= most:
+            self.refuse(
+                node, f"{node.name} is {shown(node.word)}; write a whole number from {least} to {most}"
+            )
+        if match[2]:
+            self.tolerate(node, f"{node.name} is written as a fraction", f"write {int(match[1])}")
+        return int(match[1])
+
+    def choice(self, node: Node, choices: tuple[str, ...]) -> str:
+        for choice in choices:
+            if choice.lower() == node.word.lower():
+                if choice != node.text:
+                    self.tolerate(node, f"{node.name} is {shown(node.text)}", f"write exactly {choice}")
+                return choice
+        self.refuse(node, f"{node.name} is {shown(node.word)}; write one of {', '.join(choices)}")
+
+    def boolean(self, node: Node, attribute: str | None = None) -> bool:
+        text = node.attributes.get(attribute, "false") if attribute else node.text
+        value = Node(attribute or node.name, node.line, text.strip())
+        return self.choice(value, ("true", "false", "1", "0")) in ("true", "1")
+
+    def checked(self, node: Node, spec: JobSpec) -> JobSpec:
+        try:
+            msgspec.convert(msgspec.to_builtins(spec.resources), Resources)
+            validate(spec)
+        except msgspec.ValidationError as error:
+            self.refuse(node, f"the resources are out of range ({error}); ask for less")
+        except InvalidError as error:
+            self.refuse(node, str(error))
+        return spec
+
+    def reading(self, format_name: str, root: Node, jobs: list[JobSpec]) -> Reading:
+        """An element with no fate of its own was used: readers let in only those that they act on."""
+        elements = [Element(n.line, n.name, *self._fates.get(n, (Fate.USED, ""))) for n in root.walk()]
+        return Reading(
+            format=format_name,
+            jobs=jobs,
+            elements=sorted(elements + self._extras, key=lambda each: each.line or 0),
+            warnings=sorted(dict.fromkeys(self.warnings), key=lambda each: each.line or 0),
+        )
