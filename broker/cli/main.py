@@ -80,6 +80,8 @@ def main(argv: list[str] | None = None) -> int:
 def _run_or_refuse(words: list[str]) -> int:
     try:
         return _dispatch(words)
+    except SystemExit as end:  # as after --help, which is yet to be flushed
+        return int(end.code or 0)
     except BrokerError as error:
         complain(str(error))
         if "--json" in (words[: words.index("--")] if "--" in words else words):

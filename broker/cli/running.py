@@ -1,7 +1,9 @@
 """run."""
 
 import os
-import signal
+from collections.abc import Callable
+from functools import partial
+from queue import SimpleQueue
 from threading import Event, Thread
 
 from broker.cli.command import Args
@@ -61,26 +63,29 @@ def _streams(spec: JobSpec) -> list[str]:
 
 
 def _follow(connection: Connection, job: str, streams: list[str]) -> list[View]:
+    """Copy the streams while waiting, each in a thread. The first failure among them is raised here."""
+    outcomes: SimpleQueue[list[View] | Exception | None] = SimpleQueue()
+
+    def attend(task: Callable[[], list[View] | None]) -> None:
+        try:
+            outcomes.put(task())
+        except Exception as error:
+            outcomes.put(error)
+
     ended = Event()
     if os.isatty(2):
         Thread(target=_explain_delay, args=(connection, job, ended), daemon=True).start()
-    copiers = [Thread(target=_relay, args=(connection, job, stream), daemon=True) for stream in streams]
-    for copier in copiers:
-        copier.start()
-    jobs = await_end(connection, [job], bar=False)
+    tasks: list[Callable[[], list[View] | None]] = [partial(await_end, connection, [job], bar=False)]
+    tasks += [partial(_copy, connection, job, stream, follow=True) for stream in streams]
+    for task in tasks:
+        Thread(target=attend, args=(task,), daemon=True).start()
+    jobs: list[View] = []
+    for _ in tasks:
+        if isinstance(outcome := outcomes.get(), Exception):
+            raise outcome
+        jobs += outcome or []
     ended.set()
-    for copier in copiers:
-        copier.join()
     return jobs
-
-
-def _relay(connection: Connection, job: str, stream: str) -> None:
-    try:
-        _copy(connection, job, stream, follow=True)
-    except BrokenPipeError:  # as in `broker run ... | head`: nobody wants the rest
-        os.kill(os.getpid(), signal.SIGINT)
-    except OSError as error:
-        complain(f"cannot pass on the {stream} of job {job}: {error.strerror}; see `broker logs {job}`")
 
 
 def _copy(connection: Connection, job: str, stream: str, *, follow: bool) -> None:
