@@ -1,0 +1,49 @@
+"""The `key = value` records that PBS Pro and Torque print, and the values in them.
+
+The text form is read because the JSON of PBS Pro can hold bad escapes, and `qstat -x` means XML to
+Torque and history to PBS Pro.
+"""
+
+import re
+
+from broker.model.inventory import MachineState
+
+Record = dict[str, str]
+
+_ATTRIBUTE = re.compile(r" +([\w.-]+) = ?(.*)")
+
+
+def read_records(text: str, heading: str) -> dict[str, Record]:
+    """Records by name. Values fold with a tab; what follows a bare newline in one is dropped."""
+    records: dict[str, Record] = {}
+    record: Record = {}
+    for line in text.replace("\r\n", "\n").replace("\n\t", "").split("\n"):
+        if attribute := _ATTRIBUTE.fullmatch(line):
+            record.setdefault(attribute[1], attribute[2].strip())
+        elif name := re.fullmatch(rf"{heading}(\S+)\s*", line):
+            record = records.setdefault(name[1], {})
+    return records
+
+
+def size(text: str | None) -> int | None:
+    """The bytes in `64gb`, or in `100mw`, which counts words."""
+    match = re.fullmatch(r"(\d+)([kmgtp]?)([bw]?)", (text or "").lower())
+    if not match:
+        return None
+    return int(match[1]) * (8 if match[3] == "w" else 1) << 10 * " kmgtp".index(match[2] or " ")
+
+
+def listed(text: str | None) -> list[str]:
+    return [word.strip() for word in (text or "").split(",") if word.strip()]
+
+
+def machine_state(node: Record) -> MachineState:
+    states = set(listed(node.get("state")))
+    if states & {"down", "state-unknown", "stale", "Stale", "unresolvable", "MOM-list-not-sent"}:
+        return MachineState.DOWN
+    return MachineState.DRAINING if states & {"offline", "maintenance"} else MachineState.UP
+
+
+def is_open(node: Record) -> bool:
+    """Whether its unused CPUs can be had, which an exclusive job prevents."""
+    return set(listed(node.get("state"))) <= {"free", "sleep", "<various>"}
