@@ -8,6 +8,7 @@ from broker.model.ids import JobId
 from broker.model.spec import JobSpec, Stream
 
 JOB_ID, ARRAY_ID, INDEX = "{broker.id}", "{broker.array}", "{broker.index}"
+ARRAY_SIZE, LAST_INDEX = "{broker.count}", "{broker.last}"
 
 _PLACEHOLDER = re.compile(r"\{[^{}]+\}")
 
@@ -21,6 +22,7 @@ def values_for(spec: JobSpec, job: JobId) -> dict[str, str]:
         if spec.array.rows:
             row = spec.array.rows[spec.array.indices.rank(job.member)]
             values |= {f"{{{column}}}": cell for column, cell in zip(spec.array.columns, row, strict=True)}
+    values[LAST_INDEX] = str(spec.array.indices.runs[-1][1]) if spec.array else ""
     return values | {JOB_ID: str(job), ARRAY_ID: str(job.number), INDEX: index}
 
 
@@ -29,6 +31,8 @@ def expand(spec: JobSpec, job: JobId) -> JobSpec:
     values = values_for(spec, job)
 
     def fill(text: str) -> str:
+        if ARRAY_SIZE in text:  # counting walks every range, so it is done only when asked for
+            values[ARRAY_SIZE] = str(len(spec.array.indices) if spec.array else 1)
         return _PLACEHOLDER.sub(lambda match: values.get(match[0], match[0]), text)
 
     def fill_optional(text: str | None) -> str | None:
