@@ -1,0 +1,218 @@
+"""The options of Grid Engine's `qsub`."""
+
+import re
+from collections.abc import Iterator
+
+from broker.formats.draft import Outcome, ignored, yes_or_no
+from broker.formats.option_values import integer
+from broker.formats.reading import Fate
+from broker.formats.scripts import actions as do
+from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Option, Rule
+from broker.model.errors import InvalidError
+from broker.model.inventory import canonical_arch
+from broker.model.placeholders import ARRAY_ID, INDEX
+from broker.model.spec import Fact, Limit
+
+_SHORTCUTS = {"-l h": "-l hostname", "-l a": "-l arch", "-l q": "-l qname", "-l mf": "-l mem_free"}
+_SHORTCUTS |= {
+    "-l vf": "-l virtual_free",
+    "-l excl": "-l exclusive",
+    "-l gpus": "-l gpu",
+    "-l ngpus": "-l gpu",
+}
+_SYSTEMS = {"lx": "linux", "sol": "sunos", "darwin": "darwin", "fbsd": "freebsd"}
+# Sites name their parallel environments freely. These words mark one that spans machines.
+_SPANS_MACHINES = re.compile(r"mpi|orte|mvapich|fill|round|^rr|^dc|dist|hydra", re.IGNORECASE)
+
+
+def command_under_shell(job: Job) -> tuple[str, ...]:
+    """The command of a job that is given as words rather than as a script, as DRMAA gives it."""
+    shell, command = job.given.get("-S"), job.spec.command
+    if not yes_or_no(job.given.get("-b", "yes")):
+        return (shell, *command) if shell else command
+    if yes_or_no(job.given.get("-shell", "no")):
+        return (shell or "/bin/sh", "-c", " ".join(command))
+    return command
+
+
+def _itemise(options: list[Option]) -> Iterator[Option]:
+    soft = False
+    for option in options:
+        soft = option.name == "-soft" or (soft and option.name != "-hard")
+        if soft and option.name in ("-l", "-q"):
+            yield option._replace(name=f"-soft {option.name}", words=("-soft", *option.words, "-hard"))
+        else:
+            yield from do.each_request(option, _SHORTCUTS) if option.name == "-l" else [option]
+
+
+def _parallel_environment(job: Job, text: str) -> Outcome:
+    name, _, slots = text.partition(" ")
+    wanted = do.least_of_range(job, slots)
+    spans = _SPANS_MACHINES.search(name)
+    job.ask(tasks=wanted if spans else None, cpus_per_task=None if spans else wanted)
+    shape = "MPI tasks" if spans else "CPUs of one machine"
+    return Outcome(Fate.USED, f"as {shape}; the site's settings name the parallel environment")
+
+
+def _memory(job: Job, text: str) -> None:
+    do.total_memory(job, do.size(text), job.spec.resources.total_cpus or 1)
+
+
+def _site_memory(job: Job, text: str) -> None:
+    """A site that has its own name for memory may insist on it."""
+    _memory(job, text)
+    if not job.options.portable:
+        raise NativeOnlyError
+
+
+def _gpus(job: Job, text: str) -> None:
+    if not re.fullmatch(r"\d*|true|false", text, re.IGNORECASE):
+        raise NativeOnlyError
+    number = integer(text, least=0) if text.isdigit() else int(yes_or_no(text or "true"))
+    job.ask(gpus_per_node=number or None)
+
+
+def _arch(job: Job, text: str) -> None:
+    match = re.fullmatch(r"([a-z]+)(?:\d*|\*)-(\w+)", text)
+    if not match or match[1] not in _SYSTEMS:
+        raise NativeOnlyError
+    job.need(os=_SYSTEMS[match[1]], arch=canonical_arch(match[2]))
+
+
+def _queues(job: Job, text: str) -> None:
+    instances = [each.partition("@") for each in text.split(",")]
+    names = list(dict.fromkeys(name or "*" for name, _, _ in instances))
+    if any(host for _, _, host in instances):
+        if len(names) > 1:
+            raise NativeOnlyError
+        do.hosts(job, [host for _, _, host in instances])
+    if names != ["*"]:
+        do.queues(job, names)
+
+
+def _stream(field: str) -> Rule:
+    def action(job: Job, pattern: str) -> Outcome | None:
+        if field == "stderr" and job.spec.join_streams:
+            return ignored("-j joins errors to the output")
+        known = {
+            "JOB_ID": ARRAY_ID,
+            "TASK_ID": INDEX,
+            "SGE_TASK_ID": INDEX,
+            "JOB_NAME": job.spec.title,
+            "HOME": "~",
+        }
+        local = re.sub(r"^[\w.-]*:(?=[/~$])|^:", "", pattern)
+        variable = rf"\$\{{(\w+)\}}|\$({'|'.join(known)}|USER|HOSTNAME|\w+)"
+        path = do.fill_pattern(job, local, variable, known, {"USER": "user", "HOSTNAME": "node"})
+        do.output(job, field, path, append=True)
+        return None
+
+    return Rule(action, late=True)
+
+
+def _answer(job: Job, text: str) -> None:
+    yes_or_no(text)
+
+
+def _verify(job: Job, level: str) -> Outcome | None:
+    if level not in ("e", "w", "n", "p", "v"):
+        raise InvalidError(f"{level!r} is not a level of validation; write e, w or n")
+    return (
+        do.only_verifies(job, level)
+        if level in "pv"
+        else ignored("a job that fits nowhere is always refused")
+    )
+
+
+def _now(job: Job, answer: str) -> Outcome:
+    if yes_or_no(answer):
+        raise InvalidError("a start at once cannot be promised; remove the option")
+    return ignored("that is the default")
+
+
+def _array_variables(job: Job) -> dict[str, str]:
+    if not job.spec.array:
+        return {}
+    first, last = job.spec.array.indices.runs[0][0], job.spec.array.indices.runs[-1][1]
+    step = job.given["-t"].partition(":")[2] or "1"
+    return {"SGE_TASK_FIRST": str(first), "SGE_TASK_LAST": str(last), "SGE_TASK_STEPSIZE": step}
+
+
+_RULES = {
+    "-N": do.NAME,
+    "-S": do.SHELL,
+    "-b": Rule(_answer),
+    "-shell": Rule(_answer),
+    "-q": Rule(_queues),
+    "-P": do.need("account"),
+    "-ar": do.need("reservation"),
+    "-pe": Rule(_parallel_environment, 2),
+    "-i": _stream("stdin"),
+    "-o": _stream("stdout"),
+    "-e": _stream("stderr"),
+    "-j": Rule(lambda job, value: do.join_streams(job, yes_or_no(value))),
+    "-cwd": Rule(lambda job, value: do.directory(job, "."), 0),
+    "-wd": Rule(do.directory),
+    "-v": Rule(do.variables),
+    "-V": Rule(do.whole_environment, 0),
+    "-t": Rule(do.array),
+    "-tc": Rule(do.throttle, late=True),
+    "-hold_jid": Rule(lambda job, value: do.wait_for(job, value.split(","), any_end=True)),
+    "-hold_jid_ad": Rule(lambda job, value: do.wait_for(job, value.split(","), any_end=True, by_index=True)),
+    "-h": do.HOLD,
+    "-a": Rule(do.begin_at_digits),
+    "-p": do.PRIORITY,
+    "-r": Rule(do.rerun),
+    "-m": Rule(do.mail_letters),
+    "-M": Rule(do.mail_to, late=True),
+    "-w": Rule(_verify),
+    "-now": Rule(_now),
+    "-l h_rt": do.resource("walltime_s", do.seconds),
+    "-l hostname": Rule(lambda job, value: do.hosts(job, value.strip("()").split("|"))),
+    "-l qname": Rule(_queues),
+    "-l arch": Rule(_arch),
+    "-l gpu": Rule(_gpus),
+    "-l exclusive": Rule(lambda job, value: job.ask(exclusive=yes_or_no(value or "true"))),
+    "-l h_cpu": do.limit(Limit.CPU_TIME, do.seconds),
+    "-l h_stack": do.limit(Limit.STACK_SIZE),
+    "-l h_fsize": do.limit(Limit.FILE_SIZE),
+    **{f"-l {name}": Rule(_memory, late=True) for name in ("h_vmem", "mem_free")},
+    **{
+        f"-l {name}": Rule(_site_memory, late=True)
+        for name in ("s_vmem", "h_data", "h_rss", "virtual_free", "m_mem_free", "mem", "mem_req", "tmem")
+    },
+    "-l s_rt": Rule(do.native),
+    "-soft -l": Rule(do.hint),
+    "-soft -q": Rule(do.hint),
+    **do.rules("-soft -hard", lambda job, value: None, 0),
+    **do.rules("-A -R -js -ac -sc -dc -dl -c", do.hint),
+    **do.rules("-l -masterq -ckpt -jsv -jc", do.native),
+    **do.rules("-notify", do.native, 0),
+    **do.rules("-sync", do.about_the_client),
+    **do.rules("-terse", do.about_the_client, 0),
+    **do.rules("-verify", do.only_verifies, 0),
+    **do.rules("-clear", do.refuse("it would undo the options that track the job; remove it"), 0),
+    **do.rules("-@ -C", do.refuse("only #$ lines of the script itself are read; write the options there")),
+}
+
+GRID_ENGINE = Dialect(
+    title="Grid Engine",
+    prefix="#$",
+    rules=_RULES,
+    itemise=_itemise,
+    schedulers=lambda job: ("gridengine",),
+    variables=r"SGE_\w+|PE_HOSTFILE",
+    commands=("qrsh",),
+    index_variables=("SGE_TASK_ID",),
+    aliases={"SGE_O_WORKDIR": Fact.WORKDIR, "SGE_CWD_PATH": Fact.WORKDIR, "JOB_NAME": Fact.NAME},
+    fallback_aliases={
+        "JOB_ID": Fact.ARRAY_ID,
+        "NSLOTS": Fact.CPUS,
+        "NHOSTS": Fact.NODES,
+        "QUEUE": Fact.QUEUE,
+    },
+    on_demand=_array_variables,
+    attaches_values=False,
+    reads_whole_script=True,
+    launcher_reads_index=True,  # qrsh -inherit finds its allocation by JOB_ID and SGE_TASK_ID
+)

@@ -1,0 +1,68 @@
+"""Values that are known only at the site, and steps around a command: both need a line of `sh`."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from broker.formats.draft import Draft
+from broker.model.errors import InvalidError
+
+# No text that a job can be given holds a NUL, so it can mark off what the shell must expand.
+MARK = "\0"
+
+_URL = re.compile(r"[A-Za-z][\w+.-]*://")
+
+
+def at_site(expansion: str) -> str:
+    """A stand-in for what `sh` makes of this expansion, such as `$HOME`, where the job runs."""
+    return f"{MARK}{expansion}{MARK}"
+
+
+def is_url(text: str) -> bool:
+    return bool(_URL.match(text))
+
+
+def known_now(text: str) -> str:
+    if MARK in text:
+        raise InvalidError(
+            f"{text.split(MARK)[1]} is known only once the job runs, too late for this; write it out"
+        )
+    return text
+
+
+def quoted(job: Draft, text: str) -> str:
+    """One word of `sh`, in which only the stand-ins are expanded."""
+    parts = text.split(MARK)
+    words = [f'"{part}"' if at % 2 else _literal(job, part) for at, part in enumerate(parts) if part]
+    return "".join(words) or "''"
+
+
+def _literal(job: Draft, text: str) -> str:
+    """A {column} is filled in after the quoting, with any text at all, so it travels in a variable."""
+    if not re.search(r"\{(?!broker\.)", text):
+        return shlex.quote(text)
+    name = f"BROKER_TEXT_{len(job.env)}"
+    job.env[name] = text
+    return f'"${name}"'
+
+
+def set_command(
+    job: Draft, words: Sequence[str], before: Sequence[str] = (), after: Sequence[str] = ()
+) -> None:
+    """Run `words` between these `sh` commands, with the stand-ins there and in the variables expanded."""
+    late = {name: value for name, value in job.env.items() if MARK in value}
+    steps = [*(f"export {name}={quoted(job, value)}" for name, value in late.items()), *before]
+    if not steps and not after and not any(MARK in word for word in words):
+        job.set(command=tuple(words))
+        return
+    run = " ".join([*(quoted(job, word) for word in words), '"$@"'])
+    job.env = {name: value for name, value in job.env.items() if name not in late}
+    script = " && ".join([*steps, run if after else f"exec {run}"])
+    if after:
+        script += "; status=$?" + "".join(f"; {step} || status=$((status ? status : 1))" for step in after)
+        script += "; exit $status"
+    job.set(command=("/bin/sh", "-c", script, "sh"), name=job.spec.name or _plain_name(words[0]))
+
+
+def _plain_name(program: str) -> str:
+    return "".join(program.split(MARK)[::2]).rpartition("/")[2]
