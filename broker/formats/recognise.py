@@ -47,7 +47,7 @@ def read_description(
             path,
             1,
             f"the file is {'not a job description' if text.strip() else 'empty'}, "
-            f"though its name promises {_EXPECTED_BY_SUFFIX[suffix]}; correct it, or rename it if it is a program",
+            f"though its name promises {_EXPECTED_BY_SUFFIX[suffix]}; correct it, or rename the file",
         )
     return None
 

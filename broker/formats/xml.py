@@ -21,7 +21,7 @@ _ESCAPE = "write & as &amp; and < as &lt; in text"
 _FIXES = {
     "ERR_TAG_NAME_MISMATCH": "close each element, the innermost first",
     "ERR_TAG_NOT_FINISHED": "close it; the file may have been cut short",
-    "ERR_NAME_REQUIRED": _ESCAPE,
+    "ERR_NAME_REQUIRED": f"correct the tag, or {_ESCAPE}",
     "ERR_ENTITYREF_SEMICOL_MISSING": _ESCAPE,
     "ERR_UNDECLARED_ENTITY": "write the character itself",
     "ERR_INVALID_ENCODING": "save the file as UTF-8",

@@ -20,11 +20,20 @@ def site_variable(name: str) -> str:
     return f"\0{name}\0"
 
 
+def for_command(path: str) -> str:
+    """A path at the site as a word of the command, where `~` would mean nothing."""
+    return site_variable("HOME") + path[1:] if path.partition("/")[0] == "~" else path
+
+
 def at_gateway(report: Report, node: Node, uri: str) -> str:
     """A URL as it is, or the path that a relative or file: URI means. Messages never quote a URL."""
     scheme = SCHEME.match(uri)
     if scheme and scheme[1].lower() != "file":
-        return scheme[0].lower() + uri[scheme.end() :]
+        rest = uri[scheme.end() :]
+        if not rest.startswith("//") and scheme[1].lower() in ("http", "https", "ftp", "sftp"):
+            report.refuse(node, f"this URL names no server; start it with {scheme[0]}//")
+        # Without the slashes, rns:data or mailto:me would pass for the name of a file.
+        return f"{scheme[1].lower()}://{rest.removeprefix('//')}"
     path = uri[scheme.end() :] if scheme else uri
     if scheme and path.startswith("//"):
         host, slash, rest = path[2:].partition("/")
@@ -41,7 +50,7 @@ def at_gateway(report: Report, node: Node, uri: str) -> str:
         path = unquote(path, errors="strict")
     except UnicodeDecodeError:
         report.refuse(node, "the % escapes of this URI are not UTF-8; write a % itself as %25")
-    return f"./{path}" if SCHEME.match(path) else path
+    return path.replace("://", ":/")
 
 
 class Files:
@@ -57,6 +66,19 @@ class Files:
         self._names: dict[str, str] = {}  # of staged paths, in the working directory
         self._moved: dict[str, Node] = {}  # staged paths outside it
         self._opened: set[str] = set()
+
+    def from_own_root(self, path: str) -> str:
+        """A path under the job's own directory, of which the working directory may be a subdirectory."""
+        path = posixpath.normpath(path)
+        if not self.is_private or self.directory == ".":
+            return path
+        if f"{path}/".startswith(f"{self.directory}/"):
+            return path[len(self.directory) + 1 :] or "."
+        return posixpath.normpath("../" * len(self.directory.split("/")) + path)
+
+    def is_removed(self, path: str) -> bool:
+        """Whether the file goes with the job's own directory."""
+        return self.is_private and (posixpath.normpath(path) in self._moved or not _is_anchored(path))
 
     def name(self, node: Node, path: str) -> str:
         """What a staged file is called in the working directory, the only place that staging reaches."""
@@ -147,7 +169,7 @@ def _is_anchored(path: str) -> bool:
 
 def _with_site_variables(spec: JobSpec) -> JobSpec:
     """Let a shell at the site fill in its variables. The user's texts reach it only as arguments."""
-    late = {name: value for name, value in spec.env.items() if "\0" in value and name.isidentifier()}
+    late = {name: value for name, value in spec.env.items() if "\0" in value}
     if not spec.command or not (late or any("\0" in word for word in spec.command)):
         return spec
     texts: list[str] = []

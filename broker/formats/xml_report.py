@@ -8,10 +8,14 @@ from typing import NoReturn
 import msgspec
 
 from broker.formats.reading import Caution, Element, Fate, FormatError, Reading
+from broker.matching.expressions import parse_expression
 from broker.model.errors import InvalidError
 from broker.model.resources import Resources
 from broker.model.spec import JobSpec
 from broker.model.validation import validate
+
+MAX_COUNT = 2**31 - 1
+MAX_ELEMENTS_READ = 1_000_000  # where jobs share elements: the jobs times the weight of those
 
 _WHOLE = re.compile(r"\+?([0-9]{1,19})(\.0*)?")
 
@@ -44,6 +48,10 @@ class Node:
         yield self
         for child in self.children:
             yield from child.walk()
+
+    def weight(self) -> int:
+        """What reading this costs, in elements; a long text counts as several."""
+        return sum(1 + len(node.text) // 256 for node in self.walk())
 
 
 def shown(text: str) -> str:
@@ -100,22 +108,39 @@ class Report:
         return int(match[1])
 
     def choice(self, node: Node, choices: tuple[str, ...]) -> str:
-        for choice in choices:
-            if choice.lower() == node.word.lower():
-                if choice != node.text:
-                    self.tolerate(node, f"{node.name} is {shown(node.text)}", f"write exactly {choice}")
-                return choice
-        self.refuse(node, f"{node.name} is {shown(node.word)}; write one of {', '.join(choices)}")
+        choice = next((each for each in choices if each.lower() == node.word.lower()), None)
+        if choice is None:
+            some = ", ".join(choices[:12]) + (", ..." if len(choices) > 12 else "")
+            self.refuse(node, f"{node.name} is {shown(node.word)}; write one of {some}")
+        if choice != node.text:
+            self.tolerate(node, f"{node.name} is {shown(node.text)}", f"write exactly {choice}")
+        return choice
 
     def boolean(self, node: Node, attribute: str | None = None) -> bool:
         text = node.attributes.get(attribute, "false") if attribute else node.text
         value = Node(attribute or node.name, node.line, text.strip())
         return self.choice(value, ("true", "false", "1", "0")) in ("true", "1")
 
+    def literal(self, node: Node, pattern: str = "") -> str:
+        """The element's text for a requirement, which would take * ? [ for a pattern."""
+        if '"' in node.word or len(node.word) > 200:
+            self.refuse(node, f"{node.name} is {shown(node.word)}; write a short name without quotes")
+        return '"' + "".join(f"[{each}]" if each in "*?[" else each for each in node.word) + pattern + '"'
+
+    def define(self, env: dict[str, str], node: Node, name: str, value: str) -> None:
+        if not (name.isascii() and name.isidentifier()):
+            self.refuse(
+                node, f"{shown(name)} cannot name a variable; give it a name of letters, digits and _"
+            )
+        if env.setdefault(name, value) != value:
+            self.refuse(node, f"the variable {name} is given two values; keep one")
+
     def checked(self, node: Node, spec: JobSpec) -> JobSpec:
         try:
             msgspec.convert(msgspec.to_builtins(spec.resources), Resources)
             validate(spec)
+            for expression in filter(None, (spec.needs.requires, spec.needs.rank)):
+                parse_expression(expression)
         except msgspec.ValidationError as error:
             self.refuse(node, f"the resources are out of range ({error}); ask for less")
         except InvalidError as error:

@@ -1,7 +1,6 @@
 """JSDL 1.0, with the POSIX, HPC Profile, SPMD and parameter sweep extensions. See docs/jsdl.md."""
 
 from broker.formats.jsdl.reader import read
-from broker.formats.jsdl.sweep_jobs import each_job
 from broker.formats.jsdl.writer import write
 
-__all__ = ["each_job", "read", "write"]
+__all__ = ["read", "write"]

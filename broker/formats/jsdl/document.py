@@ -14,6 +14,7 @@ from broker.formats.xml_report import Node, Report
 
 NC_NAME = re.compile(r"[^\W\d][\w.-]*")
 
+_DO_WITHOUT = "remove it if the job can do without"
 _LEAF = Content("")
 _MISPLACED = {
     name: section
@@ -61,7 +62,7 @@ class Document:
                 self._report.refuse(node, _unfilled(node.name))
             if name := known.get(written.lower()):
                 self._attribute(node, name, written, value, own_namespace)
-            elif key.startswith(f"{{{XSI}}}"):
+            elif key.startswith(f"{{{XSI}}}") and written != "nil":
                 self._report.ignore_attribute(node, key.rpartition("}")[2], "it is meant for validators")
             else:
                 name = key.rpartition("}")[2]
@@ -152,10 +153,11 @@ class Document:
         for field in xml.iter():
             if field.get("template") is not None:
                 self._report.refuse(_opaque(field), _unfilled(local_name(field)))
-        if why := _why_harmless(xml, parent):
-            self._report.ignore(node, why, warn=True)
-            return node
-        self._report.refuse(node, _unknown(name, space, parent))
+        why = _why_harmless(xml, parent)
+        if why is None:
+            self._report.refuse(node, _unknown(name, space, parent))
+        self._report.ignore(node, why, warn=True)
+        return node
 
     def _refuse_repeats(self, node: Node) -> None:
         content, seen = CONTENT.get(node.name, _LEAF), set()
@@ -185,19 +187,17 @@ def _why_harmless(xml: Xml, parent: Node) -> str | None:
 
 
 def _unfilled(name: str) -> str:
-    return f"{name} is a field of a Grisu form, so this is a template and not a job; fill it in and remove template="
+    return f"{name} is an unfilled field of a Grisu template; fill it in and remove its template attribute"
 
 
 def _unknown(name: str, space: str, parent: Node) -> str:
     if name == "FileSweep":
         return "FileSweep is not supported; sweep an Argument or the URI of an input instead"
     if space and not space.startswith(words.STANDARD_FAMILIES):
-        return f"{name} is an extension ({space}) that cannot be honoured here; remove it if the job can do without"
+        return f"{name} is an extension ({space}) that cannot be honoured; {_DO_WITHOUT}"
     for guess in get_close_matches(name, CONTENT[parent.name].ranks, 1, 0.8):
         return f"JSDL has no {name} in {parent.name}; did you mean {guess}?"
     for home, content in CONTENT.items():
         if name in content.ranks:
             return f"{name} does not belong in {parent.name}; move it to {home}"
-    return (
-        f"JSDL has no {name} in {parent.name}, so it cannot be honoured; remove it if the job can do without"
-    )
+    return f"JSDL has no {name} in {parent.name}, so it cannot be honoured; {_DO_WITHOUT}"

@@ -29,12 +29,7 @@ class FileSystems:
         if mount is None:
             return self._with_home(node, text)
         path = _under(mount, text)
-        if mount != _OURS or not self.files.is_private or self.files.directory == ".":
-            return path
-        directory = self.files.directory
-        if f"{path}/".startswith(f"{directory}/"):
-            return path[len(directory) + 1 :] or "."
-        return posixpath.normpath("../" * len(directory.split("/")) + path)
+        return self.files.from_own_root(path) if mount == _OURS else path
 
     def _directory(self, node: Node) -> str:
         mount = self._mount_for(node, None)

@@ -7,7 +7,7 @@ from broker.formats.jsdl.filesystems import FileSystems
 from broker.formats.jsdl.requirements import Requirements
 from broker.formats.jsdl.staging import stage
 from broker.formats.jsdl.vocabulary import APPLICATIONS, VARIATIONS
-from broker.formats.xml_places import site_variable
+from broker.formats.xml_places import for_command
 from broker.formats.xml_report import Node, Report, shown
 from broker.model.resources import Needs
 from broker.model.spec import JobSpec, Stream
@@ -34,14 +34,14 @@ def read_job(report: Report, description: Node) -> JobSpec:
 def _identified(report: Report, description: Node, spec: JobSpec) -> JobSpec:
     identification = description.part("JobIdentification")
     name = report.filled(identification, "JobName")
-    account, *further = _filled(report, identification, "JobProject") or [None]
-    for node in filter(None, further):
+    projects = _filled(report, identification, "JobProject")
+    for node in projects[1:]:
         report.warn(node, "only the first JobProject is charged; this one is kept as a label")
     labels = {}
     for label, nodes in (
         ("description", _filled(report, identification, "Description")),
         ("annotation", _filled(report, identification, "JobAnnotation")),
-        ("project", list(filter(None, further))),
+        ("project", projects[1:]),
     ):
         for number, node in enumerate(nodes, 1):
             labels[label if number == 1 else f"{label}.{number}"] = node.word
@@ -50,7 +50,7 @@ def _identified(report: Report, description: Node, spec: JobSpec) -> JobSpec:
         for node in section.walk():
             if node.name == "Description":
                 report.ignore(node, "it is a comment")
-    needs = replace(spec.needs, account=account.word if account else None)
+    needs = replace(spec.needs, account=projects[0].word if projects else None)
     return replace(spec, name=name.word if name else "", labels=spec.labels | labels, needs=needs)
 
 
@@ -95,29 +95,24 @@ class _Process:
     def _program(self, node: Node) -> str:
         if len(node.word.split()) > 1:
             self._report.warn(node, "Executable is one file name, spaces and all; give each word an Argument")
-        return _at_site(self._systems.files.program(self._systems.path(node, node.word)))
+        return for_command(self._systems.files.program(self._systems.path(node, node.word)))
 
     def _text(self, node: Node, text: str) -> str:
         if not node.attributes.get("filesystemName"):
             return self._systems.files.opened(text)
-        return _at_site(self._systems.files.opened(self._systems.path(node, text.strip())))
+        return for_command(self._systems.files.opened(self._systems.path(node, text.strip())))
 
     def _environment(self) -> dict[str, str]:
         env: dict[str, str] = {}
         for node in self._node.all("Environment"):
-            name, value = node.attributes.get("name", ""), self._text(node, node.text)
-            if not (name.isascii() and name.isidentifier()):
-                problem = f"{shown(name)} cannot name a variable"
-                self._report.refuse(node, f'{problem}; write name="..." with letters, digits and _')
-            if env.setdefault(name, value) != value:
-                self._report.refuse(node, f"the variable {name} is given two values; keep one")
+            self._report.define(env, node, node.attributes.get("name", ""), self._text(node, node.text))
         return env
 
     def _stream(self, name: str) -> Stream | None:
         node = self._report.filled(self._node, name)
-        return node and self._systems.files.stream(
-            self._systems.path(node, node.word), written=name != "Input"
-        )
+        if node is None:
+            return None
+        return self._systems.files.stream(self._systems.path(node, node.word), written=name != "Input")
 
     def _software(self, name: Node | None, executable: Node | None) -> tuple[tuple[str, ...], dict[str, str]]:
         """What a site must offer, or else the label that keeps the application's name."""
@@ -149,7 +144,3 @@ class _Process:
             return ()
         self._report.use(node, f"needs a site with the software {kind.lower()}")
         return (kind.lower(),)
-
-
-def _at_site(path: str) -> str:
-    return site_variable("HOME") + path[1:] if path.partition("/")[0] == "~" else path

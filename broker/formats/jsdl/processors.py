@@ -3,10 +3,9 @@
 from typing import NoReturn
 
 from broker.formats.jsdl.ranges import UNBOUNDED, Range, read_range
-from broker.formats.xml_report import Node, Report
+from broker.formats.xml_report import MAX_COUNT, Node, Report
 from broker.model.resources import Resources
 
-MAX_COUNT = 2**31 - 1
 _MOST_CPUS_PER_HOST = 4096  # how far to look for counts that agree
 
 
@@ -30,7 +29,7 @@ class Processors:
             nodes = hosts.least(_ceil(fewest, per_host))
             if nodes and per_host in self._per_host and nodes * per_host in total:
                 return Resources(nodes=nodes, tasks_per_node=per_host)
-        self._contradiction()
+        return self._contradiction()
 
     def parallel(self, spmd: Node) -> tuple[Resources, int | None]:
         """The resources of an SPMD job, and its threads for each process if it says."""

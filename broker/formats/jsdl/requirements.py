@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from broker.formats.jsdl.processors import MAX_COUNT, Processors
+from broker.formats.jsdl.processors import Processors
 from broker.formats.jsdl.ranges import UNBOUNDED, Range, read_range
-from broker.formats.xml_report import Node, Report, shown
+from broker.formats.xml_report import MAX_COUNT, Node, Report
 from broker.model.resources import Needs, Resources
 from broker.model.spec import JobSpec, Limit
 from broker.model.units import MIB, format_duration
@@ -22,21 +22,13 @@ LIMITS = {
     "ProcessCountLimit": Limit.PROCESSES,
     "VirtualMemoryLimit": Limit.VIRTUAL_MEMORY,
 }
-# JSDL's names, and what `uname -s` says there.
-SYSTEMS = {
-    "MACOS": "darwin",
-    "Solaris": "sunos",
-    "HPUX": "hp-ux",
-    "GNU_Hurd": "gnu",
-    "Tru64_UNIX": "osf1",
-} | {
-    name: name.lower()
-    for name in """LINUX AIX FreeBSD NetBSD OpenBSD SunOS IRIX ATTUNIX DGUX DECNT OpenVMS MVS OS400 OS_2 JavaVM
-    MSDOS WIN3x WIN95 WIN98 WINNT WINCE NCR3000 NetWare OSF DC_OS Reliant_UNIX SCO_UnixWare SCO_OpenServer
-    Sequent U6000 ASERIES TandemNSK TandemNT BS2000 Lynx XENIX VM Interactive_UNIX BSDUNIX OS9 MACH_Kernel
-    Inferno QNX EPOC IxWorks VxWorks MiNT BeOS HP_MPE NextStep PalmPilot Rhapsody Windows_2000 Dedicated OS_390
-    VSE TPF Windows_R_Me Caldera_Open_UNIX Windows_XP z_OS""".split()  # noqa: SIM905
-}
+_SYSTEMS = """LINUX MACOS FreeBSD NetBSD OpenBSD Solaris SunOS AIX HPUX IRIX WINNT Windows_2000 Windows_XP
+    ASERIES ATTUNIX BeOS BS2000 BSDUNIX Caldera_Open_UNIX DC_OS DECNT Dedicated DGUX EPOC GNU_Hurd HP_MPE
+    Inferno Interactive_UNIX IxWorks JavaVM Lynx MACH_Kernel MiNT MSDOS MVS NCR3000 NetWare NextStep OS400
+    OS9 OS_2 OS_390 OSF OpenVMS PalmPilot QNX Reliant_UNIX Rhapsody SCO_OpenServer SCO_UnixWare Sequent
+    TandemNSK TandemNT TPF Tru64_UNIX U6000 VM VSE VxWorks WIN3x WIN95 WIN98 WINCE Windows_R_Me XENIX z_OS"""
+_UNAMES = {"MACOS": "darwin", "Solaris": "sunos", "HPUX": "hp-ux", "GNU_Hurd": "gnu", "Tru64_UNIX": "osf1"}
+SYSTEMS = {name: _UNAMES.get(name, name.lower()) for name in _SYSTEMS.split()}
 _NO_SYSTEM = ("Unknown", "Not_Applicable", "other")
 ARCHITECTURES = {"x86_64": "x86_64", "x86_32": "x86", "ia64": "ia64"}
 _FAMILIES = {
@@ -142,7 +134,7 @@ class Requirements:
             self._require(speed.node, *_within("cpu_mhz", speed, 10**6))
         for name, fact in (("UserName", "user"), ("GroupName", "group")):
             if node := self._report.filled(self._process, name):
-                self._require(node, f"{fact} == {self._literal(node)}")
+                self._require(node, f"{fact} == {self._report.literal(node)}")
         return replace(
             needs, hosts=self._hosts(), os=os, arch=arch, requires=" && ".join(self._clauses) or None
         )
@@ -157,7 +149,9 @@ class Requirements:
     def _system(self) -> str | None:
         system = self._resources.part("OperatingSystem")
         if version := self._report.filled(system, "OperatingSystemVersion"):
-            self._require(version, *(f"os_version == {self._literal(version, end)}" for end in ("", "[.-]*")))
+            self._require(
+                version, *(f"os_version == {self._report.literal(version, end)}" for end in ("", "[.-]*"))
+            )
         node = system.part("OperatingSystemType").one("OperatingSystemName")
         if node is None:
             return None
@@ -195,12 +189,6 @@ class Requirements:
             clause = " || ".join(alternatives)
             self._clauses.append(f"({clause})" if len(alternatives) > 1 else clause)
             self._report.use(node, f"requires {clause}")
-
-    def _literal(self, node: Node, pattern: str = "") -> str:
-        """Text for an expression, which would take * ? [ for a pattern."""
-        if '"' in node.word:
-            self._report.refuse(node, f"{node.name} is {shown(node.word)}; remove the quotes")
-        return '"' + "".join(f"[{each}]" if each in "*?[" else each for each in node.word) + pattern + '"'
 
 
 def _within(fact: str, allowed: Range, unit: int) -> list[str]:

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from broker.formats.jsdl.document import NC_NAME
 from broker.formats.jsdl.filesystems import FileSystems
-from broker.formats.xml_places import SCHEME, at_gateway
+from broker.formats.xml_places import at_gateway
 from broker.formats.xml_report import Node, Report
 from broker.model.spec import IfExists, Input
 
@@ -59,7 +59,7 @@ def _location(report: Report, end: Node, staging: Node) -> str | None:
         report.warn(end, f"{end.name} has no URI, so it is the file of the same name in the submit directory")
         return None
     location = at_gateway(report, uri, uri.word)
-    report.use(uri, f"a URL ({scheme[1]})" if (scheme := SCHEME.match(location)) else "a path at the gateway")
+    report.use(uri, "a URL" if "://" in location else "a path at the gateway")
     credential = staging.one("Credential")
     return _with_credential(report, location, credential) if credential else location
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from lxml import etree
 
@@ -14,6 +15,8 @@ from broker.formats.jsdl.vocabulary import CONTENT, RANGES
 from broker.formats.xml_report import Node, Report, shown
 
 MAX_PARAMETERS = 1000
+MAX_PATH_LENGTH = 2000
+MAX_ELEMENTS_SEARCHED = 20_000_000  # parameters times the elements of the document
 
 _SUBSTRING = re.compile(r"(?:\w+:)?substring\s*\((.*?),\s*+(\d{1,9})\s*+(?:,\s*+(\d{1,9})\s*+)?\)", re.DOTALL)
 # A path of steps whose conditions hold no further path, so that no Match can take long.
@@ -50,12 +53,16 @@ class Loop:
     decimals: int
 
     def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    @cached_property
+    def _values(self) -> list[str]:
+        """Not made until the size of the sweep has been checked."""
         scale = 10**self.decimals
         first, step = int(self.start * scale), int(self.step * scale)
         skipped = {int(value * scale) for value in self.skipped}
-        for scaled in range(first, first + step * self.steps, step):
-            if scaled not in skipped:
-                yield f"{Decimal(f'{scaled}e-{self.decimals}'):f}" if self.decimals else str(scaled)
+        scaled = (each for each in range(first, first + step * self.steps, step) if each not in skipped)
+        return [f"{Decimal(f'{each}e-{self.decimals}'):f}" if self.decimals else str(each) for each in scaled]
 
 
 class Assignment(NamedTuple):
@@ -98,10 +105,10 @@ class SweepReader:
         self._document = document
         self._variable = set(document.root.part("JobDescription").walk())
         self._declared = {node: xml for xml, node in document.nodes.items() if node.name == "Match"}
-        if len(self._declared) > MAX_PARAMETERS:
-            report.refuse(
-                document.root.part("Sweep"), f"a sweep has at most {MAX_PARAMETERS} parameters; split it"
-            )
+        most = min(MAX_PARAMETERS, MAX_ELEMENTS_SEARCHED // len(document.nodes))
+        if len(self._declared) > most:
+            problem = f"the sweep has {len(self._declared):,} parameters, and the limit is {most:,}; split it"
+            report.refuse(document.root.part("Sweep"), problem)
 
     def sweeps(self, parent: Node, in_force: tuple[Slot, ...] = ()) -> list[Sweep]:
         return [self._sweep(node, in_force) for node in parent.all("Sweep")]
@@ -114,7 +121,7 @@ class SweepReader:
                 slot = self._slot(parameter)
                 if any(slot.overlaps(other) for other in in_force):
                     self._report.refuse(
-                        parameter, f"two parameters change the same text of {slot.node.name}; keep one"
+                        parameter, f"two parameters change one text of {slot.node.name}; keep one"
                     )
                 in_force += (slot,)
                 slots.append(slot)
@@ -133,7 +140,7 @@ class SweepReader:
             self._report.refuse(
                 parameter, "the sweep does not say what to vary; add a DocumentNode with a Match"
             )
-        part = _SUBSTRING.fullmatch(match.word) if len(match.word) < 2000 else None
+        part = _SUBSTRING.fullmatch(match.word) if len(match.word) <= MAX_PATH_LENGTH else None
         node, attribute = self._find(parameter, match, part[1].strip() if part else match.word)
         length = len(Slot(node, attribute, 0, 0).whole_text)
         start = int(part[2]) - 1 if part else 0
@@ -161,12 +168,12 @@ class SweepReader:
             )
         return node, attribute
 
-    def _evaluate(self, parameter: Node, match: Node, path: str) -> list[etree._Element]:
-        if not _PATH.fullmatch(path):
+    def _evaluate(self, parameter: Node, match: Node, path: str) -> list[Any]:
+        if len(path) > MAX_PATH_LENGTH or not _PATH.fullmatch(path) or path.count("//") > 1 or ".." in path:
             self._report.refuse(
                 match,
                 "Match is neither a plain path nor substring(path, start, length) with whole numbers; "
-                "write one such as //posix:Argument[2]",
+                "write one such as //posix:Argument[2], with no axis, no .. and at most one //",
             )
         prefixes = {prefix: uri for prefix, uri in self._declared[match].nsmap.items() if prefix}
         for binding in parameter.all("NamespaceBinding"):

@@ -10,7 +10,7 @@ from broker.formats.jsdl.document import Document
 from broker.formats.jsdl.job import read_job
 from broker.formats.jsdl.sweep import Slot, SweepReader
 from broker.formats.reading import FormatError
-from broker.formats.xml_report import Report
+from broker.formats.xml_report import MAX_ELEMENTS_READ, Report
 from broker.model.ids import JobId
 from broker.model.indices import MAX_ARRAY_SIZE, Indices
 from broker.model.placeholders import INDEX, expand
@@ -19,25 +19,11 @@ from broker.model.views import MAX_JOBS_PER_SUBMIT
 
 MAX_CELLS = 5_000_000  # jobs times parameters
 MAX_CHARACTERS = 64 * 1024 * 1024  # of all values of all jobs
-MAX_ELEMENTS_READ = 1_000_000  # jobs read one by one, times the elements of the description
 
 _ALWAYS_COMPARED = 20
 _LETTERS = re.compile(r"\w++(?!:)")  # but not a URL's scheme
 
 Row = tuple[str, ...]
-
-
-def each_job(spec: JobSpec) -> Iterator[JobSpec]:
-    """Every job that a description stands for, its ids, which it does not have yet, filled in as 0."""
-    if spec.array is None:
-        yield spec
-        return
-    for position, index in enumerate(spec.array.indices):
-        # An array of one, since finding an index among many ranges takes time.
-        alone = replace(
-            spec.array, indices=Indices(((index, index),)), rows=spec.array.rows[position : position + 1]
-        )
-        yield expand(replace(spec, array=alone), JobId(0, index))
 
 
 def swept_jobs(report: Report, document: Document) -> list[JobSpec]:
@@ -47,7 +33,7 @@ def swept_jobs(report: Report, document: Document) -> list[JobSpec]:
 
 
 class _Table:
-    """A column for each text that varies and a row for each job; None where a job leaves the text alone."""
+    """A column for each text that varies and a row for each job."""
 
     def __init__(self, report: Report, document: Document) -> None:
         self._report = report
@@ -59,22 +45,21 @@ class _Table:
         self._originals = {slot: slot.whole_text for slot in slots}
         self._check(self._size, MAX_ARRAY_SIZE, "jobs")
         self._check(self._size * len(slots), MAX_CELLS, "values (jobs times parameters)")
-        self._weight = sum(1 + len(node.text) // 256 for node in self._description.walk())
+        self._weight = self._description.weight()
         self._jobs_read = 0
         self._warned: set[int | None] = set()
 
     def one_by_one(self) -> list[JobSpec]:
         most = min(MAX_JOBS_PER_SUBMIT, MAX_ELEMENTS_READ // self._weight)
         self._check(self._size, most, "jobs that differ in more than names, arguments, variables and paths")
-        return [self._job(number, values) for number, values in enumerate(self._values(), 1)]
+        return [self._job(number, values) for number, (values, _) in enumerate(self._rows(), 1)]
 
     def as_array(self) -> JobSpec | None:
         """Read the description once with placeholders, and believe that only if jobs read singly agree."""
         slots = list(self._originals)
         if self._size == 1 or any(one.overlaps(other) for one, other in combinations(slots, 2)):
             return None
-        defaults = {slot: text[slot.start : slot.end] for slot, text in self._originals.items()}
-        rows = [tuple((defaults | values).values()) for values in self._values()]
+        rows = [tuple(row.values()) for _, row in self._rows()]
         placeholders, array = _columns(rows)
         try:
             template = self._read(Report(self._report.path), dict(zip(slots, placeholders, strict=True)))
@@ -90,12 +75,15 @@ class _Table:
                 return None
         return self._report.checked(self._node, spec)
 
-    def _values(self) -> Iterator[dict[Slot, str]]:
+    def _rows(self) -> Iterator[tuple[dict[Slot, str], dict[Slot, str]]]:
+        """For each job, the texts that it changes, and those together with the ones that it leaves."""
+        unchanged = {slot: text[slot.start : slot.end] for slot, text in self._originals.items()}
         characters = 0
         for values in chain.from_iterable(self._sweeps):
-            characters += sum(map(len, values.values()))
+            row = unchanged | values
+            characters += sum(map(len, row.values()))
             self._check(characters, MAX_CHARACTERS, "characters of values")
-            yield values
+            yield values, row
 
     def _job(self, number: int, values: dict[Slot, str]) -> JobSpec:
         """The first job gives the elements their fates; the others add only warnings about other lines."""
@@ -151,7 +139,7 @@ def _columns(rows: Sequence[Row]) -> tuple[list[str], Array]:
 
 
 def _telling(rows: Sequence[Row]) -> Iterator[int]:
-    """The numbers of the first rows, and of each that brings new punctuation, which decides how a text is read."""
+    """The first rows, and each with new punctuation, which decides how a text is read; by number."""
     seen: list[set[str]] = [set() for _ in rows[0]]
     for number, row in enumerate(rows, 1):
         is_new = number <= _ALWAYS_COMPARED

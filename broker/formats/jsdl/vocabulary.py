@@ -49,7 +49,8 @@ _CONTENT = {
     "CPUArchitecture": "CPUArchitectureName ...",
     **dict.fromkeys(RANGES, "UpperBoundedRange? LowerBoundedRange? Exact* Range*"),
     "Range": "LowerBound UpperBound",
-    "DataStaging": "FileName FilesystemName? CreationFlag DeleteOnTermination? Source? Target? ... Credential?",
+    "DataStaging": """FileName FilesystemName? CreationFlag DeleteOnTermination? Source? Target?
+        ... Credential?""",
     "Source": "URI? ...",
     "Target": "URI? ...",
     "Credential": "... UsernameToken?",

@@ -168,12 +168,10 @@ def _staging(description: Xml, spec: JobSpec) -> None:
 
 
 def _default_name(source: str) -> str:
-    return (
-        source.rstrip("/").rpartition("/")[2] if SCHEME.match(source) or leaves_directory(source) else source
-    )
+    return source.rstrip("/").rpartition("/")[2] if "://" in source or leaves_directory(source) else source
 
 
 def _uri(location: str) -> str:
-    if SCHEME.match(location):
+    if SCHEME.match(location) and "://" in location:
         return quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", location), safe="%:/?@&=+,;$!*'()")
     return ("file://" if location.startswith("/") else "") + quote(location)
