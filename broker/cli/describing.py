@@ -97,4 +97,4 @@ def located(path: str, caution: Caution) -> str:
 
 
 def _is_batch_script(reading: Reading) -> bool:
-    return "script" in reading.format
+    return reading.format.endswith(" script")

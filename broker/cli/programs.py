@@ -2,16 +2,19 @@
 
 import codecs
 import os
+import re
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from broker.cli.output import warn
 from broker.formats.reading import MAX_FILE_BYTES
 from broker.model.errors import InvalidError
 from broker.model.spec import Input, JobSpec, Workplace
 from broker.model.validation import leaves_directory
 
 _INTERPRETERS = {".py": "python3", ".r": "Rscript", ".pl": "perl", ".jl": "julia", ".rb": "ruby"}
+_DIRECTIVE = re.compile(rb"^#(SBATCH|PBS|BSUB|\$)[ \t]+-", re.MULTILINE)
 _SHELL_SUFFIXES = (".sh", ".bash", ".job", ".slurm", ".sbatch", ".pbs", ".sge", ".lsf")
 
 
@@ -43,6 +46,8 @@ def with_local_program(spec: JobSpec, *, is_file: bool) -> JobSpec:
     if not is_file and not _is_local(spec):
         return spec
     check_is_program(path)
+    if not is_file and _DIRECTIVE.search(_head(path)):
+        warn(f"the directives in {path} are not read when it comes after --; name it before the --")
     if spec.workplace is Workplace.IN_PLACE:
         _check_runs_as_it_is(path)
         return replace(spec, command=(path if "/" in path else f"./{path}", *spec.command[1:]))

@@ -68,15 +68,17 @@ class Broker:
         until(lambda: self.json("show", job)["state"] == state)
 
     def on_terminal(self, *words, on_output=lambda screen: None):
-        """All that the command writes to a terminal. `on_output` sees it grow."""
+        """All that the command writes to a terminal. `on_output` sees it grow, and returns what to type."""
         master, slave = pty.openpty()
         screen = b""
-        with self.start(*words, stdout=slave, stderr=slave), open(master, "rb", buffering=0) as terminal:
+        seated = {"stdin": slave, "stdout": slave, "stderr": slave, "start_new_session": True}
+        with self.start(*words, **seated), open(master, "r+b", buffering=0) as terminal:
             os.close(slave)
             with suppress(OSError):  # EIO is how a terminal ends
                 while chunk := terminal.read(4096):
                     screen += chunk
-                    on_output(screen.decode(errors="replace"))
+                    if typed := on_output(screen.decode(errors="replace")):
+                        terminal.write(typed.encode())
         return screen.decode()
 
     def kill_daemon(self, pid):

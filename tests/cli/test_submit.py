@@ -80,11 +80,13 @@ def test_each_row_gets_its_own_files(cli):
         (["--each", "s.tsv", "--", "echo"], "uses no column"),
         (["--", "echo", "{index}"], "add --array"),
         (["--", "cat", "s.tsv"], "add --in s.tsv"),
+        (["--", "./job.sh"], "the directives in ./job.sh are not read"),
         (["--each", "s.tsv", "--", "sh", "-c", "echo {sample} ${samples} | awk '{print}'"], None),
     ],
 )
 def test_likely_slips_draw_a_warning(cli, words, warning):
     (cli.directory / "s.tsv").write_text("sample\na\n")
+    (cli.directory / "job.sh").write_text("#!/bin/sh\n#SBATCH --mem=1G\n")
     said = cli("submit", "--dry-run", *words).stderr
     assert warning in said if warning else said == ""
 
