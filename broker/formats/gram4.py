@@ -33,6 +33,7 @@ _TRANSFERS = "transferCredentialEndpoint allOrNone transfer rftOptions concurren
 _CHILDREN = {
     "job": _JOB,
     "multiJob": f"{_JOB} job",
+    "extensions": "",
     "environment": "name value",
     "fileStageIn": _TRANSFERS,
     "fileStageOut": _TRANSFERS,
@@ -71,8 +72,8 @@ def _tree(report: Report, xml: Xml) -> Node:
         report.ignore(node, _IGNORED[node.name], warn=True)
         return node
     ranks, seen, reached = _RANKS.get(node.name, {}), set(), 0
-    if ranks and (node.word or any((each.tail or "").strip() for each in xml)):
-        report.refuse(node, f"{node.name} holds loose text among its elements; remove it")
+    if node.name in _RANKS and (node.word or any((each.tail or "").strip() for each in xml)):
+        report.refuse(node, f"{node.name} holds loose text where elements belong; remove it")
     for each in xml:
         if _SPELLINGS.get(local_name(each).lower()) not in ranks:
             report.refuse(Node("", each.sourceline), _unknown(local_name(each), node.name))

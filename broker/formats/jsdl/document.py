@@ -15,6 +15,7 @@ from broker.formats.xml_report import Node, Report
 NC_NAME = re.compile(r"[^\W\d][\w.-]*")
 
 _DO_WITHOUT = "remove it if the job can do without"
+_EXTENSIONS = (*words.APPLICATIONS, "Sweep", "Credential")  # in any other namespace they are still valid JSDL
 _LEAF = Content("")
 _MISPLACED = {
     name: section
@@ -49,7 +50,10 @@ class Document:
             self._report.tolerate(node, f"{local_name(xml)} is in the wrong letter case", f"write {name}")
         if namespace(xml) != expected and (mistake := (namespace(xml), expected)) not in self._mistakes:
             self._mistakes.add(mistake)  # its children repeat it, and one warning is enough
-            self._report.tolerate(node, f"{name} is in the wrong namespace", f"put it in {expected}")
+            if name in _EXTENSIONS and namespace(xml) not in ("", CORE, POSIX, words.HPC, words.SPMD):
+                self._report.warn(node, f"{name} is in a draft's namespace; put it in {expected}")
+            else:
+                self._report.tolerate(node, f"{name} is in the wrong namespace", f"put it in {expected}")
         self._attributes(xml, node, expected)
         self._children(xml, node, POSIX if name == "SPMDApplication" else expected)
         return node
@@ -139,7 +143,10 @@ class Document:
         name, space = local_name(xml), namespace(xml)
         if space == BROKER:
             if parent.name not in ("JobDescription", "JobIdentification", "Application", "Resources"):
-                self._report.refuse(Node(name, xml.sourceline), f"move broker:{name} to JobDescription")
+                self._report.refuse(
+                    Node(name, xml.sourceline),
+                    f"broker:{name} is in {parent.name}; move it to JobDescription",
+                )
             node = self.nodes[xml] = Node(f"broker:{name}", xml.sourceline, xml.text or "")
             self._attributes(xml, node, space)
             self._children(xml, node, space)

@@ -19,6 +19,8 @@ from broker.model.spec import JobSpec
 
 PREFIX = "broker:"
 
+_JSON_STARTS = ('"', "[", "{")
+
 
 class _Field(NamedTuple):
     group: str | None  # the field of JobSpec that it lies in
@@ -35,7 +37,7 @@ class _Field(NamedTuple):
 
     def parse(self, text: str) -> Any:
         value: object = text.split() if self.type == tuple[str, ...] else text
-        if text.startswith(('"', "[", "{")) or text == "null":
+        if text.startswith(_JSON_STARTS) or text == "null":
             value = json.loads(text)
             json.dumps(value, ensure_ascii=False).encode()  # half a surrogate pair is not text
         return msgspec.convert(value, self.type, strict=False)
@@ -71,7 +73,8 @@ def apply(report: Report, description: Node, spec: JobSpec) -> JobSpec:
 def _field(report: Report, node: Node) -> _Field:
     name = node.name.removeprefix(PREFIX)
     if name not in FIELDS:
-        (guess,) = get_close_matches(name, FIELDS, 1, 0)
+        longer = [each for each in FIELDS if each.lower().startswith(name.lower())]
+        guess = (longer or get_close_matches(name, FIELDS, 1, 0))[0]
         report.refuse(node, f"there is no {node.name}; did you mean {PREFIX}{guess}?")
     return FIELDS[name]
 
@@ -95,8 +98,14 @@ def differences(wanted: JobSpec, got: JobSpec) -> Iterator[tuple[str, str]]:
 
 
 def _text(field: _Field, value: object) -> str:
-    plain = " ".join(map(str, value)) if isinstance(value, tuple) and field.type == tuple[str, ...] else value
-    reads_back = isinstance(plain, str) and plain.isprintable() and not plain.startswith(('"', "[", "{"))
-    if reads_back and str(plain).strip().lower() != "null" and field.parse(str(plain).strip()) == value:
+    """The value itself where that reads back, and JSON otherwise."""
+    plain = " ".join(value) if isinstance(value, tuple) and field.type == tuple[str, ...] else value
+    is_plain = isinstance(plain, str) and plain.isprintable() and plain == plain.strip()
+    if (
+        is_plain
+        and plain != "null"
+        and not str(plain).startswith(_JSON_STARTS)
+        and field.parse(str(plain)) == value
+    ):
         return str(plain)
     return json.dumps(msgspec.to_builtins(value))

@@ -45,6 +45,8 @@ class Processors:
         cpus = threads or 1
         cpus = _ceil(self._least(self._per_host, on_one * cpus), on_one)
         cpus = _ceil(self._least(self._total, tasks * cpus), tasks)
+        if self._total and tasks * cpus not in self._total:
+            self._report.warn(self._total.node, f"the job gets {tasks * cpus} CPUs, {cpus} for each process")
         if threads is None and self._report.boolean(
             spmd.part("ThreadsPerProcess"), "actualindividualcpucount"
         ):
@@ -84,7 +86,9 @@ class Processors:
         return None
 
     def _least(self, allowed: Range | None, needed: int) -> int:
-        return (allowed.least(needed) or self._contradiction()) if allowed else needed
+        return (
+            (allowed.least(max(needed, allowed.floor or 1)) or self._contradiction()) if allowed else needed
+        )
 
     def _contradiction(self) -> NoReturn:
         stated = [each.node for each in (self._per_host, self._total, self._hosts) if each]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from broker.formats.xml_report import Node, Report, shown
+from broker.formats.xml_report import MAX_COUNT, Node, Report, shown
 
 UNBOUNDED = 2**63  # beyond any amount that a job can ask for
 
@@ -53,6 +53,8 @@ def read_range(report: Report, parent: Node, name: str) -> Range | None:
     spans = tuple((low, high) for low, high in bounded if max(low, least) <= high and low < UNBOUNDED)
     if not spans:
         report.refuse(node, f"no whole number of {least} or more lies in {name}; correct its bounds")
+    if name in _COUNTS and min(low for low, _ in spans) > MAX_COUNT:
+        report.refuse(node, f"{name} may be at most {MAX_COUNT}; ask for less")
     if node.one("UpperBoundedRange") and node.one("LowerBoundedRange"):
         report.warn(node, f"the two bounds of {name} are alternatives; for 'between', write a Range")
     return Range(node, spans)

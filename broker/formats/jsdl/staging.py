@@ -1,6 +1,7 @@
 """DataStaging: the files that go to the site before a job, and those that come back after it."""
 
 import posixpath
+import re
 from urllib.parse import quote
 
 from broker.formats.jsdl.document import NC_NAME
@@ -14,6 +15,9 @@ CREATION_FLAGS = {
     "dontOverwrite": IfExists.KEEP_OLD,
     "append": IfExists.APPEND,
 }
+_PLAIN = r"(?:[^][%#]|%[0-9A-Fa-f]{2})*+"
+_SERVER = r"(?:[^/]*?//(?:[^/@]*+@)?(?:\[[0-9A-Fa-f:.]++\]|[^][/:?#@]*+)(?::\d*+)?(?![^/?#])|(?![^/]*+//))"
+_URI = re.compile(rf"{_SERVER}{_PLAIN}(?:#{_PLAIN})?")
 
 
 def stage(report: Report, node: Node, systems: FileSystems) -> None:
@@ -59,6 +63,8 @@ def _location(report: Report, end: Node, staging: Node) -> str | None:
         report.warn(end, f"{end.name} has no URI, so it is the file of the same name in the submit directory")
         return None
     location = at_gateway(report, uri, uri.word)
+    if not _URI.fullmatch(uri.word):
+        report.tolerate(uri, "this is not a well-formed URI", "check its port, and escape % [ ] with %")
     report.use(uri, "a URL" if "://" in location else "a path at the gateway")
     credential = staging.one("Credential")
     return _with_credential(report, location, credential) if credential else location

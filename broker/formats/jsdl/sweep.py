@@ -129,7 +129,7 @@ class SweepReader:
             if assignments[-1].size != assignments[0].size:
                 self._report.refuse(
                     each,
-                    f"this Assignment has {assignments[-1].size} values and the first has {assignments[0].size}; "
+                    f"this Assignment has {assignments[-1].size} values, the first {assignments[0].size}; "
                     "give them equally many, or nest a Sweep for every combination",
                 )
         return Sweep(assignments, self.sweeps(node, in_force))

@@ -10,7 +10,7 @@ from broker.formats.jsdl.document import Document
 from broker.formats.jsdl.job import read_job
 from broker.formats.jsdl.sweep import Slot, SweepReader
 from broker.formats.reading import FormatError
-from broker.formats.xml_report import MAX_ELEMENTS_READ, Report
+from broker.formats.xml_report import MAX_ELEMENTS_READ, Node, Report
 from broker.model.ids import JobId
 from broker.model.indices import MAX_ARRAY_SIZE, Indices
 from broker.model.placeholders import INDEX, expand
@@ -20,7 +20,6 @@ from broker.model.views import MAX_JOBS_PER_SUBMIT
 MAX_CELLS = 5_000_000  # jobs times parameters
 MAX_CHARACTERS = 64 * 1024 * 1024  # of all values of all jobs
 
-_ALWAYS_COMPARED = 20
 _LETTERS = re.compile(r"\w++(?!:)")  # but not a URL's scheme
 
 Row = tuple[str, ...]
@@ -43,6 +42,8 @@ class _Table:
         self._size = sum(sweep.size for sweep in self._sweeps)
         slots = dict.fromkeys(slot for sweep in self._sweeps for slot in sweep.slots())
         self._originals = {slot: slot.whole_text for slot in slots}
+        self._whole_texts = {slot[:2]: slot.whole_text for slot in slots}
+        self._from_the_right = sorted(slots, key=lambda slot: -slot.start)  # so that positions hold
         self._check(self._size, MAX_ARRAY_SIZE, "jobs")
         self._check(self._size * len(slots), MAX_CELLS, "values (jobs times parameters)")
         self._weight = self._description.weight()
@@ -65,7 +66,7 @@ class _Table:
             template = self._read(Report(self._report.path), dict(zip(slots, placeholders, strict=True)))
         except FormatError:
             return None
-        samples = list(_telling(rows))
+        samples = list(self._telling(slots, rows))
         if template.array or len(samples) * self._weight > MAX_ELEMENTS_READ:
             return None
         spec = replace(template, array=array)
@@ -74,6 +75,24 @@ class _Table:
             if expand(spec, JobId(0, number)) != expand(single, JobId(0, number)):
                 return None
         return self._report.checked(self._node, spec)
+
+    def _telling(self, slots: list[Slot], rows: Sequence[Row]) -> Iterator[int]:
+        """The number of one row of each kind.
+
+        How a text is read depends on its punctuation, and on whether another text names the same file.
+        """
+        fixed = {_file_name(n.text) for n in self._description.walk() if (n, None) not in self._whole_texts}
+        seen: set[object] = set()
+        for number, row in enumerate(rows, 1):
+            names = list(map(_file_name, self._texts(dict(zip(slots, row, strict=True))).values()))
+            last = {name: at for at, name in enumerate(names)}
+            kinds: set[object] = {
+                (at, "w" if cell.isalnum() else _LETTERS.sub("w", cell)) for at, cell in enumerate(row)
+            }
+            kinds.add(tuple(name if name in fixed else last[name] for name in names))
+            if not kinds <= seen:
+                seen |= kinds
+                yield number
 
     def _rows(self) -> Iterator[tuple[dict[Slot, str], dict[Slot, str]]]:
         """For each job, the texts that it changes, and those together with the ones that it leaves."""
@@ -101,12 +120,20 @@ class _Table:
         return spec
 
     def _read(self, report: Report, values: dict[Slot, str]) -> JobSpec:
-        for slot, text in self._originals.items():
-            _put(slot, text)
-        for slot in sorted(values, key=lambda slot: -slot.start):  # from the right, so that positions hold
-            text = slot.whole_text
-            _put(slot, text[: slot.start] + values[slot] + text[slot.end :])
+        for (node, attribute), text in self._texts(values).items():
+            if attribute:
+                node.attributes[attribute] = text
+            else:
+                node.text = text
         return read_job(report, self._description)
+
+    def _texts(self, values: dict[Slot, str]) -> dict[tuple[Node, str | None], str]:
+        texts = self._whole_texts.copy()
+        for slot in self._from_the_right:
+            if slot in values:
+                text = texts[slot[:2]]
+                texts[slot[:2]] = text[: slot.start] + values[slot] + text[slot.end :]
+        return texts
 
     def _check(self, count: int, most: int, what: str) -> None:
         if count > most:
@@ -114,13 +141,6 @@ class _Table:
             self._report.refuse(
                 self._node, f"the sweep has {amount} {what}, and the limit is {most:,}; split it"
             )
-
-
-def _put(slot: Slot, text: str) -> None:
-    if slot.attribute:
-        slot.node.attributes[slot.attribute] = text
-    else:
-        slot.node.text = text
 
 
 def _columns(rows: Sequence[Row]) -> tuple[list[str], Array]:
@@ -138,14 +158,5 @@ def _columns(rows: Sequence[Row]) -> tuple[list[str], Array]:
     )
 
 
-def _telling(rows: Sequence[Row]) -> Iterator[int]:
-    """The first rows, and each with new punctuation, which decides how a text is read; by number."""
-    seen: list[set[str]] = [set() for _ in rows[0]]
-    for number, row in enumerate(rows, 1):
-        is_new = number <= _ALWAYS_COMPARED
-        for cell, shapes in zip(row, seen, strict=True):
-            shape = "w" if cell.isalnum() else _LETTERS.sub("w", cell)
-            is_new |= shape not in shapes
-            shapes.add(shape)
-        if is_new:
-            yield number
+def _file_name(text: str) -> str:
+    return text.strip().rstrip("/").rpartition("/")[2]

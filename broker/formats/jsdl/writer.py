@@ -14,11 +14,15 @@ from broker.formats.jsdl.staging import CREATION_FLAGS
 from broker.formats.jsdl.vocabulary import BROKER, CONTENT, CORE, POSIX, SPMD, VARIATIONS
 from broker.formats.reading import FormatError
 from broker.formats.xml import Xml, local_name
-from broker.formats.xml_places import SCHEME
 from broker.formats.xml_report import Report
 from broker.model.spec import JobSpec, Workplace
 from broker.model.validation import leaves_directory
 
+_CHARACTER = r"(?:[\w.~!$&'()*+,;=:{}-]|%[0-9A-Fa-f]{2})"
+_PLAIN_URL = re.compile(
+    rf"[a-z][a-z0-9+.-]*://(?:{_CHARACTER}*@)?[\w.-]*(?::\d{{1,5}})?(?:[/?](?:{_CHARACTER}|[/?@ ])*)?",
+    re.ASCII,
+)
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
@@ -161,17 +165,19 @@ def _staging(description: Xml, spec: JobSpec) -> None:
         if not each.is_pattern and not each.optional
     ]
     for name, flag, end, location in transfers:
-        staging = _add(description, "DataStaging")
-        _add(staging, "FileName", name)
-        _add(staging, "CreationFlag", flag)
-        _add(_add(staging, end), "URI", _uri(location))
+        if uri := _uri(location):
+            staging = _add(description, "DataStaging")
+            _add(staging, "FileName", name)
+            _add(staging, "CreationFlag", flag)
+            _add(_add(staging, end), "URI", uri)
 
 
 def _default_name(source: str) -> str:
     return source.rstrip("/").rpartition("/")[2] if "://" in source or leaves_directory(source) else source
 
 
-def _uri(location: str) -> str:
-    if SCHEME.match(location) and "://" in location:
-        return quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", location), safe="%:/?@&=+,;$!*'()")
+def _uri(location: str) -> str | None:
+    """None for a URL that a validator would not take."""
+    if "://" in location:
+        return location if _PLAIN_URL.fullmatch(location) else None
     return ("file://" if location.startswith("/") else "") + quote(location)
