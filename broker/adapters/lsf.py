@@ -20,7 +20,7 @@ from broker.model.units import GIB, KIB, MIB
 _FIELDS = "jobid jobindex stat exit_code queue exit_reason pend_reason job_name delimiter='^'"
 _ROW = re.compile(r" *(\d+)\^(\d+|-)\^" + r"([^^]*)\^" * 5 + "(.*)")
 _NO_JOBS = re.compile(r"^No (unfinished )?job found", re.MULTILINE)
-_ACCOUNTED = re.compile(r"Job <(\d+)(?:\[(\d+)\])?>, Job Name <(.*?)>, .*?Status <(\w+)>, Queue <(.*?)>")
+_ACCOUNTED = re.compile(r"Job <(\d+)(?:\[(\d+)\])?>, (?:Job Name <(.*?)>, )?.*?Status <(\w+)>, Queue <(.*?)>")
 _UNITS = {"KB": KIB, "MB": MIB, "GB": GIB}
 
 # UNKWN and ZOMBI are left out on purpose: the job's host is out of contact, and it may be running.
@@ -42,6 +42,7 @@ _CAUSES = {
     r"TERM_EXTERNAL_SIGNAL": Cause.SIGNAL,
 }
 _REFUSALS: RefusalTable = (
+    ("aborted by esub", Advice.ELSEWHERE),  # the words before it are the site's own
     ("library call|timed? ?out|End of file|XDR", None),  # "Job not submitted" follows a lost reply too
     ("threshold reached|LSF (is down|daemon .* not responding)|Cannot create job info file", Advice.WAIT),
     ("usage:|illegal option|Bad (argument|resource requirement)|Syntax error", Advice.FAIL),
@@ -110,7 +111,8 @@ class Lsf(Adapter):
         return self._bounded("bjobs", "-a", "-noheader", "-o", _FIELDS)
 
     def parse_status(self, reply: Reply) -> list[NativeJob]:
-        if reply.status in (0, 255) and _NO_JOBS.search(f"{reply.stdout}\n{reply.stderr}"):
+        said_none = _NO_JOBS.search(f"{reply.stdout}\n{reply.stderr}")
+        if said_none and reply.status in (0, 255) and not _ROW.search(reply.stdout):
             return []
         rows = listed_rows(reply, "bjobs", _ROW)
         if not rows:

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from broker.adapters.base import Request
 from broker.adapters.pbs_family import PbsFamily, memory_demand, node_shares, resource_word
 from broker.adapters.pbs_records import Record, is_open, listed, machine_state, size
-from broker.adapters.replies import integer
+from broker.adapters.replies import complaint, integer
 from broker.adapters.requests import refuse_settings
 from broker.model.errors import InvalidError
 from broker.model.indices import Indices
 from broker.model.inventory import Machine
-from broker.model.native import Advice, Doubtful, Refused, Reply, SubmitOutcome
+from broker.model.native import Advice, Refused, Reply, SubmitOutcome
 from broker.model.sites import QueueSettings
 from broker.model.states import Cause
 
@@ -60,12 +60,13 @@ class Pbs(PbsFamily):
         return [*words, "-l", f"place={':'.join(place)}"] if place else words
 
     def parse_submit(self, request: Request, reply: Reply) -> SubmitOutcome:
-        outcome = super().parse_submit(request, reply)
-        if isinstance(outcome, Doubtful) and reply.status == _HOOK_REJECTED:
-            return Refused(Advice.ELSEWHERE, outcome.reason)
-        return outcome
+        if reply.status == _HOOK_REJECTED:
+            return Refused(Advice.ELSEWHERE, complaint(reply))
+        return super().parse_submit(request, reply)
 
     def cause(self, job: Record) -> Cause | None:
+        if job.get("comment") == "Subjob finished":
+            return None  # the server has dropped its record, and makes up an `Exit_status` of 0
         status = integer(job.get("Exit_status"))
         if status in _CAUSES:
             return _CAUSES[status]

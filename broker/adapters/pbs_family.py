@@ -182,7 +182,14 @@ class PbsFamily(Adapter):
         return [job for job in self._jobs(read_records(reply.stdout, "Job Id: ")) if job.phase is Phase.ENDED]
 
     def _jobs(self, records: Mapping[str, Record]) -> list[NativeJob]:
-        return [self.job(job_id, job) for job_id, job in records.items() if "[]" not in job_id]
+        jobs = []
+        for job_id, job in records.items():
+            array = records.get(_TASK.sub("[]", job_id), {})
+            # PBS Pro holds an array as a whole, and goes on listing its tasks as queued.
+            held = job.get("job_state") == "Q" and array.get("job_state") == "H"
+            if "[]" not in job_id:
+                jobs.append(self.job(job_id, array if held else job))
+        return jobs
 
     def job(self, job_id: str, job: Record) -> NativeJob:
         state = job.get("job_state", "")

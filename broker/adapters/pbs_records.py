@@ -17,11 +17,13 @@ def read_records(text: str, heading: str) -> dict[str, Record]:
     """Records by name. Values fold with a tab; what follows a bare newline in one is dropped."""
     records: dict[str, Record] = {}
     record: Record = {}
+    in_value = False
     for line in text.replace("\r\n", "\n").replace("\n\t", "").split("\n"):
         if attribute := _ATTRIBUTE.fullmatch(line):
             record.setdefault(attribute[1], attribute[2].strip())
-        elif name := re.fullmatch(rf"{heading}(\S+)\s*", line):
+        elif (heading or not in_value) and (name := re.fullmatch(rf"{heading}(\S+)\s*", line)):
             record = records.setdefault(name[1], {})
+        in_value = bool(attribute or (in_value and line.strip()))
     return records
 
 

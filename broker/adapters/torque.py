@@ -16,14 +16,13 @@ from broker.model.native import NativeJob
 from broker.model.states import Cause
 
 # By `exit_status`. PBS Pro gives the same numbers other meanings.
-_CAUSES = {
+_CAUSES: dict[int, Cause] = {
     **dict.fromkeys((-1, -2, -3, -8, -9, -13), Cause.NOT_STARTED),
     -4: Cause.NODE_FAILURE,
     -10: Cause.MEMORY,
     -11: Cause.TIME_LIMIT,
     -12: Cause.TIME_LIMIT,
     271: Cause.CANCELLED,  # 256 plus the TERM that qdel sends
-    None: Cause.CANCELLED,  # it never started
 }
 # One job's CPUs in a node's `jobs`: `3/ID` up to Torque 4, `0-2,5/ID` since.
 _SLOTS = re.compile(r"(?:^|,)\s*((?:\d+(?:-\d+)?,)*\d+(?:-\d+)?)/")
@@ -73,7 +72,9 @@ class Torque(PbsFamily):
 
     def cause(self, job: Record) -> Cause | None:
         status = integer(job.get("exit_status"))
-        if status is None or status in _CAUSES:
+        if status is None:
+            return Cause.CANCELLED  # it never started
+        if status in _CAUSES:
             return _CAUSES[status]
         if status < 0:
             return None
