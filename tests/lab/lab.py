@@ -26,7 +26,9 @@ def ssh(name, command, timeout=120):
     """Run `sh` text as the lab's account on the system's login node."""
     # A new connection costs far more than most commands, so calls share one for a few seconds.
     shared = ["ControlMaster=auto", f"ControlPath={LAB_DIR}/{name}/ssh-{os.getpid()}", "ControlPersist=5"]
-    return _run(name, ["ssh", "-F", SSH_CONFIG, *(f"-o{option}" for option in shared), name], command, timeout)
+    return _run(
+        name, ["ssh", "-F", SSH_CONFIG, *(f"-o{option}" for option in shared), name], command, timeout
+    )
 
 
 def admin(name, command, timeout=120):

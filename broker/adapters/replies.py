@@ -1,0 +1,78 @@
+"""Reading what batch systems print: soundness, refusals, numbers and task ranges."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from broker.adapters.base import Request, UnsoundReplyError
+from broker.model.native import Advice, Doubtful, Refused, Reply
+
+# Patterns tried in order on a failed submit. None stands for: the job may have been created.
+RefusalTable = Sequence[tuple[str, Advice | None]]
+
+_COMMAND_NOT_FOUND = 127
+_LONGEST_COMPLAINT = 500
+_TASK_RANGE = re.compile(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?")
+
+
+def complaint(reply: Reply) -> str:
+    """The site's own words, on one line. Noise comes first, so a long text keeps its end."""
+    words = " ".join((reply.stderr.strip() or reply.stdout).split())
+    return words[-_LONGEST_COMPLAINT:] or f"exit status {reply.status}, and no message"
+
+
+def whole_output(reply: Reply, command: str) -> str:
+    """The standard output of a command that succeeded and finished its last line."""
+    if reply.status != 0:
+        raise UnsoundReplyError(f"{command} failed: {complaint(reply)}")
+    if reply.stdout and not reply.stdout.endswith("\n"):
+        raise UnsoundReplyError(f"the output of {command} is cut off")
+    return reply.stdout
+
+
+def listed_rows(reply: Reply, command: str, row: re.Pattern[str]) -> list[re.Match[str]]:
+    """The rows of a whole listing. Other lines are notices, or the rest of a name with a line break."""
+    lines = [line for line in whole_output(reply, command).split("\n") if line.strip()]
+    rows = [match for line in lines if (match := row.fullmatch(line))]
+    if lines and not rows:
+        raise UnsoundReplyError(f"{command} printed something other than a listing: {lines[0][:200]}")
+    return rows
+
+
+def sort_refusal(request: Request, reply: Reply, table: RefusalTable) -> Refused | Doubtful:
+    reason = complaint(reply)
+    if reply.status == 0:
+        return Doubtful(f"no job id in the reply: {reason}")
+    if reply.status == _COMMAND_NOT_FOUND:
+        return Refused(Advice.WAIT, f"{reason}; put the command on the PATH with the site's `prelude`")
+    text = f"{reply.stderr}\n{reply.stdout}"
+    advice = next((advice for pattern, advice in table if re.search(pattern, text, re.IGNORECASE)), None)
+    if advice is None:
+        return Doubtful(reason)
+    if advice is Advice.ELSEWHERE and request.avoid_hosts:
+        return Refused(Advice.WAIT, f"{reason} (while avoiding {', '.join(request.avoid_hosts)})")
+    return Refused(advice, reason)
+
+
+def task_ranges(text: str) -> Iterator[range]:
+    """`1,4-10:2`, with or without brackets and a `%` throttle."""
+    for first, last, step in _TASK_RANGE.findall(text.partition("%")[0]):
+        yield range(int(first), int(last or first) + 1, int(step or 1))
+
+
+def real(text: str | None) -> float | None:
+    """None for the many ways to say that there is no number: `N/A`, `-`, `UNLIMITED`, `undefined`."""
+    return float(text) if text and re.fullmatch(r"-?\d{1,20}(\.\d+)?", text) else None
+
+
+def integer(text: str | None) -> int | None:
+    number = real(text)
+    return None if number is None else int(number)
+
+
+def clock_seconds(text: str | None) -> int | None:
+    """Seconds in `[D-]H:MM:SS` or `D:H:MM:SS`."""
+    match = re.fullmatch(r"(?:(\d+)[-:])?(\d+):(\d+):(\d+)", text or "")
+    if not match:
+        return None
+    days, hours, minutes, seconds = map(int, match.groups("0"))
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
