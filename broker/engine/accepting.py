@@ -77,7 +77,7 @@ def _with_parent_ids(spec: JobSpec, first_number: int, position: int) -> JobSpec
             return dependency
         if dependency.sibling >= position:
             raise InvalidError(
-                f"job {position + 1} of the submit waits for job {dependency.sibling + 1}, which is not before it; "
+                f"job {position + 1} waits for job {dependency.sibling + 1}, which is not before it; "
                 "list parents first, with no cycle"
             )
         return replace(dependency, job=str(first_number + dependency.sibling), sibling=None)

@@ -60,10 +60,10 @@ def on_submit_answered(world: World, event: SubmitAnswered) -> None:
         case Doubtful(reason) if allocation.doubts >= MAX_DOUBTS:
             _refuse(world, site, allocation, Refused(Advice.WAIT, reason))
         case Doubtful(reason):
-            doubt(world, site, allocation, reason)
+            _doubt(world, site, allocation, reason)
 
 
-def doubt(world: World, site: Site, allocation: Allocation, reason: str) -> None:
+def _doubt(world: World, site: Site, allocation: Allocation, reason: str) -> None:
     """The next submit looks for the receipt and the token before it sends anything."""
     allocation.doubts += 1
     site.submits.failed([allocation.token], world.now)

@@ -16,8 +16,9 @@ from broker.model.actions import (
     Upload,
     Watched,
 )
-from broker.model.events import ActionFailed
+from broker.model.events import ActionFailed, SubmitAnswered
 from broker.model.evidence import Place
+from broker.model.native import Doubtful
 from broker.model.placeholders import expand
 from broker.model.records import Job, Stage
 from broker.model.states import Health
@@ -102,8 +103,9 @@ def on_action_failed(world: World, event: ActionFailed) -> None:
         case Upload(allocation=sent):
             allocating.upload_failed(world, site, sent.token, event.reason)
         case Submit(allocation=sent):
-            if (allocation := site.allocations.get(sent.token)) and allocation.stage is Stage.UPLOADED:
-                allocating.doubt(world, site, allocation, event.reason)
+            allocating.on_submit_answered(
+                world, SubmitAnswered(site.name, sent.token, Doubtful(event.reason))
+            )
         case Poll():
             site.polling, site.poll_problem = False, event.reason
         case Collect(pickups=pickups):

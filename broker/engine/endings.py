@@ -7,8 +7,8 @@ from broker.model.resources import Layout
 from broker.model.states import Cause
 from broker.model.units import format_duration, format_size
 
-_IMPOSED = {Cause.TIME_LIMIT, Cause.MEMORY, Cause.NODE_FAILURE, Cause.PREEMPTED, Cause.CANCELLED}
-_SCHEDULERS_SIGNALS = {"SIGTERM", "SIGKILL"}
+IMPOSED = {Cause.TIME_LIMIT, Cause.MEMORY, Cause.NODE_FAILURE, Cause.PREEMPTED, Cause.CANCELLED}
+_KILLED_CODES = {128 + 9, 128 + 15}  # KILL and TERM, which a scheduler may send the job before the runner
 
 
 def awaits_verdict(site: Site, job: Job) -> bool:
@@ -18,15 +18,15 @@ def awaits_verdict(site: Site, job: Job) -> bool:
         return False
     if record.stop or record.memory_kills:
         return record.stop is Stop.SIGNAL
-    return site.settings.wait_for_verdict or record.signal in _SCHEDULERS_SIGNALS
+    return site.settings.wait_for_verdict or record.code in _KILLED_CODES
 
 
 def ending_of(site: Site, job: Job, layout: Layout) -> Ending:
     record, verdict = job.attempt.record, job.attempt.verdict
-    finished = record is not None and not record.stop and not record.signal
+    finished = record is not None and not record.stop and record.code not in _KILLED_CODES
     if job.wish and job.wish.kills and not finished:
         return job.wish.ending
-    if verdict and verdict.cause in _IMPOSED and (not finished or site.settings.wait_for_verdict):
+    if verdict and verdict.cause in IMPOSED and (not finished or site.settings.wait_for_verdict):
         return _imposed(verdict.cause, site, layout, f" ({site.name} says: {verdict.reason})")
     if record:
         return _recorded(record, site, layout)

@@ -37,9 +37,9 @@ def on_collected(world: World, event: Collected) -> None:
         job = site.job_at(delivery.place)
         if not job or not (ending := job.attempt.ending):
             continue
-        if fresh := [note for note in delivery.notes if note not in job.notes]:
-            job.notes += fresh
-            world.save(job)
+        job.notes += [note for note in delivery.notes if note not in job.notes]
+        job.attempt.logs |= delivery.logs
+        world.save(job)
         if delivery.problem:
             _keep_trying(world, site, job, delivery.problem)
         elif (delivery.lagging or delivery.vanished) and not _lag_is_over(world, site, job):

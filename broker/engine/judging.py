@@ -1,9 +1,10 @@
 """Weigh what the spool and the scheduler say of an attempt. Absence alone never ends one."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 
-from broker.engine.endings import awaits_verdict, ending_of
+from broker.engine.endings import IMPOSED, awaits_verdict, ending_of
 from broker.engine.recalling import settle, take_back, won
 from broker.engine.site import WHOLE_SITE, Site
 from broker.engine.world import World
@@ -14,6 +15,7 @@ from broker.model.records import Ending, Job
 from broker.model.states import STARTED, Cause, State
 
 MARKER_PATIENCE_S = 20  # after this, a cancel that the runner has not obeyed goes to the scheduler
+KILLED_GRACE_S = 5  # the record of a job that the scheduler killed would add little
 
 _SUSPENDED_BY_OWNER = "suspended on request; `broker resume` lets it go on"
 _OVER = (Phase.ENDED, Phase.STUCK)
@@ -168,7 +170,10 @@ def _miss(world: World, site: Site, job: Job, sighting: Sighting) -> None:
     beats = sighting.heartbeat != vigil.heartbeat
     if vigil.missing_since is None or beats:
         vigil.missing_since, vigil.heartbeat = world.now, sighting.heartbeat
-    overdue = world.now > vigil.missing_since + site.settings.grace
+    killed = attempt.verdict is not None and attempt.verdict.cause in IMPOSED
+    overdue = world.now > vigil.missing_since + min(
+        site.settings.grace, KILLED_GRACE_S if killed else math.inf
+    )
     if attempt.record:
         if attempt.verdict or overdue:
             conclude(world, site, job)

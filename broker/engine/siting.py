@@ -3,7 +3,7 @@
 from broker.engine.recalling import settle
 from broker.engine.site import Site
 from broker.engine.world import World
-from broker.model.errors import WrongStateError
+from broker.model.errors import InvalidError, WrongStateError
 from broker.model.events import (
     AbandonAsked,
     Configured,
@@ -26,13 +26,18 @@ def on_configured(world: World, event: Configured) -> None:
                 f"{site.name} still has {count} of your jobs; `broker site drain {site.name}` and wait, "
                 f"or give them up with `broker site abandon {site.name}`"
             )
+    for site in world.sites.values():
+        if site.name in wanted and site.states.total() and wanted[site.name].spool != site.record.spool:
+            raise InvalidError(
+                f"{site.name} has jobs in {site.record.spool}; set its `spool` back until they have ended"
+            )
     for site in dropped:
         _drop(world, site)
     for name, settings in wanted.items():
         site = world.sites.get(name) or world.add_site(SiteRecord(name=name))
         if not site.configured:
             site.health, site.reason = Health.CONNECTING, None
-        site.settings, site.configured = settings, True
+        site.settings, site.record.spool, site.configured = settings, settings.spool, True
         world.save_site(site)
     for line in world.lines.values():
         line.fits.clear()

@@ -61,7 +61,7 @@ class Supply(Struct, frozen=True):
     def startable(self, added: Amount, backlog_cpus: int) -> int:
         """Jobs that would start at once or, below zero, that are in line already.
 
-        `added` is what our own jobs have come to ask for since the inventory; jobs that ended make it negative.
+        `added` is how much more our own jobs ask for than at the inventory. It may be negative.
         """
         pooled = self.free.plus(added, -1).plus(Amount(cpus=backlog_cpus), -1).holds(self.need)
         # Pooling hides that scraps on different machines hold no job.

@@ -123,6 +123,7 @@ class Delivery(Struct, frozen=True):
     not_produced: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     problem: str | None = None  # not all is home, and the rest stays at the site
+    logs: dict[str, str] = {}  # where `stdout` and `stderr` now are
     lagging: bool = False  # the login node does not show all that the runner saw
     vanished: bool = False
 

@@ -47,6 +47,7 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     verdict: Ending | None = None  # the scheduler's
     ending: Ending | None = None  # ours; from here on only the files remain to be fetched
     ended_at: float | None = None
+    logs: dict[str, str] = {}  # where `stdout` and `stderr` went at the gateway
 
 
 class Job(Struct, kw_only=True, omit_defaults=True):
@@ -125,6 +126,7 @@ class SiteRecord(Struct, kw_only=True):
     name: str
     drained: bool = False
     abandoned: bool = False
+    spool: str | None = None  # as configured when its jobs were sent
     scheduler: str | None = None
     has_queue: bool = True
     inventory: Inventory | None = None

@@ -47,7 +47,7 @@ class SiteSettings(QueueSettings, frozen=True, kw_only=True):
     memory: int | None = None
 
     poll: float = 60  # the least time between two status queries
-    refresh: float = 60  # between two inventories
+    refresh: float | None = None  # between two inventories; by default `poll`
     grace: float = 60  # how long the shared file system may lag
     timeout: float = 60  # for any one call, and for silence during a transfer
     wait_for_verdict: bool = False  # let the scheduler's verdict overrule an exit code of 0

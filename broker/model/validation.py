@@ -40,7 +40,7 @@ def _text_problems(spec: JobSpec) -> Iterator[str]:
         yield "the command is empty; name a program to run"
     for name in (*spec.env, *spec.aliases, *spec.fallback_aliases):
         if not _VARIABLE.fullmatch(name):
-            yield f"{name!r} cannot name an environment variable; use letters, digits and _, and no digit first"
+            yield f"{name!r} cannot name a variable; use letters, digits and _, and no digit first"
     for where, text in _texts(spec):
         if "\0" in text:
             yield f"{where} holds a NUL character, which no program can be given; remove it"
@@ -87,10 +87,10 @@ def _file_problems(spec: JobSpec) -> Iterator[str]:
         if each.text is not None and not each.name:
             yield "an input given as text needs a name in the job's directory"
         if each.name and leaves_directory(each.name):
-            yield f"the input name {each.name!r} lies outside the job's directory; use a relative path without .."
+            yield f"the input name {each.name!r} leaves the job's directory; use a relative path without .."
     for output in spec.outputs or ():
         if not output.name or leaves_directory(output.name):
-            yield f"the output {output.name!r} lies outside the job's directory; use a relative path without .."
+            yield f"the output {output.name!r} leaves the job's directory; use a relative path without .."
     if any(stream and not stream.path for stream in (spec.stdin, spec.stdout, spec.stderr)):
         yield "a stream's path is empty; name a file or leave it out"
 

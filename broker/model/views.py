@@ -1,7 +1,7 @@
 """What the API takes and gives. Times are ISO 8601 in UTC, durations seconds, sizes bytes."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -164,6 +164,37 @@ class MachineView(Machine, frozen=True, kw_only=True):
     site: str
     queues: tuple[str, ...]
     age_s: float
+
+
+class CheckStep(Struct):
+    step: str  # the last one is `result`
+    ok: bool
+    detail: str
+
+
+class Prompt(Struct):
+    prompt: str
+    echo: bool
+    ticket: str
+
+
+class Answer(Struct, forbid_unknown_fields=True):
+    ticket: str
+    answer: str
+
+
+class LoginResult(Struct):
+    ok: bool
+    detail: str
+
+
+class DetectionRequest(Struct, forbid_unknown_fields=True):
+    name: str
+    values: dict[str, Any]  # the keys of its table in the config
+
+
+class Detection(Struct):
+    scheduler: str
 
 
 class DaemonStatus(Struct):

@@ -1,0 +1,236 @@
+"""One site's login, and the work done over it: actions, inventories, and watching the inbox."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Coroutine
+from typing import Any
+
+from broker.adapters.registry import adapter_class
+from broker.daemon.loop import Loop
+from broker.daemon.metrics import Metrics
+from broker.daemon.staging import Staging
+from broker.files.packing import ParcelError
+from broker.model import actions, events
+from broker.model.errors import BrokerError, UnavailableError
+from broker.model.evidence import Place
+from broker.model.sites import SiteSettings
+from broker.model.states import Health
+from broker.remote.login import Login
+from broker.remote.scheduler import Scheduler, detect
+from broker.remote.spool import Spool, library
+
+log = logging.getLogger(__name__)
+
+# The inbox is listed every twentieth of the time for which it has been quiet, within these bounds.
+QUICKEST_LOOK_S, SLOWEST_LOOK_S = 0.04, 0.7
+
+
+class Agent:
+    def __init__(
+        self,
+        settings: SiteSettings,
+        installation: str,
+        state_dir: str,
+        loop: Loop,
+        staging: Staging,
+        metrics: Metrics,
+    ) -> None:
+        self.settings, self.name = settings, settings.name
+        self.login = Login(
+            settings,
+            state_dir=state_dir,
+            library=library(),
+            on_change=self._on_health,
+            on_connect=lambda worked: metrics.connects.labels(self.name, "ok" if worked else "failed").inc(),
+        )
+        self.spool = Spool(self.login, self.name, settings.spool, installation)
+        self.heard_from = asyncio.Event()  # it has been surveyed, or has failed to answer
+        self._loop, self._staging, self._metrics = loop, staging, metrics
+        self._detected: str | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._uploads: dict[str, asyncio.Task[None]] = {}
+        self._surveying = asyncio.Lock()
+        self._watching: asyncio.Task[None] | None = None
+        self._news = asyncio.Event()
+        self._hints_may_be_lost = True
+
+    @property
+    def health(self) -> events.HealthChanged:
+        return events.HealthChanged(self.name, self.login.health, self.login.reason)
+
+    def start(self, action: actions.Action) -> None:
+        if isinstance(action, actions.StopUpload):
+            if upload := self._uploads.get(action.token):
+                upload.cancel()
+            return
+        self._spawn(self._answer(action))
+        if isinstance(action, actions.Submit | actions.Mark):
+            self._news.set()
+
+    def watch(self) -> None:
+        """Look at the inbox for as long as any attempt is at the site."""
+        if not self._watching or self._watching.done():
+            self._watching = self._spawn(self._watch_inbox()) if self._has_attempts() else None
+
+    async def stop_work(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._hints_may_be_lost = True
+
+    async def scheduler(self) -> Scheduler:
+        name = self.settings.scheduler or self._detected or await self._detect()
+        adapter = adapter_class(name)(self.settings)
+        return Scheduler(adapter, self.login, self.spool, self._count_call)
+
+    @property
+    def is_surveying(self) -> bool:
+        return self._surveying.locked()
+
+    def refresh(self) -> None:
+        if self.login.health is Health.UP:
+            self._spawn(self.survey())
+        elif self.login.health is not Health.CONNECTING:
+            self.heard_from.set()
+
+    async def survey(self) -> None:
+        async with self._surveying:
+            try:
+                scheduler = await self.scheduler()
+                inventory, adapter = await scheduler.survey(), scheduler.adapter
+                news: events.Event = events.Surveyed(self.name, adapter.name, adapter.has_queue, inventory)
+            except Exception as error:
+                news = events.SurveyFailed(self.name, self._failure(error))
+            with contextlib.suppress(BrokerError):
+                await self._loop.ask(news)
+            self.heard_from.set()
+
+    async def _detect(self) -> str:
+        site = self._loop.world.sites.get(self.name)
+        # Jobs that are there already belong to the scheduler that was found then.
+        known = site.record.scheduler if site and site.allocations else None
+        self._detected = known or await detect(self.login, self._count_call)
+        return self._detected
+
+    def _on_health(self) -> None:
+        self._loop.post(self.health)
+        self._hints_may_be_lost = True
+        self.refresh()
+
+    async def _answer(self, action: actions.Action) -> None:
+        self._metrics.actions.labels(self.name, type(action).__name__.lower()).inc()
+        try:
+            event = await self._carry_out(action)
+        except Exception as error:
+            event = events.ActionFailed(self.name, action, self._failure(error))
+        self._loop.post(event)
+
+    async def _carry_out(self, action: actions.Action) -> events.Event:
+        match action:
+            case actions.Upload():
+                return await self._upload(action)
+            case actions.Submit(allocation=allocation):
+                outcome = await (await self.scheduler()).submit(allocation)
+                return events.SubmitAnswered(self.name, allocation.token, outcome)
+            case actions.Poll():
+                return await self._poll(action)
+            case actions.Recall(names=names):
+                return events.Recalled(self.name, await self.spool.recall(names))
+            case actions.Mark(markers=markers):
+                placed = tuple((watched.place, marker) for watched, marker in markers)
+                await self.spool.mark(placed)
+                await (await self.scheduler()).follow_markers(markers)
+                return events.Marked(self.name, placed)
+            case actions.Collect():
+                return events.Collected(self.name, await self._staging.collect(action, self.spool))
+            case actions.Cancel(places=places):
+                await (await self.scheduler()).cancel(places)
+                return events.Cancelled(self.name, places)
+            case actions.Sweep(tokens=tokens, places=places):
+                left = await self.spool.remove(tokens, places)
+                return events.Swept(self.name, tuple(set(tokens) - left), tuple(left.intersection(tokens)))
+        raise AssertionError(action)
+
+    async def _upload(self, action: actions.Upload) -> events.Event:
+        token = action.allocation.token
+        offset = self.login.facts.clock_offset_s if self.login.facts else 0
+        sending = self._uploads[token] = self._spawn(
+            self._staging.upload(action, self.spool, await self.scheduler(), offset)
+        )
+        try:
+            await asyncio.wait([sending])
+            if sending.cancelled():
+                raise UnavailableError("it was stopped")
+            sending.result()
+        except ParcelError as error:
+            return events.InputsUnreadable(self.name, token, error.reasons)
+        finally:
+            del self._uploads[token]
+        return events.Uploaded(self.name, token)
+
+    async def _poll(self, action: actions.Poll) -> events.Event:
+        """The listing comes first: a job that has left it has had its chance to write a record."""
+        scheduler = await self.scheduler()
+        places = [each.place for each in action.attempts]
+        try:
+            listed = await scheduler.listing()
+        except BrokerError:
+            self._loop.post(events.Sighted(self.name, await self.spool.report(places)))
+            raise
+        sightings = await self.spool.report(places)
+        history = await scheduler.history(action.attempts, listed, sightings, action.age_s)
+        return events.Polled(self.name, sightings, tuple(listed), tuple(history))
+
+    def _has_attempts(self) -> bool:
+        site = self._loop.world.sites.get(self.name)
+        return self.login.health is Health.UP and site is not None and site.queued + site.running > 0
+
+    async def _watch_inbox(self) -> None:
+        quiet_since = time.monotonic()
+        while True:
+            pause = min(max((time.monotonic() - quiet_since) / 20, QUICKEST_LOOK_S), SLOWEST_LOOK_S)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), pause)
+                self._news.clear()
+                quiet_since = time.monotonic()
+                await asyncio.sleep(QUICKEST_LOOK_S)
+            if not self._has_attempts():
+                return
+            try:
+                if await self._look():
+                    quiet_since = time.monotonic()
+            except BrokerError:
+                self._hints_may_be_lost = True
+
+    async def _look(self) -> bool:
+        self._metrics.actions.labels(self.name, "inbox").inc()
+        if self._hints_may_be_lost:
+            self._hints_may_be_lost = False
+            members = self._loop.world.sites[self.name].members
+            sightings = await self.spool.report(
+                [Place(token, slot) for token in members for slot in members[token]]
+            )
+        else:
+            sightings = await self.spool.inbox()
+        if sightings:
+            self._loop.post(events.Sighted(self.name, sightings))
+        return bool(sightings)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _count_call(self, kind: str) -> None:
+        self._metrics.scheduler_calls.labels(self.name, kind).inc()
+
+    def _failure(self, error: Exception) -> str:
+        self._metrics.failures.labels(self.name).inc()
+        if isinstance(error, BrokerError):
+            log.warning("%s: %s", self.name, error)
+            return str(error)
+        log.error("%s: an unexpected fault", self.name, exc_info=error)
+        return f"the daemon met a fault of its own ({error!r}); see its log"

@@ -1,0 +1,135 @@
+"""All the sites' agents, kept in step with the config."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+
+from broker.config.settings import Settings
+from broker.daemon.agent import Agent
+from broker.daemon.loop import Loop
+from broker.daemon.metrics import Metrics
+from broker.daemon.staging import Staging
+from broker.model.actions import Action
+from broker.model.errors import NotFoundError
+from broker.model.events import Configured, Event
+from broker.model.sites import SiteSettings
+
+FIRST_CONTACT_S = 10
+
+# A change to any other key keeps the connection, which may have cost the user a one-time code.
+_LOGIN_KEYS = (
+    *("host", "port", "user", "key", "known_hosts", "ssh_config", "transport"),
+    *("prelude", "timeout", "max_connects_per_hour", "spool"),
+)
+
+
+class Agents:
+    def __init__(
+        self,
+        settings: Settings,
+        installation: str,
+        state_dir: str,
+        loop: Loop,
+        timers: AsyncIOScheduler,
+        metrics: Metrics,
+    ) -> None:
+        self.settings = settings
+        self.staging = Staging(metrics)
+        self._installation, self._state_dir = installation, state_dir
+        self._loop, self._timers, self._metrics = loop, timers, metrics
+        self._agents: dict[str, Agent] = {}
+        self._configuring = asyncio.Lock()
+        self._impatient_at = 0.0
+
+    def __getitem__(self, name: str) -> Agent:
+        if name not in self._agents:
+            raise NotFoundError(f"there is no site {name!r}; the config has {', '.join(self._agents)}")
+        return self._agents[name]
+
+    def get(self, name: str) -> Agent | None:
+        return self._agents.get(name)
+
+    def start(self, actions: Sequence[Action]) -> None:
+        for action in actions:
+            self._agents[action.site].start(action)
+        for agent in self._agents.values():
+            agent.watch()
+
+    async def start_over(self) -> list[Event]:
+        await asyncio.gather(*(agent.stop_work() for agent in self._agents.values()))
+        return [
+            Configured(tuple(self.settings.sites.values())),
+            *(agent.health for agent in self._agents.values()),
+        ]
+
+    async def configure(self, settings: Settings) -> None:
+        """The engine may refuse, and then nothing changes."""
+        async with self._configuring:
+            await self._loop.ask(Configured(tuple(settings.sites.values())))
+            self.settings = settings
+            await self.connect()
+
+    async def connect(self) -> None:
+        wanted = self.settings.sites
+        retired = [agent for name, agent in self._agents.items() if name not in wanted]
+        for agent in retired:
+            del self._agents[agent.name]
+            self._timers.remove_job(agent.name)
+        for site in wanted.values():
+            old = self._agents.get(site.name)
+            if old and all(getattr(old.settings, key) == getattr(site, key) for key in _LOGIN_KEYS):
+                self._adjust(old, site)
+            else:
+                retired += [old] if old else []
+                self._add(site)
+        # Closing the login fails what was under way there, and the engine hears of each.
+        await asyncio.gather(*(agent.login.close() for agent in retired))
+
+    async def first_contact(self) -> None:
+        """Give new sites a moment to answer, so that the first job is matched against all of them."""
+        silent = [agent.heard_from.wait for agent in self._agents.values() if not agent.heard_from.is_set()]
+        if silent and (patience := self._impatient_at - time.monotonic()) > 0:
+            waits = [asyncio.create_task(wait()) for wait in silent]
+            await asyncio.wait(waits, timeout=patience)
+            for task in waits:
+                task.cancel()
+
+    async def close(self) -> None:
+        await self.start_over()
+        await asyncio.gather(*(agent.login.close() for agent in self._agents.values()))
+
+    def _add(self, site: SiteSettings) -> None:
+        agent = Agent(site, self._installation, self._state_dir, self._loop, self.staging, self._metrics)
+        self._agents[site.name] = agent
+        self._loop.post(agent.health)
+        self._schedule(agent)
+        agent.login.start()
+        self._impatient_at = time.monotonic() + FIRST_CONTACT_S
+
+    def _adjust(self, agent: Agent, site: SiteSettings) -> None:
+        if agent.settings != site:
+            agent.settings = site
+            self._schedule(agent)
+            agent.heard_from.clear()
+            agent.refresh()
+            self._impatient_at = time.monotonic() + FIRST_CONTACT_S
+
+    def _schedule(self, agent: Agent) -> None:
+        period = agent.settings.refresh or agent.settings.poll
+        self._timers.add_job(
+            _refresh,
+            "interval",
+            [agent],
+            seconds=period,
+            jitter=period / 10,
+            id=agent.name,
+            replace_existing=True,
+        )
+
+
+async def _refresh(agent: Agent) -> None:
+    """A coroutine, so that APScheduler calls it on the loop rather than in a thread."""
+    if not agent.is_surveying:
+        agent.refresh()

@@ -1,0 +1,30 @@
+"""The parts of a running daemon, as the routes find them."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from broker.config.paths import Paths
+from broker.daemon.agents import Agents
+from broker.daemon.job_views import JobViewer
+from broker.daemon.loop import Loop
+from broker.daemon.metrics import Metrics
+from broker.store.store import Store
+
+
+@dataclass
+class Daemon:
+    paths: Paths
+    owner: str
+    installation: str
+    store: Store
+    loop: Loop
+    agents: Agents
+    metrics: Metrics
+    metrics_address: str | None = None
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    submits: dict[str, asyncio.Task[list[int]]] = field(default_factory=dict)  # under way, by idempotency key
+    prompts: dict[str, asyncio.Future[str]] = field(default_factory=dict)  # unanswered, by ticket
+
+    @property
+    def viewer(self) -> JobViewer:
+        return JobViewer(self.loop.world, self.installation)

@@ -1,0 +1,130 @@
+"""`site check`: try each thing that a job depends on, in order, and name the first that fails."""
+
+import asyncio
+import secrets
+import shutil
+import tempfile
+import time
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from pathlib import Path
+
+from broker.daemon.agent import Agent
+from broker.daemon.context import Daemon
+from broker.daemon.routes.controls import apply_control
+from broker.daemon.routes.jobs import explain_job, show_job
+from broker.daemon.routes.routing import Routes
+from broker.daemon.routes.submitting import submit
+from broker.model.errors import BrokerError, UnavailableError
+from broker.model.ids import JobId
+from broker.model.resources import Needs, Resources
+from broker.model.spec import Input, JobSpec, Output
+from broker.model.states import Cause, Control, State
+from broker.model.units import format_duration, plural
+from broker.model.views import CheckStep, JobView, SubmitRequest
+
+routes = Routes()
+
+PROBE_PATIENCE_S = 180
+
+
+@routes.post("/v1/sites/{name}/checks")
+async def check_site(daemon: Daemon, name: str) -> AsyncGenerator[CheckStep, None]:
+    """Log in, take the inventory, write to the spool and run a probe job."""
+    agent = daemon.agents[name]
+    for step, check in (
+        ("login", _login),
+        ("scheduler", _scheduler),
+        ("spool", _spool),
+        ("probe job", _probe),
+    ):
+        try:
+            yield CheckStep(step, True, await check(daemon, agent))
+        except BrokerError as error:
+            yield CheckStep(step, False, str(error))
+            yield CheckStep("result", False, f"{name} cannot run jobs until its {step} works")
+            return
+        if check is _scheduler and (inventory := daemon.loop.world.sites[name].record.inventory):
+            for warning in filter(None, (agent.login.prelude_problem, *inventory.warnings)):
+                yield CheckStep("warning", False, warning)
+    yield CheckStep("result", True, f"{name} runs jobs")
+
+
+async def _login(daemon: Daemon, agent: Agent) -> str:
+    await daemon.agents.first_contact()
+    await agent.login.connect()
+    facts = agent.login.facts
+    assert facts, "it has just connected"
+    skew = (
+        f"; its clock is off by {format_duration(abs(facts.clock_offset_s))}" if facts.clock_offset_s else ""
+    )
+    return f"{facts.user}@{facts.hostname}, {facts.os} {facts.arch}{skew}"
+
+
+async def _scheduler(daemon: Daemon, agent: Agent) -> str:
+    await agent.survey()
+    site = daemon.loop.world.sites[agent.name]
+    if site.survey_problem or not (inventory := site.record.inventory):
+        raise UnavailableError(site.survey_problem or "it gave no inventory")
+    name = " ".join(filter(None, (site.record.scheduler, inventory.version)))
+    return f"{name}: {plural(len(inventory.queues), 'queue')}, {plural(len(inventory.machines), 'machine')}"
+
+
+async def _spool(daemon: Daemon, agent: Agent) -> str:
+    await agent.spool.try_writing()
+    return agent.spool.path
+
+
+async def _probe(daemon: Daemon, agent: Agent) -> str:
+    site = daemon.loop.world.sites[agent.name]
+    if site.record.drained or site.record.abandoned:
+        raise UnavailableError(site.obstacle())
+    directory, word = tempfile.mkdtemp(prefix="probe-", dir=daemon.paths.state), secrets.token_hex(8)
+    spec = JobSpec(
+        command=("cp", "there", "back"),
+        directory=directory,
+        name="site-check",
+        resources=Resources(walltime_s=120),
+        needs=Needs(sites=(agent.name,)),
+        inputs=(Input(name="there", text=word),),
+        outputs=(Output("back"),),
+        priority=2**31 - 1,
+    )
+    [job] = (await submit(daemon, SubmitRequest([spec]))).ids
+    try:
+        view = await _outcome(daemon, job)
+        if view.state is not State.DONE:
+            raise UnavailableError(await _complaint(daemon, view))
+        if Path(directory, "back").read_text() != word:
+            raise UnavailableError(f"job {job} ran, but its output came home changed")
+        return (
+            f"job {job} ran on {view.attempts[-1].host} in the queue {view.queue}, and its output came home"
+        )
+    except BaseException:
+        with suppress(BrokerError):
+            await asyncio.shield(apply_control(daemon, Control.CANCEL, [JobId.parse(job)]))
+        raise
+    finally:
+        shutil.rmtree(directory, ignore_errors=True)
+
+
+async def _outcome(daemon: Daemon, job: str) -> JobView:
+    """As it stands once it has ended, has been sent back by the site, or has waited too long."""
+    deadline = time.monotonic() + PROBE_PATIENCE_S
+    with daemon.loop.bells.on([int(job)]) as bell:
+        while True:
+            view = await show_job(daemon, job)
+            if view.state.is_final or any(each.cause for each in view.attempts[:1] if not each.started_at):
+                return view
+            if time.monotonic() > deadline:
+                return view
+            await bell.wait(deadline - time.monotonic())
+
+
+async def _complaint(daemon: Daemon, view: JobView) -> str:
+    if view.state.is_final:
+        return f"job {view.id} is {view.state}: {view.reason}"
+    if view.attempts and view.attempts[0].cause is Cause.TAKEN_BACK:
+        return f"{view.attempts[0].reason}; set `spool` to a directory that the compute nodes share"
+    reason = (await explain_job(daemon, view.id)).scheduler_reason or view.reason
+    return f"job {view.id} was still {view.state} after {format_duration(PROBE_PATIENCE_S)}: {reason}"

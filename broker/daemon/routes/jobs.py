@@ -1,0 +1,99 @@
+"""Look at jobs."""
+
+from typing import Annotated
+
+from msgspec import Meta
+from sqlalchemy import Connection
+
+from broker.daemon.context import Daemon
+from broker.daemon.job_views import moment
+from broker.daemon.routes.routing import Routes
+from broker.engine import explaining
+from broker.model.placeholders import expand
+from broker.model.states import State
+from broker.model.views import Explanation, JobView
+from broker.store import queries
+
+routes = Routes()
+
+Positive = Annotated[int, Meta(ge=1, lt=2**31)]
+_UNFINISHED = tuple(state for state in State if not state.is_final)
+
+
+async def find_one(daemon: Daemon, id: str) -> queries.Found:
+    return await daemon.store.read(
+        lambda connection: queries.find(connection, queries.resolve(connection, [id]))[0]
+    )
+
+
+@routes.get("/v1/jobs")
+async def list_jobs(
+    daemon: Daemon,
+    all: bool = False,
+    id: tuple[str, ...] = (),
+    state: tuple[State, ...] = (),
+    site: tuple[str, ...] = (),
+    fold: bool = False,
+    limit: Positive | None = None,
+    before: Positive | None = None,
+) -> list[JobView]:
+    """Unfinished jobs, unless `all`, `id` or `state` is given. `limit` keeps the newest submissions."""
+    states = state or (tuple(State) if all or id else _UNFINISHED)
+
+    def read(connection: Connection) -> list[queries.Found]:
+        live_only = not any(each.is_final for each in states)
+        ids = queries.resolve(connection, id) or queries.newest(
+            connection, live_only=live_only, before=before, limit=limit
+        )
+        return queries.find(
+            connection,
+            sorted(ids, key=lambda each: (each.number, each.member or 0)),
+            None if fold and state else states,
+        )
+
+    found, viewer = await daemon.store.read(read), daemon.viewer
+    if fold:
+        views = [viewer.one(each) for each in found if _has_any(each, states)]
+    else:
+        views = [view for each in found for view in viewer.each(each, states)]
+    return [view for view in views if not site or set(site) & set((view.site or "").split(","))]
+
+
+def _has_any(found: queries.Found, states: tuple[State, ...]) -> bool:
+    if found.id.member is None:
+        return any(state in found.submission.counts for state in states)
+    unplaced = found.submission.unplaced.items()
+    return any(job.state in states for job in found.jobs) or any(
+        s in states and found.id.member in i for s, i in unplaced
+    )
+
+
+@routes.get("/v1/jobs/{id}")
+async def show_job(daemon: Daemon, id: str) -> JobView:
+    """One job with its description, or a whole array with the counts of its jobs."""
+    found = await find_one(daemon, id)
+    view, spec = daemon.viewer.one(found), found.submission.spec
+    view.spec = spec if view.counts else expand(spec, found.id)
+    return view
+
+
+@routes.get("/v1/jobs/{id}/why")
+async def explain_job(daemon: Daemon, id: str) -> Explanation:
+    """What matching made of each site, then the scheduler's own reason."""
+    found, world = await find_one(daemon, id), daemon.loop.world
+    view = daemon.viewer.one(found)
+    entry = world.entries.get(found.id.number)
+    waits = State.WAITING in (view.counts or [view.state])
+    match = explaining.last_match(entry, State.WAITING if waits else view.state) if entry else None
+    return Explanation(
+        id=view.id,
+        state=view.state,
+        reason=explaining.waiting_reason(world, found.id) if waits and view.counts else view.reason,
+        matched_at=moment(match.time) if match else None,
+        verdicts=match.verdicts if match else [],
+        site=view.site,
+        queue=view.queue,
+        scheduler_reason=next(
+            filter(None, (explaining.scheduler_reason(world, job) for job in found.jobs)), None
+        ),
+    )

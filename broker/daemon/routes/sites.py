@@ -1,0 +1,137 @@
+"""Look at sites, open and close them, and log in to them."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import AsyncGenerator
+
+from broker.config.document import BadKeyError
+from broker.config.settings import parse_site
+from broker.daemon import site_views
+from broker.daemon.context import Daemon
+from broker.daemon.routes.routing import Routes
+from broker.engine.site import Site
+from broker.model import events
+from broker.model.errors import BrokerError, InvalidError, NotFoundError
+from broker.model.views import (
+    Answer,
+    Detection,
+    DetectionRequest,
+    LoginResult,
+    MachineView,
+    Prompt,
+    QueueView,
+    SiteView,
+)
+from broker.remote.login import Login
+from broker.remote.scheduler import detect
+
+routes = Routes()
+
+
+def view_of(daemon: Daemon, site: Site) -> SiteView:
+    agent = daemon.agents.get(site.name)
+    return site_views.site_view(site, agent.login if agent else None)
+
+
+async def _sites(daemon: Daemon, names: tuple[str, ...]) -> list[Site]:
+    await daemon.agents.first_contact()
+    sites = daemon.loop.world.sites
+    return [sites[daemon.agents[name].name] for name in names] or [sites[name] for name in sorted(sites)]
+
+
+@routes.get("/v1/sites")
+async def list_sites(daemon: Daemon) -> list[SiteView]:
+    """Every site, with its health and what its last inventory showed."""
+    return [view_of(daemon, site) for site in await _sites(daemon, ())]
+
+
+@routes.get("/v1/queues")
+async def list_queues(daemon: Daemon, site: tuple[str, ...] = ()) -> list[QueueView]:
+    """The queues of the sites named, or of all."""
+    return [view for each in await _sites(daemon, site) for view in site_views.queue_views(each)]
+
+
+@routes.get("/v1/machines")
+async def list_machines(daemon: Daemon, site: tuple[str, ...] = ()) -> list[MachineView]:
+    """The machines of the sites named, or of all."""
+    return [view for each in await _sites(daemon, site) for view in site_views.machine_views(each)]
+
+
+@routes.post("/v1/sites/{name}/drain")
+async def drain_site(daemon: Daemon, name: str) -> SiteView:
+    """Send it no more jobs. Those that are there carry on."""
+    return await _change(daemon, events.DrainAsked(name))
+
+
+@routes.post("/v1/sites/{name}/resume")
+async def resume_site(daemon: Daemon, name: str) -> SiteView:
+    """Undo a drain or an abandon, and forget its recent failures."""
+    return await _change(daemon, events.ResumeAsked(name))
+
+
+@routes.post("/v1/sites/{name}/abandon")
+async def abandon_site(daemon: Daemon, name: str) -> SiteView:
+    """Give it up. Jobs not seen to start go elsewhere, at the risk of running twice; the rest fail."""
+    return await _change(daemon, events.AbandonAsked(name))
+
+
+async def _change(daemon: Daemon, event: events.SiteEvent) -> SiteView:
+    await daemon.loop.ask(event)
+    return view_of(daemon, daemon.loop.world.sites[event.site])
+
+
+@routes.post("/v1/sites/{name}/login")
+async def log_in(daemon: Daemon, name: str) -> AsyncGenerator[Prompt | LoginResult, None]:
+    """Connect now. Each prompt of the site waits for its answer on /v1/answers."""
+    login = daemon.agents[name].login
+    news: asyncio.Queue[Prompt | LoginResult] = asyncio.Queue()
+
+    async def prompter(prompt: str, echo: bool) -> str:
+        ticket = secrets.token_hex(8)
+        answer = daemon.prompts[ticket] = asyncio.Future[str]()
+        news.put_nowait(Prompt(prompt, echo, ticket))
+        try:
+            return await answer
+        finally:
+            daemon.prompts.pop(ticket, None)
+
+    async def connect() -> None:
+        try:
+            await login.connect(prompter)
+            news.put_nowait(LoginResult(True, f"connected to {login.host or 'this machine'}"))
+        except BrokerError as error:
+            news.put_nowait(LoginResult(False, str(error)))
+
+    connecting = asyncio.create_task(connect())
+    try:
+        while isinstance(item := await news.get(), Prompt):
+            yield item
+        yield item
+    finally:
+        connecting.cancel()
+
+
+@routes.post("/v1/answers")
+async def answer_prompt(daemon: Daemon, body: Answer) -> None:
+    """Answer one prompt of a login. The answer is passed on and not kept."""
+    if not (waiting := daemon.prompts.pop(body.ticket, None)):
+        raise NotFoundError("the site has stopped waiting for this answer; run `broker site login` again")
+    waiting.set_result(body.answer)
+
+
+@routes.post("/v1/detections")
+async def detect_scheduler(daemon: Daemon, body: DetectionRequest) -> Detection:
+    """Connect to a site that is not in the config yet, and find its batch system."""
+    try:
+        site = parse_site(body.name, body.values, os.path.dirname(daemon.paths.config))
+    except BadKeyError as error:
+        raise InvalidError(str(error)) from None
+    login = Login(
+        site, state_dir=daemon.paths.state, library="", on_change=lambda: None, on_connect=lambda _: None
+    )
+    try:
+        await login.connect()
+        return Detection(site.scheduler or await detect(login, lambda _: None))
+    finally:
+        await login.close()

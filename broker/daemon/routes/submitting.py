@@ -1,0 +1,107 @@
+"""Accept jobs, or say what accepting them would do."""
+
+import asyncio
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from broker.daemon.context import Daemon
+from broker.daemon.routes.routing import Routes
+from broker.daemon.threads import in_thread
+from broker.engine.accepting import trial
+from broker.files.destinations import check_destinations
+from broker.files.inputs import check_inputs
+from broker.model.events import SubmitAsked
+from broker.model.records import Allocation
+from broker.model.spec import JobSpec
+from broker.model.validation import validate
+from broker.model.views import Plan, SubmitRequest, Submitted
+from broker.store import queries
+
+routes = Routes()
+
+
+@routes.post("/v1/jobs")
+async def submit(daemon: Daemon, body: SubmitRequest) -> Submitted:
+    """Accept jobs, all or none. The reply comes once they are committed."""
+    if not body.key:
+        numbers = await _accept(daemon, body)
+    else:
+        if (key := body.key) not in daemon.submits:
+            daemon.submits[key] = asyncio.create_task(_accept(daemon, body))
+            daemon.submits[key].add_done_callback(lambda _: daemon.submits.pop(key))
+        numbers = await asyncio.shield(daemon.submits[key])
+    return Submitted([str(number) for number in numbers])
+
+
+async def _accept(daemon: Daemon, request: SubmitRequest) -> list[int]:
+    if request.key and (earlier := await daemon.store.read(queries.by_key, daemon.owner, request.key)):
+        return earlier
+    specs = await _checked(daemon, request.jobs)
+    parents = {int(each.job.partition(".")[0]) for spec in specs for each in spec.after if each.job}
+
+    async def with_parents() -> SubmitAsked:
+        return SubmitAsked(
+            daemon.owner, specs, request.key, await daemon.store.read(queries.standings, parents)
+        )
+
+    numbers: list[int] = await daemon.loop.ask(
+        with_parents if parents else SubmitAsked(daemon.owner, specs, request.key)
+    )
+    return numbers
+
+
+async def _checked(daemon: Daemon, specs: Sequence[JobSpec]) -> tuple[JobSpec, ...]:
+    await in_thread(_check_files, specs)
+    await daemon.agents.first_contact()
+    return tuple([await _with_plain_parent_ids(daemon, spec) if spec.after else spec for spec in specs])
+
+
+def _check_files(specs: Sequence[JobSpec]) -> None:
+    for spec in specs:
+        validate(spec)
+        check_destinations(spec)
+        if not spec.after and not spec.begin:  # otherwise its inputs may be yet to come
+            check_inputs(spec)
+
+
+async def _with_plain_parent_ids(daemon: Daemon, spec: JobSpec) -> JobSpec:
+    after = [
+        replace(each, job=str((await daemon.store.read(queries.resolve, [each.job]))[0]))
+        if each.job is not None
+        else each
+        for each in spec.after
+    ]
+    return replace(spec, after=tuple(after))
+
+
+@routes.post("/v1/plans")
+async def plan(daemon: Daemon, body: SubmitRequest) -> list[Plan]:
+    """Where each job would go now, and its native submission. Nothing is changed."""
+    return [await _plan(daemon, spec) for spec in await _checked(daemon, body.jobs)]
+
+
+async def _plan(daemon: Daemon, spec: JobSpec) -> Plan:
+    world, shape = daemon.loop.world, spec.shape(daemon.owner)
+    offers, match = trial(world, shape)
+    if not offers:
+        return Plan(site=None, queue=None, verdicts=match.verdicts)
+    offer = next((each for each in offers if each.room), offers[0])
+    jobs = min(len(spec.array.indices), spec.array.throttle or offer.room) if spec.array else 1
+    allocation = Allocation(
+        token=world.random_name(),
+        site=offer.site,
+        queue=offer.candidate.queue.name,
+        shape=shape,
+        layout=offer.candidate.layout,
+        tasks=max(min(jobs, offer.room), 1),
+        created_at=world.now,
+    )
+    native = (await daemon.agents[offer.site].scheduler()).native_submission(allocation)
+    return Plan(
+        site=offer.site,
+        queue=allocation.queue,
+        verdicts=match.verdicts,
+        command=native.command,
+        files=native.files,
+    )

@@ -1,0 +1,117 @@
+"""Put a daemon together, run it, and take it apart."""
+
+import asyncio
+import fcntl
+import gc
+import logging
+import os
+import pwd
+import signal
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, closing, contextmanager
+from datetime import UTC
+
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+
+from broker.config.paths import Paths
+from broker.config.settings import Settings, load_settings
+from broker.daemon.agents import Agents
+from broker.daemon.context import Daemon
+from broker.daemon.listening import api_socket, metrics_port
+from broker.daemon.loop import Loop
+from broker.daemon.metrics import Gauges, Metrics
+from broker.daemon.routes.service import reload
+from broker.daemon.routes.sites import view_of
+from broker.engine.engine import REVIEW_S
+from broker.model.errors import BrokerError, UnavailableError, WrongStateError
+from broker.store import writing
+from broker.store.store import Store
+
+log = logging.getLogger(__name__)
+
+
+def serve(paths: Paths) -> None:
+    """Run until SIGTERM, SIGINT or `broker stop`. Jobs carry on at the sites afterwards."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("broker").setLevel(logging.INFO)
+    settings = load_settings(paths.config)
+    with _sole_use_of(paths.state), closing(Store(os.path.join(paths.state, "broker.db"))) as store:
+        asyncio.run(_run(paths, settings, store))
+
+
+@contextmanager
+def _sole_use_of(directory: str) -> Iterator[None]:
+    try:
+        os.makedirs(directory, mode=0o700, exist_ok=True)
+        lock = os.open(os.path.join(directory, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise UnavailableError(
+            f"cannot use {directory} ({error.strerror}); set BROKER_HOME elsewhere"
+        ) from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        raise WrongStateError(f"another daemon uses {directory}; `broker stop` ends it") from None
+    try:
+        yield
+    finally:
+        os.close(lock)
+
+
+async def _run(paths: Paths, settings: Settings, store: Store) -> None:
+    metrics = Metrics()
+    loop = Loop(store, metrics.on_commit)
+    timers = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
+    installation = await store.read(writing.installation_name)
+    agents = Agents(settings, installation, paths.state, loop, timers, metrics)
+    daemon = Daemon(paths, _user_name(), installation, store, loop, agents, metrics)
+    metrics.registry.register(
+        Gauges(lambda: loop.world, lambda: [view_of(daemon, site) for site in loop.world.sites.values()])
+    )
+    _handle_signals(daemon)
+
+    await loop.start(agents)
+    async with AsyncExitStack() as parts:
+        await parts.enter_async_context(metrics_port(daemon))
+        parts.push_async_callback(agents.close)
+        running = asyncio.create_task(loop.run())
+        running.add_done_callback(lambda _: daemon.stopping.set())
+        parts.callback(running.cancel)
+        timers.add_job(loop.tick, "interval", seconds=REVIEW_S)
+        timers.start()
+        parts.callback(timers.pause)
+        await agents.connect()
+        await parts.enter_async_context(api_socket(daemon))
+        gc.freeze()  # so that collections do not walk the libraries again and again
+        log.info("listening on %s", paths.socket)
+        await daemon.stopping.wait()
+        if running.done():
+            running.result()
+    log.info("stopped")
+
+
+def _handle_signals(daemon: Daemon) -> None:
+    reloads = set()
+
+    async def reread() -> None:
+        try:
+            await reload(daemon)
+        except BrokerError as error:
+            log.error("the config stays as it was: %s", error)
+
+    def start_reload() -> None:
+        reloads.add(task := asyncio.create_task(reread()))
+        task.add_done_callback(reloads.discard)
+
+    events = asyncio.get_running_loop()
+    events.add_signal_handler(signal.SIGTERM, daemon.stopping.set)
+    events.add_signal_handler(signal.SIGINT, daemon.stopping.set)
+    events.add_signal_handler(signal.SIGHUP, start_reload)
+
+
+def _user_name() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return str(os.geteuid())

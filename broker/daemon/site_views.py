@@ -1,0 +1,82 @@
+"""Sites, queues and machines as clients see them."""
+
+import time
+from collections.abc import Iterable
+
+from msgspec.structs import asdict, replace
+
+from broker.daemon.job_views import moment
+from broker.engine.site import WHOLE_SITE, Site
+from broker.model.inventory import Machine, MachineState
+from broker.model.states import Health
+from broker.model.views import MachineView, QueueView, SiteView
+from broker.remote.login import Login
+
+
+def site_view(site: Site, login: Login | None) -> SiteView:
+    inventory = site.record.inventory
+    up = _up(_machines(site))
+    return SiteView(
+        name=site.name,
+        state=_state(site),
+        reason=site.obstacle() or site.poll_problem or (site.ceiling.reason if site.ceiling else None),
+        scheduler=site.settings.scheduler or site.record.scheduler,
+        version=inventory.version if inventory else None,
+        host=(login.host if login else None) or next(iter(site.settings.host), None),
+        cpus=sum(machine.cpus for machine in up) if inventory else None,
+        free_cpus=sum(machine.free_cpus for machine in up) if inventory else None,
+        gpus=sum(sum(machine.gpus.values()) for machine in up) if inventory else None,
+        pending_jobs=sum(queue.pending_jobs for queue in inventory.queues) if inventory else None,
+        queued=site.queued,
+        running=site.running,
+        age_s=_age(site) if inventory else None,
+        credentials_expire_at=moment(login.credentials_expire_at) if login else None,
+    )
+
+
+def queue_views(site: Site) -> list[QueueView]:
+    machines = {machine.name: machine for machine in _machines(site)}
+    views = []
+    for queue in site.record.inventory.queues if site.record.inventory else ():
+        up = _up(machines[name] for name in queue.machines if name in machines)
+        cpus = sum(machine.cpus for machine in up)
+        cpus = min(cpus, queue.slots or cpus)
+        free = min(sum(machine.free_cpus for machine in up), cpus)
+        views.append(QueueView(**asdict(queue), site=site.name, cpus=cpus, free_cpus=free, age_s=_age(site)))
+    return views
+
+
+def machine_views(site: Site) -> list[MachineView]:
+    queues: dict[str, tuple[str, ...]] = {}
+    for queue in site.record.inventory.queues if site.record.inventory else ():
+        queues |= {name: (*queues.get(name, ()), queue.name) for name in queue.machines}
+    return [
+        MachineView(**asdict(machine), site=site.name, queues=queues.get(machine.name, ()), age_s=_age(site))
+        for machine in _machines(site)
+    ]
+
+
+def _state(site: Site) -> str:
+    if site.record.abandoned:
+        return "abandoned"
+    if site.health is not Health.UP:
+        return site.health
+    if site.survey_problem:
+        return Health.DOWN
+    return "draining" if site.record.drained else "avoided" if WHOLE_SITE in site.avoided else Health.UP
+
+
+def _machines(site: Site) -> Iterable[Machine]:
+    machines = site.record.inventory.machines if site.record.inventory else ()
+    if site.record.has_queue:
+        return machines
+    used = sum(tally.added().cpus for tally in site.tallies.values())  # no scheduler counts these for us
+    return [replace(machine, free_cpus=max(machine.free_cpus - used, 0)) for machine in machines]
+
+
+def _up(machines: Iterable[Machine]) -> list[Machine]:
+    return [machine for machine in machines if machine.state is MachineState.UP]
+
+
+def _age(site: Site) -> float:
+    return round(time.time() - (site.record.surveyed_at or 0), 1)

@@ -1,0 +1,22 @@
+"""File work, off the event loop."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar, TypeVarTuple
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+# A download keeps its thread while it lasts, and must never wait for one that another download holds.
+_threads = ThreadPoolExecutor(1024, "files")
+
+
+async def in_thread(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """If cancelled, it lets the thread finish first, so that the next try never overlaps this one."""
+    work = asyncio.get_running_loop().run_in_executor(_threads, function, *arguments)
+    try:
+        return await asyncio.shield(work)
+    except asyncio.CancelledError:
+        await asyncio.gather(work, return_exceptions=True)
+        raise

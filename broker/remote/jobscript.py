@@ -1,0 +1,171 @@
+"""Write `job.sh`: one attempt's description as the `sh` functions that the runner and `start.sh` call."""
+
+from collections.abc import Iterator
+from shlex import join, quote
+
+from broker.adapters.base import Adapter
+from broker.model.actions import Parcel
+from broker.model.records import Allocation
+from broker.model.spec import Fact, JobSpec, Limit, Stream, Workplace
+from broker.model.spool import input_root, output_root
+from broker.model.units import KIB
+from broker.remote.quoting import output_words
+
+_ULIMIT = {
+    Limit.CORE_SIZE: "broker_limit_blocks -c {count}",
+    Limit.FILE_SIZE: "broker_limit_blocks -f {count}",
+    Limit.CPU_TIME: "ulimit -t {count}",
+    Limit.OPEN_FILES: "ulimit -n {count}",
+    Limit.PROCESSES: "ulimit -u {count} 2>/dev/null || ulimit -p {count}",  # the second is dash's
+    Limit.DATA_SIZE: "ulimit -d {kib}",
+    Limit.LOCKED_MEMORY: "ulimit -l {kib}",
+    Limit.STACK_SIZE: "ulimit -s {kib}",
+    Limit.VIRTUAL_MEMORY: "ulimit -v {kib}",
+}
+
+
+def job_script(parcel: Parcel, allocation: Allocation, adapter: Adapter) -> str:
+    spec = parcel.spec
+    steps = [
+        *_facts(parcel, allocation, adapter),
+        *_enter_directory(spec),
+        *_open_streams(parcel),
+        *_set_up_software(spec, adapter),
+        *_set_limits(spec),
+        *_set_variables(spec),
+        "trap - EXIT",
+        f"exec {_command(spec, allocation, adapter)}",
+    ]
+    # Set-up lines are written for bash, as a rule: `source`, `module`, `conda activate`.
+    shell = "$(command -v bash || echo sh)" if spec.needs.software else "sh"
+    lines = [
+        f"job_shell={shell}",
+        f'outputs() {{ "$1" {output_words(spec, ".")}; }}',
+        "start() {",
+        *steps,
+        "}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _step(failure: str, command: str) -> str:
+    return f"broker_step setup {quote(failure)}; {command} || exit"
+
+
+def _facts(parcel: Parcel, allocation: Allocation, adapter: Adapter) -> Iterator[str]:
+    job, layout = parcel.job, allocation.layout
+    facts = {
+        Fact.JOB_ID: job,
+        Fact.ARRAY_ID: job.number,
+        Fact.INDEX: "" if job.member is None else job.member,
+        Fact.NAME: parcel.spec.title,
+        Fact.SITE: allocation.site,
+        Fact.QUEUE: allocation.queue,
+        Fact.CPUS: layout.cpus,
+        Fact.CPUS_PER_TASK: layout.cpus_per_task,
+        Fact.TASKS: layout.tasks,
+        Fact.NODES: layout.nodes,
+    }
+    yield "export " + " ".join(f"{name}={quote(str(value))}" for name, value in facts.items())
+    yield f'export {Fact.NODEFILE}="$PWD/nodes" {Fact.STDOUT}="$PWD/stdout" {Fact.STDERR}="$PWD/stderr"'
+    if layout.nodes == 1:
+        yield f"broker_list_local_tasks {layout.tasks} >nodes"
+    else:
+        spread = f"broker_spread_tasks {layout.tasks} {layout.tasks_per_node}"
+        yield f"{{ {adapter.hosts_command}; }} | {spread} >nodes"
+
+
+def _enter_directory(spec: JobSpec) -> Iterator[str]:
+    yield _step("its inputs could not be copied", f"broker_copy_shared {quote(input_root(spec))}")
+    if spec.workplace is Workplace.STAGED:
+        yield _step("its directory is missing", f"cd {quote('./' + output_root(spec))}")
+    else:
+        directory = spec.workdir or spec.directory
+        yield _step(f"there is no directory {directory} there", _enter_own(spec))
+        if spec.outputs:
+            yield _step("the spool cannot be written", 'ln -s "$PWD" "$broker_attempt/work"')
+        if any(each.text is None or f"./{each.name}" not in spec.command for each in spec.inputs):
+            yield _step(
+                f"its inputs could not be copied to {directory}", 'cp -R "$broker_attempt/inputs/." .'
+            )
+    yield f'export {Fact.WORKDIR}="$PWD"'
+
+
+def _open_streams(parcel: Parcel) -> Iterator[str]:
+    spec = parcel.spec
+    if spec.stdin and spec.stdin.at_site:
+        opening = f'broker_resolve {quote(spec.stdin.path)} ""; exec <"$broker_path"'
+        yield _step(f"its input {spec.stdin.path} cannot be read", opening)
+    elif spec.stdin:
+        yield 'exec <"$broker_attempt/stdin"'
+    if spec.stdout and spec.stdout.at_site:
+        yield from _open_for_writing(parcel, spec.stdout, 1)
+    if spec.join_streams or (spec.stderr and spec.stderr == spec.stdout):
+        yield f"exec 2>&1; {Fact.STDERR}=${Fact.STDOUT}"
+    elif spec.stderr and spec.stderr.at_site:
+        yield from _open_for_writing(parcel, spec.stderr, 2)
+
+
+def locate_log(parcel: Parcel, log: str) -> str:
+    """A command that, run in the spool, sets `broker_path` to where the job writes `stdout` or `stderr`."""
+    spec, attempt = parcel.spec, "/".join(map(str, parcel.place))
+    descriptor, stream = (1, spec.stdout) if log == "stdout" else (2, spec.stderr)
+    if not stream or not stream.at_site:
+        return f"broker_path={attempt}/{log}"
+    staged = spec.workplace is Workplace.STAGED
+    enter = f"cd {quote(f'{attempt}/{output_root(spec)}')}" if staged else _enter_own(spec)
+    return f"{enter} && broker_resolve {quote(stream.path)} {quote(_name_in_directory(parcel, descriptor))}"
+
+
+def _enter_own(spec: JobSpec) -> str:
+    return f'cd && broker_resolve {quote(spec.workdir or spec.directory)} "" && cd "$broker_path"'
+
+
+def _name_in_directory(parcel: Parcel, descriptor: int) -> str:
+    """The file that a stream gets when its path is a directory."""
+    return f"{parcel.spec.title.replace('/', '_')}.{'oe'[descriptor - 1]}{parcel.job}"
+
+
+def _open_for_writing(parcel: Parcel, stream: Stream, descriptor: int) -> Iterator[str]:
+    fact = (Fact.STDOUT, Fact.STDERR)[descriptor - 1]
+    yield f"broker_resolve {quote(stream.path)} {quote(_name_in_directory(parcel, descriptor))}"
+    yield f"{fact}=$broker_path"
+    if parcel.spec.workplace is Workplace.STAGED and "/" in stream.path and stream.path[0] not in "/~":
+        yield 'mkdir -p "${broker_path%/*}"'
+    redirect = f'exec {descriptor}{">>" if stream.append else ">"}"$broker_path"'
+    yield _step(f"its output {stream.path} cannot be written", redirect)
+
+
+def _set_up_software(spec: JobSpec, adapter: Adapter) -> Iterator[str]:
+    for name in spec.needs.software:
+        yield f"broker_step software {quote(name)}; broker_find_modules"
+        yield f"eval {quote(adapter.site.software[name])} </dev/null || exit"
+
+
+def _set_limits(spec: JobSpec) -> Iterator[str]:
+    for limit, count in spec.limits.items():
+        command = _ULIMIT[limit].format(count=count, kib=-(-count // KIB))
+        yield _step(f"its {limit} limit cannot be set to {count} there", command)
+
+
+def _set_variables(spec: JobSpec) -> Iterator[str]:
+    yield "broker_step setup 'one of its variables cannot be set'"
+    yield from (f'export {name}="${{{name}:-${fact}}}"' for name, fact in spec.fallback_aliases.items())
+    yield from (f'export {name}="${fact}"' for name, fact in spec.aliases.items())
+    yield from (f"export {name}={quote(value)}" for name, value in spec.env.items())
+
+
+def _command(spec: JobSpec, allocation: Allocation, adapter: Adapter) -> str:
+    if not spec.command:
+        return "true"
+    words = join(spec.command)
+    if spec.workplace is not Workplace.STAGED:
+        # A script that came as text runs from the spool, so as not to replace the user's own copy.
+        private = {f"./{each.name}" for each in spec.inputs if each.text is not None}
+        words = " ".join(
+            ('"$broker_attempt"/inputs/' if word in private else "") + quote(word) for word in spec.command
+        )
+    if spec.launch:
+        launcher = adapter.site.for_queue(allocation.queue).launcher or adapter.launcher(allocation.layout)
+        return f"{launcher} {words}"
+    return f"env -- {words}" if spec.command[0].startswith("-") else words

@@ -1,0 +1,60 @@
+"""Read what `spool_report` prints."""
+
+import re
+
+from broker.model.evidence import ExitRecord, Place, Sighting, Stop
+
+_ATTEMPT = re.compile(r"^attempt (\w+)/(\d+)\n", re.MULTILINE)
+_CPU_TIME = re.compile(r"(\d+)m ?(\d+(?:[.,]\d+)?)s")
+
+
+def parse_report(text: str) -> tuple[Sighting, ...]:
+    _, *parts = _ATTEMPT.split(text)
+    return tuple(
+        _sighting(Place(token, int(slot)), lines.split("\n"))
+        for token, slot, lines in zip(parts[::3], parts[1::3], parts[2::3], strict=True)
+    )
+
+
+def _fields(lines: list[str]) -> dict[str, str]:
+    return {key: value for key, _, value in (line.partition(" ") for line in lines)}
+
+
+def _sighting(place: Place, lines: list[str]) -> Sighting:
+    fields = _fields(lines)
+    # A listing made during the rename may show both names, or neither.
+    tickets = sorted(line.removeprefix("ticket ") for line in lines if line.startswith("ticket "))
+    match tickets[0].split(".", 3) if tickets else None:
+        case None:
+            return Sighting(place, vanished=True)
+        case ["by", "gateway", name]:
+            return Sighting(place, recalled_as=name)
+        case ["by", _token, _nonce, native_id]:
+            record = _record([line.removeprefix("record ") for line in lines if line.startswith("record ")])
+            return Sighting(
+                place, native_id, host=fields.get("host"), heartbeat=fields.get("beat", ""), record=record
+            )
+    return Sighting(place)
+
+
+def _record(lines: list[str]) -> ExitRecord | None:
+    """One that lacks its terminator is no record."""
+    if lines[-1:] != ["end"]:
+        return None
+    fields = _fields(lines)
+    stop, _, detail = fields.get("stop", "").partition(" ")
+    try:
+        # The last line of `times` is for the runner's children.
+        cpu = sum(60 * int(m) + float(s.replace(",", ".")) for m, s in _CPU_TIME.findall(lines[-2]))
+        return ExitRecord(
+            code=int(fields["code"]),
+            signal=f"SIG{fields['signal']}" if fields["signal"] else None,
+            stop=Stop(stop) if stop else None,
+            detail=detail,
+            memory_kills=int(fields["memory_kills"]),
+            disk_full=bool(fields["full"]),
+            walltime_s=round(float(fields["ended"]) - float(fields["began"]), 2),
+            cpu_s=round(cpu, 3),
+        )
+    except (IndexError, KeyError, ValueError):
+        return None

@@ -1,0 +1,157 @@
+"""One site's batch system: an adapter's commands, run over the login."""
+
+from collections.abc import Callable, Mapping, Sequence
+from shlex import quote
+
+from msgspec.structs import replace
+
+from broker.adapters.base import Adapter, NativeSubmission, Request
+from broker.adapters.registry import adapter_class, adapter_names
+from broker.model.actions import Watched
+from broker.model.errors import InvalidError, UnavailableError
+from broker.model.evidence import Marker, Place, Sighting
+from broker.model.inventory import Inventory
+from broker.model.native import Accepted, Advice, Doubtful, NativeJob, Phase, Refused, Reply, SubmitOutcome
+from broker.model.records import Allocation
+from broker.remote.login import Login
+from broker.remote.spool import Spool, script
+
+RUNNER = "run.sh"
+_CLIENTS = "sbatch qsub bsub condor_submit"
+
+
+async def detect(login: Login, on_call: Callable[[str], None]) -> str:
+    """A host with a batch system that does not answer is no plain host: its jobs must not run on it."""
+    *batch_systems, plain = adapter_names()
+    for name in batch_systems:
+        on_call("detect")
+        if (await login.run(adapter_class(name).detect_command, scheduler=True)).status == 0:
+            return name
+    clients = (
+        await login.run(f"for name in {_CLIENTS}; do command -v $name; done", scheduler=True)
+    ).stdout.split()
+    if clients or login.prelude_problem:
+        found = login.prelude_problem or f"it has {clients[0]}, but no batch system answers"
+        raise UnavailableError(
+            f'{found}; check its `prelude`, or set `scheduler` ("{plain}" for a plain host)'
+        )
+    return plain
+
+
+class Scheduler:
+    def __init__(self, adapter: Adapter, login: Login, spool: Spool, on_call: Callable[[str], None]) -> None:
+        self.adapter, self._login, self._spool, self._on_call = adapter, login, spool, on_call
+
+    async def survey(self) -> Inventory:
+        commands = self.adapter.inventory_commands()
+        return self.adapter.parse_inventory(
+            {name: await self._ask("inventory", commands[name]) for name in commands}
+        )
+
+    def native_submission(self, allocation: Allocation) -> NativeSubmission:
+        return self.adapter.submission(self._request(allocation))
+
+    def allocation_files(self, allocation: Allocation) -> Mapping[str, str]:
+        """The scripts of an upload, besides each attempt's own."""
+        adapter = self.adapter
+        slot = f'"{adapter.task_expression}"' if allocation.tasks > 1 else "1"
+        header = [
+            "#!/bin/sh",
+            f"broker_dir={quote(f'{self._spool.path}/{allocation.token}')} broker_token={allocation.token}",
+            f'broker_slot={slot} broker_id="{adapter.id_expression}"',
+            f"broker_walltime={allocation.layout.walltime_s or 0}",
+        ]
+        helpers = {name: script(name) for name in ("common.sh", "start.sh", "watcher.sh")}
+        return {RUNNER: "\n".join([*header, script("runner.sh")]), **helpers}
+
+    async def submit(self, allocation: Allocation) -> SubmitOutcome:
+        request = self._request(allocation)
+        try:
+            submission = self.adapter.submission(request)
+        except InvalidError as error:
+            return Refused(Advice.ELSEWHERE, str(error))
+        if allocation.doubts and (earlier := await self._earlier_outcome(request, allocation.doubts)):
+            return earlier
+        writes = "".join(
+            f"printf %s {quote(text)} >{quote(name)} && " for name, text in submission.files.items()
+        )
+        self._on_call("submit")
+        reply = await self._spool.submit(
+            allocation.token, allocation.doubts, f"{writes}{{ {submission.command}\n}}"
+        )
+        return self.adapter.parse_submit(request, reply)
+
+    async def _earlier_outcome(self, request: Request, doubts: int) -> SubmitOutcome | None:
+        """After a lost reply: the receipt, else the token. With neither, a spare does no harm."""
+        if receipt := await self._spool.receipt(request.token, doubts):
+            outcome = self.adapter.parse_submit(request, receipt)
+            if not isinstance(outcome, Doubtful):
+                return outcome
+        ids = {job.task: job.id for job in await self.listing() if job.name == request.token}
+        return Accepted(tuple(ids.get(task, "") for task in range(1, request.tasks + 1))) if ids else None
+
+    async def listing(self) -> list[NativeJob]:
+        return self.adapter.parse_status(await self._ask("status", self.adapter.status_command()))
+
+    async def history(
+        self,
+        attempts: Sequence[Watched],
+        listed: Sequence[NativeJob],
+        sightings: Sequence[Sighting],
+        age_s: int,
+    ) -> list[NativeJob]:
+        """Ask about the attempts of which the listing does not say enough."""
+        told = {(job.name, job.id) for job in listed if job.phase is not Phase.ENDED or job.cause}
+        claims = {sighting.place: sighting.claimed_by for sighting in sightings}
+        gone = [
+            NativeJob(id=native_id, name=each.place.token, task=each.place.slot, phase=Phase.ENDED)
+            for each in attempts
+            if (native_id := claims.get(each.place) or each.native_id)
+            and (each.place.token, native_id) not in told
+        ]
+        command = self.adapter.history_command(gone, age_s) if gone else None
+        return self.adapter.parse_history(await self._ask("history", command)) if command else []
+
+    async def cancel(self, places: Sequence[Place]) -> None:
+        if ids := self._live_ids(await self.listing(), places):
+            await self._ask("cancel", self.adapter.cancel_command(ids))
+
+    async def follow_markers(self, markers: Sequence[tuple[Watched, Marker]]) -> None:
+        """Suspend and resume at the scheduler too, where owners may, so that it reaches the other nodes."""
+        for marker, build in (
+            (Marker.SUSPEND, self.adapter.suspend_command),
+            (Marker.RUN, self.adapter.resume_command),
+        ):
+            wanted = [watched for watched, its in markers if its is marker and watched.native_id]
+            if wanted and build([wanted[0].native_id or ""]):
+                ids = self._live_ids(await self.listing(), [watched.place for watched in wanted])
+                if command := ids and build(ids):
+                    await self._ask("control", command)
+
+    @staticmethod
+    def _live_ids(listed: Sequence[NativeJob], places: Sequence[Place]) -> list[str]:
+        """Ids are reused, so they are taken from a fresh listing, by token."""
+        wanted = set(places)
+        return [job.id for job in listed if (job.name, job.task) in wanted and job.phase is not Phase.ENDED]
+
+    def _request(self, allocation: Allocation) -> Request:
+        needs, settings = allocation.shape.needs, self.adapter.site.for_queue(allocation.queue)
+        return Request(
+            token=allocation.token,
+            script=f"{self._spool.path}/{allocation.token}/{RUNNER}",
+            queue=allocation.queue,
+            layout=allocation.layout,
+            settings=replace(
+                settings,
+                account=needs.account or settings.account,
+                qos=needs.qos or settings.qos,
+                submit_args=settings.submit_args + needs.submit_args,
+            ),
+            tasks=allocation.tasks,
+            reservation=needs.reservation,
+            avoid_hosts=allocation.avoid_hosts,
+        )
+
+    async def _ask(self, kind: str, command: str) -> Reply:
+        self._on_call(kind)
+        return await self._login.run(command, scheduler=True)

@@ -1,0 +1,33 @@
+# shellcheck shell=sh disable=SC2034
+# What the runner, its watcher, the job's start and the login shell share.
+
+# Sets `clock` to seconds since some fixed moment.
+read_clock() {
+    read -r clock _ </proc/uptime || clock=$(date +%s)
+}
+
+# A process that has only just been started may have no group yet.
+signal_group() {
+    kill "-$1" "-$2" || kill "-$1" "$2"
+}
+
+exists() { [ -e "$1" ] || [ -L "$1" ]; }
+
+# Sets `count`.
+count_existing() {
+    count=0
+    for path; do
+        exists "$path" && count=$((count + 1))
+    done
+}
+
+# Sets broker_path to the absolute form of $1, or to the file $2 in it if it is a directory.
+broker_resolve() {
+    case $1 in
+        /*) broker_path=$1 ;;
+        \~ | \~/*) broker_path=$HOME${1#\~} ;;
+        *) broker_path=$PWD/$1 ;;
+    esac
+    [ -n "$2" ] && [ -d "$broker_path" ] && broker_path=$broker_path/$2
+    return 0
+}

@@ -1,0 +1,46 @@
+# shellcheck shell=sh disable=SC2034
+# Becomes the job. `job.sh` supplies `start`, which calls these functions and ends in `exec`.
+# Names begin with broker_, since the job's variables and the site's set-up lines share this shell.
+broker_attempt=$PWD broker_host=$1
+
+# Should this shell exit before the job begins, the last step named is the one that failed.
+broker_step() { broker_failure=$*; }
+trap 'printf "%s\n" "$broker_failure" >"$broker_attempt/failure"' EXIT
+
+# An input that several jobs use is sent once, and each job gets a copy.
+broker_copy_shared() {
+    [ -e shares ] || return 0
+    while read -r broker_share; do
+        cp -pR "../shared/$broker_share/." "$1" || exit
+    done <shares
+}
+
+# Prints one line for each of $1 tasks, $2 to a host. The hosts come on stdin.
+broker_spread_tasks() {
+    awk -v left="$1" -v each="$2" '!seen[$1]++ { for (n = 0; n < each && left-- > 0; n++) print $1 }'
+}
+
+broker_list_local_tasks() {
+    broker_left=$1
+    while [ $((broker_left -= 1)) -ge 0 ]; do echo "$broker_host"; done
+}
+
+# ulimit counts file sizes in blocks: of 1024 bytes in plain bash, of 512 everywhere else.
+broker_limit_blocks() {
+    case ${BASH_VERSION:+bash}:${POSIXLY_CORRECT:+posix} in
+        bash:) ulimit "$1" $(($2 / 1024)) ;;
+        *) ulimit "$1" $(($2 / 512)) ;;
+    esac
+}
+
+# Only a login shell is given `module`, and this is none.
+broker_find_modules() {
+    for broker_file in "${MODULESHOME:-/nonexistent}/init/sh" /etc/profile.d/*lmod.sh /etc/profile.d/*modules.sh; do
+        # shellcheck source=/dev/null
+        command -v module >/dev/null || { [ -r "$broker_file" ] && . "$broker_file"; }
+    done
+    return 0
+}
+
+# shellcheck source=/dev/null
+. ../common.sh && . ./job.sh && start

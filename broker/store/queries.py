@@ -1,0 +1,157 @@
+"""What clients ask. It is answered from the store, so nobody is shown what has not been committed."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.json import decode
+from sqlalchemy import Connection, Select, func, select
+
+from broker.model.errors import NotFoundError
+from broker.model.events import Standing
+from broker.model.ids import JobId
+from broker.model.indices import Indices
+from broker.model.records import Job, Logged, Submission
+from broker.model.states import State
+from broker.store.rows import Progress, read_submission
+from broker.store.tables import installation, jobs, specs, submissions, transitions
+
+UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
+_PARAMETERS = 5000  # in one statement
+
+_WITH_SPEC = select(submissions, specs.c.spec).join(specs, specs.c.number == submissions.c.number)
+
+
+class Found(NamedTuple):
+    """What one id names: a submission, and the records of the jobs that have any."""
+
+    id: JobId
+    submission: Submission
+    jobs: list[Job]
+
+
+def resolve(connection: Connection, texts: Sequence[str]) -> list[JobId]:
+    """Ids as typed, each checked to exist."""
+    ids = [_last(connection) if text.strip().lower() == "last" else JobId.parse(text) for text in texts]
+    known = by_number(connection, {each.number for each in ids})
+    for number, member in ids:
+        if number not in known:
+            raise NotFoundError(f"there is no job {number}; `broker ps --all` lists the jobs")
+        array = known[number].spec.array
+        if member is not None and not (array and member in array.indices):
+            has = f"has the indices {str(array.indices)[:80]}" if array else "is not an array"
+            raise NotFoundError(f"there is no job {number}.{member}; job {number} {has}")
+    return list(dict.fromkeys(ids))
+
+
+def _last(connection: Connection) -> JobId:
+    if not (number := connection.execute(select(installation.c.next_number)).scalar_one() - 1):
+        raise NotFoundError("there is no last job, since none has been submitted; see `broker submit --help`")
+    return JobId(number)
+
+
+def _rows_for(
+    connection: Connection, query: Select[Any], column: Any, wanted: Collection[int]
+) -> Iterator[Any]:
+    ordered = sorted(wanted)
+    for at in range(0, len(ordered), _PARAMETERS):
+        yield from connection.execute(query.where(column.in_(ordered[at : at + _PARAMETERS])))
+
+
+def by_number(connection: Connection, numbers: Collection[int]) -> dict[int, Submission]:
+    return {
+        row.number: read_submission(row)
+        for row in _rows_for(connection, _WITH_SPEC, submissions.c.number, numbers)
+    }
+
+
+def by_key(connection: Connection, owner: str, key: str) -> list[int]:
+    query = select(submissions.c.number).where(submissions.c.key == key, submissions.c.owner == owner)
+    return sorted(connection.scalars(query))
+
+
+def newest(connection: Connection, *, live_only: bool, before: int | None, limit: int | None) -> list[JobId]:
+    query = select(submissions.c.number).order_by(submissions.c.number.desc()).limit(limit)
+    if live_only:
+        query = query.where(submissions.c.live.is_(True))
+    if before:
+        query = query.where(submissions.c.number < before)
+    return [JobId(number) for number in sorted(connection.scalars(query))]
+
+
+def find(
+    connection: Connection, ids: Sequence[JobId], states: Collection[State] | None = None
+) -> list[Found]:
+    """With `states`, the records of jobs in other states are left unread."""
+    known = by_number(connection, {each.number for each in ids})
+    records = _records(connection, ids, states)
+    return [Found(each, known[each.number], records.get(each, [])) for each in ids]
+
+
+def _records(
+    connection: Connection, ids: Sequence[JobId], states: Collection[State] | None
+) -> dict[JobId, list[Job]]:
+    query = select(jobs.c.record).order_by(jobs.c.number, jobs.c.member)
+    if states is not None:
+        query = query.where(jobs.c.state.in_(states))
+    found: dict[JobId, list[Job]] = {}
+    for row in _rows_for(
+        connection, query, jobs.c.number, {each.number for each in ids if each.member is None}
+    ):
+        job = decode(row.record, type=Job)
+        found.setdefault(JobId(job.id.number), []).append(job)
+    members: dict[int, set[int]] = {}
+    for number, member in ids:
+        if member is not None:
+            members.setdefault(number, set()).add(member)
+    for number, wanted in members.items():
+        for row in _rows_for(connection, query.where(jobs.c.number == number), jobs.c.member, wanted):
+            job = decode(row.record, type=Job)
+            found[job.id] = [job]
+    return found
+
+
+def counts(connection: Connection, ids: Sequence[JobId]) -> dict[JobId, dict[State, int]]:
+    """How many of the jobs that each id names are in each state."""
+    query = select(submissions.c.number, submissions.c.progress)
+    rows = _rows_for(connection, query, submissions.c.number, {each.number for each in ids})
+    progress = {row.number: decode(row.progress, type=Progress) for row in rows}
+    records = _records(connection, [each for each in ids if each.member is not None], None)
+    found = {}
+    for each in ids:
+        if each.member is None:
+            found[each] = progress[each.number].counts
+        elif each in records:
+            found[each] = {records[each][0].state: 1}
+        else:
+            found[each] = {
+                state: 1 for state, its in progress[each.number].unplaced.items() if each.member in its
+            }
+    return found
+
+
+def standings(connection: Connection, numbers: Collection[int]) -> dict[int, Standing]:
+    found = {}
+    for number, submission in by_number(connection, numbers).items():
+        ended = connection.execute(select(jobs.c.member, jobs.c.state).where(jobs.c.number == number)).all()
+        unsuccessful = Indices.of(row.member for row in ended if row.state in UNSUCCESSFUL)
+        for state in UNSUCCESSFUL:
+            unsuccessful |= submission.unplaced.get(state, Indices())
+        done = Indices.of(row.member for row in ended if row.state == State.DONE)
+        found[number] = Standing(submission.indices, done, unsuccessful, submission.spec.array is not None)
+    return found
+
+
+def last_seq(connection: Connection) -> int:
+    return connection.scalar(select(func.max(transitions.c.seq))) or 0
+
+
+def log_entries(
+    connection: Connection, numbers: Collection[int], after: int | None, limit: int
+) -> list[tuple[int, Logged]]:
+    """The first `limit` after a sequence number or, without one, the last."""
+    seq = transitions.c.seq
+    query = select(seq, transitions.c.record).limit(limit)
+    query = query.order_by(seq.desc()) if after is None else query.where(seq > after).order_by(seq)
+    if numbers:
+        query = query.where(transitions.c.number.in_(numbers))
+    return [(row.seq, decode(row.record, type=Logged)) for row in sorted(connection.execute(query))]

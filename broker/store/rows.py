@@ -1,0 +1,49 @@
+"""Records as rows, and back."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Row
+
+from broker.model.indices import Indices
+from broker.model.records import Ending, Submission
+from broker.model.spec import JobSpec
+from broker.model.states import State
+
+
+class Progress(Struct, omit_defaults=True):
+    """The part of a submission that changes."""
+
+    counts: dict[State, int]
+    unplaced: dict[State, Indices] = {}
+    endings: dict[State, Ending] = {}
+    awaiting: list[Indices] = []
+    ended_at: float | None = None
+
+
+def to_json(record: Struct) -> str:
+    return msgspec.json.encode(record).decode()
+
+
+def submission_row(submission: Submission) -> dict[str, object]:
+    progress = Progress(*(getattr(submission, name) for name in Progress.__struct_fields__))
+    return {
+        "number": submission.number,
+        "owner": submission.owner,
+        "key": submission.key,
+        "submitted_at": submission.submitted_at,
+        "live": submission.is_live,
+        "progress": to_json(progress),
+    }
+
+
+def read_submission(row: Row[Any]) -> Submission:
+    return Submission(
+        number=row.number,
+        owner=row.owner,
+        key=row.key,
+        submitted_at=row.submitted_at,
+        spec=msgspec.json.decode(row.spec, type=JobSpec),
+        **msgspec.structs.asdict(msgspec.json.decode(row.progress, type=Progress)),
+    )
