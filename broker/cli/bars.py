@@ -35,13 +35,13 @@ def draw_progress(updates: Iterable[View]) -> None:
             for key in moving.keys() - transfers.keys():
                 bars.remove_task(moving.pop(key))
             for key, transfer in transfers.items():
-                label, detail = describe_transfer(transfer)
+                label, detail = _describe(transfer)
                 if key not in moving:
                     moving[key] = bars.add_task(label, total=transfer["total_bytes"], detail=detail)
                 bars.update(moving[key], completed=transfer["done_bytes"], detail=detail)
 
 
-def describe_transfer(transfer: View) -> tuple[str, str]:
+def _describe(transfer: View) -> tuple[str, str]:
     label = f"{'to' if transfer['direction'] == 'in' else 'from'} {printable(transfer['site'])}"
     total = f" of {format_size(transfer['total_bytes'])}" if transfer["total_bytes"] else ""
     return label, format_size(transfer["done_bytes"]) + total

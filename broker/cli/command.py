@@ -2,8 +2,8 @@
 
 import argparse
 from collections.abc import Callable
-from typing import Any, NoReturn
 
+from broker.client.hints import Any, NoReturn
 from broker.model.errors import InvalidError
 
 Args = argparse.Namespace

@@ -4,7 +4,8 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+
+from broker.client.hints import Any
 
 # A view of broker.model.views, as JSON. Decoding into those types would triple a command's start-up time.
 View = dict[str, Any]

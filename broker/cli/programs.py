@@ -3,7 +3,6 @@
 import codecs
 import os
 import re
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -23,7 +22,7 @@ def check_is_program(path: str) -> None:
     if not os.path.isfile(path):
         raise InvalidError(f"{path} is neither a job description nor a regular file; save it to one")
     head = _head(path).removeprefix(codecs.BOM_UTF8)
-    suffix = Path(path).suffix.lower()
+    suffix = os.path.splitext(path)[1].lower()
     if head.startswith((b"#!", b"\x7fELF")):
         return
     if not head:
@@ -90,7 +89,8 @@ def _with_unix_lines(path: str) -> str | None:
         return None
     try:
         if os.path.getsize(path) <= MAX_FILE_BYTES:
-            return Path(path).read_text(encoding="utf-8-sig")
+            with open(path, encoding="utf-8-sig") as script:
+                return script.read()
     except UnicodeDecodeError:
         pass
     raise InvalidError(f"{path} has Windows line ends, and is too large or not UTF-8 text; dos2unix it")

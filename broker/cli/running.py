@@ -75,7 +75,7 @@ def _follow(connection: Connection, job: str, streams: list[str]) -> list[View]:
     ended = Event()
     if os.isatty(2):
         Thread(target=_explain_delay, args=(connection, job, ended), daemon=True).start()
-    tasks: list[Callable[[], list[View] | None]] = [partial(await_end, connection, [job], bar=False)]
+    tasks: list[Callable[[], list[View] | None]] = [partial(await_end, connection, [job], discreet=True)]
     tasks += [partial(_copy, connection, job, stream, follow=True) for stream in streams]
     for task in tasks:
         Thread(target=attend, args=(task,), daemon=True).start()
@@ -105,7 +105,7 @@ def _explain_delay(connection: Connection, job: str, ended: Event) -> None:
             return  # the main thread meets the same error, and reports it
         if view["started_at"] or view["ended_at"]:
             return
-        if view["state"] != told:
+        if view["state"] not in (told, "staging-in"):  # a long transfer has its bar
             told = view["state"]
             complain(printable(f"job {job} is {told}: {view['reason']}"))
 

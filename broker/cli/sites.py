@@ -89,8 +89,8 @@ def _detect(connection: Connection, name: str, values: dict[str, object]) -> str
         return str(connection.json(Request("POST", "detections", body=body, repeatable=True))["scheduler"])
     except UnavailableError as error:
         raise UnavailableError(
-            f"{error}\n{name} was not added. To add it without logging in, as a password or a one-time code "
-            f"requires, give --scheduler; then run `broker site login {name}`"
+            f"{error}\n{name} was not added. If you give --scheduler, it is added without a login, "
+            f"and `broker site login {name}` can then answer a password or a one-time code"
         ) from None
 
 
@@ -130,7 +130,8 @@ def site_check(args: Args) -> int:
         steps.append(step)
         if not args.json:
             detail = printable_lines(step["detail"]).replace("\n", "\n" + " " * 22)
-            print(f"{'ok' if step['ok'] else 'FAILED':<7} {step['step']:<13} {detail}", flush=True)
+            mark = "ok" if step["ok"] else "note" if step["step"] == "warning" else "FAILED"
+            print(f"{mark:<7} {step['step']:<13} {detail}", flush=True)
     if args.json:
         print_json(steps)
     return 0 if steps and steps[-1]["ok"] else 1

@@ -1,7 +1,7 @@
 """wait, and the report on how jobs ended that `run` shares."""
 
 import os
-from collections import deque
+from itertools import groupby
 
 from broker.cli.command import IDS, JSON, Args, command
 from broker.cli.output import View, complain, print_json, printable
@@ -10,6 +10,7 @@ from broker.client.connection import Connection
 from broker.client.wire import listings_of
 
 _MOST_LINES = 20
+_LONG_TRANSFER_BYTES = 16 * 1024 * 1024
 
 
 @command(IDS, JSON, examples=["wait 12", "wait 12 13.2 && echo all done", "wait last --json"])
@@ -22,16 +23,22 @@ def wait(args: Args) -> int:
     return int(any(job["state"] != "done" for job in jobs))
 
 
-def await_end(connection: Connection, ids: list[str], *, bar: bool = True) -> list[View]:
-    """Wait, and return the jobs as they ended, with arrays expanded."""
-    ids = connection.pinned(ids)
-    updates = connection.progress(ids)
-    if bar and os.isatty(2):
-        from broker.cli.bars import draw_progress
+def await_end(connection: Connection, ids: list[str], *, discreet: bool = False) -> list[View]:
+    """Wait, and return the jobs as they ended, with arrays expanded.
 
-        draw_progress(updates)
-    else:
-        deque(updates, maxlen=0)
+    A terminal gets progress bars; if `discreet`, only during a long transfer, when a job prints nothing.
+    """
+    ids = connection.pinned(ids)
+
+    def is_drawn(update: View) -> bool:
+        sizes = (each["total_bytes"] or each["done_bytes"] for each in update["transfers"])
+        return not update["finished"] and (not discreet or max(sizes, default=0) > _LONG_TRANSFER_BYTES)
+
+    for drawn, updates in groupby(connection.progress(ids), is_drawn):
+        if drawn and os.isatty(2):
+            from broker.cli.bars import draw_progress
+
+            draw_progress(updates)
     return [job for request in listings_of(ids) for job in connection.json(request)]
 
 

@@ -1,12 +1,12 @@
 """Blocking HTTP on the daemon's socket, in plain bytes. `http.client` takes longer to import than to use."""
 
+import _socket  # `socket` adds nothing that is needed here, and a tenth to the time of `broker ps`
 import json
-import socket
 import time
 from collections.abc import Iterable, Iterator
 from io import BufferedReader
-from typing import Any
 
+from broker.client.hints import Any
 from broker.client.wire import ConnectionLostError, Request, about_jobs, refusal
 from broker.config.paths import Paths, SocketAddress, locate
 from broker.model.errors import UnavailableError
@@ -17,9 +17,10 @@ RETRY_S = 0.05
 MAX_REPEATS = 5
 
 
-def dial(path: str) -> socket.socket | None:
+def dial(path: str) -> _socket.socket | None:
     """A connection, or None when no daemon listens."""
-    peer = socket.socket(socket.AF_UNIX)
+    peer = _socket.socket(_socket.AF_UNIX)
+    peer.setblocking(True)  # whatever default timeout the program has set
     try:
         with SocketAddress(path) as address:
             peer.connect(address)
@@ -74,7 +75,7 @@ class Connection:
         if not peer:
             raise ConnectionLostError(self.paths.log)
         try:
-            with peer, peer.makefile("rb") as reply:
+            with open(peer.fileno(), "rb", closefd=False) as reply:
                 _send(peer, request)
                 status, headers = _read_head(reply)
                 if status >= 400:
@@ -82,6 +83,8 @@ class Connection:
                 yield from _read_body(reply, headers)
         except (ConnectionError, EOFError):
             raise ConnectionLostError(self.paths.log) from None
+        finally:
+            peer.close()
 
     def fetch(self, request: Request) -> bytes:
         """The whole reply. A request that is safe to repeat outlasts a restart of the daemon."""
@@ -148,12 +151,12 @@ class Connection:
             self.await_restart(float("inf") if follow else None)
 
 
-def _send(peer: socket.socket, request: Request) -> None:
+def _send(peer: _socket.socket, request: Request) -> None:
     head = (
         f"{request.method} {request.target} HTTP/1.1\r\nHost: broker\r\nConnection: close\r\n"
         f"Content-Type: application/json\r\nContent-Length: {len(request.body)}\r\n\r\n"
     )
-    peer.sendall(head.encode() + request.body, socket.MSG_NOSIGNAL)
+    peer.sendall(head.encode() + request.body, _socket.MSG_NOSIGNAL)
 
 
 def _read_head(reply: BufferedReader) -> tuple[int, dict[bytes, bytes]]:

@@ -17,6 +17,7 @@ from broker.model.errors import BrokerError, UnavailableError
 
 EXIT_STATE_HELD = os.EX_TEMPFAIL  # of `broker serve --detached`: another daemon is starting or stopping
 START_TIMEOUT_S = 120
+HELD_TIMEOUT_S = 20
 STOP_TIMEOUT_S = 120
 _POLL_S = 0.01
 
@@ -24,20 +25,25 @@ _POLL_S = 0.01
 def start_daemon(connection: Connection) -> None:
     """Return once a daemon answers. Of several clients one starts it, and the others wait for that one."""
     paths = connection.paths
-    deadline = time.monotonic() + START_TIMEOUT_S
     with _open_log(paths) as log:
         fcntl.flock(log, fcntl.LOCK_EX)
+        began = time.monotonic()
         while not connection.is_up():
             log.seek(0, os.SEEK_END)
             daemon = _spawn(paths)
             while daemon.returncode is None and not connection.is_up():
-                if time.monotonic() > deadline:
+                if time.monotonic() > began + START_TIMEOUT_S:
                     raise UnavailableError(
                         f"no daemon answered on {paths.socket} within {START_TIMEOUT_S}s; see {paths.log}"
                     )
                 time.sleep(_POLL_S)
             if daemon.returncode not in (None, EXIT_STATE_HELD):
                 raise _failure(daemon.returncode, log.read().decode(errors="replace"), paths)
+            if time.monotonic() > began + HELD_TIMEOUT_S and not connection.is_up():
+                raise UnavailableError(
+                    f"another daemon uses {paths.state} but does not answer on {paths.socket}. If it runs on "
+                    "another machine, work there; if its socket was deleted, end it with SIGTERM"
+                )
 
 
 def stop_daemon(paths: Paths) -> bool:

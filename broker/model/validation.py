@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 
 from broker.model.errors import InvalidError
 from broker.model.indices import MAX_ARRAY_SIZE, MAX_INDEX, Indices
@@ -76,8 +75,7 @@ def _resource_problems(resources: Resources) -> Iterator[str]:
 
 
 def leaves_directory(name: str) -> bool:
-    path = PurePosixPath(name)
-    return path.is_absolute() or ".." in path.parts
+    return name.startswith("/") or ".." in name.split("/")
 
 
 def _file_problems(spec: JobSpec) -> Iterator[str]:

@@ -1,8 +1,12 @@
 """Starting, stopping and configuring the daemon."""
 
+import fcntl
 import os
 
-from broker.client import Client
+import pytest
+
+from broker.client import Client, personal
+from broker.model.errors import UnavailableError
 from tests.cli.driver import gated, installation, until
 
 
@@ -23,6 +27,15 @@ def test_a_daemon_that_cannot_start_says_why(own):
     message = own.refusal("ps")
     assert "the daemon did not start" in message
     assert "hots" in message
+
+
+def test_a_daemon_that_holds_the_state_and_does_not_answer_is_named(own, monkeypatch):
+    monkeypatch.setattr(personal, "HELD_TIMEOUT_S", 0)
+    (own.home / "state").mkdir()
+    with open(own.home / "state" / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.raises(UnavailableError, match=r"another daemon uses .* but does not answer"):
+            Client(own.paths).status()
 
 
 def test_run_outlasts_a_crash_of_a_daemon_in_the_foreground(own):

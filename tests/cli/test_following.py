@@ -26,7 +26,7 @@ def test_ps_imports_nothing_heavy(cli):
     script = "import sys; from broker.cli.main import main; main(['ps']); print(*sys.modules)"
     said = subprocess.check_output((sys.executable, "-c", script), env=cli.env, text=True).split()
     assert "held" in said
-    assert not {"msgspec", "asyncio", "rich", "lxml", "http.client", "subprocess", "shutil"} & set(said)
+    assert not {"msgspec", "asyncio", "rich", "lxml", "socket", "subprocess", "shutil", "typing"} & set(said)
 
 
 def test_control_characters_never_reach_the_terminal(cli):

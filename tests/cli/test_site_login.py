@@ -3,6 +3,7 @@
 import pytest
 
 from tests.cli.driver import until
+from tests.lab.lab import SSH_CONFIG
 from tests.sshd.pam import Secrets
 from tests.sshd.server import Sshd
 
@@ -16,11 +17,9 @@ def options_for(sshd):
 
 
 def test_add_detects_the_scheduler(own):
-    with Sshd() as sshd:
-        added = own("site", "add", "alpha", *options_for(sshd)).stdout
-        [alpha] = [site for site in own.json("sites") if site["name"] == "alpha"]
-        assert f"added alpha ({alpha['scheduler']})" in added
-        assert f"port = {sshd.port}" in own.config.read_text()
+    assert "added slurm (slurm)" in own("site", "add", "slurm", "--ssh-config", str(SSH_CONFIG)).stdout
+    assert [site["name"] for site in own.json("sites")] == ["local", "slurm"]
+    assert 'scheduler = "slurm"' in own.config.read_text()
 
 
 def test_login_relays_a_password_and_a_code_without_showing_them(own):

@@ -5,12 +5,13 @@ import inspect
 import re
 import subprocess
 import sys
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
 from broker.client import AsyncClient, Client
-from broker.config.paths import Paths
+from broker.config.paths import Paths, SocketAddress
 from broker.model.errors import FitsNowhereError, InvalidError, NotFoundError, UnavailableError
 from broker.model.indices import Indices
 from broker.model.resources import Resources
@@ -118,6 +119,31 @@ async def test_streams_outlast_a_crash_and_repeat_nothing(client, installed, tmp
         seen.append(await anext(events))
     await events.aclose()
     assert seen == [event async for event in client.events(job_id)]
+
+
+@pytest.mark.parametrize("kind", [InThreads, AsyncClient])
+async def test_a_submit_whose_reply_is_lost_makes_one_job(kind, installed, tmp_path):
+    direct = Client(installed.paths)
+    direct.status()
+    submits = []
+
+    async def relay_all_but_the_first_reply(reader, writer):
+        with closing(writer), suppress(asyncio.IncompleteReadError):
+            head = await reader.readuntil(b"\r\n\r\n")
+            submits.append(await reader.readexactly(int(re.search(rb"Content-Length: (\d+)", head)[1])))
+            with SocketAddress(installed.paths.socket) as address:
+                replies, daemon = await asyncio.open_unix_connection(address)
+            with closing(daemon):
+                daemon.write(head + submits[-1])
+                reply = await replies.read()
+            writer.write(reply if len(submits) > 1 else reply[:-1])
+
+    async with await asyncio.start_unix_server(relay_all_but_the_first_reply, "relay"):
+        client = kind(Paths("", "", "relay", ""), autostart=False)
+        job_id = await client.submit(JobSpec(("true",), name=str(tmp_path), hold=True))
+        await client.close()
+    assert len(submits) == 2
+    assert [job.id for job in direct.jobs() if job.name == str(tmp_path)] == [job_id]
 
 
 @pytest.mark.parametrize("kind", [InThreads, AsyncClient])
