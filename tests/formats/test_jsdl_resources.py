@@ -169,6 +169,7 @@ def test_requirements_match_the_right_machines(resources, fact, fitting, unfit):
         (spmd(counts(NumberOfProcesses=8, ProcessesPerHost=2)), exact(HOSTS, 2), "no layout"),
         (posix("<p:WallTimeLimit>10</p:WallTimeLimit>"), at_least("TotalCPUTime", 60), "more than the job's"),
         (posix("<p:MemoryLimit>10</p:MemoryLimit>"), at_least("TotalPhysicalMemory", 60), "is below"),
+        (posix(), f"<{TOTAL}>{'<Exact>1</Exact>' * 101}</{TOTAL}>", "100 parts"),
         (posix(), arch("riscv"), "write one of"),
     ],
     ids=lambda value: value[-20:],

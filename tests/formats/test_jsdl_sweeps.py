@@ -170,6 +170,11 @@ def test_refusals(sweeps, cause):
     assert error.line == 3 and cause in error.problem
 
 
+def test_a_long_text_cannot_be_varied_a_million_times():
+    body = posix(f"<p:Argument>{'x' * 2000}</p:Argument>")
+    assert "texts that it varies" in refusal(document(body, nested(loop(1, 10**6)))).problem
+
+
 def test_a_bad_value_late_in_a_sweep_is_found():
     swept = sweep(assign(values(*range(50), "../x"), "//j:FileName"))
     assert "in job 51 of the sweep" in refusal(document(ECHO + staging("a", "b"), swept)).problem

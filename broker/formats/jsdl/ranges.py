@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from broker.formats.xml_report import MAX_COUNT, Node, Report, shown
 
 UNBOUNDED = 2**63  # beyond any amount that a job can ask for
+MAX_PARTS = 100
 
 _DOUBLE = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|-?INF", re.ASCII)
 _COUNTS = ("IndividualCPUCount", "TotalCPUCount", "TotalResourceCount")
@@ -48,6 +49,8 @@ def read_range(report: Report, parent: Node, name: str) -> Range | None:
     if not node.children and not node.word:
         report.ignore(node, "it is empty", warn=True)
         return None
+    if len(node.children) > MAX_PARTS:
+        report.refuse(node, f"{name} has more than {MAX_PARTS} parts; join them into a Range")
     least = 1 if name in _COUNTS else 0
     bounded = [(max(low, 0), high) for low, high in _spans(report, node)]
     spans = tuple((low, high) for low, high in bounded if max(low, least) <= high and low < UNBOUNDED)

@@ -19,6 +19,7 @@ from broker.model.views import MAX_JOBS_PER_SUBMIT
 
 MAX_CELLS = 5_000_000  # jobs times parameters
 MAX_CHARACTERS = 64 * 1024 * 1024  # of all values of all jobs
+MAX_CHARACTERS_VARIED = 1024**3  # jobs times the whole texts that the values go into
 
 _LETTERS = re.compile(r"\w++(?!:)")  # but not a URL's scheme
 
@@ -46,6 +47,8 @@ class _Table:
         self._from_the_right = sorted(slots, key=lambda slot: -slot.start)  # so that positions hold
         self._check(self._size, MAX_ARRAY_SIZE, "jobs")
         self._check(self._size * len(slots), MAX_CELLS, "values (jobs times parameters)")
+        varied = self._size * sum(map(len, self._whole_texts.values()))
+        self._check(varied, MAX_CHARACTERS_VARIED, "characters in the texts that it varies")
         self._weight = self._description.weight()
         self._jobs_read = 0
         self._warned: set[int | None] = set()
