@@ -3,9 +3,11 @@
 import contextlib
 import fcntl
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
 
 import tomlkit
 
@@ -14,41 +16,63 @@ from broker.config.settings import parse_settings, parse_site
 from broker.config.values import suggest
 from broker.model.errors import InvalidError, NotFoundError, UnavailableError
 
+_HEADING = re.compile(r"^(?:[ \t]*#.*\n){0,50}[ \t]*\[\w", re.MULTILINE)  # with the comment above it
+
 
 def add_site(path: str, name: str, values: Mapping[str, object]) -> None:
     """`values` are as in the file; those that are None are left out."""
     given = {key: value for key, value in values.items() if value is not None}
     parse_site(name, given, os.path.dirname(os.path.abspath(path)))
-    with _editing(path) as document:
-        parse_settings(document.as_string(), path)
-        sites = document.setdefault("sites", tomlkit.table(is_super_table=True))
-        if name in sites:
+
+    def add(text: str) -> str:
+        parse_settings(text, path)
+        if name in _site_names(text, path):
             raise InvalidError(f"{path} has a site {name!r} already; edit it there, or choose another name")
-        sites[name] = given
+        edited = f"{text.rstrip()}\n\n{tomlkit.dumps({'sites': {name: given}})}".lstrip()
+        try:
+            parse(edited, path)
+        except InvalidError:
+            raise InvalidError(f"{path} lists its sites between braces; add {name!r} there by hand") from None
+        return edited
+
+    _edit(path, add)
 
 
 def remove_site(path: str, name: str) -> None:
-    with _editing(path) as document:
-        sites = document.get("sites")
-        names = list(sites) if isinstance(sites, dict) else []
-        if name not in names:
+    def remove(text: str) -> str:
+        if name not in (names := _site_names(text, path)):
             raise NotFoundError(
                 f"{path} has no site {name!r}" + (f"; {suggest(name, names)}" if names else "")
             )
+        document = tomlkit.parse(text)
         del document["sites"][name]
+        tidy = _without_sections(text, name)
+        with contextlib.suppress(InvalidError):
+            if parse_settings(tidy, path) == parse_settings(document.as_string(), path):
+                return tidy
+        return document.as_string()  # the site is not, or not only, in sections of its own
+
+    _edit(path, remove)
 
 
-@contextlib.contextmanager
-def _editing(path: str) -> Iterator[tomlkit.TOMLDocument]:
+def _site_names(text: str, path: str) -> list[str]:
+    sites = parse(text, path).get("sites")
+    return list(sites) if isinstance(sites, dict) else []
+
+
+def _without_sections(text: str, name: str) -> str:
+    """The comment just above a heading goes with it. tomlkit would count it to the table before."""
+    own = re.compile(rf"""^[ \t]*\[\s*sites\s*\.\s*["']?{re.escape(name)}["']?\s*[].]""", re.MULTILINE)
+    starts = [0, *(heading.start() for heading in _HEADING.finditer(text)), len(text)]
+    return "".join(text[start:end] for start, end in pairwise(starts) if not own.search(text[start:end]))
+
+
+def _edit(path: str, change: Callable[[str], str]) -> None:
     target = os.path.realpath(path)  # a link into a repository of dotfiles stays a link
     try:
         os.makedirs(os.path.dirname(target), mode=0o700, exist_ok=True)
         with _locked(os.path.dirname(target)):
-            text = read_text(path)
-            parse(text, path)
-            document = tomlkit.parse(text)
-            yield document
-            edited = document.as_string()
+            edited = change(read_text(path))
             parse_settings(edited, path)
             _replace(target, edited)
     except OSError as error:

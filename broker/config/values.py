@@ -29,6 +29,10 @@ def text(value: object) -> str:
         raise _expected("text in quotes", value)
     if "\0" in value:
         raise InvalidError("a NUL character cannot be passed on; remove it")
+    if "\N{NO-BREAK SPACE}" in value:
+        raise InvalidError(
+            f"{value[:80]!r} has a no-break space, as text from a web page may; type a plain one"
+        )
     return value
 
 
@@ -63,7 +67,7 @@ def port(value: object) -> int:
 
 
 def size(value: object) -> int:
-    if not (parsed := parse_size(str(value))):
+    if not isinstance(value, str | int) or not (parsed := parse_size(str(value))):
         raise _expected("a size above zero", value)
     return parsed
 

@@ -154,15 +154,18 @@ class Pool:
         return shell
 
     async def _reap(self, shell: Shell) -> None:
-        """End what hangs, so that it does not pile up. Its channel stays open meanwhile, to hold the pid."""
+        """End what hangs, so that it does not pile up. If it can, the shell stays, to keep its pid."""
         try:
             with contextlib.suppress(LoginError):
                 async with deadline(self._timeout):
                     if not await shell.interrupt():
+                        if len(self._shells) >= self.cap:  # the others may all hang too
+                            self._discard(shell)
                         async with self.shell() as other:
                             await other.run(f"broker_reap {shell.pid}")
         finally:
-            self._discard(shell)
+            if shell in self._shells:
+                self._discard(shell)
         self._hand_out()
 
     def _discard(self, shell: Shell) -> None:

@@ -129,8 +129,7 @@ class Shell:
             await self._send(start, silence)
             async for chunk in rest:
                 await self._send(chunk, silence)
-            with contextlib.suppress(OSError):
-                self._channel.write_eof()
+            self._write_eof()
 
         async with deadline(silence):
             marker = await self._request("broker_feed_rest", script)
@@ -144,6 +143,7 @@ class Shell:
         if not self._watched:
             return False
         await self._write(b"stop\n")
+        self._write_eof()
         while await self._channel.read():
             pass
         return True
@@ -164,6 +164,10 @@ class Shell:
     async def _write(self, data: bytes) -> None:
         with contextlib.suppress(OSError):  # the reader finds the end, and what was said before it
             await self._channel.write(data)
+
+    def _write_eof(self) -> None:
+        with contextlib.suppress(OSError):
+            self._channel.write_eof()
 
     async def _send(self, data: bytes, silence: float) -> None:
         for start in range(0, len(data), _WRITE_SIZE):

@@ -3,7 +3,7 @@
 #
 #     MARKER\n  stdout  MARKER status\n  stderr  MARKER\n
 #
-# Nothing here writes a file: the disk may be full. Descriptor 9 is the stream of replies.
+# Nothing here writes a file: the disk may be full. Descriptor 8 has the requests, 9 the replies.
 
 # shellcheck disable=SC2034 # Requests spell their line ends with it.
 broker_newline='
@@ -15,7 +15,7 @@ broker_serve() {
     broker_key=$1
     unset TMOUT
     cd 2>/dev/null || :
-    exec 9>&1 2>/dev/null
+    exec 8<&0 9>&1 2>/dev/null # for good: bash 5.2 crashes when a passing copy of its script is closed
     echo "$broker_key"
     echo "$$$broker_key"
     while IFS= read -r broker_request; do
@@ -23,6 +23,7 @@ broker_serve() {
             "$broker_key "*) eval "${broker_request#* }" ;;
             *) break ;;
         esac
+        [ -z "${broker_prelude_marker:-}" ] || broker_end_prelude
     done
     exit
 }
@@ -30,7 +31,7 @@ broker_serve() {
 # Every request takes MARKER and SCRIPT.
 broker_call() {
     echo "$1"
-    broker_stderr=$(exec 2>&1 >&9 9>&- && broker_script=$2 && set -- && eval "$broker_script")
+    broker_stderr=$(exec 2>&1 >&9 8<&- 9>&- && broker_script=$2 && set -- && eval "$broker_script")
     broker_status=$?
 }
 
@@ -45,7 +46,7 @@ broker_run() {
 
 # While the script runs, one more line ends it and this shell. A lost connection does not.
 broker_run_watched() {
-    { (read -r _ <&8 && broker_reap $$) >/dev/null 9>&- & } 8<&0
+    (read -r _ <&8 && broker_reap $$) >/dev/null 9>&- &
     broker_watcher=$!
     broker_call "$@" </dev/null
     kill -9 "$broker_watcher"
@@ -72,16 +73,22 @@ broker_feed_rest() {
 # Runs in this very shell, so that its settings last. All that it prints counts as stdout.
 broker_prelude() {
     echo "$1"
-    broker_marker=$1 broker_script=$2 broker_stderr='' broker_status=0
+    broker_prelude_marker=$1 broker_script=$2 broker_stderr='' broker_status=1
     set --
     {
         command -v source >/dev/null || eval 'source() { . "$@"; }'
         case $broker_script in *module* | *ml\ *) broker_find_modules ;; esac
-        command eval "$broker_script" || broker_status=$?
-        set +eux
+        sh -n -c "$broker_script" && command eval "$broker_script" && :
+        broker_status=$?
     } </dev/null 2>&1 9>&-
+}
+
+# Apart from broker_prelude, which some errors cut short in the Korn shells.
+broker_end_prelude() {
+    set +eux
     cd || :
-    broker_reply "$broker_marker"
+    broker_reply "$broker_prelude_marker"
+    broker_prelude_marker=
 }
 
 # Only a login shell is given `module`, and this is none.

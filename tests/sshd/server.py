@@ -121,7 +121,7 @@ class Sshd:
         return self._log.read_text(errors="replace") if self._log.exists() else ""
 
     def count(self, phrase):
-        """Such as "Connection from", "Accepted" or "Starting session"."""
+        """Such as "Connection from", "Accepted publickey" or "Starting session"."""
         return self.log.count(phrase)
 
     def authorize(self, key, options=""):

@@ -51,13 +51,13 @@ class Authenticator(asyncssh.SSHClient):
         return None
 
     async def password_auth_requested(self) -> str | None:
-        if self._prompter and self._may_ask("a password"):
+        if self._prompter and self._may_ask("password"):
             return await self._prompter(f"{self._account}'s password: ", False) or None
         self._note("it asks for a password")
         return None
 
     def kbdint_auth_requested(self) -> str | None:
-        if self._prompter and self._may_ask("a challenge"):
+        if self._prompter and self._may_ask("keyboard-interactive"):
             return ""
         self._note("it asks for a password or code")
         return None
@@ -90,7 +90,7 @@ class Authenticator(asyncssh.SSHClient):
             try:
                 pairs = self._load(path, None)
             except (OSError, ValueError) as error:
-                locked.append((path, error))
+                locked.append((path, error))  # the agent may hold it
             else:
                 offered |= {pair.public_data for pair in pairs}
                 yield pairs
@@ -99,10 +99,10 @@ class Authenticator(asyncssh.SSHClient):
         for path, problem in locked:
             if any(pair.key_public_data == _public_half(path) for pair in held):
                 continue
-            if not str(problem).startswith("Passphrase"):
-                self.obstacles.append(f"cannot read {path}: {getattr(problem, 'strerror', problem)}")
-            else:
+            if str(problem).startswith("Passphrase"):
                 yield await self._unlock(path)
+            elif isinstance(problem, ValueError):
+                self.obstacles.append(f"{path} is not a usable private key: {problem}")
 
     def _load(self, path: str, passphrase: str | None) -> Sequence[asyncssh.SSHKeyPair]:
         key = asyncssh.read_private_key(path, passphrase)

@@ -61,6 +61,8 @@ class Credentials:
 
     def refused(self, cause: str) -> CredentialsError:
         login = f"run `broker site login {self._site.name}`"
+        if self._site.key and not os.access(self._site.key, os.R_OK):
+            return CredentialsError(f"{cause}: cannot read {self._site.key}; correct `key`, or {login}")
         if (end := self.expire_at()) is not None and end <= time.time():
             return CredentialsError(
                 f"{cause}: the certificate expired at {local_time(end)}; renew it, or {login}"

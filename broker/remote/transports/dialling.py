@@ -4,7 +4,7 @@ import asyncio
 
 from broker.model.sites import SiteSettings
 from broker.model.units import format_duration
-from broker.remote.transports.base import Connection, LoginError, Prompter
+from broker.remote.transports.base import Connection, CredentialsError, LoginError, Prompter
 from broker.remote.transports.builtin import BuiltinConnection
 from broker.remote.transports.credentials import Credentials
 from broker.remote.transports.local import LocalConnection
@@ -24,8 +24,12 @@ async def dial(
     async def ask(prompt: str, echo: bool) -> str:
         """The site's time stops while a person types."""
         assert prompter
-        limit.reschedule(loop.time() + _TIME_TO_ANSWER_S)
-        answer = await prompter(prompt, echo)
+        limit.reschedule(None)
+        try:
+            answer = await asyncio.wait_for(prompter(prompt, echo), _TIME_TO_ANSWER_S)
+        except Exception as error:
+            cause = f"a prompt of {host} got no answer ({str(error) or 'the time ran out'})"
+            raise CredentialsError(f"{cause}; run `broker site login {site.name}` again") from None
         limit.reschedule(loop.time() + site.timeout)
         return answer
 

@@ -218,8 +218,7 @@ class OpensshConnection:
         if "Host key verification failed" in said:
             return self._credentials.unknown_host(self._host, port, known_hosts)
         if any(refusal in said for refusal in _REFUSALS):
-            account = f"{config['user'][0]}@{self._host}"
-            return self._credentials.refused(f"{account} refused the login ({last_words(output)})")
+            return self._credentials.refused(f"{self._host} refused the login ({last_words(output)})")
         return LoginError(f"cannot reach {self._host} on port {port}: {last_words(output)}")
 
 
