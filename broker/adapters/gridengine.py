@@ -173,7 +173,7 @@ def _parallel_environment(request: Request) -> list[str]:
 
 
 def _gpu_option(request: Request) -> list[str]:
-    """As `sh` words. A site counts its GPU resource by the slot, the job or the host, so it is asked which."""
+    """As `sh` words. A site counts its GPU resource by the slot, the job or the host, so we ask which."""
     layout = request.layout
     if layout.gpu_type:
         raise InvalidError(f"Grid Engine has no GPU types; ask for {layout.gpu_type!r} in `submit_args`")

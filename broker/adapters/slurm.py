@@ -190,7 +190,7 @@ def _host_options(request: Request) -> tuple[str, list[str]]:
     # --nodelist means "all of these" before 23.02, so a choice among them excludes the rest.
     chosen = " ".join(f"-e {host}" for host in only)
     look_up = (
-        f"nodes=$(sinfo --all --noheader --Node --partition={request.queue} --format=%N) || exit\n"
+        f"nodes=$(sinfo --noheader --Node --partition={request.queue} --format=%N) || exit\n"
         f'others=$(echo "$nodes" | grep -vxF {chosen} | paste -sd, -)\n'
     )
     return look_up, ['${others:+"--exclude=$others"}']

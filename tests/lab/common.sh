@@ -140,7 +140,9 @@ processes() {
         alive "$file" || continue
         pid=$(<"$file")
         echo "$pid"
-        [ "/proc/$pid/ns/net" -ef /proc/self/ns/net ] || pgrep --ns "$pid" --nslist net || true
+        # Only a box's network may be swept, and the door stands outside it.
+        [ "$file" = "$dir/sshd.pid" ] || [ "/proc/$pid/ns/net" -ef /proc/self/ns/net ] ||
+            pgrep --ns "$pid" --nslist net || true
     done | sort -u
 }
 
