@@ -7,12 +7,21 @@ from broker.cli.output import View, complain, print_json, print_table, say, shor
 from broker.cli.phrases import elapsed, local_time, place, tally
 from broker.client.connection import Connection
 from broker.client.wire import Request
+from broker.model.errors import InvalidError
+
+
+def _state(typed: str) -> str:
+    from broker.model.states import State
+
+    if typed.lower() not in tuple(State):
+        raise InvalidError(f"--state: {typed!r} is not one of {', '.join(State)}")
+    return typed.lower()
 
 
 @command(
     ANY_IDS,
     flag("-a", "--all", help="also the jobs that have ended"),
-    argument("--state", action="append", help="only jobs in this state"),
+    argument("--state", action="append", type=_state, help="only jobs in this state"),
     argument("--site", metavar="NAME", help="only jobs at this site"),
     argument("-n", "--limit", metavar="N", type=int, help="only the newest N submissions"),
     flag("--expand", help="a row for each job of an array"),
@@ -27,7 +36,7 @@ def ps(args: Args) -> None:
         print_json(jobs)
     elif jobs:
         print_table(("ID", "NAME", "STATE", "WHERE", "AGE", "RAN", "DETAIL"), map(_row, jobs))
-    elif args.all or args.ids or args.state:
+    elif args.all or args.ids or args.state or args.site:
         complain("no such jobs")
     else:
         complain("no unfinished jobs; `broker ps --all` also lists those that have ended")

@@ -89,7 +89,7 @@ def _detect(connection: Connection, name: str, values: dict[str, object]) -> str
         return str(connection.json(Request("POST", "detections", body=body, repeatable=True))["scheduler"])
     except UnavailableError as error:
         raise UnavailableError(
-            f"{error}\n{name} was not added. If you give --scheduler, it is added without a login, "
+            f"{name} was not added: {error}\nIf you give --scheduler, it is added without a login, "
             f"and `broker site login {name}` can then answer a password or a one-time code"
         ) from None
 

@@ -68,6 +68,7 @@ def test_a_site_from_add_to_remove(own):
 
     gate.touch()
     own("wait", job)
+    assert own.json("site", "abandon", "extra")["state"] == "abandoned"
     own("site", "remove", "extra")
     assert [site["name"] for site in own.json("sites")] == ["local"]
     assert own.config.read_text().startswith("# mine\n")

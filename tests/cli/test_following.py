@@ -52,6 +52,7 @@ def test_a_jobs_life_through_the_controls(cli):
     gate = cli.directory / "gate"
     job = cli.submit("--hold", "--", *gated(gate, before="echo one; echo oops >&2", after="echo two"))
     assert cli("why", job).stdout.startswith(f"Job {job} is held")
+    assert "can be moved" in cli.refusal("migrate", job)
     cli("release", job)
     with cli.start("logs", "-f", job) as logs:
         assert logs.stdout.readline() == "one\n"

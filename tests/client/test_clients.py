@@ -93,7 +93,7 @@ async def test_arrays_keys_and_controls(client, tmp_path):
 async def test_refusals_come_as_their_classes(client):
     with pytest.raises(NotFoundError, match="999999"):
         await client.wait("999999")
-    with pytest.raises(InvalidError, match="environment variable"):
+    with pytest.raises(InvalidError, match="'1' cannot name"):
         await client.submit(JobSpec(("true",), env={"1": ""}))
     with pytest.raises(InvalidError, match="not UTF-8"):
         await client.submit(JobSpec(("echo", "\udce9")))
