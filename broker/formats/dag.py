@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
+from itertools import islice, pairwise
 from posixpath import dirname, join, normpath
 
 from msgspec import Struct
@@ -17,6 +17,7 @@ from broker.formats.recognise import check_size, decode
 from broker.model.errors import InvalidError
 from broker.model.spec import Dependency, JobSpec, Workplace
 
+MAX_STATEMENTS = 250_000
 MAX_NODES = 50_000
 MAX_EDGES = 500_000
 
@@ -30,7 +31,7 @@ class _Node(Struct):
 
 
 def recognises(text: str) -> bool:
-    lines = [line.split(None, 3) for _, line in gridway.statements(text)]
+    lines = [line.split(None, 3) for line in gridway.first_statements(text)]
     keywords = [words[0].upper() for words in lines]
     has_job = any(keyword == "JOB" and len(words) > 2 for keyword, words in zip(keywords, lines, strict=True))
     return has_job and 2 * sum(keyword in _STATEMENTS for keyword in keywords) >= len(lines)
@@ -38,8 +39,11 @@ def recognises(text: str) -> bool:
 
 def read(text: str, path: str, options: Options, include: Callable[[str], bytes]) -> Reading:
     graph = _Graph(Ledger(path), options, include)
-    lines = [(number, re.sub(r"\s#.*", "", line).split()) for number, line in gridway.statements(text)]
-    for number, (first, *words) in sorted(lines, key=lambda each: each[1][0].upper() != "JOB"):
+    lines = list(islice(gridway.statements(text), MAX_STATEMENTS + 1))
+    if len(lines) > MAX_STATEMENTS:
+        raise graph.ledger.refusal(lines[-1][0], f"a DAG holds at most {MAX_STATEMENTS:,} statements")
+    for number, line in sorted(lines, key=lambda each: each[1][:3].upper() != "JOB"):
+        first, *words = re.sub(r"\s#.*", "", line).split()
         keyword = first.upper()
         with graph.ledger.at(number, keyword):
             if keyword not in _STATEMENTS:

@@ -17,7 +17,7 @@ from broker.model.validation import validate
 MAX_BYTES = 2**62
 MAX_SECONDS = 2**31 - 1
 
-_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^@]{0,1024}@(?:[^/@\s]{0,256}@)*")
+_PASSWORD = re.compile(r"(://?[^/:@\s]*:)[^@]{0,1024}@(?:[^/@\s]{0,256}@)*")
 _LONGEST_MESSAGE = 400
 
 

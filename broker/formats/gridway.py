@@ -1,39 +1,22 @@
 """GridWay's job templates: lines of `KEY = value`."""
 
 import re
-import shlex
 from collections.abc import Callable, Iterator
-from posixpath import basename, dirname, join, normpath
+from itertools import islice
+from posixpath import basename
 
-from msgspec.structs import replace
-
-from broker.formats.draft import Draft, Ledger, Outcome, ignored, suggestion, with_unix_line_ends, yes_or_no
+from broker.formats.draft import Ledger, Outcome, ignored, suggestion, with_unix_line_ends, yes_or_no
+from broker.formats.gridway_template import LIST_ENTRY, MAX_VALUE_LENGTH, Template
 from broker.formats.option_values import count, integer, variable
 from broker.formats.reading import Fate, Options, Reading
-from broker.formats.wrapping import MARK, at_site, is_url, known_now, quoted, set_command
+from broker.formats.wrapping import MARK, is_url, known_now, name_in_directory, quoted, set_command
 from broker.matching.expressions import parse_expression
 from broker.model.errors import InvalidError
-from broker.model.placeholders import ARRAY_ID, ARRAY_SIZE, INDEX, JOB_ID, LAST_INDEX
-from broker.model.spec import Dependency, Fact, Input, JobSpec, Output, Stream
-from broker.model.validation import leaves_directory
+from broker.model.spec import Dependency, Output, Stream
 
-MAX_VALUE_LENGTH = 1024 * 1024
-MAX_WORDS_LENGTH = 128 * 1024
+MAX_SETTINGS = 1000
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\s*=(.*)", re.ASCII)
-_REFERENCE = re.compile(r"\$\{(\w+)\}|\$[A-Za-z_]\w*")
-_LIST_ENTRY = re.compile(r'(?:"[^"]*"|[^,])+')
-_ARCH = at_site("$(uname -m)")
-_OF_ARRAYS = {"TASK_ID": INDEX, "PARAM": INDEX, "MAX_PARAM": LAST_INDEX, "TOTAL_TASKS": ARRAY_SIZE}
-_VARIABLES = {"JOB_ID": JOB_ID, "ARRAY_ID": ARRAY_ID, "ARCH": _ARCH} | _OF_ARRAYS
-_ALIASES = {
-    "GW_JOB_ID": Fact.JOB_ID,
-    "GW_ARRAY_ID": Fact.ARRAY_ID,
-    "GW_TASK_ID": Fact.INDEX,
-    "GW_PARAM": Fact.INDEX,
-    "GW_HOSTNAME": Fact.SITE,
-    "GW_JOB_HOME": Fact.WORKDIR,
-}
 _UNPACKERS = {
     ".tar.gz": "tar xzf",
     ".tgz": "tar xzf",
@@ -45,7 +28,7 @@ _UNPACKERS = {
 
 def recognises(text: str) -> bool:
     """A shell script may set NAME too, so most lines must set one of GridWay's keys."""
-    assignments = [_ASSIGNMENT.match(line) for _, line in statements(text)]
+    assignments = [_ASSIGNMENT.match(line) for line in first_statements(text)]
     keys = [match[1].upper() for match in assignments if match]
     known = sum(key in _KEYS for key in keys)
     only_assigns = len(keys) == len(assignments)
@@ -54,7 +37,7 @@ def recognises(text: str) -> bool:
 
 def read(text: str, path: str, options: Options, include: Callable[[str], bytes]) -> Reading:
     ledger = Ledger(path)
-    job = _Template(ledger, _settings(text, ledger))
+    job = Template(ledger, _settings(text, ledger))
     for key, action in _KEYS.items():
         if key in job.settings:
             line, value = job.settings[key]
@@ -73,9 +56,16 @@ def statements(text: str) -> Iterator[tuple[int, str]]:
             yield number, line.strip()
 
 
+def first_statements(text: str) -> list[str]:
+    """Enough to recognise a format by."""
+    return [line for _, line in islice(statements(text), MAX_SETTINGS)]
+
+
 def _settings(text: str, ledger: Ledger) -> dict[str, tuple[int, str]]:
     settings: dict[str, tuple[int, str]] = {}
-    for number, line in statements(text):
+    for earlier, (number, line) in enumerate(statements(text)):
+        if earlier == MAX_SETTINGS:
+            raise ledger.refusal(number, f"a template holds at most {MAX_SETTINGS:,} settings")
         match = _ASSIGNMENT.fullmatch(line)
         if not match or MARK in line:
             raise ledger.refusal(number, "expected KEY = value; start a comment with #")
@@ -95,93 +85,15 @@ def _settings(text: str, ledger: Ledger) -> dict[str, tuple[int, str]]:
     return settings
 
 
-class _Template(Draft):
-    def __init__(self, ledger: Ledger, settings: dict[str, tuple[int, str]]) -> None:
-        self.settings = settings
-        self.words: list[str] = []
-        self.before: list[str] = []
-        self._home = dirname(ledger.path)
-        self._growth = 0
-        spec = JobSpec((), name=basename(ledger.path), aliases=_ALIASES, outputs=())
-        super().__init__(spec, ledger)
-        self.set(stdout=Stream(self.here(f"stdout.{JOB_ID}")), stderr=Stream(self.here(f"stderr.{JOB_ID}")))
-
-    def here(self, place: str) -> str:
-        """Relative paths start at the template's directory."""
-        path = place.removeprefix("file://")
-        return path if is_url(path) else normpath(join(self._home, path))
-
-    def fill(self, text: str) -> str:
-        return _REFERENCE.sub(self._value_of, text)
-
-    def _value_of(self, reference: re.Match[str]) -> str:
-        name = reference[1]
-        if name in _OF_ARRAYS:
-            self.ledger.warn(f"{reference[0]} is meant for an array; submit with --array 0-N")
-        value = _VARIABLES.get(name, self.env.get(name))
-        if value is None:
-            self.ledger.warn(f"{reference[0]} stays as written: no shell reads the template")
-            return reference[0]
-        self._growth += len(value)
-        if self._growth > MAX_VALUE_LENGTH:
-            raise InvalidError(
-                f"the variables add more than {MAX_VALUE_LENGTH:,} characters; repeat them less"
-            )
-        return value
-
-    def stage(self, source: str, name: str | None = None, executable: bool = False) -> str:
-        """Stage a file in, and give its name in the job's directory."""
-        place = self.here(source)
-        if _ARCH in basename(place) and name is None and not is_url(place):  # sends every architecture's
-            self.inputs.append(
-                Input(known_now(place.replace(_ARCH, "*")), is_pattern=True, executable=executable)
-            )
-            return basename(place) if leaves_directory(place) else place
-        name = known_now(name or basename(place))
-        self.inputs.append(Input(known_now(place), name, executable=executable))
-        return name
-
-    def program(self, text: str) -> str:
-        path = self.fill(text)
-        if path.startswith("/"):
-            return path
-        listed = [at for at, each in enumerate(self.inputs) if each.name == normpath(path)]
-        for at in listed:
-            self.inputs[at] = replace(self.inputs[at], executable=True)
-        return f"./{normpath(path) if listed else self.stage(path, executable=True)}"
-
-    def split(self, text: str) -> list[str]:
-        words = shlex.shlex(text, posix=True)
-        words.whitespace_split, words.commenters, words.escape = True, "", ""
-        if len(text) > MAX_WORDS_LENGTH:
-            raise InvalidError(f"this holds at most {MAX_WORDS_LENGTH:,} characters; pass more in a file")
-        try:
-            return [self.fill(word) for word in words]
-        except ValueError:
-            raise InvalidError(
-                "a quote is never closed; close it, or put it inside quotes of the other kind"
-            ) from None
-
-    def transfers(self, text: str) -> Iterator[tuple[str, str | None]]:
-        for entry in _LIST_ENTRY.findall(text):
-            words = self.split(entry)
-            if len(words) > 2 or "" in words:
-                raise InvalidError(
-                    "write each entry as SOURCE or SOURCE DESTINATION, with commas between entries"
-                )
-            if words:
-                yield words[0], words[1] if len(words) > 1 else None
-
-
-def _environment(job: _Template, text: str) -> None:
-    for entry in filter(str.strip, _LIST_ENTRY.findall(text)):
+def _environment(job: Template, text: str) -> None:
+    for entry in filter(str.strip, LIST_ENTRY.findall(text)):
         name, equals, value = (part.strip() for part in entry.partition("="))
         if not equals:
             raise InvalidError('write each entry as NAME=value, and a value with a comma as NAME="a,b"')
         job.env[variable(name)[0]] = job.fill(value[1:-1] if re.fullmatch(r'"[^"]*"', value) else value)
 
 
-def _input_files(job: _Template, text: str) -> None:
+def _input_files(job: Template, text: str) -> None:
     for source, name in job.transfers(text):
         if source.startswith("/"):
             job.ledger.warn(f"{source} is taken to be at the site already; write file://{source} to send it")
@@ -191,18 +103,18 @@ def _input_files(job: _Template, text: str) -> None:
             job.before.append(f"{_UNPACKERS[suffix]} {quoted(job, f'./{staged}')}")
 
 
-def _output_files(job: _Template, text: str) -> None:
+def _output_files(job: Template, text: str) -> None:
     for name, target in job.transfers(text):
-        job.outputs.append(Output(known_now(name), known_now(job.here(target or name))))
+        job.outputs.append(Output(name_in_directory(name), known_now(job.here(target or name))))
 
 
-def _restart_files(job: _Template, text: str) -> Outcome:
+def _restart_files(job: Template, text: str) -> Outcome:
     job.ledger.warn("restart files are not saved while the job runs; a retry starts from the beginning")
     return ignored("a job that has started is never moved")
 
 
-def _stream(field: str) -> Callable[[_Template, str], None]:
-    def action(job: _Template, text: str) -> None:
+def _stream(field: str) -> Callable[[Template, str], None]:
+    def action(job: Template, text: str) -> None:
         path = known_now(job.fill(text))
         if path == "/dev/null" or (field == "stdin" and path.startswith("/")):
             job.set(**{field: Stream(path, at_site=True)})
@@ -220,23 +132,23 @@ def _stream(field: str) -> Callable[[_Template, str], None]:
     return action
 
 
-def _arguments(job: _Template, text: str) -> None:
+def _arguments(job: Template, text: str) -> None:
     job.words += job.split(text) if job.words else []
 
 
-def _pre_wrapper(job: _Template, text: str) -> Outcome:
+def _pre_wrapper(job: Template, text: str) -> Outcome:
     arguments = job.split(job.settings.get("PRE_WRAPPER_ARGUMENTS", (0, ""))[1])
     job.before.append(" ".join(quoted(job, word) for word in (job.program(text), *arguments)))
     return Outcome(Fate.USED, "runs just before the program, on the same machine")
 
 
-def _wrapper(job: _Template, text: str) -> Outcome:
+def _wrapper(job: Template, text: str) -> Outcome:
     if basename(text) != "gw_wrapper.sh":
         raise InvalidError("a wrapper of your own cannot replace broker's; make it the EXECUTABLE")
     return ignored("broker has its own")
 
 
-def _type(job: _Template, text: str) -> None:
+def _type(job: Template, text: str) -> None:
     if text.lower() not in ("single", "multiple", "mpi"):
         raise InvalidError(f"{text!r} is not a type; write single, multiple or mpi")
     job.set(launch=text.lower() != "single")
@@ -244,21 +156,21 @@ def _type(job: _Template, text: str) -> None:
         raise InvalidError("every process would unpack the archives or run PRE_WRAPPER; do that in a script")
 
 
-def _expression(field: str) -> Callable[[_Template, str], None]:
-    def action(job: _Template, text: str) -> None:
+def _expression(field: str) -> Callable[[Template, str], None]:
+    def action(job: Template, text: str) -> None:
         parse_expression(text)
         job.need(**{field: text.removesuffix(";").strip()})
 
     return action
 
 
-def _dependencies(job: _Template, text: str) -> None:
+def _dependencies(job: Template, text: str) -> None:
     for word in text.split():
         job.after.append(Dependency(job=str(count(word))))
 
 
-def _unused(why: str, check: Callable[[str], object] = str) -> Callable[[_Template, str], Outcome]:
-    def action(job: _Template, text: str) -> Outcome:
+def _unused(why: str, check: Callable[[str], object] = str) -> Callable[[Template, str], Outcome]:
+    def action(job: Template, text: str) -> Outcome:
         check(text)
         return ignored(why)
 
@@ -269,7 +181,7 @@ _MOVES = "a queued job moves by itself to a site that can start it"
 _RETRIES = "failed transfers and submissions are retried by themselves; see --retries for the rest"
 
 # Keys are applied in this order, since later ones build on earlier ones.
-_KEYS: dict[str, Callable[[_Template, str], Outcome | None]] = {
+_KEYS: dict[str, Callable[[Template, str], Outcome | None]] = {
     "NAME": lambda job, text: job.set(name=text),
     "ENVIRONMENT": _environment,
     "INPUT_FILES": _input_files,

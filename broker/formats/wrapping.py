@@ -3,9 +3,11 @@
 import re
 import shlex
 from collections.abc import Sequence
+from posixpath import normpath
 
 from broker.formats.draft import Draft
 from broker.model.errors import InvalidError
+from broker.model.validation import leaves_directory
 
 # No text that a job can be given holds a NUL, so it can mark off what the shell must expand.
 MARK = "\0"
@@ -28,6 +30,12 @@ def known_now(text: str) -> str:
             f"{text.split(MARK)[1]} is known only once the job runs, too late for this; write it out"
         )
     return text
+
+
+def name_in_directory(name: str) -> str:
+    if not name or leaves_directory(known_now(name)):
+        raise InvalidError(f"{name!r} lies outside the job's directory; use a relative path without ..")
+    return normpath(name)
 
 
 def quoted(job: Draft, text: str) -> str:

@@ -98,7 +98,8 @@ class _Parser:
     def _expected(self, wanted: str) -> NoReturn:
         if self._next.text in ('"', "'"):
             self._fail("this quote is never closed")
-        self._fail(f"expected {wanted}, found {repr(self._next.text[:40]) if self._next.text else 'the end'}")
+        found = {"end": "the end", "text": "quoted text"}.get(self._next.kind, repr(self._next.text[:40]))
+        self._fail(f"expected {wanted}, found {found}")
 
     def _nested(self, rule: Callable[[], _Term]) -> _Term:
         self._depth += 1

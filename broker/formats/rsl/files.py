@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from broker.formats.draft import Outcome, ignored
 from broker.formats.rsl.clauses import Clause, Request
 from broker.formats.rsl.substitution import GATEWAY, HOME, SCRATCH
-from broker.formats.wrapping import MARK, is_url, known_now, quoted
+from broker.formats.wrapping import MARK, is_url, known_now, name_in_directory, quoted
 from broker.model.errors import InvalidError
 from broker.model.spec import Fact, Input, Output, Stream, Workplace
 from broker.model.validation import leaves_directory
@@ -88,7 +88,9 @@ def clean_up(job: Request, clause: Clause) -> Outcome | None:
 def input_files(job: Request, clause: Clause) -> None:
     for name, source, *_ in _with_options(job, clause, '(name source), with "" for a file of that name here'):
         is_here = not source or re.fullmatch(r"\d+\.\d+", source)  # ARC's client writes size.checksum there
-        job.inputs.append(Input(name if is_here else _remote(_without_file_scheme(source)), normpath(name)))
+        job.inputs.append(
+            Input(name if is_here else _remote(_without_file_scheme(source)), name_in_directory(name))
+        )
 
 
 def output_files(job: Request, clause: Clause) -> None:
@@ -100,11 +102,11 @@ def output_files(job: Request, clause: Clause) -> None:
         if name == "/" and not target:
             job.keeps_everything = True
         else:
-            _send(job, normpath(name), _remote(_without_file_scheme(target)) if target else None)
+            _send(job, name_in_directory(name), _remote(_without_file_scheme(target)) if target else None)
 
 
 def executables(job: Request, clause: Clause) -> None:
-    job.executables |= {normpath(known_now(word)) for word in clause.words()}
+    job.executables |= set(map(name_in_directory, clause.words()))
 
 
 def mark_executables(job: Request) -> None:

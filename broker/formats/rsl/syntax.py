@@ -5,7 +5,7 @@ from typing import NamedTuple, NoReturn
 
 from broker.formats.reading import MAX_NESTING, FormatError
 
-MAX_VALUES = 500_000
+MAX_VALUES = 200_000
 
 _SPACE = re.compile(r"(?:\s++|\(\*.*?\*\))*+", re.DOTALL)
 _WORD = re.compile(r"""[^\s()=<>!"'^#$&|+][^\s()=<>!"'^#$]*""")

@@ -104,6 +104,8 @@ SHELL = Rule(lambda job, value: None)  # read from `Job.given` when the command 
 
 
 def array(job: Job, text: str) -> None:
+    if job.spec.array:
+        raise InvalidError("the job is an array already; give its indices once")
     job.set(array=replace(option_values.array(text), index_name=None))
 
 
@@ -146,6 +148,7 @@ def total_memory(job: Job, each: int, times: int) -> None:
 
 def directory(job: Job, path: str) -> None:
     path = re.sub(r"^\$(HOME|\{HOME\})(?=/|$)", "~", path)
+    path = re.sub(r"^\$\{?(PWD|PBS_O_WORKDIR|SGE_O_WORKDIR|LS_SUBCWD)\}?(?=/|$)", ".", path)
     in_place = job.spec.workplace is Workplace.IN_PLACE
     if path.partition("/")[0] == "~":
         job.set(workplace=Workplace.SITE_DIR, workdir=normpath(f".{path[1:]}"))

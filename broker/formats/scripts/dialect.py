@@ -43,7 +43,7 @@ Action = Callable[[Job, str], Outcome | None]
 class Rule(NamedTuple):
     action: Action
     arity: int = 1  # how many words follow the flag
-    late: bool = False  # needs the name, the directory, the array or the number of CPUs
+    late: bool = False  # builds on other options, so is applied after them, in the order of the rules
 
 
 class Dialect(Struct, frozen=True, kw_only=True):

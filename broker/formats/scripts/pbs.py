@@ -148,6 +148,12 @@ def _project(job: Job, name: str) -> None:
     job.need(account=name)
 
 
+def _mail_to(job: Job, addresses: str) -> Outcome | None:
+    if "-m" not in job.given:
+        do.mail_letters(job, "a")
+    return do.mail_to(job, addresses)
+
+
 def _on_demand(job: Job) -> dict[str, str]:
     return {"PBS_NUM_PPN": str(job.spec.resources.tasks_per_node or 1)}
 
@@ -172,7 +178,7 @@ _RULES = {
     "-p": do.PRIORITY,
     "-r": Rule(do.rerun),
     "-m": Rule(do.mail_letters),
-    "-M": Rule(do.mail_to, late=True),
+    "-M": Rule(_mail_to, late=True),
     "-n": Rule(lambda job, value: job.ask(exclusive=True), 0),
     "-l walltime": do.resource("walltime_s", do.seconds),
     "-l select": Rule(_select),

@@ -3,9 +3,9 @@
 import re
 
 from broker.formats import option_values
-from broker.formats.draft import MAX_SECONDS, Outcome, ignored, within
+from broker.formats.draft import MAX_BYTES, MAX_SECONDS, Outcome, ignored, within
 from broker.formats.moments import next_moment
-from broker.formats.option_values import integer
+from broker.formats.option_values import count, integer
 from broker.formats.scripts import actions as do
 from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Rule
 from broker.model.errors import InvalidError
@@ -65,7 +65,7 @@ def _gpus(job: Job, text: str, sharers: int = 1, times: int = 1) -> None:
     kind, number = option_values.gpus(text)
     if number and number * times % sharers:
         raise NativeOnlyError
-    job.ask(gpu_type=kind, gpus_per_node=number and number * times // sharers)
+    job.ask(gpu_type=kind, gpus_per_node=number and count(str(number * times // sharers)))
 
 
 def _gres(job: Job, text: str) -> None:
@@ -82,9 +82,22 @@ def _nodes(job: Job) -> int:
     return job.spec.resources.node_count
 
 
-def _memory_per_cpu(job: Job, text: str) -> None:
-    if "--cpus-per-gpu" in job.given:
+def _gpus_per_node(job: Job) -> int:
+    if not job.spec.resources.gpus_per_node:
         raise NativeOnlyError
+    return job.spec.resources.gpus_per_node
+
+
+def _cpus_per_gpu(job: Job, text: str) -> None:
+    cpus = count(text) * _gpus_per_node(job) * _nodes(job)
+    job.ask(cpus_per_task=count(str(-(-cpus // job.spec.resources.task_count))))
+
+
+def _memory_per_gpu(job: Job, text: str) -> None:
+    job.ask(memory_per_node=within(do.size(text, MIB) * _gpus_per_node(job), MAX_BYTES, "size"))
+
+
+def _memory_per_cpu(job: Job, text: str) -> None:
     do.total_memory(job, do.size(text, MIB), job.spec.resources.total_cpus or 1)
 
 
@@ -176,13 +189,15 @@ _RULES = {
     "--ntasks-per-node": do.resource("tasks_per_node"),
     "--cpus-per-task": do.resource("cpus_per_task"),
     "--mem": Rule(_memory),
-    "--mem-per-cpu": Rule(_memory_per_cpu, late=True),
     "--gres": Rule(_gres),
     "--gpus-per-node": Rule(_gpus),
     "--gpus": Rule(lambda job, value: _gpus(job, value, _nodes(job)), late=True),
     "--gpus-per-task": Rule(
         lambda job, value: _gpus(job, value, _nodes(job), job.spec.resources.task_count), late=True
     ),
+    "--cpus-per-gpu": Rule(_cpus_per_gpu, late=True),
+    "--mem-per-gpu": Rule(_memory_per_gpu, late=True),
+    "--mem-per-cpu": Rule(_memory_per_cpu, late=True),
     "--constraint": Rule(_constraint),
     "--exclusive": Rule(_exclusive, 0),
     "--nodelist": Rule(_node_list, late=True),
@@ -216,7 +231,7 @@ _RULES = {
     **do.rules("--time-min --hint --distribution --prefer --switches --wckey --profile --priority", do.hint),
     **do.rules("--mem-bind --gpu-bind --cpu-freq --gpu-freq --acctg-freq --wait-all-nodes", do.hint),
     **do.rules("--oversubscribe --no-kill --spread-job --use-min-nodes --get-user-env", do.hint, 0),
-    **do.rules("--signal --licenses --exclude --tmp --mincpus --mem-per-gpu --cpus-per-gpu", do.native),
+    **do.rules("--signal --licenses --exclude --tmp --mincpus", do.native),
     **do.rules("--ntasks-per-core --ntasks-per-socket --ntasks-per-gpu --gpus-per-socket", do.native),
     **do.rules("--threads-per-core --cores-per-socket --sockets-per-node --gres-flags --nodefile", do.native),
     **do.rules("--extra-node-info --core-spec --network --container", do.native),

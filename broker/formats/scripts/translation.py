@@ -50,9 +50,8 @@ def apply_options(dialect: Dialect, options: list[Option], job: Job) -> None:
     if len(items) > MAX_OPTIONS:
         raise job.ledger.refusal(items[MAX_OPTIONS].line, f"a job takes at most {MAX_OPTIONS:,} options")
     job.given = {option.name: option.value for option in items}
-    for option in sorted(
-        items, key=lambda each: each.name in dialect.rules and dialect.rules[each.name].late
-    ):
+    turns = {name: turn for turn, (name, rule) in enumerate(dialect.rules.items(), 1) if rule.late}
+    for option in sorted(items, key=lambda each: turns.get(each.name, 0)):
         with job.ledger.at(option.line, option.name):
             job.ledger.record(option.name, _apply(dialect, option, job))
     job.ask(features=tuple(job.features))
