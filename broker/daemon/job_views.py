@@ -21,6 +21,7 @@ _PRECEDENCE = (
     *(State.RUNNING, State.STAGING_OUT, State.SUSPENDED, State.QUEUED, State.STAGING_IN),
     *(State.WAITING, State.HELD, State.FAILED, State.CANCELLED, State.DONE),
 )
+_SENT_BACK = (Cause.TAKEN_BACK, Cause.DROPPED, Cause.REFUSED)
 
 
 @overload
@@ -122,7 +123,7 @@ class JobViewer:
         elif trouble := explaining.site_trouble(self._world, job):
             view.reason = f"{job.reason}; {trouble}" if job.reason else trouble
         last = view.attempts[-1] if view.attempts else None
-        if last and job.state not in AT_GATEWAY and last.cause not in (Cause.TAKEN_BACK, Cause.REFUSED):
+        if last and job.state not in AT_GATEWAY and (last.started_at or last.cause not in _SENT_BACK):
             view.site, view.queue, view.native_id = last.site, last.queue, last.native_id
             view.started_at, view.exit_code = last.started_at, last.exit_code
         return view

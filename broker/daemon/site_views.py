@@ -19,7 +19,9 @@ def site_view(site: Site, login: Login | None) -> SiteView:
     return SiteView(
         name=site.name,
         state=_state(site),
-        reason=site.obstacle() or site.poll_problem or (site.ceiling.reason if site.ceiling else None),
+        reason=site.obstacle()
+        or site.poll_problem
+        or next((each.reason for each in site.ceilings.values()), None),
         scheduler=site.settings.scheduler or site.record.scheduler,
         version=inventory.version if inventory else None,
         host=(login.host if login else None) or next(iter(site.settings.host), None),

@@ -95,19 +95,15 @@ def _refuse(world: World, site: Site, allocation: Allocation, refusal: Refused) 
     jobs = [job for job in site.members[allocation.token].values() if job.state in ON_THE_WAY]
     if refusal.advice is Advice.WAIT:
         # The limit lies between what the scheduler holds and what we asked for. Try the middle next.
+        others = [each for each in site.allocations.values() if each.queue == allocation.queue]
         held = sum(
-            job.attempt.native_id is not None for jobs in site.members.values() for job in jobs.values()
+            bool(job.attempt.native_id) for each in others for job in site.members[each.token].values()
         )
-        until = world.now + site.settings.poll
-        site.ceiling = Ceiling(
-            held + allocation.tasks // 2, until, f"it takes no more for now: {refusal.reason}"
-        )
-    elif line := world.lines.get(allocation.shape):
+        until, reason = world.now + site.settings.poll, f"it takes no more for now: {refusal.reason}"
+        site.ceilings[allocation.queue] = Ceiling(held + allocation.tasks // 2, until, reason)
+    else:
         queue = allocation.queue if refusal.advice is Advice.ELSEWHERE else None
-        line.refusals[site.name, queue] = Pause(
-            world.now + REFUSAL_MEMORY_S, f"it refused the job: {refusal.reason}"
-        )
-        line.fits.pop(site.name, None)
+        rule_out(world, allocation, queue, f"it refused the job: {refusal.reason}")
     # An earlier, doubted submit may have got through, so even a refused job has to be won back.
     for job in jobs:
         if not job.wish:
@@ -129,3 +125,10 @@ def on_swept(world: World, event: Swept) -> None:
         if allocation := site.allocations.get(token):
             world.close(allocation)
     site.sweeps.failed(event.busy, world.now)
+
+
+def rule_out(world: World, allocation: Allocation, queue: str | None, reason: str) -> None:
+    """Keep its shape from a queue, or from the whole site. A job that is left with nowhere to go fails."""
+    if line := world.lines.get(allocation.shape):
+        line.refusals[allocation.site, queue] = Pause(world.now + REFUSAL_MEMORY_S, reason)
+        line.fits.pop(allocation.site, None)

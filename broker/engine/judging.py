@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
+from broker.engine.allocating import rule_out
 from broker.engine.endings import IMPOSED, awaits_verdict, ending_of
 from broker.engine.recalling import settle, take_back, won
 from broker.engine.site import WHOLE_SITE, Site
@@ -15,6 +16,7 @@ from broker.model.records import Ending, Job
 from broker.model.states import STARTED, Cause, State
 
 MARKER_PATIENCE_S = 20  # after this, a cancel that the runner has not obeyed goes to the scheduler
+MAX_DROPS = 5
 KILLED_GRACE_S = 5  # the record of a job that the scheduler killed would add little
 
 _SUSPENDED_BY_OWNER = "suspended on request; `broker resume` lets it go on"
@@ -184,11 +186,26 @@ def _miss(world: World, site: Site, job: Job, sighting: Sighting) -> None:
         if overdue:
             conclude(world, site, job)
     elif (attempt.verdict or overdue) and not job.wish:
-        said = attempt.verdict.reason if attempt.verdict else "it is no longer listed"
-        reason = f"its allocation at {site.name} ended without starting it ({said})"
-        if not attempt.verdict or attempt.verdict.cause is not Cause.CANCELLED:
-            site.strike(WHOLE_SITE, f"{reason}; do its compute nodes see the `spool`?", world.now)
-        take_back(world, job, State.WAITING, Ending(Cause.TAKEN_BACK, reason))
+        _dropped(world, site, job)
+
+
+def _dropped(world: World, site: Site, job: Job) -> None:
+    """Its allocation has gone and its ticket has not."""
+    attempt = job.attempt
+    said = attempt.verdict.reason if attempt.verdict else "it is no longer listed"
+    reason = f"its allocation at {site.name} ended without starting it ({said})"
+    if not attempt.verdict or attempt.verdict.cause is not Cause.CANCELLED:
+        hint = "does the queue take such jobs, and do its nodes see the `spool`?"
+        site.strike(WHOLE_SITE, f"{reason}; {hint}", world.now)
+        drops = sum(
+            each.site == site.name and each.ending is not None and each.ending.cause is Cause.DROPPED
+            for each in job.attempts
+        )
+        if drops + 1 >= MAX_DROPS:
+            rule_out(
+                world, world.allocation_of(job), attempt.queue, f"it keeps dropping the job ({said}); {hint}"
+            )
+    take_back(world, job, State.WAITING, Ending(Cause.DROPPED, reason))
 
 
 def vanish(world: World, site: Site, job: Job) -> None:

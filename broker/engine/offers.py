@@ -108,32 +108,34 @@ def _offer(site: Site, line: Line, candidate: Candidate, supply: Supply) -> Offe
         spare = min(depth - min(ours, max(-startable, 0)), site.settings.max_queued - site.queued - room)
         if room or spare >= min(line.ready_count, depth // 2):
             room += spare
-    return Offer(site.name, candidate, supply.capacity, startable, max(min(room, _allowance(site)), 0))
+    return Offer(
+        site.name, candidate, supply.capacity, startable, max(min(room, _allowance(site, queue.name)), 0)
+    )
 
 
-def _allowance(site: Site) -> int:
+def _allowance(site: Site, queue: str) -> int:
     inventory = site.record.inventory
     limits = [site.settings.max_array, site.settings.max_queued - site.queued]
     if inventory and inventory.max_array_size is not None:
         limits.append(max(inventory.max_array_size, 1))
-    if site.ceiling:
-        limits.append(site.ceiling.jobs - site.queued - site.running)
+    if ceiling := site.ceilings.get(queue):
+        limits.append(ceiling.jobs - site.tallies[queue].jobs)
     return min(limits)
 
 
 def _verdict(site: Site, offer: Offer) -> Verdict:
-    starts = offer.startable > 0 and offer.room > 0
+    starts, queue = offer.startable > 0 and offer.room > 0, offer.candidate.queue.name
     if starts:
         reason = f"it has room for {offer.startable}"
-    elif site.ceiling and _allowance(site) <= 0:
-        reason = site.ceiling.reason
+    elif queue in site.ceilings and _allowance(site, queue) <= 0:
+        reason = site.ceilings[queue].reason
     elif site.queued >= site.settings.max_queued:
         reason = f"{site.queued} of our jobs are queued there, which is its `max_queued`"
     else:
         reason = f"it is full, with {-offer.startable} in line" if offer.startable < 0 else "it is full"
     return Verdict(
         site=site.name,
-        queue=offer.candidate.queue.name,
+        queue=queue,
         fit="now" if starts else "later",
         reason=reason,
         expected_wait_s=offer.wait_s(),

@@ -25,13 +25,18 @@ def place(world: World) -> None:
         if line.refusals and offers.fits_nowhere(match):
             _give_up(world, line)
             continue
-        for offer, count in share_out(bids, line.ready_count):
-            if not _is_uploading(world, world.sites[offer.site], line):
-                _send(world, line, match, offer, count)
+        shares = share_out(bids, line.ready_count)
+        while shares:
+            offer, count = shares.pop(0)
+            bids.remove(offer)
+            if _is_uploading(world, world.sites[offer.site], line):
+                continue
+            if _send(world, line, match, offer, count) < count:  # some are being moved away from there
+                shares = share_out(bids, line.ready_count)
 
 
 def _give_up(world: World, line: Line) -> None:
-    said = "; ".join(f"{site}: {refusal.reason}" for (site, _), refusal in line.refusals.items())
+    said = "; ".join(dict.fromkeys(f"{site}: {each.reason}" for (site, _), each in line.refusals.items()))
     for entry in line.entries():
         end_waiting(world, entry, Ending(Cause.REFUSED, said))
     line.refusals.clear()
@@ -52,11 +57,11 @@ def _is_uploading(world: World, site: Site, line: Line) -> bool:
     )
 
 
-def _send(world: World, line: Line, match: Match, offer: Offer, count: int) -> None:
+def _send(world: World, line: Line, match: Match, offer: Offer, count: int) -> int:
     site, queue = world.sites[offer.site], offer.candidate.queue.name
     picked = line.pick(site.name, count)
     if not picked:
-        return
+        return 0
     jobs = [world.materialise(entry, job_id) for entry, job_id in picked]
     allocation = Allocation(
         token=world.random_name(),
@@ -83,6 +88,7 @@ def _send(world: World, line: Line, match: Match, offer: Offer, count: int) -> N
         line.set_ready(entry, entry.ready_count(world.now))
     world.save_allocation(allocation)
     world.actions.append(Upload(site.name, allocation, tuple(parcels)))
+    return len(jobs)
 
 
 def _hosts_to_avoid(site: Site, offer: Offer, jobs: list[Job]) -> tuple[str, ...]:

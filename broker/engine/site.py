@@ -25,7 +25,7 @@ class Pause:
 
 @dataclass
 class Ceiling:
-    """The most jobs that a per-user limit seems to let us have there."""
+    """The most jobs that a per-user limit seems to let us have in a queue."""
 
     jobs: int
     until: float
@@ -50,6 +50,7 @@ class Tally:
     started: Amount = field(default_factory=Amount)
     started_at_survey: Amount = field(default_factory=Amount)
     queued_at_survey: int = 0  # CPUs
+    jobs: int = 0  # on the way or started
 
     def added(self) -> Amount:
         return self.on_the_way.plus(self.started).plus(self.started_at_survey, -1)
@@ -88,7 +89,7 @@ class Site:
 
     pause: Pause | None = None
     upload_failures: int = 0
-    ceiling: Ceiling | None = None
+    ceilings: dict[str, Ceiling] = field(default_factory=dict)  # by queue
     strikes: Counter[str] = field(default_factory=Counter)  # by host
     avoided: dict[str, Pause] = field(default_factory=dict)
 
@@ -111,6 +112,7 @@ class Site:
         self.states[state] += change
         tally = self.tallies[allocation.queue]
         amount = Amount.of(allocation.layout)
+        tally.jobs += change * (state is not State.STAGING_OUT)
         if state in ON_THE_WAY:
             tally.on_the_way = tally.on_the_way.plus(amount, change)
             self.on_the_way[allocation.shape] += change

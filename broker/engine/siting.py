@@ -91,7 +91,8 @@ def on_drain(world: World, event: DrainAsked) -> None:
 def on_resume(world: World, event: ResumeAsked) -> None:
     site = world.sites[event.site]
     site.record.drained = site.record.abandoned = False
-    site.pause = site.ceiling = None
+    site.pause = None
+    site.ceilings.clear()
     site.strikes.clear()
     site.avoided.clear()
     world.save_site(site)
@@ -125,9 +126,9 @@ def expire(world: World, site: Site) -> None:
     """Lift what has run its time."""
     if site.pause and site.pause.until <= world.now:
         site.pause = None
-    if site.ceiling and site.ceiling.until <= world.now:
-        site.ceiling.jobs, site.ceiling.until = 2 * site.ceiling.jobs + 1, world.now + site.settings.poll
-        if site.ceiling.jobs > site.settings.max_queued + site.running:
-            site.ceiling = None
+    for queue, ceiling in [each for each in site.ceilings.items() if each[1].until <= world.now]:
+        ceiling.jobs, ceiling.until = 2 * ceiling.jobs + 1, world.now + site.settings.poll
+        if ceiling.jobs > site.settings.max_queued + site.running:
+            del site.ceilings[queue]
     for host in [host for host, pause in site.avoided.items() if pause.until <= world.now]:
         del site.avoided[host]

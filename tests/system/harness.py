@@ -105,7 +105,7 @@ class Installation(Broker):
 
 @contextmanager
 def running(directory, sites, **tables):
-    """The daemon starts at its first use. At the end its jobs are cancelled, and its log must show no fault."""
+    """The daemon starts at its first use. At the end its jobs are cancelled, and its log is checked."""
     home, work = directory / "home", directory / "work"
     home.mkdir(parents=True, exist_ok=True)
     work.mkdir(exist_ok=True)

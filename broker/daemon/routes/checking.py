@@ -124,7 +124,7 @@ async def _outcome(daemon: Daemon, job: str) -> JobView:
 async def _complaint(daemon: Daemon, view: JobView) -> str:
     if view.state.is_final:
         return f"job {view.id} is {view.state}: {view.reason}"
-    if view.attempts and view.attempts[0].cause is Cause.TAKEN_BACK:
+    if view.attempts and view.attempts[0].cause is Cause.DROPPED:
         return f"{view.attempts[0].reason}; set `spool` to a directory that the compute nodes share"
     reason = (await explain_job(daemon, view.id)).scheduler_reason or view.reason
     return f"job {view.id} was still {view.state} after {format_duration(PROBE_PATIENCE_S)}: {reason}"

@@ -9,6 +9,7 @@ from broker.daemon.context import Daemon
 from broker.daemon.job_views import moment
 from broker.daemon.routes.routing import Routes
 from broker.engine import explaining
+from broker.model.errors import NotFoundError
 from broker.model.placeholders import expand
 from broker.model.states import State
 from broker.model.views import Explanation, JobView
@@ -38,6 +39,8 @@ async def list_jobs(
     before: Positive | None = None,
 ) -> list[JobView]:
     """Unfinished jobs, unless `all`, `id` or `state` is given. `limit` keeps the newest submissions."""
+    for name in set(site) - set(daemon.loop.world.sites):
+        raise NotFoundError(f"there is no site {name!r}; `broker sites` lists them")
     states = state or (tuple(State) if all or id else _UNFINISHED)
 
     def read(connection: Connection) -> list[queries.Found]:
@@ -85,10 +88,15 @@ async def explain_job(daemon: Daemon, id: str) -> Explanation:
     entry = world.entries.get(found.id.number)
     waits = State.WAITING in (view.counts or [view.state])
     match = explaining.last_match(entry, State.WAITING if waits else view.state) if entry else None
+    reason = view.reason
+    if waits and view.counts and view.state is not State.WAITING:
+        reason = (
+            f"{view.counts[State.WAITING]} of its jobs wait: {explaining.waiting_reason(world, found.id)}"
+        )
     return Explanation(
         id=view.id,
         state=view.state,
-        reason=explaining.waiting_reason(world, found.id) if waits and view.counts else view.reason,
+        reason=reason,
         matched_at=moment(match.time) if match else None,
         verdicts=match.verdicts if match else [],
         site=view.site,

@@ -11,6 +11,7 @@ from broker.daemon.threads import in_thread
 from broker.engine.accepting import trial
 from broker.files.destinations import check_destinations
 from broker.files.inputs import check_inputs
+from broker.model.errors import FitsNowhereError, InvalidError, UnavailableError
 from broker.model.events import SubmitAsked
 from broker.model.records import Allocation
 from broker.model.spec import JobSpec
@@ -38,6 +39,9 @@ async def _accept(daemon: Daemon, request: SubmitRequest) -> list[int]:
     if request.key and (earlier := await daemon.store.read(queries.by_key, daemon.owner, request.key)):
         return earlier
     specs = await _checked(daemon, request.jobs)
+    for shape, spec in {spec.shape(daemon.owner): spec for spec in specs}.items():
+        if shape not in daemon.loop.world.lines:
+            await _plan(daemon, spec)
     parents = {int(each.job.partition(".")[0]) for spec in specs for each in spec.after if each.job}
 
     async def with_parents() -> SubmitAsked:
@@ -82,26 +86,35 @@ async def plan(daemon: Daemon, body: SubmitRequest) -> list[Plan]:
 
 
 async def _plan(daemon: Daemon, spec: JobSpec) -> Plan:
-    world, shape = daemon.loop.world, spec.shape(daemon.owner)
-    offers, match = trial(world, shape)
-    if not offers:
-        return Plan(site=None, queue=None, verdicts=match.verdicts)
-    offer = next((each for each in offers if each.room), offers[0])
-    jobs = min(len(spec.array.indices), spec.array.throttle or offer.room) if spec.array else 1
-    allocation = Allocation(
-        token=world.random_name(),
-        site=offer.site,
-        queue=offer.candidate.queue.name,
-        shape=shape,
-        layout=offer.candidate.layout,
-        tasks=max(min(jobs, offer.room), 1),
-        created_at=world.now,
-    )
-    native = (await daemon.agents[offer.site].scheduler()).native_submission(allocation)
-    return Plan(
-        site=offer.site,
-        queue=allocation.queue,
-        verdicts=match.verdicts,
-        command=native.command,
-        files=native.files,
-    )
+    """Refuses a job that fits, but that none of its sites' schedulers can be asked for."""
+    shape = spec.shape(daemon.owner)
+    offers, match = trial(daemon.loop.world, shape)
+    objections = {}
+    for offer in sorted(offers, key=lambda offer: not offer.room):
+        jobs = min(len(spec.array.indices), spec.array.throttle or offer.room) if spec.array else 1
+        allocation = Allocation(
+            token=daemon.loop.world.random_name(),
+            site=offer.site,
+            queue=offer.candidate.queue.name,
+            shape=shape,
+            layout=offer.candidate.layout,
+            tasks=max(min(jobs, offer.room), 1),
+            created_at=0,
+        )
+        try:
+            native = (await daemon.agents[offer.site].scheduler()).native_submission(allocation)
+        except InvalidError as error:
+            objections[offer.site] = f"\n  {offer.site}: {error}"
+        except UnavailableError:
+            continue
+        else:
+            return Plan(
+                site=offer.site,
+                queue=allocation.queue,
+                verdicts=match.verdicts,
+                command=native.command,
+                files=native.files,
+            )
+    if all(verdict.fit == "never" or verdict.site in objections for verdict in match.verdicts):
+        raise FitsNowhereError("no site can be asked for this job:" + "".join(objections.values()))
+    return Plan(site=None, queue=None, verdicts=match.verdicts)
