@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from broker.config.paths import Paths
 from broker.daemon.agents import Agents
+from broker.daemon.drmaa.sessions import Sessions
 from broker.daemon.job_views import JobViewer
 from broker.daemon.loop import Loop
 from broker.daemon.metrics import Metrics
@@ -24,6 +25,7 @@ class Daemon:
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     submits: dict[str, asyncio.Task[list[int]]] = field(default_factory=dict)  # under way, by idempotency key
     prompts: dict[str, asyncio.Future[str]] = field(default_factory=dict)  # unanswered, by ticket
+    drmaa: Sessions = field(default_factory=Sessions)
 
     @property
     def viewer(self) -> JobViewer:

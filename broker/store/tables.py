@@ -67,3 +67,13 @@ transitions = Table(
     Index("transitions_by_number", "number"),
     sqlite_autoincrement=True,
 )
+
+# The jobs whose end a DRMAA program has collected, and the call that did so.
+drmaa_reaped = Table(
+    "drmaa_reaped",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("member", Integer, primary_key=True, autoincrement=False),
+    Column("token", Text, nullable=False),
+    Index("drmaa_reaped_by_token", "token"),
+)

@@ -47,7 +47,12 @@ class Route:
             arguments = await self._arguments(request)
             if self.streams:
                 return await self._stream(request, self.function(daemon, **arguments))
-            return _json(await self.function(daemon, **arguments))
+            result = await self.function(daemon, **arguments)
+            return (
+                web.Response(body=result, content_type=self.media_type)
+                if self.result is bytes
+                else _json(result)
+            )
         except BrokerError as error:
             return refusal(error)
         except Exception as error:

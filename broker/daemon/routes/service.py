@@ -11,6 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from broker.config.settings import load_settings
 from broker.daemon.context import Daemon
+from broker.daemon.drmaa import calls
 from broker.daemon.routes import checking, controls, following, jobs, logs, openapi, sites, submitting
 from broker.daemon.routes.routing import MAX_REQUEST_BYTES, Route, Routes, refusal
 from broker.model.errors import NotFoundError, WrongStateError
@@ -52,7 +53,7 @@ ALL_ROUTES = [
     *routes,
     *(
         route
-        for module in (submitting, jobs, logs, controls, following, sites, checking)
+        for module in (submitting, jobs, logs, controls, following, sites, checking, calls)
         for route in module.routes
     ),
 ]

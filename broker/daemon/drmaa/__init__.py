@@ -1,0 +1,1 @@
+"""DRMAA's rules. The bindings in broker/drmaa only carry calls here."""
