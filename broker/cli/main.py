@@ -49,6 +49,11 @@ SECTIONS = {
         "site abandon": ("sites", "give up a site and the jobs that are there"),
         "site remove": ("sites", "take a site out of the config"),
     },
+    "DRMAA": {
+        "drmaa lib": ("bindings", "print the path of the DRMAA 1.0 library for C and Python"),
+        "drmaa lib2": ("bindings", "print the path of the DRMAA 2 library for C and Python"),
+        "drmaa jar": ("bindings", "print the path of the DRMAA 1.0 library for Java"),
+    },
     "daemon": {
         "serve": ("lifecycle", "run the daemon in the foreground"),
         "reload": ("lifecycle", "make the daemon read the config again"),

@@ -1,0 +1,1 @@
+"""DRMAA for programs: the bindings in c/ and java/, which carry calls to the daemon."""
