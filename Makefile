@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+LOCK := requirements-dev.txt
+
+.PHONY: demo test test-full lint bench lock lab-down
+
+demo: .venv/.product
+	@config/examples/demo.sh $(BIN)/broker
+
+test: lint
+	@tests/run.sh
+
+test-full: lint
+	@tests/run.sh --full
+
+lint: .venv/.development
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	find broker config tests -name '*.sh' -exec $(BIN)/shellcheck -x -P SCRIPTDIR .ci/run {} +
+
+bench: .venv/.development
+	@tests/bench/run.sh
+
+lock:
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras --group dev pyproject.toml -o $(LOCK)
+
+lab-down:
+	tests/lab/down.sh
+
+.venv/.product: pyproject.toml $(LOCK)
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -c $(LOCK) -e .
+	@touch $@
+
+.venv/.development: .venv/.product
+	$(BIN)/python -m pip install -q -r $(LOCK)
+	@touch $@
