@@ -10,7 +10,9 @@ from msgspec import Struct
 from broker.adapters.registry import adapter_names
 from broker.config import values
 from broker.config.document import BadKeyError, Reader, line_of, parse, read_entries, read_keys, read_text
+from broker.config.policies import policy_name
 from broker.model.errors import InvalidError
+from broker.model.scheduling import Scheduling
 from broker.model.sites import QueueSettings, SiteSettings
 
 _SITE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}")
@@ -20,6 +22,7 @@ _SSH_KEYS = ("port", "user", "key", "known_hosts", "ssh_config", "transport")
 class Settings(Struct, frozen=True):
     sites: dict[str, SiteSettings]
     metrics_listen: tuple[str, int] | None = None
+    scheduling: Scheduling = Scheduling()
     categories: dict[str, str] = {}  # DRMAA job categories, as options of `broker submit`
     hook: tuple[str, ...] = ()  # the command to run when a job ends
 
@@ -34,6 +37,7 @@ def parse_settings(text: str, path: str) -> Settings:
     sections: dict[str, Reader] = {
         "sites": partial(read_entries, read=partial(parse_site, directory=directory)),
         "metrics": partial(read_keys, readers={"listen": values.listen_address}),
+        "scheduling": partial(read_keys, readers=_SCHEDULING_READERS),
         "categories": _table_of(_submit_options),
         "hooks": partial(read_keys, readers={"on_end": partial(values.command, directory=directory)}),
     }
@@ -44,6 +48,7 @@ def parse_settings(text: str, path: str) -> Settings:
     return Settings(
         sites=found.get("sites") or {"local": SiteSettings(name="local", scheduler="direct")},
         metrics_listen=found.get("metrics", {}).get("listen"),
+        scheduling=Scheduling(**found.get("scheduling", {})),
         categories=found.get("categories", {}),
         hook=found.get("hooks", {}).get("on_end", ()),
     )
@@ -71,6 +76,10 @@ def _submit_options(value: object) -> str:
     return values.text(value)
 
 
+_SCHEDULING_READERS: dict[str, Reader] = {
+    "policy": policy_name,
+    "max_moves": values.whole,
+}
 _QUEUE_READERS: dict[str, Reader] = {
     "enabled": values.flag,
     "account": values.word,
@@ -111,6 +120,8 @@ def _site_readers(directory: str) -> dict[str, Reader]:
         "timeout": values.period,
         "wait_for_verdict": values.flag,
         "move_after": values.delay,
+        "speed": values.factor,
+        "price": values.amount,
         "max_queued": values.count,
         "max_array": values.count,
         "max_connects_per_hour": values.count,

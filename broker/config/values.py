@@ -66,6 +66,24 @@ def port(value: object) -> int:
     return count(value, 65535)
 
 
+def whole(value: object) -> int:
+    if type(value) is not int or not 0 <= value <= 10**9:
+        raise _expected("a whole number, zero or more, without quotes", value)
+    return value
+
+
+def amount(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 10**12:
+        raise _expected("a number, zero or more, without quotes or a unit", value)
+    return float(value)
+
+
+def factor(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0.001 <= value <= 10**6:
+        raise _expected("a number from 0.001 to 1000000, without quotes", value)
+    return float(value)
+
+
 def size(value: object) -> int:
     if not isinstance(value, str | int) or not (parsed := parse_size(str(value))):
         raise _expected("a size above zero", value)

@@ -60,14 +60,14 @@ class Agents:
     async def start_over(self) -> list[Event]:
         await asyncio.gather(*(agent.stop_work() for agent in self._agents.values()))
         return [
-            Configured(tuple(self.settings.sites.values())),
+            Configured(tuple(self.settings.sites.values()), self.settings.scheduling),
             *(agent.health for agent in self._agents.values()),
         ]
 
     async def configure(self, settings: Settings) -> None:
         """The engine may refuse, and then nothing changes."""
         async with self._configuring:
-            await self._loop.ask(Configured(tuple(settings.sites.values())))
+            await self._loop.ask(Configured(tuple(settings.sites.values()), settings.scheduling))
             self.settings = settings
             await self.connect()
 

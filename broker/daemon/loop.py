@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from broker.config.policies import load_policy
 from broker.daemon.bells import Bells
 from broker.engine.engine import Engine
 from broker.engine.world import World
@@ -44,6 +45,7 @@ class Loop:
     def __init__(self, store: Store, on_commit: Callable[[Changes, float], None]) -> None:
         self.bells = Bells()
         self.problem: str | None = None
+        self.turned_at = time.monotonic()
         self._store, self._on_commit = store, on_commit
         self._pending: deque[_Pending] = deque()
         self._wake = asyncio.Event()
@@ -91,6 +93,7 @@ class Loop:
 
     def _take_batch(self) -> list[_Pending]:
         """All that is pending. An event with facts from the store comes first in its batch, or waits."""
+        self.turned_at = time.monotonic()
         batch: list[_Pending] = []
         while self._pending and (not batch or isinstance(self._pending[0].event, Event)):
             batch.append(self._pending.popleft())
@@ -114,7 +117,7 @@ class Loop:
 
     async def _reload(self) -> list[Event]:
         snapshot = await self._store.write(writing.load)
-        self._engine = Engine(snapshot, seed=secrets.randbits(128), now=time.time())
+        self._engine = Engine(snapshot, seed=secrets.randbits(128), now=time.time(), policies=load_policy)
         return await self._hands.start_over()
 
     async def _recover(self, error: Exception, batch: list[_Pending]) -> list[Event]:

@@ -12,11 +12,13 @@ from broker.engine import (
     dispatching,
     finishing,
     judging,
+    migrating,
     placing,
     recalling,
     siting,
 )
 from broker.engine.world import World
+from broker.matching.policies import BUILT_IN, Policy
 from broker.model import events
 from broker.model.actions import Action
 from broker.model.errors import BrokerError, NotFoundError
@@ -36,9 +38,16 @@ class Step(NamedTuple):
 
 
 class Engine:
-    def __init__(self, snapshot: Snapshot, *, seed: int, now: float) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        *,
+        seed: int,
+        now: float,
+        policies: Callable[[str], Policy] = BUILT_IN.__getitem__,
+    ) -> None:
         """Start, or recover: whatever was under way is taken to have had no reply."""
-        self.world = world = World(snapshot, seed, now)
+        self.world = world = World(snapshot, seed, now, policies)
         self._reviewed_at = self._rebalanced_at = now
         for entry in world.entries.values():
             dependencies.follow(world, entry)
@@ -86,7 +95,7 @@ class Engine:
         if abs(world.now - self._rebalanced_at) >= REBALANCE_S:
             self._rebalanced_at = world.now
             placing.forget_old_refusals(world)
-            placing.rebalance(world)
+            migrating.rebalance(world)
 
     def _settle(self) -> None:
         """Bring the lines up to date, and forget what has finished."""

@@ -7,11 +7,11 @@ from broker.engine.site import Site
 from broker.engine.world import World
 from broker.matching.estimates import Amount, Supply
 from broker.matching.feasibility import Candidate, Rejection, assess_queues, site_rejection
+from broker.matching.policies import Prospect
 from broker.matching.ranking import Offer, best_of_site, customary
 from broker.model.inventory import Inventory
 from broker.model.views import Verdict
 
-MIN_DEPTH = 4
 _FIT_ORDER = {"now": 0, "later": 1, "unknown": 2, "never": 3}
 
 
@@ -20,7 +20,7 @@ def gather(world: World, line: Line) -> tuple[list[Offer], Match]:
     offers, verdicts = [], []
     for site in world.sites.values():
         site_offers = []
-        for answer in _ask(site, line) if site.configured else ():
+        for answer in _ask(world, site, line) if site.configured else ():
             if isinstance(answer, Offer):
                 site_offers.append(answer)
             else:
@@ -29,7 +29,7 @@ def gather(world: World, line: Line) -> tuple[list[Offer], Match]:
             best = best_of_site(site_offers)
             offers.append(best)
             verdicts += [_verdict(site, offer) for offer in site_offers if offer is not best]
-    offers.sort(key=Offer.order)
+    offers.sort(key=lambda offer: offer.order(offer.prospect))
     verdicts.sort(key=lambda verdict: _FIT_ORDER[verdict.fit])
     return offers, Match(world.now, [_verdict(world.sites[offer.site], offer) for offer in offers] + verdicts)
 
@@ -49,7 +49,7 @@ def describe(verdict: Verdict) -> str:
     return f"{verdict.site}{'/' + verdict.queue if verdict.queue else ''}: {verdict.reason}"
 
 
-def _ask(site: Site, line: Line) -> Iterator[Offer | Verdict]:
+def _ask(world: World, site: Site, line: Line) -> Iterator[Offer | Verdict]:
     refusal = line.refusals.get((site.name, None))
     scheduler = site.settings.scheduler or site.record.scheduler
     if reason := refusal.reason if refusal else site_rejection(line.shape, site.settings, scheduler):
@@ -65,7 +65,7 @@ def _ask(site: Site, line: Line) -> Iterator[Offer | Verdict]:
         if obstacle := site.obstacle() or _obstacle(site, candidate, supply):
             yield Verdict(site=site.name, queue=candidate.queue.name, fit="later", reason=obstacle)
         else:
-            yield _offer(site, line, candidate, supply)
+            yield _offer(world, site, line, candidate, supply)
 
 
 def _fit(site: Site, line: Line, inventory: Inventory) -> Fit:
@@ -93,7 +93,7 @@ def _obstacle(site: Site, candidate: Candidate, supply: Supply) -> str | None:
     return candidate.obstacle
 
 
-def _offer(site: Site, line: Line, candidate: Candidate, supply: Supply) -> Offer:
+def _offer(world: World, site: Site, line: Line, candidate: Candidate, supply: Supply) -> Offer:
     queue = candidate.queue
     added = Amount.total(site.tallies[name].added() for name in site.neighbours[queue.name])
     backlog = max(queue.pending_cpus - site.tallies[queue.name].queued_at_survey, 0)
@@ -101,16 +101,29 @@ def _offer(site: Site, line: Line, candidate: Candidate, supply: Supply) -> Offe
     ours = site.on_the_way[line.shape]
     if line.shape in site.stalled:
         startable = min(startable, -ours)
+    history, cpus = world.history, supply.need.cpus
+    prospect = Prospect(
+        site=site.settings,
+        queue=queue.name,
+        position=site.position,
+        last_turn=site.last_turn,
+        cpus=cpus,
+        capacity=supply.capacity,
+        startable=startable,
+        run_s=history.run_s(line.shape),
+        turnover_s=history.turnover_s(site.name),
+        past_wait_s=history.wait_s(site.name, queue.name, candidate.layout.cpus),
+        transfer_s=history.transfer_s(line.shape, site.name),
+    )
     room = max(startable, 0)
     if site.record.has_queue:
         # Shallow: one more round of jobs than it can start. Topped up by halves, to keep arrays large.
-        depth = min(max(supply.capacity, MIN_DEPTH), site.settings.max_queued)
+        depth = min(world.policy.depth(prospect), site.settings.max_queued)
         spare = min(depth - min(ours, max(-startable, 0)), site.settings.max_queued - site.queued - room)
         if room or spare >= min(line.ready_count, depth // 2):
             room += spare
-    return Offer(
-        site.name, candidate, supply.capacity, startable, max(min(room, _allowance(site, queue.name)), 0)
-    )
+    room = max(min(room, _allowance(site, queue.name)), 0)
+    return Offer(site.name, candidate, supply.capacity, startable, room, prospect, world.policy)
 
 
 def _allowance(site: Site, queue: str) -> int:
@@ -138,6 +151,7 @@ def _verdict(site: Site, offer: Offer) -> Verdict:
         queue=queue,
         fit="now" if starts else "later",
         reason=reason,
-        expected_wait_s=offer.wait_s(),
+        expected_wait_s=offer.prospect.wait_s,
+        score=offer.policy.score(offer.prospect),
         rank=offer.candidate.rank,
     )

@@ -1,20 +1,19 @@
-"""Send waiting jobs to the sites with room, and fetch back those that another site would start at once."""
+"""Send waiting jobs to the sites with room."""
 
 from broker.engine import offers
 from broker.engine.line import Line, Match
-from broker.engine.recalling import end_waiting, take_back
+from broker.engine.recalling import end_waiting
 from broker.engine.site import WHOLE_SITE, Site
 from broker.engine.world import World
 from broker.matching.ranking import Offer, share_out
 from broker.model.actions import Parcel, Upload
 from broker.model.evidence import Place
 from broker.model.placeholders import expand
-from broker.model.records import Allocation, Attempt, Ending, Job, Stage
+from broker.model.records import Allocation, Attempt, Ending, Job
 from broker.model.states import Cause, State
 
 MAX_UPLOADS = 4
 GATHER_S = 1  # jobs gather behind an upload of their shape for this long, and then go as one array
-MAX_MOVES = 3
 
 
 def place(world: World) -> None:
@@ -25,12 +24,14 @@ def place(world: World) -> None:
         if line.refusals and offers.fits_nowhere(match):
             _give_up(world, line)
             continue
-        shares = share_out(bids, line.ready_count)
+        shares, turn = share_out(bids, line.ready_count), world.turn
         while shares:
             offer, count = shares.pop(0)
             bids.remove(offer)
             if _is_uploading(world, world.sites[offer.site], line):
                 continue
+            world.sites[offer.site].last_turn = turn + count
+            world.turn = max(world.turn, turn + count)
             if _send(world, line, match, offer, count) < count:  # some are being moved away from there
                 shares = share_out(bids, line.ready_count)
 
@@ -102,30 +103,3 @@ def _hosts_to_avoid(site: Site, offer: Offer, jobs: list[Job]) -> tuple[str, ...
         if len(names - hosts) >= offer.candidate.layout.nodes:
             return tuple(sorted(hosts))
     return ()
-
-
-def rebalance(world: World) -> None:
-    stuck: dict[Line, list[Job]] = {}
-    for site in world.sites.values():
-        site.stalled.clear()
-        for allocation in site.allocations.values() if site.queued else ():
-            if jobs := _long_queued(world, site, allocation):
-                site.stalled.add(allocation.shape)
-                stuck.setdefault(world.lines[allocation.shape], []).extend(jobs)
-    for line, jobs in stuck.items():
-        bids, _ = offers.gather(world, line)
-        spoken_for = line.ready_count + sum(job.wish is not None for job in jobs)
-        room = sum(max(min(offer.startable, offer.room), 0) for offer in bids) - spoken_for
-        movable = [job for job in jobs if not job.wish and job.moves < MAX_MOVES]
-        for job in movable[: max(room, 0)]:
-            job.moves += 1
-            take_back(
-                world, job, State.WAITING, Ending(Cause.TAKEN_BACK, "another queue can start it sooner")
-            )
-
-
-def _long_queued(world: World, site: Site, allocation: Allocation) -> list[Job]:
-    answered_at = allocation.answered_at
-    if allocation.stage is not Stage.ANSWERED or world.now - (answered_at or 0) < site.settings.move_after:
-        return []
-    return [job for job in site.members[allocation.token].values() if job.state is State.QUEUED]

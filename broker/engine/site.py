@@ -64,6 +64,8 @@ class Site:
     reason: str | None = None
     survey_problem: str | None = None
     configured: bool = True
+    position: int = 0  # in the config
+    last_turn: int = 0
 
     allocations: dict[str, Allocation] = field(default_factory=dict)
     members: dict[str, dict[int, Job]] = field(default_factory=dict)  # by token and slot

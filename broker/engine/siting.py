@@ -31,13 +31,15 @@ def on_configured(world: World, event: Configured) -> None:
             raise InvalidError(
                 f"{site.name} has jobs in {site.record.spool}; set its `spool` back until they have ended"
             )
+    world.scheduling, world.policy = event.scheduling, world.policies(event.scheduling.policy)
     for site in dropped:
         _drop(world, site)
-    for name, settings in wanted.items():
+    for position, (name, settings) in enumerate(wanted.items()):
         site = world.sites.get(name) or world.add_site(SiteRecord(name=name))
         if not site.configured:
             site.health, site.reason = Health.CONNECTING, None
         site.settings, site.record.spool, site.configured = settings, settings.spool, True
+        site.position = position
         world.save_site(site)
     for line in world.lines.values():
         line.fits.clear()

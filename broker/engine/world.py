@@ -3,9 +3,13 @@
 import heapq
 import random
 import string
+from collections.abc import Callable
 
+from broker.engine.learning import learn
 from broker.engine.line import Entry, Line
 from broker.engine.site import Site
+from broker.matching.history import History
+from broker.matching.policies import Policy
 from broker.model.actions import Action
 from broker.model.evidence import Marker
 from broker.model.ids import JobId
@@ -22,6 +26,7 @@ from broker.model.records import (
     Submission,
 )
 from broker.model.resources import Shape
+from broker.model.scheduling import Scheduling
 from broker.model.sites import SiteSettings
 from broker.model.states import AT_SITE, Health, State
 
@@ -29,8 +34,12 @@ _TOKEN_LETTERS = string.ascii_lowercase + string.digits
 
 
 class World:
-    def __init__(self, snapshot: Snapshot, seed: int, now: float) -> None:
+    def __init__(self, snapshot: Snapshot, seed: int, now: float, policies: Callable[[str], Policy]) -> None:
         self.now = now
+        self.scheduling = Scheduling()
+        self.policies, self.policy = policies, policies(self.scheduling.policy)
+        self.history = History()
+        self.turn = 0  # see Prospect.last_turn
         self.next_number = snapshot.next_number
         self.sites: dict[str, Site] = {}
         self.entries: dict[int, Entry] = {}
@@ -130,6 +139,9 @@ class World:
             self._recount(entry, old, state, 1)
             site = job.attempt.site if job.attempts and (old in AT_SITE or state in AT_SITE) else None
             self.changes.log.append(Logged(self.now, job.id, state, reason, site))
+            if old in AT_SITE:
+                settings = self.sites[job.attempt.site].settings
+                learn(self.history, settings, self.allocation_of(job), job, old, self.now)
             if old in AT_SITE and state not in AT_SITE:
                 self._part(job)
             if state.is_final:

@@ -9,8 +9,6 @@ from broker.matching.feasibility import Candidate
 from broker.model.inventory import Machine, MachineState
 from broker.model.resources import Layout
 
-# Nobody tells us how long the jobs ahead will run. One figure for all sites still orders them rightly.
-TYPICAL_RUN_S = 1800
 _PLENTY = 2**62
 
 
@@ -67,10 +65,6 @@ class Supply(Struct, frozen=True):
         # Pooling hides that scraps on different machines hold no job.
         given_back = max(Amount().plus(added, -1).holds(self.need), 0)
         return min(pooled, self.idle + given_back, self.capacity)
-
-
-def expected_wait(startable: int, capacity: int) -> float:
-    return 0 if startable > 0 else (1 - startable) / capacity * TYPICAL_RUN_S
 
 
 def _whole(machine: Machine) -> Amount:

@@ -2,13 +2,16 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from msgspec import Struct
 
-from broker.matching.estimates import expected_wait
 from broker.matching.feasibility import Candidate
+from broker.matching.policies import Policy, Prospect
 from broker.model.resources import Shape
+
+Order = tuple[bool, float, float, float, float]
 
 
 class Offer(Struct, frozen=True):
@@ -19,14 +22,14 @@ class Offer(Struct, frozen=True):
     capacity: int
     startable: int  # see Supply.startable
     room: int  # jobs that we are willing to send
+    prospect: Prospect
+    policy: Policy
 
-    def wait_s(self, taken: int = 0) -> float:
-        return expected_wait(self.startable - taken, self.capacity)
-
-    def order(self, taken: int = 0) -> tuple[bool, float, float, float]:
-        """Lower is better: starting at once, then the job's own rank, the wait, and the emptier queue."""
-        wait = self.wait_s(taken)
-        return wait > 0, -(self.candidate.rank or 0), wait, (taken - self.startable) / self.capacity
+    def order(self, prospect: Prospect) -> Order:
+        """Lower is better. A job with its own rank takes the best ranked of the queues that have room."""
+        rank = self.candidate.rank
+        own = (False, 0) if rank is None else (not prospect.starts_at_once, -rank)
+        return *own, sum(self.policy.score(prospect).values()), prospect.wait_s, prospect.load
 
 
 def customary(shape: Shape, candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -53,19 +56,30 @@ def _has_plain(candidate: Candidate) -> bool:
 def best_of_site(offers: Sequence[Offer]) -> Offer:
     """A site's queues share machines, so only one of them takes part in a round."""
     return min(
-        offers, key=lambda offer: (offer.order()[:3], not offer.candidate.queue.is_default, -offer.capacity)
+        offers,
+        key=lambda offer: (
+            offer.order(offer.prospect)[:4],
+            not offer.candidate.queue.is_default,
+            -offer.capacity,
+        ),
     )
 
 
-def share_out(offers: Sequence[Offer], jobs: int) -> list[tuple[Offer, int]]:
-    """Give each job to the offer that is best once the jobs before it are counted."""
-    taken: Counter[int] = Counter()
-    heap = [(offer.order(), at) for at, offer in enumerate(offers) if offer.room > 0]
+def in_turn(offers: Sequence[Offer]) -> Iterator[tuple[int, Prospect]]:
+    """For one job after another, the index of the offer that is best once the jobs before it are counted."""
+    heap = [
+        (each.order(each.prospect), at, 0, each.prospect) for at, each in enumerate(offers) if each.room > 0
+    ]
     heapq.heapify(heap)
-    while heap and jobs:
-        _, at = heapq.heappop(heap)
-        taken[at] += 1
-        jobs -= 1
-        if taken[at] < offers[at].room:
-            heapq.heappush(heap, (offers[at].order(taken[at]), at))
+    turn = max((offer.prospect.last_turn for offer in offers), default=0)
+    while heap:
+        _, at, taken, prospect = heapq.heappop(heap)
+        yield at, prospect
+        if (taken := taken + 1) < offers[at].room:
+            prospect = prospect._replace(startable=prospect.startable - 1, last_turn=turn + taken)
+            heapq.heappush(heap, (offers[at].order(prospect), at, taken, prospect))
+
+
+def share_out(offers: Sequence[Offer], jobs: int) -> list[tuple[Offer, int]]:
+    taken = Counter(at for at, _ in islice(in_turn(offers), jobs))
     return [(offers[at], count) for at, count in taken.items()]

@@ -9,6 +9,7 @@ from broker.model.indices import Indices
 from broker.model.inventory import Inventory
 from broker.model.native import NativeJob, SubmitOutcome
 from broker.model.records import Job, Submission
+from broker.model.scheduling import Scheduling
 from broker.model.sites import SiteSettings
 from broker.model.spec import JobSpec
 from broker.model.states import Control, Health
@@ -24,6 +25,7 @@ class Tick(Event, frozen=True):
 
 class Configured(Event, frozen=True):
     sites: tuple[SiteSettings, ...]
+    scheduling: Scheduling = Scheduling()
 
 
 class Standing(Struct, frozen=True):

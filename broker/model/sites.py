@@ -52,6 +52,8 @@ class SiteSettings(QueueSettings, frozen=True, kw_only=True):
     timeout: float = 60  # for any one call, and for silence during a transfer
     wait_for_verdict: bool = False  # let the scheduler's verdict overrule an exit code of 0
     move_after: float = 30  # a job queued for this long goes to a site that could start it at once
+    speed: float = 1  # of its cores, relative to other sites'
+    price: float = 0  # of a core-hour; above zero, only for jobs that opt in
     max_queued: Count = 100
     max_array: Count = 1000
     max_connects_per_hour: Count = 60

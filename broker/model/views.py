@@ -113,6 +113,7 @@ class Verdict(Struct, kw_only=True):
     reason: str
     expected_wait_s: float | None = None
     rank: float | None = None
+    score: dict[str, float] = {}  # the policy's, in parts; the lowest sum wins
 
 
 class Explanation(Struct, kw_only=True):

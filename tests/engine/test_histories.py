@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from broker.engine import judging, placing
+from broker.engine import judging, migrating
 from broker.engine.recalling import won
 from broker.model.events import ControlAsked
 from broker.model.ids import JobId
@@ -87,7 +87,7 @@ def test_no_job_is_lost_and_none_runs_twice(seeds):
 
 
 def trusting_the_recall(monkeypatch):
-    monkeypatch.setattr(placing, "take_back", lambda world, job, *_: won(world, job))
+    monkeypatch.setattr(migrating, "take_back", lambda world, job, *_: won(world, job))
 
 
 def trusting_an_absence(monkeypatch):

@@ -1,0 +1,70 @@
+"""Fetch back queued jobs that would do better elsewhere."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from broker.engine import offers
+from broker.engine.line import Line
+from broker.engine.recalling import take_back
+from broker.engine.site import Site
+from broker.engine.world import World
+from broker.matching.policies import Prospect
+from broker.matching.ranking import Offer, in_turn
+from broker.model.records import Allocation, Ending, Job, Stage
+from broker.model.states import Cause, State
+
+
+def rebalance(world: World) -> None:
+    stuck: dict[Line, list[Job]] = {}
+    for site in world.sites.values():
+        site.stalled.clear()
+        for allocation in site.allocations.values() if site.queued else ():
+            if jobs := _long_queued(world, site, allocation):
+                site.stalled.add(allocation.shape)
+                stuck.setdefault(world.lines[allocation.shape], []).extend(jobs)
+    for line, jobs in stuck.items():
+        if movable := [job for job in jobs if _may_move(world, job)]:
+            _move(world, line, movable, spoken_for=line.ready_count + sum(bool(job.wish) for job in jobs))
+
+
+def _long_queued(world: World, site: Site, allocation: Allocation) -> list[Job]:
+    answered_at = allocation.answered_at
+    if allocation.stage is not Stage.ANSWERED or world.now - (answered_at or 0) < site.settings.move_after:
+        return []
+    return [job for job in site.members[allocation.token].values() if job.state is State.QUEUED]
+
+
+def _queued_s(world: World, job: Job) -> float:
+    return world.now - (world.allocation_of(job).answered_at or 0)
+
+
+def _may_move(world: World, job: Job) -> bool:
+    """Each move doubles the patience, so that stale inventories cannot bounce a job to and fro."""
+    if job.wish or job.moves >= world.scheduling.max_moves:
+        return False
+    return _queued_s(world, job) >= world.sites[job.attempt.site].settings.move_after * (
+        1 << min(job.moves, 10)
+    )
+
+
+def _move(world: World, line: Line, jobs: list[Job], spoken_for: int) -> None:
+    bids, _ = offers.gather(world, line)
+    prospects = {offer.site: offer.prospect for offer in bids}
+    openings = _openings(bids, spoken_for, len(jobs))
+    there = next(openings, None)
+    for job in sorted(jobs, key=lambda job: job.attempt.placed_at):
+        if there is None:
+            return
+        here = prospects.get(job.attempt.site)
+        if (there.site.name, there.queue) == (job.attempt.site, job.attempt.queue):
+            continue
+        if world.policy.should_move(here, there, _queued_s(world, job)) if here else there.starts_at_once:
+            job.moves += 1
+            ending = Ending(Cause.TAKEN_BACK, "another queue can start it sooner")
+            take_back(world, job, State.WAITING, ending)
+            there = next(openings, None)
+
+
+def _openings(bids: list[Offer], spoken_for: int, jobs: int) -> Iterator[Prospect]:
+    """Where placing would put returning jobs, after those that are at the gateway already."""
+    return (prospect for _, prospect in islice(in_turn(bids), spoken_for, spoken_for + jobs))

@@ -1,0 +1,51 @@
+"""What our own jobs have met with lately. It only refines estimates, so a restart may forget it."""
+
+from collections.abc import Hashable
+
+from broker.model.resources import Shape
+
+# Nobody tells us how long the jobs ahead will run. One figure for all sites still orders them rightly.
+TYPICAL_RUN_S = 1800
+WEIGHT_OF_LATEST = 0.3
+MOST_KEYS = 10_000
+
+
+class Averages(dict[Hashable, float]):
+    """Moving averages. The one that was fed longest ago makes way."""
+
+    def feed(self, key: Hashable, value: float) -> None:
+        old = self.pop(key, value)
+        self[key] = old + WEIGHT_OF_LATEST * (max(value, 0) - old)
+        if len(self) > MOST_KEYS:
+            del self[next(iter(self))]
+
+
+class History:
+    def __init__(self) -> None:
+        self._waits, self._runs, self._turnovers, self._transfers = (Averages() for _ in range(4))
+
+    def note_transfer(self, shape: Shape, site: str, seconds: float) -> None:
+        self._transfers.feed((shape, site), seconds)
+
+    def note_wait(self, site: str, queue: str, cpus: int, seconds: float, *, started: bool) -> None:
+        """A job that left unstarted shows only that the wait is longer than that."""
+        if started or seconds > (self.wait_s(site, queue, cpus) or 0):
+            self._waits.feed((site, queue, cpus.bit_length()), seconds)
+
+    def note_run(self, shape: Shape, site: str, seconds: float, speed: float) -> None:
+        self._runs.feed(shape, seconds * speed)
+        self._turnovers.setdefault(site, TYPICAL_RUN_S)
+        self._turnovers.feed(site, seconds)
+
+    def transfer_s(self, shape: Shape, site: str) -> float:
+        return self._transfers.get((shape, site), 0)
+
+    def wait_s(self, site: str, queue: str, cpus: int) -> float | None:
+        return self._waits.get((site, queue, cpus.bit_length()))
+
+    def run_s(self, shape: Shape) -> float:
+        limit = shape.resources.walltime_s
+        return self._runs.get(shape, limit / 2 if limit else TYPICAL_RUN_S)
+
+    def turnover_s(self, site: str) -> float:
+        return self._turnovers.get(site, TYPICAL_RUN_S)

@@ -1,0 +1,116 @@
+"""Which of the queues that fit a job gets it, how much may queue there, and when a queued job moves."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from broker.model.sites import SiteSettings
+
+MIN_DEPTH = 4
+HOUR = 3600
+
+Score = dict[str, float]  # named parts; the lowest sum wins
+
+
+class Prospect(NamedTuple):
+    """One queue, as the next job of one shape would find it."""
+
+    site: SiteSettings
+    queue: str
+    position: int  # of the site in the config, from 0
+    last_turn: int  # higher for a site that was sent a job more lately
+    cpus: int  # of the job
+    capacity: int  # such jobs at once, were the queue empty
+    startable: int  # such jobs that would start at once or, below zero, that are in line already
+    run_s: float  # at speed 1: what such jobs took lately, else a guess from the time limit
+    turnover_s: float  # what jobs of any shape took there lately
+    past_wait_s: float | None  # what jobs of about this size waited there lately
+    transfer_s: float
+
+    @property
+    def starts_at_once(self) -> bool:
+        return self.startable > 0
+
+    @property
+    def load(self) -> float:
+        """0 when empty, 1 when full, 2 with as much again in line."""
+        return 1 - self.startable / self.capacity
+
+    @property
+    def wait_s(self) -> float:
+        """From the live queue alone."""
+        return 0 if self.starts_at_once else (1 - self.startable) / self.capacity * self.turnover_s
+
+    @property
+    def cost(self) -> float:
+        return self.site.price * self.cpus * self.run_s / self.site.speed / HOUR
+
+
+class Policy(ABC):
+    """Does no I/O and reads no clock. Answers are kept until the prospect changes."""
+
+    @abstractmethod
+    def score(self, prospect: Prospect) -> Score:
+        """Ties go to the shorter wait, then to the emptier queue."""
+
+    def depth(self, prospect: Prospect) -> int:
+        """How many jobs of the shape may wait in that queue. The rest wait at the gateway."""
+        return max(prospect.capacity, MIN_DEPTH)
+
+    def should_move(self, here: Prospect, there: Prospect, queued_s: float) -> bool:
+        """Asked about a job that has been queued `here` for longer than the site's `move_after`."""
+        return there.starts_at_once
+
+
+class EarliestFinish(Policy):
+    """Seconds until the job's end."""
+
+    def score(self, prospect: Prospect) -> Score:
+        return {
+            "wait": self.wait_s(prospect),
+            "transfer": prospect.transfer_s,
+            "run": prospect.run_s / prospect.site.speed,
+        }
+
+    def wait_s(self, prospect: Prospect) -> float:
+        if prospect.starts_at_once or prospect.past_wait_s is None:
+            return prospect.wait_s
+        return (prospect.wait_s + prospect.past_wait_s) / 2
+
+    def should_move(self, here: Prospect, there: Prospect, queued_s: float) -> bool:
+        # A job that has waited for long is likely to wait as long again.
+        staying = max(self.wait_s(here), queued_s) + here.run_s / here.site.speed
+        return there.starts_at_once and sum(self.score(there).values()) < staying
+
+
+class LeastLoaded(Policy):
+    def score(self, prospect: Prospect) -> Score:
+        return {"load": prospect.load}
+
+
+class RoundRobin(Policy):
+    def score(self, prospect: Prospect) -> Score:
+        return {"turn": prospect.last_turn}
+
+
+class Preference(Policy):
+    """The first site in the config that has room, else the first that lets the job queue."""
+
+    def score(self, prospect: Prospect) -> Score:
+        return {"position": prospect.position + 1, "full": 0 if prospect.starts_at_once else 1000}
+
+
+class Cheapest(Policy):
+    def score(self, prospect: Prospect) -> Score:
+        return {"cost": prospect.cost}
+
+    def should_move(self, here: Prospect, there: Prospect, queued_s: float) -> bool:
+        return there.starts_at_once and there.cost <= here.cost
+
+
+BUILT_IN: dict[str, Policy] = {
+    "earliest-finish": EarliestFinish(),
+    "least-loaded": LeastLoaded(),
+    "round-robin": RoundRobin(),
+    "preference": Preference(),
+    "cheapest": Cheapest(),
+}
