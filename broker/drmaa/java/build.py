@@ -26,7 +26,9 @@ def build_jar(directory: str) -> str:
     with tempfile.TemporaryDirectory(dir=directory) as classes:
         _compile(classes)
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as jar:
-            jar.writestr("META-INF/MANIFEST.MF", "Manifest-Version: 1.0\nAutomatic-Module-Name: broker.drmaa\n")
+            jar.writestr(
+                "META-INF/MANIFEST.MF", "Manifest-Version: 1.0\nAutomatic-Module-Name: broker.drmaa\n"
+            )
             jar.writestr("META-INF/services/org.ggf.drmaa.SessionFactory", f"{FACTORY}\n")
             jar.writestr("broker/drmaa/python.txt", sys.executable)
             for file in sorted(Path(classes).rglob("*.class")):
@@ -44,7 +46,9 @@ def _compile(classes: str) -> None:
         errors="replace",
     )
     if done.returncode:
-        raise UnavailableError(f"{javac} cannot build the DRMAA jar; {_ADVICE}. It said: {done.stderr.strip()}")
+        raise UnavailableError(
+            f"{javac} cannot build the DRMAA jar; {_ADVICE}. It said: {done.stderr.strip()}"
+        )
 
 
 def _find_javac() -> str:

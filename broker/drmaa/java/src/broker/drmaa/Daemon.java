@@ -19,7 +19,7 @@ import org.ggf.drmaa.DrmCommunicationException;
 import org.ggf.drmaa.DrmaaException;
 import org.ggf.drmaa.DrmsInitException;
 
-/** Finds the daemon, starts it if need be, and carries calls. Each has its own connection, so threads may share this. */
+/** Finds or starts the daemon, and carries calls. Each has its own connection, so threads may share this. */
 final class Daemon {
     private static final int LONGEST_SOCKET_PATH = 100;
     private static final long RETRY_MS = 50;

@@ -116,6 +116,7 @@ final class Template extends SimpleJobTemplate {
     public synchronized void setStartTime(PartialTimestamp time) throws DrmaaException {
         put("drmaa_start_time", copy(time));
         startTime = copy(time); // a start time that has just passed means now, so super's refusal is left out
+        modified();
     }
 
     @Override

@@ -44,8 +44,8 @@ public class PartialTimestampFormat extends Format {
         }
         if (time.isSet(ZONE_OFFSET)) {
             int minutes = (time.get(ZONE_OFFSET) + time.getOr(DST_OFFSET, 0)) / MINUTE_MS;
-            text.append(String.format(
-                    Locale.ROOT, " %s%02d:%02d", minutes < 0 ? "-" : "+", Math.abs(minutes / 60), Math.abs(minutes % 60)));
+            text.append(minutes < 0 ? " -" : " +");
+            text.append(String.format(Locale.ROOT, "%02d:%02d", Math.abs(minutes / 60), Math.abs(minutes % 60)));
         }
         return text.toString();
     }
