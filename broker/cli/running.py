@@ -49,7 +49,9 @@ def _run(args: Args) -> int:
 def _submit_into(ids: list[str], connection: Connection, specs: list[JobSpec]) -> None:
     request = submit_request(specs)
     try:
-        ids += connection.json(request)["ids"]
+        ids += (reply := connection.json(request))["ids"]
+        for warning in reply.get("warnings", ()):
+            complain(f"warning: {warning}")
     except KeyboardInterrupt:
         # The daemon may have taken the jobs. The same key yields their ids, so that they can be cancelled.
         ids += connection.json(request)["ids"]

@@ -2,7 +2,7 @@
 
 from broker.cli.command import JSON, Args, flag
 from broker.cli.describing import JobCommand, describe
-from broker.cli.output import View, print_json, printable_lines, say
+from broker.cli.output import View, complain, print_json, printable_lines, say
 from broker.client.connection import Connection
 from broker.client.submission import plan_request, submit_request
 
@@ -15,6 +15,8 @@ def _submit(args: Args) -> None:
     """
     specs = describe(args)
     reply = Connection().json(plan_request(specs) if args.dry_run else submit_request(specs))
+    for warning in () if args.dry_run else reply.get("warnings", ()):
+        complain(f"warning: {warning}")
     if args.json:
         print_json(reply)
     elif args.dry_run:

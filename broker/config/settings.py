@@ -25,6 +25,7 @@ class Settings(Struct, frozen=True):
     scheduling: Scheduling = Scheduling()
     categories: dict[str, str] = {}  # DRMAA job categories, as options of `broker submit`
     hook: tuple[str, ...] = ()  # the command to run when a job ends
+    hook_timeout: float = 60
 
 
 def load_settings(path: str) -> Settings:
@@ -39,7 +40,10 @@ def parse_settings(text: str, path: str) -> Settings:
         "metrics": partial(read_keys, readers={"listen": values.listen_address}),
         "scheduling": partial(read_keys, readers=_SCHEDULING_READERS),
         "categories": _table_of(_submit_options),
-        "hooks": partial(read_keys, readers={"on_end": partial(values.command, directory=directory)}),
+        "hooks": partial(
+            read_keys,
+            readers={"on_end": partial(values.command, directory=directory), "timeout": values.period},
+        ),
     }
     try:
         found = read_keys(parse(text, path), sections)
@@ -51,6 +55,7 @@ def parse_settings(text: str, path: str) -> Settings:
         scheduling=Scheduling(**found.get("scheduling", {})),
         categories=found.get("categories", {}),
         hook=found.get("hooks", {}).get("on_end", ()),
+        hook_timeout=found.get("hooks", {}).get("timeout", 60),
     )
 
 
@@ -107,6 +112,7 @@ def _site_readers(directory: str) -> dict[str, Reader]:
         "transport": partial(values.choice, known=("asyncssh", "openssh")),
         "scheduler": lambda value: values.choice(value, adapter_names()),
         "spool": values.word,
+        "cache": lambda value: 0 if value in (0, "0") else values.size(value),
         "prelude": values.script,
         "shared_paths": values.absolute_paths,
         "software": _table_of(values.script),

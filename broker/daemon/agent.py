@@ -8,6 +8,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from broker.adapters.registry import adapter_class
+from broker.daemon.cache import Cache
 from broker.daemon.loop import Loop
 from broker.daemon.metrics import Metrics
 from broker.daemon.staging import Staging
@@ -48,6 +49,9 @@ class Agent:
         self.spool = Spool(self.login, self.name, settings.spool, installation)
         self.heard_from = asyncio.Event()  # it has been surveyed, or has failed to answer
         self._loop, self._staging, self._metrics = loop, staging, metrics
+        self._cache = Cache(
+            self.spool, lambda: self.settings.cache, lambda keys: loop.post(events.Cached(self.name, keys))
+        )
         self._detected: str | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._uploads: dict[str, asyncio.Task[None]] = {}
@@ -97,6 +101,7 @@ class Agent:
 
     async def survey(self) -> None:
         async with self._surveying:
+            await self._cache.review()
             try:
                 scheduler = await self.scheduler()
                 inventory, adapter = await scheduler.survey(), scheduler.adapter
@@ -149,6 +154,7 @@ class Agent:
                 await (await self.scheduler()).cancel(places)
                 return events.Cancelled(self.name, places)
             case actions.Sweep(tokens=tokens, places=places):
+                await self._staging.depot.forget(tokens)
                 left = await self.spool.remove(tokens, places)
                 return events.Swept(self.name, tuple(set(tokens) - left), tuple(left.intersection(tokens)))
         raise AssertionError(action)
@@ -157,7 +163,7 @@ class Agent:
         token = action.allocation.token
         offset = self.login.facts.clock_offset_s if self.login.facts else 0
         sending = self._uploads[token] = self._spawn(
-            self._staging.upload(action, self.spool, await self.scheduler(), offset)
+            self._staging.upload(action, self.spool, self._cache, await self.scheduler(), offset)
         )
         try:
             await asyncio.wait([sending])
@@ -165,7 +171,7 @@ class Agent:
                 raise UnavailableError("it was stopped")
             sending.result()
         except ParcelError as error:
-            return events.InputsUnreadable(self.name, token, error.reasons)
+            return events.InputsUnreadable(self.name, token, error.reasons, error.passing)
         finally:
             del self._uploads[token]
         return events.Uploaded(self.name, token)

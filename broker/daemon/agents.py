@@ -36,7 +36,7 @@ class Agents:
         metrics: Metrics,
     ) -> None:
         self.settings = settings
-        self.staging = Staging(metrics)
+        self.staging = Staging(metrics, state_dir, lambda name: self[name].login)
         self._installation, self._state_dir = installation, state_dir
         self._loop, self._timers, self._metrics = loop, timers, metrics
         self._agents: dict[str, Agent] = {}

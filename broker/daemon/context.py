@@ -2,10 +2,12 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from broker.config.paths import Paths
 from broker.daemon.agents import Agents
 from broker.daemon.drmaa.sessions import Sessions
+from broker.daemon.hooks import Hooks
 from broker.daemon.job_views import JobViewer
 from broker.daemon.loop import Loop
 from broker.daemon.metrics import Metrics
@@ -26,6 +28,10 @@ class Daemon:
     submits: dict[str, asyncio.Task[list[int]]] = field(default_factory=dict)  # under way, by idempotency key
     prompts: dict[str, asyncio.Future[str]] = field(default_factory=dict)  # unanswered, by ticket
     drmaa: Sessions = field(default_factory=Sessions)
+
+    @cached_property
+    def hooks(self) -> Hooks:
+        return Hooks(self.store, self.loop, self.installation)
 
     @property
     def viewer(self) -> JobViewer:

@@ -71,10 +71,13 @@ async def _run(paths: Paths, settings: Settings, store: Store) -> None:
     )
     _handle_signals(daemon)
 
+    await daemon.hooks.mark(settings)
     await loop.start(agents)
     async with AsyncExitStack() as parts:
         await parts.enter_async_context(metrics_port(daemon))
         parts.push_async_callback(agents.close)
+        await daemon.hooks.configure(settings)
+        parts.push_async_callback(daemon.hooks.close)
         running = asyncio.create_task(loop.run())
         running.add_done_callback(lambda _: daemon.stopping.set())
         parts.callback(running.cancel)

@@ -1,15 +1,18 @@
 """From an upload to a scheduler's answer."""
 
+import heapq
+
 from broker.engine.agenda import backoff
 from broker.engine.recalling import abandon, take_back
 from broker.engine.site import Ceiling, Pause, Site
 from broker.engine.world import World
-from broker.model.events import Cancelled, InputsUnreadable, SubmitAnswered, Swept, Uploaded
+from broker.model.events import Cached, Cancelled, InputsUnreadable, SubmitAnswered, Swept, Uploaded
 from broker.model.native import Accepted, Advice, Doubtful, Refused
-from broker.model.records import Allocation, Ending, Stage, Wish
+from broker.model.records import Allocation, Ending, Job, Stage, Wish
 from broker.model.states import ON_THE_WAY, Cause, State
 
 MAX_DOUBTS = 4
+MAX_FETCHES = 66  # an hour's worth
 REFUSAL_MEMORY_S = 600
 
 
@@ -26,8 +29,27 @@ def on_inputs_unreadable(world: World, event: InputsUnreadable) -> None:
     if allocation := _end_upload(world, site, event.token):
         for slot, reason in event.reasons.items():
             wish = Wish(State.FAILED, Ending(Cause.MISSING_INPUT, reason), world.now)
-            site.members[event.token][slot].wish = wish
+            job = site.members[event.token][slot]
+            job.wish = _try_again(world, job, wish) if slot in event.passing else wish
         abandon(world, allocation, "its upload was stopped for another job's sake")
+
+
+def _try_again(world: World, job: Job, failure: Wish) -> Wish:
+    """The whole submission rests, since its jobs are likely to need the same server."""
+    entry, index = world.entries[job.id.number], job.id.member or 0
+    failures = entry.fetch_failures.pop(index, 0) + 1
+    if failures >= MAX_FETCHES:
+        reason = f"{failure.ending.reason}, on the last of {failures} tries; `broker retry` tries again"
+        return Wish(State.FAILED, Ending(Cause.MISSING_INPUT, reason), world.now)
+    entry.fetch_failures[index] = failures
+    if (until := world.now + backoff(failures + 2)) > entry.rests_until:
+        entry.rests_until = until
+        heapq.heappush(world.alarms, (until, job.id.number))
+    return Wish(State.WAITING, failure.ending, world.now)
+
+
+def on_cached(world: World, event: Cached) -> None:
+    world.sites[event.site].cached = event.keys
 
 
 def upload_failed(world: World, site: Site, token: str, reason: str) -> None:

@@ -126,6 +126,7 @@ _HANDLERS: dict[type[events.Event], Callable[[World, Any], object]] = {
     events.SurveyFailed: siting.on_survey_failed,
     events.Uploaded: allocating.on_uploaded,
     events.InputsUnreadable: allocating.on_inputs_unreadable,
+    events.Cached: allocating.on_cached,
     events.SubmitAnswered: allocating.on_submit_answered,
     events.Cancelled: allocating.on_cancelled,
     events.Swept: allocating.on_swept,

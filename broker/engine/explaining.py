@@ -18,6 +18,8 @@ def waiting_reason(world: World, job_id: JobId) -> str:
         return f"it waits for job {', '.join(parents)}"
     if spec.begin and spec.begin > world.now:
         return f"its time to begin is in {format_duration(spec.begin - world.now)}"
+    if entry.rests_until > world.now:
+        return f"the next try to fetch its inputs is in {format_duration(entry.rests_until - world.now)}"
     if spec.array and spec.array.throttle and not entry.ready_count(world.now):
         return f"its array runs at most {spec.array.throttle} at once"
     return offers.summary(entry.line.match) if entry.line.match else "submitted"

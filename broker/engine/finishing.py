@@ -38,6 +38,8 @@ def on_collected(world: World, event: Collected) -> None:
         if not job or not (ending := job.attempt.ending):
             continue
         job.notes += [note for note in delivery.notes if note not in job.notes]
+        if delivery.refusal and not _succeeded(job.attempt, ending):
+            job.notes.append(f"a result came home instead of going to {delivery.refusal}")
         job.attempt.logs |= delivery.logs
         world.save(job)
         if delivery.problem:
@@ -75,6 +77,9 @@ def _with_outputs(job: Job, ending: Ending, delivery: Delivery) -> Ending:
         return Ending(
             Cause.MISSING_OUTPUT, f"it exited with code 0, but this output was not produced: {names}"
         )
+    if delivery.refusal:
+        said = f"it exited with code 0, but a result came home instead of going to {delivery.refusal}"
+        return Ending(Cause.MISSING_OUTPUT, said)
     if delivery.lagging:
         return Ending(Cause.MISSING_OUTPUT, "some files that it wrote were gone before they could be fetched")
     return ending

@@ -42,6 +42,8 @@ class Entry:
     returned: dict[int, Job] = field(default_factory=dict)  # those of them that wait again
     match: Match | None = None  # the one that last placed any of them
     children: set[int] = field(default_factory=set)
+    fetch_failures: dict[int, int] = field(default_factory=dict)  # by index
+    rests_until: float = 0  # after a server failed to give an input
 
     @property
     def turn(self) -> tuple[int, int]:
@@ -60,7 +62,7 @@ class Entry:
 
     def ready_count(self, now: float) -> int:
         submission = self.submission
-        if State.WAITING not in submission.counts or (submission.spec.begin or 0) > now:
+        if State.WAITING not in submission.counts or max(submission.spec.begin or 0, self.rests_until) > now:
             return 0
         count = len(self.returned) + len(self.unblocked())
         if submission.spec.array and (throttle := submission.spec.array.throttle):

@@ -52,7 +52,9 @@ def forget_old_refusals(world: World) -> None:
 
 
 def _is_uploading(world: World, site: Site, line: Line) -> bool:
-    return len(site.uploads) >= MAX_UPLOADS or any(
+    """Slow uploads have an allowance of their own, so that small jobs pass them."""
+    alike = sum(bool(other.shape.freight) == bool(line.shape.freight) for other in site.uploads.values())
+    return alike >= MAX_UPLOADS or any(
         other.shape == line.shape and world.now - other.created_at < GATHER_S
         for other in site.uploads.values()
     )

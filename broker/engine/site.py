@@ -77,6 +77,7 @@ class Site:
     stalled: set[Shape] = field(default_factory=set)  # queued for long, whatever the inventory says
 
     uploads: dict[str, Allocation] = field(default_factory=dict)  # under way
+    cached: frozenset[str] = frozenset()  # keys of freight
     submits: Agenda[str] = field(default_factory=Agenda)
     recalls: Agenda[Place] = field(default_factory=Agenda)
     marks: Agenda[Place] = field(default_factory=Agenda)

@@ -1,15 +1,19 @@
 """Give results their real names. No file that is already there is lost unless the job asked for that."""
 
+import contextlib
 import filecmp
 import os
-import shutil
 import threading
+from collections.abc import Callable
 from functools import cached_property
 from itertools import count
 from pathlib import Path, PurePosixPath
 
-from broker.files.inputs import Source, sources_of
+from broker.files.appending import append
+from broker.files.inputs import sources_of
+from broker.files.syncing import sync_all
 from broker.files.unpacking import Arrival, Consignment
+from broker.model.actions import Pickup
 from broker.model.errors import InvalidError
 from broker.model.events import Delivery
 from broker.model.spec import IfExists
@@ -17,31 +21,27 @@ from broker.model.spool import returns_everything
 
 MAX_NOTES = 10
 
-# Looking whether a name is free, and taking it, is one step for all transfers.
-_naming = threading.Lock()
+Books = Callable[[Pickup, str], str]  # names the book of one attempt's appending to one file
+
+# Looking whether a name is free, and taking it, is one step for all transfers. With many locks,
+# comparing one large file holds up few others.
+_naming = [threading.Lock() for _ in range(256)]
 
 
-def deliver(consignments: list[Consignment]) -> list[Delivery]:
+def deliver(consignments: list[Consignment], books: Books) -> list[Delivery]:
     """Safe to repeat after a crash: a file that is home already is recognised."""
-    directories: dict[str, list[Consignment]] = {}
+    arrivals = [arrival for consignment in consignments for arrival in consignment.arrivals.values()]
+    try:
+        sync_all([arrival.temporary for arrival in arrivals if arrival.temporary and arrival.size])
+        for consignment in consignments:
+            _Courier(consignment, books).deliver_all()
+        directories = {arrival.destination.path.rpartition("/")[0] or "/" for arrival in arrivals}
+        sync_all(list(filter(os.path.isdir, directories)))
+    except OSError as error:
+        for consignment in consignments:
+            consignment.fail(consignment.pickup.spec.directory, error)
     for consignment in consignments:
-        courier = _Courier(consignment)
-        # Links last, so that nothing of this archive is written through one.
-        for arrival in sorted(consignment.arrivals.values(), key=lambda each: each.link is not None):
-            try:
-                courier.deliver(arrival)
-                directories.setdefault(os.path.dirname(arrival.destination.path), []).append(consignment)
-            except OSError as error:
-                consignment.fail(arrival.destination.path, error)
         consignment.discard()
-    for directory, concerned in directories.items():
-        try:
-            _sync(directory)
-        except FileNotFoundError:
-            pass  # all that came for it was an unchanged input
-        except OSError as error:
-            for consignment in concerned:
-                consignment.fail(directory, error)
     return [_delivery(consignment) for consignment in consignments]
 
 
@@ -51,44 +51,43 @@ def _delivery(consignment: Consignment) -> Delivery:
     missing = tuple(each.name for each in owed if not each.optional and each not in consignment.produced)
     if len(notes) > MAX_NOTES:
         notes = [*notes[:MAX_NOTES], f"and {len(notes) - MAX_NOTES} more of the kind"]
-    return Delivery(pickup.place, missing, tuple(notes), consignment.problem, consignment.logs)
-
-
-def _sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    return Delivery(pickup.place, missing, tuple(notes), consignment.problem, logs=consignment.logs)
 
 
 class _Courier:
-    def __init__(self, consignment: Consignment) -> None:
+    def __init__(self, consignment: Consignment, books: Books) -> None:
+        self._consignment, self._books = consignment, books
         self._pickup, self._note = consignment.pickup, consignment.notes.append
-        self._logs = consignment.logs
 
-    def deliver(self, arrival: Arrival) -> None:
-        path = arrival.destination.path
+    def deliver_all(self) -> None:
+        # Links last, so that nothing of this archive is written through one.
+        for arrival in sorted(self._consignment.arrivals.values(), key=lambda each: each.link is not None):
+            try:
+                self._deliver(arrival)
+            except OSError as error:
+                self._consignment.fail(arrival.destination.path, error)
+
+    def _deliver(self, arrival: Arrival) -> None:
+        path, logs = arrival.destination.path, self._consignment.logs
         if arrival.link is not None:
-            self._link(path, arrival.link, arrival.name or "")
+            self._link(arrival, arrival.link)
         elif not arrival.temporary:
             if not self._origin(arrival) and not os.path.lexists(path):
                 os.makedirs(path, exist_ok=True)
         elif not self._is_unchanged_input(arrival, arrival.temporary):
-            if os.path.getsize(arrival.temporary):
-                _sync(arrival.temporary)
-            with _naming:
+            with _naming[hash(path.rpartition("/")[2]) % len(_naming)]:
                 path = self._file(arrival, arrival.temporary)
-            if arrival.log and (arrival.name or arrival.log not in self._logs):
-                self._logs[arrival.log] = path
+            if arrival.log and (arrival.name or arrival.log not in logs):
+                logs[arrival.log] = path
 
     def _file(self, arrival: Arrival, temporary: str) -> str:
         """Returns the name that it got."""
-        path, if_exists, _ = arrival.destination
+        path, if_exists, *_ = arrival.destination
         if if_exists is IfExists.APPEND:
-            _append(temporary, path)
+            append(temporary, path, self._books(self._pickup, f"{arrival.name or arrival.log} {path}"))
         elif not os.path.lexists(path):
             os.rename(temporary, path)
+            arrival.temporary = None
         elif _same(temporary, path):
             pass
         elif (
@@ -110,12 +109,13 @@ class _Courier:
             self._note(f"the earlier {path} is now {os.path.basename(other)}")
         return path
 
-    def _link(self, path: str, target: str, name: str) -> None:
+    def _link(self, arrival: Arrival, target: str) -> None:
         """Only a link that stays among the job's own results is made."""
+        (path, _, _, depth), name = arrival.destination, arrival.name
         parts = PurePosixPath(target).parts
         climbs = parts.count("..")
         parent = os.path.dirname(path)
-        top = Path(path).parents[min(name.count("/"), len(Path(path).parents) - 1)].resolve()
+        top = Path(path).parents[max(depth, 0)].resolve()
         landing = Path(parent).resolve().joinpath(*parts[:climbs]).resolve()
         if os.path.isabs(target) or ".." in parts[climbs:] or not landing.is_relative_to(top):
             self._note(f"the link {name} was left out: it points to {target}, outside the job's directory")
@@ -126,34 +126,44 @@ class _Courier:
             self._note(f"the link {name} to {target} was left out: {path} exists")
 
     def _is_unchanged_input(self, arrival: Arrival, temporary: str) -> bool:
-        if not returns_everything(self._pickup.spec):
+        spec = self._pickup.spec
+        if not spec.inputs or not returns_everything(spec):
             return False
-        for each in self._pickup.spec.inputs:
+        for each in spec.inputs:
             if each.text is not None and each.name == arrival.name:
                 text = each.text.encode()
-                return os.path.getsize(temporary) == len(text) and Path(temporary).read_bytes() == text
+                return arrival.size == len(text) and Path(temporary).read_bytes() == text
         origin = self._origin(arrival)
         return origin is not None and _same(temporary, origin)
 
     def _origin(self, arrival: Arrival) -> str | None:
         """The input that the job was given under this name."""
-        for source in self._sources if arrival.name else ():
-            name = PurePosixPath(arrival.name or "")
-            if name.is_relative_to(source.name):
-                path = os.path.normpath(os.path.join(source.path, name.relative_to(source.name)))
+        parts = arrival.name.split("/") if arrival.name and self._sources else []
+        for length in range(len(parts), -1, -1) if parts else ():
+            if source := self._sources.get("/".join(parts[:length]) or "."):
+                path = os.path.normpath(os.path.join(source, *parts[length:]))
                 if os.path.exists(path):
                     return path
         return None
 
     @cached_property
-    def _sources(self) -> list[Source]:
-        spec, found = self._pickup.spec, []
+    def _sources(self) -> dict[str, str]:
+        """The inputs' paths by their names."""
+        spec, found = self._pickup.spec, {}
         for each in spec.inputs:
-            try:
-                found += sources_of(each, spec.directory)
-            except InvalidError:
-                continue  # the user has removed it since
+            with contextlib.suppress(InvalidError):  # the user has removed it since
+                found |= {name: path for path, name in sources_of(each, spec.directory)}
         return found
+
+
+def tagged(path: str, tag: str, number: int) -> str:
+    """`result.txt` becomes `result.TAG.txt`, then `result.TAG-2.txt`."""
+    directory, name = os.path.split(path)
+    stem, suffix = os.path.splitext(name)
+    ending = f".{tag}{f'-{number}' if number > 1 else ''}{suffix[:50]}"
+    while len(os.fsencode(stem + ending)) > 255:
+        stem = stem[:-1]
+    return os.path.join(directory, stem + ending)
 
 
 def _same(one: str, other: str) -> bool:
@@ -162,20 +172,5 @@ def _same(one: str, other: str) -> bool:
 
 
 def _free_name(path: str, tag: str, content: str) -> str:
-    """`result.txt` becomes `result.TAG.txt`."""
-    stem, suffix = os.path.splitext(path)
-    names = (f"{stem}.{tag}{f'-{n}' if n > 1 else ''}{suffix}" for n in count(1))
+    names = (tagged(path, tag, number) for number in count(1))
     return next(name for name in names if not os.path.lexists(name) or _same(content, name))
-
-
-def _append(temporary: str, path: str) -> None:
-    """Twice, if the daemon dies between this and its commit. Appending cannot be undone or recognised."""
-    with open(temporary, "rb") as source, open(path, "ab") as file:
-        size = file.tell()
-        try:
-            shutil.copyfileobj(source, file)
-            file.flush()
-        except OSError:
-            os.truncate(path, size)
-            raise
-        os.fsync(file.fileno())

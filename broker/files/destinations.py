@@ -2,9 +2,9 @@
 
 import os
 from fnmatch import fnmatchcase
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from broker.files.urls import is_url, with_paths
 from broker.model.actions import Parcel
 from broker.model.errors import InvalidError
 from broker.model.spec import IfExists, JobSpec, Output, Stream, Workplace
@@ -17,6 +17,7 @@ class Destination(NamedTuple):
     path: str
     if_exists: IfExists = IfExists.KEEP_BOTH
     output: Output | None = None
+    depth: int = 0  # directories between it and the top of the results that it belongs to
 
 
 def stream_of(spec: JobSpec, name: str) -> Stream | None:
@@ -27,12 +28,8 @@ def is_joined(spec: JobSpec) -> bool:
     return spec.join_streams or (spec.stderr is not None and spec.stderr == spec.stdout)
 
 
-def log_named(spec: JobSpec, name: PurePosixPath) -> str | None:
-    """Which stream, if any, the job itself wrote to this file of its directory."""
-    streams = {log: stream_of(spec, log) for log in _SUFFIXES}
-    return next(
-        (log for log, its in streams.items() if its and its.at_site and PurePosixPath(its.path) == name), None
-    )
+def parts_of(path: str) -> list[str]:
+    return [part for part in path.split("/") if part and part != "."]
 
 
 def log_destination(parcel: Parcel, name: str, superseded: int | None = None) -> Destination:
@@ -47,25 +44,36 @@ def log_destination(parcel: Parcel, name: str, superseded: int | None = None) ->
     return Destination(path, IfExists.APPEND if stream.append else IfExists.KEEP_BOTH)
 
 
-def destinations(spec: JobSpec, name: PurePosixPath) -> list[Destination]:
-    """For a path under the job's directory. Nothing that the job did not ask for has any."""
-    if returns_everything(spec):
-        return [Destination(os.path.join(spec.directory, name))]
-    found = []
-    for output in spec.outputs or ():
-        wanted = PurePosixPath(output.name).parts
-        top, rest = name.parts[: len(wanted)], name.parts[len(wanted) :]
-        if top == wanted or (
-            output.is_pattern and len(top) == len(wanted) and all(map(fnmatchcase, top, wanted))
-        ):
-            if not output.target:
-                base = os.path.join(spec.directory, *top)
-            elif output.is_pattern or output.target.endswith("/"):
-                base = os.path.join(spec.directory, output.target, *top[-1:])
-            else:
-                base = os.path.join(spec.directory, output.target)
-            found.append(Destination(os.path.join(base, *rest), output.if_exists, output))
-    return found
+class Routes:
+    """For the paths under one job's directory. Nothing that the job did not ask for has a destination."""
+
+    def __init__(self, spec: JobSpec) -> None:
+        self._directory, self._takes_all = spec.directory.rstrip("/"), returns_everything(spec)
+        self._outputs = [(output, parts_of(output.name)) for output in spec.outputs or ()]
+        streams = {log: stream_of(spec, log) for log in reversed(_SUFFIXES)}
+        # The streams that the job itself writes to files of its directory.
+        self.logs = {os.path.normpath(its.path): log for log, its in streams.items() if its and its.at_site}
+
+    def destinations(self, parts: list[str]) -> list[Destination]:
+        if self._takes_all:
+            return [
+                Destination("/".join([self._directory, *parts]), IfExists.KEEP_BOTH, None, len(parts) - 1)
+            ]
+        found = []
+        for output, wanted in self._outputs:
+            top, rest = parts[: len(wanted)], parts[len(wanted) :]
+            if top == wanted or (
+                output.is_pattern and len(top) == len(wanted) and all(map(fnmatchcase, top, wanted))
+            ):
+                if not output.target:
+                    base, below = self._directory, parts
+                else:
+                    base = os.path.join(f"{self._directory}/", output.target)
+                    is_directory = output.is_pattern or output.target.endswith("/")
+                    below = top[-1:] + rest if is_directory else rest
+                path = "/".join([base.rstrip("/"), *below])
+                found.append(Destination(path, output.if_exists, output, len(below) - 1))
+        return found
 
 
 def check_destinations(spec: JobSpec) -> None:
@@ -74,11 +82,13 @@ def check_destinations(spec: JobSpec) -> None:
         raise InvalidError(
             f"the job's `directory` must be an absolute path that exists, not {spec.directory!r}"
         )
+    spec = with_paths(spec)
     streams = [spec.stdout] if is_joined(spec) else [spec.stdout, spec.stderr]
     paths = [stream.path if stream else "log" for stream in streams if not stream or not stream.at_site]
     paths += [output.target or output.name for output in spec.outputs or ()]
     if spec.workplace is Workplace.STAGED and spec.outputs is None:
         paths.append("result")
+    paths = ["log" if is_url(path) else path for path in paths]  # what a server refuses comes home
     for path in (os.path.join(spec.directory, each) for each in paths if each != os.devnull):
         parent = os.path.dirname(path)
         while not os.path.exists(parent):

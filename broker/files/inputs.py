@@ -3,15 +3,22 @@
 import glob
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import islice
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from broker.files.large import LARGE, key_of, size_of
+from broker.files.urls import Address, check_urls, input_name, is_url, stream_url, with_paths
 from broker.model.errors import InvalidError
 from broker.model.ids import JobId
 from broker.model.placeholders import expand
+from broker.model.resources import Freight
 from broker.model.spec import Input, JobSpec
 from broker.model.validation import leaves_directory
+
+MOST_WEIGHED = 2000  # files looked at during a submit; an input with more counts as large
+MOST_FREIGHT = 8
 
 
 class Source(NamedTuple):
@@ -21,7 +28,7 @@ class Source(NamedTuple):
 
 def sources_of(each: Input, directory: str) -> list[Source]:
     """A relative path keeps its place under the job's directory; any other goes to the top."""
-    if each.source is None:
+    if each.source is None or is_url(each.source):
         return []
     matches = sorted(glob.glob(each.source, root_dir=directory)) if each.is_pattern else [each.source]
     if not matches:
@@ -44,20 +51,22 @@ def walk(
     """Everything at and under a source. Links are followed, since their targets are not at the site."""
     try:
         status = os.stat(source.path)
-        is_directory = stat.S_ISDIR(status.st_mode)
-        children = sorted(os.listdir(source.path)) if is_directory else ()
+        children = sorted(os.listdir(source.path)) if stat.S_ISDIR(status.st_mode) else None
     except OSError as error:
         raise unreadable(source.path, error) from None
-    if not is_directory and not stat.S_ISREG(status.st_mode):
-        raise InvalidError(f"the input {source.path} is neither a file nor a directory; leave it out")
+    if children is None:
+        if not stat.S_ISREG(status.st_mode):
+            raise InvalidError(f"the input {source.path} is neither a file nor a directory; leave it out")
+        yield source, status
+        return
     if (identity := (status.st_dev, status.st_ino)) in ancestors:
         raise InvalidError(
             f"the input {source.path} is a link to a directory that contains it; remove the link"
         )
     yield source, status
-    prefix = "" if source.name == "." else f"{source.name}/"
+    prefix, ancestors = "" if source.name == "." else f"{source.name}/", (*ancestors, identity)
     for child in children:
-        yield from walk(Source(f"{source.path}/{child}", prefix + child), (*ancestors, identity))
+        yield from walk(Source(f"{source.path}/{child}", prefix + child), ancestors)
 
 
 def unreadable(path: str, error: OSError) -> InvalidError:
@@ -67,31 +76,50 @@ def unreadable(path: str, error: OSError) -> InvalidError:
 
 
 def stdin_path(spec: JobSpec) -> str | None:
-    return os.path.join(spec.directory, spec.stdin.path) if spec.stdin and not spec.stdin.at_site else None
+    local = spec.stdin if spec.stdin and not spec.stdin.at_site and not stream_url(spec.stdin) else None
+    return os.path.join(spec.directory, local.path) if local else None
 
 
-def check_inputs(spec: JobSpec) -> None:
-    """Refuse now what would stop an upload later. Trees are not walked: that is the upload's work."""
-    named = [text for each in spec.inputs for text in (each.source, each.name)] + [stdin_path(spec)]
-    if spec.array and any(text and "{" in text for text in named):
-        for index in spec.array.indices:
-            _check_one(expand(spec, JobId(0, index)))
-    else:
-        _check_one(spec)
+def variants(spec: JobSpec) -> Iterator[JobSpec]:
+    """Each job of an array whose files differ from job to job; otherwise just one."""
+    places = [text for each in spec.inputs for text in (each.source, each.name)]
+    places += [each.target for each in spec.outputs or () if spec.array and spec.array.rows]
+    places += [spec.stdin.path] if spec.stdin else []
+    varies = any(text and "{" in text for text in places)
+    for index in islice(spec.array.indices, None if varies else 1) if spec.array else [None]:
+        yield with_paths(expand(spec, JobId(0, index)))
 
 
-def _check_one(spec: JobSpec) -> None:
+def check_inputs(spec: JobSpec, sites: Collection[str]) -> tuple[Freight, ...]:
+    """Refuse now what would stop an upload later. Returns what will be slow to send."""
+    freight: dict[str, int] = {}
+    for number, job in enumerate(variants(spec)):
+        check_urls(job, sites)
+        urls = {input_name(each): each.source or "" for each in job.inputs if is_url(each.source)}
+        slow = {Address.parse(url).server: 0 for url in filter(None, (*urls.values(), stream_url(job.stdin)))}
+        if not spec.after and not spec.begin:  # otherwise its inputs may be yet to come
+            sources = _check_sources(job)
+            slow |= _weigh(sources) if number < MOST_FREIGHT else {}
+        freight |= slow if len(freight) < MOST_FREIGHT else {}
+    heaviest = sorted(freight, key=lambda key: (-freight[key], key))[:MOST_FREIGHT]
+    return tuple(Freight(key, freight[key]) for key in heaviest)
+
+
+def _check_sources(spec: JobSpec) -> list[Source]:
     sources = [source for each in spec.inputs for source in sources_of(each, spec.directory)]
-    taken: dict[str, str] = {}
-    for source in sources:
-        _check_readable(source.path)
-        other = taken.setdefault(source.name, source.path)
-        if other != source.path and not os.path.samefile(other, source.path):
-            raise InvalidError(
-                f"the inputs {other} and {source.path} would both be {source.name}; rename one"
-            )
-    if path := stdin_path(spec):
+    fetched = [
+        Source(str(Address.parse(each.source or "")), input_name(each))
+        for each in spec.inputs
+        if is_url(each.source)
+    ]
+    for path in filter(None, (*(source.path for source in sources), stdin_path(spec))):
         _check_readable(path)
+    taken: dict[str, str] = {}
+    for path, name in (*sources, *fetched):
+        other = taken.setdefault(name, path)
+        if other != path and (is_url(path) or not os.path.samefile(other, path)):
+            raise InvalidError(f"the inputs {other} and {path} would both be {name}; rename one")
+    return sources
 
 
 def _check_readable(path: str) -> None:
@@ -99,3 +127,13 @@ def _check_readable(path: str) -> None:
         os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
     except OSError as error:
         raise unreadable(path, error) from None
+
+
+def _weigh(sources: list[Source]) -> dict[str, int]:
+    large, total = {}, 0
+    for source in sources:
+        tree = [status for _, status in islice(walk(source), MOST_WEIGHED)]
+        total += (size := size_of(tree))
+        if size >= LARGE or len(tree) == MOST_WEIGHED:
+            large[key_of(source.path)] = size
+    return large or ({"many": 0} if total >= LARGE else {})

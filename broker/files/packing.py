@@ -2,28 +2,43 @@
 
 import os
 import stat
-import tarfile
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from shlex import quote
 
+from broker.files import tar
 from broker.files.inputs import Source, sources_of, stdin_path, unreadable, walk
+from broker.files.large import LARGE, Origin, Version, fingerprint, size_of, version_of
 from broker.model.actions import Parcel
 from broker.model.errors import InvalidError
 from broker.model.spec import Input
 from broker.model.spool import CLOSING_MARKER, input_root
 from broker.model.units import KIB
 
-CHUNK = 256 * KIB
 WORTH_SHARING = 16 * KIB  # below this, sending a file again costs less than a `cp` at the site
 
 
 class ParcelError(InvalidError):
     """These attempts cannot be packed. The others are not to blame."""
 
-    def __init__(self, reasons: dict[int, str]) -> None:
+    def __init__(self, reasons: dict[int, str], passing: frozenset[int] = frozenset()) -> None:
         super().__init__("; ".join(reasons.values()))
-        self.reasons = reasons
+        self.reasons, self.passing = reasons, passing
+
+
+@dataclass
+class _Load:
+    """Files that travel together: into each job's directory, or once into `shared/SHARE`."""
+
+    executable: bool
+    tree: list[tuple[Source, os.stat_result]] = field(default_factory=list)
+    share: int | None = None
+    version: Version | None = None  # set for one large source, which the cache may keep
+
+    @property
+    def size(self) -> int:
+        return size_of(status for _, status in self.tree)
 
 
 class Packer:
@@ -31,24 +46,25 @@ class Packer:
 
     def __init__(self, parcels: Sequence[Parcel], scripts: Mapping[str, str], stamp: int) -> None:
         self._parcels, self._scripts, self._stamp = parcels, scripts, stamp
-        self._shares: dict[tuple[str, Input], int] = {}
-        self.total_bytes = 0
-
-    def _survey(self) -> None:
-        """Find every input before anything is sent, and decide which to send only once."""
-        users = Counter(
-            (parcel.spec.directory, each) for parcel in self._parcels for each in parcel.spec.inputs
+        self._users = Counter(
+            (parcel.spec.directory, each) for parcel in parcels for each in parcel.spec.inputs
         )
+        self._loads: dict[tuple[str, Input], list[_Load]] = {}
+        self._shared: list[_Load] = []
+
+    def survey(self, cache_size: int, origins: Mapping[str, Origin]) -> dict[str, Version]:
+        """Find every input before anything is sent. Returns the large ones, by their paths in the upload."""
         problems = {}
-        for (directory, each), count in users.items():
+        for (directory, each), users in self._users.items():
             try:
-                sizes = [status.st_size for root in sources_of(each, directory) for _, status in walk(root)]
+                loads = self._loads[directory, each] = _loads(each, directory, cache_size, origins)
             except InvalidError as error:
                 problems[directory, each] = str(error)
                 continue
-            if count > 1 and sum(sizes) + tarfile.BLOCKSIZE * len(sizes) > WORTH_SHARING:
-                self._shares[directory, each], count = len(self._shares), 1
-            self.total_bytes += count * sum(sizes)
+            for load in loads:
+                if load.version or (users > 1 and load.size + tar.BLOCK * len(load.tree) > WORTH_SHARING):
+                    load.share = len(self._shared)
+                    self._shared.append(load)
         reasons = {
             parcel.place.slot: problem
             for parcel in self._parcels
@@ -57,90 +73,128 @@ class Packer:
         }
         if reasons:
             raise ParcelError(reasons)
+        return {
+            f"shared/{load.share}/{load.tree[0][0].name}": load.version
+            for load in self._shared
+            if load.version
+        }
 
-    def chunks(self) -> Generator[bytes, None, None]:
-        self._survey()
+    def total_bytes(self, cached: Collection[Version]) -> int:
+        return sum(
+            load.size * (self._users[key] if load.share is None else load.version not in cached)
+            for key, loads in self._loads.items()
+            for load in loads
+        )
+
+    def chunks(self, cached: Collection[Version] = ()) -> Generator[bytes, None, None]:
+        """What is `cached` is left out."""
         pending, size = [], 0
-        for piece in self._pieces():
+        for piece in self._pieces(cached):
             pending.append(piece)
-            if (size := size + len(piece)) >= CHUNK:
+            if (size := size + len(piece)) >= tar.CHUNK:
                 yield b"".join(pending)
                 pending, size = [], 0
         yield b"".join(pending)
 
-    def _pieces(self) -> Iterator[bytes]:
+    def _pieces(self, cached: Collection[Version]) -> Iterator[bytes]:
         for name, text in self._scripts.items():
-            yield from self._text(name, text, 0o700)
+            yield self._text(name, text, 0o700)
         sent: set[int] = set()
         for parcel in self._parcels:
             try:
-                yield from self._parcel(parcel, sent)
+                yield from self._parcel(parcel, sent, cached)
             except InvalidError as error:
                 raise ParcelError({parcel.place.slot: str(error)}) from None
-        yield from self._text(CLOSING_MARKER, "")
-        yield bytes(2 * tarfile.BLOCKSIZE)
+        yield self._text(CLOSING_MARKER, "") + bytes(2 * tar.BLOCK)
 
-    def _parcel(self, parcel: Parcel, sent: set[int]) -> Iterator[bytes]:
+    def _parcel(self, parcel: Parcel, sent: set[int], cached: Collection[Version]) -> Iterator[bytes]:
         spec, slot = parcel.spec, parcel.place.slot
         root = f"{slot}/{input_root(spec)}"
-        yield self._header(root, 0o755, kind=tarfile.DIRTYPE)
-        given: list[str] = []
-        shares = []
+        yield tar.header(root, tar.DIRECTORY, 0o755, 0, self._stamp)
+        given, shares = [], []
         for each in spec.inputs:
-            if (share := self._shares.get((spec.directory, each))) is None:
-                yield from self._input(each, spec.directory, root, given)
-                continue
-            shares.append(f"{share}\n")
-            if share not in sent:
-                sent.add(share)
-                its_files: list[str] = []
-                yield from self._input(each, spec.directory, f"shared/{share}", its_files)
-                yield from self._text(f"shared/{share}.given", _listing(its_files))
+            if each.text is not None and each.name:
+                given.append(each.name)
+                yield self._text(f"{root}/{each.name}", each.text, 0o755 if each.executable else 0o644)
+            for load in self._loads[spec.directory, each]:
+                if load.share is None:
+                    given += _file_names(load)
+                    yield from self._load(load, root)
+                    continue
+                shares.append(f"{load.share}\n")
+                if load.share not in sent:
+                    sent.add(load.share)
+                    yield from self._share(load, cached)
         if shares:
-            yield from self._text(f"{slot}/shares", "".join(shares))
+            yield self._text(f"{slot}/shares", "".join(shares))
         if spec.inputs:
-            yield from self._text(f"{slot}/given", _listing(given))
+            yield self._text(f"{slot}/given", _listing(given))
         if path := stdin_path(spec):
-            yield from self._file(Source(path, "stdin"), str(slot), 0o600)
+            [(source, status), *_] = walk(Source(path, "stdin"))
+            yield from self._file(source, str(slot), 0o600, status)
 
-    def _input(self, each: Input, directory: str, root: str, given: list[str]) -> Iterator[bytes]:
-        extra_mode = 0o755 if each.executable else 0o600
-        if each.text is not None and each.name:
-            given.append(each.name)
-            yield from self._text(f"{root}/{each.name}", each.text, 0o644 | extra_mode)
-        for top in sources_of(each, directory):
-            for source, status in walk(top):
-                mode = status.st_mode & 0o777
-                if stat.S_ISDIR(status.st_mode):
-                    yield self._header(f"{root}/{source.name}", mode | 0o700, kind=tarfile.DIRTYPE)
-                else:
-                    given.append(source.name)
-                    yield from self._file(source, root, mode | extra_mode)
+    def _share(self, load: _Load, cached: Collection[Version]) -> Iterator[bytes]:
+        root = f"shared/{load.share}"
+        yield self._text(f"{root}.given", _listing(_file_names(load)))
+        if load.version:
+            yield self._text(f"{root}.large", f"broker_adopt {quote(load.tree[0][0].name)} {load.version}\n")
+        if load.version not in cached:
+            yield from self._load(load, root)
 
-    def _file(self, source: Source, root: str, mode: int) -> Iterator[bytes]:
+    def _load(self, load: _Load, root: str) -> Iterator[bytes]:
+        extra_mode = 0o755 if load.executable else 0o600
+        for source, status in load.tree:
+            mode = status.st_mode & 0o777
+            if stat.S_ISDIR(status.st_mode):
+                yield tar.header(f"{root}/{source.name}", tar.DIRECTORY, mode | 0o700, 0, self._stamp)
+            else:
+                yield from self._file(source, root, mode | extra_mode, status, strict=bool(load.version))
+
+    def _file(
+        self, source: Source, root: str, mode: int, status: os.stat_result, *, strict: bool = False
+    ) -> Iterator[bytes]:
+        """A file may grow meanwhile, as logs do, unless it is `strict`ly to be the version that was found."""
+        left = status.st_size
+        yield tar.header(f"{root}/{source.name}", tar.FILE, mode, left, self._stamp)
         try:
-            with open(source.path, "rb", buffering=0) as file:
-                left = size = os.fstat(file.fileno()).st_size
-                yield self._header(f"{root}/{source.name}", mode, size)
-                while left and (data := file.read(min(left, CHUNK))):
+            descriptor = os.open(source.path, os.O_RDONLY)
+            try:
+                while left and (data := os.read(descriptor, min(left, tar.CHUNK))):
                     left -= len(data)
                     yield data
+                changed = left or (
+                    strict and fingerprint(os.fstat(descriptor))[:-1] != fingerprint(status)[:-1]
+                )
+            finally:
+                os.close(descriptor)
         except OSError as error:
             raise unreadable(source.path, error) from None
-        if left:
+        if changed:
             raise InvalidError(
-                f"the input {source.path} shrank while it was being sent; leave it alone until then"
+                f"the input {source.path} changed while it was being sent; leave it alone until then"
             )
-        yield bytes(-size % tarfile.BLOCKSIZE)
+        yield tar.padding(status.st_size)
 
-    def _text(self, name: str, text: str, mode: int = 0o600) -> Iterator[bytes]:
+    def _text(self, name: str, text: str, mode: int = 0o600) -> bytes:
         data = os.fsencode(text)
-        yield self._header(name, mode, len(data)) + data + bytes(-len(data) % tarfile.BLOCKSIZE)
+        return tar.header(name, tar.FILE, mode, len(data), self._stamp) + data + tar.padding(len(data))
 
-    def _header(self, name: str, mode: int, size: int = 0, kind: bytes = tarfile.REGTYPE) -> bytes:
-        entry = tarfile.TarInfo(name)
-        entry.mode, entry.size, entry.type, entry.mtime = mode, size, kind, self._stamp
-        return entry.tobuf(tarfile.GNU_FORMAT)
+
+def _loads(each: Input, directory: str, cache_size: int, origins: Mapping[str, Origin]) -> list[_Load]:
+    loads = [rest := _Load(each.executable)]
+    for top in sources_of(each, directory):
+        load = _Load(each.executable, list(walk(top)))
+        if LARGE <= load.size <= cache_size:
+            statuses = [status for _, status in load.tree]
+            load.version = version_of(top.path, statuses, each.executable, origins.get(top.path))
+            loads.append(load)
+        else:
+            rest.tree += load.tree
+    return loads
+
+
+def _file_names(load: _Load) -> list[str]:
+    return [source.name for source, status in load.tree if stat.S_ISREG(status.st_mode)]
 
 
 def _listing(names: Iterable[str]) -> str:

@@ -6,36 +6,27 @@ The archive is a site's word, not ours: its names only select among the destinat
 import contextlib
 import hashlib
 import os
-import shutil
-import tarfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 from typing import IO
 
-from broker.files.destinations import (
-    Destination,
-    destinations,
-    is_joined,
-    log_destination,
-    log_named,
-    stream_of,
-)
+from broker.files import tar
+from broker.files.destinations import Destination, Routes, is_joined, log_destination, parts_of, stream_of
 from broker.model.actions import Pickup
 from broker.model.spec import Output
 from broker.model.spool import output_root
-from broker.model.units import KIB
 
-_BUFFER = 64 * KIB
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
 
 
-@dataclass
+@dataclass(slots=True)
 class Arrival:
     destination: Destination
     name: str | None  # under the job's directory; None for a log that the runner kept
     log: str | None = None  # `stdout` or `stderr`, if it is one of them
     temporary: str | None = None  # for a file
-    link: str | None = None  # with neither, it is a directory
+    size: int = 0
+    link: str | None = None  # with neither that nor `temporary`, it is a directory
 
 
 @dataclass
@@ -43,11 +34,15 @@ class Consignment:
     """What has come for one attempt."""
 
     pickup: Pickup
-    arrivals: dict[str, Arrival] = field(default_factory=dict)  # by destination
+    arrivals: dict[tuple[str, str | None], Arrival] = field(default_factory=dict)  # by destination and origin
     produced: set[Output] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     logs: dict[str, str] = field(default_factory=dict)
     problem: str | None = None
+
+    def __post_init__(self) -> None:
+        self.routes = Routes(self.pickup.spec)
+        self.root = parts_of(output_root(self.pickup.spec))
 
     def fail(self, path: str, error: OSError) -> None:
         self.problem = (
@@ -67,86 +62,86 @@ class Unpacker:
         self._received: dict[str, str] = {}  # temporary files by their names in the archive, for hard links
 
     def read(self, stream: IO[bytes]) -> None:
-        """`xargs` may have run tar several times, so read on past the end of each archive."""
-        with tarfile.open(fileobj=stream, mode="r|", ignore_zeros=True, bufsize=_BUFFER) as archive:
-            for member in archive:
-                token, slot, *rest = *PurePosixPath(member.name).parts, "", ""
-                if (consignment := self.consignments.get((token, slot))) and ".." not in rest:
-                    for arrival in _arrivals(consignment, PurePosixPath(*rest), member):
-                        self._take(archive, member, consignment, arrival)
+        archive = tar.Reader(stream)
+        for member in archive:
+            parts = parts_of(member.name)
+            if len(parts) > 2 and (consignment := self.consignments.get((parts[0], parts[1]))):
+                for arrival in _arrivals(consignment, parts[2:], member) if ".." not in parts else ():
+                    self._take(archive, member, consignment, arrival)
 
     def discard(self) -> None:
         for consignment in self.consignments.values():
             consignment.discard()
 
-    def _take(
-        self, archive: tarfile.TarFile, member: tarfile.TarInfo, consignment: Consignment, arrival: Arrival
-    ) -> None:
-        path = arrival.destination.path
-        if member.issym():
-            arrival.link = member.linkname
-        elif not member.isdir():
+    def _take(self, archive: tar.Reader, member: tar.Member, consignment: Consignment, new: Arrival) -> None:
+        key = (path := new.destination.path), new.name or new.log
+        if path == os.devnull or consignment.arrivals.setdefault(key, new) is not new:
+            return
+        if member.kind == tar.LINK:
+            new.link = member.link
+        elif member.kind != tar.DIRECTORY:
             # The same name on every try, so that a crash leaves nothing that the next try does not clear.
-            key = hashlib.sha256(os.fsencode(f"{consignment.pickup.place}{path}")).hexdigest()[:16]
-            arrival.temporary = os.path.join(os.path.dirname(path), f".broker-part-{key}")
-        consignment.arrivals[path] = arrival
-        try:
-            if arrival.temporary:
-                self._write(archive, member, arrival.temporary)
-        except OSError as error:
-            consignment.fail(path, error)
-            with contextlib.suppress(OSError):
-                os.unlink(consignment.arrivals.pop(path).temporary or "")
+            mark = hashlib.blake2s(os.fsencode(f"{member.name}{path}"), digest_size=10)
+            new.temporary = f"{path.rpartition('/')[0]}/.broker-part-{mark.hexdigest()}"
+            try:
+                new.size = self._write(archive, member, new.temporary)
+            except OSError as error:
+                consignment.fail(path, error)
+                with contextlib.suppress(OSError):
+                    os.unlink(new.temporary)
+                del consignment.arrivals[key]
 
-    def _write(self, archive: tarfile.TarFile, member: tarfile.TarInfo, temporary: str) -> None:
-        os.makedirs(os.path.dirname(temporary), exist_ok=True)
-        earlier = self._received.get(member.linkname if member.islnk() else member.name)
-        if member.islnk() and not earlier:
+    def _write(self, archive: tar.Reader, member: tar.Member, temporary: str) -> int:
+        earlier = self._received.get(member.link if member.kind == tar.HARD_LINK else member.name)
+        if member.kind == tar.HARD_LINK and not earlier:
             raise OSError(0, "it is a hard link to a file that did not arrive")
         mode = 0o777 if member.mode & 0o100 else 0o666
         mode &= 0o700 if not member.mode & 0o077 else 0o777  # what the job kept private stays so
-        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, mode)
-        with (
-            open(descriptor, "wb") as file,
-            open(earlier, "rb") if earlier else _contents(archive, member) as source,
-        ):
-            shutil.copyfileobj(source, file, 4 * _BUFFER)
+        try:
+            descriptor = os.open(temporary, _CREATE, mode)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(temporary), exist_ok=True)
+            descriptor = os.open(temporary, _CREATE, mode)
+        try:
+            size = _fill(descriptor, _contents(earlier) if earlier else archive.contents(), member.size)
+        finally:
+            os.close(descriptor)
         self._received[member.name] = temporary
+        return size
 
 
-def _contents(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
-    contents = archive.extractfile(member)
-    assert contents, "only files get here"
-    return contents
+def _fill(descriptor: int, chunks: Iterable[bytes], expected: int) -> int:
+    size = 0
+    for chunk in chunks:
+        size += len(chunk)
+        while (written := os.write(descriptor, chunk)) < len(chunk):
+            chunk = chunk[written:]
+    if size < expected:  # another copy of it could not be written, and has used the start up
+        raise OSError(0, "it did not arrive whole")
+    return size
 
 
-def _arrivals(consignment: Consignment, name: PurePosixPath, member: tarfile.TarInfo) -> list[Arrival]:
-    pickup = consignment.pickup
-    spec = pickup.spec
-    if str(name) in ("stdout", "stderr"):
-        stream = stream_of(spec, str(name))
-        unused = (
-            pickup.superseded or (stream and stream.at_site) or (str(name) == "stderr" and is_joined(spec))
-        )
-        wanted = member.isreg() and (member.size or not unused)
-        found = (
-            [Arrival(log_destination(pickup, str(name), pickup.superseded), None, str(name))]
-            if wanted
-            else []
-        )
-    elif name.is_relative_to(root := output_root(spec)) and not pickup.superseded:
-        inside = name.relative_to(root)
-        found = [
-            Arrival(destination, str(inside), log_named(spec, inside))
-            for destination in destinations(spec, inside)
-        ]
-        consignment.produced.update(each.destination.output for each in found if each.destination.output)
-        if found and not (member.isreg() or member.isdir() or member.issym() or member.islnk()):
-            consignment.notes.append(f"{inside} was left out: it is not a file, a directory or a link")
-            return []
-    else:
+def _contents(path: str) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        while chunk := file.read(tar.CHUNK):
+            yield chunk
+
+
+def _arrivals(consignment: Consignment, parts: list[str], member: tar.Member) -> list[Arrival]:
+    pickup, routes, root = consignment.pickup, consignment.routes, consignment.root
+    if parts in (["stdout"], ["stderr"]):
+        log, spec = parts[0], pickup.spec
+        stream = stream_of(spec, log)
+        unused = pickup.superseded or (stream and stream.at_site) or (log == "stderr" and is_joined(spec))
+        wanted = member.kind == tar.FILE and (member.size or not unused)
+        return [Arrival(log_destination(pickup, log, pickup.superseded), None, log)] if wanted else []
+    if pickup.superseded or parts[: len(root)] != root:
         return []
-    fresh = {
-        each.destination.path: each for each in found if each.destination.path not in consignment.arrivals
-    }
-    return [each for path, each in fresh.items() if path != os.devnull]
+    inside = parts[len(root) :]
+    name, found = "/".join(inside) or ".", routes.destinations(inside)
+    if found and member.kind not in (tar.FILE, tar.DIRECTORY, tar.LINK, tar.HARD_LINK):
+        consignment.notes.append(f"{name} was left out: it is not a file, a directory or a link")
+        return []
+    if member.kind != tar.LINK:  # a link that was asked for by name comes as what it points to, if anything
+        consignment.produced.update([each.output for each in found if each.output])
+    return [Arrival(destination, name, routes.logs.get(name)) for destination in found]

@@ -207,7 +207,8 @@ def _with_files(spec: JobSpec, given: Given, surroundings: Surroundings) -> JobS
 
     inputs = tuple(Input(path, is_pattern=is_pattern(path)) for path in given.get("in", ()))
     spec = replace(spec, inputs=spec.inputs + inputs)
-    if outputs := tuple(Output(path, is_pattern=is_pattern(path)) for path in given.get("out", ())):
+    named = [re.split(r"=(?=[A-Za-z][\w+.-]*://)", text, maxsplit=1) for text in given.get("out", ())]
+    if outputs := tuple(Output(name, "".join(url) or None, is_pattern(name)) for name, *url in named):
         spec = replace(spec, outputs=(spec.outputs or ()) + outputs)
     if "stderr" in given:
         spec = replace(spec, join_streams=False)

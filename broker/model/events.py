@@ -96,6 +96,13 @@ class InputsUnreadable(SiteEvent, frozen=True):
 
     token: str
     reasons: dict[int, str]  # by slot
+    passing: frozenset[int] = frozenset()  # the slots whose trouble is a server's, and may pass
+
+
+class Cached(SiteEvent, frozen=True):
+    """The large inputs that a site holds."""
+
+    keys: frozenset[str]
 
 
 class SubmitAnswered(SiteEvent, frozen=True):
@@ -125,6 +132,7 @@ class Delivery(Struct, frozen=True):
     not_produced: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     problem: str | None = None  # not all is home, and the rest stays at the site
+    refusal: str | None = None  # a server will not take a result, which has come home instead
     logs: dict[str, str] = {}  # where `stdout` and `stderr` now are
     lagging: bool = False  # the login node does not show all that the runner saw
     vanished: bool = False

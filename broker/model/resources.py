@@ -65,6 +65,13 @@ class Needs(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     submit_args: tuple[str, ...] = ()
 
 
+class Freight(Struct, frozen=True):
+    """An input that is slow to send."""
+
+    key: str  # under which sites' caches know it
+    size: int  # 0 if unknown
+
+
 class Shape(Struct, frozen=True):
     """Jobs of one shape are matched once and may share a native array."""
 
@@ -72,6 +79,7 @@ class Shape(Struct, frozen=True):
     resources: Resources
     needs: Needs
     shared_directory: str | None = None  # the site must see this path as the gateway does
+    freight: tuple[Freight, ...] = ()
 
 
 class Layout(Struct, frozen=True, omit_defaults=True):

@@ -9,7 +9,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from broker.model.indices import Indices
-from broker.model.resources import Count, Needs, Resources, Shape
+from broker.model.resources import Count, Freight, Needs, Resources, Shape
 
 
 class Described(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -135,6 +135,7 @@ class JobSpec(Described, frozen=True):
     # In place: by default `directory`. Site dir: absolute, or relative to home.
     workdir: str | None = None
     inputs: tuple[Input, ...] = ()
+    freight: tuple[Freight, ...] = ()  # set by the daemon, from the inputs as they are at the submit
     outputs: tuple[Output, ...] | None = None  # None: all that a staged job created or changed
     stdin: Stream | None = None
     stdout: Stream | None = None  # by default broker-ID.out in `directory`
@@ -157,4 +158,4 @@ class JobSpec(Described, frozen=True):
 
     def shape(self, owner: str) -> Shape:
         shared = (self.workdir or self.directory) if self.workplace is Workplace.IN_PLACE else None
-        return Shape(owner, self.resources, self.needs, shared)
+        return Shape(owner, self.resources, self.needs, shared, self.freight)

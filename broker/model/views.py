@@ -19,8 +19,9 @@ class SubmitRequest(Struct, forbid_unknown_fields=True):
     key: Annotated[str, Meta(max_length=200)] | None = None  # a repeat gets the first one's ids
 
 
-class Submitted(Struct):
+class Submitted(Struct, omit_defaults=True):
     ids: list[str]
+    warnings: list[str] = []
 
 
 class ControlRequest(Struct, forbid_unknown_fields=True):

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.resources import files
 from pathlib import PurePosixPath
 from shlex import quote
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from broker.model.actions import Parcel, Pickup
 from broker.model.errors import UnavailableError
@@ -29,7 +29,11 @@ def script(name: str) -> str:
 
 def library() -> str:
     """The functions that every login shell needs."""
-    return script("common.sh") + script("spool.sh")
+    return script("common.sh") + script("spool.sh") + script("cache.sh")
+
+
+class DiskFullError(UnavailableError):
+    pass
 
 
 class Sent(NamedTuple):
@@ -82,16 +86,20 @@ class Spool:
 
     async def send(self, pickups: Sequence[Pickup], sink: Callable[[bytes], Awaitable[None]]) -> Sent:
         """Stream the logs and outputs of these attempts as tar archives."""
-        offers, drops = [], []
+        offers, drops, named = [], [], []
         for pickup in pickups:
             attempt = _directory(pickup.place)
             offers.append(
                 f"spool_offer {attempt} {'' if pickup.superseded else output_words(pickup.spec, attempt)}"
             )
+            if pickup.spec.outputs and not pickup.superseded:
+                named.append(output_words(pickup.spec, attempt))
             if returns_everything(pickup.spec) and pickup.spec.inputs:
                 drops.append(f"spool_drop_inputs {attempt} {quote(f'{attempt}/{output_root(pickup.spec)}')}")
         dropping = f"{{ {'; '.join(drops)}; }} | xargs -0 rm -f; " if drops else ""
         command = f"{dropping}{{ {'; '.join(offers)}; }} | spool_send {FORMAT}"
+        if named:
+            command = f"spool_send_linked {' '.join(named)} && {{ {command}; }}"
         reply = await self._login.download(self._inside(command), sink)
         if reply.status:  # most often a file that the job left unreadable
             await self._login.run(
@@ -132,7 +140,7 @@ class Spool:
         said = "; ".join(_REMARK.sub("", reply.stderr).strip().splitlines()[:3]) or f"status {reply.status}"
         full = re.search("No space left|quota exceeded|wrote only", reply.stderr, re.IGNORECASE)
         fix = "its disk is full; free some space, or move the `spool`" if full else "check the site's `spool`"
-        raise UnavailableError(f"{self._site}:{self.path}: {fix} ({said})")
+        raise (DiskFullError if full else UnavailableError)(f"{self._site}:{self.path}: {fix} ({said})")
 
 
 def _directory(place: Place) -> str:

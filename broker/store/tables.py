@@ -58,6 +58,14 @@ sites = Table(
     Column("record", Text, nullable=False),
 )
 
+# How far each follower of the log has got.
+cursors = Table(
+    "cursors",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("seq", BigInteger, nullable=False),
+)
+
 transitions = Table(
     "transitions",
     metadata,

@@ -7,8 +7,10 @@ from sqlalchemy import Connection
 
 from broker.daemon.context import Daemon
 from broker.daemon.job_views import moment
+from broker.daemon.occasions import NO_HOOK
 from broker.daemon.routes.routing import Routes
 from broker.engine import explaining
+from broker.files.urls import without_passwords
 from broker.model.errors import NotFoundError
 from broker.model.placeholders import expand
 from broker.model.states import State
@@ -76,7 +78,9 @@ async def show_job(daemon: Daemon, id: str) -> JobView:
     """One job with its description, or a whole array with the counts of its jobs."""
     found = await find_one(daemon, id)
     view, spec = daemon.viewer.one(found), found.submission.spec
-    view.spec = spec if view.counts else expand(spec, found.id)
+    view.spec = without_passwords(spec if view.counts else expand(spec, found.id))
+    if spec.notice and not daemon.agents.settings.hook:
+        view.notes = [*view.notes, NO_HOOK]
     return view
 
 

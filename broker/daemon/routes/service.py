@@ -41,6 +41,7 @@ async def reload(daemon: Daemon) -> None:
             "[metrics] has changed, which takes a restart; run `broker stop`, which loses no job"
         )
     await daemon.agents.configure(settings)
+    await daemon.hooks.configure(settings)
 
 
 @routes.get("/v1/openapi.json")

@@ -1,11 +1,12 @@
 """Accept jobs, or say what accepting them would do."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
 from broker.daemon.context import Daemon
+from broker.daemon.occasions import NO_HOOK
 from broker.daemon.routes.routing import Routes
 from broker.daemon.threads import in_thread
 from broker.engine.accepting import trial
@@ -32,7 +33,8 @@ async def submit(daemon: Daemon, body: SubmitRequest) -> Submitted:
             daemon.submits[key] = asyncio.create_task(_accept(daemon, body))
             daemon.submits[key].add_done_callback(lambda _: daemon.submits.pop(key))
         numbers = await asyncio.shield(daemon.submits[key])
-    return Submitted([str(number) for number in numbers])
+    unserved = not daemon.agents.settings.hook and any(spec.notice for spec in body.jobs)
+    return Submitted([str(number) for number in numbers], [NO_HOOK] if unserved else [])
 
 
 async def _accept(daemon: Daemon, request: SubmitRequest) -> list[int]:
@@ -56,17 +58,16 @@ async def _accept(daemon: Daemon, request: SubmitRequest) -> list[int]:
 
 
 async def _checked(daemon: Daemon, specs: Sequence[JobSpec]) -> tuple[JobSpec, ...]:
-    await in_thread(_check_files, specs)
+    specs = await in_thread(_check_files, specs, daemon.agents.settings.sites)
     await daemon.agents.first_contact()
     return tuple([await _with_plain_parent_ids(daemon, spec) if spec.after else spec for spec in specs])
 
 
-def _check_files(specs: Sequence[JobSpec]) -> None:
+def _check_files(specs: Sequence[JobSpec], sites: Collection[str]) -> list[JobSpec]:
     for spec in specs:
         validate(spec)
         check_destinations(spec)
-        if not spec.after and not spec.begin:  # otherwise its inputs may be yet to come
-            check_inputs(spec)
+    return [replace(spec, freight=check_inputs(spec, sites)) for spec in specs]
 
 
 async def _with_plain_parent_ids(daemon: Daemon, spec: JobSpec) -> JobSpec:

@@ -15,6 +15,8 @@ spool_open() {
 spool_receive() {
     mkdir "$1" && cd "$1" && TAR_OPTIONS='' tar xof - || return
     [ -e complete ] || { echo "the upload was cut off" >&2 && return 1; }
+    [ -z "$on_arrival" ] || (cd .. && eval "$on_arrival") || return
+    true >received
     slot=0
     while [ $((slot += 1)) -le "$2" ]; do
         true >"$slot/ticket.ready" || return
@@ -123,11 +125,16 @@ spool_drop_inputs() {
         [ "$count" -ge "$produced" ] && true >"$attempt/seen" || return 0
     }
     # shellcheck disable=SC2317,SC2329 # The list of inputs calls these.
-    given() { [ -e "$root/$1" ] || moved=1; }
+    given() { [ -e "$root/$1" ] && [ ! -L "$root/$1" ] || moved=1; }
     read_given
     # shellcheck disable=SC2317,SC2329,SC3013 # Every sh in use has -nt and -ot.
     given() { [ "$root/$1" -nt "$stamp" ] || [ "$root/$1" -ot "$stamp" ] || printf '%s\0' "$root/$1"; }
-    [ -n "$moved" ] || read_given
+    [ -z "$moved" ] || return 0
+    # A swap of two inputs, or `cp -p`, keeps the time too, but not the ctime.
+    settled=${attempt%/*}/received
+    [ ! -e "$attempt/copied" ] || settled=$attempt/copied
+    find "$root" -type f -cnewer "$settled" ! -newer "$stamp" -exec touch {} + 2>/dev/null
+    read_given
 }
 
 # shellcheck source=/dev/null
@@ -141,6 +148,16 @@ read_given() {
 # spool_send FORMAT: archive the names on stdin. The format file keeps the list from being empty.
 spool_send() {
     TAR_OPTIONS=--no-unquote COPYFILE_DISABLE=1 xargs -0 tar cf - "format-$1"
+}
+
+# spool_send_linked PATH...: an output that was named, and is a link, comes as what it points to.
+spool_send_linked() {
+    for path; do
+        [ -L "$path" ] && [ -e "$path" ] || continue
+        if [ -d "$path" ]; then follow='' path=$path/.; else follow=h; fi
+        TAR_OPTIONS=--no-unquote COPYFILE_DISABLE=1 tar "c${follow}f" - "$path" || return
+    done
+    return 0
 }
 
 # spool_remove PATH...: a job may have left directories that cannot be entered or changed.

@@ -12,7 +12,17 @@ broker_copy_shared() {
     [ -e shares ] || return 0
     while read -r broker_share; do
         cp -pR "../shared/$broker_share/." "$1" || exit
+        broker_copies=$1
+        # shellcheck source=/dev/null
+        [ ! -e "../shared/$broker_share.large" ] || . "../shared/$broker_share.large" || exit
     done <shares
+    true >copied
+}
+
+# broker_adopt PATH NAME: what has been through the cache is read-only, and may be old enough to be purged.
+broker_adopt() {
+    is_complete "../shared/$broker_share/$1" "$2" &&
+        find "$broker_copies/$1" -type f -exec chmod u+w {} + -exec touch -r ../complete {} +
 }
 
 # Prints one line for each of $1 tasks, $2 to a host. The hosts come on stdin.

@@ -1,0 +1,163 @@
+"""The gateway's stop for files on their way between a URL and a site: one directory for each allocation.
+
+Only the books of appends matter after a restart. All else is fetched again, from the server or the site.
+"""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from broker.daemon.servers import Servers
+from broker.daemon.threads import in_thread
+from broker.files.destinations import is_joined
+from broker.files.large import Origin
+from broker.files.packing import ParcelError
+from broker.files.urls import Address, input_name, is_url, stream_url, urls_of
+from broker.model.actions import Parcel, Pickup
+from broker.model.errors import BrokerError, InvalidError, UnavailableError
+from broker.model.events import Delivery
+from broker.model.spec import IfExists, Input, Output, Stream
+
+
+class Depot:
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
+
+    def book(self, pickup: Pickup, target: str) -> str:
+        """Where it is noted that this attempt has begun to append to `target`."""
+        key = hashlib.sha256(os.fsencode(f"{pickup.place.slot} {target}")).hexdigest()[:32]
+        return f"{self._directory}/{pickup.place.token}/append-{key}"
+
+    async def forget(self, paths: Iterable[str]) -> None:
+        for path in (f"{self._directory}/{each}" for each in paths):
+            if os.path.exists(path):
+                await in_thread(shutil.rmtree, path, True)
+
+    async def fetch(
+        self, token: str, parcels: Sequence[Parcel], servers: Servers
+    ) -> tuple[list[Parcel], dict[str, Origin]]:
+        """The same parcels with paths in place of URLs, and where each path came from."""
+        directory = f"{self._directory}/{token}"
+        paths: dict[str, str] = {}
+        origins: dict[str, Origin] = {}
+        problems: dict[str, BrokerError] = {}
+        for url in dict.fromkeys(url for parcel in parcels for url in _sources(parcel)):
+            path = paths[url] = f"{directory}/{len(paths)}"
+            try:
+                os.makedirs(directory, mode=0o700, exist_ok=True)
+                address = Address.parse(url)
+                origins[path] = Origin(str(address), await servers.fetch(address, path))
+            except BrokerError as error:
+                problems[url] = error
+            except OSError as error:
+                problems[url] = UnavailableError(_unwritable(directory, error))
+        if problems:
+            raise _blame(parcels, problems)
+        return [_with_sources(parcel, paths) for parcel in parcels], origins
+
+    def redirected(self, pickup: Pickup) -> Pickup:
+        """Outputs for URLs come to the depot, and logs for URLs to their usual place."""
+        spec = pickup.spec
+        if not urls_of(spec):
+            return pickup
+
+        def output(number: int, each: Output) -> Output:
+            if not is_url(each.target):
+                return each
+            slash = "/" if Address.parse(each.target or "").path.endswith("/") else ""
+            return replace(each, target=f"{self._directory}/{outbox(pickup)}/{number}{slash}")
+
+        return replace(
+            pickup,
+            spec=replace(
+                spec,
+                outputs=spec.outputs and tuple(output(*each) for each in enumerate(spec.outputs)),
+                stdout=None if stream_url(spec.stdout) else spec.stdout,
+                stderr=None if stream_url(spec.stderr) else spec.stderr,
+                join_streams=is_joined(spec),
+            ),
+        )
+
+    async def forward(
+        self, pickup: Pickup, delivery: Delivery, servers: Servers
+    ) -> tuple[Delivery, list[Output]]:
+        """Send on what came for URLs. Also returns the outputs that a server will never take."""
+        notes, refused = list(delivery.notes), []
+        for path, url, if_exists, output in self._consigned(pickup, delivery):
+            try:
+                for file, address in await in_thread(_files, path, Address.parse(url), notes):
+                    book = self.book(pickup, f"{path} {address}")
+                    os.makedirs(os.path.dirname(book), mode=0o700, exist_ok=True)
+                    notes += filter(
+                        None, [await servers.put(file, address, if_exists, str(pickup.job), book)]
+                    )
+            except InvalidError as error:
+                delivery = replace(delivery, refusal=delivery.refusal or str(error))
+                refused += [output] if output else []
+            except BrokerError as error:
+                return replace(delivery, problem=str(error)), []
+            except OSError as error:
+                return replace(delivery, problem=_unwritable(self._directory, error)), []
+        return replace(delivery, notes=tuple(notes)), refused
+
+    def _consigned(
+        self, pickup: Pickup, delivery: Delivery
+    ) -> Iterator[tuple[str, str, IfExists, Output | None]]:
+        spec = pickup.spec
+        for log, stream in (("stdout", spec.stdout), ("stderr", None if is_joined(spec) else spec.stderr)):
+            if stream and (url := stream_url(stream)) and (path := delivery.logs.get(log)):
+                named = url + os.path.basename(path) if url.endswith("/") else url
+                yield path, named, IfExists.APPEND if stream.append else IfExists.KEEP_BOTH, None
+        for number, output in enumerate(spec.outputs or ()):
+            if output.target and is_url(output.target):
+                yield f"{self._directory}/{outbox(pickup)}/{number}", output.target, output.if_exists, output
+
+
+def outbox(pickup: Pickup) -> str:
+    return f"{pickup.place.token}/out-{pickup.place.slot}"
+
+
+def _sources(parcel: Parcel) -> list[str]:
+    places = [*(each.source for each in parcel.spec.inputs), stream_url(parcel.spec.stdin)]
+    return [place for place in places if place and is_url(place)]
+
+
+def _blame(parcels: Sequence[Parcel], problems: dict[str, BrokerError]) -> ParcelError:
+    reasons, passing = {}, set()
+    for parcel in parcels:
+        if errors := [problems[url] for url in _sources(parcel) if url in problems]:
+            worst = next((error for error in errors if isinstance(error, InvalidError)), errors[0])
+            reasons[parcel.place.slot] = f"an input could not be fetched: {worst}"
+            passing |= set() if isinstance(worst, InvalidError) else {parcel.place.slot}
+    return ParcelError(reasons, frozenset(passing))
+
+
+def _with_sources(parcel: Parcel, paths: dict[str, str]) -> Parcel:
+    def local(each: Input) -> Input:
+        path = paths.get(each.source or "")
+        return replace(each, source=path, name=input_name(each)) if path else each
+
+    spec, url = parcel.spec, stream_url(parcel.spec.stdin)
+    stdin = Stream(paths[url]) if url else spec.stdin
+    return replace(parcel, spec=replace(spec, inputs=tuple(map(local, spec.inputs)), stdin=stdin))
+
+
+def _files(path: str, address: Address, notes: list[str]) -> list[tuple[str, Address]]:
+    if not os.path.isdir(path):
+        return [(path, address)] if os.path.exists(path) else []
+    found = []
+    for each in sorted(Path(path).rglob("*")):
+        target = address.below(str(each.relative_to(path)))
+        if each.is_file():
+            found.append((str(each), target))
+        elif each.is_symlink():
+            notes.append(f"{target} was left out: it is a link to no file")
+    return found
+
+
+def _unwritable(directory: str, error: OSError) -> str:
+    return f"{directory} cannot be written ({error.strerror}); free space there"

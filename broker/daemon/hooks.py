@@ -1,0 +1,139 @@
+"""Run the completion hook from the numbered log. A restart may repeat a call, and never loses one."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import tempfile
+
+import msgspec
+from sqlalchemy import Connection
+
+from broker.config.settings import Settings
+from broker.daemon.job_views import JobViewer
+from broker.daemon.loop import Loop
+from broker.daemon.occasions import Occasion, occasions
+from broker.model.errors import BrokerError
+from broker.model.units import format_duration
+from broker.store import cursors, queries
+from broker.store.store import Store
+
+log = logging.getLogger(__name__)
+
+AT_ONCE = 4
+PAGE = 200
+RETRY_S = 1
+_CURSOR = "hook"
+
+
+class Hooks:
+    def __init__(self, store: Store, loop: Loop, installation: str) -> None:
+        self._store, self._loop, self._installation = store, loop, installation
+        self._settings = Settings(sites={})
+        self._following: asyncio.Task[None] | None = None
+
+    async def mark(self, settings: Settings) -> None:
+        """Before the engine's first step, in which jobs may end."""
+        if settings.hook:
+            await self._store.write(_position)
+
+    async def configure(self, settings: Settings) -> None:
+        """A hook hears of what ends while it is configured, and of nothing earlier."""
+        self._settings = settings
+        if not settings.hook:
+            await self.close()
+            await self._store.write(cursors.drop, _CURSOR)
+        elif not self._following:
+            seq = await self._store.write(_position)
+            self._following = self._following or asyncio.create_task(self._follow(seq))
+
+    async def close(self) -> None:
+        if following := self._following:
+            self._following = None
+            following.cancel()
+            await asyncio.gather(following, return_exceptions=True)
+
+    async def _follow(self, seq: int) -> None:
+        calls: asyncio.Queue[tuple[int, asyncio.Task[None]]] = asyncio.Queue(PAGE)
+        room, latest = asyncio.Semaphore(AT_ONCE), dict[str, asyncio.Task[None]]()
+
+        async def call(occasion: Occasion, earlier: asyncio.Task[None] | None) -> None:
+            if earlier:  # a job's end must not overtake its start
+                await earlier
+            async with room:
+                await self._call(occasion)
+            if latest[occasion.job.id] is asyncio.current_task():
+                del latest[occasion.job.id]
+
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_cursor(calls))
+            with self._loop.bells.on() as bell:
+                while True:
+                    found, reached = await self._next(seq)
+                    for occasion in found:
+                        job = occasion.job.id
+                        latest[job] = tasks.create_task(call(occasion, latest.get(job)))
+                        await calls.put((occasion.seq, latest[job]))
+                    if reached == seq:
+                        await bell.wait()
+                    seq = reached
+
+    async def _next(self, seq: int) -> tuple[list[Occasion], int]:
+        while True:
+            try:
+                entries = await self._store.read(queries.log_entries, (), seq, PAGE)
+                viewer = JobViewer(self._loop.world, self._installation)
+                return await occasions(self._store, viewer, entries), entries[-1][0] if entries else seq
+            except BrokerError:
+                await asyncio.sleep(RETRY_S)
+
+    async def _keep_cursor(self, calls: asyncio.Queue[tuple[int, asyncio.Task[None]]]) -> None:
+        """It passes only calls that have ended."""
+        while True:
+            seq, call = await calls.get()
+            await call
+            with contextlib.suppress(BrokerError):  # the next write catches up
+                await self._store.write(cursors.put, _CURSOR, seq)
+
+    async def _call(self, occasion: Occasion) -> None:
+        command, limit = self._settings.hook, self._settings.hook_timeout
+        try:
+            # Files, not pipes: a hook need not read, and may leave a process behind that keeps them open.
+            with tempfile.TemporaryFile() as facts, tempfile.TemporaryFile() as said:
+                facts.write(msgspec.json.encode(occasion) + b"\n")
+                facts.seek(0)
+                process = await asyncio.create_subprocess_exec(
+                    *command,
+                    stdin=facts,
+                    stdout=said,
+                    stderr=said,
+                    env=os.environ | occasion.variables(),
+                    start_new_session=True,
+                )
+                outcome = await _outcome(process, limit)
+                said.seek(max(said.seek(0, os.SEEK_END) - 500, 0))
+                problem = outcome and f"{outcome}: {said.read().decode(errors='replace').strip()!r}"
+        except OSError as error:
+            problem = f"cannot be run ({error.strerror}); check [hooks] on_end"
+        if problem:
+            log.warning("job %s: the hook %s %s", occasion.job.id, command[0], problem)
+
+
+async def _outcome(process: asyncio.subprocess.Process, limit: float) -> str | None:
+    try:
+        status = await asyncio.wait_for(process.wait(), limit)
+    except TimeoutError:
+        return f"was killed after {format_duration(limit)}, its `timeout`"
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+    return f"exited with code {status}" if status else None
+
+
+def _position(connection: Connection) -> int:
+    if (seq := cursors.get(connection, _CURSOR)) is None:
+        cursors.put(connection, _CURSOR, seq := queries.last_seq(connection))
+    return seq

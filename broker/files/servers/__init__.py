@@ -1,0 +1,1 @@
+"""The servers that URLs name: one module for each protocol."""

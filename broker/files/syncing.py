@@ -1,0 +1,32 @@
+"""Make files and names survive a loss of power."""
+
+import ctypes
+import os
+from collections.abc import Callable, Collection
+
+MANY = 64  # from here on, one flush of the file system costs less than one for each file
+
+_syncfs = getattr(ctypes.CDLL(None, use_errno=True), "syncfs", None)  # Linux only
+
+
+def sync(path: str, flush: Callable[[int], None] = os.fsync) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        flush(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_all(paths: Collection[str]) -> None:
+    if len(paths) < MANY or not _syncfs:
+        for path in paths:
+            sync(path)
+        return
+    one_in_each_directory = {path.rpartition("/")[0]: path for path in paths}
+    for path in {os.stat(path).st_dev: path for path in one_in_each_directory.values()}.values():
+        sync(path, _flush_file_system)
+
+
+def _flush_file_system(descriptor: int) -> None:
+    if _syncfs and _syncfs(descriptor):
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))

@@ -1,0 +1,159 @@
+"""Which places are URLs, and how to speak of them without giving a password away."""
+
+import os
+import posixpath
+import re
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple, Self
+from urllib.parse import quote, unquote, urlsplit
+
+import msgspec
+from msgspec.structs import replace
+
+from broker.model.errors import InvalidError
+from broker.model.spec import Input, JobSpec, Stream
+
+SCHEMES = ("file", "http", "https", "ftp", "sftp", "site")
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_FILE_URL = re.compile(r"file:(?://(?:localhost)?)?(/(?!/).*)", re.IGNORECASE | re.DOTALL)
+_BEFORE_PASSWORD = r"(://[^/:\s\[]{0,256}:)(?!\d+/)"
+_PASSWORD = re.compile(_BEFORE_PASSWORD + r"(.{0,1024})@", re.DOTALL)  # as typed, with / or @ unescaped
+_PASSWORD_IN_TEXT = re.compile(_BEFORE_PASSWORD + r"(\S{0,1024})@")
+
+
+class Address(NamedTuple):
+    """A URL with a server. As text, it shows neither password nor query, which may hold a token."""
+
+    scheme: str
+    authority: str
+    escaped_path: str
+    query: str
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        scheme, _, rest = url.partition("://")
+        scheme, shown = scheme.lower(), without_password(url).partition("?")[0]
+        if scheme == "file":
+            raise InvalidError(f"{shown} names a host; write file:///path, or use sftp:// or site://")
+        if scheme not in SCHEMES:
+            raise InvalidError(f"{shown}: {scheme} is not among {', '.join(SCHEMES)}; use one of those")
+        query = ""
+        if scheme.startswith("http"):
+            rest, _, query = rest.partition("#")[0].partition("?")
+        authority, _, path = rest.partition("/")
+        try:
+            server = urlsplit(f"//{authority}")
+            sound = server.hostname and server.port != 0 and server.hostname.encode("idna")
+        except ValueError:
+            sound = None
+        if not sound or re.search(r"[\0\r\n]", unquote(authority + path)) or re.search("[?#]", authority):
+            raise InvalidError(
+                f"{shown} is not a well-formed URL; check its server and port, "
+                "and write / ? # @ in a password as %2F %3F %23 %40"
+            )
+        return cls(scheme, authority, f"/{path}", query)
+
+    @property
+    def path(self) -> str:
+        return unquote(self.escaped_path, errors="surrogateescape")
+
+    @property
+    def server(self) -> str:
+        return f"{self.scheme}://{self.authority.rpartition('@')[2]}"
+
+    def at(self, path: str) -> Self:
+        return self._replace(escaped_path=quote(os.fsencode(path), safe="/~"))
+
+    def below(self, name: str) -> Self:
+        return self._replace(escaped_path=f"{self.escaped_path.rstrip('/')}/{quote(os.fsencode(name))}")
+
+    def __repr__(self) -> str:
+        return self.server + self.escaped_path
+
+
+def is_url(place: str | None) -> bool:
+    return bool(place and _URL.match(place))
+
+
+def without_password(text: str) -> str:
+    return (_PASSWORD if is_url(text) else _PASSWORD_IN_TEXT).sub(r"\1***@", text)
+
+
+def without_passwords(spec: JobSpec) -> JobSpec:
+    """For showing. A table's cell may be the password of a URL, or a URL with one."""
+    placeholders = "".join(found[2] for url in _places(spec) if (found := _PASSWORD.search(url)))
+    if (array := spec.array) and "{" in placeholders:
+        secret = [f"{{{column}}}" in placeholders for column in array.columns]
+        rows = [tuple("***" if secret[at] else cell for at, cell in enumerate(row)) for row in array.rows]
+        spec = replace(spec, array=replace(array, rows=tuple(rows)))
+
+    def hidden(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: hidden(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(hidden, value))
+        return without_password(value) if isinstance(value, str) else value
+
+    if b"://" not in msgspec.json.encode(spec):
+        return spec
+    return msgspec.convert(hidden(msgspec.to_builtins(spec)), JobSpec)
+
+
+def with_paths(spec: JobSpec) -> JobSpec:
+    """Each `file:` URL becomes the path that it means."""
+    if not any(map(_FILE_URL.match, _places(spec))):
+        return spec
+
+    def path(place: str) -> str:
+        return unquote(found[1]) if (found := _FILE_URL.match(place)) else place
+
+    def stream(given: Stream | None) -> Stream | None:
+        return replace(given, path=path(given.path)) if given and not given.at_site else given
+
+    return replace(
+        spec,
+        inputs=tuple(replace(each, source=each.source and path(each.source)) for each in spec.inputs),
+        outputs=spec.outputs
+        and tuple(replace(each, target=each.target and path(each.target)) for each in spec.outputs),
+        stdin=stream(spec.stdin),
+        stdout=stream(spec.stdout),
+        stderr=stream(spec.stderr),
+    )
+
+
+def stream_url(stream: Stream | None) -> str | None:
+    return stream.path if stream and not stream.at_site and is_url(stream.path) else None
+
+
+def urls_of(spec: JobSpec) -> list[str]:
+    return list(filter(is_url, _places(spec)))
+
+
+def input_name(each: Input) -> str:
+    """In the job's directory, for an input that comes from a URL."""
+    address = Address.parse(each.source or "")
+    if each.is_pattern:
+        raise InvalidError(f"the input {address} is a URL, which cannot be a pattern; name its directory")
+    name = each.name or posixpath.basename(address.path.rstrip("/"))
+    if not each.name and name in ("", ".", ".."):
+        raise InvalidError(f"the input {address} names no file; add its path")
+    return name
+
+
+def check_urls(spec: JobSpec, sites: Collection[str]) -> None:
+    """No server is asked: it may be down now, and up when the job's turn comes."""
+    for output in spec.outputs or ():
+        if is_url(output.name):
+            raise InvalidError(
+                f"the output {without_password(output.name)} names no file of the job; write NAME=URL"
+            )
+    for address in map(Address.parse, urls_of(spec)):
+        if address.scheme == "site" and address.authority not in sites:
+            raise InvalidError(f"{address} names no site; the config has {', '.join(sites)}")
+
+
+def _places(spec: JobSpec) -> Iterator[str]:
+    yield from (each.source for each in spec.inputs if each.source)
+    yield from (each.target for each in spec.outputs or () if each.target)
+    yield from (each.path for each in (spec.stdin, spec.stdout, spec.stderr) if each and not each.at_site)
