@@ -20,7 +20,7 @@ from broker.model.sites import SiteSettings
 from broker.model.states import Health
 from broker.remote.login import Login
 from broker.remote.scheduler import Scheduler, detect
-from broker.remote.spool import Spool, library
+from broker.remote.spool import Space, Spool, library
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,8 @@ class Agent:
             on_connect=lambda worked: metrics.connects.labels(self.name, "ok" if worked else "failed").inc(),
         )
         self.spool = Spool(self.login, self.name, settings.spool, installation)
+        self.space: Space | None = None  # of the spool's disk, at the last inventory
+        metrics.add_site(self.name)
         self.heard_from = asyncio.Event()  # it has been surveyed, or has failed to answer
         self._loop, self._staging, self._metrics = loop, staging, metrics
         self._cache = Cache(
@@ -70,7 +72,7 @@ class Agent:
                 upload.cancel()
             return
         self._spawn(self._answer(action))
-        if isinstance(action, actions.Submit | actions.Mark):
+        if isinstance(action, actions.Submit | actions.Mark | actions.Choose):
             self._news.set()
 
     def watch(self) -> None:
@@ -111,6 +113,8 @@ class Agent:
             with contextlib.suppress(BrokerError):
                 await self._loop.ask(news)
             self.heard_from.set()
+            with contextlib.suppress(BrokerError):
+                self.space = await self.spool.space()
 
     async def _detect(self) -> str:
         site = self._loop.world.sites.get(self.name)
@@ -143,6 +147,9 @@ class Agent:
                 return await self._poll(action)
             case actions.Recall(names=names):
                 return events.Recalled(self.name, await self.spool.recall(names))
+            case actions.Choose(places=places):
+                await self.spool.choose(places)
+                return events.Chosen(self.name, places)
             case actions.Mark(markers=markers):
                 placed = tuple((watched.place, marker) for watched, marker in markers)
                 await self.spool.mark(placed)

@@ -11,6 +11,7 @@ from aiohttp.typedefs import Handler
 
 from broker.config.paths import SocketAddress
 from broker.daemon.context import Daemon
+from broker.daemon.routes import health
 from broker.daemon.routes.routing import refusal
 from broker.daemon.routes.service import ALL_ROUTES, application
 from broker.model.errors import BrokerError, UnavailableError
@@ -40,17 +41,19 @@ async def _running(app: web.Application) -> AsyncIterator[web.AppRunner]:
 
 
 @asynccontextmanager
-async def api_socket(daemon: Daemon) -> AsyncIterator[None]:
+async def api_socket(daemon: Daemon, inherited: socket.socket | None) -> AsyncIterator[None]:
+    """An inherited socket stays in place afterwards: clients queue there for the next daemon."""
     path = daemon.paths.socket
     app = application(daemon, ALL_ROUTES)
     app.middlewares.append(_owner_only)
     async with _running(app) as runner:
-        await web.SockSite(runner, _bind(path), backlog=4096).start()
+        await web.SockSite(runner, inherited or _bind(path), backlog=4096).start()
         try:
             yield
         finally:
-            with suppress(OSError):
-                os.unlink(path)
+            if not inherited:
+                with suppress(OSError):
+                    os.unlink(path)
 
 
 def _bind(path: str) -> socket.socket:
@@ -71,7 +74,7 @@ def _bind(path: str) -> socket.socket:
 
 @asynccontextmanager
 async def metrics_port(daemon: Daemon) -> AsyncIterator[None]:
-    async with _running(application(daemon, ())) as runner:
+    async with _running(application(daemon, health.routes)) as runner:
         if address := daemon.agents.settings.metrics_listen:
             try:
                 await web.TCPSite(runner, *address).start()

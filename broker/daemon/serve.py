@@ -17,11 +17,12 @@ from broker.config.paths import Paths
 from broker.config.settings import Settings, load_settings
 from broker.daemon.agents import Agents
 from broker.daemon.context import Daemon
+from broker.daemon.gauges import Gauges
 from broker.daemon.listening import api_socket, metrics_port
 from broker.daemon.loop import Loop
-from broker.daemon.metrics import Gauges, Metrics
+from broker.daemon.metrics import Metrics
 from broker.daemon.routes.service import reload
-from broker.daemon.routes.sites import view_of
+from broker.daemon.service_manager import ServiceManager
 from broker.engine.engine import REVIEW_S
 from broker.model.errors import BrokerError, UnavailableError, WrongStateError
 from broker.store import writing
@@ -32,11 +33,12 @@ log = logging.getLogger(__name__)
 
 def serve(paths: Paths) -> None:
     """Run until SIGTERM, SIGINT or `broker stop`. Jobs carry on at the sites afterwards."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    manager = ServiceManager()
+    logging.basicConfig(handlers=[manager.log_handler()], level=logging.WARNING)
     logging.getLogger("broker").setLevel(logging.INFO)
     settings = load_settings(paths.config)
     with _sole_use_of(paths.state), closing(Store(os.path.join(paths.state, "broker.db"))) as store:
-        asyncio.run(_run(paths, settings, store))
+        asyncio.run(_run(paths, settings, store, manager))
 
 
 @contextmanager
@@ -59,17 +61,16 @@ def _sole_use_of(directory: str) -> Iterator[None]:
         os.close(lock)
 
 
-async def _run(paths: Paths, settings: Settings, store: Store) -> None:
+async def _run(paths: Paths, settings: Settings, store: Store, manager: ServiceManager) -> None:
+    inherited = manager.listener(paths.socket)
     metrics = Metrics()
     loop = Loop(store, metrics.on_commit)
     timers = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
     installation = await store.read(writing.installation_name)
     agents = Agents(settings, installation, paths.state, loop, timers, metrics)
     daemon = Daemon(paths, _user_name(), installation, store, loop, agents, metrics)
-    metrics.registry.register(
-        Gauges(lambda: loop.world, lambda: [view_of(daemon, site) for site in loop.world.sites.values()])
-    )
-    _handle_signals(daemon)
+    metrics.registry.register(Gauges(daemon))
+    _handle_signals(daemon, manager)
 
     await daemon.hooks.mark(settings)
     await loop.start(agents)
@@ -85,23 +86,28 @@ async def _run(paths: Paths, settings: Settings, store: Store) -> None:
         timers.start()
         parts.callback(timers.pause)
         await agents.connect()
-        await parts.enter_async_context(api_socket(daemon))
+        await parts.enter_async_context(api_socket(daemon, inherited))
         gc.freeze()  # so that collections do not walk the libraries again and again
         log.info("listening on %s", paths.socket)
+        manager.notify("READY=1")
+        parts.callback(asyncio.create_task(manager.feed_watchdog(lambda: loop.turned_at)).cancel)
         await daemon.stopping.wait()
+        manager.notify("STOPPING=1")
         if running.done():
             running.result()
     log.info("stopped")
 
 
-def _handle_signals(daemon: Daemon) -> None:
+def _handle_signals(daemon: Daemon, manager: ServiceManager) -> None:
     reloads = set()
 
     async def reread() -> None:
-        try:
-            await reload(daemon)
-        except BrokerError as error:
-            log.error("the config stays as it was: %s", error)
+        with manager.reloading():
+            try:
+                await reload(daemon)
+                log.info("read %s again", daemon.paths.config)
+            except BrokerError as error:
+                log.error("the config stays as it was: %s", error)
 
     def start_reload() -> None:
         reloads.add(task := asyncio.create_task(reread()))

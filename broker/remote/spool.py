@@ -12,6 +12,7 @@ from broker.model.actions import Parcel, Pickup
 from broker.model.errors import UnavailableError
 from broker.model.evidence import Marker, Place, Sighting
 from broker.model.native import Reply
+from broker.model.records import Allocation, Role
 from broker.model.spool import FORMAT, output_root, returns_everything
 from broker.remote.jobscript import locate_log
 from broker.remote.login import Login, LoginError
@@ -19,6 +20,7 @@ from broker.remote.quoting import output_words
 from broker.remote.reports import parse_report
 
 _NO_RECEIPT = 254
+_DF = re.compile(r"\s(\d+)\s+\d+\s+(-?\d+)\s+\d+%\s")
 _REMARK = re.compile(r"^(lagging|vanished) (\w+)/(\d+)$", re.MULTILINE)
 
 
@@ -43,6 +45,11 @@ class Sent(NamedTuple):
     vanished: set[Place]
 
 
+class Space(NamedTuple):
+    size: int
+    free: int
+
+
 class Spool:
     def __init__(self, login: Login, site: str, root: str, installation: str) -> None:
         self._login, self._site, self._root, self._installation = login, site, root, installation
@@ -54,13 +61,27 @@ class Spool:
         root = "" if self._root == "~" else self._root.removeprefix("~/")
         return str(PurePosixPath(self._login.facts.home, root, self._installation))
 
+    async def space(self) -> Space | None:
+        """Bytes on its disk, whether or not the spool has been made yet. Quotas do not show."""
+        climb = f'at={quote(self.path)}; while [ ! -d "$at/" ]; do at=${{at%/*}}; done'
+        found = _DF.search((await self._login.run(f'{climb}; df -Pk "$at/"')).stdout)
+        return Space(*(max(int(blocks), 0) * 1024 for blocks in found.groups())) if found else None
+
     async def try_writing(self) -> None:
         await self._run(
             f"echo probe >probe && printf 'probe\\0' | spool_send {FORMAT} >/dev/null && rm probe"
         )
 
-    async def receive(self, token: str, tasks: int, archive: AsyncIterator[bytes]) -> None:
-        self._checked(await self._login.upload(self._inside(f"spool_receive {token} {tasks}"), archive))
+    async def receive(self, allocation: Allocation, archive: AsyncIterator[bytes]) -> None:
+        ticket = "held" if allocation.role is Role.RACING else "ready"
+        command = f"spool_receive {allocation.token} {allocation.tasks} {ticket}"
+        self._checked(await self._login.upload(self._inside(command), archive))
+
+    async def offer_to_pool(self, token: str, pool: str) -> None:
+        await self._run(f"true >{token}/pool.{pool}")
+
+    async def choose(self, places: Iterable[Place]) -> None:
+        await self._run(" && ".join(f"spool_choose {_directory(place)}" for place in places))
 
     async def submit(self, token: str, attempt: int, command: str) -> Reply:
         return await self._login.run(

@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from broker.config.settings import load_settings
 from broker.daemon.context import Daemon
 from broker.daemon.drmaa import calls
-from broker.daemon.routes import checking, controls, following, jobs, logs, openapi, sites, submitting
+from broker.daemon.routes import checking, controls, following, health, jobs, logs, openapi, sites, submitting
 from broker.daemon.routes.routing import MAX_REQUEST_BYTES, Route, Routes, refusal
 from broker.model.errors import NotFoundError, WrongStateError
 from broker.model.views import DaemonStatus
@@ -52,6 +52,7 @@ async def describe_api(daemon: Daemon) -> dict[str, Any]:
 
 ALL_ROUTES = [
     *routes,
+    *health.routes,
     *(
         route
         for module in (submitting, jobs, logs, controls, following, sites, checking, calls)
