@@ -25,7 +25,7 @@ class Cache:
 
     @asynccontextmanager
     async def using(self, versions: Collection[Version]) -> AsyncIterator[set[Version]]:
-        """Around an upload; yields those that need not be sent. A second upload of one waits for the first."""
+        """Around an upload; yields those that need not be sent. Two uploads of one input take turns."""
         if not versions:
             yield set()
             return

@@ -66,9 +66,7 @@ class Staging:
                 async with cache.using(large.values()) as cached:
                     transfer.total_bytes = packer.total_bytes(cached)
                     with closing(packer.chunks(cached)) as chunks:
-                        await spool.receive(
-                            token, allocation.tasks, archive(), exchange(token, large, cached)
-                        )
+                        await spool.receive(allocation, archive(), exchange(token, large, cached))
         except DiskFullError:
             await cache.review(empty=True)
             raise
@@ -121,7 +119,7 @@ class Staging:
         ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * CHUNK)
 
         def unpack() -> None:
-            with theirs, theirs.makefile("rb", CHUNK // 4) as stream:
+            with theirs, open(theirs.fileno(), "rb", CHUNK // 4, closefd=False) as stream:
                 unpacker.read(stream)
 
         async def sink(data: bytes) -> None:
