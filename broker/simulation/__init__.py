@@ -1,0 +1,1 @@
+"""Virtual sites and virtual time around the real engine."""

@@ -1,0 +1,50 @@
+"""Ways in which a person chooses a cluster: once, when the job is submitted."""
+
+import random
+from abc import ABC, abstractmethod
+
+from broker.simulation.cluster import Cluster, Task
+from broker.simulation.grid import CALL_S, Grid, Reading
+from broker.simulation.workload import Arrival
+
+
+class Person(ABC):
+    moves = 0
+
+    def __init__(self, grid: Grid) -> None:
+        self.grid = grid
+        self.demand: dict[Cluster, int] = {}  # CPUs busy or asked for: the last inventory, and our jobs since
+
+    def surveyed(self, site: Cluster, reading: Reading) -> None:
+        self.demand[site] = site.cpus - reading.free_cpus + reading.pending_cpus
+
+    def submit(self, job: Arrival) -> None:
+        site = self.choose([site for site in self.grid.sites if site.cpus >= job.cpus], job)
+        self.demand[site] += job.cpus
+        self.grid.after(2 * CALL_S, lambda: self.grid.enqueue(site, Task(job)))
+
+    @abstractmethod
+    def choose(self, able: list[Cluster], job: Arrival) -> Cluster: ...
+
+
+class OneSite(Person):
+    def __init__(self, grid: Grid, site: int) -> None:
+        super().__init__(grid)
+        self._site = grid.sites[site]
+
+    def choose(self, able: list[Cluster], job: Arrival) -> Cluster:
+        return self._site
+
+
+class AtRandom(Person):
+    def __init__(self, grid: Grid) -> None:
+        super().__init__(grid)
+        self._chance = random.Random(f"choices {grid.scenario.seed}")
+
+    def choose(self, able: list[Cluster], job: Arrival) -> Cluster:
+        return self._chance.choice(able)
+
+
+class LeastLoaded(Person):
+    def choose(self, able: list[Cluster], job: Arrival) -> Cluster:
+        return min(able, key=lambda site: (self.demand[site] + job.cpus) / site.cpus)

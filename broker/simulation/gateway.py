@@ -1,0 +1,193 @@
+"""The real engine as a placer. Its actions are carried out at the virtual sites, which never fail."""
+
+import math
+from functools import partial
+
+from broker.engine.engine import REBALANCE_S, Engine
+from broker.matching.policies import Policy
+from broker.model import actions, events
+from broker.model.errors import BrokerError
+from broker.model.evidence import ExitRecord, Place, Sighting
+from broker.model.inventory import Inventory, Machine, Queue
+from broker.model.native import Accepted, NativeJob, Phase
+from broker.model.records import Snapshot
+from broker.model.resources import Resources
+from broker.model.scheduling import Scheduling
+from broker.model.sites import SiteSettings
+from broker.model.spec import JobSpec
+from broker.model.states import Health
+from broker.simulation.cluster import Cluster, Task
+from broker.simulation.grid import CALL_S, Grid, Reading
+from broker.simulation.workload import Arrival
+
+_EPOCH = 10.0**9  # the engine takes a time of 0 for none
+_POLL_S = 10.0**12  # no hint is lost here, so status queries would tell nothing new
+
+
+class Gateway:
+    def __init__(self, grid: Grid, policy: Policy, scheduling: Scheduling) -> None:
+        self.moves = 0
+        self._grid = grid
+        self._engine = Engine(Snapshot(), seed=grid.scenario.seed, now=_EPOCH, policies=lambda _: policy)
+        self._sites = {site.name: site for site in grid.sites}
+        self._settings = {name: SiteSettings(name=name, poll=_POLL_S) for name in self._sites}
+        self._may_move = scheduling.max_moves > 0
+        self._jobs: dict[int, Arrival] = {}  # by number, until they start
+        self._tasks: dict[Place, Task] = {}
+        self._tickets: dict[Place, Sighting] = {}
+        self._inbox: list[events.Event] = [events.Configured(tuple(self._settings.values()), scheduling)]
+        self._inbox += [events.HealthChanged(name, Health.UP) for name in self._sites]
+        self._unread: dict[str, tuple[float, Reading]] = {}
+        self._step_is_due = self._review_is_due = False
+        self._reviewed_at = -math.inf
+
+    def submit(self, job: Arrival) -> None:
+        resources = Resources(tasks=job.cpus, walltime_s=job.requested_s)
+        answer = self._step(events.SubmitAsked(f"user{job.user}", (JobSpec(("work",), resources=resources),)))
+        if isinstance(answer, BrokerError):
+            raise answer
+        assert isinstance(answer, list)
+        self._jobs[answer[0]] = job
+
+    def surveyed(self, site: Cluster, reading: Reading) -> None:
+        """While no job waits, only the last inventory before the next step is of any use."""
+        self._unread.pop(site.name, None)
+        self._unread[site.name] = self._grid.now, reading
+        if self._jobs:
+            self._step()
+
+    def _tell(self, event: events.Event) -> None:
+        self._inbox.append(event)
+        if not self._step_is_due:
+            self._step_is_due = True
+            self._grid.after(0, self._step)
+
+    def _step(self, *asked: events.Event) -> object:
+        now = self._grid.now
+        news, self._inbox, self._step_is_due = self._inbox, [], False
+        for name, (time, reading) in self._unread.items():
+            news += [events.Tick(_EPOCH + time), _survey(self._sites[name], reading)]
+        self._unread.clear()
+        step = self._engine.step([*news, events.Tick(_EPOCH + now), *asked])
+        for action in step.actions:
+            self._carry_out(action)
+        if now - self._reviewed_at >= REBALANCE_S:
+            self._reviewed_at = now
+        elif not self._review_is_due:  # the engine has not looked for moves in the light of this news
+            self._review_is_due = True
+            self._grid.after(REBALANCE_S, self._review)
+        return step.answers[-1]
+
+    def _review(self) -> None:
+        self._review_is_due = False
+        if self._jobs and self._grid.now - self._reviewed_at >= REBALANCE_S:
+            self._step()
+
+    def _remind(self, site: Cluster, place: Place, after_s: float) -> None:
+        """Time alone may make a job move. The engine gets a look whenever its wait has doubled."""
+
+        def look() -> None:
+            if self._tasks.get(place) in site.pending:
+                self._step()
+                self._remind(site, place, 2 * after_s)
+
+        self._grid.after(after_s, look)
+
+    def _carry_out(self, action: actions.Action) -> None:
+        site = self._sites[action.site]
+        later = partial(self._grid.after, CALL_S)
+        match action:
+            case actions.Upload():
+                later(partial(self._upload, site, action))
+            case actions.Submit():
+                later(partial(self._submit, site, action))
+            case actions.Recall():
+                later(partial(self._recall, site, action))
+            case actions.Cancel():
+                later(partial(self._cancel, site, action))
+            # No placement hangs on the rest, so their answers wait for the next step.
+            case actions.Poll(attempts=attempts):
+                self._inbox.append(self._poll(site, [each.place for each in attempts]))
+            case actions.Collect(pickups=pickups):
+                for pickup in pickups:
+                    del self._tickets[pickup.place]
+                deliveries = tuple(events.Delivery(pickup.place) for pickup in pickups)
+                self._inbox.append(events.Collected(site.name, deliveries))
+            case actions.Sweep(tokens=tokens):
+                self._inbox.append(events.Swept(site.name, tokens))
+            case _:
+                raise NotImplementedError(f"virtual sites cannot carry out {type(action).__name__}")
+
+    def _upload(self, site: Cluster, action: actions.Upload) -> None:
+        for parcel in action.parcels:
+            place, number = parcel.place, parcel.job.number
+            claim, end = partial(self._claim, site, place, number), partial(self._end, site, place)
+            self._tasks[place], self._tickets[place] = Task(self._jobs[number], claim, end), Sighting(place)
+        self._tell(events.Uploaded(site.name, action.allocation.token))
+
+    def _submit(self, site: Cluster, action: actions.Submit) -> None:
+        token = action.allocation.token
+        places = [Place(token, slot) for slot in range(1, action.allocation.tasks + 1)]
+        self._tell(events.SubmitAnswered(site.name, token, Accepted(tuple(map(_native_id, places)))))
+        for place in places:
+            self._grid.enqueue(site, self._tasks[place])
+            if self._may_move and self._tasks[place] in site.pending:
+                self._remind(site, place, self._settings[site.name].move_after + 0.001)
+
+    def _claim(self, site: Cluster, place: Place, number: int, task: Task) -> bool:
+        if self._tickets[place].recalled_as:
+            return False
+        del self._jobs[number]
+        self._tickets[place] = Sighting(place, claimed_by=_native_id(place))
+        self._tell(events.Sighted(site.name, (self._tickets[place],)))
+        return True
+
+    def _end(self, site: Cluster, place: Place, task: Task) -> None:
+        del self._tasks[place]
+        record = ExitRecord(0, walltime_s=task.job.run_s)
+        self._tickets[place] = Sighting(place, claimed_by=_native_id(place), record=record)
+        self._tell(events.Sighted(site.name, (self._tickets[place],)))
+
+    def _recall(self, site: Cluster, action: actions.Recall) -> None:
+        there = [(place, name) for place, name in action.names if place in self._tickets]
+        for place, name in there:
+            if not self._tickets[place].claimed_by:
+                self._tickets[place] = Sighting(place, recalled_as=name)
+                self.moves += 1
+        self._tell(events.Recalled(site.name, tuple(self._tickets[place] for place, _ in there)))
+
+    def _cancel(self, site: Cluster, action: actions.Cancel) -> None:
+        for place in action.places:
+            if task := self._tasks.pop(place, None):
+                self._grid.cancel(site, task)
+                del self._tickets[place]
+        self._tell(events.Cancelled(site.name, action.places))
+
+    def _poll(self, site: Cluster, places: list[Place]) -> events.Polled:
+        listed = tuple(
+            NativeJob(
+                id=_native_id(place),
+                name=place.token,
+                task=place.slot,
+                phase=Phase.PENDING if self._tasks[place] in site.pending else Phase.RUNNING,
+            )
+            for place in places
+            if place in self._tasks
+        )
+        return events.Polled(site.name, tuple(self._tickets[place] for place in places), listed)
+
+
+def _native_id(place: Place) -> str:
+    return f"{place.token}_{place.slot}"
+
+
+def _survey(site: Cluster, reading: Reading) -> events.Surveyed:
+    queue = Queue(
+        name="batch",
+        machines=("pool",),
+        is_default=True,
+        pending_jobs=reading.pending_jobs,
+        pending_cpus=reading.pending_cpus,
+    )
+    machine = Machine(name="pool", cpus=site.cpus, free_cpus=reading.free_cpus)
+    return events.Surveyed(site.name, "virtual", True, Inventory(queues=(queue,), machines=(machine,)))

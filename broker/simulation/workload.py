@@ -1,0 +1,107 @@
+"""Make a scenario of a trace: how large the sites are, which jobs are ours, and where the others go."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from broker.model.errors import InvalidError
+from broker.simulation.swf import TraceJob
+
+MAX_OVERHANG = 100  # periods that one job may outlast
+
+
+class Setting(NamedTuple):
+    sizes: tuple[float, ...] = (40, 25, 15, 12, 8)  # of the sites, relative to each other
+    load: float = 0.7
+    ours: float = 0.5  # the share of the jobs
+    refresh_s: float = 60  # between two inventories of a site
+
+
+class Arrival(NamedTuple):
+    time: float
+    run_s: float
+    cpus: int
+    requested_s: int
+    user: int
+    site: int | None  # None: it is ours to place
+    counted: bool = True
+
+
+class Scenario(NamedTuple):
+    cpus: tuple[int, ...]  # by site
+    arrivals: list[Arrival]  # in order of time
+    period_s: float
+    refresh_s: float
+    seed: int
+
+
+def build_scenario(jobs: Sequence[TraceJob], setting: Setting, seed: int) -> Scenario:
+    """The trace is taken as one period of a load that repeats, so the sites neither start nor end empty."""
+    jobs = _with_time_limits(jobs)
+    first, span = jobs[0].submit_s, jobs[-1].submit_s - jobs[0].submit_s
+    if span * MAX_OVERHANG < max(job.run_s for job in jobs):
+        raise InvalidError(
+            f"the jobs are submitted within {span:g} s, too short a time to make a load; give a longer trace"
+        )
+    work = sum(job.cpus * job.run_s for job in jobs)
+    cpus = _site_cpus(setting.sizes, work / span / setting.load, max(job.cpus for job in jobs))
+    period = work / sum(cpus) / setting.load
+    weights = _balancing_weights(jobs, cpus)
+    chance = random.Random(seed)
+
+    def tied(job: Arrival) -> Arrival:
+        able = [site for site, size in enumerate(cpus) if size >= job.cpus]
+        return job._replace(site=chance.choices(able, [weights[site] for site in able])[0])
+
+    present = [
+        Arrival(
+            (job.submit_s - first) * period / span, job.run_s, job.cpus, job.requested_s or 0, job.user, None
+        )
+        for job in jobs
+    ]
+    ours = set(chance.sample(range(len(jobs)), max(round(setting.ours * len(jobs)), 1)))
+    arrivals = [tied(rest) for job in present for rest in _left_over(job, period)]
+    arrivals += [job if at in ours else tied(job) for at, job in enumerate(present)]
+    arrivals += [tied(job._replace(time=job.time + period, counted=False)) for job in present]
+    arrivals.sort(key=lambda job: job.time)
+    return Scenario(cpus, arrivals, period, setting.refresh_s, seed)
+
+
+def _with_time_limits(jobs: Sequence[TraceJob]) -> list[TraceJob]:
+    """A job is killed at its limit. One with none gets the longest run time, which betrays nothing."""
+    longest = math.ceil(max(job.run_s for job in jobs))
+    limits = [job.requested_s or longest for job in jobs]
+    return [
+        job._replace(run_s=min(job.run_s, limit), requested_s=limit)
+        for job, limit in zip(jobs, limits, strict=True)
+    ]
+
+
+def _site_cpus(sizes: Sequence[float], wanted: float, widest: int) -> tuple[int, ...]:
+    """More CPUs than the load calls for, if the widest job would not fit the largest site otherwise."""
+    unit = max(wanted / sum(sizes), widest / max(sizes))
+    return tuple(max(round(size * unit), 1) for size in sizes)
+
+
+def _balancing_weights(jobs: Sequence[TraceJob], cpus: Sequence[int]) -> list[float]:
+    """Chances that load all sites alike, though only the large ones can take wide jobs."""
+    work: Counter[int] = Counter()
+    for job in jobs:
+        work[min(size for size in cpus if size >= job.cpus)] += math.ceil(job.cpus * job.run_s)
+    weights = [float(size) for size in cpus]
+    for _ in range(30):
+        able = {need: sum(w for w, size in zip(weights, cpus, strict=True) if size >= need) for need in work}
+        drawn = [sum(work[need] / able[need] for need in work if need <= size) for size in cpus]
+        weights = [size / each if each else 0 for size, each in zip(cpus, drawn, strict=True)]
+    return weights
+
+
+def _left_over(job: Arrival, period: float) -> Iterator[Arrival]:
+    """What is still running of this job's like in earlier periods."""
+    for periods in range(1, min(int((job.time + job.run_s) / period), MAX_OVERHANG) + 1):
+        spent = periods * period - job.time
+        yield job._replace(
+            time=0, run_s=job.run_s - spent, requested_s=math.ceil(job.requested_s - spent), counted=False
+        )
