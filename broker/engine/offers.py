@@ -12,7 +12,6 @@ from broker.matching.ranking import Offer, best_of_site, customary
 from broker.model.inventory import Inventory
 from broker.model.views import Verdict
 
-TYPICAL_BYTES_PER_S = 20e6
 _FIT_ORDER = {"now": 0, "later": 1, "unknown": 2, "never": 3}
 
 
