@@ -9,13 +9,14 @@ from typing import Any
 
 from broker.adapters.registry import adapter_class
 from broker.daemon.cache import Cache
+from broker.daemon.listing import Listing
 from broker.daemon.loop import Loop
 from broker.daemon.metrics import Metrics
 from broker.daemon.staging import Staging
 from broker.files.packing import ParcelError
 from broker.model import actions, events
 from broker.model.errors import BrokerError, UnavailableError
-from broker.model.evidence import Place
+from broker.model.native import NativeJob
 from broker.model.sites import SiteSettings
 from broker.model.states import Health
 from broker.remote.login import Login
@@ -49,6 +50,7 @@ class Agent:
         self.spool = Spool(self.login, self.name, settings.spool, installation)
         self.space: Space | None = None  # of the spool's disk, at the last inventory
         metrics.add_site(self.name)
+        self.listing = Listing(self._list_jobs, lambda: loop.world.sites[self.name].allocations)
         self.heard_from = asyncio.Event()  # it has been surveyed, or has failed to answer
         self._loop, self._staging, self._metrics = loop, staging, metrics
         self._cache = Cache(
@@ -141,6 +143,7 @@ class Agent:
             case actions.Upload():
                 return await self._upload(action)
             case actions.Submit(allocation=allocation):
+                self.listing.recent_tokens.append(allocation.token)
                 outcome = await (await self.scheduler()).submit(allocation)
                 return events.SubmitAnswered(self.name, allocation.token, outcome)
             case actions.Poll():
@@ -188,7 +191,7 @@ class Agent:
         scheduler = await self.scheduler()
         places = [each.place for each in action.attempts]
         try:
-            listed = await scheduler.listing()
+            listed = await self.listing.fetch()
         except BrokerError:
             self._loop.post(events.Sighted(self.name, await self.spool.report(places)))
             raise
@@ -196,9 +199,16 @@ class Agent:
         history = await scheduler.history(action.attempts, listed, sightings, action.age_s)
         return events.Polled(self.name, sightings, tuple(listed), tuple(history))
 
+    async def _list_jobs(self) -> list[NativeJob]:
+        return await (await self.scheduler()).listing()
+
     def _has_attempts(self) -> bool:
         site = self._loop.world.sites.get(self.name)
-        return self.login.health is Health.UP and site is not None and site.queued + site.running > 0
+        return (
+            self.login.health is Health.UP
+            and site is not None
+            and site.queued + site.running + site.states.total() > 0
+        )
 
     async def _watch_inbox(self) -> None:
         quiet_since = time.monotonic()
@@ -221,10 +231,7 @@ class Agent:
         self._metrics.actions.labels(self.name, "inbox").inc()
         if self._hints_may_be_lost:
             self._hints_may_be_lost = False
-            members = self._loop.world.sites[self.name].members
-            sightings = await self.spool.report(
-                [Place(token, slot) for token in members for slot in members[token]]
-            )
+            sightings = await self.spool.report(self._loop.world.sites[self.name].places())
         else:
             sightings = await self.spool.inbox()
         if sightings:

@@ -1,1 +1,15 @@
-"""DRMAA for programs: the bindings in c/ and java/, which carry calls to the daemon."""
+"""DRMAA 2 for Python (see docs/drmaa2.md), and the bindings in c/ and java/."""
+
+from broker.client.hints import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from broker.drmaa.api import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        # `broker drmaa lib` and the daemon import this package too, and need none of the API.
+        from importlib import import_module, util
+
+        if util.find_spec(f"{__name__}.{name}"):
+            return import_module(f"{__name__}.{name}")
+        return getattr(import_module(f"{__name__}.api"), name)

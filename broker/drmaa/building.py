@@ -19,15 +19,16 @@ _FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-fPIC", "-shared", "-p
 
 
 class Library(NamedTuple):
-    """Its sources are in c/`directory`, beside the transport in c/wire. It exports only `name`_*."""
+    """Its sources are in c/`directory`, beside the transport in c/wire."""
 
     name: str  # for -l, and of its header
     directory: str
     soname: str
+    exports: str
 
 
-DRMAA_1 = Library("drmaa", "drmaa1", "libdrmaa.so.1.0")
-DRMAA_2 = Library("drmaa2", "drmaa2", "libdrmaa2.so")
+DRMAA_1 = Library("drmaa", "drmaa1", "libdrmaa.so.1.0", "drmaa_*")
+DRMAA_2 = Library("drmaa2", "drmaa2", "libdrmaa2.so", "drmaa2_*; DRMAA2_*; uge_*")
 
 
 def library_path(library: Library) -> Path:
@@ -52,11 +53,12 @@ def build_library(library: Library, directory: Path, extra_flags: Sequence[str] 
         )
     with tempfile.TemporaryDirectory(dir=directory) as scratch:
         exports, python = Path(scratch, "exports"), Path(scratch, "python.c")
-        exports.write_text(f"{{ global: {library.name}_*; local: *; }};\n")
+        exports.write_text(f"{{ global: {library.exports}; local: *; }};\n")
         path_in_octal = "".join(f"\\{byte:03o}" for byte in os.fsencode(sys.executable))
         python.write_text(f'const char broker_python[] = "{path_in_octal}";\n')
         sources = sorted([*(_HERE / "c" / "wire").glob("*.c"), *own.glob("*.c"), python])
         linking = [f"-Wl,-soname,{library.soname}", "-Xlinker", f"--version-script={exports}"]
+        linking.append("-Wl,-z,nodelete")  # a thread of ours may outlive dlclose
         command = [*compiler, *_FLAGS, *extra_flags, *linking, "-o", str(built), *map(str, sources)]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode:
@@ -64,7 +66,8 @@ def build_library(library: Library, directory: Path, extra_flags: Sequence[str] 
             f"`{compiler[0]}` could not build {library.soname}; check that the C library's headers "
             f"(libc6-dev or glibc-devel) are installed. It said:\n{done.stderr.strip()[-2000:]}"
         )
-    shutil.copyfile(own / f"{library.name}.h", directory / f"{library.name}.h")
+    for header in own.glob(f"{library.name}*.h"):
+        shutil.copyfile(header, directory / header.name)
     for alias in {f"lib{library.name}.so", library.soname.removesuffix(".0")} - {library.soname}:
         (directory / alias).symlink_to(library.soname)
     return built

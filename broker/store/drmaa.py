@@ -7,8 +7,8 @@ no second write, and no crash can come between the two.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, select
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy.dialects.postgresql import insert
 
 from broker.model.errors import NotFoundError
 from broker.model.ids import JobId
@@ -16,7 +16,9 @@ from broker.model.indices import Indices
 from broker.model.records import Submission
 from broker.store import queries
 from broker.store.queries import Found
-from broker.store.tables import drmaa_reaped, submissions, transitions
+from broker.store.tables import drmaa2_sessions, drmaa_reaped, submissions, transitions
+
+NAMED = "2:"  # starts the id of a DRMAA 2 session, and no name of a DRMAA 1 one
 
 _REAP = insert(drmaa_reaped).on_conflict_do_nothing()
 
@@ -85,6 +87,14 @@ def unreaped_since(connection: Connection, session: str, seq: int | None) -> tup
             Unreaped(number, standing.is_array, ended != standing.indices, ended - Indices.of(reaped))
         )
     return queries.last_seq(connection), found
+
+
+def awaits_reaping(connection: Connection, submission: Submission) -> bool:
+    session = session_of(submission) or ""
+    if session.startswith(NAMED) and not connection.scalar(select(1).where(drmaa2_sessions.c.id == session)):
+        return False  # it has been destroyed
+    reaped = select(func.count()).where(drmaa_reaped.c.number == submission.number)
+    return bool(session) and connection.scalar(reaped) != len(submission.indices)
 
 
 def reap(connection: Connection, job: JobId, token: str) -> bool:

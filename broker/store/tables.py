@@ -1,9 +1,11 @@
 """The schema. Columns are what queries select by; the rest of each record is JSON.
 
-A change here needs a migration: see migrations/versions.
+A change here needs a migration: see migrations/versions. Rows with a column `number` belong to that
+submission, and are erased when it is forgotten. For ON CONFLICT, use the `insert` of SQLAlchemy's
+PostgreSQL dialect, which SQLite takes too.
 """
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
 metadata = MetaData()
 
@@ -14,12 +16,22 @@ installation = Table(
     Column("next_number", Integer, nullable=False),
 )
 
+# One row, by which a daemon that reconnects to PostgreSQL learns what happened meanwhile. It is never copied.
+tenure = Table(
+    "tenure",
+    metadata,
+    Column("holder", Text, primary_key=True),
+    Column("commits", BigInteger, nullable=False),
+    Column("behind", Boolean, nullable=False),  # it was found to have lost commits
+)
+
 submissions = Table(
     "submissions",
     metadata,
     Column("number", Integer, primary_key=True, autoincrement=False),
     Column("owner", Text, nullable=False),
-    Column("key", Text),
+    # Ranges of keys are asked for, so they must sort by byte whatever the database's language.
+    Column("key", Text().with_variant(Text(collation="C"), "postgresql")),
     Column("submitted_at", Double, nullable=False),
     Column("live", Boolean, nullable=False),
     Column("progress", Text, nullable=False),
@@ -33,6 +45,15 @@ specs = Table(
     metadata,
     Column("number", Integer, primary_key=True, autoincrement=False),
     Column("spec", Text, nullable=False),
+)
+
+# What a submission waits for, or would if it were retried. Retention leaves these parents alone.
+parents = Table(
+    "parents",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("parent", Integer, primary_key=True, autoincrement=False),
+    Index("parents_by_parent", "parent"),
 )
 
 jobs = Table(
@@ -84,4 +105,31 @@ drmaa_reaped = Table(
     Column("member", Integer, primary_key=True, autoincrement=False),
     Column("token", Text, nullable=False),
     Index("drmaa_reaped_by_token", "token"),
+)
+
+drmaa2_sessions = Table(
+    "drmaa2_sessions",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("contact", Text, nullable=False),
+)
+
+# As each program gave it, by the key of its submission.
+drmaa2_templates = Table(
+    "drmaa2_templates",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("session", Text, nullable=False),
+    Column("fields", LargeBinary, nullable=False),
+)
+
+# Totals by the hour in which attempts ended. They stay when the jobs are forgotten.
+usage = Table(
+    "usage",
+    metadata,
+    Column("hour", Integer, primary_key=True, autoincrement=False),
+    *(Column(name, Text, primary_key=True) for name in ("owner", "project", "site")),
+    Column("runs", BigInteger, nullable=False),
+    *(Column(name, Double, nullable=False) for name in ("core_s", "gpu_s", "wait_s", "cost")),
 )

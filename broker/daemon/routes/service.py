@@ -12,7 +12,19 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from broker.config.settings import load_settings
 from broker.daemon.context import Daemon
 from broker.daemon.drmaa import calls
-from broker.daemon.routes import checking, controls, following, health, jobs, logs, openapi, sites, submitting
+from broker.daemon.drmaa.v2 import route as drmaa2
+from broker.daemon.routes import (
+    checking,
+    controls,
+    following,
+    health,
+    jobs,
+    logs,
+    openapi,
+    sites,
+    submitting,
+    usage,
+)
 from broker.daemon.routes.routing import MAX_REQUEST_BYTES, Route, Routes, refusal
 from broker.model.errors import NotFoundError, WrongStateError
 from broker.model.views import DaemonStatus
@@ -40,6 +52,10 @@ async def reload(daemon: Daemon) -> None:
         raise WrongStateError(
             "[metrics] has changed, which takes a restart; run `broker stop`, which loses no job"
         )
+    if settings.store.url != daemon.agents.settings.store.url:
+        raise WrongStateError(
+            "`url` under [store] has changed, which takes a restart; run `broker stop`, which loses no job"
+        )
     await daemon.agents.configure(settings)
     await daemon.hooks.configure(settings)
 
@@ -52,7 +68,9 @@ async def describe_api(daemon: Daemon) -> dict[str, Any]:
 
 ALL_ROUTES = [
     *routes,
+    *drmaa2.routes,
     *health.routes,
+    *usage.routes,
     *(
         route
         for module in (submitting, jobs, logs, controls, following, sites, checking, calls)

@@ -1,0 +1,17 @@
+/* Lists and dictionaries, as the rest of the library may read them. */
+#pragma once
+
+#include "errors.h"
+
+struct drmaa2_list_s {
+    drmaa2_listtype type;
+    drmaa2_list_entryfree free_entry;
+    bool copies;
+    long size, capacity;
+    void **entries;
+};
+
+struct drmaa2_dict_s {
+    drmaa2_dict_entryfree free_entry;
+    drmaa2_list texts; /* each key, then its value */
+};

@@ -1,0 +1,57 @@
+"""The named sessions of DRMAA 2, and their templates. Jobs belong to them by key, as in `drmaa.py`."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, select
+from sqlalchemy.dialects.postgresql import insert
+
+from broker.model.ids import JobId
+from broker.store.tables import drmaa2_sessions, drmaa2_templates, drmaa_reaped
+
+
+class Session(NamedTuple):
+    name: str
+    id: str  # in its jobs' keys, so that a later session of the same name starts empty
+    contact: str
+
+
+def create(connection: Connection, session: Session) -> bool:
+    """False if another session has the name."""
+    connection.execute(insert(drmaa2_sessions).on_conflict_do_nothing(), session._asdict())
+    return named(connection, session.name) == session
+
+
+def named(connection: Connection, name: str) -> Session | None:
+    row = connection.execute(select(drmaa2_sessions).where(drmaa2_sessions.c.name == name)).first()
+    return Session(*row) if row else None
+
+
+def sessions(connection: Connection) -> list[Session]:
+    return sorted(Session(*row) for row in connection.execute(select(drmaa2_sessions)))
+
+
+def destroy(connection: Connection, session: Session) -> None:
+    connection.execute(delete(drmaa2_sessions).where(drmaa2_sessions.c.id == session.id))
+    connection.execute(delete(drmaa2_templates).where(drmaa2_templates.c.session == session.id))
+
+
+def keep_template(connection: Connection, session: Session, key: str, fields: bytes) -> None:
+    row = {"key": key, "session": session.id, "fields": fields}
+    connection.execute(insert(drmaa2_templates).on_conflict_do_nothing(), row)
+
+
+def template(connection: Connection, key: str | None) -> bytes | None:
+    fields: bytes | None = connection.scalar(
+        select(drmaa2_templates.c.fields).where(drmaa2_templates.c.key == key)
+    )
+    return fields
+
+
+def reaped(connection: Connection, numbers: Collection[int]) -> set[JobId]:
+    """A single job has the index 0 here."""
+    if not numbers:
+        return set()
+    query = select(drmaa_reaped.c.number, drmaa_reaped.c.member)
+    rows = connection.execute(query.where(drmaa_reaped.c.number.between(min(numbers), max(numbers))))
+    return {JobId(*row) for row in rows}
