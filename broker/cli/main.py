@@ -19,6 +19,7 @@ SECTIONS = {
         "run": ("running", "submit, show the output, and exit with the job's code"),
         "check": ("checking", "show how a job file is understood"),
         "convert": ("checking", "write a job file as JSDL"),
+        "simulate": ("simulating", "compare policies on a workload trace"),
     },
     "follow jobs": {
         "ps": ("jobs", "list jobs"),
@@ -27,6 +28,9 @@ SECTIONS = {
         "wait": ("waiting", "wait until jobs have ended"),
         "why": ("details", "explain where a job goes, or why it waits"),
         "events": ("jobs", "list changes of state"),
+        "top": ("watching", "watch sites, users and jobs"),
+        "usage": ("accounting", "add up core-hours, GPU-hours, waits and cost"),
+        "web": ("web", "serve a page of sites and jobs for your browser"),
     },
     "steer jobs": {
         "cancel": ("controls", "end jobs"),
@@ -58,6 +62,9 @@ SECTIONS = {
         "serve": ("lifecycle", "run the daemon in the foreground"),
         "reload": ("lifecycle", "make the daemon read the config again"),
         "stop": ("lifecycle", "stop the daemon; jobs carry on at the sites"),
+        "backup": ("data", "copy the store to a file"),
+        "restore": ("data", "replace the store with a backup"),
+        "store move": ("data", "move the store from SQLite to PostgreSQL"),
         "socket": ("lifecycle", ""),
     },
 }

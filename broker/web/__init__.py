@@ -1,0 +1,1 @@
+"""`broker web`: one read-only page, served by an ordinary client."""
