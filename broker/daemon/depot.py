@@ -18,7 +18,7 @@ from broker.files.large import Origin
 from broker.files.packing import ParcelError
 from broker.files.urls import Address, input_name, is_url, stream_url, urls_of
 from broker.model.actions import Parcel, Pickup
-from broker.model.errors import BrokerError, InvalidError, UnavailableError
+from broker.model.errors import BrokerError, InvalidError, UnavailableError, encodable
 from broker.model.events import Delivery
 from broker.model.spec import IfExists, Input, Output, Stream
 
@@ -102,7 +102,7 @@ class Depot:
                 return replace(delivery, problem=str(error)), []
             except OSError as error:
                 return replace(delivery, problem=_unwritable(self._directory, error)), []
-        return replace(delivery, notes=tuple(notes)), refused
+        return replace(delivery, notes=tuple(map(encodable, notes))), refused
 
     def _consigned(
         self, pickup: Pickup, delivery: Delivery

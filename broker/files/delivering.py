@@ -14,7 +14,7 @@ from broker.files.inputs import sources_of
 from broker.files.syncing import sync_all
 from broker.files.unpacking import Arrival, Consignment
 from broker.model.actions import Pickup
-from broker.model.errors import InvalidError
+from broker.model.errors import InvalidError, encodable
 from broker.model.events import Delivery
 from broker.model.spec import IfExists
 from broker.model.spool import returns_everything
@@ -47,11 +47,12 @@ def deliver(consignments: list[Consignment], books: Books) -> list[Delivery]:
 
 def _delivery(consignment: Consignment) -> Delivery:
     pickup, notes = consignment.pickup, consignment.notes
-    owed = () if pickup.superseded else pickup.spec.outputs or ()
+    owed = () if pickup.superseded else (*(pickup.spec.outputs or ()), *pickup.carried)
     missing = tuple(each.name for each in owed if not each.optional and each not in consignment.produced)
     if len(notes) > MAX_NOTES:
         notes = [*notes[:MAX_NOTES], f"and {len(notes) - MAX_NOTES} more of the kind"]
-    return Delivery(pickup.place, missing, tuple(notes), consignment.problem, logs=consignment.logs)
+    problem = consignment.problem and encodable(consignment.problem)
+    return Delivery(pickup.place, missing, tuple(map(encodable, notes)), problem, logs=consignment.logs)
 
 
 class _Courier:

@@ -4,6 +4,8 @@ import os
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from broker.files.urls import is_url, with_paths
 from broker.model.actions import Parcel
 from broker.model.errors import InvalidError
@@ -47,7 +49,8 @@ def log_destination(parcel: Parcel, name: str, superseded: int | None = None) ->
 class Routes:
     """For the paths under one job's directory. Nothing that the job did not ask for has a destination."""
 
-    def __init__(self, spec: JobSpec) -> None:
+    def __init__(self, spec: JobSpec, carried: tuple[Output, ...] = ()) -> None:
+        self._first = Routes(replace(spec, outputs=carried)) if carried else None
         self._directory, self._takes_all = spec.directory.rstrip("/"), returns_everything(spec)
         self._outputs = [(output, parts_of(output.name)) for output in spec.outputs or ()]
         streams = {log: stream_of(spec, log) for log in reversed(_SUFFIXES)}
@@ -55,6 +58,8 @@ class Routes:
         self.logs = {os.path.normpath(its.path): log for log, its in streams.items() if its and its.at_site}
 
     def destinations(self, parts: list[str]) -> list[Destination]:
+        if self._first and (claimed := self._first.destinations(parts)):
+            return claimed
         if self._takes_all:
             return [
                 Destination("/".join([self._directory, *parts]), IfExists.KEEP_BOTH, None, len(parts) - 1)

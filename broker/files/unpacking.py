@@ -41,7 +41,7 @@ class Consignment:
     problem: str | None = None
 
     def __post_init__(self) -> None:
-        self.routes = Routes(self.pickup.spec)
+        self.routes = Routes(self.pickup.spec, self.pickup.carried)
         self.root = parts_of(output_root(self.pickup.spec))
 
     def fail(self, path: str, error: OSError) -> None:

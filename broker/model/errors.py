@@ -1,10 +1,18 @@
 """The errors that a person is meant to read. Each message names the cause, the place and the fix."""
 
 
+def encodable(text: str) -> str:
+    """A file's name need not be UTF-8, but all that is stored or sent has to be."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 class BrokerError(Exception):
     """A refusal. The CLI prints it and exits 2; the API sends it with its `code`."""
 
     code = "refused"
+
+    def __str__(self) -> str:
+        return encodable(super().__str__())
 
 
 class InvalidError(BrokerError):

@@ -1,0 +1,150 @@
+"""The sites' caches of large inputs."""
+
+import os
+import shutil
+
+import pytest
+
+from broker.daemon.cache import keepers
+from broker.files.large import LARGE, Version
+from broker.model.indices import Indices
+from broker.model.resources import Needs
+from broker.model.spec import Array, Input, Output
+from broker.model.states import Cause
+from tests.cli.driver import until
+from tests.files import servers
+from tests.files.archives import fill, results
+from tests.system.harness import Installation, local_site, running
+
+AT_A = Needs(sites=("a",))
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    top = tmp_path_factory.mktemp("cache")
+    sites = {
+        name: local_site(top / name, cache=size) for name, size in (("a", "10M"), ("b", "10M"), ("off", 0))
+    }
+    with running(top, sites) as broker:
+        yield broker
+
+
+@pytest.fixture
+def broker(daemon, tmp_path):
+    return Installation(daemon.home, tmp_path)
+
+
+def entries(broker, site="a"):
+    return sorted((broker.home.parent / site).glob("spool/*/cache/*"), key=os.path.getmtime)
+
+
+def run(broker, script, *sources, needs=AT_A, **fields):
+    """What the job printed, and whether a large input had to be sent."""
+    before = broker.metric("broker_staged_bytes_total", direction="in")
+    view = broker.finish(broker.sh(script, inputs=tuple(map(Input, sources)), needs=needs, **fields))
+    assert view.state == "done", view.reason
+    sent = broker.metric("broker_staged_bytes_total", direction="in") - before
+    return broker.read(f"broker-{view.id}.out"), sent >= LARGE
+
+
+def test_an_input_is_sent_once_until_it_changes(broker):
+    fill(broker.directory, {"it's big": "a" * LARGE})
+    before = broker.metric("broker_staged_bytes_total", direction="out")
+    assert [run(broker, "head -c 1 *", "it's big") for _ in range(2)] == [("a", True), ("a", False)]
+    assert broker.metric("broker_staged_bytes_total", direction="out") - before < LARGE
+    old, status = entries(broker)[-1], os.stat(broker.directory / "it's big")
+    fill(broker.directory, {"it's big": "b" * LARGE})
+    os.utime(broker.directory / "it's big", ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert run(broker, "head -c 1 *", "it's big") == ("b", True)
+    assert not old.exists()
+
+
+def test_jobs_submitted_together_share_one_transfer_under_any_name(broker):
+    fill(broker.directory, {"big": "a" * LARGE})
+    before = broker.metric("broker_staged_bytes_total", direction="in")
+    jobs = [broker.job("cat", name, inputs=(Input("big", name),), needs=AT_A) for name in ("x", "y/z", "big")]
+    assert {view.state for view in broker.client.wait(*jobs)} == {"done"}
+    assert LARGE < broker.metric("broker_staged_bytes_total", direction="in") - before < 2 * LARGE
+
+
+def test_a_job_that_writes_to_its_input_harms_no_other(broker):
+    fill(broker.directory, {"big": "a" * LARGE})
+    script = "head -c 1 big >r{index}; test -w big && echo x | dd of=big conv=notrunc"
+    array, outputs = Array(Indices.of([1, 2, 3])), (Output("r{index}"),)
+    broker.finish(broker.sh(script, inputs=(Input("big"),), outputs=outputs, array=array, needs=AT_A))
+    assert [broker.read(f"r{n}") for n in (1, 2, 3)] == ["a"] * 3
+    assert run(broker, "head -c 1 big; echo -n z >>big", "big") == ("a", False)
+    assert results(broker.directory)["big"] == "a" * LARGE + "z"
+
+
+DAMAGE = {
+    "purged": lambda entry: shutil.rmtree(entry.parent),
+    "a file removed": lambda entry: (entry / "data/e/small").unlink(),
+    "cut short": lambda entry: os.truncate(entry / "data/big", 5),
+    "edited": lambda entry: (entry / "data/e/small").write_text("X"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_cache_is_not_believed(broker, damage):
+    fill(broker.directory, {"d/big": "a" * LARGE, "d/e/small": "s"})
+    script, whole = "cat d/e/small; wc -c <d/big", f"s{LARGE}\n"
+    assert [run(broker, script, "d") for _ in range(2)] == [(whole, True), (whole, False)]
+    for file in entries(broker)[-1].rglob("*"):
+        file.chmod(0o700)
+    DAMAGE[damage](entries(broker)[-1])
+    assert run(broker, script, "d") == (whole, True)
+
+
+@pytest.mark.parametrize("purged", ["cache", "upload"])
+def test_a_purge_before_the_start_never_leaves_a_job_short_of_its_input(tmp_path, purged):
+    """The site's `mv`, with which the runner claims the job, does the purging."""
+    victim = "../../cache" if purged == "cache" else "../shared/0/d/small"
+    fill(tmp_path, {"bin/mv": f'#!/bin/sh\n[ "$1" != ticket.ready ] || rm -r {victim}\nexec /bin/mv "$@"\n'})
+    (tmp_path / "bin/mv").chmod(0o755)
+    with running(tmp_path, {"a": local_site(tmp_path, prelude=f"PATH={tmp_path}/bin:$PATH")}) as broker:
+        fill(broker.directory, {"d/big": "a" * LARGE, "d/small": "s"})
+        view = broker.finish(broker.job("cat", "d/small", inputs=(Input("d"),)))
+        if purged == "cache":
+            assert (broker.read("broker-1.out"), list(tmp_path.glob("spool/*/cache"))) == ("s", [])
+        else:
+            assert view.cause is Cause.NOT_STARTED and "its inputs could not be copied" in view.reason
+
+
+def test_the_input_used_longest_ago_makes_room(broker):
+    fill(broker.directory, {name: name * LARGE for name in "xyz"} | {"huge": "h" * 3 * LARGE})
+    order = ["x", "y", "x", "z", "huge", "x", "y"]
+    assert [run(broker, "true", name)[1] for name in order] == [True, True, False, True, True, False, True]
+    assert len(entries(broker)) == 2
+    assert not any((entry / "data").stat().st_mode & 0o222 for entry in entries(broker))
+
+
+def test_what_an_upload_is_using_is_not_evicted():
+    new, old, used = Version("k", "new", 1, 6), Version("k", "old", 1, 1), Version("u", "s", 1, 6)
+    assert keepers([new, old, used], 20, []) == {new, used}
+    assert keepers([new, used], 10, [used]) == {used}
+
+
+def test_a_size_of_zero_turns_the_cache_off(broker):
+    fill(broker.directory, {"big": "a" * LARGE})
+    assert [run(broker, "true", "big", needs=Needs(sites=("off",)))[1] for _ in range(2)] == [True, True]
+    assert not entries(broker, "off")
+
+
+def test_the_contents_of_a_url_are_sent_once(broker, tmp_path):
+    with servers.web(tmp_path) as web:
+        for letter, sent in (("a", True), ("a", False), ("b", True)):
+            fill(tmp_path, {"big": letter * LARGE})
+            assert run(broker, "head -c 1 big", f"{web.url}/big") == (letter, sent)
+
+
+def test_a_job_goes_where_its_input_is_also_after_a_restart(broker):
+    for site in "ab":
+        fill(broker.directory, {site: site * LARGE})
+        run(broker, "true", site, needs=Needs(sites=(site,)))
+    for restarts in (False, True):
+        if restarts:
+            broker.kill()
+            until(lambda: all(site.state == "up" for site in broker.client.sites()))
+        for site in "bbaa":
+            assert run(broker, "echo $BROKER_SITE", site, needs=Needs()) == (f"{site}\n", False)
