@@ -57,8 +57,8 @@ def _stream_path(text: str) -> StreamPath:
     """The standard wants the colon even with no host. Programs forget it, and nothing else can be meant."""
     match = re.fullmatch(r"([\w.-]*):(.*)", text, re.DOTALL)
     host, path = match.groups() if match else ("", text)
-    if not path or HOME in path[1:] or WORKDIR in path[1:]:
-        raise _bad_format(text, f"[host]:path, where {HOME} or {WORKDIR} can only start the path")
+    if not path:
+        raise _bad_format(text, "[host]:path")
     return StreamPath(host, path)
 
 

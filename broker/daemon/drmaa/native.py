@@ -115,14 +115,14 @@ def _dialect_of(words: list[str]) -> str:
     """The scheduler that knows all these options or, for the sake of the refusal, most of them."""
     text = f" {' '.join(words)} "
     likely = [name for name, habit in _HABITS if habit.search(text)]
-    return max(likely, key=lambda name: _familiarity(name, words))
+    return min(likely, key=lambda name: _faults(name, words))
 
 
-def _familiarity(scheduler: str, words: list[str]) -> float:
-    """The share of the options that it knows."""
+def _faults(scheduler: str, words: list[str]) -> int:
     dialect = DIALECTS[scheduler]
     try:
         items = list(dialect.itemise(list(split_options(dialect, words, None))))
     except InvalidError:
-        return sum(word in dialect.rules or word in dialect.synonyms for word in words) / (len(words) + 1)
-    return sum(item.name in dialect.rules for item in items) / max(len(items), 1)
+        flags = (dialect.synonyms.get(word, word.partition("=")[0]) for word in words if word.startswith("-"))
+        return 1 + sum(flag not in dialect.rules for flag in flags)
+    return sum(item.name not in dialect.rules for item in items)

@@ -86,6 +86,8 @@ def _with_streams(spec: JobSpec, given: Given, caller: Caller) -> JobSpec:
 
 
 def _stream(spec: JobSpec, where: StreamPath, caller: Caller, transferred: bool) -> Stream:
+    if HOME in where.path[1:] or WORKDIR in where.path[1:]:  # the drmaa package's own tests set such a path
+        raise InvalidError(f"{HOME} and {WORKDIR} can only start a path, unlike in {where.path}")
     at_site = not transferred and spec.workplace is not Workplace.STAGED
     if transferred and where.host.partition(".")[0] not in (
         "",
