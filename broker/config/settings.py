@@ -10,7 +10,8 @@ from msgspec import Struct
 from broker.adapters.registry import adapter_names
 from broker.config import values
 from broker.config.document import BadKeyError, Reader, line_of, parse, read_entries, read_keys, read_text
-from broker.config.policies import policy_name
+from broker.config.scheduling import read_maintenance, read_scheduling
+from broker.config.store import StoreSettings, read_store
 from broker.model.errors import InvalidError
 from broker.model.scheduling import Scheduling
 from broker.model.sites import QueueSettings, SiteSettings
@@ -23,6 +24,7 @@ class Settings(Struct, frozen=True):
     sites: dict[str, SiteSettings]
     metrics_listen: tuple[str, int] | None = None
     scheduling: Scheduling = Scheduling()
+    store: StoreSettings = StoreSettings()
     categories: dict[str, str] = {}  # DRMAA job categories, as options of `broker submit`
     hook: tuple[str, ...] = ()  # the command to run when a job ends
     hook_timeout: float = 60
@@ -38,7 +40,8 @@ def parse_settings(text: str, path: str) -> Settings:
     sections: dict[str, Reader] = {
         "sites": partial(read_entries, read=partial(parse_site, directory=directory)),
         "metrics": partial(read_keys, readers={"listen": values.listen_address}),
-        "scheduling": partial(read_keys, readers=_SCHEDULING_READERS),
+        "scheduling": read_scheduling,
+        "store": read_store,
         "categories": _table_of(_submit_options),
         "hooks": partial(
             read_keys,
@@ -52,7 +55,8 @@ def parse_settings(text: str, path: str) -> Settings:
     return Settings(
         sites=found.get("sites") or {"local": SiteSettings(name="local", scheduler="direct")},
         metrics_listen=found.get("metrics", {}).get("listen"),
-        scheduling=Scheduling(**found.get("scheduling", {})),
+        scheduling=found.get("scheduling", Scheduling()),
+        store=found.get("store", StoreSettings()),
         categories=found.get("categories", {}),
         hook=found.get("hooks", {}).get("on_end", ()),
         hook_timeout=found.get("hooks", {}).get("timeout", 60),
@@ -69,6 +73,8 @@ def parse_site(name: str, table: object, directory: str) -> SiteSettings:
     for key in _SSH_KEYS:
         if key in found and "host" not in found:
             raise BadKeyError((key,), "a site without `host` is this machine; add `host`, or remove this key")
+    if "budget" in found and not found.get("price"):
+        raise BadKeyError(("budget",), "nothing is spent without a `price`; add that, or remove this key")
     return SiteSettings(name=name, **found)
 
 
@@ -81,10 +87,6 @@ def _submit_options(value: object) -> str:
     return values.text(value)
 
 
-_SCHEDULING_READERS: dict[str, Reader] = {
-    "policy": policy_name,
-    "max_moves": values.whole,
-}
 _QUEUE_READERS: dict[str, Reader] = {
     "enabled": values.flag,
     "account": values.word,
@@ -128,6 +130,10 @@ def _site_readers(directory: str) -> dict[str, Reader]:
         "move_after": values.delay,
         "speed": values.factor,
         "price": values.amount,
+        "budget": values.amount,
+        "maintenance": read_maintenance,
+        "allow_race": values.flag,
+        "pack_time": values.period,
         "max_queued": values.count,
         "max_array": values.count,
         "max_connects_per_hour": values.count,

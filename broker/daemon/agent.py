@@ -160,9 +160,8 @@ class Agent:
                 return events.Marked(self.name, placed)
             case actions.Collect():
                 return events.Collected(self.name, await self._staging.collect(action, self.spool))
-            case actions.Cancel(places=places):
-                await (await self.scheduler()).cancel(places)
-                return events.Cancelled(self.name, places)
+            case actions.Cancel():
+                return await self._cancel(action)
             case actions.Sweep(tokens=tokens, places=places):
                 await self._staging.depot.forget(tokens)
                 left = await self.spool.remove(tokens, places)
@@ -185,6 +184,15 @@ class Agent:
         finally:
             del self._uploads[token]
         return events.Uploaded(self.name, token)
+
+    async def _cancel(self, action: actions.Cancel) -> events.Event:
+        sightings = (
+            await self.spool.recall((place, "pilot") for place in action.pilots) if action.pilots else ()
+        )
+        at_work = tuple(each for each in sightings if each.claimed_by is not None and not each.over)
+        places = action.places + action.pilots
+        await (await self.scheduler()).cancel(list(set(places) - {each.place for each in at_work}))
+        return events.Cancelled(self.name, places, at_work)
 
     async def _poll(self, action: actions.Poll) -> events.Event:
         """The listing comes first: a job that has left it has had its chance to write a record."""

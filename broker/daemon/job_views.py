@@ -117,7 +117,10 @@ class JobViewer:
     def _placed(self, submission: Submission, job: Job) -> JobView:
         view = self._base(submission, job.id, job.state)
         view.reason, view.cause, view.notes = job.reason, job.cause, job.notes
-        view.attempts, view.ended_at = list(map(self._attempt, job.attempts)), moment(job.ended_at)
+        view.attempts, view.ended_at = (
+            list(map(self._attempt, job.attempts[:-1] + job.rivals + job.attempts[-1:])),
+            moment(job.ended_at),
+        )
         if job.state is State.WAITING:
             view.reason = f"{job.reason}; now {explaining.waiting_reason(self._world, job.id)}"
         elif trouble := explaining.site_trouble(self._world, job):

@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from broker.daemon.job_views import moment
 from broker.engine.site import WHOLE_SITE, Site
 from broker.model.inventory import Machine, MachineState
-from broker.model.states import Health
+from broker.model.states import ON_THE_WAY, STARTED, Health
 from broker.model.views import MachineView, QueueView, SiteView
 from broker.remote.login import Login
 
@@ -29,8 +29,8 @@ def site_view(site: Site, login: Login | None) -> SiteView:
         free_cpus=sum(machine.free_cpus for machine in up) if inventory else None,
         gpus=sum(sum(machine.gpus.values()) for machine in up) if inventory else None,
         pending_jobs=sum(queue.pending_jobs for queue in inventory.queues) if inventory else None,
-        queued=site.queued,
-        running=site.running,
+        queued=sum(site.states[state] for state in ON_THE_WAY),
+        running=sum(site.states[state] for state in STARTED),
         age_s=_age(site) if inventory else None,
         credentials_expire_at=moment(login.credentials_expire_at) if login else None,
     )

@@ -36,7 +36,8 @@ def on_submit(world: World, event: SubmitAsked) -> list[int]:
         parents[number] = Standing(submission.indices, NONE, NONE, spec.array is not None)
         submissions.append(submission)
     for shape in dict.fromkeys(spec.shape(event.owner) for spec in event.specs):
-        if not (line := world.lines.get(shape)) or not line.match or offers.fits_nowhere(line.match):
+        _check_cap(world, shape)
+        if not (line := world.lines.get(shape)) or not offers.could_ever_run(world, line):
             trial(world, shape)
 
     world.next_number += len(submissions)
@@ -52,6 +53,15 @@ def on_submit(world: World, event: SubmitAsked) -> list[int]:
         dependencies.attach(world, entry, parents)
     world.stirred = True
     return [submission.number for submission in submissions]
+
+
+def _check_cap(world: World, shape: Shape) -> None:
+    cap = world.scheduling.for_user(shape.owner).max_cpus
+    if cap and shape.resources.cpus > cap:
+        raise FitsNowhereError(
+            f"the job needs {shape.resources.cpus} CPUs, and {shape.owner} may use {cap} at once; "
+            "ask for less, or raise `max_cpus` under [scheduling]"
+        )
 
 
 def trial(world: World, shape: Shape) -> tuple[list[Offer], Match]:

@@ -2,13 +2,14 @@
 
 import heapq
 
+from broker.engine import pilots
 from broker.engine.agenda import backoff
-from broker.engine.recalling import abandon, take_back
+from broker.engine.recalling import abandon, disband, take_back
 from broker.engine.site import Ceiling, Pause, Site
 from broker.engine.world import World
 from broker.model.events import Cached, Cancelled, InputsUnreadable, SubmitAnswered, Swept, Uploaded
 from broker.model.native import Accepted, Advice, Doubtful, Refused
-from broker.model.records import Allocation, Ending, Job, Stage, Wish
+from broker.model.records import Allocation, Ending, Job, Role, Stage, Wish
 from broker.model.states import ON_THE_WAY, Cause, State
 
 MAX_DOUBTS = 4
@@ -29,8 +30,8 @@ def on_inputs_unreadable(world: World, event: InputsUnreadable) -> None:
     if allocation := _end_upload(world, site, event.token):
         for slot, reason in event.reasons.items():
             wish = Wish(State.FAILED, Ending(Cause.MISSING_INPUT, reason), world.now)
-            job = site.members[event.token][slot]
-            job.wish = _try_again(world, job, wish) if slot in event.passing else wish
+            if job := site.members[event.token].get(slot):
+                job.wish = _try_again(world, job, wish) if slot in event.passing else wish
         abandon(world, allocation, "its upload was stopped for another job's sake")
 
 
@@ -102,13 +103,24 @@ def _doubt(world: World, site: Site, allocation: Allocation, reason: str) -> Non
 def _accept(world: World, site: Site, allocation: Allocation, ids: tuple[str, ...]) -> None:
     allocation.stage, allocation.answered_at = Stage.ANSWERED, world.now
     world.save_allocation(allocation)
-    for slot, job in site.members[allocation.token].items():
-        job.attempt.native_id = job.attempt.native_id or ids[slot - 1] or None
-        if job.state is State.STAGING_IN:
-            world.move(
-                job, State.QUEUED, job.reason if job.wish else f"in {site.name}'s queue {allocation.queue}"
-            )
-        world.save(job)
+    for slot, native_id in enumerate(ids, 1):
+        if pilot := allocation.pilots.get(slot):
+            pilot.native_id = pilot.native_id or native_id
+        elif job := site.rivals.get(place := allocation.place(slot)):
+            next(rival for rival in job.rivals if rival.place == place).native_id = native_id or None
+            world.save(job)
+        elif job := site.job_at(place):
+            job.attempt.native_id = job.attempt.native_id or native_id or None
+            if job.state is State.STAGING_IN:
+                world.move(job, State.QUEUED, job.reason if job.wish else _queued_reason(job, allocation))
+            world.save(job)
+
+
+def _queued_reason(job: Job, allocation: Allocation) -> str:
+    if allocation.role is Role.BUNDLE:
+        return f"it waits for its turn in a shared allocation at {allocation.site}"
+    racing = f", racing with {', '.join(rival.site for rival in job.rivals)}" if job.rivals else ""
+    return f"in {allocation.site}'s queue {allocation.queue}{racing}"
 
 
 def _refuse(world: World, site: Site, allocation: Allocation, refusal: Refused) -> None:
@@ -117,15 +129,22 @@ def _refuse(world: World, site: Site, allocation: Allocation, refusal: Refused) 
     jobs = [job for job in site.members[allocation.token].values() if job.state in ON_THE_WAY]
     if refusal.advice is Advice.WAIT:
         # The limit lies between what the scheduler holds and what we asked for. Try the middle next.
-        others = [each for each in site.allocations.values() if each.queue == allocation.queue]
-        held = sum(
+        others = [
+            each
+            for each in site.allocations.values()
+            if each.queue == allocation.queue and each.role is not Role.BUNDLE
+        ]
+        held = sum(bool(pilot.native_id) for each in others for pilot in each.pilots.values()) + sum(
             bool(job.attempt.native_id) for each in others for job in site.members[each.token].values()
         )
         until, reason = world.now + site.settings.poll, f"it takes no more for now: {refusal.reason}"
         site.ceilings[allocation.queue] = Ceiling(held + allocation.tasks // 2, until, reason)
+    elif allocation.workers > 1:
+        site.narrow_queues.add(allocation.queue)  # it may only lack a way to ask for several CPUs
     else:
         queue = allocation.queue if refusal.advice is Advice.ELSEWHERE else None
         rule_out(world, allocation, queue, f"it refused the job: {refusal.reason}")
+    disband(world, allocation)
     # An earlier, doubted submit may have got through, so even a refused job has to be won back.
     for job in jobs:
         if not job.wish:
@@ -134,6 +153,8 @@ def _refuse(world: World, site: Site, allocation: Allocation, refusal: Refused) 
 
 def on_cancelled(world: World, event: Cancelled) -> None:
     site = world.sites[event.site]
+    for sighting in event.at_work:
+        pilots.reinstate(world, site, sighting)
     for token, slot in event.places:
         site.cancels.answered(token)
         if allocation := site.allocations.get(token):

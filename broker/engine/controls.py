@@ -73,6 +73,8 @@ def _hold(world: World, job: Job) -> bool:
 def _release(world: World, job: Job) -> bool:
     if job.state is not State.HELD and not (job.wish and job.wish.state is State.HELD):
         return False
+    if job.state is State.HELD:
+        job.restored = False
     take_back(world, job, State.WAITING, Ending(Cause.TAKEN_BACK, "released"))
     return True
 

@@ -1,11 +1,12 @@
 """Turn what a site is owed into actions, one for each batch, and put it off again when an action fails."""
 
-from broker.engine import allocating
+from broker.engine import allocating, continuing
 from broker.engine.finishing import will_repeat
 from broker.engine.site import Site
 from broker.engine.world import World, wanted_marker
 from broker.model.actions import (
     Cancel,
+    Choose,
     Collect,
     Mark,
     Pickup,
@@ -20,7 +21,7 @@ from broker.model.events import ActionFailed, SubmitAnswered
 from broker.model.evidence import Place
 from broker.model.native import Doubtful
 from broker.model.placeholders import expand
-from broker.model.records import Job, Stage
+from broker.model.records import Job, Role, Stage
 from broker.model.states import Health
 
 SETTLE_S = 1  # a job that has just been submitted is not worth a status query
@@ -40,19 +41,26 @@ def dispatch(world: World, site: Site) -> None:
         act(Submit(name, site.allocations[token]))
     if jobs := jobs_at(site.recalls.take(now)):
         act(Recall(name, tuple((job.attempt.place, job.attempt.recall_name or "") for job in jobs)))
+    if places := site.choices.take(now):
+        act(Choose(name, tuple(places)))
     if jobs := jobs_at(site.marks.take(now)):
         act(Mark(name, tuple((_watched(job), wanted_marker(job)) for job in jobs)))
     if jobs := jobs_at(site.pickups.take(now, most=200, overtake_after=OVERTAKE_S)):
         act(Collect(name, tuple(_pickup(world, job) for job in jobs)))
     if tokens := site.cancels.take(now):
-        act(
-            Cancel(
-                name,
-                tuple(Place(token, slot) for token in tokens for slot in site.allocations[token].unwanted),
-            )
-        )
+        act(_cancel(site, tokens))
     _sweep(world, site)
     _poll(world, site)
+
+
+def _cancel(site: Site, tokens: list[str]) -> Cancel:
+    places: list[Place] = []
+    pilots: list[Place] = []
+    for allocation in (site.allocations[token] for token in tokens):
+        (pilots if allocation.role is Role.PILOT else places).extend(
+            map(allocation.place, allocation.unwanted)
+        )
+    return Cancel(site.name, tuple(places), tuple(pilots))
 
 
 def _watched(job: Job) -> Watched:
@@ -62,13 +70,15 @@ def _watched(job: Job) -> Watched:
 def _pickup(world: World, job: Job) -> Pickup:
     submission, attempt = world.entries[job.id.number].submission, job.attempt
     ran_before = any(each.started_at for each in job.attempts[:-1])
-    return Pickup(
-        attempt.place,
-        job.id,
-        expand(submission.spec, job.id),
-        since=attempt.placed_at if ran_before or submission.spec.after else submission.submitted_at,
-        superseded=len(job.attempts) if attempt.ending and will_repeat(world, job, attempt.ending) else None,
-    )
+    since = attempt.placed_at if ran_before or submission.spec.after else submission.submitted_at
+    spec = continuing.with_checkpoint(expand(submission.spec, job.id), job)
+    assert attempt.ending, "only an attempt that has ended is picked up"
+    if continuing.continues(spec, job, attempt.ending):
+        return Pickup(
+            attempt.place, job.id, continuing.as_leg(spec, job), since, continuing.carried(spec, job)
+        )
+    superseded = len(job.attempts) if will_repeat(world, job, attempt.ending) else None
+    return Pickup(attempt.place, job.id, spec, since, superseded=superseded)
 
 
 def _sweep(world: World, site: Site) -> None:
@@ -84,17 +94,18 @@ def _poll(world: World, site: Site) -> None:
     if site.polling or world.now < site.polled_at + site.settings.poll:
         return
     # An attempt whose submit is unanswered is left out: its absence from the listing would mean nothing.
-    jobs = [
-        job
-        for token, allocation in site.allocations.items()
-        if allocation.stage is Stage.ANSWERED and world.now >= (allocation.answered_at or 0) + SETTLE_S
-        for job in site.members[token].values()
-        if not job.attempt.ending
-    ]
-    if jobs:
+    watched, oldest = [], world.now
+    for token, allocation in site.allocations.items():
+        if allocation.stage is Stage.ANSWERED and world.now >= (allocation.answered_at or 0) + SETTLE_S:
+            watched += [_watched(job) for job in site.members[token].values() if not job.attempt.ending]
+            watched += [
+                Watched(allocation.place(slot), each.native_id) for slot, each in allocation.pilots.items()
+            ]
+            oldest = min(oldest, allocation.created_at)
+    watched += [Watched(place, None) for place in site.rivals]  # in case its hint was lost
+    if watched:
         site.polling, site.polled_at = True, world.now
-        age = world.now - min(job.attempt.placed_at for job in jobs)
-        world.actions.append(Poll(site.name, tuple(map(_watched, jobs)), int(age) + 1))
+        world.actions.append(Poll(site.name, tuple(watched), int(world.now - oldest) + 1))
 
 
 def on_action_failed(world: World, event: ActionFailed) -> None:
@@ -112,10 +123,12 @@ def on_action_failed(world: World, event: ActionFailed) -> None:
             _put_off_pickups(world, site, [pickup.place for pickup in pickups], event.reason)
         case Recall(names=names):
             site.recalls.failed([place for place, _ in names], now)
+        case Choose(places=places):
+            site.choices.failed(places, now)
         case Mark(markers=markers):
             site.marks.failed([watched.place for watched, _ in markers], now)
-        case Cancel(places=places):
-            site.cancels.failed([place.token for place in places], now)
+        case Cancel(places=places, pilots=pilots):
+            site.cancels.failed([place.token for place in places + pilots], now)
         case Sweep(tokens=tokens):
             site.sweeps.failed(tokens, now)
 

@@ -133,6 +133,7 @@ _HANDLERS: dict[type[events.Event], Callable[[World, Any], object]] = {
     events.Sighted: judging.on_sighted,
     events.Recalled: judging.on_recalled,
     events.Polled: judging.on_polled,
+    events.Chosen: judging.on_chosen,
     events.Marked: judging.on_marked,
     events.Collected: finishing.on_collected,
     events.ActionFailed: dispatching.on_action_failed,

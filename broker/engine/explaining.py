@@ -1,6 +1,6 @@
 """Why a job stands where it does, from what matching and the polls recorded."""
 
-from broker.engine import dependencies, offers
+from broker.engine import dependencies, offers, ordering
 from broker.engine.line import Entry, Match
 from broker.engine.world import World
 from broker.model.ids import JobId
@@ -22,7 +22,7 @@ def waiting_reason(world: World, job_id: JobId) -> str:
         return f"the next try to fetch its inputs is in {format_duration(entry.rests_until - world.now)}"
     if spec.array and spec.array.throttle and not entry.ready_count(world.now):
         return f"its array runs at most {spec.array.throttle} at once"
-    return offers.summary(entry.line.match) if entry.line.match else "submitted"
+    return ordering.cap_reason(world, entry.line.shape) or offers.summary(offers.match(world, entry.line))
 
 
 def site_trouble(world: World, job: Job) -> str | None:
@@ -33,8 +33,10 @@ def site_trouble(world: World, job: Job) -> str | None:
     return None
 
 
-def last_match(entry: Entry, state: State) -> Match | None:
-    return (entry.line.match if state is State.WAITING else entry.match) or entry.match or entry.line.match
+def last_match(world: World, entry: Entry, state: State) -> Match:
+    if entry.match and state is not State.WAITING:
+        return entry.match
+    return Match(world.now, offers.gather(world, entry.line)[1].verdicts)
 
 
 def scheduler_reason(world: World, job: Job) -> str | None:

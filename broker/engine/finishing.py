@@ -1,5 +1,6 @@
 """From an attempt's end to the job's: results come home, then it is done, failed, or tried again."""
 
+from broker.engine.continuing import continues, directory_of
 from broker.engine.judging import vanish
 from broker.engine.recalling import settle
 from broker.engine.site import WHOLE_SITE, Site
@@ -7,6 +8,7 @@ from broker.engine.world import World
 from broker.model.events import Collected, Delivery
 from broker.model.evidence import Stop
 from broker.model.records import Attempt, Ending, Job
+from broker.model.spec import JobSpec
 from broker.model.states import Cause, State
 
 MAX_INTERRUPTIONS = 5
@@ -19,8 +21,14 @@ _NODE_FAULTS = {Cause.NODE_FAILURE, Cause.LOST}
 
 def will_repeat(world: World, job: Job, ending: Ending) -> bool:
     """A job runs again only if it asked for retries. Interruptions have a budget of their own."""
-    retries = world.entries[job.id.number].submission.spec.retries
-    if not retries or job.wish or _succeeded(job.attempt, ending) or ending.cause in _FUTILE_TO_REPEAT:
+    spec = world.entries[job.id.number].submission.spec
+    retries = spec.retries
+    if (
+        not (retries or spec.continue_until)
+        or job.wish
+        or _succeeded(job.attempt, ending)
+        or ending.cause in _FUTILE_TO_REPEAT
+    ):
         return False
     if ending.cause in _INTERRUPTIONS:
         return job.interruptions < MAX_INTERRUPTIONS
@@ -48,8 +56,22 @@ def on_collected(world: World, event: Collected) -> None:
             site.pickups.failed([delivery.place], world.now)
         elif delivery.vanished:
             vanish(world, site, job)
+        elif continues(spec := world.entries[job.id.number].submission.spec, job, ending):
+            _end_leg(world, site, job, delivery)
         else:
-            _finish(world, site, job, _with_outputs(job, ending, delivery))
+            _finish(world, site, job, _with_outputs(spec, job, ending, delivery))
+
+
+def _end_leg(world: World, site: Site, job: Job, delivery: Delivery) -> None:
+    if delivery.not_produced:
+        reason = f"it is unfinished and wrote no {', '.join(delivery.not_produced)} to continue from"
+        _finish(world, site, job, Ending(Cause.MISSING_OUTPUT, f"{reason}; check --checkpoint and --signal"))
+        return
+    job.legs += 1
+    job.suspended_by_owner = False
+    job.notes = [note for note in job.notes if directory_of(job.id) not in note]
+    job.attempt.ending = Ending(Cause.CONTINUED, f"leg {job.legs} ended unfinished")
+    world.move(job, State.WAITING, f"to be continued, after leg {job.legs}")
 
 
 def _keep_trying(world: World, site: Site, job: Job, problem: str) -> None:
@@ -69,9 +91,12 @@ def _lag_is_over(world: World, site: Site, job: Job) -> bool:
     return world.now > vigil.short_since + site.settings.grace
 
 
-def _with_outputs(job: Job, ending: Ending, delivery: Delivery) -> Ending:
+def _with_outputs(spec: JobSpec, job: Job, ending: Ending, delivery: Delivery) -> Ending:
     if not _succeeded(job.attempt, ending):
         return ending
+    if job.attempt.record and job.attempt.record.unfinished:
+        reason = f"there is still no {spec.continue_until} after {job.legs + 1} legs; check --continue-until"
+        return Ending(Cause.MISSING_OUTPUT, reason)
     if delivery.not_produced:
         names = ", ".join(delivery.not_produced)
         return Ending(
@@ -90,7 +115,7 @@ def _finish(world: World, site: Site, job: Job, ending: Ending) -> None:
     job.suspended_by_owner = False
     _blame(world, site, job, ending)
     allocation = world.allocation_of(job)
-    if allocation.doubts or not job.attempt.record:
+    if (allocation.doubts or not job.attempt.record) and not job.attempt.pilot:
         allocation.unwanted.add(job.attempt.place.slot)  # there may be a spare, or a remnant
         world.save_allocation(allocation)
     if _succeeded(job.attempt, ending):

@@ -4,15 +4,16 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
+from broker.engine import pilots
 from broker.engine.allocating import rule_out
 from broker.engine.endings import IMPOSED, awaits_verdict, ending_of
 from broker.engine.recalling import settle, take_back, won
 from broker.engine.site import WHOLE_SITE, Site
 from broker.engine.world import World
-from broker.model.events import Marked, Polled, Recalled, Sighted
+from broker.model.events import Chosen, Marked, Polled, Recalled, Sighted
 from broker.model.evidence import Marker, Place, Sighting
 from broker.model.native import NativeJob, Phase
-from broker.model.records import Ending, Job
+from broker.model.records import Allocation, Attempt, Ending, Gate, Job, Role, Stage
 from broker.model.states import STARTED, Cause, State
 
 MARKER_PATIENCE_S = 20  # after this, a cancel that the runner has not obeyed goes to the scheduler
@@ -27,8 +28,25 @@ def on_sighted(world: World, event: Sighted) -> None:
     site = world.sites[event.site]
     for sighting in event.sightings:
         job = site.job_at(sighting.place)
-        if job and not job.attempt.ending:
+        if sighting.waiting:
+            entrant = job or site.rivals.get(sighting.place)
+            if entrant and entrant.attempt.gate is Gate.HELD and not entrant.wish:
+                world.choose(entrant, sighting.place)
+        elif job and not job.attempt.ending:
             _see(world, site, job, sighting)
+        elif allocation := _of_pilot(site, sighting.place):
+            pilots.see(world, site, allocation, sighting)
+
+
+def _of_pilot(site: Site, place: Place) -> Allocation | None:
+    allocation = site.allocations.get(place.token)
+    return allocation if allocation and place.slot in allocation.pilots else None
+
+
+def on_chosen(world: World, event: Chosen) -> None:
+    for job in filter(None, map(world.sites[event.site].job_at, event.places)):
+        job.attempt.gate = Gate.OPEN
+        world.save(job)
 
 
 def on_recalled(world: World, event: Recalled) -> None:
@@ -76,6 +94,7 @@ def _start(world: World, site: Site, job: Job, sighting: Sighting) -> None:
     attempt = job.attempt
     attempt.started_at = world.now
     attempt.native_id = sighting.claimed_by or attempt.native_id  # a spare allocation may have won
+    attempt.pilot = sighting.claimant if world.allocation_of(job).role is Role.BUNDLE else None
     attempt.verdict = None
     site.vigils.pop(attempt.place, None)
     site.stalled.discard(world.allocation_of(job).shape)
@@ -103,31 +122,43 @@ def on_polled(world: World, event: Polled) -> None:
     site = world.sites[event.site]
     site.polling, site.poll_problem = False, None
     on_sighted(world, event)
-    listed, history = _by_place(event.listed), _by_place(event.history)
+    listed, history = _Natives(event.listed), _Natives(event.history)
     for sighting in event.sightings:
         job = site.job_at(sighting.place)
-        if job and not job.attempt.ending:
-            natives = _its_own(job, listed[sighting.place])
+        if allocation := _of_pilot(site, sighting.place):
+            pilots.poll(world, site, allocation, sighting, listed.by_place[sighting.place])
+        elif job and not job.attempt.ending and _is_in_the_listing(world, job, sighting):
+            natives = listed.of(job.attempt)
             if alive := next((native for native in natives if native.phase not in _OVER), None):
                 _confirm(world, site, job, alive, sighting)
             else:
-                _note_verdict(world, job, natives + _its_own(job, history[sighting.place]))
+                _note_verdict(world, job, natives + history.of(job.attempt))
                 _miss(world, site, job, sighting)
 
 
-def _by_place(natives: Iterable[NativeJob]) -> defaultdict[Place, list[NativeJob]]:
+def _is_in_the_listing(world: World, job: Job, sighting: Sighting) -> bool:
+    """Not a packed job that awaits its pilot, nor a race's winner whose submit is still unanswered."""
+    allocation = world.allocation_of(job)
+    if allocation.role is Role.BUNDLE:
+        return job.attempt.started_at is not None or sighting.vanished
+    return allocation.stage is Stage.ANSWERED
+
+
+class _Natives:
     """Ids are reused, so one is believed only under its token."""
-    found = defaultdict(list)
-    for native in natives:
-        found[Place(native.name, native.task)].append(native)
-    return found
 
+    def __init__(self, natives: Iterable[NativeJob]) -> None:
+        self.by_place: defaultdict[Place, list[NativeJob]] = defaultdict(list)
+        self._by_id: defaultdict[tuple[str, str | None], list[NativeJob]] = defaultdict(list)
+        for native in natives:
+            self.by_place[Place(native.name, native.task)].append(native)
+            self._by_id[native.name, native.id].append(native)
 
-def _its_own(job: Job, natives: list[NativeJob]) -> list[NativeJob]:
-    """Once there is a claim, only the allocation that it names counts."""
-    if job.attempt.started_at is None:
-        return natives
-    return [native for native in natives if native.id == job.attempt.native_id]
+    def of(self, attempt: Attempt) -> list[NativeJob]:
+        """Once there is a claim, only the allocation that it names counts."""
+        if attempt.started_at is None:
+            return self.by_place[attempt.place]
+        return self._by_id[attempt.pilot or attempt.place.token, attempt.native_id]
 
 
 def _confirm(world: World, site: Site, job: Job, native: NativeJob, sighting: Sighting) -> None:
@@ -137,6 +168,9 @@ def _confirm(world: World, site: Site, job: Job, native: NativeJob, sighting: Si
         conclude(world, site, job)  # requeued against our wish, so no verdict will come
         return
     vigil.missing_since = None
+    if job.restored and job.state in STARTED and native.phase is Phase.RUNNING:
+        job.restored = False  # it has been here all along
+        world.save(job)
     if job.wish and job.wish.kills and world.now - job.wish.made_at > MARKER_PATIENCE_S:
         _remove_natively(world, job)
     if job.state is State.QUEUED and not job.wish:
@@ -194,7 +228,8 @@ def _dropped(world: World, site: Site, job: Job) -> None:
     attempt = job.attempt
     said = attempt.verdict.reason if attempt.verdict else "it is no longer listed"
     reason = f"its allocation at {site.name} ended without starting it ({said})"
-    if not attempt.verdict or attempt.verdict.cause is not Cause.CANCELLED:
+    raced = world.allocation_of(job).role is Role.RACING  # it may have tired of waiting for our choice
+    if not raced and (not attempt.verdict or attempt.verdict.cause is not Cause.CANCELLED):
         hint = "does the queue take such jobs, and do its nodes see the `spool`?"
         site.strike(WHOLE_SITE, f"{reason}; {hint}", world.now)
         drops = sum(
@@ -217,4 +252,4 @@ def vanish(world: World, site: Site, job: Job) -> None:
     if job.wish and job.wish.kills:
         settle(world, job, job.wish.state, job.wish.ending)
     else:
-        settle(world, job, State.FAILED, job.attempt.ending)
+        settle(world, job, State.HELD if job.restored else State.FAILED, job.attempt.ending)

@@ -1,21 +1,28 @@
 """The jobs of one shape that wait at the gateway, and what matching made of them."""
 
 import heapq
-from collections.abc import Iterator
+import math
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 
 from broker.engine.site import Pause
 from broker.matching.estimates import Supply
 from broker.matching.feasibility import Candidate, Rejection
+from broker.matching.ranking import Offer
 from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.records import Job, Submission
 from broker.model.resources import Shape
+from broker.model.scheduling import DAY
 from broker.model.states import AT_SITE, State
 from broker.model.views import Verdict
 
 NONE = Indices()
+DEADLINE_LEAD_S = DAY  # a job goes before newcomers from this long before its last chance to start
+
+Turn = tuple[float, int]
 
 
 @dataclass
@@ -24,6 +31,16 @@ class Fit:
 
     options: list[tuple[Candidate, Supply]]
     rejections: list[Rejection]
+
+
+@dataclass
+class Answer:
+    """One site's. The offer's verdict comes first."""
+
+    verdicts: list[Verdict]
+    offer: Offer | None = None
+    order: tuple[float, ...] = ()
+    most_ready: float = math.inf  # with more jobs ready than this, they wait for room for a larger batch
 
 
 @dataclass
@@ -46,8 +63,13 @@ class Entry:
     rests_until: float = 0  # after a server failed to give an input
 
     @property
-    def turn(self) -> tuple[int, int]:
-        return -self.submission.spec.priority, self.submission.number
+    def turn(self) -> Turn:
+        """When it counts as having arrived. All age alike, so the order never has to be worked out again."""
+        submission, spec = self.submission, self.submission.spec
+        arrival = max(submission.submitted_at, spec.begin or 0)
+        if spec.deadline:
+            arrival = min(arrival, spec.deadline - (spec.resources.walltime_s or 0) - DEADLINE_LEAD_S)
+        return arrival - spec.priority * self.line.ageing, submission.number
 
     def unplaced(self, state: State) -> Indices:
         return self.submission.unplaced.get(state, NONE)
@@ -77,13 +99,19 @@ class Entry:
 @dataclass(eq=False)
 class Line:
     shape: Shape
+    ageing: float = DAY
     live: int = 0  # submissions
     ready_count: int = 0
     fits: dict[str, Fit] = field(default_factory=dict)
     refusals: dict[tuple[str, str | None], Pause] = field(default_factory=dict)  # by site and queue
     match: Match | None = None
+    answers: dict[str, Answer] = field(default_factory=dict)  # by site
+    with_room: dict[str, Answer] = field(default_factory=dict)
+    seen: int = 0  # the version of the board that they are from
+    terms: object = None  # what else they depend on
+    unserved_since: float | None = None
     _ready: dict[Entry, int] = field(default_factory=dict)
-    _turns: list[tuple[tuple[int, int], int, Entry]] = field(default_factory=list)
+    _turns: list[tuple[Turn, int, Entry]] = field(default_factory=list)
     _pushes: int = 0  # keeps the heap from comparing entries
 
     def set_ready(self, entry: Entry, count: int) -> None:
@@ -95,6 +123,17 @@ class Line:
             self._ready[entry] = count
         else:
             self._ready.pop(entry, None)
+        if not self.ready_count:
+            self.unserved_since = None
+
+    def start_afresh(self, ageing: float) -> None:
+        """The config has changed."""
+        for known in (self.fits, self.refusals, self.answers, self.with_room):
+            known.clear()
+        self.match, self.seen = None, 0
+        if ageing != self.ageing:
+            self.ageing = ageing
+            self._turns = sorted((entry.turn, -at, entry) for at, entry in enumerate(self._ready))
 
     def first(self) -> Entry:
         while self._turns[0][2] not in self._ready:
@@ -104,17 +143,39 @@ class Line:
     def entries(self) -> list[Entry]:
         return list(self._ready)
 
+    def count_until(self, time: float, most: int) -> int:
+        """The ready jobs whose turn is no later than that."""
+        count = 0
+        with closing(self._in_turn()) as entries:
+            for entry in entries:
+                if count >= most or entry.turn[0] > time:
+                    break
+                count += self._ready[entry]
+        return min(count, most)
+
+    def count_before(self, turn: Turn) -> int:
+        return sum(count for entry, count in self._ready.items() if entry.turn < turn)
+
     def pick(self, site: str, count: int) -> list[tuple[Entry, JobId]]:
         """The next jobs in turn. They stay in line until their state changes."""
-        picked: list[tuple[Entry, JobId]] = []
-        visited = {}
-        while self._turns and len(picked) < count:
-            turn = heapq.heappop(self._turns)
-            entry = turn[2]
-            if entry in self._ready and entry not in visited:
-                visited[entry] = turn
-                wanted = range(min(count - len(picked), self._ready[entry]))
-                picked += [(entry, job) for _, job in zip(wanted, entry.ready_for(site), strict=False)]
-        for turn in visited.values():
-            heapq.heappush(self._turns, turn)
+        with closing(self._in_turn()) as entries:
+            ready = (
+                (each, job) for each in entries for job in islice(each.ready_for(site), self._ready[each])
+            )
+            picked = list(islice(ready, count))
+        if picked:
+            self.unserved_since = None
         return picked
+
+    def _in_turn(self) -> Generator[Entry, None, None]:
+        """It borrows from the heap, so close it before the line is used again."""
+        visited = {}
+        try:
+            while self._turns:
+                turn = heapq.heappop(self._turns)
+                if (entry := turn[2]) in self._ready and entry not in visited:
+                    visited[entry] = turn
+                    yield entry
+        finally:
+            for turn in visited.values():
+                heapq.heappush(self._turns, turn)

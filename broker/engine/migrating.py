@@ -10,7 +10,7 @@ from broker.engine.site import Site
 from broker.engine.world import World
 from broker.matching.policies import Prospect
 from broker.matching.ranking import Offer, in_turn
-from broker.model.records import Allocation, Ending, Job, Stage
+from broker.model.records import Allocation, Ending, Job, Role, Stage
 from broker.model.states import Cause, State
 
 
@@ -29,6 +29,8 @@ def rebalance(world: World) -> None:
 
 def _long_queued(world: World, site: Site, allocation: Allocation) -> list[Job]:
     answered_at = allocation.answered_at
+    if allocation.role is not Role.NATIVE:  # packed and raced jobs find the first free site in their own ways
+        return []
     if allocation.stage is not Stage.ANSWERED or world.now - (answered_at or 0) < site.settings.move_after:
         return []
     return [job for job in site.members[allocation.token].values() if job.state is State.QUEUED]
@@ -40,7 +42,7 @@ def _queued_s(world: World, job: Job) -> float:
 
 def _may_move(world: World, job: Job) -> bool:
     """Each move doubles the patience, so that stale inventories cannot bounce a job to and fro."""
-    if job.wish or job.moves >= world.scheduling.max_moves:
+    if job.wish or job.restored or job.moves >= world.scheduling.max_moves:
         return False
     return _queued_s(world, job) >= world.sites[job.attempt.site].settings.move_after * (
         1 << min(job.moves, 10)

@@ -1,9 +1,10 @@
 """Take an attempt back. A job leaves a site unstarted only if its ticket is ours, or was never submitted."""
 
+from broker.engine import pilots
 from broker.engine.line import Entry
 from broker.engine.world import World
 from broker.model.actions import StopUpload
-from broker.model.records import Allocation, Ending, Job, Stage, Wish
+from broker.model.records import Allocation, Ending, Job, Role, Stage, Wish
 from broker.model.states import AT_GATEWAY, State
 
 
@@ -27,15 +28,26 @@ def take_back(world: World, job: Job, state: State, ending: Ending) -> None:
 def abandon(world: World, allocation: Allocation, reason: str) -> None:
     """Give up an upload. It is never repeated: the next try has another name."""
     allocation.stage = Stage.ABANDONED
+    disband(world, allocation)
+    allocation.unwanted.clear()
     for job in list(world.sites[allocation.site].members[allocation.token].values()):
         _leave_unstarted(world, job, reason)
     world.save_allocation(allocation)
 
 
+def disband(world: World, allocation: Allocation) -> None:
+    """Give up its pilots and its entries in races. No claim is needed, since no job is theirs yet."""
+    site = world.sites[allocation.site]
+    for place, job in [each for each in site.rivals.items() if each[0].token == allocation.token]:
+        world.drop_rival(job, next(rival for rival in job.rivals if rival.place == place))
+    pilots.retire(world, allocation, allocation.pilots, cancel=True)
+
+
 def won(world: World, job: Job) -> None:
     """The ticket is ours, so the attempt can never start."""
     allocation = world.allocation_of(job)
-    if job.attempt.native_id or allocation.stage is Stage.UPLOADED or allocation.doubts:
+    submitted = job.attempt.native_id or allocation.stage is Stage.UPLOADED or allocation.doubts
+    if submitted and allocation.role is not Role.BUNDLE:
         allocation.unwanted.add(job.attempt.place.slot)
         world.save_allocation(allocation)
     _leave_unstarted(world, job, "it was taken back")

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from broker.engine.agenda import Agenda
 from broker.matching.estimates import Amount
 from broker.model.evidence import Place
-from broker.model.records import Allocation, Job, SiteRecord
+from broker.model.inventory import Maintenance
+from broker.model.records import Allocation, Job, Role, SiteRecord
 from broker.model.resources import Shape
 from broker.model.sites import SiteSettings
 from broker.model.states import ON_THE_WAY, STARTED, Health, State
@@ -30,6 +31,14 @@ class Ceiling:
     jobs: int
     until: float
     reason: str
+
+
+@dataclass(frozen=True)
+class Reserved:
+    """Room that other shapes may not take."""
+
+    shape: Shape
+    need: Amount
 
 
 @dataclass
@@ -66,9 +75,14 @@ class Site:
     configured: bool = True
     position: int = 0  # in the config
     last_turn: int = 0
+    reserved: Reserved | None = None
 
     allocations: dict[str, Allocation] = field(default_factory=dict)
     members: dict[str, dict[int, Job]] = field(default_factory=dict)  # by token and slot
+    rivals: dict[Place, Job] = field(default_factory=dict)  # raced jobs whose own attempt is elsewhere
+    queued: int = 0  # our tasks at the scheduler, as is the next
+    running: int = 0
+    narrow_queues: set[str] = field(default_factory=set)  # they refuse a pilot of several workers
     vigils: defaultdict[Place, Vigil] = field(default_factory=lambda: defaultdict(Vigil))
     states: Counter[State] = field(default_factory=Counter)
     tallies: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
@@ -80,6 +94,7 @@ class Site:
     cached: frozenset[str] = frozenset()  # keys of freight
     submits: Agenda[str] = field(default_factory=Agenda)
     recalls: Agenda[Place] = field(default_factory=Agenda)
+    choices: Agenda[Place] = field(default_factory=Agenda)
     marks: Agenda[Place] = field(default_factory=Agenda)
     pickups: Agenda[Place] = field(default_factory=Agenda)
     cancels: Agenda[str] = field(default_factory=Agenda)
@@ -101,28 +116,43 @@ class Site:
         return self.settings.name
 
     @property
-    def queued(self) -> int:
-        return self.states[State.STAGING_IN] + self.states[State.QUEUED]
-
-    @property
-    def running(self) -> int:
-        return self.states[State.RUNNING] + self.states[State.SUSPENDED]
+    def maintenance(self) -> tuple[Maintenance, ...]:
+        inventory = self.record.inventory
+        return self.settings.maintenance + (inventory.maintenance if inventory else ())
 
     def job_at(self, place: Place) -> Job | None:
         return self.members.get(place.token, {}).get(place.slot)
 
+    def places(self) -> list[Place]:
+        """All in the spool that can still have news."""
+        attempts = [Place(token, slot) for token, members in self.members.items() for slot in members]
+        pilots = [each.place(slot) for each in self.allocations.values() for slot in each.pilots]
+        return [*attempts, *pilots, *self.rivals]
+
     def count(self, allocation: Allocation, state: State, change: int) -> None:
+        """A job. One in a bundle takes nothing of the site's: its pilot does."""
         self.states[state] += change
+        if allocation.role is not Role.BUNDLE:
+            self.occupy(allocation, state, change)
+
+    def count_pilots(self, allocation: Allocation, change: int) -> None:
+        for pilot in allocation.pilots.values():
+            self.occupy(allocation, State.QUEUED if pilot.started_at is None else State.RUNNING, change)
+
+    def occupy(self, allocation: Allocation, state: State, change: int) -> None:
+        """A task at the scheduler."""
         tally = self.tallies[allocation.queue]
         amount = Amount.of(allocation.layout)
         tally.jobs += change * (state is not State.STAGING_OUT)
         if state in ON_THE_WAY:
+            self.queued += change
             tally.on_the_way = tally.on_the_way.plus(amount, change)
             self.on_the_way[allocation.shape] += change
             if not self.on_the_way[allocation.shape]:
                 del self.on_the_way[allocation.shape]
                 self.stalled.discard(allocation.shape)
         elif state in STARTED:
+            self.running += change
             tally.started = tally.started.plus(amount, change)
 
     def note_inventory(self) -> None:

@@ -1,6 +1,7 @@
 """Sites come, go, answer and fall silent. None of that changes a job, unless a person gives the site up."""
 
-from broker.engine.recalling import settle
+from broker.engine.board import Board
+from broker.engine.recalling import disband, settle
 from broker.engine.site import Site
 from broker.engine.world import World
 from broker.model.errors import InvalidError, WrongStateError
@@ -40,11 +41,12 @@ def on_configured(world: World, event: Configured) -> None:
             site.health, site.reason = Health.CONNECTING, None
         site.settings, site.record.spool, site.configured = settings, settings.spool, True
         site.position = position
+        site.narrow_queues.clear()
         world.save_site(site)
+    world.ledger.open(event.scheduling.half_life)
+    world.board = Board()
     for line in world.lines.values():
-        line.fits.clear()
-        line.refusals.clear()
-        line.match = None
+        line.start_afresh(event.scheduling.ageing)
 
 
 def _drop(world: World, site: Site) -> None:
@@ -52,6 +54,7 @@ def _drop(world: World, site: Site) -> None:
         site.reason = f"it is no longer in the config; put it back, or `broker site abandon {site.name}`"
         return
     for allocation in list(site.allocations.values()):
+        disband(world, allocation)
         world.close(allocation)
     del world.sites[site.name]
     world.changes.sites[site.name] = None
@@ -62,7 +65,15 @@ def on_health_changed(world: World, event: HealthChanged) -> None:
     site.health, site.reason = event.health, event.reason
     world.stirred = True
     if event.health is Health.UP:
-        for agenda in (site.submits, site.recalls, site.marks, site.pickups, site.cancels, site.sweeps):
+        for agenda in (
+            site.submits,
+            site.recalls,
+            site.choices,
+            site.marks,
+            site.pickups,
+            site.cancels,
+            site.sweeps,
+        ):
             agenda.hasten()
 
 
@@ -76,7 +87,6 @@ def on_surveyed(world: World, event: Surveyed) -> None:
     world.save_site(site)
     for line in world.lines.values():
         line.fits.pop(site.name, None)
-        line.match = line.match if line.ready_count else None
 
 
 def on_survey_failed(world: World, event: SurveyFailed) -> None:
@@ -120,6 +130,7 @@ def on_abandon(world: World, event: AbandonAsked) -> None:
                     f"it had started when {site.name} was abandoned; `broker retry {job.id}` runs it again"
                 )
                 settle(world, job, State.FAILED, Ending(Cause.LOST, reason))
+        disband(world, allocation)
         allocation.stage = Stage.ABANDONED
         world.save_allocation(allocation)
 

@@ -5,21 +5,26 @@ import random
 import string
 from collections.abc import Callable
 
+from broker.engine.board import Board
 from broker.engine.learning import learn
+from broker.engine.ledger import Ledger, usage_of
 from broker.engine.line import Entry, Line
 from broker.engine.site import Site
 from broker.matching.history import History
 from broker.matching.policies import Policy
 from broker.model.actions import Action
-from broker.model.evidence import Marker
+from broker.model.evidence import Marker, Place
 from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.records import (
     Allocation,
+    Attempt,
     Changes,
     Ending,
+    Gate,
     Job,
     Logged,
+    Role,
     SiteRecord,
     Snapshot,
     Stage,
@@ -28,9 +33,13 @@ from broker.model.records import (
 from broker.model.resources import Shape
 from broker.model.scheduling import Scheduling
 from broker.model.sites import SiteSettings
-from broker.model.states import AT_SITE, Health, State
+from broker.model.states import AT_GATEWAY, AT_SITE, Cause, Health, State
 
 _TOKEN_LETTERS = string.ascii_lowercase + string.digits
+
+UNTRACED = Ending(
+    Cause.LOST, "it was restored from a backup and may have run since; if it has not, `broker release` it"
+)
 
 
 class World:
@@ -39,11 +48,14 @@ class World:
         self.scheduling = Scheduling()
         self.policies, self.policy = policies, policies(self.scheduling.policy)
         self.history = History()
+        self.ledger = Ledger(snapshot.usage)
+        self.board = Board()
         self.turn = 0  # see Prospect.last_turn
         self.next_number = snapshot.next_number
         self.sites: dict[str, Site] = {}
         self.entries: dict[int, Entry] = {}
         self.lines: dict[Shape, Line] = {}
+        self.pools: dict[Shape, dict[str, Allocation]] = {}  # the pilots and bundles of packed shapes
         self.alarms: list[tuple[float, int]] = []  # times to begin and deadlines, by submission
         self.stirred = True  # something happened that may let a waiting job go
         self.ended: list[tuple[Entry, Indices, State]] = []  # news for their children
@@ -64,7 +76,10 @@ class World:
             self._index(job, 1)
             if job.state in AT_SITE:
                 self.join(job)
+                self.ledger.follow(job, self.entries[job.id.number].line.shape)
                 self._review(job)
+            for rival in job.rivals:
+                self.join_rival(job, rival)
         for site in self.sites.values():
             site.note_inventory()
             for allocation in site.allocations.values():
@@ -83,7 +98,7 @@ class World:
     def enter(self, submission: Submission) -> Entry:
         spec = submission.spec
         shape = spec.shape(submission.owner)
-        line = self.lines.get(shape) or self.lines.setdefault(shape, Line(shape))
+        line = self.lines.get(shape) or self.lines.setdefault(shape, Line(shape, self.scheduling.ageing))
         line.live += 1
         entry = self.entries[submission.number] = self.touched[submission.number] = Entry(submission, line)
         for time in filter(None, (spec.begin, spec.deadline)):
@@ -130,6 +145,8 @@ class World:
 
     def move(self, job: Job, state: State, reason: str | None = None) -> None:
         """The one way in which a job's record changes state."""
+        if job.restored and state in AT_GATEWAY:
+            state, reason, job.wish = State.HELD, UNTRACED.reason, None
         old, job.reason = job.state, reason
         if state is not old:
             entry = self.entries[job.id.number]
@@ -139,15 +156,29 @@ class World:
             self._recount(entry, old, state, 1)
             site = job.attempt.site if job.attempts and (old in AT_SITE or state in AT_SITE) else None
             self.changes.log.append(Logged(self.now, job.id, state, reason, site))
-            if old in AT_SITE:
-                settings = self.sites[job.attempt.site].settings
-                learn(self.history, settings, self.allocation_of(job), job, old, self.now)
+            self._take_note(entry, job, old)
             if old in AT_SITE and state not in AT_SITE:
                 self._part(job)
             if state.is_final:
-                job.ended_at, job.wish = self.now, None
+                job.ended_at, job.wish, job.restored = self.now, None, False
                 self.ended.append((entry, Indices.of([job.id.member or 0]), state))
         self.save(job)
+
+    def _take_note(self, entry: Entry, job: Job, old: State) -> None:
+        self.ledger.follow(job, entry.line.shape)
+        if old not in AT_SITE:
+            return
+        site, allocation = self.sites[job.attempt.site], self.allocation_of(job)
+        learn(self.history, site.settings, allocation, job, old, self.now)
+        if job.state not in AT_SITE and (
+            usage := usage_of(site, allocation, entry.submission, job, self.now)
+        ):
+            self.ledger.book(usage, self.now, self.scheduling.half_life)
+            self.changes.usage.append(usage)
+
+    def is_starving(self, line: Line) -> bool:
+        since = line.unserved_since
+        return since is not None and self.now - since >= self.scheduling.reserve_after
 
     def save(self, job: Job) -> None:
         self.changes.jobs[job.id] = job
@@ -158,10 +189,47 @@ class World:
         site = self.sites[allocation.site]
         site.allocations[allocation.token] = allocation
         site.members[allocation.token] = {}
+        site.count_pilots(allocation, 1)
+        if allocation.shape.needs.pack:
+            self.pools.setdefault(allocation.shape, {})[allocation.token] = allocation
 
     def join(self, job: Job) -> None:
         token, slot = job.attempt.place
         self.sites[job.attempt.site].members[token][slot] = job
+
+    def join_rival(self, job: Job, rival: Attempt) -> None:
+        site = self.sites[rival.site]
+        site.rivals[rival.place] = job
+        site.occupy(site.allocations[rival.place.token], State.QUEUED, 1)
+
+    def drop_rival(self, job: Job, rival: Attempt, *, cancel: bool = True) -> None:
+        site = self.sites[rival.site]
+        allocation = site.allocations[rival.place.token]
+        job.rivals.remove(rival)
+        del site.rivals[rival.place]
+        site.occupy(allocation, State.QUEUED, -1)
+        if cancel:
+            allocation.unwanted.add(rival.place.slot)
+        self.save_allocation(allocation)
+        self.changes.jobs[job.id] = job
+
+    def choose(self, job: Job, place: Place) -> None:
+        """Make this one of a raced job's attempts its own, and drop the others."""
+        if winner := next((rival for rival in job.rivals if rival.place == place), None):
+            self.drop_rival(job, winner, cancel=False)
+            loser = self.allocation_of(job)
+            loser.unwanted.add(job.attempt.place.slot)
+            self._index(job, -1)
+            self._part(job)
+            job.attempts[-1] = winner
+            self.join(job)
+            self._index(job, 1)
+            self.save_allocation(loser)
+            self.save_allocation(self.allocation_of(job))
+        for rival in list(job.rivals):
+            self.drop_rival(job, rival)
+        job.attempt.gate = Gate.CHOSEN
+        self.move(job, State.QUEUED, f"{job.attempt.site} won the race, and is about to start it")
 
     def allocation_of(self, job: Job) -> Allocation:
         return self.sites[job.attempt.site].allocations[job.attempt.place.token]
@@ -175,6 +243,10 @@ class World:
         del site.allocations[token], site.members[token]
         for agenda in (site.submits, site.cancels, site.sweeps):
             agenda.keep(token, False)
+        if pool := self.pools.get(allocation.shape):
+            del pool[token]
+            if not pool:
+                del self.pools[allocation.shape]
         self.changes.allocations[token] = None
 
     def save_site(self, site: Site) -> None:
@@ -185,6 +257,7 @@ class World:
         entry.submission.unplaced[state] = indices
         if not indices:
             del entry.submission.unplaced[state]
+            entry.submission.endings.pop(state, None)
 
     def _recount(self, entry: Entry, old: State, new: State, count: int) -> None:
         counts = entry.submission.counts
@@ -212,8 +285,10 @@ class World:
         site, place = self.sites[job.attempt.site], job.attempt.place
         del site.members[place.token][place.slot]
         site.vigils.pop(place, None)
-        for agenda in (site.recalls, site.marks, site.pickups):
+        for agenda in (site.recalls, site.choices, site.marks, site.pickups):
             agenda.keep(place, False)
+        for rival in list(job.rivals):
+            self.drop_rival(job, rival)
         site.litter.append(place)
         self._review_allocation(site.allocations[place.token])
 
@@ -221,6 +296,7 @@ class World:
         site, attempt = self.sites[job.attempt.site], job.attempt
         started, over = attempt.started_at is not None, bool(attempt.ending or attempt.record)
         site.recalls.keep(attempt.place, bool(attempt.recall_name) and not started and not over)
+        site.choices.keep(attempt.place, attempt.gate is Gate.CHOSEN and not started)
         site.marks.keep(attempt.place, started and not over and wanted_marker(job) is not attempt.marker)
         site.pickups.keep(attempt.place, attempt.ending is not None)
 
@@ -229,9 +305,10 @@ class World:
         # An unanswered submit is seen through even when no job is left, so that what it made gets cancelled.
         unanswered = allocation.stage is Stage.UPLOADED
         site.submits.keep(token, unanswered)
-        site.cancels.keep(token, bool(allocation.unwanted) and not unanswered)
-        needed = site.members[token] or allocation.unwanted or unanswered or token in site.uploads
-        site.sweeps.keep(token, not needed)
+        site.cancels.keep(token, bool(allocation.unwanted) and not unanswered and token not in site.uploads)
+        raced = allocation.role is Role.RACING and any(place.token == token for place in site.rivals)
+        in_use = site.members[token] or allocation.pilots or raced or token in site.uploads
+        site.sweeps.keep(token, not (in_use or allocation.unwanted or unanswered))
 
 
 def wanted_marker(job: Job) -> Marker:

@@ -4,9 +4,12 @@ import math
 import re
 from datetime import datetime, time, timedelta
 
+from msgspec import ValidationError, convert
+
 from broker.model.errors import InvalidError
 from broker.model.indices import Indices
-from broker.model.spec import Array
+from broker.model.resources import MAX_RACE
+from broker.model.spec import Alert, Array
 from broker.model.units import parse_duration, parse_size
 
 _LARGEST = 2**31 - 1
@@ -24,6 +27,19 @@ def count(text: str) -> int:
 
 def retries(text: str) -> int:
     return integer(text, least=0, most=100)
+
+
+def race(text: str) -> int:
+    return integer(text, least=1, most=MAX_RACE)
+
+
+def alert(text: str) -> Alert:
+    name, _, before = text.partition("@")
+    seconds = walltime(f"{before}s" if before.strip().isdecimal() else before or "60s")
+    try:
+        return convert({"signal": name.strip().upper().removeprefix("SIG"), "before_s": seconds}, Alert)
+    except ValidationError:
+        raise InvalidError(f"{name!r} is not one of HUP, INT, QUIT, TERM, USR1, USR2 and XCPU") from None
 
 
 def word(text: str) -> str:

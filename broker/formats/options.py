@@ -75,10 +75,12 @@ OPTIONS = {
         Option("--software", "NAME", "software that the site sets up", values.names, "needs.software", True),
         Option("--requires", "EXPR", "a condition on the machine", field="needs.requires"),
         Option("--rank", "EXPR", "prefer the queue where this is highest", field="needs.rank"),
+        Option("--paid", None, "also use sites that have a price", field="needs.paid"),
         Option("--account", "NAME", "the account to charge", field="needs.account"),
         Option("--qos", "NAME", "quality of service", field="needs.qos"),
         Option("--reservation", "NAME", "a reservation to run in", field="needs.reservation"),
         Option("--submit-arg", "WORD", "one more word for the site's submit command", repeats=True),
+        Option("--race", "N", "queue at N sites; the first that is ready runs it", values.race, "needs.race"),
         Option("--portable", None, "translate a batch script, so that it can go to any scheduler"),
     ),
     "files and environment": (
@@ -95,12 +97,19 @@ OPTIONS = {
     "many jobs": (
         Option("--array", "RANGE[%N]", "a job for each {index} of 1-200, 1,5,9 or 0-99:10", values.array),
         Option("--each", "TABLE[%N]", "a job for each row of a TSV or CSV file, with its {column}s"),
+        Option("--pack", None, "run short jobs side by side, inside a few allocations", field="needs.pack"),
         Option("--after", "ID", "wait until this job is done", values.names, repeats=True),
         Option("--after-any", "ID", "wait until this job has ended in any way", values.names, repeats=True),
         Option("--after-each", "ID", "wait for the same index of this array", values.names, repeats=True),
     ),
+    "long jobs": (
+        Option("--signal", "NAME[@TIME]", "a signal before the time limit (USR1@60s)", values.alert, "alert"),
+        Option("--checkpoint", "FILES", "what one start hands to the next", values.names, "checkpoint", True),
+        Option("--continue-until", "FILE", "start it again until this exists", field="continue_until"),
+    ),
     "handling": (
         Option("--name", "NAME", "the job's name (default: the program's)", field="name"),
+        Option("--project", "NAME", "whose share and usage the job counts for", field="needs.project"),
         Option("--hold", None, "wait for `broker release`", field="hold"),
         Option("--begin", "WHEN", "start no sooner than +2h, 18:00 or 2030-01-31T18:00"),
         Option("--deadline", "WHEN", "end the job if it has not finished by then"),

@@ -47,6 +47,16 @@ def site_rejection(shape: Shape, site: SiteSettings, scheduler: str | None) -> s
             f"it does not share {shape.shared_directory}; list that under its `shared_paths`, "
             "or have the files staged (--staged, with --in and --out)"
         )
+    return _price_rejection(shape, site) if site.price else None
+
+
+def _price_rejection(shape: Shape, site: SiteSettings) -> str | None:
+    if not shape.needs.paid:
+        return f"it costs {site.price:g} a core-hour; --paid allows that"
+    if site.budget is not None and not shape.resources.walltime_s:
+        return "it has a `budget`, so a job's cost must have a bound; give --time"
+    if site.budget is not None and shape.needs.pack:
+        return "it has a `budget`, which cannot count the idle time of shared allocations; leave out --pack"
     return None
 
 

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from broker.model.sites import SiteSettings
+from broker.model.usage import HOUR
 
 MIN_DEPTH = 4
-HOUR = 3600
 
 Score = dict[str, float]  # named parts; the lowest sum wins
 
@@ -51,6 +51,10 @@ class Policy(ABC):
     @abstractmethod
     def score(self, prospect: Prospect) -> Score:
         """Ties go to the shorter wait, then to the emptier queue."""
+
+    def wait_s(self, prospect: Prospect) -> float:
+        """The wait that `broker why` shows."""
+        return prospect.wait_s
 
     def depth(self, prospect: Prospect) -> int:
         """How many jobs of the shape may wait in that queue. The rest wait at the gateway."""

@@ -28,8 +28,11 @@ class Offer(Struct, frozen=True):
     def order(self, prospect: Prospect) -> Order:
         """Lower is better. A job with its own rank takes the best ranked of the queues that have room."""
         rank = self.candidate.rank
-        own = (False, 0) if rank is None else (not prospect.starts_at_once, -rank)
-        return *own, sum(self.policy.score(prospect).values()), prospect.wait_s, prospect.load
+        is_full, score = rank is not None and not prospect.starts_at_once, self.policy.score(prospect)
+        return is_full, -(rank or 0), sum(score.values()), prospect.wait_s, prospect.load
+
+    def order_in_site(self) -> tuple[float, ...]:
+        return *self.order(self.prospect)[:4], not self.candidate.queue.is_default, -self.capacity
 
 
 def customary(shape: Shape, candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -51,18 +54,6 @@ def customary(shape: Shape, candidates: Sequence[Candidate]) -> list[Candidate]:
 
 def _has_plain(candidate: Candidate) -> bool:
     return not all(machine.gpus for machine in candidate.machines)
-
-
-def best_of_site(offers: Sequence[Offer]) -> Offer:
-    """A site's queues share machines, so only one of them takes part in a round."""
-    return min(
-        offers,
-        key=lambda offer: (
-            offer.order(offer.prospect)[:4],
-            not offer.candidate.queue.is_default,
-            -offer.capacity,
-        ),
-    )
 
 
 def in_turn(offers: Sequence[Offer]) -> Iterator[tuple[int, Prospect]]:

@@ -5,7 +5,7 @@ from msgspec import Struct
 from broker.model.evidence import Marker, Place
 from broker.model.ids import JobId
 from broker.model.records import Allocation
-from broker.model.spec import JobSpec
+from broker.model.spec import JobSpec, Output
 
 
 class Action(Struct, frozen=True, tag=True):
@@ -53,12 +53,19 @@ class Recall(Action, frozen=True):
     names: tuple[tuple[Place, str], ...]
 
 
+class Choose(Action, frozen=True):
+    """Open the tickets of these winners of races."""
+
+    places: tuple[Place, ...]
+
+
 class Mark(Action, frozen=True):
     markers: tuple[tuple[Watched, Marker], ...]
 
 
 class Pickup(Parcel, frozen=True):
     since: float  # files at home that changed after this are another job's fresh results
+    carried: tuple[Output, ...] = ()  # a checkpoint: what these match goes to their targets alone
     superseded: int | None = None  # its number, if another attempt follows: then only the logs are wanted
 
 
@@ -70,6 +77,7 @@ class Cancel(Action, frozen=True):
     """Remove these tasks from the scheduler, under whichever ids their token is listed."""
 
     places: tuple[Place, ...]
+    pilots: tuple[Place, ...] = ()  # likewise, unless their tickets show them to be at work
 
 
 class Sweep(Action, frozen=True):

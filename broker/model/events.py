@@ -123,6 +123,10 @@ class Polled(Sighted, frozen=True):
     history: tuple[NativeJob, ...] = ()
 
 
+class Chosen(SiteEvent, frozen=True):
+    places: tuple[Place, ...]
+
+
 class Marked(SiteEvent, frozen=True):
     markers: tuple[tuple[Place, Marker], ...]
 
@@ -144,6 +148,7 @@ class Collected(SiteEvent, frozen=True):
 
 class Cancelled(SiteEvent, frozen=True):
     places: tuple[Place, ...]
+    at_work: tuple[Sighting, ...] = ()  # pilots that were spared
 
 
 class Swept(SiteEvent, frozen=True):

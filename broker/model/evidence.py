@@ -30,6 +30,8 @@ class ExitRecord(Struct, frozen=True, omit_defaults=True):
     detail: str = ""
     memory_kills: int = 0
     disk_full: bool = False
+    warned: bool = False  # it was sent its signal before the time limit
+    unfinished: bool = False  # it has a file to continue until, and that is not there
     walltime_s: float | None = None
     cpu_s: float | None = None
 
@@ -44,6 +46,9 @@ class Sighting(Struct, frozen=True):
     host: str | None = None
     heartbeat: str = ""  # changes while the runner lives
     record: ExitRecord | None = None
+    claimant: str | None = None  # that allocation's token: a pilot's, for a packed attempt
+    waiting: bool = False  # the ticket is held, and its allocation is ready for it
+    over: bool = False  # it is a pilot's own slot, and the pilot has ended
 
 
 class Marker(StrEnum):

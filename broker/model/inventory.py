@@ -51,6 +51,7 @@ class Queue(Struct, frozen=True, kw_only=True):
     is_default: bool = False
     closed: str | None = None  # why it starts nothing at present
     max_walltime_s: int | None = None
+    default_walltime_s: int | None = None
     max_nodes: int | None = None  # this and the next two are per job
     max_cpus: int | None = None
     max_memory_per_node: int | None = None
@@ -59,9 +60,19 @@ class Queue(Struct, frozen=True, kw_only=True):
     pending_cpus: int = 0
 
 
+class Maintenance(Struct, frozen=True, kw_only=True):
+    """A time in which machines run nothing, in epoch seconds."""
+
+    name: str = ""
+    start: float
+    end: float
+    machines: tuple[str, ...] = ()  # none named: all
+
+
 class Inventory(Struct, frozen=True, kw_only=True):
     queues: tuple[Queue, ...]
     machines: tuple[Machine, ...]
+    maintenance: tuple[Maintenance, ...] = ()
     version: str | None = None  # the scheduler's
     max_array_size: int | None = None
     warnings: tuple[str, ...] = ()  # what `site check` should tell the user

@@ -56,6 +56,8 @@ def expand(spec: JobSpec, job: JobId) -> JobSpec:
         and tuple(
             replace(each, name=fill(each.name), target=fill_optional(each.target)) for each in spec.outputs
         ),
+        continue_until=fill_optional(spec.continue_until),
+        checkpoint=tuple(map(fill, spec.checkpoint)),
         stdin=fill_stream(spec.stdin),
         stdout=fill_stream(spec.stdout),
         stderr=fill_stream(spec.stderr),

@@ -11,6 +11,7 @@ from broker.model.inventory import Inventory
 from broker.model.resources import Layout, Shape
 from broker.model.spec import JobSpec
 from broker.model.states import Cause, State
+from broker.model.usage import Usage
 
 SINGLE = Indices.of([0])
 
@@ -33,12 +34,22 @@ class Wish(Struct, frozen=True):
         return self.state.is_final
 
 
+class Gate(StrEnum):
+    """Whether an attempt's ticket can be claimed. Of a raced job's tickets, only the chosen one ever can."""
+
+    HELD = "held"
+    CHOSEN = "chosen"
+    OPEN = "open"
+
+
 class Attempt(Struct, kw_only=True, omit_defaults=True):
     site: str
     queue: str
     place: Place
     placed_at: float
     native_id: str | None = None
+    gate: Gate = Gate.OPEN
+    pilot: str | None = None  # for a packed one, the token of the allocation that claimed it
     recall_name: str | None = None  # committed before the ticket is renamed to it
     started_at: float | None = None  # when we first saw a runner's claim
     host: str | None = None
@@ -58,8 +69,11 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     reason: str | None = None
     cause: Cause | None = None
     attempts: list[Attempt] = []
+    rivals: list[Attempt] = []  # while it is raced, its attempts at the other sites
+    legs: int = 0  # attempts that ended with a checkpoint to continue from
     wish: Wish | None = None
     suspended_by_owner: bool = False
+    restored: bool = False  # from a backup: it may have run since, so only a person sends it anywhere again
     shuns: str | None = None  # the site that it is being moved away from
     moves: int = 0
     retries_used: int = 0
@@ -105,6 +119,18 @@ class Stage(StrEnum):
     ABANDONED = "abandoned"  # never submitted, so none of its tickets can be claimed
 
 
+class Role(StrEnum):
+    NATIVE = "native"  # each task runs one attempt
+    RACING = "racing"  # likewise, once its ticket is chosen
+    PILOT = "pilot"  # each task runs many attempts, from bundles
+    BUNDLE = "bundle"  # attempts that are offered to pilots instead of being submitted
+
+
+class Pilot(Struct, omit_defaults=True):
+    native_id: str | None = None
+    started_at: float | None = None
+
+
 class Allocation(Struct, kw_only=True):
     """A native job or array, and the directory of the same name. It lasts until that is removed."""
 
@@ -116,10 +142,17 @@ class Allocation(Struct, kw_only=True):
     tasks: int
     created_at: float
     avoid_hosts: tuple[str, ...] = ()
+    role: Role = Role.NATIVE
+    pilots: dict[int, Pilot] = {}  # those that have not ended, by task
+    workers: int = 0  # of each pilot
+    last_start_s: int = 0  # a pilot starts no job later than this after its own start
     stage: Stage = Stage.UPLOADING
     answered_at: float | None = None
     doubts: int = 0  # submits whose outcome is unknown
     unwanted: set[int] = set()  # tasks to cancel at the scheduler
+
+    def place(self, slot: int) -> Place:
+        return Place(self.token, slot)
 
 
 class SiteRecord(Struct, kw_only=True):
@@ -152,6 +185,7 @@ class Snapshot(Struct):
     jobs: list[Job] = []
     allocations: list[Allocation] = []
     sites: list[SiteRecord] = []
+    usage: list[Usage] = []  # all that there has been, summed by the day
 
 
 class Changes(Struct):
@@ -163,6 +197,7 @@ class Changes(Struct):
     allocations: dict[str, Allocation | None] = {}  # None: removed
     sites: dict[str, SiteRecord | None] = {}
     log: list[Logged] = []
+    usage: list[Usage] = []  # to add
 
     def __bool__(self) -> bool:
         return bool(self.submissions or self.jobs or self.allocations or self.sites)

@@ -4,6 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+MAX_RACE = 16
+
 Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 Bytes = Annotated[int, Meta(ge=1, le=2**62)]
 
@@ -37,9 +39,13 @@ class Resources(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
         return 1 if self.task_count == 1 else None
 
     @property
+    def cpus(self) -> int:
+        return self.task_count * (self.cpus_per_task or 1)
+
+    @property
     def total_cpus(self) -> int | None:
-        stated = self.nodes or self.tasks or self.tasks_per_node or self.cpus_per_task
-        return self.task_count * (self.cpus_per_task or 1) if stated else None
+        """None when nothing is said of them."""
+        return self.cpus if self.nodes or self.tasks or self.tasks_per_node or self.cpus_per_task else None
 
     @property
     def total_memory(self) -> int | None:
@@ -63,6 +69,10 @@ class Needs(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     qos: str | None = None
     reservation: str | None = None
     submit_args: tuple[str, ...] = ()
+    project: str | None = None  # for fair share and usage; sites never hear of it
+    paid: bool = False  # it may go to sites that have a price
+    pack: bool = False  # run side by side with others of its shape, inside shared allocations
+    race: Annotated[int, Meta(ge=1, le=MAX_RACE)] = 1  # queue at this many sites; the first to start runs it
 
 
 class Freight(Struct, frozen=True):

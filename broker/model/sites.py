@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from broker.model.inventory import Maintenance
 from broker.model.resources import Count
 
 Attribute = str | bool | int | float
@@ -55,6 +56,10 @@ class SiteSettings(QueueSettings, frozen=True, kw_only=True):
     move_after: float = 30  # a job queued for this long goes to a site that could start it at once
     speed: float = 1  # of its cores, relative to other sites'
     price: float = 0  # of a core-hour; above zero, only for jobs that opt in
+    budget: float | None = None  # the most that may ever be spent there
+    maintenance: tuple[Maintenance, ...] = ()  # that its scheduler does not report
+    allow_race: bool = True
+    pack_time: float = 3600  # the time limit of an allocation for packed jobs, unless they need more
     max_queued: Count = 100
     max_array: Count = 1000
     max_connects_per_hour: Count = 60

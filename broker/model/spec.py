@@ -4,7 +4,7 @@ Texts may hold placeholders, which `placeholders.expand` fills in for each job.
 """
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -118,6 +118,13 @@ class Notice(Described, frozen=True):
     on_failure: bool = True
 
 
+class Alert(Described, frozen=True):
+    """A signal to the job's processes before its time limit."""
+
+    signal: Literal["HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "XCPU"] = "USR1"
+    before_s: Count = 60
+
+
 class JobSpec(Described, frozen=True):
     command: tuple[str, ...]  # run without a shell. Empty: the job only stages files
     directory: str = ""  # where it was submitted from: an absolute path, set by the client
@@ -149,6 +156,9 @@ class JobSpec(Described, frozen=True):
     deadline: float | None = None  # a job that has not finished by then is ended
     priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] = 0  # higher leaves the gateway first
     retries: Annotated[int, Meta(ge=0, le=100)] = 0
+    alert: Alert | None = None
+    continue_until: str | None = None  # start it again and again, until this file is in its directory
+    checkpoint: tuple[str, ...] = ()  # the files that go from one start to the next; * ? [ ] in the last part
     notice: Notice | None = None
     labels: dict[str, str] = {}  # kept and shown, with no effect on the job
 

@@ -45,6 +45,7 @@ class Cause(StrEnum):
     DEADLINE = "deadline"
     DEPENDENCY = "dependency"
     TAKEN_BACK = "taken-back"
+    CONTINUED = "continued"  # it left a checkpoint for the next
     DROPPED = "dropped"  # its allocation ended without claiming it
     VANISHED = "vanished"  # its directory at the site was removed
     LOST = "lost"

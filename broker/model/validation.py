@@ -1,7 +1,7 @@
 """Refuse a description that contradicts itself, whichever format or client it came from."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from broker.model.errors import InvalidError
 from broker.model.indices import MAX_ARRAY_SIZE, MAX_INDEX, Indices
@@ -23,6 +23,7 @@ def _problems(spec: JobSpec) -> Iterator[str]:
     yield from _resource_problems(spec.resources)
     yield from _file_problems(spec)
     yield from _workplace_problems(spec)
+    yield from _running_problems(spec)
     if spec.array:
         yield from _array_problems(spec.array)
     for dependency in spec.after:
@@ -52,12 +53,13 @@ def _texts(spec: JobSpec) -> Iterator[tuple[str, str]]:
     yield from ((f"word {at} of the command", word) for at, word in enumerate(spec.command, 1))
     yield from ((f"the variable {name}", value) for name, value in spec.env.items())
     streams = [stream.path for stream in (spec.stdin, spec.stdout, spec.stderr) if stream]
-    groups = {
+    groups: dict[str, Sequence[str | None]] = {
         "the name": [spec.name],
         "a directory": [spec.directory, spec.workdir],
         "a stream's path": streams,
         "an input's path": [text for each in spec.inputs for text in (each.source, each.name)],
         "an output's path": [text for each in spec.outputs or () for text in (each.name, each.target)],
+        "a checkpoint's path": [*spec.checkpoint, spec.continue_until],
         "a scheduler option": [needs.account, needs.qos, needs.reservation, *needs.submit_args],
         "a cell of the table": [cell for row in spec.array.rows for cell in row] if spec.array else [],
     }
@@ -100,6 +102,28 @@ def _workplace_problems(spec: JobSpec) -> Iterator[str]:
         yield "the job is to run in a directory at the site but names none; give --site-dir a path"
     if spec.workplace is Workplace.IN_PLACE and spec.workdir and not spec.workdir.startswith("/"):
         yield f"the directory {spec.workdir!r} of a job run in place must be an absolute path"
+
+
+def _running_problems(spec: JobSpec) -> Iterator[str]:
+    resources = spec.resources
+    if spec.needs.pack and (spec.launch or resources.exclusive or (resources.node_count or 1) > 1):
+        yield "a packed job shares a machine, so it cannot be parallel or exclusive; drop --pack"
+    if spec.needs.pack and spec.needs.race > 1:
+        yield "--pack and --race contradict each other: packed jobs go to the first free site anyway"
+    if spec.checkpoint and not spec.continue_until:
+        yield "nothing says when the job is finished; add --continue-until FILE, or drop --checkpoint"
+    if spec.continue_until and not spec.checkpoint and spec.workplace is Workplace.STAGED:
+        yield "each start would begin afresh; name the files that carry the job's state with --checkpoint"
+    for name in filter(None, (*spec.checkpoint, spec.continue_until)):
+        if leaves_directory(name):
+            yield f"{name!r} leaves the job's directory; use a relative path without .."
+        if re.search(r"[*?[].*/", name):
+            yield f"the checkpoint {name!r} has a wildcard before its last part; name the directory instead"
+    shares_directory = spec.array and spec.workplace is not Workplace.STAGED
+    if shares_directory and "{" not in (spec.continue_until or "{") + (spec.workdir or ""):
+        yield "the jobs of this array share a directory, so put {index} into the name of --continue-until"
+    if spec.alert and (resources.walltime_s or spec.alert.before_s + 1) <= spec.alert.before_s:
+        yield "the signal would come before the job has started; give --signal less time than --time"
 
 
 def _array_problems(array: Array) -> Iterator[str]:

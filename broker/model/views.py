@@ -16,7 +16,9 @@ class SubmitRequest(Struct, forbid_unknown_fields=True):
     """Jobs to accept, all or none."""
 
     jobs: Annotated[list[JobSpec], Meta(min_length=1, max_length=MAX_JOBS_PER_SUBMIT)]
-    key: Annotated[str, Meta(max_length=200)] | None = None  # a repeat gets the first one's ids
+    key: Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*$")] | None = (
+        None  # a repeat gets the same ids
+    )
 
 
 class Submitted(Struct, omit_defaults=True):
@@ -117,6 +119,13 @@ class Verdict(Struct, kw_only=True):
     score: dict[str, float] = {}  # the policy's, in parts; the lowest sum wins
 
 
+class Ahead(Struct):
+    """Jobs at the gateway that go before this one, as things stand."""
+
+    own: int  # of its user and project
+    others: int  # of those who have used less of their share
+
+
 class Explanation(Struct, kw_only=True):
     id: str
     state: State
@@ -126,6 +135,39 @@ class Explanation(Struct, kw_only=True):
     site: str | None = None
     queue: str | None = None
     scheduler_reason: str | None = None
+    policy: str | None = None
+    ahead: Ahead | None = None
+    advice: list[str] = []
+
+
+Grouping = Literal["user", "project", "site"]
+
+
+class UsageView(Struct, kw_only=True):
+    """What was not grouped by is null, as is the project of jobs that have none."""
+
+    user: str | None
+    project: str | None
+    site: str | None
+    runs: int
+    core_hours: float
+    gpu_hours: float
+    mean_wait_s: float
+    cost: float
+
+
+class UserView(Struct, kw_only=True):
+    name: str
+    counts: dict[State, int]  # of unfinished jobs
+    cpus: int  # at the sites, queued or running
+    core_hours: float  # decayed
+    share: float
+
+
+class Overview(Struct, kw_only=True):
+    policy: str
+    users: list[UserView]
+    jobs: list[JobView]
 
 
 class Plan(Struct, kw_only=True):

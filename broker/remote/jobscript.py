@@ -41,11 +41,20 @@ def job_script(parcel: Parcel, allocation: Allocation, adapter: Adapter) -> str:
     lines = [
         f"job_shell={shell}",
         f'outputs() {{ "$1" {output_words(spec, ".")}; }}',
+        *_continuation(spec),
         "start() {",
         *steps,
         "}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _continuation(spec: JobSpec) -> Iterator[str]:
+    if alert := spec.alert:
+        yield f"warn_before={alert.before_s} warn_signal={alert.signal}"
+    if spec.continue_until:
+        look = f"{_enter(spec, '.')} && [ -e ./{quote(spec.continue_until)} ]"
+        yield f"goal=is_finished; is_finished() {{ {look}; }}"
 
 
 def _step(failure: str, command: str) -> str:
@@ -112,9 +121,13 @@ def locate_log(parcel: Parcel, log: str) -> str:
     descriptor, stream = (1, spec.stdout) if log == "stdout" else (2, spec.stderr)
     if not stream or not stream.at_site:
         return f"broker_path={attempt}/{log}"
+    name = quote(_name_in_directory(parcel, descriptor))
+    return f"{_enter(spec, attempt)} && broker_resolve {quote(stream.path)} {name}"
+
+
+def _enter(spec: JobSpec, attempt: str) -> str:
     staged = spec.workplace is Workplace.STAGED
-    enter = f"cd {quote(f'{attempt}/{output_root(spec)}')}" if staged else _enter_own(spec)
-    return f"{enter} && broker_resolve {quote(stream.path)} {quote(_name_in_directory(parcel, descriptor))}"
+    return f"cd {quote(f'{attempt}/{output_root(spec)}')}" if staged else _enter_own(spec)
 
 
 def _enter_own(spec: JobSpec) -> str:

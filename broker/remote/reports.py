@@ -29,12 +29,25 @@ def _sighting(place: Place, lines: list[str]) -> Sighting:
             return Sighting(place, vanished=True)
         case ["by", "gateway", name]:
             return Sighting(place, recalled_as=name)
-        case ["by", _token, _nonce, native_id]:
+        case ["by", token, _nonce, native_id]:
             record = _record([line.removeprefix("record ") for line in lines if line.startswith("record ")])
+            host, heartbeat = fields.get("host"), fields.get("beat", "")
             return Sighting(
-                place, native_id, host=fields.get("host"), heartbeat=fields.get("beat", ""), record=record
+                place,
+                native_id,
+                host=host,
+                heartbeat=heartbeat,
+                record=record,
+                claimant=token,
+                over="over" in fields,
             )
-    return Sighting(place)
+    return Sighting(place, waiting=tickets == ["held"] and "waiting" in fields)
+
+
+def _seconds(times: str) -> float:
+    return sum(
+        60 * int(minutes) + float(rest.replace(",", ".")) for minutes, rest in _CPU_TIME.findall(times)
+    )
 
 
 def _record(lines: list[str]) -> ExitRecord | None:
@@ -45,7 +58,7 @@ def _record(lines: list[str]) -> ExitRecord | None:
     stop, _, detail = fields.get("stop", "").partition(" ")
     try:
         # The last line of `times` is for the runner's children.
-        cpu = sum(60 * int(m) + float(s.replace(",", ".")) for m, s in _CPU_TIME.findall(lines[-2]))
+        cpu = _seconds(lines[-2]) - _seconds(fields["cpu_before"])
         return ExitRecord(
             code=int(fields["code"]),
             signal=f"SIG{fields['signal']}" if fields["signal"] else None,
@@ -53,6 +66,8 @@ def _record(lines: list[str]) -> ExitRecord | None:
             detail=detail,
             memory_kills=int(fields["memory_kills"]),
             disk_full=bool(fields["full"]),
+            warned=bool(fields["warned"]),
+            unfinished=bool(fields["unfinished"]),
             walltime_s=round(float(fields["ended"]) - float(fields["began"]), 2),
             cpu_s=round(cpu, 3),
         )

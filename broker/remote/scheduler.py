@@ -12,11 +12,11 @@ from broker.model.errors import InvalidError, UnavailableError
 from broker.model.evidence import Marker, Place, Sighting
 from broker.model.inventory import Inventory
 from broker.model.native import Accepted, Advice, Doubtful, NativeJob, Phase, Refused, Reply, SubmitOutcome
-from broker.model.records import Allocation
+from broker.model.records import Allocation, Role
+from broker.remote.allocation_scripts import RUNNER, allocation_scripts, pool_of
 from broker.remote.login import Login
-from broker.remote.spool import Spool, script
+from broker.remote.spool import Spool
 
-RUNNER = "run.sh"
 _CLIENTS = "sbatch qsub bsub condor_submit"
 
 
@@ -53,18 +53,12 @@ class Scheduler:
 
     def allocation_files(self, allocation: Allocation) -> Mapping[str, str]:
         """The scripts of an upload, besides each attempt's own."""
-        adapter = self.adapter
-        slot = f'"{adapter.task_expression}"' if allocation.tasks > 1 else "1"
-        header = [
-            "#!/bin/sh",
-            f"broker_dir={quote(f'{self._spool.path}/{allocation.token}')} broker_token={allocation.token}",
-            f'broker_slot={slot} broker_id="{adapter.id_expression}"',
-            f"broker_walltime={allocation.layout.walltime_s or 0}",
-        ]
-        helpers = {name: script(name) for name in ("common.sh", "start.sh", "watcher.sh")}
-        return {RUNNER: "\n".join([*header, script("runner.sh")]), **helpers}
+        return allocation_scripts(allocation, self.adapter, self._spool.path)
 
     async def submit(self, allocation: Allocation) -> SubmitOutcome:
+        if allocation.role is Role.BUNDLE:
+            await self._spool.offer_to_pool(allocation.token, pool_of(allocation))
+            return Accepted(("",) * allocation.tasks)
         request = self._request(allocation)
         try:
             submission = self.adapter.submission(request)
@@ -102,12 +96,13 @@ class Scheduler:
     ) -> list[NativeJob]:
         """Ask about the attempts of which the listing does not say enough."""
         told = {(job.name, job.id) for job in listed if job.phase is not Phase.ENDED or job.cause}
-        claims = {sighting.place: sighting.claimed_by for sighting in sightings}
+        named = {each.place: (each.place.token, each.native_id) for each in attempts}
+        named |= {each.place: (each.claimant, each.claimed_by) for each in sightings if each.claimant}
+        slots = {native: place.slot for place, native in named.items() if native not in told}
         gone = [
-            NativeJob(id=native_id, name=each.place.token, task=each.place.slot, phase=Phase.ENDED)
-            for each in attempts
-            if (native_id := claims.get(each.place) or each.native_id)
-            and (each.place.token, native_id) not in told
+            NativeJob(id=native_id, name=token, task=slot, phase=Phase.ENDED)
+            for (token, native_id), slot in slots.items()
+            if native_id
         ]
         command = self.adapter.history_command(gone, age_s) if gone else None
         return self.adapter.parse_history(await self._ask("history", command)) if command else []

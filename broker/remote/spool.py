@@ -72,10 +72,18 @@ class Spool:
             f"echo probe >probe && printf 'probe\\0' | spool_send {FORMAT} >/dev/null && rm probe"
         )
 
-    async def receive(self, allocation: Allocation, archive: AsyncIterator[bytes]) -> None:
+    async def receive(self, allocation: Allocation, archive: AsyncIterator[bytes], on_arrival: str) -> None:
+        """`on_arrival` runs in the spool before the tickets appear."""
         ticket = "held" if allocation.role is Role.RACING else "ready"
         command = f"spool_receive {allocation.token} {allocation.tasks} {ticket}"
-        self._checked(await self._login.upload(self._inside(command), archive))
+        script = self._inside(f"on_arrival={quote(on_arrival)}; {command}")
+        self._checked(await self._login.upload(script, archive))
+
+    async def cached(self) -> list[str]:
+        return self._checked(await self._login.run(f"cache_list {quote(self.path)}")).stdout.split()
+
+    async def cache(self, command: Literal["check", "remove"], names: Iterable[str]) -> list[str]:
+        return (await self._run(f"cache_{command} {' '.join(map(quote, names))}")).split()
 
     async def offer_to_pool(self, token: str, pool: str) -> None:
         await self._run(f"true >{token}/pool.{pool}")
@@ -136,6 +144,13 @@ class Spool:
         """Returns what could not be removed."""
         paths = [*(f"{token} inbox/{token}.*" for token in tokens), *map(_directory, places)]
         return set((await self._run(f"spool_remove {' '.join(paths)}")).split())
+
+    async def idle_tokens(self, days: int) -> set[str]:
+        """The uploads in which nothing has changed for so long. It makes no spool where there is none."""
+        reply = await self._login.run(
+            f"[ -d {quote(self.path)} ] || exit 0\n{self._inside(f'spool_idle {days}')}"
+        )
+        return set(re.findall(r"^b[a-z0-9]{13}$", self._checked(reply).stdout, re.MULTILINE))
 
     async def read_log(self, parcel: Parcel, log: str, offset: int, size: int) -> bytes:
         """A piece of `stdout` or `stderr`. One that does not exist yet is empty."""

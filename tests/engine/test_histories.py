@@ -3,17 +3,21 @@
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
-from broker.engine import judging, migrating
+from broker.engine import judging, migrating, sending
 from broker.engine.recalling import won
 from broker.model.events import ControlAsked
 from broker.model.ids import JobId
 from broker.model.indices import Indices
+from broker.model.records import Role
+from broker.model.resources import Needs
 from broker.model.spec import Array, Dependency
 from broker.model.states import Cause, Control, State
 from tests.engine.virtual import Universe, cluster
 
 CONTROLS = [control for control in Control if control is not Control.RETRY]
+NEEDS = [Needs(), Needs(), Needs(pack=True), Needs(race=2)]
 
 
 def play(seed):
@@ -31,7 +35,9 @@ def play(seed):
                 if acknowledged and chance.random() < 0.2
                 else ()
             )
-            acknowledged += filter(None, [universe.submit(array=array, after=after)])
+            acknowledged += filter(
+                None, [universe.submit(array=array, after=after, needs=chance.choice(NEEDS))]
+            )
         else:
             job, control = (
                 chance.choice(list(universe.store.states(chance.choice(acknowledged)))),
@@ -94,7 +100,18 @@ def trusting_an_absence(monkeypatch):
     monkeypatch.setattr(judging, "_miss", lambda world, site, job, _: judging.conclude(world, site, job))
 
 
-@pytest.mark.parametrize("mistake", [trusting_the_recall, trusting_an_absence])
+def opening_every_raced_ticket(monkeypatch):
+    real = sending.upload
+
+    def upload(world, allocation, jobs):
+        real(world, allocation, jobs)
+        if allocation.role is Role.RACING:
+            world.actions[-1] = replace(world.actions[-1], allocation=replace(allocation, role=Role.NATIVE))
+
+    monkeypatch.setattr(sending, "upload", upload)
+
+
+@pytest.mark.parametrize("mistake", [trusting_the_recall, trusting_an_absence, opening_every_raced_ticket])
 def test_the_histories_catch_a_broken_rule(monkeypatch, mistake):
     mistake(monkeypatch)
     with pytest.raises(AssertionError):

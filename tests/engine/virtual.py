@@ -13,7 +13,7 @@ from broker.model.evidence import ExitRecord, Marker, Place, Sighting, Stop
 from broker.model.indices import Indices
 from broker.model.inventory import Inventory, Machine, Queue
 from broker.model.native import Accepted, Advice, Doubtful, NativeJob, Phase, Refused
-from broker.model.records import Snapshot
+from broker.model.records import Role, Snapshot
 from broker.model.sites import SiteSettings
 from broker.model.spec import JobSpec
 from broker.model.states import Cause, Health, State
@@ -32,6 +32,9 @@ class Directory:
     record: ExitRecord | None = None
     visible_at: float = 0  # the file system lags
     beats: int = 0
+    waiting: bool = False
+    over: bool = False
+    ends_at: float = 0
 
 
 @dataclass
@@ -41,7 +44,8 @@ class Task:
     cpus: int
     phase: Phase = Phase.PENDING
     cause: Cause | None = None
-    ends_at: float = 0
+    patient_until: float = 0  # for a held ticket, or for more packed jobs
+    running: list = field(default_factory=list)  # places
     host: str | None = None
 
 
@@ -62,7 +66,7 @@ class Cluster:
     uploaded: set = field(default_factory=set)
     receipts: dict = field(default_factory=dict)
     tasks: list = field(default_factory=list)
-    avoid: dict = field(default_factory=dict)
+    allocations: dict = field(default_factory=dict)  # as they were submitted
     calls: Counter = field(default_factory=Counter)
 
     def live(self):
@@ -91,11 +95,12 @@ class Store:
     def __init__(self):
         self.next_number = 1
         self.submissions, self.jobs, self.allocations, self.sites = {}, {}, {}, {}
-        self.log = []
+        self.log, self.usage = [], []
 
     def commit(self, changes):
         self.next_number += len(changes.accepted)
         self.log += changes.log
+        self.usage += changes.usage
         for name in ("submissions", "jobs", "allocations", "sites"):
             for key, record in getattr(changes, name).items():
                 if record is None:
@@ -110,6 +115,7 @@ class Store:
             [copy(each) for each in self.jobs.values() if not each.state.is_final],
             list(map(copy, self.allocations.values())),
             list(map(copy, self.sites.values())),
+            list(self.usage),
         )
 
     def states(self, number):
@@ -247,13 +253,19 @@ class Universe:
         token = action.allocation.token
         assert token not in site.uploaded, "an upload was repeated"
         site.uploaded.add(token)
-        site.spool |= {parcel.place: Directory(parcel.job) for parcel in action.parcels}
+        allocation, jobs = action.allocation, {parcel.place: parcel.job for parcel in action.parcels}
+        ticket = ("held",) if allocation.role is Role.RACING else ("ready",)
+        for place in map(allocation.place, range(1, allocation.tasks + 1)):
+            site.spool[place] = Directory(jobs.get(place), ticket)
         return events.Uploaded(action.site, token)
 
     def _submit(self, site, action):
         allocation = action.allocation
         token = allocation.token
         assert token in site.uploaded, "submitted before its upload"
+        site.allocations[token] = allocation
+        if allocation.role is Role.BUNDLE:
+            return events.SubmitAnswered(action.site, token, Accepted(("",) * allocation.tasks))
         if allocation.doubts and token in site.receipts and not self.happens("no receipt yet", 3):
             return events.SubmitAnswered(action.site, token, site.receipts[token])
         if (
@@ -269,7 +281,6 @@ class Universe:
             : allocation.tasks
         ]
         site.tasks += [Task(id, Place(token, slot), allocation.layout.cpus) for slot, id in enumerate(ids, 1)]
-        site.avoid[token] = allocation.avoid_hosts
         if self.happens("socket timed out"):
             return events.SubmitAnswered(action.site, token, Doubtful("socket timed out"))
         site.receipts[token] = Accepted(tuple(ids))
@@ -277,41 +288,72 @@ class Universe:
 
     def _schedule(self, site):
         for task in site.live():
-            directory = site.spool.get(task.place)
             if task.phase is Phase.PENDING and self.happens("dropped while queued", 0.05):
                 task.phase = Phase.ENDED
             elif task.phase is Phase.PENDING and task.cpus <= site.free_cpus():
-                self._start(site, task, directory)
+                shunned = site.allocations[task.place.token].avoid_hosts
+                task.host = next(host for host in site.hosts if host not in shunned)
+                task.phase, task.patient_until = Phase.RUNNING, self.now + 20
+                self._run_task(site, task)
             elif task.phase is Phase.RUNNING and self.happens("requeued", 0.05):
-                task.phase = Phase.PENDING
-            elif task.phase is Phase.RUNNING and directory:
-                self._advance(site, task, directory)
+                task.phase, task.running = Phase.PENDING, []
             elif task.phase is Phase.RUNNING:
-                task.phase = Phase.ENDED
+                self._run_task(site, task)
 
-    def _start(self, site, task, directory):
-        if not directory or directory.ticket != ("ready",):
-            task.phase, task.cause = Phase.ENDED, Cause.EXITED
+    def _run_task(self, site, task):
+        allocation, own = site.allocations[task.place.token], site.spool.get(task.place)
+        for place in list(task.running):
+            self._advance(site, task, place)
+        if task.phase is Phase.ENDED:
             return
-        task.host = next(host for host in site.hosts if host not in site.avoid[task.place.token])
-        directory.ticket = ("by", task.id, task.host)
-        self.executions[directory.job] += 1
-        task.phase, task.ends_at = Phase.RUNNING, self.now + site.run_s
-        self._hint(site, task.place)
+        if own and own.ticket == ("held",) and self.now < task.patient_until:
+            if not own.waiting:
+                own.waiting = True
+                self._hint(site, task.place)
+        elif own and own.ticket == ("ready",):
+            self._claim(site, task, task.place)
+        elif allocation.role is Role.PILOT and own and own.ticket[1:2] == (task.id,) and not own.over:
+            self._pilot(site, task, allocation, own)
+        elif not task.running:
+            task.phase, task.cause = Phase.ENDED, Cause.EXITED
 
-    def _advance(self, site, task, directory):
+    def _pilot(self, site, task, allocation, own):
+        own.beats += 1
+        for place, directory in site.spool.items():
+            bundle = site.allocations.get(place.token)
+            offered = bundle and bundle.role is Role.BUNDLE and bundle.shape == allocation.shape
+            if offered and directory.ticket == ("ready",) and len(task.running) < allocation.workers:
+                self._claim(site, task, place)
+        if task.running:
+            task.patient_until = self.now + 5
+        elif self.now > task.patient_until:
+            own.over = True
+            self._hint(site, task.place)
+
+    def _claim(self, site, task, place):
+        directory = site.spool[place]
+        directory.ticket = ("by", task.id, task.host, task.place.token)
+        if directory.job:
+            self.executions[directory.job] += 1
+            directory.ends_at = self.now + site.run_s
+            task.running.append(place)
+        self._hint(site, place)
+
+    def _advance(self, site, task, place):
+        if not (directory := site.spool.get(place)):
+            return task.running.remove(place)
         directory.beats += 1
         cancelled = directory.marker is Marker.CANCEL
-        if not cancelled and (directory.marker is Marker.SUSPEND or self.now < task.ends_at):
-            return
+        if not cancelled and (directory.marker is Marker.SUSPEND or self.now < directory.ends_at):
+            return None
+        task.running.remove(place)
         outcome = 143 if cancelled else site.outcome(directory.job, task.host) if site.outcome else 0
-        task.phase, task.cause = Phase.ENDED, outcome if isinstance(outcome, Cause) else Cause.EXITED
-        if not isinstance(outcome, Cause):
-            directory.record = ExitRecord(
-                outcome, stop=Stop.CANCEL if cancelled else None, walltime_s=site.run_s
-            )
-            directory.visible_at = self.now + 3 * self.happens("lagging file system")
-            self._hint(site, task.place)
+        if isinstance(outcome, Cause):
+            task.phase, task.cause = Phase.ENDED, outcome
+            return None
+        directory.record = ExitRecord(outcome, stop=Stop.CANCEL if cancelled else None, walltime_s=site.run_s)
+        directory.visible_at = self.now + 3 * self.happens("lagging file system")
+        return self._hint(site, place)
 
     def _hint(self, site, place):
         if not self.happens("lost hint", 2):
@@ -324,10 +366,17 @@ class Universe:
                 return Sighting(place, vanished=True)
             case ("gateway", name):
                 return Sighting(place, recalled_as=name)
-            case ("by", native_id, host):
+            case ("by", native_id, host, token):
                 record = directory.record if self.now >= directory.visible_at else None
-                return Sighting(place, native_id, host=host, heartbeat=str(directory.beats), record=record)
-        return Sighting(place)
+                seen = {"heartbeat": str(directory.beats), "record": record, "over": directory.over}
+                return Sighting(place, native_id, host=host, claimant=token, **seen)
+        return Sighting(place, waiting=directory.waiting and directory.ticket == ("held",))
+
+    def _choose(self, site, action):
+        for directory in filter(None, map(site.spool.get, action.places)):
+            if directory.ticket == ("held",):
+                directory.ticket = ("ready",)
+        return events.Chosen(action.site, action.places)
 
     def _poll(self, site, action):
         def natives(tasks):
@@ -354,7 +403,7 @@ class Universe:
 
     def _recall(self, site, action):
         for place, name in action.names:
-            if place in site.spool and site.spool[place].ticket == ("ready",):
+            if place in site.spool and site.spool[place].ticket in (("held",), ("ready",)):
                 site.spool[place].ticket = ("gateway", name)
         return events.Recalled(action.site, tuple(self._sighting(site, place) for place, _ in action.names))
 
@@ -378,10 +427,15 @@ class Universe:
         return events.Collected(action.site, tuple(deliveries))
 
     def _cancel(self, site, action):
+        pilots = self._recall(
+            site, actions.Recall(action.site, tuple((place, "pilot") for place in action.pilots))
+        )
+        at_work = tuple(each for each in pilots.sightings if each.claimed_by and not each.over)
+        places = action.places + action.pilots
         for task in site.live():
-            if task.place in action.places:
+            if task.place in places and task.place not in [each.place for each in at_work]:
                 task.phase, task.cause = Phase.ENDED, Cause.CANCELLED
-        return events.Cancelled(action.site, action.places)
+        return events.Cancelled(action.site, places, at_work)
 
     def _sweep(self, site, action):
         site.spool = {

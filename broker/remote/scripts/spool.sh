@@ -11,7 +11,7 @@ spool_open() {
     (umask 077 && mkdir -p "$1/inbox") && cd "$1" && true >"format-$2"
 }
 
-# spool_receive TOKEN TASKS: unpack stdin. The name is used once, and tickets appear only for a whole upload.
+# spool_receive TOKEN TASKS ready|held: unpack stdin. The name is used once, and tickets appear only for a whole upload.
 spool_receive() {
     mkdir "$1" && cd "$1" && TAR_OPTIONS='' tar xof - || return
     [ -e complete ] || { echo "the upload was cut off" >&2 && return 1; }
@@ -19,7 +19,7 @@ spool_receive() {
     true >received
     slot=0
     while [ $((slot += 1)) -le "$2" ]; do
-        true >"$slot/ticket.ready" || return
+        true >"$slot/ticket.$3" || return
     done
 }
 
@@ -62,6 +62,8 @@ spool_report() {
         for ticket in "$attempt"/ticket.*; do
             [ -e "$ticket" ] && printf 'ticket %s\n' "${ticket##*/ticket.}"
         done
+        [ ! -e "$attempt/waiting" ] || echo waiting
+        [ ! -e "$attempt/over" ] || echo over
         print_lines 'host ' "$attempt/host"
         print_lines 'beat ' "$attempt/beat"
         print_lines 'record ' "$attempt/exit"
@@ -76,7 +78,8 @@ spool_inbox() {
         name=${hint#inbox/} name=${name%.*}
         attempt=${name%.*}/${name#*.}
         case $hint in *.end) [ -s "$attempt/exit" ] || [ ! -d "$attempt" ] || continue ;; esac
-        spool_report "$attempt"
+        case $hint in *.start) [ -s "$attempt/exit" ] && [ -e "inbox/$name.end" ] ;; *) false ;; esac ||
+            spool_report "$attempt"
         set -- "$@" "$hint"
         [ $# -lt 2000 ] || break
     done
@@ -85,8 +88,14 @@ spool_inbox() {
 
 # spool_recall ATTEMPT NAME: the report, not the status of `mv`, says who won.
 spool_recall() {
+    [ ! -e "$1/ticket.held" ] || mv "$1/ticket.held" "$1/ticket.by.gateway.$2" 2>/dev/null
     mv "$1/ticket.ready" "$1/ticket.by.gateway.$2" 2>/dev/null
     spool_report "$1"
+}
+
+# spool_choose ATTEMPT: let the winner of a race be claimed.
+spool_choose() {
+    mv "$1/ticket.held" "$1/ticket.ready" 2>/dev/null || [ ! -e "$1/ticket.held" ]
 }
 
 # spool_mark ATTEMPT MARKER
@@ -156,6 +165,14 @@ spool_send_linked() {
         [ -L "$path" ] && [ -e "$path" ] || continue
         if [ -d "$path" ]; then follow='' path=$path/.; else follow=h; fi
         TAR_OPTIONS=--no-unquote COPYFILE_DISABLE=1 tar "c${follow}f" - "$path" || return
+    done
+    return 0
+}
+
+# spool_idle DAYS: name the uploads in which nothing has changed for that long.
+spool_idle() {
+    for upload in b?????????????; do
+        [ -d "$upload" ] && [ -z "$(find "$upload" -mtime "-$1" 2>/dev/null | head -n 1)" ] && echo "$upload"
     done
     return 0
 }

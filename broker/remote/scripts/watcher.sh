@@ -1,9 +1,12 @@
 # shellcheck shell=sh disable=SC2154
-# Stands beside one job: obeys the daemon's markers, keeps the time limit, and lets the job share the runner's
-# fate, since a scheduler that stops or kills the runner's process group does not reach the job's.
-runner=$1 job=$2 walltime=$3
+# watcher.sh RUNNER WALLTIME [JOB...]: one for each allocation. It obeys the daemon's markers, keeps the time
+# limits, and lets jobs share the runner's fate, since a scheduler that stops or kills the runner's process group
+# does not reach theirs. A pilot's jobs come and go, so its workers name them in the files current.*.
+runner=$1 walltime=$2
+shift 2
 KILL_AFTER=10
 BEAT_EVERY=10
+LINGER=5
 
 trap '' HUP INT TERM USR1 USR2 XCPU
 # shellcheck source=/dev/null
@@ -11,7 +14,7 @@ trap '' HUP INT TERM USR1 USR2 XCPU
 
 read_runner_state() {
     if read -r runner_state <"/proc/$runner/stat"; then
-        runner_state=${runner_state##*) }
+        runner_state=${runner_state##*) } runner_state=${runner_state%% *}
     elif kill -0 "$runner"; then
         runner_state=S
     else
@@ -19,41 +22,66 @@ read_runner_state() {
     fi
 }
 
+# What we have done to a job is kept in a variable named after it, since the disk may be full.
+note() { eval "done_to_$job=\$1"; }
+
 stop_job() {
-    stopped_at=$now
-    echo "$1" >stopped
+    note "$now"
+    true >"$directory/stopped-$1"
     signal_group TERM "$job"
     signal_group CONT "$job"
 }
 
-follow_suspension() {
-    if [ -e suspend ] || [ "${runner_state%% *}" = T ]; then
-        suspended=1
+# watch_job PID BEGAN WARN_BEFORE WARN_SIGNAL DIRECTORY
+watch_job() {
+    job=$1 left=$((${2%.*} + walltime - now)) directory=$5
+    kill -0 "$job" || return
+    busy=1
+    eval "done_to=\${done_to_$job:-}"
+    [ $ticks -gt $BEAT_EVERY ] && [ $((ticks % BEAT_EVERY)) != 0 ] || echo $ticks >"$directory/beat"
+    if [ "$runner_state" = Z ]; then
+        signal_group KILL "$job"
+    elif [ -n "${done_to#suspended}" ]; then
+        [ $((now - done_to)) -lt $KILL_AFTER ] || signal_group KILL "$job"
+    elif [ -e "$directory/cancel" ]; then
+        stop_job cancel
+    elif [ "$walltime" -gt 0 ] && is_past "$2" "$walltime"; then
+        stop_job time
+    elif [ -e "$directory/suspend" ] || [ "$runner_state" = T ]; then
+        note suspended
         signal_group STOP "$job"
-    elif [ -n "$suspended" ]; then
-        suspended=
+    elif [ -n "$done_to" ]; then
+        note ''
         signal_group CONT "$job"
+    elif [ "$walltime" -gt 0 ] && [ "$3" -gt 0 ] && [ $left -le "$3" ] && [ ! -e "$directory/warned" ]; then
+        true >"$directory/warned"
+        signal_group "$4" "$job"
     fi
 }
 
-read_clock
-began=${clock%.*} stopped_at='' suspended='' ticks=0
-while sleep 1 || :; do
+# is_past BEGAN SECONDS: never early, whatever the clock's fraction.
+is_past() {
+    [ $((now - ${1%.*})) -gt "$2" ] || { [ $((now - ${1%.*})) = "$2" ] && [ "1${clock#*.}" -ge "1${1#*.}" ]; }
+}
+
+ticks=0 idle=0 runner_state=
+while [ "$runner_state" != Z ]; do
+    sleep 1
     read_clock
-    now=${clock%.*}
+    now=${clock%.*} ticks=$((ticks + 1)) busy=
     read_runner_state
-    if [ "${runner_state%% *}" = Z ]; then
-        signal_group KILL "$job"
-        exit
-    elif [ -n "$stopped_at" ]; then
-        [ $((now - stopped_at)) -lt $KILL_AFTER ] || signal_group KILL "$job"
-    elif [ -e cancel ]; then
-        stop_job cancel
-    elif [ "$walltime" -gt 0 ] && [ $((now - began)) -ge "$walltime" ]; then
-        stop_job time
-    else
-        follow_suspension
+    if [ $# -gt 0 ]; then
+        watch_job "$@"
+        continue
     fi
-    ticks=$((ticks + 1))
-    [ $ticks -gt $BEAT_EVERY ] && [ $((ticks % BEAT_EVERY)) != 0 ] || echo $ticks >beat
+    for current in current.*; do
+        # shellcheck disable=SC2086 # Five plain words.
+        read -r described <"$current" && [ -n "$described" ] && watch_job $described
+    done
+    # Jobs shorter than a tick are never seen, but they leave a newer file.
+    # shellcheck disable=SC3013 # Every sh in use has -nt.
+    for current in current.*; do [ "$current" -nt beat ] && busy=1; done
+    echo $ticks >beat
+    idle=$((${busy:-0} ? 0 : idle + 1))
+    [ $idle -lt $LINGER ] || true >closing
 done

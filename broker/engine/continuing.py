@@ -1,0 +1,58 @@
+"""Carry a long job from one allocation to the next. Each stretch is a leg, and an attempt of its own."""
+
+from posixpath import dirname
+
+from msgspec.structs import replace
+
+from broker.model.ids import JobId
+from broker.model.records import Ending, Job
+from broker.model.spec import IfExists, Input, JobSpec, Output, Stream, Workplace
+from broker.model.states import Cause
+
+MAX_LEGS = 200
+
+
+def directory_of(job: JobId) -> str:
+    return f"broker-{job}.checkpoint"
+
+
+def continues(spec: JobSpec, job: Job, ending: Ending) -> bool:
+    """Whether this leg ended as a leg should: on its own, on its signal, or at the time limit."""
+    record = job.attempt.record
+    if not spec.continue_until or job.wish or job.legs + 1 >= MAX_LEGS or (record and not record.unfinished):
+        return False
+    if not record:
+        return ending.cause is Cause.TIME_LIMIT
+    by_itself = ending.cause in (Cause.EXITED, Cause.SIGNAL) and (record.code == 0 or record.warned)
+    return by_itself or ending.cause in (Cause.TIME_LIMIT, Cause.PREEMPTED)
+
+
+def with_checkpoint(spec: JobSpec, job: Job) -> JobSpec:
+    """The last checkpoint is an input, and replaces any other of the same name."""
+    if not job.legs or not carried(spec, job):
+        return spec
+    others = tuple(each for each in spec.inputs if (each.name or each.source) not in spec.checkpoint)
+    return replace(spec, inputs=(*others, Input(directory_of(job.id), name=".")))
+
+
+def carried(spec: JobSpec, job: Job) -> tuple[Output, ...]:
+    """Only the first leg owes them: a later one may leave them as they were."""
+    outputs = []
+    for name in spec.checkpoint if spec.workplace is Workplace.STAGED else ():
+        is_pattern = any(wildcard in name for wildcard in "*?[")
+        target = f"{directory_of(job.id)}/{dirname(name) if is_pattern else name.rstrip('/')}"
+        outputs.append(Output(name, target, is_pattern, IfExists.OVERWRITE, optional=job.legs > 0))
+    return tuple(outputs)
+
+
+def as_leg(spec: JobSpec, job: Job) -> JobSpec:
+    """No output is due yet, but whatever is there comes home. Each leg has logs of its own."""
+
+    def log(stream: Stream | None, suffix: str) -> Stream:
+        kept = stream and (stream.at_site or stream.append)
+        return stream if stream and kept else Stream(f"broker-{job.id}.attempt-{len(job.attempts)}.{suffix}")
+
+    outputs = spec.outputs
+    if outputs is not None:
+        outputs = tuple(replace(each, optional=True) for each in (*outputs, *carried(spec, job)))
+    return replace(spec, outputs=outputs, stdout=log(spec.stdout, "out"), stderr=log(spec.stderr, "err"))

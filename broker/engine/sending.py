@@ -1,0 +1,101 @@
+"""Open an allocation at a site and start its upload."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from broker.engine import offers
+from broker.engine.continuing import with_checkpoint
+from broker.engine.line import Line
+from broker.engine.site import WHOLE_SITE, Site
+from broker.engine.world import World
+from broker.matching.ranking import Offer
+from broker.model.actions import Parcel, Upload
+from broker.model.placeholders import expand
+from broker.model.records import Allocation, Attempt, Gate, Job, Role
+from broker.model.resources import Shape
+from broker.model.states import State
+
+MAX_UPLOADS = 4
+GATHER_S = 1  # jobs gather behind an upload of their shape for this long, and then go as one array
+
+
+def is_uploading(world: World, site: Site, shape: Shape) -> bool:
+    """Slow uploads have an allowance of their own, so that small jobs pass them."""
+    uploads = [other for other in site.uploads.values() if other.role is not Role.PILOT]
+    alike = sum(bool(other.shape.freight) == bool(shape.freight) for other in uploads)
+    return alike >= MAX_UPLOADS or any(
+        other.shape == shape and world.now - other.created_at < GATHER_S for other in uploads
+    )
+
+
+def send(world: World, line: Line, offer: Offer, count: int, role: Role = Role.NATIVE) -> list[Job]:
+    """The next jobs of the line, as one allocation."""
+    picked = line.pick(offer.site, count)
+    if not picked:
+        return []
+    match = offers.match(world, line)
+    jobs = [world.materialise(entry, job_id) for entry, job_id in picked]
+    entries = {entry: None for entry, _ in picked}
+    allocation = allocate(world, line.shape, offer, len(jobs), role, jobs)
+    if not allocation.layout.walltime_s and any(entry.submission.spec.alert for entry in entries):
+        # The runner can only warn of a limit that it knows.
+        allocation.layout = replace(allocation.layout, walltime_s=offer.candidate.queue.max_walltime_s)
+    for slot, job in enumerate(jobs, 1):
+        job.attempts.append(attempt_at(world, allocation, slot))
+        job.shuns = job.cause = None
+        world.join(job)
+        world.move(job, State.STAGING_IN, f"its files are on their way to {offer.site}")
+    for entry in entries:
+        entry.match = match
+        line.set_ready(entry, entry.ready_count(world.now))
+    upload(world, allocation, jobs)
+    return jobs
+
+
+def allocate(
+    world: World, shape: Shape, offer: Offer, tasks: int, role: Role, jobs: Sequence[Job] = ()
+) -> Allocation:
+    site = world.sites[offer.site]
+    allocation = Allocation(
+        token=world.random_name(),
+        site=site.name,
+        queue=offer.candidate.queue.name,
+        shape=shape,
+        layout=offer.candidate.layout,
+        tasks=tasks,
+        created_at=world.now,
+        avoid_hosts=_hosts_to_avoid(site, offer, jobs),
+        role=role,
+    )
+    world.open(allocation)
+    site.uploads[allocation.token] = allocation
+    return allocation
+
+
+def attempt_at(world: World, allocation: Allocation, slot: int) -> Attempt:
+    gate = Gate.HELD if allocation.role is Role.RACING else Gate.OPEN
+    place = allocation.place(slot)
+    return Attempt(site=allocation.site, queue=allocation.queue, place=place, placed_at=world.now, gate=gate)
+
+
+def upload(world: World, allocation: Allocation, jobs: Sequence[Job]) -> None:
+    parcels = []
+    for slot, job in enumerate(jobs, 1):
+        spec = expand(world.entries[job.id.number].submission.spec, job.id)
+        parcels.append(Parcel(allocation.place(slot), job.id, with_checkpoint(spec, job)))
+    world.save_allocation(allocation)
+    world.actions.append(Upload(allocation.site, allocation, tuple(parcels)))
+
+
+def _hosts_to_avoid(site: Site, offer: Offer, jobs: Sequence[Job]) -> tuple[str, ...]:
+    """Those with strikes, and those on which these jobs have failed before, as long as others remain."""
+    shunned = set(site.avoided) - {WHOLE_SITE}
+    failed_on = {each.host for job in jobs if not job.legs for each in job.attempts if each.site == site.name}
+    if not shunned and not failed_on:
+        return ()
+    names = {machine.name for machine in offer.candidate.machines}
+    for hosts in (names & (shunned | failed_on), names & shunned):
+        if len(names - hosts) >= offer.candidate.layout.nodes:
+            return tuple(sorted(hosts))
+    return ()

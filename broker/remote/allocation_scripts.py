@@ -1,0 +1,54 @@
+"""The scripts that an upload carries besides each attempt's own."""
+
+import hashlib
+from shlex import quote
+
+import msgspec
+
+from broker.adapters.base import Adapter
+from broker.model.records import Allocation, Role
+from broker.remote.spool import script
+
+RUNNER = "run.sh"
+
+_HELPERS = {
+    Role.NATIVE: ("common.sh", "attempt.sh", "watcher.sh", "start.sh"),
+    Role.RACING: ("common.sh", "attempt.sh", "watcher.sh", "start.sh"),
+    Role.PILOT: ("common.sh", "attempt.sh", "watcher.sh", "pilot.sh"),
+    Role.BUNDLE: ("common.sh", "start.sh"),
+}
+
+
+def pool_of(allocation: Allocation) -> str:
+    """Pilots take the bundles of their own shape, and no others."""
+    return hashlib.sha256(msgspec.json.encode(allocation.shape)).hexdigest()[:16]
+
+
+def allocation_scripts(allocation: Allocation, adapter: Adapter, spool: str) -> dict[str, str]:
+    scripts = {name: script(name) for name in _HELPERS[allocation.role]}
+    if allocation.role is Role.BUNDLE:
+        return scripts
+    settings = {
+        "dir": quote(f"{spool}/{allocation.token}"),
+        "token": allocation.token,
+        "slot": f'"{adapter.task_expression}"' if allocation.tasks > 1 else 1,
+        "id": f'"{adapter.id_expression}"',
+        "walltime": allocation.layout.walltime_s or 0,
+        "pool": "",
+    }
+    if allocation.role is Role.PILOT:
+        resources = allocation.shape.resources
+        settings |= {
+            "walltime": resources.walltime_s or 0,  # of each job: the pilot's own is the scheduler's to keep
+            "pool": pool_of(allocation),
+            "workers": allocation.workers,
+            "gpus": resources.gpus_per_node or 0,
+            "last_start": allocation.last_start_s,
+        }
+        scripts |= {f"{slot}/pilot": "" for slot in range(1, allocation.tasks + 1)}  # so that its slot exists
+    lines = [
+        "#!/bin/sh",
+        *(f"broker_{name}={value}" for name, value in settings.items()),
+        script("runner.sh"),
+    ]
+    return scripts | {RUNNER: "\n".join(lines)}

@@ -1,0 +1,65 @@
+# shellcheck shell=sh disable=SC2154,SC2034
+# Packing: workers side by side, each taking one attempt after another from the bundles offered to this pool.
+# The runner's first lines also set broker_workers, broker_gpus (of one job) and broker_last_start (seconds).
+
+run_many() {
+    home=$PWD
+    hint "$broker_token.$broker_slot" start
+    read_clock
+    last_start=$((${clock%.*} + broker_last_start))
+    worker=0 started=
+    while [ $((worker += 1)) -le "$broker_workers" ]; do
+        work &
+        started="$started $!"
+    done
+    children=$started
+    detach sh ../watcher.sh "$$" "$broker_walltime"
+    watcher=$!
+    for child in $children; do
+        while kill -0 "$child"; do wait "$child"; done
+    done
+    echo over >over
+    hint "$broker_token.$broker_slot" over
+}
+
+may_start() {
+    read_clock
+    [ -z "$told" ] && [ ! -e "$home/closing" ] && [ "${clock%.*}" -le "$last_start" ]
+}
+
+work() {
+    packed=1 nonce=$nonce-$worker notices=$home/notices.$worker
+    catch_signals
+    take_own_gpus
+    while may_start; do
+        found=
+        for offer in "$broker_dir"/../*/"pool.$broker_pool"; do
+            for ticket in "${offer%/*}"/*/ticket.ready; do
+                [ -e "$ticket" ] || continue
+                may_start || return
+                found=1
+                cd "${ticket%/*}" && claim && run_claimed
+            done
+        done
+        cd "$home" || return
+        [ -n "$found" ] || nap
+    done
+}
+
+run_claimed() {
+    bundle=${PWD%/*} cpu_before=
+    attempt=${bundle##*/}/${PWD##*/}
+    times >"$notices" && { read -r _ && read -r cpu_before; } <"$notices"
+    begin_attempt "${attempt%/*}.${attempt#*/}"
+    echo "$job $began $warn_before $warn_signal ../../$attempt" >"$home/current.$worker"
+    end_attempt "${attempt%/*}.${attempt#*/}"
+    echo >"$home/current.$worker"
+}
+
+take_own_gpus() {
+    [ "$broker_gpus" -gt 0 ] || return 0
+    first=$(((worker - 1) * broker_gpus + 1)) last=$((worker * broker_gpus))
+    CUDA_VISIBLE_DEVICES=$(echo "${CUDA_VISIBLE_DEVICES:-$(awk -v n=$last 'BEGIN { while (i < n) printf "%d,", i++ }')}" |
+        cut -d, -f "$first-$last")
+    export CUDA_VISIBLE_DEVICES
+}
