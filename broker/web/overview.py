@@ -65,10 +65,10 @@ class Observer:
         return Overview(time.time(), (await client.status()).problem, await client.sites(), rows, is_cut)
 
     async def _draw_arrays(self, jobs: list[JobView]) -> None:
-        """One that has ended is fetched once."""
+        """Those that have reached a site. One that has ended is fetched once."""
         drawn, room = {}, MAX_MEMBERS
         for job in jobs:
-            if job.counts and (size := sum(job.counts.values())) <= room:
+            if job.counts and job.site and (size := sum(job.counts.values())) <= room:
                 room -= size
                 if job.state.is_final and (known := self._drawn.get(job.id)) and known[0] == job:
                     drawn[job.id] = known

@@ -6,6 +6,7 @@ import { axis, explanation, jobRow } from "./timeline.js";
 
 const PAGE = 100;
 const REFRESH_MS = 3000;
+const SLOWEST_REFRESH_MS = 30000;
 const SHORTEST_PERIOD_S = 30;
 const TOTALS = ["running", "queued", "waiting", "held", "done", "failed"];
 
@@ -105,8 +106,8 @@ async function refresh() {
       complain(error.message);
     }
   }
-  // A daemon with many jobs is asked less often, so that the page takes at most a tenth of its time.
-  setTimeout(refresh, Math.max(REFRESH_MS, 9 * (performance.now() - began)));
+  // A daemon with many jobs is asked less often, so that the page takes about a tenth of its time.
+  setTimeout(refresh, Math.min(Math.max(REFRESH_MS, 9 * (performance.now() - began)), SLOWEST_REFRESH_MS));
 }
 
 byId("view").addEventListener("submit", (event) => event.preventDefault());

@@ -91,7 +91,7 @@ export function explanation(why) {
       "",
       element("td", "", [verdict.site, verdict.queue].filter(Boolean).join("/")),
       element("td", "", element("span", `dot ${verdict.fit}`, verdict.fit)),
-      element("td", "", verdict.reason, verdict.expected_wait_s && `; about ${duration(verdict.expected_wait_s)}`),
+      element("td", "", verdict.reason, verdict.expected_wait_s >= 1 && `; about ${duration(verdict.expected_wait_s)}`),
     ),
   );
   return [
