@@ -3,10 +3,11 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from itertools import product
 
 from broker.adapters.base import UnsoundReplyError
 from broker.adapters.replies import clock_seconds, complaint, integer, real, task_ranges, whole_output
-from broker.model.inventory import Inventory, Machine, MachineState, Queue, canonical_arch
+from broker.model.inventory import Inventory, Machine, MachineState, Maintenance, Queue, canonical_arch
 from broker.model.native import Reply
 from broker.model.sites import SiteSettings
 from broker.model.units import MIB
@@ -16,6 +17,7 @@ COMMANDS = {
     "partitions": "scontrol --all --oneliner show partition",
     "backlog": "SLURM_BITSTR_LEN=0 squeue --all --noheader --states=PENDING --format='%i|%P|%C|%r'",
     "config": "scontrol show config | grep -E '^(MaxArraySize|SchedulerParameters|SLURM_VERSION) '",
+    "reservations": "SLURM_TIME_FORMAT=%s scontrol --oneliner show reservation",
     "groups": "id -Gn",
     # The database is asked only where the answer matters.
     "accounts": "scontrol --all show partition | grep -E 'DenyAccounts=|AllowAccounts='"
@@ -52,6 +54,7 @@ def parse(replies: Mapping[str, Reply], site: SiteSettings) -> Inventory:
     return Inventory(
         queues=tuple(queues),
         machines=tuple(_machine(node, gpu_resource) for node in nodes if node["NodeName"] in usable),
+        maintenance=_maintenance(replies["reservations"]),
         version=config.get("SLURM_VERSION"),
         max_array_size=_max_array_size(replies["config"].stdout),
         warnings=tuple(warnings),
@@ -100,6 +103,7 @@ def _queue(partition: Record, machines: tuple[str, ...], pending_jobs: int, pend
         is_default=partition.get("Default") == "YES",
         closed=None if state == "UP" else f"the partition's state is {state}",
         max_walltime_s=clock_seconds(partition.get("MaxTime")),
+        default_walltime_s=clock_seconds(partition.get("DefaultTime")),
         max_nodes=integer(partition.get("MaxNodes")),
         max_memory_per_node=(integer(partition.get("MaxMemPerNode")) or 0) * MIB or None,
         pending_jobs=pending_jobs,
@@ -170,6 +174,31 @@ def _backlog(reply: Reply) -> tuple[Counter[str], Counter[str]]:
                 jobs[partition] += tasks
                 cpus[partition] += tasks * int(size)
     return jobs, cpus
+
+
+def _maintenance(reply: Reply) -> tuple[Maintenance, ...]:
+    """A site may keep its reservations private; the inventory is of use without them."""
+    found = _records(Reply(0, reply.stdout), "ReservationName") if "ReservationName=" in reply.stdout else []
+    return tuple(
+        Maintenance(name=each["ReservationName"], start=start, end=end, machines=_hosts(each["Nodes"]))
+        for each in found
+        if "MAINT" in _names(each, "Flags") and each.get("Nodes", "(null)") not in ("", "(null)")
+        if (start := integer(each.get("StartTime"))) and (end := integer(each.get("EndTime")))
+    )
+
+
+def _hosts(hostlist: str) -> tuple[str, ...]:
+    """The names in `login,rack[1-2]n[01-16,20]`."""
+
+    def numbers(ranges: str) -> list[str]:
+        spans = re.findall(r"(\d+)(?:-(\d+))?", ranges)
+        return [str(n).zfill(len(low)) for low, high in spans for n in range(int(low), int(high or low) + 1)]
+
+    names: list[str] = []
+    for pattern in re.findall(r"(?:[^,[]|\[[^]]*\])+", hostlist):
+        pieces = enumerate(re.split(r"[][]", pattern))
+        names += map("".join, product(*(numbers(piece) if at % 2 else [piece] for at, piece in pieces)))
+    return tuple(names)
 
 
 def _max_array_size(config: str) -> int | None:

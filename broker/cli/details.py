@@ -61,31 +61,54 @@ def _attempt_row(number: int, attempt: View) -> tuple[object, ...]:
 
 @command(ID, JSON, examples=["why 12", "why last --json"])
 def why(args: Args) -> None:
-    """Print what matching made of each queue, best first, and then the scheduler's own reason."""
+    """Print a job's place in line, what matching made of each queue, and what would help."""
     explanation = Connection().json(Request("GET", "jobs", args.id, "why"))
     if args.json:
         print_json(explanation)
         return
     where = f" ({place(explanation)})" if explanation["site"] else ""
     say(f"Job {explanation['id']}{where} is {state_and_reason(explanation)}")
+    if explanation["ahead"]:
+        print(_place_in_line(**explanation["ahead"]))
     if explanation["verdicts"]:
         age = elapsed(explanation["matched_at"])
-        print(f"\nAs matched {age} ago:" if age else "")
+        say("")
+        say(f"As matched {age} ago by {explanation['policy']}, for which the lowest score wins:")
         print_verdicts(explanation["verdicts"])
     if explanation["scheduler_reason"]:
         print()
         say(f"The scheduler says: {explanation['scheduler_reason']}")
+    if explanation["advice"]:
+        print("\nWhat would help:")
+    for line in explanation["advice"]:
+        say(f"  {line}")
+
+
+def _place_in_line(own: int, others: int) -> str:
+    if not own + others:
+        return "It is next in line at the gateway."
+    whose = [f"{own} of yours"] * bool(own) + [f"{others} with more of their fair share left"] * bool(others)
+    return f"It is number {own + others + 1} in line at the gateway, after {' and '.join(whose)}."
+
+
+def _score(parts: dict[str, float]) -> str:
+    def figure(value: float) -> str:
+        return f"{value:.0f}" if abs(value) >= 100 else f"{round(value, 2):g}"
+
+    named = " + ".join(f"{name} {figure(part)}" for name, part in parts.items())
+    return f"{figure(sum(parts.values()))} = {named}" if len(parts) > 1 else named
 
 
 def print_verdicts(verdicts: list[View]) -> None:
     print_table(
-        ("WHERE", "FIT", "WAIT", "RANK", "REASON"),
+        ("WHERE", "FIT", "WAIT", "RANK", "SCORE", "REASON"),
         (
             (
                 place(each),
                 each["fit"],
                 duration(each["expected_wait_s"]),
                 None if each["rank"] is None else f"{each['rank']:g}",
+                _score(each["score"]),
                 each["reason"],
             )
             for each in verdicts

@@ -12,7 +12,7 @@ View = dict[str, Any]
 
 _GAP = "  "
 _NARROWEST_WRAP = 24
-_COLOURS = {  # SGR codes
+COLOURS = {  # SGR codes
     **dict.fromkeys(("done", "up", "now", "ok"), 32),
     **dict.fromkeys(("failed", "down", "never", "abandoned", "needs-login"), 31),
     **dict.fromkeys(("held", "suspended", "cancelled", "draining", "avoided", "ignored"), 33),
@@ -96,7 +96,7 @@ def _print_aligned(rows: list[list[str]], coloured: list[int]) -> None:
         padding = [" " * (width - _width(cell)) + _GAP for cell, width in zip(row, widths, strict=False)]
         cells = [*row[:-1], _wrap(row[-1], indent, columns - indent)]
         for at in coloured:
-            if colour := _COLOURS.get(cells[at]):
+            if colour := COLOURS.get(cells[at]):
                 cells[at] = f"\x1b[{colour}m{cells[at]}\x1b[0m"
         lines.append("".join(cell + pad for cell, pad in zip(cells, [*padding, ""], strict=True)))
     print("\n".join(lines))

@@ -1,12 +1,11 @@
 """Book what each job holds and has used: for fair share, caps, budgets and `broker usage`."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from broker.engine.site import Site
 from broker.matching.estimates import Amount
-from broker.matching.shares import Shares
+from broker.matching.shares import Holding, Shares, advance_s
 from broker.model.ids import JobId
 from broker.model.records import Allocation, Attempt, Job, Submission
 from broker.model.resources import Layout, Shape
@@ -14,16 +13,11 @@ from broker.model.states import ON_THE_WAY, STARTED
 from broker.model.usage import HOUR, Usage
 
 
-class _Holding(NamedTuple):
-    shape: Shape
-    started_at: float | None
-
-
 class Ledger:
     def __init__(self, past: Iterable[Usage]) -> None:
         self.shares = Shares()
         self.spent: defaultdict[str, float] = defaultdict(float)  # by site
-        self._holdings: dict[JobId, _Holding] = {}
+        self._holdings: dict[JobId, Holding] = {}
         self._past = list(past)
 
     def open(self, half_life: float) -> None:
@@ -37,26 +31,25 @@ class Ledger:
         for account in self.shares.accounts(usage.owner, usage.project):
             account.charge(usage.core_s, time, half_life)
 
-    def follow(self, job: Job, shape: Shape) -> None:
+    def follow(self, job: Job, shape: Shape, run_s: float) -> None:
         """To be called whenever the job's state has changed."""
         if old := self._holdings.pop(job.id, None):
             self._count(old, -1)
         if job.state in ON_THE_WAY or job.state in STARTED:
-            self._holdings[job.id] = new = _Holding(shape, job.attempt.started_at)
+            self._holdings[job.id] = new = Holding(shape, advance_s(run_s), job.attempt.started_at)
             self._count(new, 1)
 
-    def _count(self, holding: _Holding, change: int) -> None:
+    def _count(self, holding: Holding, change: int) -> None:
         shape = holding.shape
         for account in self.shares.accounts(shape.owner, shape.needs.project):
-            account.hold(shape.resources.cpus, holding.started_at, change)
+            account.hold(holding, change)
 
     def budget_left(self, site: Site) -> float | None:
         """Less what the jobs there would cost if all ran to their time limits."""
         if site.settings.budget is None:
             return None
-        rivals = Counter(place.token for place in site.rivals)
         committed = sum(
-            (len(site.members[token]) + rivals[token]) * highest_cost(site, allocation.queue, allocation.layout)
+            len(site.members[token]) * highest_cost(site, allocation.queue, allocation.layout)
             for token, allocation in site.allocations.items()
         )
         return site.settings.budget - self.spent[site.name] - committed

@@ -10,7 +10,8 @@ from broker.engine.line import Line
 from broker.engine.site import Reserved
 from broker.engine.world import World
 from broker.matching.estimates import Amount
-from broker.matching.shares import burden_of_one
+from broker.matching.ranking import Offer
+from broker.matching.shares import Claim, fair_part
 from broker.model.resources import Shape
 from broker.model.units import plural
 
@@ -20,7 +21,7 @@ SAME_AGE_S = 600  # jobs whose turns are this close go in one batch, whatever li
 class Party(NamedTuple):
     """The waiting jobs of one user in one project."""
 
-    burden: float
+    claim: Claim
     lines: list[Line]
 
 
@@ -32,43 +33,43 @@ def parties(world: World) -> list[Party]:
 
     waiting = [line for line in world.lines.values() if line.ready_count]
     waiting.sort(key=lambda line: (who(line), line.first().turn))
-    found = [
-        Party(world.ledger.shares.burden(lines[0].shape, world.now, world.scheduling), lines)
-        for lines in (list(group) for _, group in groupby(waiting, who))
-    ]
-    return sorted(found, key=lambda party: (party.burden, party.lines[0].first().submission.number))
+    found = []
+    for _, group in groupby(waiting, who):
+        shape = (lines := list(group))[0].shape
+        claim = world.ledger.shares.claim(shape, world.history.run_s(shape), world.now, world.scheduling)
+        found.append(Party(claim, lines))
+    return sorted(found, key=lambda party: (party.claim.burden, party.lines[0].first().submission.number))
 
 
 def turns(world: World, everyone: list[Party]) -> Iterator[tuple[Line, int]]:
     """Each line that some site has room for, and the most jobs that it may send now."""
     hopeful = [
-        Party(burden, able)
-        for burden, lines in everyone
+        Party(claim, able)
+        for claim, lines in everyone
         if (able := [line for line in lines if offers.with_room(world, line)])
     ]
+    claims = [party.claim for party in hopeful]
     capped: set[str] = set()
-    for at, (burden, lines) in enumerate(hopeful):
-        lead = hopeful[at + 1].burden - burden if at + 1 < len(hopeful) else None
+    for at, (_, lines) in enumerate(hopeful):
         for line, following in zip(lines, [*lines[1:], None], strict=True):
-            most = min(line.ready_count, under_cap(world, line.shape))
-            if most < 1:
+            allowed = under_cap(world, line.shape)
+            if allowed < 1:
                 capped.add(line.shape.owner)  # or the user's small jobs would keep a large one out for ever
-            if line.shape.owner in capped:
+            if line.shape.owner in capped or not (bids := offers.with_room(world, line)):
                 continue
-            room = sum(offer.room for offer in offers.with_room(world, line))
-            if lead is not None:
-                most = min(most, _fair_part(world, line, lead, rivals=len(hopeful) - at))
+            most = int(min(allowed, line.ready_count, _fair_count(line, bids, claims[at:])))
             if following:
-                most = line.count_until(following.first().turn[0] + SAME_AGE_S, int(min(most, room)))
-            if room and most:
-                yield line, int(most)
+                most = line.count_until(following.first().turn[0] + SAME_AGE_S, most)
+            yield line, most
 
 
-def _fair_part(world: World, line: Line, lead: float, rivals: int) -> int:
-    """Enough to draw level with the next party, and at least an equal part of the room."""
-    bids = offers.with_room(world, line)
-    room = sum(min(max(offer.startable, 0), offer.room) for offer in bids) or sum(each.room for each in bids)
-    return math.ceil(max(room / rivals, lead / burden_of_one(line.shape, world.scheduling)))
+def _fair_count(line: Line, bids: list[Offer], claims: list[Claim]) -> int:
+    """Room to start at once is shared out first. What is left over goes in the next round."""
+    room, cpus = sum(offer.room for offer in bids), line.shape.resources.cpus
+    if len(claims) == 1:
+        return room
+    room = sum(min(max(offer.startable, 0), offer.room) for offer in bids) or room
+    return max(round(fair_part(room * cpus, claims) / cpus), 1)
 
 
 def under_cap(world: World, shape: Shape) -> float:

@@ -76,7 +76,7 @@ class World:
             self._index(job, 1)
             if job.state in AT_SITE:
                 self.join(job)
-                self.ledger.follow(job, self.entries[job.id.number].line.shape)
+                self._follow(job)
                 self._review(job)
             for rival in job.rivals:
                 self.join_rival(job, rival)
@@ -164,8 +164,12 @@ class World:
                 self.ended.append((entry, Indices.of([job.id.member or 0]), state))
         self.save(job)
 
+    def _follow(self, job: Job) -> None:
+        shape = self.entries[job.id.number].line.shape
+        self.ledger.follow(job, shape, self.history.run_s(shape))
+
     def _take_note(self, entry: Entry, job: Job, old: State) -> None:
-        self.ledger.follow(job, entry.line.shape)
+        self._follow(job)
         if old not in AT_SITE:
             return
         site, allocation = self.sites[job.attempt.site], self.allocation_of(job)

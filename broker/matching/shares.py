@@ -1,14 +1,27 @@
 """Fair share: whoever has used least for their share goes first."""
 
+import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from broker.model.resources import Shape
 from broker.model.scheduling import Scheduling
 from broker.model.usage import HOUR
 
-# A job counts for this long as it leaves the gateway, or one user would take all room before any job ends.
-ADVANCE_S = HOUR
+
+class Holding(NamedTuple):
+    """A job at a site. It is charged its advance at once, or one user would take all before any job ends."""
+
+    shape: Shape
+    advance_s: float
+    started_at: float | None
+
+
+class Claim(NamedTuple):
+    burden: float
+    per_cpu: float  # what each further CPU at the sites adds to it
 
 
 @dataclass
@@ -19,6 +32,7 @@ class Account:
     used_at: float = 0
     jobs: int = 0  # at the sites
     cpus: int = 0
+    advanced: float = 0
     running_cpus: int = 0
     started: float = 0  # the sum over running jobs of CPUs times start
 
@@ -27,12 +41,14 @@ class Account:
         self.used = self._decayed(latest, half_life) + core_s * 0.5 ** ((latest - time) / half_life)
         self.used_at = latest
 
-    def hold(self, cpus: int, started_at: float | None, change: int) -> None:
+    def hold(self, holding: Holding, change: int) -> None:
+        cpus = change * holding.shape.resources.cpus
         self.jobs += change
-        self.cpus += change * cpus
-        if started_at is not None:
-            self.running_cpus += change * cpus
-            self.started = self.started + change * cpus * started_at if self.running_cpus else 0
+        self.cpus += cpus
+        self.advanced = self.advanced + cpus * holding.advance_s if self.jobs else 0
+        if holding.started_at is not None:
+            self.running_cpus += cpus
+            self.started = self.started + cpus * holding.started_at if self.running_cpus else 0
 
     def spent(self, now: float, half_life: float) -> float:
         return self._decayed(now, half_life) + max(self.running_cpus * now - self.started, 0)
@@ -50,20 +66,28 @@ class Shares:
         """A user's jobs outside any project are a project of their own."""
         return self.users[owner], self._projects[(project, "") if project else ("", owner)]
 
-    def burden(self, shape: Shape, now: float, scheduling: Scheduling) -> float:
-        """The user's and the project's core-seconds, each divided by its share."""
-        accounts = self.accounts(shape.owner, shape.needs.project)
-        pairs = zip(accounts, _shares(shape, scheduling), strict=True)
-        return sum(
-            (each.spent(now, scheduling.half_life) + each.cpus * ADVANCE_S) / share for each, share in pairs
+    def claim(self, shape: Shape, run_s: float, now: float, scheduling: Scheduling) -> Claim:
+        """The burden is the user's and the project's core-seconds, each divided by its share."""
+        users, project = scheduling.for_user(shape.owner).share, shape.needs.project
+        shares = users, scheduling.projects.get(project, 1) if project else users
+        pairs = zip(self.accounts(shape.owner, project), shares, strict=True)
+        return Claim(
+            sum((each.spent(now, scheduling.half_life) + each.advanced) / share for each, share in pairs),
+            sum(advance_s(run_s) / share for share in shares),
         )
 
 
-def burden_of_one(shape: Shape, scheduling: Scheduling) -> float:
-    """What sending one more job adds."""
-    return sum(shape.resources.cpus * ADVANCE_S / share for share in _shares(shape, scheduling))
+def advance_s(run_s: float) -> float:
+    return min(max(run_s, 1), HOUR)
 
 
-def _shares(shape: Shape, scheduling: Scheduling) -> tuple[float, float]:
-    users, project = scheduling.for_user(shape.owner).share, shape.needs.project
-    return users, scheduling.projects.get(project, 1) if project else users
+def fair_part(cpus: int, claims: Sequence[Claim]) -> float:
+    """The first claim's part of these CPUs, when they go to raise the lowest burdens to one level."""
+    level, weight, volume = math.inf, 0.0, float(cpus)
+    for claim in claims:  # from the lowest burden
+        if claim.burden >= level:
+            break
+        weight += 1 / claim.per_cpu
+        volume += claim.burden / claim.per_cpu
+        level = volume / weight
+    return (level - claims[0].burden) / claims[0].per_cpu

@@ -54,16 +54,18 @@ def test_an_urgent_job_does_not_take_the_rest_of_its_shape_along():
 @pytest.mark.parametrize("direct", [(), ("a",)], ids=["queue", "direct"])
 @pytest.mark.parametrize("share", [1, 3])
 def test_users_get_cores_by_their_shares_whatever_their_priority(direct, share):
-    universe = Scheduled(cluster("a", cpus=16, run_s=20), direct=direct, users={"bob": UserSettings(share=share)})
+    universe = Scheduled(
+        cluster("a", cpus=16, run_s=6), direct=direct, users={"bob": UserSettings(share=share)}
+    )
     ann, bob = universe.send("ann", jobs=5000, priority=99), universe.send("bob", jobs=5000)
-    universe.run(500)
+    universe.run(120)
     assert universe.started()[bob] / universe.started()[ann] == pytest.approx(share, rel=0.2)
 
 
 def test_the_share_is_of_cores_not_of_jobs():
-    universe = Scheduled(cluster("a", cpus=32, run_s=20))
+    universe = Scheduled(cluster("a", cpus=32, run_s=6))
     wide, narrow = universe.send("ann", jobs=5000, cpus=4), universe.send("bob", jobs=5000)
-    universe.run(400)
+    universe.run(100)
     assert universe.started()[narrow] / universe.started()[wide] == pytest.approx(4, rel=0.25)
 
 
@@ -153,7 +155,11 @@ def test_a_job_knows_its_place_in_line():
     universe.send("heavy")
     order_once_open(universe)
     universe.ask(events.DrainAsked("a"))
-    array, single, light = universe.send("heavy", 10), universe.send("heavy", time=5), universe.send("light", 3)
+    array, single, light = (
+        universe.send("heavy", 10),
+        universe.send("heavy", time=5),
+        universe.send("light", 3),
+    )
     assert [universe.ahead(*job) for job in ((light,), (array, 4), (single,))] == [(0, 0), (3, 3), (10, 3)]
     assert universe.advice(single) == ["with --priority 1, it would go before your other jobs"]
     assert universe.ahead(universe.send("heavy", priority=1)) == (0, 3)

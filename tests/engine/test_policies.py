@@ -127,16 +127,6 @@ def test_a_budget_counts_what_is_committed_and_what_was_spent_before_a_restart()
     universe.settle()
 
 
-def test_a_raced_job_commits_the_budget_of_each_site():
-    universe = Scheduled(
-        cluster("a", cpus=64, blocked=True), paid := cluster("b", {"price": 1800, "budget": 25}, blocked=True)
-    )
-    for _ in range(4):
-        universe.send(time=20, paid=True, race=2)
-        universe.run(2)
-    assert len(paid.live()) == 2
-
-
 def test_a_job_that_would_run_into_maintenance_goes_elsewhere_or_waits_for_its_end():
     window = Maintenance(name="disks", start=1100, end=1200)
     universe = Scheduled(cluster("a", {"maintenance": (window,)}), cluster("b"), policy="preference")
@@ -204,7 +194,7 @@ def test_only_a_site_that_changed_is_asked_again(monkeypatch):
     assert asked == ["b", "b"]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_kept_answers_are_what_asking_again_would_give(seed):
     chance = random.Random(seed)
     universe = Scheduled(

@@ -85,7 +85,7 @@ async def _probe(daemon: Daemon, agent: Agent) -> str:
         directory=directory,
         name="site-check",
         resources=Resources(walltime_s=120),
-        needs=Needs(sites=(agent.name,)),
+        needs=Needs(sites=(agent.name,), paid=True),
         inputs=(Input(name="there", text=word),),
         outputs=(Output("back"),),
         priority=2**31 - 1,

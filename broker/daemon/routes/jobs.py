@@ -9,7 +9,7 @@ from broker.daemon.context import Daemon
 from broker.daemon.job_views import moment
 from broker.daemon.occasions import NO_HOOK
 from broker.daemon.routes.routing import Routes
-from broker.engine import explaining
+from broker.engine import advising, explaining
 from broker.files.urls import without_passwords
 from broker.model.errors import NotFoundError
 from broker.model.placeholders import expand
@@ -86,12 +86,12 @@ async def show_job(daemon: Daemon, id: str) -> JobView:
 
 @routes.get("/v1/jobs/{id}/why")
 async def explain_job(daemon: Daemon, id: str) -> Explanation:
-    """What matching made of each site, then the scheduler's own reason."""
+    """What matching made of each site, the job's place in line, and what would help."""
     found, world = await find_one(daemon, id), daemon.loop.world
     view = daemon.viewer.one(found)
     entry = world.entries.get(found.id.number)
     waits = State.WAITING in (view.counts or [view.state])
-    match = explaining.last_match(entry, State.WAITING if waits else view.state) if entry else None
+    match = explaining.last_match(world, entry, State.WAITING if waits else view.state) if entry else None
     reason = view.reason
     if waits and view.counts and view.state is not State.WAITING:
         reason = (
@@ -108,4 +108,7 @@ async def explain_job(daemon: Daemon, id: str) -> Explanation:
         scheduler_reason=next(
             filter(None, (explaining.scheduler_reason(world, job) for job in found.jobs)), None
         ),
+        policy=world.scheduling.policy,
+        ahead=advising.ahead_of(world, entry, found.id) if entry and waits else None,
+        advice=advising.advice(world, entry, found.id) if entry else [],
     )
