@@ -1,6 +1,6 @@
 """Staging beside scp and `tar | ssh`, to the same sshd on loopback: python -m tests.bench.staging
 
-A transfer in lasts from the submit until the job has started, and one out from the job's end until it is done.
+`in` lasts from the submit until the job has started, and `out` from its last command until it is done.
 Arguments such as transport=openssh are further keys of the site.
 """
 

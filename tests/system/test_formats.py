@@ -10,6 +10,7 @@ pytestmark = pytest.mark.lab
 WORK = 'echo "$1 $GREETING $(wc -w <words.txt)" >result.txt; sort -r words.txt >>result.txt\n'
 RESULT = "two words hello 3\nc\nb\na\n"
 BODY = 'sh work.sh "two words"\n'
+PBS_BODY = f"#PBS -v GREETING=hello\ncd $PBS_O_WORKDIR\n{BODY}"
 PORTABLE = ("--portable", "--in", "work.sh", "--in", "words.txt")
 
 
@@ -26,8 +27,8 @@ def transfer(source, destination):
 
 FORMATS = {
     "slurm": f"#!/bin/sh\n#SBATCH -J same -t 5 --export=GREETING=hello\n{BODY}",
-    "pbs": f"#!/bin/sh\n#PBS -N same -l select=1:ncpus=1,walltime=5:00 -v GREETING=hello\ncd $PBS_O_WORKDIR\n{BODY}",
-    "torque": f"#!/bin/sh\n#PBS -N same -l nodes=1:ppn=1,walltime=300 -v GREETING=hello\ncd $PBS_O_WORKDIR\n{BODY}",
+    "pbs": f"#!/bin/sh\n#PBS -N same -l select=1:ncpus=1,walltime=5:00\n{PBS_BODY}",
+    "torque": f"#!/bin/sh\n#PBS -N same -l nodes=1:ppn=1,walltime=300\n{PBS_BODY}",
     "gridengine": f"#!/bin/sh\n#$ -N same -cwd -l h_rt=0:5:0 -v GREETING=hello\n{BODY}",
     "lsf": f'#!/bin/sh\n#BSUB -J same -W 5 -o log -env "GREETING=hello"\n{BODY}',
     "jsdl": f"""<JobDefinition xmlns="http://schemas.ggf.org/jsdl/2005/11/jsdl"><JobDescription>
@@ -37,8 +38,10 @@ FORMATS = {
         </POSIXApplication></Application>
         {staging("work.sh", "Source")}{staging("words.txt", "Source")}{staging("result.txt", "Target")}
         </JobDescription></JobDefinition>""",
-    "rsl": """&(executable=/bin/sh)(arguments=work.sh "two words")(environment=(GREETING hello))(max_wall_time=5)
-        (file_stage_in=($(GLOBUSRUN_GASS_URL)HERE/work.sh work.sh)($(GLOBUSRUN_GASS_URL)HERE/words.txt words.txt))
+    "rsl": """&(executable=/bin/sh)(arguments=work.sh "two words")
+        (environment=(GREETING hello))(max_wall_time=5)
+        (file_stage_in=($(GLOBUSRUN_GASS_URL)HERE/work.sh work.sh)
+                       ($(GLOBUSRUN_GASS_URL)HERE/words.txt words.txt))
         (file_stage_out=(result.txt $(GLOBUSRUN_GASS_URL)HERE/result.txt))""",
     "xrsl": """&(executable="/bin/sh")(arguments="work.sh" "two words")(environment=("GREETING" "hello"))
         (wallTime="5 minutes")(inputFiles=("work.sh" "")("words.txt" ""))(outputFiles=("result.txt" ""))""",

@@ -5,8 +5,6 @@ import json
 import os
 from pathlib import Path
 
-import pytest
-
 from broker.model.indices import Indices
 from broker.model.spec import Array, Dependency, Notice
 from broker.model.states import Control
@@ -17,8 +15,8 @@ from tests.system.harness import local_site, running
 MAIL_HOOK = Path(__file__).parents[2] / "config/mail-hook"
 
 
-def hooked(directory, script='cat >>"$0/calls"', **keys):
-    hooks = {"on_end": ["sh", "-c", script, str(directory)], **keys}
+def hooked(directory, script):
+    hooks = {"on_end": ["sh", "-c", script, str(directory)]}
     return running(directory, {"here": local_site(directory)}, hooks=hooks)
 
 
@@ -82,18 +80,19 @@ def test_a_restart_repeats_nothing_that_is_long_done_and_a_new_hook_hears_nothin
         assert [call["job"]["id"] for call in calls(tmp_path, 3)].index("3") == 1
 
 
-@pytest.mark.parametrize(
-    ("command", "said"),
-    [
-        (["sh", "-c", "echo oops; exit 3"], "exited with code 3: 'oops'"),
-        (["sleep", "100"], "was killed after 1s"),
-        (["/no/such/hook"], "cannot be run"),
-    ],
-)
-def test_a_failing_hook_is_logged_and_changes_no_job(tmp_path, command, said):
-    with running(tmp_path, {"here": local_site(tmp_path)}, hooks={"on_end": command, "timeout": 1}) as broker:
-        assert broker.finish(broker.job("true")).state == "done"
-        until(lambda: f"job 1: the hook {command[0]} {said}" in broker.log)
+def test_a_failing_hook_is_logged_and_changes_no_job(tmp_path):
+    script = "case $BROKER_JOB_ID in 1) echo oops; exit 3 ;; *) sleep 100 ;; esac"
+    with hooked(tmp_path, script) as broker:
+        for keys, said in (
+            ({"on_end": ["sh", "-c", script]}, "job 1: the hook sh exited with code 3: 'oops'"),
+            ({"on_end": ["sh", "-c", script], "timeout": 1}, "job 2: the hook sh was killed after 1s"),
+            ({"on_end": "/no/such"}, "job 3: the hook /no/such cannot be run"),
+        ):
+            broker.configure({"here": local_site(tmp_path)}, hooks=keys)
+            broker.client.status()
+            broker("reload")
+            assert broker.finish(broker.job("true")).state == "done"
+            until(lambda said=said: said in broker.log)
 
 
 def test_the_example_hook_sends_the_mail_that_jobs_ask_for(tmp_path):

@@ -91,13 +91,13 @@ def test_creation_flags_hold_on_servers(broker, served, scheme):
         broker.sh("echo -n new >r", outputs=(*outputs, Output("r", f"{served.urls[scheme]}/same")))
     )
     assert contents(served.directory) == {
-
-            "keep-both": "old",
-            f"keep-both.{view.id}": "new",
-            "keep-old": "old",
-            f"keep-old.{view.id}": "new"
-        ,
-        "overwrite": "new", "append": "oldnew", "same": "new",
+        "keep-both": "old",
+        f"keep-both.{view.id}": "new",
+        "keep-old": "old",
+        f"keep-old.{view.id}": "new",
+        "overwrite": "new",
+        "append": "oldnew",
+        "same": "new",
     }
     assert (view.state, len(view.notes)) == ("done", 2)
 
