@@ -1,6 +1,7 @@
 """The only way in: events go in; changes to commit, answers and actions come out."""
 
 import heapq
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -27,6 +28,8 @@ from broker.model.states import Cause
 
 REVIEW_S = 0.25  # how often waiting jobs are looked at when nothing happens
 REBALANCE_S = 2
+# Jobs of a burst are placed together, as native arrays: once it pauses, or after the longer time.
+BURST_PAUSE_S, BURST_PATIENCE_S = 0.1, 2
 
 
 class Step(NamedTuple):
@@ -48,7 +51,8 @@ class Engine:
     ) -> None:
         """Start, or recover: whatever was under way is taken to have had no reply."""
         self.world = world = World(snapshot, seed, now, policies)
-        self._reviewed_at = self._rebalanced_at = now
+        self._reviewed_at = self._rebalanced_at = self._placed_at = now
+        self._burst_at = -math.inf
         for entry in world.entries.values():
             dependencies.follow(world, entry)
         for allocation in snapshot.allocations:
@@ -63,7 +67,8 @@ class Engine:
         answers = [self._handle(event) for event in happened]
         self._keep_time()
         self._settle()
-        if world.stirred:
+        if world.stirred and not self._awaits_burst():
+            self._placed_at = world.now
             placing.place(world)
             self._settle()
             world.stirred = False
@@ -73,7 +78,13 @@ class Engine:
         world.changes, world.actions = Changes(), []
         return step
 
+    def _awaits_burst(self) -> bool:
+        now = self.world.now
+        return abs(now - self._burst_at) < BURST_PAUSE_S and abs(now - self._placed_at) < BURST_PATIENCE_S
+
     def _handle(self, event: events.Event) -> object:
+        if isinstance(event, events.SubmitAsked) and event.in_burst:
+            self._burst_at = self.world.now
         if isinstance(event, events.SiteEvent) and event.site not in self.world.sites:
             return NotFoundError(f"there is no site {event.site!r}; `broker sites` lists them")
         try:

@@ -42,6 +42,7 @@ class SubmitAsked(Event, frozen=True):
     specs: tuple[JobSpec, ...]
     key: str | None = None
     parents: dict[int, Standing] = {}
+    in_burst: bool = False  # more are expected at once, so placing may wait a moment for them
 
 
 class ControlAsked(Event, frozen=True):

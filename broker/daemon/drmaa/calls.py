@@ -17,7 +17,7 @@ from broker.daemon.drmaa.templates import describe
 from broker.daemon.drmaa.waiting import ClosedError, TimedOutError, Waiter
 from broker.daemon.routes.controls import apply_control, control_jobs
 from broker.daemon.routes.routing import Routes
-from broker.daemon.routes.submitting import submit
+from broker.daemon.routes.submitting import submit_with
 from broker.model.errors import BrokerError, InvalidError, NotFoundError, WrongStateError
 from broker.model.ids import JobId
 from broker.model.indices import Indices
@@ -129,7 +129,8 @@ async def _submit(call: Call, caller: Caller, template: dict[str, list[str]], in
     daemon, key = call.daemon, drmaa.key_of(call.session, call.token)
     with numbered(InvalidError, Errno.INVALID_ATTRIBUTE_VALUE):
         spec = describe(template, caller, indices, daemon.agents.settings.categories, time.time())
-        return (await submit(daemon, SubmitRequest(jobs=[spec], key=key))).ids[0]
+        request, in_burst = SubmitRequest(jobs=[spec], key=key), daemon.drmaa.note_submit()
+        return (await submit_with(daemon, request, first_try=not call.is_repeat, in_burst=in_burst)).ids[0]
 
 
 async def control(call: Call) -> Results:

@@ -1,6 +1,7 @@
 """What the daemon remembers of DRMAA sessions. All of it can be lost: the store has the facts."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from broker.store.store import Store
 T = TypeVar("T")
 
 _BACKLOGS_KEPT, _CLOSED_KEPT = 256, 10_000
+_BURST_GAP_S = 0.1
 
 
 class Backlog:
@@ -58,6 +60,12 @@ class Sessions:
         self._backlogs: dict[str, Backlog] = {}
         self._closed: dict[str, None] = {}
         self._waiting: defaultdict[str, set[Bell]] = defaultdict(set)
+        self._submitted_at: float | None = None
+
+    def note_submit(self) -> bool:
+        """Whether it follows close on another, with no wait between them."""
+        last, self._submitted_at = self._submitted_at, time.monotonic()
+        return last is not None and self._submitted_at - last < _BURST_GAP_S
 
     def backlog(self, session: str) -> Backlog:
         backlog = self._backlogs.pop(session, None) or Backlog(session)
@@ -74,6 +82,7 @@ class Sessions:
 
     @contextmanager
     def ringing_at_close(self, handle: str, bell: Bell) -> Iterator[None]:
+        self._submitted_at = None
         self._waiting[handle].add(bell)
         try:
             yield

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ from broker.files.inputs import check_inputs
 from broker.model.errors import FitsNowhereError, InvalidError, UnavailableError
 from broker.model.events import SubmitAsked
 from broker.model.records import Allocation
-from broker.model.spec import JobSpec
+from broker.model.spec import JobSpec, Workplace
 from broker.model.validation import validate
 from broker.model.views import Plan, SubmitRequest, Submitted
 from broker.store import queries
@@ -26,19 +27,28 @@ routes = Routes()
 @routes.post("/v1/jobs")
 async def submit(daemon: Daemon, body: SubmitRequest) -> Submitted:
     """Accept jobs, all or none. The reply comes once they are committed."""
+    return await submit_with(daemon, body)
+
+
+async def submit_with(
+    daemon: Daemon, body: SubmitRequest, *, first_try: bool = False, in_burst: bool = False
+) -> Submitted:
+    """`first_try`: the key is known to be new, so the store need not be asked."""
+    accept = partial(_accept, daemon, body, first_try, in_burst)
     if not body.key:
-        numbers = await _accept(daemon, body)
+        numbers = await accept()
     else:
         if (key := body.key) not in daemon.submits:
-            daemon.submits[key] = asyncio.create_task(_accept(daemon, body))
+            daemon.submits[key] = asyncio.create_task(accept())
             daemon.submits[key].add_done_callback(lambda _: daemon.submits.pop(key))
         numbers = await asyncio.shield(daemon.submits[key])
     unserved = not daemon.agents.settings.hook and any(spec.notice for spec in body.jobs)
     return Submitted([str(number) for number in numbers], [NO_HOOK] if unserved else [])
 
 
-async def _accept(daemon: Daemon, request: SubmitRequest) -> list[int]:
-    if request.key and (earlier := await daemon.store.read(queries.by_key, daemon.owner, request.key)):
+async def _accept(daemon: Daemon, request: SubmitRequest, first_try: bool, in_burst: bool) -> list[int]:
+    key = None if first_try else request.key
+    if key and (earlier := await daemon.store.read(queries.by_key, daemon.owner, key)):
         return earlier
     specs = await _checked(daemon, request.jobs)
     for shape, spec in {spec.shape(daemon.owner): spec for spec in specs}.items():
@@ -52,15 +62,27 @@ async def _accept(daemon: Daemon, request: SubmitRequest) -> list[int]:
         )
 
     numbers: list[int] = await daemon.loop.ask(
-        with_parents if parents else SubmitAsked(daemon.owner, specs, request.key)
+        with_parents if parents else SubmitAsked(daemon.owner, specs, request.key, in_burst=in_burst)
     )
     return numbers
 
 
 async def _checked(daemon: Daemon, specs: Sequence[JobSpec]) -> tuple[JobSpec, ...]:
-    specs = await in_thread(_check_files, specs, daemon.agents.settings.sites)
+    if len(specs) == 1 and _has_no_files_here(specs[0]):
+        validate(specs[0])
+    else:
+        specs = await in_thread(_check_files, specs, daemon.agents.settings.sites)
     await daemon.agents.first_contact()
     return tuple([await _with_plain_parent_ids(daemon, spec) if spec.after else spec for spec in specs])
+
+
+def _has_no_files_here(spec: JobSpec) -> bool:
+    """As is usual under DRMAA, where the trip to a thread would be a good part of a submit's time."""
+    if spec.workplace is not Workplace.IN_PLACE or spec.inputs or spec.outputs or spec.freight or spec.array:
+        return False
+    logs = [spec.stdout] if spec.join_streams else [spec.stdout, spec.stderr]
+    streams = [*logs, spec.stdin] if spec.stdin else logs
+    return spec.directory.startswith("/") and all(stream and stream.at_site for stream in streams)
 
 
 def _check_files(specs: Sequence[JobSpec], sites: Collection[str]) -> list[JobSpec]:
