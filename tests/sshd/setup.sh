@@ -4,7 +4,7 @@
 # /var/lib/broker-sshd. The accounts have no password and no key, so no other sshd lets them in.
 set -eu
 
-packages='openssh-server openssh-client zsh tcsh fish mksh busybox procps libpam-oath oathtool environment-modules'
+packages='faketime libarchive-tools openssh-server openssh-client zsh tcsh fish mksh busybox procps libpam-oath oathtool environment-modules'
 base=/var/lib/broker-sshd
 
 missing=

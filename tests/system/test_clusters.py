@@ -1,4 +1,4 @@
-"""Placement over two real Slurm clusters: `slurm` has 32 CPUs, one node with 64G and GPUs; `slurm2` has 16."""
+"""Two real Slurm clusters: `slurm` has 32 CPUs, and a node with 64G and GPUs; `slurm2` has 16 CPUs."""
 
 import shutil
 import subprocess

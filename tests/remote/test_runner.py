@@ -1,0 +1,154 @@
+"""The claim, with the real scripts and no daemon, under each `sh`."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from broker.adapters.direct import Direct
+from broker.model.actions import Parcel
+from broker.model.evidence import Place
+from broker.model.ids import JobId
+from broker.model.records import Allocation
+from broker.model.resources import Layout
+from broker.model.sites import SiteSettings
+from broker.model.spec import JobSpec
+from broker.remote.allocation_scripts import RUNNER, allocation_scripts
+from broker.remote.jobscript import job_script
+from broker.remote.reports import parse_report
+from broker.remote.spool import library
+from tests.cli.driver import until
+
+
+class Spool:
+    def __init__(self, root, shell):
+        self.root, self.shell, self.attempt = root, shell, root / "token" / "1"
+        (root / "inbox").mkdir()
+        (root / "bin").mkdir()
+        (root / "bin" / "sh").symlink_to(shutil.which(shell))
+        self.env = {**os.environ, "PATH": f"{root}/bin:{os.environ['PATH']}"}
+
+    def upload(self, script):
+        spec, adapter = JobSpec(("sh", "-c", script)), Direct(SiteSettings(name="here"))
+        allocation = Allocation(
+            token="token",
+            site="here",
+            queue="q",
+            shape=spec.shape("me"),
+            layout=Layout(),
+            tasks=1,
+            created_at=0,
+        )
+        (self.attempt / "work").mkdir(parents=True)
+        for name, text in allocation_scripts(allocation, adapter, str(self.root)).items():
+            (self.root / "token" / name).write_text(text)
+        (self.attempt / "job.sh").write_text(
+            job_script(Parcel(Place("token", 1), JobId(1), spec), allocation, adapter)
+        )
+        (self.attempt / "ticket.ready").touch()
+
+    def runner(self, *before):
+        return subprocess.Popen(
+            [*before, self.root / "bin" / "sh", self.root / "token" / RUNNER], env=self.env
+        )
+
+    def call(self, command):
+        words = [self.root / "bin" / "sh", "-c", f"{library()}\n{command}"]
+        return subprocess.run(
+            words, cwd=self.root, env=self.env, capture_output=True, text=True, input=""
+        ).stdout
+
+    def sighting(self):
+        return parse_report(self.call("spool_report token/1"))[0]
+
+    @property
+    def runs(self):
+        return len(log.read_text()) if (log := self.root / "runs").exists() else 0
+
+
+@pytest.fixture(
+    params=[
+        "dash",
+        "bash",
+        pytest.param("busybox", marks=pytest.mark.lab),
+        pytest.param("mksh", marks=pytest.mark.lab),
+    ]
+)
+def spool(request, tmp_path):
+    return Spool(tmp_path, request.param)
+
+
+def test_of_many_runners_and_the_daemon_exactly_one_wins(spool):
+    spool.upload(f"echo >>{spool.root}/runs")
+    runners = [spool.runner() for _ in range(6)]
+    [recalled] = parse_report(spool.call("spool_recall token/1 name"))
+    assert [runner.wait() for runner in runners] == [0] * 6
+    assert (spool.runs, recalled.claimed_by is None) == ((0, True) if recalled.recalled_as else (1, False))
+    assert spool.runner().wait() == 0 and spool.runs <= 1, "a ticket is used up"
+
+
+def test_a_recalled_attempt_never_starts(spool):
+    spool.upload(f"echo >>{spool.root}/runs")
+    assert parse_report(spool.call("spool_recall token/1 name"))[0].recalled_as == "name"
+    spool.runner().wait()
+    assert (spool.runs, spool.sighting().recalled_as) == (0, "name")
+
+
+def test_a_rename_that_worked_and_reports_failure_is_a_win(spool):
+    if spool.shell == "busybox":
+        spool.env["BB_OVERRIDE_APPLETS"] = "mv"
+    (spool.root / "bin" / "mv").write_text('#!/bin/sh\n/bin/mv "$@"; exit 1\n')
+    (spool.root / "bin" / "mv").chmod(0o755)
+    spool.upload(f"echo >>{spool.root}/runs")
+    spool.runner().wait()
+    assert (spool.runs, spool.sighting().record.code) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("script", "code", "name"),
+    [("exit 143", 143, None), ("kill $$", 143, "SIGTERM"), ("kill -USR2 $$", 140, "SIGUSR2")],
+)
+def test_the_record_tells_a_signal_from_an_exit_code(spool, script, code, name):
+    spool.upload(script)
+    assert spool.runner().wait() == 0
+    assert (spool.sighting().record.code, spool.sighting().record.signal) == (code, name)
+
+
+def test_a_signal_is_passed_on_and_the_jobs_own_code_is_kept(spool):
+    spool.upload(f"trap 'exit 9' TERM; echo >>{spool.root}/runs; while :; do sleep 0.05; done")
+    runner = spool.runner()
+    until(lambda: spool.runs)
+    runner.terminate()
+    runner.wait()
+    assert (spool.sighting().record.code, spool.sighting().record.stop) == (9, "signal")
+
+
+def test_a_cut_off_record_is_no_record(tmp_path):
+    spool = Spool(tmp_path, "dash")
+    spool.upload("true")
+    spool.runner().wait()
+    whole = (spool.attempt / "exit").read_bytes()
+    for length in range(0, len(whole) - 1, 7):
+        (spool.attempt / "exit").write_bytes(whole[:length])
+        assert spool.sighting().record is None
+
+
+@pytest.mark.lab
+def test_a_child_killed_for_memory_shows_though_the_job_exits_0(tmp_path):
+    unified = Path("/sys/fs/cgroup/cgroup.controllers").exists()
+    own = Path("/proc/self/cgroup").read_text().partition(":memory:")[2].partition("\n")[0]
+    cgroup = Path("/sys/fs/cgroup" if unified else f"/sys/fs/cgroup/memory{own}", f"job_{os.getpid()}")
+    if unified:
+        Path("/sys/fs/cgroup/cgroup.subtree_control").write_text("+memory")
+    cgroup.mkdir()
+    try:
+        (cgroup / ("memory.max" if unified else "memory.limit_in_bytes")).write_text("32M")
+        spool = Spool(tmp_path, "dash")
+        spool.upload("dd if=/dev/zero of=/dev/null bs=8G count=1; exit 0")
+        spool.runner("sh", "-c", f'echo $$ >{cgroup}/cgroup.procs; exec "$@"', "sh").wait()
+        assert (spool.sighting().record.code, spool.sighting().record.memory_kills) == (0, 1)
+    finally:
+        until(lambda: not (cgroup / "cgroup.procs").read_text())
+        cgroup.rmdir()
