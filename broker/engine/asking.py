@@ -8,6 +8,7 @@ from broker.engine.site import Site
 from broker.engine.world import World
 from broker.matching.estimates import Amount, Supply
 from broker.matching.feasibility import Candidate, Rejection, assess_queues, site_rejection
+from broker.matching.history import TYPICAL_RUN_S
 from broker.matching.maintenance import clear_of
 from broker.matching.policies import Prospect
 from broker.matching.ranking import Offer, customary
@@ -104,9 +105,11 @@ def _bid(world: World, site: Site, line: Line, candidate: Candidate, supply: Sup
         capacity=supply.capacity,
         startable=_startable(site, line, candidate, supply),
         run_s=history.run_s(line.shape),
-        turnover_s=history.turnover_s(site.name),
+        turnover_s=TYPICAL_RUN_S,
         past_wait_s=history.wait_s(site.name, queue, candidate.layout.cpus),
         transfer_s=_transfer_s(world, site, line),
+        gaps=_gaps(site, line, queue, supply),
+        limit_s=line.shape.resources.walltime_s,
     )
     room, most_ready = _room(world, site, line, prospect)
     room = max(int(min(room, _allowance(site, queue), _affordable(world, site, candidate))), 0)
@@ -123,6 +126,19 @@ def _startable(site: Site, line: Line, candidate: Candidate, supply: Supply) -> 
         added, max(queue.pending_cpus - site.tallies[queue.name].queued_at_survey, 0)
     )
     return min(startable, -site.on_the_way[line.shape]) if line.shape in site.stalled else startable
+
+
+def _gaps(site: Site, line: Line, queue: str, supply: Supply) -> int:
+    if (
+        not supply.idle
+        or not site.record.has_queue
+        or line.shape in site.stalled
+        or line.shape in site.passed_over
+    ):
+        return 0
+    tallies = [site.tallies[name] for name in site.neighbours[queue]]
+    taken = sum(tally.added().cpus - tally.queued_at_survey for tally in tallies)
+    return max(min((supply.free.cpus - taken) // supply.need.cpus, supply.idle), 0)
 
 
 def _room(world: World, site: Site, line: Line, prospect: Prospect) -> tuple[int, float]:

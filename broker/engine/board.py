@@ -36,6 +36,7 @@ def _all_that_offers_read(site: Site, now: float) -> object:
         dict(site.states),
         dict(site.on_the_way),
         set(site.stalled),
+        set(site.passed_over),
         set(site.avoided),
         [(queue, each.added(), each.queued_at_survey, each.jobs) for queue, each in site.tallies.items()],
         [(queue, ceiling.jobs) for queue, ceiling in site.ceilings.items()],

@@ -17,4 +17,4 @@ def learn(
         waited, started = now - max(allocation.answered_at, attempt.placed_at), attempt.started_at is not None
         history.note_wait(site.name, attempt.queue, allocation.layout.cpus, waited, started=started)
     elif job.state is State.DONE and attempt.record and attempt.record.walltime_s is not None:
-        history.note_run(shape, site.name, attempt.record.walltime_s, site.speed)
+        history.note_run(shape, attempt.record.walltime_s, site.speed)

@@ -22,7 +22,10 @@ def rebalance(world: World) -> None:
             if jobs := _long_queued(world, site, allocation):
                 site.stalled.add(allocation.shape)
                 stuck.setdefault(world.lines[allocation.shape], []).extend(jobs)
+    idle_cpus = max(site.most_idle_cpus() for site in world.sites.values()) if stuck else 0
     for line, jobs in stuck.items():
+        if line.shape.resources.cpus > idle_cpus:
+            continue
         if movable := [job for job in jobs if _may_move(world, job)]:
             _move(world, line, movable, spoken_for=line.ready_count + sum(bool(job.wish) for job in jobs))
 
@@ -62,6 +65,7 @@ def _move(world: World, line: Line, jobs: list[Job], spoken_for: int) -> None:
             continue
         if world.policy.should_move(here, there, _queued_s(world, job)) if here else there.starts_at_once:
             job.moves += 1
+            world.sites[job.attempt.site].passed_over.add(line.shape)
             ending = Ending(Cause.TAKEN_BACK, "another queue can start it sooner")
             take_back(world, job, State.WAITING, ending)
             there = next(openings, None)

@@ -89,6 +89,8 @@ class Site:
     neighbours: dict[str, list[str]] = field(default_factory=dict)  # the queues that share machines with each
     on_the_way: Counter[Shape] = field(default_factory=Counter)
     stalled: set[Shape] = field(default_factory=set)  # queued for long, whatever the inventory says
+    passed_over: set[Shape] = field(default_factory=set)  # moved away since the inventory
+    free_at_survey: int = 0  # CPUs
 
     uploads: dict[str, Allocation] = field(default_factory=dict)  # under way
     cached: frozenset[str] = frozenset()  # keys of freight
@@ -158,6 +160,10 @@ class Site:
     def note_inventory(self) -> None:
         """Remember how much of what the inventory shows is our own."""
         queues = self.record.inventory.queues if self.record.inventory else ()
+        self.passed_over.clear()
+        self.free_at_survey = (
+            sum(each.free_cpus for each in self.record.inventory.machines) if self.record.inventory else 0
+        )
         machines = {queue.name: set(queue.machines) for queue in queues}
         self.neighbours = {
             name: [other for other in machines if other == name or not own.isdisjoint(machines[other])]
@@ -165,6 +171,12 @@ class Site:
         }
         for tally in self.tallies.values() if self.record.has_queue else ():
             tally.started_at_survey, tally.queued_at_survey = tally.started, tally.on_the_way.cpus
+
+    def most_idle_cpus(self) -> int:
+        """A quick upper bound: those of the inventory, and those that our jobs have left since."""
+        queues = self.record.inventory.queues if self.record.inventory else ()
+        left = sum(max(-tally.added().cpus + tally.queued_at_survey, 0) for tally in self.tallies.values())
+        return self.free_at_survey + max(left - min((queue.pending_cpus for queue in queues), default=0), 0)
 
     def strike(self, host: str, reason: str, now: float) -> None:
         """Count a failure that was not the user's. Several in a row keep new jobs away for a while."""

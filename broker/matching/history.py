@@ -22,7 +22,7 @@ class Averages(dict[Hashable, float]):
 
 class History:
     def __init__(self) -> None:
-        self._waits, self._runs, self._turnovers, self._transfers = (Averages() for _ in range(4))
+        self._waits, self._runs, self._transfers = Averages(), Averages(), Averages()
 
     def note_transfer(self, shape: Shape, site: str, seconds: float) -> None:
         self._transfers.feed((shape, site), seconds)
@@ -32,10 +32,8 @@ class History:
         if started or seconds > (self.wait_s(site, queue, cpus) or 0):
             self._waits.feed((site, queue, cpus.bit_length()), seconds)
 
-    def note_run(self, shape: Shape, site: str, seconds: float, speed: float) -> None:
+    def note_run(self, shape: Shape, seconds: float, speed: float) -> None:
         self._runs.feed(shape, seconds * speed)
-        self._turnovers.setdefault(site, TYPICAL_RUN_S)
-        self._turnovers.feed(site, seconds)
 
     def transfer_s(self, shape: Shape, site: str) -> float:
         return self._transfers.get((shape, site), 0)
@@ -46,6 +44,3 @@ class History:
     def run_s(self, shape: Shape) -> float:
         limit = shape.resources.walltime_s
         return self._runs.get(shape, limit / 2 if limit else TYPICAL_RUN_S)
-
-    def turnover_s(self, site: str) -> float:
-        return self._turnovers.get(site, TYPICAL_RUN_S)

@@ -7,6 +7,9 @@ from broker.model.sites import SiteSettings
 from broker.model.usage import HOUR
 
 MIN_DEPTH = 4
+GAP_DISCOUNT = 0.01  # of the wait where idle CPUs would hold the job; if it does not start, it can move on
+WEIGHT_OF_PAST = 0.01  # past waits mislead more than they tell, so they only settle near ties
+SHORT_S = 4 * HOUR  # a job that asks for more is seldom backfilled
 
 Score = dict[str, float]  # named parts; the lowest sum wins
 
@@ -22,9 +25,11 @@ class Prospect(NamedTuple):
     capacity: int  # such jobs at once, were the queue empty
     startable: int  # such jobs that would start at once or, below zero, that are in line already
     run_s: float  # at speed 1: what such jobs took lately, else a guess from the time limit
-    turnover_s: float  # what jobs of any shape took there lately
+    turnover_s: float  # a guess at how long each of the jobs ahead runs
     past_wait_s: float | None  # what jobs of about this size waited there lately
     transfer_s: float
+    gaps: int = 0  # such jobs that idle CPUs would hold, if the scheduler let them pass those in line
+    limit_s: int | None = None  # the job's time limit
 
     @property
     def starts_at_once(self) -> bool:
@@ -61,7 +66,10 @@ class Policy(ABC):
         return max(prospect.capacity, MIN_DEPTH)
 
     def should_move(self, here: Prospect, there: Prospect, queued_s: float) -> bool:
-        """Asked about a job that has been queued `here` for longer than the site's `move_after`."""
+        """Asked about a job that has been queued `here` for longer than the site's `move_after`.
+
+        It is not asked while no site has enough idle CPUs for the job.
+        """
         return there.starts_at_once
 
 
@@ -76,14 +84,16 @@ class EarliestFinish(Policy):
         }
 
     def wait_s(self, prospect: Prospect) -> float:
-        if prospect.starts_at_once or prospect.past_wait_s is None:
-            return prospect.wait_s
-        return (prospect.wait_s + prospect.past_wait_s) / 2
+        wait_s = prospect.wait_s
+        if wait_s and prospect.past_wait_s is not None:
+            wait_s += WEIGHT_OF_PAST * (prospect.past_wait_s - wait_s)
+        return wait_s * GAP_DISCOUNT if prospect.gaps > 0 else wait_s
 
     def should_move(self, here: Prospect, there: Prospect, queued_s: float) -> bool:
         # A job that has waited for long is likely to wait as long again.
         staying = max(self.wait_s(here), queued_s) + here.run_s / here.site.speed
-        return there.starts_at_once and sum(self.score(there).values()) < staying
+        may_slip_in = there.gaps > 0 and there.limit_s is not None and there.limit_s <= SHORT_S
+        return (there.starts_at_once or may_slip_in) and sum(self.score(there).values()) < staying
 
 
 class LeastLoaded(Policy):
@@ -92,8 +102,10 @@ class LeastLoaded(Policy):
 
 
 class RoundRobin(Policy):
+    """A full site misses its turn while another has room."""
+
     def score(self, prospect: Prospect) -> Score:
-        return {"turn": prospect.last_turn}
+        return {"turn": prospect.last_turn, "full": 0 if prospect.starts_at_once else 10**9}
 
 
 class Preference(Policy):

@@ -67,7 +67,9 @@ def in_turn(offers: Sequence[Offer]) -> Iterator[tuple[int, Prospect]]:
         _, at, taken, prospect = heapq.heappop(heap)
         yield at, prospect
         if (taken := taken + 1) < offers[at].room:
-            prospect = prospect._replace(startable=prospect.startable - 1, last_turn=turn + taken)
+            prospect = prospect._replace(
+                startable=prospect.startable - 1, gaps=max(prospect.gaps - 1, 0), last_turn=turn + taken
+            )
             heapq.heappush(heap, (offers[at].order(prospect), at, taken, prospect))
 
 

@@ -1,6 +1,5 @@
 """The real engine as a placer. Its actions are carried out at the virtual sites, which never fail."""
 
-import math
 from functools import partial
 
 from broker.engine.engine import REBALANCE_S, Engine
@@ -21,6 +20,7 @@ from broker.simulation.grid import CALL_S, Grid, Reading
 from broker.simulation.workload import Arrival
 
 _EPOCH = 10.0**9  # the engine takes a time of 0 for none
+_MOMENT_S = 0.001  # keeps rounding from making a timer early
 _POLL_S = 10.0**12  # no hint is lost here, so status queries would tell nothing new
 
 
@@ -33,13 +33,19 @@ class Gateway:
         self._settings = {name: SiteSettings(name=name, poll=_POLL_S) for name in self._sites}
         self._may_move = scheduling.max_moves > 0
         self._jobs: dict[int, Arrival] = {}  # by number, until they start
+        self._numbers: dict[Place, int] = {}  # of the jobs whose tickets are still to be won
         self._tasks: dict[Place, Task] = {}
         self._tickets: dict[Place, Sighting] = {}
-        self._inbox: list[events.Event] = [events.Configured(tuple(self._settings.values()), scheduling)]
-        self._inbox += [events.HealthChanged(name, Health.UP) for name in self._sites]
+        self._sent: set[int] = set()  # those of the jobs that are not at the gateway
+        self._free_cpus: dict[str, int] = {}  # by the last inventories
+        self._inbox: list[events.Event] = []
         self._unread: dict[str, tuple[float, Reading]] = {}
         self._step_is_due = self._review_is_due = False
-        self._reviewed_at = -math.inf
+        self._reviewed_at = 0.0
+        self._step(
+            events.Configured(tuple(self._settings.values()), scheduling),
+            *(events.HealthChanged(name, Health.UP) for name in self._sites),
+        )
 
     def submit(self, job: Arrival) -> None:
         resources = Resources(tasks=job.cpus, walltime_s=job.requested_s)
@@ -50,11 +56,18 @@ class Gateway:
         self._jobs[answer[0]] = job
 
     def surveyed(self, site: Cluster, reading: Reading) -> None:
-        """While no job waits, only the last inventory before the next step is of any use."""
+        """An inventory that can change nothing is read with the next news, unless a later one replaces it."""
         self._unread.pop(site.name, None)
         self._unread[site.name] = self._grid.now, reading
-        if self._jobs:
+        self._free_cpus[site.name] = reading.free_cpus
+        if self._might_act(reading.free_cpus):
             self._step()
+
+    def _might_act(self, free_cpus: int) -> bool:
+        """Whether a job waits at the gateway, or a queued one could move to this many CPUs."""
+        if len(self._jobs) > len(self._sent):
+            return True
+        return self._may_move and free_cpus > 0 and any(job.cpus <= free_cpus for job in self._jobs.values())
 
     def _tell(self, event: events.Event) -> None:
         self._inbox.append(event)
@@ -64,31 +77,34 @@ class Gateway:
 
     def _step(self, *asked: events.Event) -> object:
         now = self._grid.now
-        news, self._inbox, self._step_is_due = self._inbox, [], False
+        news: list[events.Event] = []
         for name, (time, reading) in self._unread.items():
             news += [events.Tick(_EPOCH + time), _survey(self._sites[name], reading)]
-        self._unread.clear()
-        step = self._engine.step([*news, events.Tick(_EPOCH + now), *asked])
+        step = self._engine.step([*news, events.Tick(_EPOCH + now), *self._inbox, *asked])
+        self._unread, self._inbox, self._step_is_due = {}, [], False
         for action in step.actions:
             self._carry_out(action)
         if now - self._reviewed_at >= REBALANCE_S:
             self._reviewed_at = now
         elif not self._review_is_due:  # the engine has not looked for moves in the light of this news
             self._review_is_due = True
-            self._grid.after(REBALANCE_S, self._review)
+            self._grid.after(REBALANCE_S + _MOMENT_S, self._review)
         return step.answers[-1]
 
     def _review(self) -> None:
         self._review_is_due = False
-        if self._jobs and self._grid.now - self._reviewed_at >= REBALANCE_S:
+        if self._grid.now - self._reviewed_at >= REBALANCE_S and self._might_act(
+            max(self._free_cpus.values())
+        ):
             self._step()
 
     def _remind(self, site: Cluster, place: Place, after_s: float) -> None:
         """Time alone may make a job move. The engine gets a look whenever its wait has doubled."""
 
         def look() -> None:
-            if self._tasks.get(place) in site.pending:
-                self._step()
+            if (task := self._tasks.get(place)) and task in site.pending:
+                if task.job.cpus <= max(self._free_cpus.values()):
+                    self._step()
                 self._remind(site, place, 2 * after_s)
 
         self._grid.after(after_s, look)
@@ -97,7 +113,8 @@ class Gateway:
         site = self._sites[action.site]
         later = partial(self._grid.after, CALL_S)
         match action:
-            case actions.Upload():
+            case actions.Upload(parcels=parcels):
+                self._sent.update(parcel.job.number for parcel in parcels)
                 later(partial(self._upload, site, action))
             case actions.Submit():
                 later(partial(self._submit, site, action))
@@ -121,7 +138,8 @@ class Gateway:
     def _upload(self, site: Cluster, action: actions.Upload) -> None:
         for parcel in action.parcels:
             place, number = parcel.place, parcel.job.number
-            claim, end = partial(self._claim, site, place, number), partial(self._end, site, place)
+            self._numbers[place] = number
+            claim, end = partial(self._claim, site, place), partial(self._end, site, place)
             self._tasks[place], self._tickets[place] = Task(self._jobs[number], claim, end), Sighting(place)
         self._tell(events.Uploaded(site.name, action.allocation.token))
 
@@ -132,12 +150,14 @@ class Gateway:
         for place in places:
             self._grid.enqueue(site, self._tasks[place])
             if self._may_move and self._tasks[place] in site.pending:
-                self._remind(site, place, self._settings[site.name].move_after + 0.001)
+                self._remind(site, place, self._settings[site.name].move_after + _MOMENT_S)
 
-    def _claim(self, site: Cluster, place: Place, number: int, task: Task) -> bool:
+    def _claim(self, site: Cluster, place: Place, task: Task) -> bool:
         if self._tickets[place].recalled_as:
             return False
+        number = self._numbers.pop(place)
         del self._jobs[number]
+        self._sent.remove(number)
         self._tickets[place] = Sighting(place, claimed_by=_native_id(place))
         self._tell(events.Sighted(site.name, (self._tickets[place],)))
         return True
@@ -153,6 +173,7 @@ class Gateway:
         for place, name in there:
             if not self._tickets[place].claimed_by:
                 self._tickets[place] = Sighting(place, recalled_as=name)
+                self._sent.remove(self._numbers.pop(place))
                 self.moves += 1
         self._tell(events.Recalled(site.name, tuple(self._tickets[place] for place, _ in there)))
 

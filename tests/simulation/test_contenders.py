@@ -91,3 +91,16 @@ def test_slowdown_is_bounded_at_ten_seconds():
     assert service((49, 1)).slowdown == 5
     assert service((2, 1), (200, 100)).slowdown == (1 + 3) / 2
     assert service(*((wait_s, 1) for wait_s in range(100, 0, -1))).p95_wait_s == 95
+
+
+def test_a_job_goes_where_it_can_be_backfilled_though_the_line_is_longer_there():
+    others = job(1, 9000, 8, 0), job(1, 9000, 6, 1), job(2, 9000, 8, 1)
+    made = scenario((8, 8), *others, job(100, 10, 2))
+    assert ours("late-binding", made) == [("site1", 8901)]
+    assert ours("no-migration", made) == [("site2", 1)]
+
+
+@pytest.mark.parametrize(("requested_s", "site"), [(3600, "site2"), (5 * 3600, "site1")])
+def test_only_a_short_job_gives_up_its_place_for_a_gap(requested_s, site):
+    others = job(1, 90000, 8, 0), job(1, 90000, 6, 1), job(1, 500, 2, 1), job(2, 9000, 8, 1)
+    assert ours(DEFAULT, scenario((8, 8), *others, job(100, 10, 2, requested_s=requested_s)))[0][0] == site
