@@ -1,10 +1,13 @@
 """Java programs against a real daemon. What each scenario asserts is in programs/Scenarios.java."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from broker.client import Client
+from broker.model.errors import BrokerError
 from broker.model.states import Control
 from tests.adapters.standins import env as standins
 from tests.cli.driver import until
@@ -44,12 +47,18 @@ def test_scenario_on_debians_copy_of_the_api(class_path, here, scenario):
     assert jvm.run([DEBIAN_JAR, *class_path], jvm.CHOOSE_OURS, "Scenarios", scenario, broker=here) == []
 
 
+def answers(broker):
+    """Starts no daemon. A connect would not do, since a dying daemon's socket still accepts one."""
+    with suppress(BrokerError):
+        return Client(broker.paths, autostart=False).status()
+
+
 def test_a_blocked_wait_restarts_a_killed_daemon_and_gets_its_result(class_path, here):
     with jvm.start(class_path, "Scenarios", "longWait", broker=here) as program:
         try:
             job = program.stdout.readline().strip()
             here.kill()
-            until(here.client.connection.is_up)
+            until(lambda: answers(here))
             here.client.control(Control.RELEASE, job)
             assert jvm.finish(program) == ["9"]
         finally:
