@@ -17,11 +17,13 @@ from broker.model.errors import BrokerError, UnavailableError
 from broker.model.events import Event, Tick
 from broker.model.records import Changes
 from broker.store import writing
+from broker.store.database import CommitInDoubtError, OustedError
 from broker.store.store import Store
 
 log = logging.getLogger(__name__)
 
 RECOVERY_PAUSE_S = 0.5
+_IN_DOUBT = "this may have taken effect or not (see `broker ps --all` before you repeat it)"
 
 # An event that carries facts from the store. It is made between two steps, so that they cannot be stale.
 Prepared = Callable[[], Awaitable[Event]]
@@ -128,8 +130,11 @@ class Loop:
             if problem != self.problem:
                 log.error("%s", problem, exc_info=None if known else error)
             self.problem = problem
+            outcome = _IN_DOUBT if isinstance(error, CommitInDoubtError) else "nothing was changed"
             for pending in batch:
-                _answer(pending, UnavailableError(f"nothing was changed, because {problem}"))
+                _answer(pending, UnavailableError(f"{outcome}, because {problem}"))
+            if isinstance(error, OustedError):
+                raise error
             await self._hands.start_over()
             await asyncio.sleep(RECOVERY_PAUSE_S)
             self._pending = deque(each for each in self._pending if each.answer)

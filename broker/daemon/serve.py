@@ -1,22 +1,22 @@
 """Put a daemon together, run it, and take it apart."""
 
 import asyncio
-import fcntl
 import gc
 import logging
 import os
 import pwd
 import signal
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, closing, contextmanager
+from contextlib import AsyncExitStack
 from datetime import UTC
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from broker.config.paths import Paths
 from broker.config.settings import Settings, load_settings
+from broker.daemon import upkeep
 from broker.daemon.agents import Agents
 from broker.daemon.context import Daemon
+from broker.daemon.custody import own_store
 from broker.daemon.gauges import Gauges
 from broker.daemon.listening import api_socket, metrics_port
 from broker.daemon.loop import Loop
@@ -24,7 +24,7 @@ from broker.daemon.metrics import Metrics
 from broker.daemon.routes.service import reload
 from broker.daemon.service_manager import ServiceManager
 from broker.engine.engine import REVIEW_S
-from broker.model.errors import BrokerError, UnavailableError, WrongStateError
+from broker.model.errors import BrokerError
 from broker.store import writing
 from broker.store.store import Store
 
@@ -37,28 +37,8 @@ def serve(paths: Paths) -> None:
     logging.basicConfig(handlers=[manager.log_handler()], level=logging.WARNING)
     logging.getLogger("broker").setLevel(logging.INFO)
     settings = load_settings(paths.config)
-    with _sole_use_of(paths.state), closing(Store(os.path.join(paths.state, "broker.db"))) as store:
+    with own_store(paths, settings) as store:
         asyncio.run(_run(paths, settings, store, manager))
-
-
-@contextmanager
-def _sole_use_of(directory: str) -> Iterator[None]:
-    try:
-        os.makedirs(directory, mode=0o700, exist_ok=True)
-        lock = os.open(os.path.join(directory, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
-    except OSError as error:
-        raise UnavailableError(
-            f"cannot use {directory} ({error.strerror}); set BROKER_HOME elsewhere"
-        ) from None
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(lock)
-        raise WrongStateError(f"another daemon uses {directory}; `broker stop` ends it") from None
-    try:
-        yield
-    finally:
-        os.close(lock)
 
 
 async def _run(paths: Paths, settings: Settings, store: Store, manager: ServiceManager) -> None:
@@ -87,6 +67,7 @@ async def _run(paths: Paths, settings: Settings, store: Store, manager: ServiceM
         parts.callback(timers.pause)
         await agents.connect()
         await parts.enter_async_context(api_socket(daemon, inherited))
+        parts.callback(asyncio.create_task(upkeep.run(daemon)).cancel)
         gc.freeze()  # so that collections do not walk the libraries again and again
         log.info("listening on %s", paths.socket)
         manager.notify("READY=1")

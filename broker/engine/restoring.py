@@ -12,7 +12,7 @@ _UNANSWERED = (Stage.UPLOADING, Stage.UPLOADED)
 def distrust(snapshot: Snapshot, *, seed: int, now: float) -> Changes:
     """Hold what was at the gateway. What was at a site goes on there, but is never sent anywhere again."""
     world = World(snapshot, seed, now, BUILT_IN.__getitem__)
-    # Such an upload may since have been submitted, or given up with its tickets left. Only the claim can tell.
+    # Such an upload may since have been submitted, or given up with its tickets left. Only a claim tells.
     unanswered = {each.token: each for each in snapshot.allocations if each.stage in _UNANSWERED}
     for allocation in unanswered.values():
         allocation.stage, allocation.answered_at = Stage.ANSWERED, now

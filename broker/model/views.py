@@ -17,7 +17,7 @@ class SubmitRequest(Struct, forbid_unknown_fields=True):
 
     jobs: Annotated[list[JobSpec], Meta(min_length=1, max_length=MAX_JOBS_PER_SUBMIT)]
     key: Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*$")] | None = (
-        None  # a repeat gets the same ids
+        None  # repeats get the same ids
     )
 
 

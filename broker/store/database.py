@@ -1,64 +1,72 @@
-"""Open the database and bring it up to date."""
+"""What the two kinds of database have in common."""
 
-import sqlite3
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
-from alembic import command
-from alembic.config import Config
-from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, create_engine, event
-from sqlalchemy.exc import DBAPIError
+from msgspec import DecodeError
+from sqlalchemy import Connection
 
 from broker.model.errors import UnavailableError
+from broker.store import versions
+
+T = TypeVar("T")
+
+# One transaction. It may be run again after an interruption, so it must change nothing but the database.
+Work = Callable[[Connection], T]
 
 
 class StoreError(UnavailableError):
     pass
 
 
-class Database:
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self._engine: Engine = create_engine(URL.create("sqlite", database=path), max_overflow=-1)
-        event.listen(self._engine, "connect", _make_durable)
-        # Left to itself, Python's driver starts no transaction for a read or for DDL.
-        event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
-        self._migrate()
+class CommitInDoubtError(StoreError):
+    """The commit was sent, and whether it happened could not be found out."""
+
+
+class OustedError(StoreError):
+    """This process may not write to the database, now or later."""
+
+
+class Database(ABC):
+    name: str  # fit for a message or a log
+
+    @abstractmethod
+    def read(self, work: Work[T]) -> T:
+        """It sees the database as of one moment."""
+
+    @abstractmethod
+    def write(self, work: Work[T]) -> T:
+        """From one thread at a time. Returns once the change would survive a loss of power."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def claim(self) -> None:
+        """Become its only writer, and bring its schema up to date."""
+        self.write(lambda connection: versions.migrate(connection, self.name))
+
+    def confirm(self) -> None:  # noqa: B027
+        """Raise OustedError unless the claim still holds."""
+
+    def stop_waiting(self) -> None:  # noqa: B027
+        """Make calls that wait for a server give up."""
+
+    def damaged(self, evidence: object) -> StoreError:
+        return StoreError(
+            f"the database {self.name} is damaged ({evidence}); `broker restore` puts a sound backup in place"
+        )
+
+    def behind(self) -> OustedError:
+        return OustedError(
+            f"the database {self.name} has lost commits, so it may not know of jobs that have run; "
+            "`broker backup FILE` and then `broker restore FILE` make it safe to use"
+        )
 
     @contextmanager
-    def transaction(self) -> Iterator[Connection]:
+    def decoding(self) -> Iterator[None]:
         try:
-            with self._engine.begin() as connection:
-                yield connection
-        except DBAPIError as error:
-            damaged = type(error.orig) is sqlite3.DatabaseError
-            fix = (
-                "put a copy back, or move it away to start afresh"
-                if damaged
-                else "check that its disk has room"
-            )
-            raise StoreError(f"the database {self.path} cannot be used ({error.orig}); {fix}") from None
-
-    def close(self) -> None:
-        self._engine.dispose()
-
-    def _migrate(self) -> None:
-        config = Config()
-        config.set_main_option("script_location", "broker.store:migrations")
-        with self.transaction() as config.attributes["connection"]:
-            try:
-                command.upgrade(config, "head")
-            except CommandError as error:
-                raise StoreError(
-                    f"{self.path} was written by a newer broker ({error}); upgrade this one"
-                ) from None
-
-
-def _make_durable(connection: sqlite3.Connection, _record: object) -> None:
-    connection.isolation_level = None
-    connection.execute("PRAGMA journal_mode = WAL")
-    connection.execute(
-        "PRAGMA synchronous = FULL"
-    )  # in WAL mode, anything less can lose a commit with the power
-    connection.execute("PRAGMA fullfsync = ON")
+            yield
+        except DecodeError as error:
+            raise self.damaged(f"a record cannot be read: {error}") from None

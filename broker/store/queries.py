@@ -18,7 +18,7 @@ from broker.store.tables import installation, jobs, specs, submissions, transiti
 UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
 _PARAMETERS = 5000  # in one statement
 
-_WITH_SPEC = select(submissions, specs.c.spec).join(specs, specs.c.number == submissions.c.number)
+WITH_SPEC = select(submissions, specs.c.spec).join(specs, specs.c.number == submissions.c.number)
 
 
 class Found(NamedTuple):
@@ -35,12 +35,28 @@ def resolve(connection: Connection, texts: Sequence[str]) -> list[JobId]:
     known = by_number(connection, {each.number for each in ids})
     for number, member in ids:
         if number not in known:
-            raise NotFoundError(f"there is no job {number}; `broker ps --all` lists the jobs")
+            raise _unknown(connection, number)
         array = known[number].spec.array
         if member is not None and not (array and member in array.indices):
             has = f"has the indices {str(array.indices)[:80]}" if array else "is not an array"
             raise NotFoundError(f"there is no job {number}.{member}; job {number} {has}")
     return list(dict.fromkeys(ids))
+
+
+def _unknown(connection: Connection, number: int) -> NotFoundError:
+    if 0 < number < connection.execute(select(installation.c.next_number)).scalar_one():
+        return NotFoundError(
+            f"job {number} has been forgotten: it ended longer ago than `keep` under [store], or its id "
+            "was skipped by `broker restore`; `broker ps --all` lists the jobs"
+        )
+    return NotFoundError(f"there is no job {number}; `broker ps --all` lists the jobs")
+
+
+def _all_known(connection: Connection, ids: Sequence[JobId], known: Collection[int]) -> None:
+    """A job can be forgotten between two queries."""
+    for each in ids:
+        if each.number not in known:
+            raise _unknown(connection, each.number)
 
 
 def _last(connection: Connection) -> JobId:
@@ -60,7 +76,7 @@ def _rows_for(
 def by_number(connection: Connection, numbers: Collection[int]) -> dict[int, Submission]:
     return {
         row.number: read_submission(row)
-        for row in _rows_for(connection, _WITH_SPEC, submissions.c.number, numbers)
+        for row in _rows_for(connection, WITH_SPEC, submissions.c.number, numbers)
     }
 
 
@@ -83,6 +99,7 @@ def find(
 ) -> list[Found]:
     """With `states`, the records of jobs in other states are left unread."""
     known = by_number(connection, {each.number for each in ids})
+    _all_known(connection, ids, known)
     records = _records(connection, ids, states)
     return [Found(each, known[each.number], records.get(each, [])) for each in ids]
 
@@ -115,6 +132,7 @@ def counts(connection: Connection, ids: Sequence[JobId]) -> dict[JobId, dict[Sta
     query = select(submissions.c.number, submissions.c.progress)
     rows = _rows_for(connection, query, submissions.c.number, {each.number for each in ids})
     progress = {row.number: decode(row.progress, type=Progress) for row in rows}
+    _all_known(connection, ids, progress)
     records = _records(connection, [each for each in ids if each.member is not None], None)
     found = {}
     for each in ids:

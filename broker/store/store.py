@@ -5,39 +5,51 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
-from broker.store.database import Database
+from broker.store.opening import open_database
+from broker.store.tables import tenure
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+PATIENCE_S = 20  # a restart of PostgreSQL that takes less than this is only a pause
+
 
 class Store:
-    def __init__(self, path: str) -> None:
-        self._database = Database(path)
+    def __init__(self, location: str, *, patience_s: float = PATIENCE_S) -> None:
+        self._database = open_database(location, patience_s=patience_s)
+        try:
+            self._database.claim()
+            if self._database.read(lambda connection: connection.scalar(select(tenure.c.behind))):
+                raise self._database.behind()
+        except BaseException:
+            self._database.close()
+            raise
         self._writer = ThreadPoolExecutor(1, "store-writer")
         self._readers = ThreadPoolExecutor(4, "store-reader")
 
     async def read(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        return await self._transact(self._readers, lambda connection: query(connection, *args, **kwargs))
+        return await asyncio.get_running_loop().run_in_executor(
+            self._readers, self._database.read, lambda connection: query(connection, *args, **kwargs)
+        )
 
     async def write(
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Returns once the change would survive a loss of power."""
-        return await self._transact(self._writer, lambda connection: change(connection, *args, **kwargs))
+        return await asyncio.get_running_loop().run_in_executor(
+            self._writer, self._database.write, lambda connection: change(connection, *args, **kwargs)
+        )
+
+    async def confirm(self) -> None:
+        """Raises OustedError if another daemon has taken the database over."""
+        await asyncio.get_running_loop().run_in_executor(self._writer, self._database.confirm)
 
     def close(self) -> None:
-        self._writer.shutdown()
-        self._readers.shutdown()
+        self._database.stop_waiting()
+        self._writer.shutdown(cancel_futures=True)
+        self._readers.shutdown(cancel_futures=True)
         self._database.close()
-
-    async def _transact(self, threads: ThreadPoolExecutor, work: Callable[[Connection], T]) -> T:
-        def transact() -> T:
-            with self._database.transaction() as connection:
-                return work(connection)
-
-        return await asyncio.get_running_loop().run_in_executor(threads, transact)

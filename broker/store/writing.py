@@ -5,18 +5,20 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.json import decode
 from sqlalchemy import Connection, Executable, Table, bindparam, delete, insert, select, update
-from sqlalchemy.dialects import sqlite
+from sqlalchemy.dialects import postgresql
 
+from broker.model.ids import JobId
 from broker.model.records import Allocation, Changes, Job, SiteRecord, Snapshot
 from broker.model.states import State
-from broker.store import tables
+from broker.store import tables, usage
+from broker.store.queries import WITH_SPEC
 from broker.store.rows import read_submission, submission_row, to_json
 
 _UNFINISHED = [state for state in State if not state.is_final]
 
 
 def _upsert(table: Table) -> Executable:
-    statement = sqlite.insert(table)
+    statement = postgresql.insert(table)
     changing = {column.name: statement.excluded[column.name] for column in table.c if not column.primary_key}
     return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changing)
 
@@ -35,23 +37,26 @@ def installation_name(connection: Connection) -> str:
     return str(connection.scalar(select(tables.installation.c.name)))
 
 
+def next_number(connection: Connection) -> int:
+    return int(connection.execute(select(tables.installation.c.next_number)).scalar_one())
+
+
 def load(connection: Connection) -> Snapshot:
-    submissions, specs, jobs = tables.submissions, tables.specs, tables.jobs
+    submissions, jobs = tables.submissions, tables.jobs
     live = submissions.c.live.is_(True)
-    rows = connection.execute(
-        select(submissions, specs.c.spec).join(specs, specs.c.number == submissions.c.number).where(live)
-    )
+    rows = connection.execute(WITH_SPEC.where(live))
     unfinished = select(jobs.c.record).where(
         jobs.c.number.in_(select(submissions.c.number).where(live)), jobs.c.state.in_(_UNFINISHED)
     )
     return Snapshot(
-        next_number=connection.execute(select(tables.installation.c.next_number)).scalar_one(),
+        next_number=next_number(connection),
         submissions=list(map(read_submission, rows)),
         jobs=[decode(record, type=Job) for record in connection.scalars(unfinished)],
         allocations=[
             decode(each, type=Allocation) for each in connection.scalars(select(tables.allocations.c.record))
         ],
         sites=[decode(each, type=SiteRecord) for each in connection.scalars(select(tables.sites.c.record))],
+        usage=usage.by_day(connection),
     )
 
 
@@ -65,6 +70,7 @@ def commit(connection: Connection, changes: Changes) -> None:
         connection.execute(
             _UPSERTS[tables.submissions], list(map(submission_row, changes.submissions.values()))
         )
+        _note_parents(connection, changes)
     if changes.jobs:
         rows = [
             {
@@ -78,10 +84,28 @@ def commit(connection: Connection, changes: Changes) -> None:
         connection.execute(_UPSERTS[tables.jobs], rows)
     _replace(connection, tables.allocations, "token", changes.allocations)
     _replace(connection, tables.sites, "name", changes.sites)
+    usage.add(connection, changes.usage)
     if changes.log:
         connection.execute(
             _ADD_TRANSITION, [{"number": each.job.number, "record": to_json(each)} for each in changes.log]
         )
+
+
+def _note_parents(connection: Connection, changes: Changes) -> None:
+    """Once all its jobs are done, a submission cannot be retried, and has no more need of its parents."""
+    parents = tables.parents
+    if added := {
+        (each.number, JobId.parse(parent.job or "").number)
+        for each in changes.accepted
+        for parent in each.spec.after
+    }:
+        connection.execute(insert(parents), [{"number": child, "parent": parent} for child, parent in added])
+    if done := [
+        {"child": each.number}
+        for each in changes.submissions.values()
+        if each.spec.after and set(each.counts) == {State.DONE}
+    ]:
+        connection.execute(delete(parents).where(parents.c.number == bindparam("child")), done)
 
 
 def _replace(connection: Connection, table: Table, key: str, records: Mapping[str, Struct | None]) -> None:

@@ -20,7 +20,7 @@ def upgrade() -> None:
         "submissions",
         Column("number", Integer, primary_key=True, autoincrement=False),
         Column("owner", Text, nullable=False),
-        Column("key", Text),
+        Column("key", Text().with_variant(Text(collation="C"), "postgresql")),
         Column("submitted_at", Double, nullable=False),
         Column("live", Boolean, nullable=False),
         Column("progress", Text, nullable=False),

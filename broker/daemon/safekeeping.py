@@ -1,0 +1,153 @@
+"""Back the store up, restore it, and move it to PostgreSQL. All three open the database themselves."""
+
+import os
+import secrets
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from sqlalchemy import Connection, update
+
+from broker.config.paths import Paths
+from broker.config.settings import load_settings
+from broker.daemon.custody import location, sole_use_of, sqlite_path
+from broker.engine.restoring import distrust
+from broker.model.errors import InvalidError, NotFoundError, UnavailableError, WrongStateError
+from broker.model.states import AT_SITE, State
+from broker.store import backups, copying, tables, writing
+from broker.store.database import Database
+from broker.store.opening import is_url, open_database
+from broker.store.sqlite import SQLite
+
+# More than will have been given out between a backup and its restore.
+ID_GAP, LOG_GAP = 1_000_000, 1_000_000_000
+
+
+class Restored(NamedTuple):
+    held: int
+    at_sites: int
+    next_id: int
+    replaced: str | None  # where the store that was there now is
+
+
+class Moved(NamedTuple):
+    submissions: int
+    database: str
+    replaced: str
+
+
+class _Numbers(NamedTuple):
+    next_id: int = 1
+    last_seq: int = 0
+
+
+def back_up(paths: Paths, file: str) -> int:
+    """Returns how many submissions the backup holds."""
+    settings = load_settings(paths.config)
+    where = sqlite_path(paths) if os.path.exists(sqlite_path(paths)) else settings.store.url
+    if not where:
+        raise NotFoundError(f"there is no store in {paths.state} to back up; check BROKER_HOME")
+    with closing(open_database(where)) as database:
+        return backups.write_backup(database, os.path.realpath(file))
+
+
+def restore(paths: Paths, file: str) -> Restored:
+    where = location(paths, load_settings(paths.config))
+    with (
+        sole_use_of(paths.state),
+        backups.draft_beside(sqlite_path(paths)) as draft,
+        closing(SQLite(draft, journal="OFF")) as new,
+    ):
+        backups.read_backup(os.path.abspath(file), new)
+        if is_url(where):
+            with closing(open_database(where)) as database:
+                return _restore_to_server(paths, new, database)
+        restored = new.write(lambda connection: _make_safe(connection, _numbers_in_file(where)))
+        new.close()
+        backups.sync(draft)
+        replaced = _set_aside(paths) if os.path.exists(where) else None
+        backups.put_in_place(draft, where)
+        return restored._replace(replaced=replaced)
+
+
+def _restore_to_server(paths: Paths, new: SQLite, database: Database) -> Restored:
+    database.claim()
+    numbers = database.read(_numbers)
+    restored = new.write(lambda connection: _make_safe(connection, numbers))
+    if numbers.next_id > 1:
+        restored = restored._replace(replaced=(replaced := _place_for_replaced(paths)))
+        backups.write_backup(database, replaced)
+    _overwrite(database, new)
+    return restored
+
+
+def move_to_server(paths: Paths) -> Moved:
+    """If it is interrupted, the file is still the store, and it can be run again."""
+    if not (url := load_settings(paths.config).store.url):
+        raise InvalidError(f"first name the database in {paths.config}, as `url` under [store]")
+    if not os.path.exists(path := sqlite_path(paths)):
+        raise NotFoundError(f"there is nothing to move: {path} does not exist")
+    with sole_use_of(paths.state), closing(SQLite(path)) as old, closing(open_database(url)) as database:
+        old.check_integrity()
+        old.claim()
+        database.claim()
+        if database.read(_numbers).next_id == 1:
+            _overwrite(database, old)
+        elif database.read(copying.fingerprint) != old.read(copying.fingerprint):
+            raise WrongStateError(
+                f"the database {database.name} has jobs already; name an empty one, "
+                f"or move {path} away if it is not wanted"
+            )
+        count = database.read(backups.count_submissions)
+        old.close()
+        return Moved(count, database.name, _set_aside(paths))
+
+
+def _overwrite(database: Database, new: SQLite) -> None:
+    def fill(target: Connection) -> None:
+        new.read(lambda source: copying.copy(source, target))
+        target.execute(update(tables.tenure).values(behind=False))
+
+    database.write(fill)
+
+
+def _make_safe(connection: Connection, replaced: _Numbers) -> Restored:
+    own = _numbers(connection)
+    next_id = max(own.next_id, replaced.next_id) + ID_GAP
+    connection.execute(update(tables.installation).values(next_number=next_id))
+    copying.set_counter(connection, tables.transitions.name, max(own.last_seq, replaced.last_seq) + LOG_GAP)
+    snapshot = writing.load(connection)
+    writing.commit(connection, distrust(snapshot, seed=secrets.randbits(128), now=time.time()))
+    counts = sum((Counter(each.counts) for each in snapshot.submissions), Counter[State]())
+    return Restored(counts[State.HELD], sum(counts[state] for state in AT_SITE), next_id, None)
+
+
+def _numbers(connection: Connection) -> _Numbers:
+    return _Numbers(writing.next_number(connection), copying.counter(connection, tables.transitions.name))
+
+
+def _numbers_in_file(path: str) -> _Numbers:
+    """It may be damaged, which is why it is being replaced."""
+    if os.path.exists(path):
+        with closing(SQLite(path, journal=None)) as database, suppress(UnavailableError):
+            return database.read(_numbers)
+    return _Numbers()
+
+
+def _place_for_replaced(paths: Paths) -> str:
+    directory = tempfile.mkdtemp(prefix=time.strftime("replaced-%Y%m%d-%H%M%S-"), dir=paths.state)
+    backups.sync(paths.state)
+    return os.path.join(directory, "broker.db")
+
+
+def _set_aside(paths: Paths) -> str:
+    """The file goes before its WAL, since without that it would open as an older store."""
+    path, kept = sqlite_path(paths), _place_for_replaced(paths)
+    for suffix in ("", "-wal", "-shm"):
+        with suppress(FileNotFoundError):
+            os.rename(path + suffix, kept + suffix)
+    backups.sync(os.path.dirname(kept))
+    backups.sync(paths.state)
+    return kept

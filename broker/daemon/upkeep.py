@@ -1,0 +1,88 @@
+"""Chores beside the main loop: keep hold of the database, and forget what is old."""
+
+import asyncio
+import logging
+import math
+import time
+from contextlib import suppress
+from functools import partial
+
+from broker.daemon.context import Daemon
+from broker.model.errors import BrokerError
+from broker.model.events import Tick
+from broker.model.states import Health
+from broker.store import forgetting
+
+log = logging.getLogger(__name__)
+
+CONFIRM_S = 1
+QUICKEST_ROUND_S, SLOWEST_ROUND_S = 1, 6 * 3600
+LEAST_STRAY_DAYS = 30  # a directory that no record names may be of a job that a restore has lost sight of
+
+
+async def run(daemon: Daemon) -> None:
+    await asyncio.gather(_keep_hold(daemon), _keep_tidy(daemon))
+
+
+async def _keep_hold(daemon: Daemon) -> None:
+    """An idle daemon has to notice too. It asks through the loop, which knows what to do about a failure."""
+
+    async def confirm() -> Tick:
+        await daemon.store.confirm()
+        return Tick(time.time())
+
+    while daemon.agents.settings.store.url:
+        await asyncio.sleep(CONFIRM_S)
+        with suppress(BrokerError):
+            await daemon.loop.ask(confirm)
+
+
+async def _keep_tidy(daemon: Daemon) -> None:
+    tidied_at = -math.inf
+    while True:
+        await asyncio.sleep(QUICKEST_ROUND_S)
+        keep_s = daemon.agents.settings.store.keep_s
+        if keep_s is None or time.monotonic() < tidied_at + min(keep_s / 10, SLOWEST_ROUND_S):
+            continue
+        tidied_at = time.monotonic()
+        try:
+            await _forget_jobs(daemon, time.time() - keep_s)
+        except BrokerError as error:
+            log.warning("old jobs stay for now: %s", error)
+        await daemon.agents.first_contact()
+        for name in daemon.agents.settings.sites:
+            try:
+                await _remove_strays(daemon, name, max(math.ceil(keep_s / 86400), LEAST_STRAY_DAYS))
+            except BrokerError as error:
+                log.warning("%s: leftovers in its spool stay for now: %s", name, error)
+
+
+async def _forget_jobs(daemon: Daemon, cutoff: float) -> None:
+    store, forgotten = daemon.store, []
+
+    async def strike(numbers: list[int]) -> Tick:
+        """Between two steps, so that none has read a submission that is gone by its commit."""
+        forgotten.append(await store.write(forgetting.strike, numbers, cutoff))
+        return Tick(time.time())
+
+    numbers = [0]
+    while numbers := await store.read(forgetting.candidates, cutoff, numbers[-1]):
+        if expired := await store.read(forgetting.expired, numbers, cutoff):
+            await daemon.loop.ask(partial(strike, expired))
+    numbers = [0]
+    while numbers := await store.read(forgetting.struck, numbers[-1]):
+        while await store.write(forgetting.erase_some, numbers):
+            pass
+    if sum(forgotten):
+        log.info("forgot %d submissions that ended longer ago than `keep`", sum(forgotten))
+
+
+async def _remove_strays(daemon: Daemon, name: str, days: int) -> None:
+    agent = daemon.agents[name]
+    if agent.login.health is not Health.UP:
+        return
+    idle = await agent.spool.idle_tokens(days)
+    # Two sites may share a spool.
+    if strays := idle.difference(*(site.allocations for site in daemon.loop.world.sites.values())):
+        log.info("%s: removing %d directories that no job has, idle for %d days", name, len(strays), days)
+        await agent.spool.remove(sorted(strays), ())
