@@ -207,7 +207,8 @@ def _miss(world: World, site: Site, job: Job, sighting: Sighting) -> None:
     if vigil.missing_since is None or beats:
         vigil.missing_since, vigil.heartbeat = world.now, sighting.heartbeat
     killed = attempt.verdict is not None and attempt.verdict.cause in IMPOSED
-    overdue = world.now > vigil.missing_since + min(
+    # Counted to when the site was asked: a slow reply has given its file system no more time.
+    overdue = site.polled_at > vigil.missing_since + min(
         site.settings.grace, KILLED_GRACE_S if killed else math.inf
     )
     if attempt.record:
