@@ -26,13 +26,15 @@ def _wire_name(name: str) -> str:
     return name.replace("_", "").lower()
 
 
-def _bare(kind: Any) -> Any:
-    return get_args(kind)[0] if isinstance(kind, UnionType) else kind
+@cache
+def _taken_apart(kind: Any) -> tuple[Any, Any, tuple[Any, ...], bool]:
+    """The type without its None, its container, the types within, and whether it is a record."""
+    kind = get_args(kind)[0] if isinstance(kind, UnionType) else kind
+    return kind, get_origin(kind), get_args(kind), is_dataclass(kind)
 
 
 def write(kind: Any, value: Any, where: str) -> Iterator[str]:
-    kind = _bare(kind)
-    container, parts = get_origin(kind), get_args(kind)
+    kind, container, parts, is_record = _taken_apart(kind)
     if container is list and isinstance(value, list | tuple):
         yield str(len(value))
         for each in value:
@@ -44,7 +46,7 @@ def write(kind: Any, value: Any, where: str) -> Iterator[str]:
             yield from write(parts[1], each, where)
     elif container:
         raise InvalidArgumentError(f"{where} must be a {container.__name__}, not {value!r:.200}")
-    elif isinstance(kind, type) and is_dataclass(kind) and isinstance(value, kind):
+    elif is_record and isinstance(value, kind):
         yield from _write_record(kind, value)
     else:
         yield _write_scalar(kind, value, where)
@@ -80,9 +82,8 @@ def _write_scalar(kind: Any, value: Any, where: str) -> str:
 
 
 def read(kind: Any, take: Callable[[], str], where: str) -> Any:
-    kind = _bare(kind)
-    container, parts = get_origin(kind), get_args(kind)
-    if not container and not is_dataclass(kind):
+    kind, container, parts, is_record = _taken_apart(kind)
+    if not container and not is_record:
         return _read_scalar(kind, take(), where)
     count = range(_read_scalar(int, take(), where))
     if container is list:

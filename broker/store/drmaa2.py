@@ -7,6 +7,8 @@ from sqlalchemy import Connection, delete, select
 from sqlalchemy.dialects.postgresql import insert
 
 from broker.model.ids import JobId
+from broker.store import drmaa
+from broker.store.queries import Found
 from broker.store.tables import drmaa2_sessions, drmaa2_templates, drmaa_reaped
 
 
@@ -48,10 +50,21 @@ def template(connection: Connection, key: str | None) -> bytes | None:
     return fields
 
 
-def reaped(connection: Connection, numbers: Collection[int]) -> set[JobId]:
-    """A single job has the index 0 here."""
-    if not numbers:
-        return set()
+def drop_template(connection: Connection, key: str | None) -> None:
+    connection.execute(delete(drmaa2_templates).where(drmaa2_templates.c.key == key))
+
+
+def reap(connection: Connection, found: Found, token: str) -> None:
+    drmaa.reap_all(connection, [found.id], token)
+    if found.id.member is None:
+        drop_template(connection, found.submission.key)
+
+
+def reaped(connection: Connection, ids: Collection[JobId]) -> set[JobId]:
+    """The reaped among these jobs and arrays, and perhaps some between them. A single job has the index 0."""
+    numbers, members = [each.number for each in ids], [each.member for each in ids if each.member is not None]
     query = select(drmaa_reaped.c.number, drmaa_reaped.c.member)
-    rows = connection.execute(query.where(drmaa_reaped.c.number.between(min(numbers), max(numbers))))
-    return {JobId(*row) for row in rows}
+    query = query.where(drmaa_reaped.c.number.between(min(numbers, default=0), max(numbers, default=0)))
+    if len(members) == len(ids) > 0:
+        query = query.where(drmaa_reaped.c.member.between(min(members), max(members)))
+    return {JobId(*row) for row in connection.execute(query)}

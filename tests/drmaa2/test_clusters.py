@@ -54,9 +54,12 @@ def test_a_job_runs_in_a_reservation(on_lab):
     try:
         with on_lab("slurm", "sge") as broker, drmaa.create_job_session() as session:
             script = "echo $SLURM_JOB_RESERVATION $SLURMD_NODENAME"
-            for id in (f"slurm/{name}", name):
-                info = finish(session.run_job(sh(script, reservation_id=id, output_path="out")))
+            for id in (f"slurm/{name}", name):  # without its site, the job is first offered to the wrong one
+                rank = "--rank '100 * (site == \"sge\")'"
+                template = sh(script, reservation_id=id, output_path="out", native_specification=rank)
+                info = finish(session.run_job(template))
                 assert (info.job_state, info.annotation) == (JobState.DONE, None)
+            assert broker.metric("broker_scheduler_calls_total", site="sge", kind="submit") > 0
             assert broker.read("out") == f"{name} node3\n" * 2
     finally:
         until(lambda: lab.admin("slurm", f"scontrol delete reservationname={name}").status == 0)

@@ -1,14 +1,25 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
+from sqlalchemy import create_engine
 
 from broker import drmaa
 from broker.drmaa import Capability, Event, JobInfo, JobState
 from broker.model.states import Control
+from broker.store import queries
+from broker.store.drmaa import awaits_reaping
 from tests.cli.driver import until
 from tests.drmaa2.helpers import finish, sh, until_there_is
 from tests.system.harness import local_site, running
+
+
+def test_the_manuals_example_runs(here, capsys):
+    manual = (Path(__file__).parents[2] / "docs/drmaa2.md").read_text()
+    exec(manual.partition("```python")[2].partition("```")[0], {})
+    assert [line.split()[1] for line in capsys.readouterr().out.splitlines()] == ["0"] * 5
+    assert here.read("square.4") == "16\n"
 
 
 def test_a_session_is_created_listed_reopened_and_destroyed(here):
@@ -74,6 +85,7 @@ def test_an_array_keeps_to_max_parallel_and_is_filtered_and_reaped(session, tmp_
     script = "mkdir alone || exit 99; sleep 0.2; rmdir alone; exit $(($1 - 1))"
     array = session.run_bulk_jobs(sh(script, drmaa.INDEX, job_name=f"part{drmaa.INDEX}"), 1, 6, 2, 1)
     first, second, third = array.jobs
+    assert array.get_template().job_name == f"part{drmaa.INDEX}"
     assert [job.name for job in array.jobs] == ["part1", "part3", "part5"]
     assert session.wait_any_terminated(array.jobs) == first
     assert session.wait_all_terminated(reversed(array.jobs)) == array.jobs
@@ -117,6 +129,17 @@ def test_destroying_a_session_ends_its_waits(session):
         job.get_info()
         drmaa.destroy_job_session(session.name)
         assert isinstance(waiting.exception(), drmaa.InvalidSessionError)
+
+
+def test_a_destroyed_session_keeps_no_job_from_being_forgotten(session, here):
+    def is_kept():
+        with create_engine(f"sqlite:///{here.paths.state}/broker.db").connect() as connection:
+            return awaits_reaping(connection, queries.by_number(connection, [number])[number])
+
+    number = int(session.run_job(sh("true", submit_as_hold=True)).id)
+    assert is_kept()
+    drmaa.destroy_job_session(session.name)
+    assert not is_kept()
 
 
 def test_callbacks_hear_each_change_of_state_once_and_only_for_open_sessions(session, here):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.system.harness import lab_site, open_directory, running
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.slow]
 
 PACKAGE = Path("/var/tmp/broker-drmaa2/uge-drmaa2-8.11.0")
 

@@ -55,7 +55,8 @@ static void null_arguments(drmaa2_jsession js)
 static void containers(void)
 {
     drmaa2_list list = drmaa2_list_create(DRMAA2_STRINGLIST, drmaa2_string_list_default_callback);
-    for (int count = 0; count < 100; count++) OK(drmaa2_list_add(list, strdup(count == 1 ? "second" : "other")));
+    for (int count = 0; count < 100; count++)
+        OK(drmaa2_list_add(list, strdup(count == 1 ? "second" : "other")));
     OK(drmaa2_list_del(list, 0));
     OK(uge_drmaa2_list_set(list, 98, strdup("last")));
     CHECK(drmaa2_list_size(list) == 99 && !strcmp(drmaa2_list_get(list, 0), "second"));

@@ -53,7 +53,8 @@ static void *run_one(void *argument)
     CHECK(is(drmaa2_get_instance_value(info, "site"), "here"));
 
     drmaa2_j_list same = drmaa2_jsession_get_jobs(js, info); /* a job matches its own info */
-    CHECK(drmaa2_list_size(same) == 1 && is(drmaa2_j_get_id((drmaa2_j)drmaa2_list_get(same, 0)), info->jobId));
+    CHECK(drmaa2_list_size(same) == 1);
+    CHECK(is(drmaa2_j_get_id((drmaa2_j)drmaa2_list_get(same, 0)), info->jobId));
     OK(drmaa2_j_reap(job));
     drmaa2_list_free(&same);
     drmaa2_jinfo_free(&info);

@@ -5,9 +5,11 @@
 static void submit(const char *site)
 {
     drmaa2_msession ms = drmaa2_open_msession(NULL);
+    CHECK(ms);
     drmaa2_string_list names = drmaa2_list_create(DRMAA2_STRINGLIST, NULL);
     OK(drmaa2_list_add(names, site));
     drmaa2_machineinfo_list machines = drmaa2_msession_get_all_machines(ms, names);
+    CHECK(machines);
     const drmaa2_machineinfo_s *best = NULL;
     for (long at = 0; at < drmaa2_list_size(machines); at++) {
         const drmaa2_machineinfo_s *each = drmaa2_list_get(machines, at);
@@ -16,8 +18,9 @@ static void submit(const char *site)
     CHECK(best && best->machineOS == DRMAA2_LINUX && best->sockets * best->coresPerSocket > 0);
 
     drmaa2_jsession js = drmaa2_create_jsession(site, NULL);
-    drmaa2_jtemplate jt = shell_job("until [ -e gate ]; do sleep 0.2; done;"
-                                    "echo $BROKER_SITE ${SLURMD_NODENAME:-$HOSTNAME} >$BROKER_SITE." DRMAA2_INDEX);
+    drmaa2_jtemplate jt = shell_job(
+        "until [ -e gate ]; do sleep 0.2; done;"
+        "echo $BROKER_SITE ${SLURMD_NODENAME:-$HOSTNAME} >$BROKER_SITE." DRMAA2_INDEX);
     jt->candidateMachines = drmaa2_list_create(DRMAA2_STRINGLIST, NULL);
     OK(drmaa2_list_add(jt->candidateMachines, best->name));
     drmaa2_jarray array = drmaa2_jsession_run_bulk_jobs(js, jt, 1, 3, 1, DRMAA2_UNSET_NUM);

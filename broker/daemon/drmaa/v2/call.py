@@ -65,7 +65,7 @@ class Call(Fields):
                 f"job {outsider} was not submitted through broker; use the commands of its site's scheduler"
             )
         ids = queries.resolve(connection, [str(JobId.parse(text[:200])) for text in texts])
-        reaped = drmaa2.reaped(connection, [each.number for each in ids]) if session else set()
+        reaped = drmaa2.reaped(connection, ids) if session else set()
         found = queries.find(connection, ids)
         for job, submission, _ in found:
             is_array = submission.spec.array is not None and job.member is None
@@ -82,7 +82,7 @@ class Call(Fields):
             found = queries.find(connection, drmaa.members(connection, self._session(connection).id))
         else:
             found = self._find(connection, texts, arrays=True)
-        reaped = drmaa2.reaped(connection, [each.id.number for each in found])
+        reaped = drmaa2.reaped(connection, [each.id for each in found])
         return [job for each in found for job in each_job(each) if not _is_among(job.id, reaped)]
 
 

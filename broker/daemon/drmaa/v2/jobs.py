@@ -33,7 +33,7 @@ async def info(call: Call, id: str) -> JobInfo:
 async def template(call: Call, id: str) -> JobTemplate:
     (found,) = await call.find([id], arrays=True)
     if not (fields := await call.daemon.store.read(drmaa2.template, found.submission.key)):
-        raise NotFoundError(f"job {id} is of no DRMAA 2 session and has no template; see `broker show {id}`")
+        raise NotFoundError(f"job {id} has no template in any DRMAA 2 session; see `broker show {id}`")
     kept: JobTemplate = codec.read(JobTemplate, Fields(fields).text, "the template")
     return kept
 
@@ -64,7 +64,7 @@ async def reap(call: Call, id: str) -> None:
     (found,) = await call.find([id], arrays=True)
     if unfinished := next((job for job in each_job(found) if not state_of(job).is_final), None):
         raise WrongStateError(f"job {unfinished.id} is {state_of(unfinished)}; reap it once it has ended")
-    await call.daemon.store.write(drmaa.reap_all, [found.id], call.token)
+    await call.daemon.store.write(drmaa2.reap, found, call.token)
 
 
 async def wait_any(call: Call, goal: Goal, ids: list[str], timeout: float) -> JobRef:

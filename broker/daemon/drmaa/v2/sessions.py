@@ -10,7 +10,7 @@ from broker.daemon.drmaa.v2.templates import describe
 from broker.daemon.routes.submitting import submit
 from broker.drmaa import codec
 from broker.drmaa.values import ArrayRef, Capability, JobInfo, JobRef, JobTemplate, SessionRef, Version
-from broker.model.errors import InvalidError, NotFoundError
+from broker.model.errors import FitsNowhereError, InvalidError, NotFoundError
 from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.records import Submission
@@ -113,7 +113,11 @@ async def _submit(call: Call, caller: Caller, template: JobTemplate, array: Arra
     # The template goes first, so that no crash leaves a job without it.
     fields = encode(codec.write(JobTemplate, template, "the template"))
     await daemon.store.write(drmaa2.keep_template, session, key, fields)
-    number = int((await submit(daemon, SubmitRequest(jobs=[spec], key=key))).ids[0])
+    try:
+        number = int((await submit(daemon, SubmitRequest(jobs=[spec], key=key))).ids[0])
+    except (InvalidError, NotFoundError, FitsNowhereError):
+        await daemon.store.write(drmaa2.drop_template, key)
+        raise
     return (await daemon.store.read(queries.by_number, [number]))[number]
 
 

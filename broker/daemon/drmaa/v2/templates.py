@@ -67,7 +67,7 @@ class _Places:
 
     def __init__(self, spec: JobSpec, caller: Caller) -> None:
         in_place = spec.workplace is Workplace.IN_PLACE
-        self.at_gateway = (in_place and spec.workdir) or spec.directory
+        self.at_gateway = describing.local_directory(spec)
         self._values = {
             HOME_DIR: caller.home,
             WORKING_DIR: self.at_gateway if in_place else ".",
@@ -123,8 +123,6 @@ def _with_streams(spec: JobSpec, template: JobTemplate, places: _Places) -> JobS
     joined = template.join_files or spec.join_streams
     stdout = stream(template.output_path, outputs, True) or spec.stdout
     stderr = None if joined else stream(template.error_path, outputs, True) or spec.stderr
-    if stdout and stdout == stderr and os.path.isdir(os.path.join(places.at_gateway, stdout.path)):
-        stderr = replace(stdout, path=os.path.join(stdout.path, "."))  # equal streams would be joined
     stdin = stream(template.input_path, inputs, False) or spec.stdin
     return replace(spec, stdin=stdin, stdout=stdout, stderr=stderr, join_streams=joined)
 

@@ -9,7 +9,7 @@
 static void put_texts(buffer *to, drmaa2_list list, long per_item)
 {
     if (list && list->type != DRMAA2_STRINGLIST)
-        fail(DRMAA2_INVALID_ARGUMENT, "a list that must hold strings is of another type; use DRMAA2_STRINGLIST");
+        fail(DRMAA2_INVALID_ARGUMENT, "a list of strings has another type; use DRMAA2_STRINGLIST");
     long size = list && list->type == DRMAA2_STRINGLIST ? list->size : 0;
     buffer_put_number(to, size / per_item);
     for (long at = 0; at < size; at++) buffer_put(to, list->entries[at]);
@@ -29,7 +29,8 @@ static void put_ids(buffer *to, drmaa2_j_list jobs)
 static long long number_at(const void *slot, enum kind kind)
 {
     if (kind == FLAG) return *(const int *)slot != 0;
-    return kind == INTEGER ? *(const int *)slot : kind == TIME ? *(const time_t *)slot : *(const long long *)slot;
+    if (kind == INTEGER) return *(const int *)slot;
+    return kind == TIME ? *(const time_t *)slot : *(const long long *)slot;
 }
 
 static bool is_set(const void *instance, const struct member *member)
@@ -159,9 +160,8 @@ drmaa2_error ask(const struct target *target, const struct member *type, void *r
     char route[64];
     snprintf(route, sizeof route, "drmaa2/%s", name);
     int status = drmaa2_lasterror() ? 0 : call_send(&it, route);
-    if (status)
-        fail(status > 0 ? status : status == CALL_NO_MEMORY ? DRMAA2_OUT_OF_RESOURCE : DRMAA2_DRM_COMMUNICATION,
-             "%s", it.diagnosis);
+    if (status < 0) status = status == CALL_NO_MEMORY ? DRMAA2_OUT_OF_RESOURCE : DRMAA2_DRM_COMMUNICATION;
+    if (status) fail(status, "%s", it.diagnosis);
     if (type && !drmaa2_lasterror()) {
         take_value(&it.reply, type, result);
         if (drmaa2_lasterror()) value_free(type, result);

@@ -6,17 +6,18 @@
 #include <string.h>
 
 static _Thread_local drmaa2_error last_error;
-static _Thread_local char last_text[2048];
+static _Thread_local char last_text[1024];
 
 drmaa2_error fail(drmaa2_error error, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    size_t length = vsnprintf(last_text, sizeof last_text, format, arguments);
+    vsnprintf(last_text, sizeof last_text, format, arguments);
     va_end(arguments);
     /* Clients decode the text, so a cut must not leave half a character. */
-    for (size_t at = sizeof last_text - 1; length >= sizeof last_text && at && last_text[at - 1] & 0x80; at--)
-        last_text[at - 1] = '\0';
+    size_t at = strlen(last_text);
+    if (at == sizeof last_text - 1)
+        while (at && last_text[at - 1] & 0x80) last_text[--at] = '\0';
     return last_error = error;
 }
 

@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-#define MEMBER(kind_, name_, ...) {.name = #name_, .kind = kind_, .offset = offsetof(TYPE, name_), __VA_ARGS__}
+#define MEMBER(kind_, name_, ...) \
+    {.name = #name_, .kind = kind_, .offset = offsetof(TYPE, name_), __VA_ARGS__}
 #define OWN(name_, text) \
     {.name = #name_, .kind = EXTRA, .offset = offsetof(TYPE, implementationSpecific), .description = text}
 #define MEMBERS(...) .size = sizeof(TYPE), .members = (const struct member[]){__VA_ARGS__, {0}}
@@ -53,7 +54,8 @@ const struct record machineinfo_record = {
 
 #define TYPE drmaa2_notification_s
 const struct record notification_record = {
-    MEMBERS(MEMBER(INTEGER, event), MEMBER(TEXT, jobId), MEMBER(TEXT, sessionName), MEMBER(INTEGER, jobState)),
+    MEMBERS(MEMBER(INTEGER, event), MEMBER(TEXT, jobId), MEMBER(TEXT, sessionName),
+            MEMBER(INTEGER, jobState)),
     DRMAA2_JOBLIST, free_notification};
 #undef TYPE
 

@@ -34,7 +34,8 @@ drmaa2_j drmaa2_jsession_run_job(drmaa2_jsession js, drmaa2_jtemplate jt)
 drmaa2_jarray drmaa2_jsession_run_bulk_jobs(drmaa2_jsession js, drmaa2_jtemplate jt, long long begin,
                                             long long end, long long step, long long max_parallel)
 {
-    return FETCH(TO(jsession, js), ONE(jarray), "run_bulk_jobs", "cTnnnn", jt, begin, end, step, max_parallel);
+    return FETCH(TO(jsession, js), ONE(jarray), "run_bulk_jobs", "cTnnnn", jt, begin, end, step,
+                 max_parallel);
 }
 
 #define WAIT(result, type, which, goal)                                                                   \
