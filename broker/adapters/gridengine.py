@@ -46,7 +46,7 @@ _REFUSALS: RefusalTable = (
     (r"jobs are allowed|job count|try again|temporar", Advice.WAIT),
     (r"invalid option|unknown option|option must have|no option argument|not a valid object", Advice.FAIL),
     (r"unable to read script", Advice.WAIT),  # the file system lags
-    (r"unable to run job|no suitable queues|rejected", Advice.ELSEWHERE),
+    (r"unable to run job|no suitable queues|rejected|invalid advance reservation", Advice.ELSEWHERE),
 )
 _RESERVED_OPTIONS = r"-(N|t|b|r|sync|clear|verify)$"
 

@@ -2,7 +2,7 @@ import pytest
 
 from broker.adapters.base import UnsoundReplyError
 from broker.adapters.gridengine import GridEngine
-from broker.model.native import Phase, Reply
+from broker.model.native import Advice, Phase, Refused, Reply
 from broker.model.resources import Layout
 from broker.model.sites import SiteSettings
 from broker.model.states import Cause
@@ -69,3 +69,9 @@ def test_memory_follows_the_sites_convention(per, size):
     command = gridengine.submission(make_request(settings, layout=layout)).command
     assert f" -l h_rt=120,m_mem_free={size},exclusive=true " in command
     assert " -pe mpi4 8 " in command
+
+
+def test_a_reservation_named_as_at_another_site_sends_the_job_elsewhere():
+    said = "qsub: invalid advance reservation id, must be an unsigned integer"
+    outcome = GridEngine(SiteSettings(name="a")).parse_submit(make_request(), Reply(7, stderr=said))
+    assert outcome == Refused(Advice.ELSEWHERE, said)
