@@ -52,7 +52,7 @@ begin_attempt() {
     code='' signal='' warn_before=0 warn_signal=- goal=''
     # shellcheck source=/dev/null
     . ./job.sh
-    echo "$host" >host
+    echo "${SLURMD_NODENAME:-$host}" >host # as the inventory names it
     hint "$1" start
     count_memory_kills
     kills_before=$kills
