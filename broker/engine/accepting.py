@@ -4,7 +4,7 @@ from difflib import get_close_matches
 
 from msgspec.structs import replace
 
-from broker.engine import dependencies, offers
+from broker.engine import dependencies, offers, ordering
 from broker.engine.line import NONE, Line, Match
 from broker.engine.world import World
 from broker.matching.expressions import parse_expression
@@ -56,8 +56,8 @@ def on_submit(world: World, event: SubmitAsked) -> list[int]:
 
 
 def _check_cap(world: World, shape: Shape) -> None:
-    cap = world.scheduling.for_user(shape.owner).max_cpus
-    if cap and shape.resources.cpus > cap:
+    if ordering.exceeds_cap(world, shape):
+        cap = world.scheduling.for_user(shape.owner).max_cpus
         raise FitsNowhereError(
             f"the job needs {shape.resources.cpus} CPUs, and {shape.owner} may use {cap} at once; "
             "ask for less, or raise `max_cpus` under [scheduling]"

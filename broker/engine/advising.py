@@ -60,7 +60,7 @@ def advice(world: World, entry: Entry, job_id: JobId) -> list[str]:
     if not in_line and starts_at and starts_at not in queued_at:
         return [f"{starts_at} has room: `broker migrate {job_id}` takes it back and places it anew"]
     lines = []
-    if not starts_at and not ordering.cap_reason(world, entry.line.shape):
+    if not starts_at and not ordering.cap_reason(world, entry.line):
         for change, shape in _variants(entry.line.shape):
             if site := _starts_at(world, entry.line.shape, Line(shape, ready_count=1)):
                 lines.append(f"{change}, it would start now at {site}")

@@ -22,7 +22,7 @@ def waiting_reason(world: World, job_id: JobId) -> str:
         return f"the next try to fetch its inputs is in {format_duration(entry.rests_until - world.now)}"
     if spec.array and spec.array.throttle and not entry.ready_count(world.now):
         return f"its array runs at most {spec.array.throttle} at once"
-    return ordering.cap_reason(world, entry.line.shape) or offers.summary(offers.match(world, entry.line))
+    return ordering.cap_reason(world, entry.line) or offers.summary(offers.match(world, entry.line))
 
 
 def site_trouble(world: World, job: Job) -> str | None:

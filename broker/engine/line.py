@@ -110,6 +110,7 @@ class Line:
     seen: int = 0  # the version of the board that they are from
     terms: object = None  # what else they depend on
     unserved_since: float | None = None
+    is_behind_cap: bool = False  # what its owner's cap leaves is kept for an earlier, larger job
     _ready: dict[Entry, int] = field(default_factory=dict)
     _turns: list[tuple[Turn, int, Entry]] = field(default_factory=list)
     _pushes: int = 0  # keeps the heap from comparing entries

@@ -53,9 +53,10 @@ def turns(world: World, everyone: list[Party]) -> Iterator[tuple[Line, int]]:
     for at, (_, lines) in enumerate(hopeful):
         for line, following in zip(lines, [*lines[1:], None], strict=True):
             allowed = under_cap(world, line.shape)
-            if allowed < 1:
+            line.is_behind_cap = line.shape.owner in capped
+            if allowed < 1 and not exceeds_cap(world, line.shape):
                 capped.add(line.shape.owner)  # or the user's small jobs would keep a large one out for ever
-            if line.shape.owner in capped or not (bids := offers.with_room(world, line)):
+            if allowed < 1 or line.is_behind_cap or not (bids := offers.with_room(world, line)):
                 continue
             most = int(min(allowed, line.ready_count, _fair_count(line, bids, claims[at:])))
             if following:
@@ -81,9 +82,15 @@ def under_cap(world: World, shape: Shape) -> float:
     )
 
 
-def cap_reason(world: World, shape: Shape) -> str | None:
-    if under_cap(world, shape) >= 1:
-        return None
+def exceeds_cap(world: World, shape: Shape) -> bool:
+    """Even with no other job of its owner at the sites."""
+    return shape.resources.cpus > (world.scheduling.for_user(shape.owner).max_cpus or math.inf)
+
+
+def cap_reason(world: World, line: Line) -> str | None:
+    if under_cap(world, shape := line.shape) >= 1:
+        is_behind = line.is_behind_cap and line.with_room
+        return "what `max_cpus` leaves is kept for an earlier, larger job" if is_behind else None
     caps, account = world.scheduling.for_user(shape.owner), world.ledger.shares.users[shape.owner]
     if caps.max_jobs and account.jobs >= caps.max_jobs:
         return (

@@ -10,6 +10,7 @@ from broker.model.spec import Array, JobSpec, Workplace
 
 MAX_WORD_BYTES = 128 * 1024 - 1  # Linux passes no longer argument or variable to a program
 
+MAX_PROJECT = 100
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -36,6 +37,9 @@ def _problems(spec: JobSpec) -> Iterator[str]:
 
 
 def _text_problems(spec: JobSpec) -> Iterator[str]:
+    project = spec.needs.project
+    if project is not None and not (0 < len(project) <= MAX_PROJECT and project.isprintable()):
+        yield f"a project's name is one line of 1 to {MAX_PROJECT} characters; choose another"
     if spec.command and not spec.command[0]:
         yield "the command is empty; name a program to run"
     for name in (*spec.env, *spec.aliases, *spec.fallback_aliases):

@@ -4,7 +4,7 @@ import pytest
 
 from broker.model import events
 from broker.model.errors import FitsNowhereError
-from broker.model.scheduling import UserSettings
+from broker.model.scheduling import Scheduling, UserSettings
 from broker.model.states import State
 from tests.engine.scheduled import Scheduled
 from tests.engine.virtual import cluster
@@ -145,9 +145,22 @@ def test_a_large_job_gets_its_turn_on_a_host_without_a_queue(owner, reserve_afte
 def test_a_large_job_gets_its_turn_under_a_cap():
     universe = Scheduled(cluster("a", cpus=16, run_s=13), max_cpus=4)
     staggered(universe, "me")
-    large, _ = universe.send(cpus=4), universe.send(jobs=1000)
-    universe.run(20)
+    large, small = universe.send(cpus=4), universe.send(jobs=1000)
+    universe.run(6)
+    assert "kept for an earlier, larger job" in universe.reason(small)
+    universe.run(14)
     assert large in universe.started()
+
+
+def test_a_job_that_a_lowered_cap_shuts_out_holds_up_no_other():
+    universe = Scheduled(cluster("a"))
+    universe.ask(events.DrainAsked("a"))
+    _, small = universe.send(cpus=4), universe.send()
+    universe.scheduling = Scheduling(max_cpus=2)
+    universe.restart()
+    universe.ask(events.ResumeAsked("a"))
+    universe.run(5)
+    assert universe.start_order() == [small]
 
 
 def test_a_job_knows_its_place_in_line():

@@ -55,7 +55,7 @@ def test_round_robin_deals_an_array_out_and_goes_on_from_there():
 
 def test_a_much_faster_site_is_worth_a_wait_for_a_long_job_only():
     universe = Scheduled(cluster("s"), cluster("f", {"speed": 4}, blocked=True))
-    assert one_by_one(universe, 1, time=600) + one_by_one(universe, 1, time=36000) == "sf"
+    assert one_by_one(universe, 1, time=2) + one_by_one(universe, 1, time=360000) == "sf"
 
 
 def test_waits_that_our_jobs_met_count_against_a_full_queue():
@@ -167,6 +167,7 @@ def test_each_move_doubles_the_patience_up_to_a_bound(max_moves, stays):
     [
         ("earliest-finish", {}, True),
         ("earliest-finish", {"speed": 0.1}, False),
+        ("round-robin", {}, True),
         ("cheapest", {}, True),
         ("cheapest", {"price": 1}, False),
     ],

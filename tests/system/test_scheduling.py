@@ -84,6 +84,7 @@ def test_usage_adds_up_and_outlives_the_daemon(broker):
         (("usage", "--since", "2030-13-01"), "write 7d"),
         (("usage", "--by", "queue"), "user, project, site"),
         (("usage", "--csv", "--json"), "keep one"),
+        (("submit", "--project", "x" * 101, "--", "true"), "1 to 100 characters"),
         (("top", "--interval", "0"), "from 0.1s"),
     ],
 )
