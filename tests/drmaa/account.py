@@ -66,7 +66,7 @@ class Account:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            text=True,
+            errors="replace",  # some print a buffer that nothing was written to
             timeout=timeout,
         )
 

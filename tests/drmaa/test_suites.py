@@ -109,7 +109,7 @@ def test_grid_engines_whole_c_suite(user):
     assert len(cases) == 49
     failures, _ = failures_of(user, {name: ["test_drmaa", name, *cases[name]] for name in cases}, len(cases))
     assert list(failures) == [WANTS_STATUS_LOST], failures
-    assert "did not return" in failures[WANTS_STATUS_LOST]
+    assert "drmaa_wait() did not fail as expected" in failures[WANTS_STATUS_LOST]
 
 
 def test_grid_engines_examples_built_against_debians_library(user):

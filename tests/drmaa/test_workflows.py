@@ -1,7 +1,10 @@
 """Real workflow engines, unchanged, over real Slurm and Grid Engine at once."""
 
+import json
+
 import pytest
 
+from tests.cli.driver import until
 from tests.drmaa.account import PROGRAMS
 
 pytestmark = pytest.mark.lab
@@ -14,6 +17,9 @@ def user(account):
     # With room for one waiting job at each, a burst has to use both.
     account.configure({name: account.lab_site(name, max_queued=1) for name in ("slurm", "sge")})
     account.env["DRMAA_LIBRARY_PATH"] = str(account.library)
+    until(
+        lambda: {each["site"] for each in json.loads(account.broker("queues", "--json"))} == {"slurm", "sge"}
+    )
     return account
 
 
@@ -35,7 +41,7 @@ def test_a_ruffus_pipeline(user):
 
     unlucky = user.run(user.python, pipeline, 13)
     assert unlucky.returncode != 0
-    assert "error_drmaa_job" in unlucky.stdout
+    assert "job 10 failed" in unlucky.stdout
     assert_last_job_failed(user)
 
 
@@ -54,3 +60,16 @@ def test_a_snakemake_workflow(user):
     assert unlucky.returncode != 0
     assert "Error in rule square" in unlucky.stdout
     assert_last_job_failed(user)
+
+
+def test_a_job_in_an_unshared_directory_is_refused_until_it_asks_for_staging(account):
+    account.configure({"slurm": account.lab_site("slurm") | {"shared_paths": []}})
+    account.write("in", "text\n")
+    shout = [account.python, account.copy(PROGRAMS / "shout.py")]
+    refusal = account.run(*shout, "", DRMAA_LIBRARY_PATH=account.library).stdout
+    assert "code 17" in refusal
+    assert "`shared_paths`" in refusal
+    assert "--staged" in refusal
+    assert account.output(*shout, "--staged --in in --out out", DRMAA_LIBRARY_PATH=account.library) == "0"
+    assert (account.home / "out").read_text() == "TEXT\n"
+    assert (account.home / "log").read_text() == "job 1\n"

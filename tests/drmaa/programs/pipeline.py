@@ -4,15 +4,15 @@ import sys
 from pathlib import Path
 
 import drmaa
-from ruffus import merge, originate, pipeline_run
-from ruffus.drmaa_wrapper import run_job
+from ruffus import drmaa_wrapper, merge, originate, pipeline_run
 
+drmaa_wrapper.GEVENT_TIMEOUT_STARTUP = 0  # or it sleeps for 5 s after each submit
 session = drmaa.Session()
 session.initialize()
 
 
 def on_a_cluster(name, command):
-    run_job(command, job_name=name, drmaa_session=session, job_other_options="-l h_rt=0:5:0")
+    drmaa_wrapper.run_job(command, job_name=name, drmaa_session=session, job_other_options="-l h_rt=0:5:0")
 
 
 @originate([f"{number}.square" for number in sys.argv[1:]])
