@@ -5,11 +5,12 @@ from functools import lru_cache
 from pathlib import PurePosixPath
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from broker.matching.expressions import parse_expression
 from broker.matching.facts import CHANGING_FACTS, facts_for
 from broker.matching.layout import MisfitError, lay_out
-from broker.model.inventory import Inventory, Machine, Queue, canonical_arch
+from broker.model.inventory import Inventory, Machine, MachineState, Queue, canonical_arch
 from broker.model.resources import Layout, Needs, Shape
 from broker.model.sites import Attribute, SiteSettings
 from broker.model.units import format_duration, format_size
@@ -101,6 +102,11 @@ class _Fitting(Struct):
         restricted = len(chosen) < len(self.members)
         layout, able = lay_out(resources, self.queue, chosen, name_hosts=restricted)
         self._check_limits(layout)
+        if needs.reservation:  # to other jobs, the machines of a reservation are draining
+            able = tuple(
+                replace(each, state=MachineState.UP) if each.state is MachineState.DRAINING else each
+                for each in able
+            )
         rank = max(_expression(needs.rank).score(self._facts(each)) for each in able) if needs.rank else None
         return Candidate(self.queue, layout, able, rank, obstacle or self.queue.closed)
 

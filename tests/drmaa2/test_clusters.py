@@ -57,6 +57,7 @@ def test_a_job_runs_in_a_reservation(on_lab):
             for id in (f"slurm/{name}", name):  # without its site, the job is first offered to the wrong one
                 rank = "--rank '100 * (site == \"sge\")'"
                 template = sh(script, reservation_id=id, output_path="out", native_specification=rank)
+                template.candidate_machines = ["sge", "slurm/node3"]  # which is closed to all other jobs
                 info = finish(session.run_job(template))
                 assert (info.job_state, info.annotation) == (JobState.DONE, None)
             assert broker.metric("broker_scheduler_calls_total", site="sge", kind="submit") > 0
