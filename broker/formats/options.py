@@ -12,7 +12,7 @@ from broker.formats import option_values as values
 from broker.formats.option_layout import FIGURES, lay_out
 from broker.model.errors import InvalidError
 from broker.model.inventory import canonical_arch
-from broker.model.spec import Dependency, Input, JobSpec, Notice, Output, Stream, Workplace
+from broker.model.spec import Credential, Dependency, Input, JobSpec, Notice, Output, Stream, Workplace
 
 LAUNCHERS = frozenset(
     {"srun", "mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun", "aprun", "jsrun", "ibrun", "blaunch"}
@@ -46,6 +46,11 @@ class Option(Struct, frozen=True):
 
 def _stream(path: str) -> Stream:
     return Stream(values.word(path))
+
+
+def _credential(text: str) -> Credential:
+    named = re.fullmatch(r"(.*):([A-Za-z_]\w*)", text, re.ASCII | re.DOTALL)
+    return Credential(named[1], named[2]) if named else Credential(values.word(text))
 
 
 def _arch(name: str) -> str:
@@ -93,6 +98,7 @@ OPTIONS = {
         Option("--in-place", None, "run in this directory, at a site that shares it; copy nothing"),
         Option("--site-dir", "PATH", "run in a directory that exists at the site"),
         Option("--env", "NAME[=VALUE]", "set a variable, or pass on yours", values.variable, repeats=True),
+        Option("--credential", "PATH[:VARIABLE]", "a proxy or token to keep fresh", _credential, repeats=True),
     ),
     "many jobs": (
         Option("--array", "RANGE[%N]", "a job for each {index} of 1-200, 1,5,9 or 0-99:10", values.array),
@@ -236,7 +242,7 @@ def _with_environment(spec: JobSpec, given: Given, surroundings: Surroundings) -
         if value is None and name not in surroundings.environ:
             raise InvalidError(f"--env: {name} is not set here; export it, or write {name}=VALUE")
         env[name] = surroundings.environ[name] if value is None else value
-    return replace(spec, env=env)
+    return replace(spec, env=env, credentials=spec.credentials + given.get("credential", ()))
 
 
 def _with_array(spec: JobSpec, given: Given, surroundings: Surroundings) -> JobSpec:

@@ -59,6 +59,13 @@ class Stream(Described, frozen=True):
     append: bool = False
 
 
+class Credential(Described, frozen=True):
+    """A secret file, such as a proxy or a token, that is kept fresh at the site while the job needs it."""
+
+    path: str  # at the gateway, relative to `JobSpec.directory`
+    variable: str | None = None  # gets its path at the site. By default X509_USER_PROXY or BEARER_TOKEN_FILE
+
+
 class Limit(StrEnum):
     """Per-process limits: seconds for CPU time, counts for files and processes, otherwise bytes."""
 
@@ -144,6 +151,7 @@ class JobSpec(Described, frozen=True):
     inputs: tuple[Input, ...] = ()
     freight: tuple[Freight, ...] = ()  # set by the daemon, from the inputs as they are at the submit
     outputs: tuple[Output, ...] | None = None  # None: all that a staged job created or changed
+    credentials: tuple[Credential, ...] = ()
     stdin: Stream | None = None
     stdout: Stream | None = None  # by default broker-ID.out in `directory`
     stderr: Stream | None = None

@@ -11,6 +11,7 @@ from broker.model.spec import Array, JobSpec, Workplace
 MAX_WORD_BYTES = 128 * 1024 - 1  # Linux passes no longer argument or variable to a program
 
 MAX_PROJECT = 100
+MAX_CREDENTIALS = 16
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -23,6 +24,7 @@ def _problems(spec: JobSpec) -> Iterator[str]:
     yield from _text_problems(spec)
     yield from _resource_problems(spec.resources)
     yield from _file_problems(spec)
+    yield from _credential_problems(spec)
     yield from _workplace_problems(spec)
     yield from _running_problems(spec)
     if spec.array:
@@ -63,6 +65,7 @@ def _texts(spec: JobSpec) -> Iterator[tuple[str, str]]:
         "a stream's path": streams,
         "an input's path": [text for each in spec.inputs for text in (each.source, each.name)],
         "an output's path": [text for each in spec.outputs or () for text in (each.name, each.target)],
+        "a credential's path": [each.path for each in spec.credentials],
         "a checkpoint's path": [*spec.checkpoint, spec.continue_until],
         "a scheduler option": [needs.account, needs.qos, needs.reservation, *needs.submit_args],
         "a cell of the table": [cell for row in spec.array.rows for cell in row] if spec.array else [],
@@ -97,6 +100,19 @@ def _file_problems(spec: JobSpec) -> Iterator[str]:
             yield f"the output {output.name!r} leaves the job's directory; use a relative path without .."
     if any(stream and not stream.path for stream in (spec.stdin, spec.stdout, spec.stderr)):
         yield "a stream's path is empty; name a file or leave it out"
+
+
+def _credential_problems(spec: JobSpec) -> Iterator[str]:
+    if len(spec.credentials) > MAX_CREDENTIALS:
+        yield f"a job has at most {MAX_CREDENTIALS} credentials; name fewer"
+    names = [each.variable for each in spec.credentials if each.variable is not None]
+    for name in names:
+        if not _VARIABLE.fullmatch(name):
+            yield f"{name!r} cannot name a variable; use letters, digits and _, and no digit first"
+        if names.count(name) > 1 or name in spec.env or name in spec.aliases:
+            yield f"{name} would be set twice; give the credential another variable, as in PATH:VARIABLE"
+    if not all(each.path for each in spec.credentials):
+        yield "a credential's path is empty; name a file"
 
 
 def _workplace_problems(spec: JobSpec) -> Iterator[str]:

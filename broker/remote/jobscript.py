@@ -9,6 +9,7 @@ from broker.model.records import Allocation
 from broker.model.spec import Fact, JobSpec, Limit, Stream, Workplace
 from broker.model.spool import input_root, output_root
 from broker.model.units import KIB
+from broker.remote.credentials import name_at_site
 from broker.remote.quoting import output_words
 
 _ULIMIT = {
@@ -166,6 +167,8 @@ def _set_variables(spec: JobSpec) -> Iterator[str]:
     yield from (f'export {name}="${{{name}:-${fact}}}"' for name, fact in spec.fallback_aliases.items())
     yield from (f'export {name}="${fact}"' for name, fact in spec.aliases.items())
     yield from (f"export {name}={quote(value)}" for name, value in spec.env.items())
+    for each in spec.credentials:
+        yield f'export {each.variable}="${{broker_attempt%/*}}/credentials/{name_at_site(each.path)}"'
 
 
 def _command(spec: JobSpec, allocation: Allocation, adapter: Adapter) -> str:

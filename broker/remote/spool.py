@@ -14,6 +14,7 @@ from broker.model.evidence import Marker, Place, Sighting
 from broker.model.native import Reply
 from broker.model.records import Allocation, Role
 from broker.model.spool import FORMAT, output_root, returns_everything
+from broker.remote.credentials import LISTING, Copy, listed, removing, writing
 from broker.remote.jobscript import locate_log
 from broker.remote.login import Login, LoginError
 from broker.remote.quoting import output_words
@@ -84,6 +85,18 @@ class Spool:
 
     async def cache(self, command: Literal["check", "remove"], names: Iterable[str]) -> list[str]:
         return (await self._run(f"cache_{command} {' '.join(map(quote, names))}")).split()
+
+    async def credentials(self) -> list[Copy]:
+        return listed(await self._run(LISTING))
+
+    async def write_credential(self, copy: Copy, content: bytes) -> None:
+        async def chunks() -> AsyncIterator[bytes]:
+            yield content
+
+        self._checked(await self._login.upload(self._inside(writing(copy, len(content))), chunks()))
+
+    async def remove_credentials(self, copies: Iterable[Copy]) -> None:
+        await self._run(removing(copies))
 
     async def offer_to_pool(self, token: str, pool: str) -> None:
         await self._run(f"true >{token}/pool.{pool}")

@@ -1,0 +1,109 @@
+"""Keep the credentials at a site equal to their files, for just as long as a job there can use them.
+
+Nothing about them is stored: a new daemon lists what the spool holds, and writes each once more.
+"""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import Awaitable, Callable
+
+from broker.daemon.loop import Loop
+from broker.files.packing import ParcelError
+from broker.model.actions import Upload
+from broker.model.errors import BrokerError, InvalidError
+from broker.model.evidence import Place
+from broker.remote.credentials import Copy, name_at_site
+from broker.remote.login import LoginError
+from broker.remote.spool import Spool
+
+log = logging.getLogger(__name__)
+
+ROUND_S = 2
+
+Reader = Callable[[str, str], Awaitable[bytes]]  # an owner's file, by its path
+
+
+class Credentials:
+    def __init__(self, spool: Spool, site: str, loop: Loop, read: Reader) -> None:
+        self._spool, self._site, self._loop, self._read = spool, site, loop, read
+        self._digests: dict[Copy, bytes | None] = {}  # of what the site holds; None: unknown
+        self._has_listed = False
+        self._complaints: set[str] = set()
+        self._writing = asyncio.Lock()
+        self._keeping: asyncio.Task[None] | None = None
+
+    async def stage(self, action: Upload) -> None:
+        """After the upload, and before anything can start its jobs."""
+        for path in {each.path for parcel in action.parcels for each in parcel.spec.credentials}:
+            try:
+                content = await self._read(action.allocation.shape.owner, path)
+            except InvalidError as error:
+                users = (p for p in action.parcels if any(each.path == path for each in p.spec.credentials))
+                raise ParcelError({parcel.place.slot: str(error) for parcel in users}) from None
+            async with self._writing:
+                await self._write(Copy(action.allocation.token, name_at_site(path)), content)
+
+    def keep(self, spawn: Callable[..., asyncio.Task[None]]) -> None:
+        """Call it whenever the site is up and may have attempts."""
+        if (self._digests or not self._has_listed) and (not self._keeping or self._keeping.done()):
+            self._keeping = spawn(self._keep())
+
+    async def _keep(self) -> None:
+        while self._digests or not self._has_listed:
+            try:
+                await self._round()
+            except LoginError:
+                return  # the site's return starts this again
+            except BrokerError as error:
+                self._complain(error)
+            await asyncio.sleep(ROUND_S)
+
+    async def _round(self) -> None:
+        async with self._writing:
+            if not self._has_listed:
+                site = self._loop.world.sites.get(self._site)
+                if site and site.allocations:
+                    held = await self._spool.credentials()
+                    self._digests |= {copy: None for copy in held if copy.token in site.allocations}
+                self._has_listed = True
+            wanted = self._wanted()
+            if spent := self._digests.keys() - wanted.keys():
+                await self._spool.remove_credentials(spent)
+                self._digests = {copy: self._digests[copy] for copy in self._digests.keys() - spent}
+        for source in set(wanted.values()):
+            try:
+                content = await self._read(*source)
+                for copy in (copy for copy, its in wanted.items() if its == source):
+                    async with self._writing:
+                        if copy in self._digests:
+                            await self._write(copy, content)
+            except LoginError:
+                raise
+            except BrokerError as error:  # as while it is being renewed
+                self._complain(error)
+
+    def _wanted(self) -> dict[Copy, tuple[str, str]]:
+        """The owner and path of each, in the uploads that have any."""
+        world, wanted = self._loop.world, {}
+        if not (site := world.sites.get(self._site)):
+            return {}
+        tokens = {copy.token for copy in self._digests}
+        jobs = [(Place(t, slot), job) for t in tokens for slot, job in site.members.get(t, {}).items()]
+        for place, job in (*jobs, *site.rivals.items()):
+            if not job.attempt.ending and (entry := world.entries.get(job.id.number)):
+                for each in entry.submission.spec.credentials:
+                    wanted[Copy(place.token, name_at_site(each.path))] = entry.submission.owner, each.path
+        return wanted
+
+    async def _write(self, copy: Copy, content: bytes) -> None:
+        if self._digests.get(copy) != (digest := hashlib.sha256(content).digest()):
+            self._digests[copy] = None
+            await self._spool.write_credential(copy, content)
+            self._digests[copy] = digest
+            self._complaints.clear()
+
+    def _complain(self, error: BrokerError) -> None:
+        if str(error) not in self._complaints:
+            self._complaints.add(str(error))
+            log.warning("%s: a credential there stays as it was: %s", self._site, error)

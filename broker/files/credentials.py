@@ -1,0 +1,40 @@
+"""Read the credentials that a job names. No message here quotes their content."""
+
+import os
+import stat
+
+from msgspec.structs import replace
+
+from broker.model.errors import InvalidError
+from broker.model.spec import Credential, JobSpec
+from broker.model.units import MIB
+from broker.model.validation import validate
+
+MAX_BYTES = MIB
+
+
+def read_credential(path: str) -> bytes:
+    try:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            content = file.read(MAX_BYTES + 1) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
+    except OSError as error:
+        raise InvalidError(
+            f"the credential {path} cannot be read ({error.strerror}); renew it, or correct its path"
+        ) from None
+    if not 0 < len(content) <= MAX_BYTES:
+        raise InvalidError(f"the credential {path} must be a file of 1 byte to 1 MiB; name a proxy or token")
+    return content
+
+
+def with_checked_credentials(spec: JobSpec) -> JobSpec:
+    """Each gets its absolute path, and a variable."""
+    if not spec.credentials:
+        return spec
+    checked = []
+    for each in spec.credentials:
+        path = os.path.join(spec.directory, each.path)
+        is_proxy = b"-----BEGIN CERTIFICATE-----" in read_credential(path)
+        usual = "X509_USER_PROXY" if is_proxy else "BEARER_TOKEN_FILE"
+        checked.append(Credential(path, each.variable or usual))
+    validate(spec := replace(spec, credentials=tuple(checked)))
+    return spec
