@@ -26,6 +26,7 @@ SECTIONS = {
         "show": ("details", "show all about a job"),
         "logs": ("jobs", "print a job's output"),
         "wait": ("waiting", "wait until jobs have ended"),
+        "fetch": ("fetching", "bring results from a daemon on another machine"),
         "why": ("details", "explain where a job goes, or why it waits"),
         "events": ("jobs", "list changes of state"),
         "top": ("watching", "watch sites, users and jobs"),
@@ -69,6 +70,7 @@ SECTIONS = {
     },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+_ONLY_HERE = ("site add", "site remove", "stop", "backup", "restore", "store move", "socket", "web")
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -107,6 +109,8 @@ def _dispatch(words: list[str]) -> int:
         words = [*words[1:], "--help"]
     for length in (2, 1):
         if (name := " ".join(words[:length])) in COMMANDS:
+            if name in _ONLY_HERE and os.environ.get("BROKER_URL") and "--help" not in words:
+                raise InvalidError(f"`broker {name}` works only on the daemon's machine; unset BROKER_URL")
             module = import_module(f"broker.cli.{COMMANDS[name][0]}")
             command: Command = getattr(module, name.replace(" ", "_"))
             return command.invoke(name, words[length:])

@@ -9,9 +9,9 @@ from threading import Event, Thread
 from broker.cli.command import Args
 from broker.cli.describing import JobCommand, describe
 from broker.cli.output import View, complain, printable, write_bytes
-from broker.cli.waiting import await_end, report
+from broker.cli.waiting import await_end, fetch_if_remote, report
 from broker.client.connection import Connection
-from broker.client.submission import submit_request
+from broker.client.submission import submit_request, with_files
 from broker.client.wire import Request, about_jobs
 from broker.model.errors import BrokerError, WrongStateError
 from broker.model.spec import JobSpec
@@ -30,7 +30,8 @@ def _run(args: Args) -> int:
     connection.ensure_daemon()
     ids: list[str] = []
     try:
-        _submit_into(ids, connection, specs)
+        with with_files(connection, specs) as sent:
+            _submit_into(ids, connection, sent)
         if len(specs) == 1 and not specs[0].array:
             jobs = _follow(connection, ids[0], _streams(specs[0]))
         else:
@@ -42,6 +43,7 @@ def _run(args: Args) -> int:
     except (KeyboardInterrupt, BrokenPipeError):
         _cancel(connection, ids)
         raise
+    fetch_if_remote(connection, jobs)
     report(jobs)
     return next((job["exit_code"] or 1 for job in jobs if job["state"] != "done"), 0)
 

@@ -4,7 +4,7 @@ from broker.cli.command import JSON, Args, flag
 from broker.cli.describing import JobCommand, describe
 from broker.cli.output import View, complain, print_json, printable_lines, say
 from broker.client.connection import Connection
-from broker.client.submission import plan_request, submit_request
+from broker.client.submission import plan_request, submit_request, with_files
 
 
 def _submit(args: Args) -> None:
@@ -13,8 +13,9 @@ def _submit(args: Args) -> None:
     FILE is JSDL, RSL, GRAM4, a GridWay template or DAG, a batch script, or any program. Options win over
     what it says. Results come back to this directory. %N after an array lets N of its jobs out at a time.
     """
-    specs = describe(args)
-    reply = Connection().json(plan_request(specs) if args.dry_run else submit_request(specs))
+    connection = Connection()
+    with with_files(connection, describe(args), keep=not args.dry_run) as specs:
+        reply = connection.json(plan_request(specs) if args.dry_run else submit_request(specs))
     for warning in () if args.dry_run else reply.get("warnings", ()):
         complain(f"warning: {warning}")
     if args.json:

@@ -16,7 +16,8 @@ _LONG_TRANSFER_BYTES = 16 * 1024 * 1024
 @command(IDS, JSON, examples=["wait 12", "wait 12 13.2 && echo all done", "wait last --json"])
 def wait(args: Args) -> int:
     """Wait until the jobs have ended. Exits 0 if all are done; else names the others and exits 1."""
-    jobs = await_end(Connection(), args.ids)
+    jobs = await_end(connection := Connection(), args.ids)
+    fetch_if_remote(connection, jobs)
     if args.json:
         print_json(jobs)
     report(jobs)
@@ -40,6 +41,13 @@ def await_end(connection: Connection, ids: list[str], *, discreet: bool = False)
 
             draw_progress(updates)
     return [job for request in listings_of(ids) for job in connection.json(request)]
+
+
+def fetch_if_remote(connection: Connection, jobs: list[View]) -> None:
+    if connection.gateway:
+        from broker.cli.fetching import fetch_own
+
+        fetch_own(connection, [job["id"] for job in jobs])
 
 
 def report(jobs: list[View]) -> None:

@@ -14,7 +14,7 @@ from broker.config.paths import Paths, SocketAddress
 
 class AsyncConnection:
     def __init__(self, paths: Paths | None, *, autostart: bool) -> None:
-        self._blocking = Connection(paths, autostart=autostart)
+        self.blocking = Connection(paths, autostart=autostart)
         self._session: aiohttp.ClientSession | None = None
         self._opened = AsyncExitStack()
 
@@ -23,9 +23,9 @@ class AsyncConnection:
         await self._opened.aclose()
 
     async def await_restart(self, seconds: float | None = None) -> None:
-        deadline = time.monotonic() + (seconds or self._blocking.patience_s)
+        deadline = time.monotonic() + (seconds or self.blocking.patience_s)
         await asyncio.sleep(RETRY_S)
-        while not await asyncio.to_thread(self._blocking.is_up) and time.monotonic() < deadline:
+        while not await asyncio.to_thread(self.blocking.is_up) and time.monotonic() < deadline:
             await asyncio.sleep(RETRY_S)
 
     async def chunks(self, request: Request) -> AsyncIterator[bytes]:
@@ -34,7 +34,7 @@ class AsyncConnection:
             try:
                 reply = await self._send(request)
             except (aiohttp.ClientConnectorError, FileNotFoundError):
-                await asyncio.to_thread(self._blocking.ensure_daemon)
+                await asyncio.to_thread(self.blocking.ensure_daemon)
                 reply = await self._send(request)
             async with reply:
                 if reply.status >= 400:
@@ -42,7 +42,9 @@ class AsyncConnection:
                 async for chunk in reply.content.iter_any():
                     yield chunk
         except aiohttp.ClientError:
-            raise ConnectionLostError(self._blocking.paths.log) from None
+            if self.blocking.gateway:  # a refused certificate is explained there
+                await asyncio.to_thread(b"".join, self.blocking.chunks(Request("GET", "status")))
+            raise self.blocking.lost() from None
 
     async def fetch(self, request: Request) -> bytes:
         """The whole reply. A request that is safe to repeat outlasts a restart of the daemon."""
@@ -65,15 +67,19 @@ class AsyncConnection:
 
     async def _send(self, request: Request) -> aiohttp.ClientResponse:
         self._session = self._session or self._open_session()
-        return await self._session.request(
-            request.method, f"http://broker{request.target}", data=request.body or None
-        )
+        base = self.blocking.gateway.url if self.blocking.gateway else "http://broker"
+        return await self._session.request(request.method, base + request.target, data=request.body or None)
 
     def _open_session(self) -> aiohttp.ClientSession:
-        address = self._opened.enter_context(SocketAddress(self._blocking.paths.socket))
+        # No limit, or open waits would hold up other calls; no reuse, or a restart would fail the next.
+        connector: aiohttp.BaseConnector
+        if gateway := self.blocking.gateway:
+            connector = aiohttp.TCPConnector(ssl=gateway.context, limit=0, force_close=True)
+        else:
+            address = self._opened.enter_context(SocketAddress(self.blocking.paths.socket))
+            connector = aiohttp.UnixConnector(address, limit=0, force_close=True)
         session = aiohttp.ClientSession(
-            # No limit, or open waits would hold up other calls; no reuse, or a restart would fail the next.
-            connector=aiohttp.UnixConnector(address, limit=0, force_close=True),
+            connector=connector,
             timeout=aiohttp.ClientTimeout(),
             headers={"Content-Type": "application/json"},
         )

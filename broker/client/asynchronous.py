@@ -1,5 +1,6 @@
 """The client for asyncio."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from typing import Literal, Self, TypeVar
@@ -7,6 +8,7 @@ from typing import Literal, Self, TypeVar
 import msgspec
 
 from broker.client.async_connection import AsyncConnection
+from broker.client.blocking import Client
 from broker.client.submission import plan_request, submit_request
 from broker.client.wire import ConnectionLostError, Request, about_jobs, listings_of
 from broker.config.paths import Paths
@@ -22,6 +24,7 @@ class AsyncClient:
 
     def __init__(self, paths: Paths | None = None, *, autostart: bool = True) -> None:
         self.connection = AsyncConnection(paths, autostart=autostart)
+        self._carrier = Client() if self.connection.blocking.gateway else None  # of files, in a thread
 
     async def __aenter__(self) -> Self:
         return self
@@ -41,10 +44,18 @@ class AsyncClient:
 
     async def submit_all(self, specs: Iterable[JobSpec], *, key: str | None = None) -> list[str]:
         """An id for each description. All are accepted, or none."""
+        if self._carrier:
+            return await asyncio.to_thread(self._carrier.submit_all, specs, key=key)
         return (await self._call(submit_request(specs, key), views.Submitted)).ids
 
     async def plan(self, spec: JobSpec) -> views.Plan:
+        if self._carrier:
+            return await asyncio.to_thread(self._carrier.plan, spec)
         return (await self._call(plan_request([spec]), list[views.Plan]))[0]
+
+    async def fetch(self, *ids: str, to: str | None = None) -> list[str]:
+        client = self._carrier or Client(self.connection.blocking.paths)
+        return await asyncio.to_thread(client.fetch, *ids, to=to)
 
     async def jobs(
         self,

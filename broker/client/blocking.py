@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from broker.client.connection import Connection
-from broker.client.submission import plan_request, submit_request
+from broker.client.submission import plan_request, submit_request, with_files
 from broker.client.wire import Request, about_jobs, listings_of
 from broker.config.paths import Paths
 from broker.model import views
@@ -39,11 +39,19 @@ class Client:
 
     def submit_all(self, specs: Iterable[JobSpec], *, key: str | None = None) -> list[str]:
         """An id for each description. All are accepted, or none."""
-        return self._call(submit_request(specs, key), views.Submitted).ids
+        with with_files(self.connection, specs, key=key) as jobs:
+            return self._call(submit_request(jobs, key), views.Submitted).ids
 
     def plan(self, spec: JobSpec) -> views.Plan:
         """Where a submit would go now, and the native submission."""
-        return self._call(plan_request([spec]), list[views.Plan])[0]
+        with with_files(self.connection, [spec], keep=False) as jobs:
+            return self._call(plan_request(jobs), list[views.Plan])[0]
+
+    def fetch(self, *ids: str, to: str | None = None) -> list[str]:
+        """Bring the results of ended jobs from a remote daemon. Returns notes on renamed files."""
+        from broker.client.luggage import fetch
+
+        return fetch(self.connection, ids, to)
 
     def jobs(
         self,

@@ -2,14 +2,18 @@
 
 import _socket  # `socket` adds nothing that is needed here, and a tenth to the time of `broker ps`
 import json
+import os
 import time
 from collections.abc import Iterable, Iterator
 from io import BufferedReader
 
-from broker.client.hints import Any
+from broker.client.hints import TYPE_CHECKING, Any
 from broker.client.wire import ConnectionLostError, Request, about_jobs, refusal
 from broker.config.paths import Paths, SocketAddress, locate
 from broker.model.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from broker.client.gateway import Gateway
 
 RESTART_GRACE_S = 5  # left to whoever restarts a daemon, before a client starts one itself
 PATIENCE_S = 60  # for a daemon that the client may not start
@@ -41,15 +45,28 @@ class Connection:
     def __init__(self, paths: Paths | None = None, *, autostart: bool = True) -> None:
         self.paths = paths or locate()
         self.autostart = autostart
+        self.gateway: Gateway | None = None
+        if not paths and (url := os.environ.get("BROKER_URL")):
+            from broker.client import gateway  # TLS is slow to import
+
+            self.gateway, self.autostart = gateway.Gateway(url), False
+
+    def _dial(self) -> _socket.socket | None:
+        return self.gateway.dial() if self.gateway else dial(self.paths.socket)
+
+    def lost(self) -> ConnectionLostError:
+        return ConnectionLostError(f"the log of {self.gateway.url}" if self.gateway else self.paths.log)
 
     def is_up(self) -> bool:
-        if peer := dial(self.paths.socket):
+        if peer := self._dial():
             peer.close()
         return peer is not None
 
     def ensure_daemon(self) -> None:
         if self.is_up():
             return
+        if self.gateway:
+            raise UnavailableError(f"no daemon listens at {self.gateway.url}; check BROKER_URL")
         if not self.autostart:
             raise UnavailableError(f"no daemon listens on {self.paths.socket}; start one with `broker serve`")
         from broker.client.personal import start_daemon
@@ -68,21 +85,20 @@ class Connection:
 
     def chunks(self, request: Request) -> Iterator[bytes]:
         """The reply's body as it comes. One try: ConnectionLostError unless it comes whole."""
-        peer = dial(self.paths.socket)
+        peer = self._dial()
         if not peer:
             self.ensure_daemon()
-            peer = dial(self.paths.socket)
+            peer = self._dial()
         if not peer:
-            raise ConnectionLostError(self.paths.log)
+            raise self.lost()
         try:
-            with open(peer.fileno(), "rb", closefd=False) as reply:
-                _send(peer, request)
+            with (self.gateway.exchange if self.gateway else _exchange)(peer, _encode(request)) as reply:
                 status, headers = _read_head(reply)
                 if status >= 400:
                     raise refusal(status, b"".join(_read_body(reply, headers)))
                 yield from _read_body(reply, headers)
         except (ConnectionError, EOFError):
-            raise ConnectionLostError(self.paths.log) from None
+            raise self.lost() from None
         finally:
             peer.close()
 
@@ -151,12 +167,17 @@ class Connection:
             self.await_restart(float("inf") if follow else None)
 
 
-def _send(peer: _socket.socket, request: Request) -> None:
+def _encode(request: Request) -> bytes:
     head = (
         f"{request.method} {request.target} HTTP/1.1\r\nHost: broker\r\nConnection: close\r\n"
         f"Content-Type: application/json\r\nContent-Length: {len(request.body)}\r\n\r\n"
     )
-    peer.sendall(head.encode() + request.body, _socket.MSG_NOSIGNAL)
+    return head.encode() + request.body
+
+
+def _exchange(peer: _socket.socket, message: bytes) -> BufferedReader:
+    peer.sendall(message, _socket.MSG_NOSIGNAL)
+    return open(peer.fileno(), "rb", closefd=False)
 
 
 def _read_head(reply: BufferedReader) -> tuple[int, dict[bytes, bytes]]:

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 
 import msgspec
 from msgspec.structs import replace
 
+from broker.client.connection import Connection
 from broker.client.wire import Request
 from broker.model.errors import InvalidError
 from broker.model.spec import JobSpec
@@ -21,6 +23,17 @@ def current_directory() -> str:
         ) from None
 
 
+def with_files(
+    connection: Connection, specs: Iterable[JobSpec], *, key: str | None = None, keep: bool = True
+) -> AbstractContextManager[list[JobSpec]]:
+    """The jobs to submit in the block. A remote daemon is sent their files first."""
+    if not connection.gateway:
+        return nullcontext(list(specs))
+    from broker.client.luggage import sent
+
+    return sent(connection, specs, key=key, keep=keep)
+
+
 def submit_request(specs: Iterable[JobSpec], key: str | None = None) -> Request:
     """The key makes it safe to repeat: the daemon answers a repeat with the first one's ids."""
     return Request("POST", "jobs", body=_encode(specs, key or os.urandom(16).hex()), repeatable=True)
@@ -31,7 +44,7 @@ def plan_request(specs: Iterable[JobSpec]) -> Request:
 
 
 def _encode(specs: Iterable[JobSpec], key: str | None) -> bytes:
-    jobs = [replace(spec, directory=_absolute(spec.directory)) for spec in specs]
+    jobs = [replace(spec, directory=absolute(spec.directory)) for spec in specs]
     try:
         return msgspec.json.encode(SubmitRequest(jobs, key))
     except UnicodeEncodeError as error:
@@ -40,7 +53,7 @@ def _encode(specs: Iterable[JobSpec], key: str | None) -> bytes:
         ) from None
 
 
-def _absolute(directory: str) -> str:
+def absolute(directory: str) -> str:
     if os.path.isabs(directory):
         return directory
     return os.path.normpath(os.path.join(current_directory(), directory))
