@@ -11,6 +11,7 @@ from broker.adapters.registry import adapter_names
 from broker.config import values
 from broker.config.document import BadKeyError, Reader, line_of, parse, read_entries, read_keys, read_text
 from broker.config.scheduling import read_maintenance, read_scheduling
+from broker.config.service import Service, read_service
 from broker.config.store import StoreSettings, read_store
 from broker.model.errors import InvalidError
 from broker.model.scheduling import Scheduling
@@ -28,6 +29,7 @@ class Settings(Struct, frozen=True):
     categories: dict[str, str] = {}  # DRMAA job categories, as options of `broker submit`
     hook: tuple[str, ...] = ()  # the command to run when a job ends
     hook_timeout: float = 60
+    service: Service | None = None  # None for a personal daemon
 
 
 def load_settings(path: str) -> Settings:
@@ -42,6 +44,7 @@ def parse_settings(text: str, path: str) -> Settings:
         "metrics": partial(read_keys, readers={"listen": values.listen_address}),
         "scheduling": read_scheduling,
         "store": read_store,
+        "service": read_service,
         "categories": _table_of(_submit_options),
         "hooks": partial(
             read_keys,
@@ -57,6 +60,7 @@ def parse_settings(text: str, path: str) -> Settings:
         metrics_listen=found.get("metrics", {}).get("listen"),
         scheduling=found.get("scheduling", Scheduling()),
         store=found.get("store", StoreSettings()),
+        service=found.get("service"),
         categories=found.get("categories", {}),
         hook=found.get("hooks", {}).get("on_end", ()),
         hook_timeout=found.get("hooks", {}).get("timeout", 60),

@@ -9,15 +9,17 @@ from broker.daemon.agents import Agents
 from broker.daemon.drmaa.sessions import Sessions
 from broker.daemon.hooks import Hooks
 from broker.daemon.job_views import JobViewer
+from broker.daemon.limits import Limits
 from broker.daemon.loop import Loop
 from broker.daemon.metrics import Metrics
+from broker.model.callers import Caller
 from broker.store.store import Store
 
 
 @dataclass
 class Daemon:
     paths: Paths
-    owner: str
+    owner: Caller  # the account that it runs as
     installation: str
     store: Store
     loop: Loop
@@ -25,8 +27,9 @@ class Daemon:
     metrics: Metrics
     metrics_address: str | None = None
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
-    submits: dict[str, asyncio.Task[list[int]]] = field(default_factory=dict)  # under way, by idempotency key
+    submits: dict[tuple[str, str], asyncio.Task[list[int]]] = field(default_factory=dict)  # by owner and key
     prompts: dict[str, asyncio.Future[str]] = field(default_factory=dict)  # unanswered, by ticket
+    limits: Limits = field(default_factory=Limits)
     drmaa: Sessions = field(default_factory=Sessions)
 
     @cached_property

@@ -7,27 +7,42 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 
 from broker.config.paths import SocketAddress
 from broker.daemon.context import Daemon
+from broker.daemon.identity import CALLER, caller_of
 from broker.daemon.routes import health
 from broker.daemon.routes.routing import refusal
 from broker.daemon.routes.service import ALL_ROUTES, application
+from broker.daemon.threads import in_thread
 from broker.model.errors import BrokerError, UnavailableError
 
 _CREDENTIALS = struct.Struct("3I")  # pid, uid, gid
 _LAST_REPLIES_S = 0.1
 
 
-@web.middleware
-async def _owner_only(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """The socket's mode keeps others out already. This holds even if someone loosens that."""
-    peer = request.get_extra_info("socket")
-    _, uid, _ = _CREDENTIALS.unpack(peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
-    if uid not in (os.geteuid(), 0):
-        return refusal(BrokerError("this daemon is another user's; unset BROKER_HOME to use your own"))
-    return await handler(request)
+def _by_peer(daemon: Daemon) -> Middleware:
+    """The kernel says who is calling. A personal daemon keeps others out, whatever its socket's mode."""
+
+    @web.middleware
+    async def identify(request: web.Request, handler: Handler) -> web.StreamResponse:
+        peer = request.get_extra_info("socket")
+        _, uid, _ = _CREDENTIALS.unpack(
+            peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        )
+        try:
+            if service := daemon.agents.settings.service:
+                request[CALLER] = await in_thread(caller_of, uid, service)
+            elif uid in (os.geteuid(), 0):
+                request[CALLER] = daemon.owner
+            else:
+                raise BrokerError("this daemon is another user's; unset BROKER_HOME to use your own")
+        except BrokerError as error:
+            return refusal(error)
+        return await handler(request)
+
+    return identify
 
 
 @asynccontextmanager
@@ -45,7 +60,7 @@ async def api_socket(daemon: Daemon, inherited: socket.socket | None) -> AsyncIt
     """An inherited socket stays in place afterwards: clients queue there for the next daemon."""
     path = daemon.paths.socket
     app = application(daemon, ALL_ROUTES)
-    app.middlewares.append(_owner_only)
+    app.middlewares.append(_by_peer(daemon))
     async with _running(app) as runner:
         await web.SockSite(runner, inherited or _bind(path), backlog=4096).start()
         try:

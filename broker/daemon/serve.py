@@ -3,8 +3,6 @@
 import asyncio
 import gc
 import logging
-import os
-import pwd
 import signal
 from contextlib import AsyncExitStack
 from datetime import UTC
@@ -18,6 +16,7 @@ from broker.daemon.agents import Agents
 from broker.daemon.context import Daemon
 from broker.daemon.custody import own_store
 from broker.daemon.gauges import Gauges
+from broker.daemon.identity import sole_owner
 from broker.daemon.listening import api_socket, metrics_port
 from broker.daemon.loop import Loop
 from broker.daemon.metrics import Metrics
@@ -48,7 +47,7 @@ async def _run(paths: Paths, settings: Settings, store: Store, manager: ServiceM
     timers = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
     installation = await store.read(writing.installation_name)
     agents = Agents(settings, installation, paths.state, loop, timers, metrics)
-    daemon = Daemon(paths, _user_name(), installation, store, loop, agents, metrics)
+    daemon = Daemon(paths, sole_owner(), installation, store, loop, agents, metrics)
     metrics.registry.register(Gauges(daemon))
     _handle_signals(daemon, manager)
 
@@ -85,7 +84,7 @@ def _handle_signals(daemon: Daemon, manager: ServiceManager) -> None:
     async def reread() -> None:
         with manager.reloading():
             try:
-                await reload(daemon)
+                await reload(daemon, daemon.owner)
                 log.info("read %s again", daemon.paths.config)
             except BrokerError as error:
                 log.error("the config stays as it was: %s", error)
@@ -98,10 +97,3 @@ def _handle_signals(daemon: Daemon, manager: ServiceManager) -> None:
     events.add_signal_handler(signal.SIGTERM, daemon.stopping.set)
     events.add_signal_handler(signal.SIGINT, daemon.stopping.set)
     events.add_signal_handler(signal.SIGHUP, start_reload)
-
-
-def _user_name() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        return str(os.geteuid())

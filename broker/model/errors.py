@@ -27,6 +27,12 @@ class NotFoundError(BrokerError):
     code = "not-found"
 
 
+class ForbiddenError(BrokerError):
+    """The caller may not do this."""
+
+    code = "forbidden"
+
+
 class WrongStateError(BrokerError):
     """The request makes no sense in the job's or site's present state."""
 

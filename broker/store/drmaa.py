@@ -10,6 +10,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, func, select
 from sqlalchemy.dialects.postgresql import insert
 
+from broker.model.callers import Caller
 from broker.model.errors import NotFoundError
 from broker.model.ids import JobId
 from broker.model.indices import Indices
@@ -18,6 +19,7 @@ from broker.store import queries
 from broker.store.queries import Found
 from broker.store.tables import drmaa2_sessions, drmaa_reaped, submissions, transitions
 
+KEY_START = "drmaa/"
 NAMED = "2:"  # starts the id of a DRMAA 2 session, and no name of a DRMAA 1 one
 
 _REAP = insert(drmaa_reaped).on_conflict_do_nothing()
@@ -32,7 +34,7 @@ class Unreaped(NamedTuple):
 
 def key_of(session: str, token: str) -> str:
     """A session's name has no slash."""
-    return f"drmaa/{session}/{token}"
+    return f"{KEY_START}{session}/{token}"
 
 
 def session_of(submission: Submission) -> str | None:
@@ -62,12 +64,12 @@ def own(connection: Connection, session: str, ids: Sequence[JobId]) -> list[JobI
     return list(filter(is_own, dict.fromkeys(ids)))
 
 
-def one_job(connection: Connection, job: JobId) -> Found:
+def one_job(connection: Connection, job: JobId, caller: Caller) -> Found:
     (submission,) = queries.by_number(connection, [job.number]).values() or [None]
-    if submission and submission.spec.array and job.member is None:
+    if submission and caller.sees(submission.owner) and submission.spec.array and job.member is None:
         first = submission.job_id(submission.indices.runs[0][0])
         raise NotFoundError(f"{job} is a bulk job; name one of its jobs, such as {first}")
-    return queries.find(connection, queries.resolve(connection, [str(job)]))[0]
+    return queries.find(connection, queries.resolve(connection, [str(job)], caller))[0]
 
 
 def unreaped_since(connection: Connection, session: str, seq: int | None) -> tuple[int, list[Unreaped]]:

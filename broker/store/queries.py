@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from msgspec.json import decode
 from sqlalchemy import Connection, Select, func, select
 
+from broker.model.callers import Caller
 from broker.model.errors import NotFoundError
 from broker.model.events import Standing
 from broker.model.ids import JobId
@@ -29,11 +30,15 @@ class Found(NamedTuple):
     jobs: list[Job]
 
 
-def resolve(connection: Connection, texts: Sequence[str]) -> list[JobId]:
-    """Ids as typed, each checked to exist."""
-    ids = [_last(connection) if text.strip().lower() == "last" else JobId.parse(text) for text in texts]
+def resolve(connection: Connection, texts: Sequence[str], caller: Caller) -> list[JobId]:
+    """Ids as typed, each checked to exist. To the caller, another's job is one that does not."""
+    ids = [
+        _last(connection, caller) if text.strip().lower() == "last" else JobId.parse(text) for text in texts
+    ]
     known = by_number(connection, {each.number for each in ids})
     for number, member in ids:
+        if not caller.is_admin and (number not in known or known[number].owner != caller.name):
+            raise NotFoundError(f"you have no job {number}; `broker ps --all` lists yours")
         if number not in known:
             raise _unknown(connection, number)
         array = known[number].spec.array
@@ -59,8 +64,9 @@ def _all_known(connection: Connection, ids: Sequence[JobId], known: Collection[i
             raise _unknown(connection, each.number)
 
 
-def _last(connection: Connection) -> JobId:
-    if not (number := connection.execute(select(installation.c.next_number)).scalar_one() - 1):
+def _last(connection: Connection, caller: Caller) -> JobId:
+    own = select(func.max(submissions.c.number)).where(submissions.c.owner == caller.name)
+    if not (number := connection.scalar(select(installation.c.next_number - 1) if caller.is_alone else own)):
         raise NotFoundError("there is no last job, since none has been submitted; see `broker submit --help`")
     return JobId(number)
 
@@ -85,10 +91,19 @@ def by_key(connection: Connection, owner: str, key: str) -> list[int]:
     return sorted(connection.scalars(query))
 
 
-def newest(connection: Connection, *, live_only: bool, before: int | None, limit: int | None) -> list[JobId]:
+def newest(
+    connection: Connection,
+    *,
+    live_only: bool,
+    before: int | None,
+    limit: int | None,
+    owner: str | None = None,
+) -> list[JobId]:
     query = select(submissions.c.number).order_by(submissions.c.number.desc()).limit(limit)
     if live_only:
         query = query.where(submissions.c.live.is_(True))
+    if owner:
+        query = query.where(submissions.c.owner == owner)
     if before:
         query = query.where(submissions.c.number < before)
     return [JobId(number) for number in sorted(connection.scalars(query))]
@@ -164,12 +179,15 @@ def last_seq(connection: Connection) -> int:
 
 
 def log_entries(
-    connection: Connection, numbers: Collection[int], after: int | None, limit: int
+    connection: Connection, numbers: Collection[int], after: int | None, limit: int, owner: str | None = None
 ) -> list[tuple[int, Logged]]:
     """The first `limit` after a sequence number or, without one, the last."""
     seq = transitions.c.seq
     query = select(seq, transitions.c.record).limit(limit)
     query = query.order_by(seq.desc()) if after is None else query.where(seq > after).order_by(seq)
+    if owner:
+        query = query.join(submissions, submissions.c.number == transitions.c.number)
+        query = query.where(submissions.c.owner == owner)
     if numbers:
         query = query.where(transitions.c.number.in_(numbers))
     return [(row.seq, decode(row.record, type=Logged)) for row in sorted(connection.execute(query))]

@@ -38,12 +38,16 @@ def by_day(connection: Connection) -> list[Usage]:
     return [Usage(**row) for row in connection.execute(query).mappings()]
 
 
-def report(connection: Connection, since: float, by: Sequence[Grouping]) -> list[UsageView]:
+def report(
+    connection: Connection, since: float, by: Sequence[Grouping], owner: str | None = None
+) -> list[UsageView]:
     """From the start of the hour in which `since` lies."""
     groups = [_GROUPS[name] for name in by]
     query = (
         select(*groups, *_SUMS).where(usage.c.hour >= int(since // HOUR)).group_by(*groups).order_by(*groups)
     )
+    if owner:
+        query = query.where(usage.c.owner == owner)
     return [
         UsageView(
             user=row.get("owner"),

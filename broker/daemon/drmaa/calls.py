@@ -18,6 +18,7 @@ from broker.daemon.drmaa.waiting import ClosedError, TimedOutError, Waiter
 from broker.daemon.routes.controls import apply_control, control_jobs
 from broker.daemon.routes.routing import Routes
 from broker.daemon.routes.submitting import submit_with
+from broker.model import callers
 from broker.model.errors import BrokerError, InvalidError, NotFoundError, WrongStateError
 from broker.model.ids import JobId
 from broker.model.indices import Indices
@@ -47,20 +48,21 @@ Results = Iterable[object]
 
 
 class Call(Fields):
-    def __init__(self, daemon: Daemon, body: bytes, again_ms: int | None) -> None:
+    def __init__(self, daemon: Daemon, user: callers.Caller, body: bytes, again_ms: int | None) -> None:
         super().__init__(body)
-        self.daemon, self.token, self.handle = daemon, self.text(), self.text()
+        self.daemon, self.user, token, self._handle = daemon, user, self.text(), self.text()
+        self.token, self.handle = user.private(token), user.private(self._handle)
         self.is_repeat = again_ms is not None
         self._began = time.monotonic() - (again_ms or 0) / 1000
-        if not _TOKEN.fullmatch(self.token):
+        if not _TOKEN.fullmatch(token):
             raise InvalidError("a call's first field is its token, of 32 hexadecimal digits")
 
     @property
     def session(self) -> str:
-        match = _HANDLE.fullmatch(self.handle)
+        match = _HANDLE.fullmatch(self._handle)
         if not match or self.daemon.drmaa.is_closed(self.handle):
             raise DrmaaError(Errno.NO_ACTIVE_SESSION, "no session is open; call drmaa_init first")
-        return match[1]
+        return self.user.private(match[1])
 
     def waiter(self) -> Waiter:
         """Reads the timeout."""
@@ -130,7 +132,9 @@ async def _submit(call: Call, caller: Caller, template: dict[str, list[str]], in
     with numbered(InvalidError, Errno.INVALID_ATTRIBUTE_VALUE):
         spec = describe(template, caller, indices, daemon.agents.settings.categories, time.time())
         request, in_burst = SubmitRequest(jobs=[spec], key=key), daemon.drmaa.note_submit()
-        return (await submit_with(daemon, request, first_try=not call.is_repeat, in_burst=in_burst)).ids[0]
+        return (
+            await submit_with(daemon, call.user, request, first_try=not call.is_repeat, in_burst=in_burst)
+        ).ids[0]
 
 
 async def control(call: Call) -> Results:
@@ -140,11 +144,11 @@ async def control(call: Call) -> Results:
     what, wrong_state, needless_in = _ACTIONS[action]
     ids = await daemon.store.read(drmaa.members, session) if text == ALL else [await _existing(call, text)]
     if what is Control.CANCEL:  # a job may end by itself at any moment, so that is no error
-        await apply_control(daemon, what, ids)
+        await apply_control(daemon, call.user, what, ids)
         return ()
     try:
         if ids:
-            await control_jobs(daemon, what, ControlRequest(ids=list(map(str, ids))))
+            await control_jobs(daemon, call.user, what, ControlRequest(ids=list(map(str, ids))))
     except WrongStateError as error:
         states = (await daemon.store.read(queries.counts, ids[:1]))[ids[0]]
         if text != ALL and not call.is_repeat and set(states) != {needless_in}:
@@ -183,6 +187,7 @@ async def wait(call: Call) -> Results:
     else:
         found = await _one_job(call, text)
         if (its := drmaa.session_of(found.submission)) != session:
+            its = its and call.user.chosen(its)
             fix = f"open session={its}" if its else f"use `broker wait {text}`"
             raise DrmaaError(Errno.INVALID_JOB, f"job {text} is not of this session; {fix}")
         if not (found := await waiter.reap(found.id, call.token)):
@@ -200,12 +205,12 @@ def _id(text: str) -> JobId:
 
 async def _existing(call: Call, text: str) -> JobId:
     with numbered(NotFoundError, Errno.INVALID_JOB):
-        return (await call.daemon.store.read(queries.resolve, [str(_id(text))]))[0]
+        return (await call.daemon.store.read(queries.resolve, [str(_id(text))], call.user))[0]
 
 
 async def _one_job(call: Call, text: str) -> Found:
     with numbered(NotFoundError, Errno.INVALID_JOB):
-        return await call.daemon.store.read(drmaa.one_job, _id(text))
+        return await call.daemon.store.read(drmaa.one_job, _id(text), call.user)
 
 
 _CALLS: dict[str, Callable[[Call], Awaitable[Results]]] = {
@@ -219,13 +224,17 @@ _CALLS: dict[str, Callable[[Call], Awaitable[Results]]] = {
 
 @routes.post("/v1/drmaa/{name}")
 async def call_drmaa(
-    daemon: Daemon, name: str, body: bytes, again: Annotated[int, Meta(ge=0, lt=2**62)] | None = None
+    daemon: Daemon,
+    caller: callers.Caller,
+    name: str,
+    body: bytes,
+    again: Annotated[int, Meta(ge=0, lt=2**62)] | None = None,
 ) -> bytes:
     """One call of a DRMAA 1.0 binding. Both bodies are NUL-terminated fields, the reply's error first."""
     if name not in _CALLS:
         raise NotFoundError(f"there is no DRMAA call {name!r}; build the binding anew with `broker drmaa`")
     try:
         with numbered(TimedOutError, Errno.EXIT_TIMEOUT), numbered(ClosedError, Errno.NO_ACTIVE_SESSION):
-            return encode((Errno.SUCCESS.value, *await _CALLS[name](Call(daemon, body, again))))
+            return encode((Errno.SUCCESS.value, *await _CALLS[name](Call(daemon, caller, body, again))))
     except BrokerError as error:
         return encode((number_of(error).value, str(error).replace("\0", " ")))

@@ -15,6 +15,7 @@ from broker.daemon.routes.controls import apply_control
 from broker.daemon.routes.jobs import explain_job, show_job
 from broker.daemon.routes.routing import Routes
 from broker.daemon.routes.submitting import submit
+from broker.model.callers import Caller
 from broker.model.errors import BrokerError, UnavailableError
 from broker.model.ids import JobId
 from broker.model.resources import Needs, Resources
@@ -29,7 +30,7 @@ PROBE_PATIENCE_S = 180
 
 
 @routes.post("/v1/sites/{name}/checks")
-async def check_site(daemon: Daemon, name: str) -> AsyncGenerator[CheckStep, None]:
+async def check_site(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerator[CheckStep, None]:
     """Log in, take the inventory, write to the spool and run a probe job."""
     agent = daemon.agents[name]
     for step, check in (
@@ -39,7 +40,7 @@ async def check_site(daemon: Daemon, name: str) -> AsyncGenerator[CheckStep, Non
         ("probe job", _probe),
     ):
         try:
-            yield CheckStep(step, True, await check(daemon, agent))
+            yield CheckStep(step, True, await check(daemon, caller, agent))
         except BrokerError as error:
             yield CheckStep(step, False, str(error))
             yield CheckStep("result", False, f"{name} cannot run jobs until its {step} works")
@@ -50,7 +51,7 @@ async def check_site(daemon: Daemon, name: str) -> AsyncGenerator[CheckStep, Non
     yield CheckStep("result", True, f"{name} runs jobs")
 
 
-async def _login(daemon: Daemon, agent: Agent) -> str:
+async def _login(daemon: Daemon, caller: Caller, agent: Agent) -> str:
     await daemon.agents.first_contact()
     await agent.login.connect()
     facts = agent.login.facts
@@ -61,7 +62,7 @@ async def _login(daemon: Daemon, agent: Agent) -> str:
     return f"{facts.user}@{facts.hostname}, {facts.os} {facts.arch}{skew}"
 
 
-async def _scheduler(daemon: Daemon, agent: Agent) -> str:
+async def _scheduler(daemon: Daemon, caller: Caller, agent: Agent) -> str:
     await agent.survey()
     site = daemon.loop.world.sites[agent.name]
     if site.survey_problem or not (inventory := site.record.inventory):
@@ -70,12 +71,12 @@ async def _scheduler(daemon: Daemon, agent: Agent) -> str:
     return f"{name}: {plural(len(inventory.queues), 'queue')}, {plural(len(inventory.machines), 'machine')}"
 
 
-async def _spool(daemon: Daemon, agent: Agent) -> str:
+async def _spool(daemon: Daemon, caller: Caller, agent: Agent) -> str:
     await agent.spool.try_writing()
     return agent.spool.path
 
 
-async def _probe(daemon: Daemon, agent: Agent) -> str:
+async def _probe(daemon: Daemon, caller: Caller, agent: Agent) -> str:
     site = daemon.loop.world.sites[agent.name]
     if site.record.drained or site.record.abandoned:
         raise UnavailableError(site.obstacle())
@@ -90,11 +91,11 @@ async def _probe(daemon: Daemon, agent: Agent) -> str:
         outputs=(Output("back"),),
         priority=2**31 - 1,
     )
-    [job] = (await submit(daemon, SubmitRequest([spec]))).ids
+    [job] = (await submit(daemon, caller, SubmitRequest([spec]))).ids
     try:
-        view = await _outcome(daemon, job)
+        view = await _outcome(daemon, caller, job)
         if view.state is not State.DONE:
-            raise UnavailableError(await _complaint(daemon, view))
+            raise UnavailableError(await _complaint(daemon, caller, view))
         if Path(directory, "back").read_text() != word:
             raise UnavailableError(f"job {job} ran, but its output came home changed")
         return (
@@ -102,18 +103,18 @@ async def _probe(daemon: Daemon, agent: Agent) -> str:
         )
     except BaseException:
         with suppress(BrokerError):
-            await asyncio.shield(apply_control(daemon, Control.CANCEL, [JobId.parse(job)]))
+            await asyncio.shield(apply_control(daemon, caller, Control.CANCEL, [JobId.parse(job)]))
         raise
     finally:
         shutil.rmtree(directory, ignore_errors=True)
 
 
-async def _outcome(daemon: Daemon, job: str) -> JobView:
+async def _outcome(daemon: Daemon, caller: Caller, job: str) -> JobView:
     """As it stands once it has ended, has been sent back by the site, or has waited too long."""
     deadline = time.monotonic() + PROBE_PATIENCE_S
     with daemon.loop.bells.on([int(job)]) as bell:
         while True:
-            view = await show_job(daemon, job)
+            view = await show_job(daemon, caller, job)
             if view.state.is_final or any(each.cause for each in view.attempts[:1] if not each.started_at):
                 return view
             if time.monotonic() > deadline:
@@ -121,10 +122,10 @@ async def _outcome(daemon: Daemon, job: str) -> JobView:
             await bell.wait(deadline - time.monotonic())
 
 
-async def _complaint(daemon: Daemon, view: JobView) -> str:
+async def _complaint(daemon: Daemon, caller: Caller, view: JobView) -> str:
     if view.state.is_final:
         return f"job {view.id} is {view.state}: {view.reason}"
     if view.attempts and view.attempts[0].cause is Cause.DROPPED:
         return f"{view.attempts[0].reason}; set `spool` to a directory that the compute nodes share"
-    reason = (await explain_job(daemon, view.id)).scheduler_reason or view.reason
+    reason = (await explain_job(daemon, caller, view.id)).scheduler_reason or view.reason
     return f"job {view.id} was still {view.state} after {format_duration(PROBE_PATIENCE_S)}: {reason}"

@@ -1,5 +1,6 @@
 """Change jobs."""
 
+import logging
 import time
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from broker.daemon.context import Daemon
 from broker.daemon.routes.routing import Routes
 from broker.engine.dependencies import parent_of
 from broker.engine.world import wanted_marker
+from broker.model.callers import Caller
 from broker.model.errors import WrongStateError
 from broker.model.events import ControlAsked, RetryAsked
 from broker.model.ids import JobId
@@ -16,6 +18,8 @@ from broker.model.records import Job
 from broker.model.states import AT_SITE, STARTED, Control
 from broker.model.views import Controlled, ControlRequest
 from broker.store import queries
+
+log = logging.getLogger(__name__)
 
 routes = Routes()
 
@@ -33,14 +37,14 @@ _APPLIES_TO = {
 
 
 @routes.post("/v1/controls/{control}")
-async def control_jobs(daemon: Daemon, control: Control, body: ControlRequest) -> Controlled:
+async def control_jobs(daemon: Daemon, caller: Caller, control: Control, body: ControlRequest) -> Controlled:
     """Apply a control to those of the jobs that it suits. It is refused if it suits none.
 
     The request is committed at once. The reply waits a few seconds more for the sites to carry it out.
     """
-    ids = await daemon.store.read(queries.resolve, body.ids)
+    ids = await daemon.store.read(queries.resolve, body.ids, caller)
     with daemon.loop.bells.on([each.number for each in ids]) as bell:
-        count = await apply_control(daemon, control, ids)
+        count = await apply_control(daemon, caller, control, ids)
         if not count:
             states = (await daemon.store.read(queries.counts, ids[:1]))[ids[0]]
             raise WrongStateError(f"job {ids[0]} is {', '.join(states)}: {_APPLIES_TO[control]}")
@@ -53,12 +57,14 @@ async def control_jobs(daemon: Daemon, control: Control, body: ControlRequest) -
     return Controlled(count)
 
 
-async def apply_control(daemon: Daemon, control: Control, ids: Sequence[JobId]) -> int:
+async def apply_control(daemon: Daemon, caller: Caller, control: Control, ids: Sequence[JobId]) -> int:
     """The number of jobs that it applied to."""
 
     async def retry() -> RetryAsked:
         return await daemon.store.read(_retry_event, ids)
 
+    if caller.is_admin and not caller.is_alone:
+        log.info("administrator %s: %s %s", caller.name, control, " ".join(map(str, ids)))
     count: int = await daemon.loop.ask(
         retry if control is Control.RETRY else ControlAsked(control, tuple(ids))
     )

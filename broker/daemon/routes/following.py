@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from broker.daemon.context import Daemon
 from broker.daemon.job_views import transition
 from broker.daemon.routes.routing import Routes
+from broker.model.callers import Caller
 from broker.model.ids import JobId
 from broker.model.states import State
 from broker.model.views import ControlRequest, Progress, Transfer, Transition
@@ -22,9 +23,11 @@ RECENT, PAGE = 50, 1000
 
 
 @routes.post("/v1/waits")
-async def wait_for_jobs(daemon: Daemon, body: ControlRequest) -> AsyncGenerator[Progress, None]:
+async def wait_for_jobs(
+    daemon: Daemon, caller: Caller, body: ControlRequest
+) -> AsyncGenerator[Progress, None]:
     """A line at once, one for each change, and a last one when all the jobs have ended."""
-    named = dict.fromkeys(await daemon.store.read(queries.resolve, body.ids))
+    named = dict.fromkeys(await daemon.store.read(queries.resolve, body.ids, caller))
     ids = [each for each in named if each.member is None or JobId(each.number) not in named]
     with daemon.loop.bells.on([each.number for each in ids]) as bell:
         counts = await daemon.store.read(queries.counts, ids)
@@ -56,19 +59,20 @@ def _transfers(daemon: Daemon, ids: dict[JobId, None]) -> list[Transfer]:
 @routes.get("/v1/events")
 async def list_events(
     daemon: Daemon,
+    caller: Caller,
     after: Annotated[int, Meta(ge=0, lt=2**62)] | None = None,
     follow: bool = False,
     id: tuple[str, ...] = (),
 ) -> AsyncGenerator[Transition | None, None]:
     """The log of transitions after a sequence number; without one, the last 50. Blank lines mean nothing."""
-    ids = set(await daemon.store.read(queries.resolve, id))
+    ids = set(await daemon.store.read(queries.resolve, id, caller))
     numbers = {each.number for each in ids}
     with daemon.loop.bells.on(numbers) as bell:
         yield None
         while True:
             limit = RECENT if after is None and not any(each.member is not None for each in ids) else PAGE
             after = after if limit == RECENT else after or 0
-            entries = await daemon.store.read(queries.log_entries, numbers, after, limit)
+            entries = await daemon.store.read(queries.log_entries, numbers, after, limit, caller.scope)
             for seq, entry in entries:
                 members = (each.member for each in ids if each.number == entry.job.number)
                 if not ids or any(

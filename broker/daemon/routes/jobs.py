@@ -11,6 +11,7 @@ from broker.daemon.occasions import NO_HOOK
 from broker.daemon.routes.routing import Routes
 from broker.engine import advising, explaining
 from broker.files.urls import without_passwords
+from broker.model.callers import Caller
 from broker.model.errors import NotFoundError
 from broker.model.placeholders import expand
 from broker.model.states import State
@@ -23,15 +24,16 @@ Positive = Annotated[int, Meta(ge=1, lt=2**31)]
 _UNFINISHED = tuple(state for state in State if not state.is_final)
 
 
-async def find_one(daemon: Daemon, id: str) -> queries.Found:
+async def find_one(daemon: Daemon, caller: Caller, id: str) -> queries.Found:
     return await daemon.store.read(
-        lambda connection: queries.find(connection, queries.resolve(connection, [id]))[0]
+        lambda connection: queries.find(connection, queries.resolve(connection, [id], caller))[0]
     )
 
 
 @routes.get("/v1/jobs")
 async def list_jobs(
     daemon: Daemon,
+    caller: Caller,
     all: bool = False,
     id: tuple[str, ...] = (),
     state: tuple[State, ...] = (),
@@ -47,8 +49,8 @@ async def list_jobs(
 
     def read(connection: Connection) -> list[queries.Found]:
         live_only = not any(each.is_final for each in states)
-        ids = queries.resolve(connection, id) or queries.newest(
-            connection, live_only=live_only, before=before, limit=limit
+        ids = queries.resolve(connection, id, caller) or queries.newest(
+            connection, live_only=live_only, before=before, limit=limit, owner=caller.scope
         )
         return queries.find(
             connection,
@@ -74,9 +76,9 @@ def _has_any(found: queries.Found, states: tuple[State, ...]) -> bool:
 
 
 @routes.get("/v1/jobs/{id}")
-async def show_job(daemon: Daemon, id: str) -> JobView:
+async def show_job(daemon: Daemon, caller: Caller, id: str) -> JobView:
     """One job with its description, or a whole array with the counts of its jobs."""
-    found = await find_one(daemon, id)
+    found = await find_one(daemon, caller, id)
     view, spec = daemon.viewer.one(found), found.submission.spec
     view.spec = without_passwords(spec if view.counts else expand(spec, found.id))
     if spec.notice and not daemon.agents.settings.hook:
@@ -85,9 +87,9 @@ async def show_job(daemon: Daemon, id: str) -> JobView:
 
 
 @routes.get("/v1/jobs/{id}/why")
-async def explain_job(daemon: Daemon, id: str) -> Explanation:
+async def explain_job(daemon: Daemon, caller: Caller, id: str) -> Explanation:
     """What matching made of each site, the job's place in line, and what would help."""
-    found, world = await find_one(daemon, id), daemon.loop.world
+    found, world = await find_one(daemon, caller, id), daemon.loop.world
     view = daemon.viewer.one(found)
     entry = world.entries.get(found.id.number)
     waits = State.WAITING in (view.counts or [view.state])

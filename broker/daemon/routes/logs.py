@@ -11,7 +11,8 @@ from broker.daemon.routes.routing import Routes
 from broker.daemon.threads import in_thread
 from broker.files.destinations import stream_of
 from broker.model.actions import Parcel
-from broker.model.errors import InvalidError, NotFoundError, UnavailableError
+from broker.model.callers import Caller
+from broker.model.errors import ForbiddenError, InvalidError, NotFoundError, UnavailableError
 from broker.model.placeholders import expand
 from broker.model.records import Attempt, Job, Submission
 from broker.model.spec import Workplace
@@ -28,13 +29,19 @@ PIECE = 4 * MIB
 @routes.get("/v1/jobs/{id}/logs")
 async def read_logs(
     daemon: Daemon,
+    caller: Caller,
     id: str,
     stream: Literal["stdout", "stderr"] = "stdout",
     offset: Annotated[int, Meta(ge=0, lt=2**62)] = 0,
     follow: bool = False,
 ) -> AsyncGenerator[bytes, None]:
     """The output of the latest attempt from `offset` on. With `follow`, until the job has ended."""
-    job_id, submission, _ = await find_one(daemon, id)
+    job_id, submission, _ = await find_one(daemon, caller, id)
+    if not caller.is_alone and submission.owner != caller.name:
+        # A log can be made to name any file that its owner can read.
+        raise ForbiddenError(
+            f"the output of job {job_id} is among {submission.owner}'s files; ask them for it"
+        )
     if submission.spec.array and job_id.member is None:
         first = next(iter(submission.indices))
         raise InvalidError(f"job {job_id} is an array; name one of its jobs, such as {job_id}.{first}")

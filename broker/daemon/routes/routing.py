@@ -11,7 +11,10 @@ import msgspec
 from aiohttp import web
 
 from broker.daemon.context import Daemon
-from broker.model.errors import BrokerError, InvalidError, NotFoundError, UnavailableError
+from broker.daemon.identity import CALLER
+from broker.model.callers import Caller
+from broker.model.errors import BrokerError, ForbiddenError, InvalidError, NotFoundError, UnavailableError
+from broker.model.units import MIB
 from broker.model.views import Problem
 
 log = logging.getLogger(__name__)
@@ -19,12 +22,17 @@ log = logging.getLogger(__name__)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 MAX_REQUEST_BYTES = 64 * 1024 * 1024
-_STATUSES = {InvalidError.code: 400, NotFoundError.code: 404, UnavailableError.code: 503}
+_STATUSES = {
+    InvalidError.code: 400,
+    ForbiddenError.code: 403,
+    NotFoundError.code: 404,
+    UnavailableError.code: 503,
+}
 
 
 @dataclass
 class Route:
-    """After the daemon, a function takes `body`, the names in its path, and query parameters.
+    """After the daemon, a function takes `caller`, `body`, the names in its path, and query parameters.
 
     A generator is sent as a stream: of lines of JSON, or of its bytes as they are.
     """
@@ -36,6 +44,7 @@ class Route:
     def __post_init__(self) -> None:
         self.types = get_type_hints(self.function, include_extras=True)
         del self.types["daemon"]
+        self.takes_caller = bool(self.types.pop("caller", None))
         self.result = self.types.pop("return")
         self.body = self.types.pop("body", None)
         self.streams = inspect.isasyncgenfunction(self.function)
@@ -44,15 +53,13 @@ class Route:
 
     async def handle(self, daemon: Daemon, request: web.Request) -> web.StreamResponse:
         try:
-            arguments = await self._arguments(request)
-            if self.streams:
-                return await self._stream(request, self.function(daemon, **arguments))
-            result = await self.function(daemon, **arguments)
-            return (
-                web.Response(body=result, content_type=self.media_type)
-                if self.result is bytes
-                else _json(result)
-            )
+            caller: Caller | None = request.get(CALLER)
+            if not caller or not (service := daemon.agents.settings.service):
+                return await self._answer(daemon, request)
+            if caller.is_admin and self.takes_caller:
+                log.info("administrator %s: %s %.500r", caller.name, self.method, request.path_qs)
+            with daemon.limits.admitting(caller.name, service):
+                return await self._answer(daemon, request.clone(client_max_size=service.max_request))
         except BrokerError as error:
             return refusal(error)
         except Exception as error:
@@ -61,8 +68,17 @@ class Route:
                 Problem("internal", f"the daemon met a fault of its own ({error!r}); see its log"), 500
             )
 
+    async def _answer(self, daemon: Daemon, request: web.Request) -> web.StreamResponse:
+        arguments = await self._arguments(request)
+        if self.streams:
+            return await self._stream(request, self.function(daemon, **arguments))
+        result = await self.function(daemon, **arguments)
+        return (
+            web.Response(body=result, content_type=self.media_type) if self.result is bytes else _json(result)
+        )
+
     async def _arguments(self, request: web.Request) -> dict[str, Any]:
-        arguments = {}
+        arguments = {"caller": request[CALLER]} if self.takes_caller else {}
         for name, text in (*request.query.items(), *request.match_info.items()):
             if not (kind := self.types.get(name)):
                 raise InvalidError(
@@ -78,7 +94,8 @@ class Route:
                 data = await request.read()
                 arguments["body"] = data if self.body is bytes else msgspec.json.decode(data, type=self.body)
             except web.HTTPRequestEntityTooLarge:
-                raise InvalidError("a request is at most 64 MiB; submit fewer jobs at once") from None
+                most = f"{request.client_max_size / MIB:.3g} MiB"
+                raise InvalidError(f"a request is at most {most}; submit fewer jobs at once") from None
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 raise InvalidError(f"the request is not as /v1/openapi.json describes it: {error}") from None
         return arguments

@@ -26,6 +26,7 @@ from broker.daemon.routes import (
     usage,
 )
 from broker.daemon.routes.routing import MAX_REQUEST_BYTES, Route, Routes, refusal
+from broker.model.callers import Caller
 from broker.model.errors import NotFoundError, WrongStateError
 from broker.model.views import DaemonStatus
 
@@ -39,15 +40,21 @@ async def status(daemon: Daemon) -> DaemonStatus:
 
 
 @routes.post("/v1/stop")
-async def stop(daemon: Daemon) -> None:
+async def stop(daemon: Daemon, caller: Caller) -> None:
     """Stop the daemon. Jobs carry on at the sites."""
+    caller.check_admin("stop it")
     daemon.stopping.set()
 
 
 @routes.post("/v1/reload")
-async def reload(daemon: Daemon) -> None:
+async def reload(daemon: Daemon, caller: Caller) -> None:
     """Read the config again. A bad one is refused, and the old one stays."""
-    settings = load_settings(daemon.paths.config)
+    caller.check_admin("reload its config")
+    settings, service = load_settings(daemon.paths.config), daemon.agents.settings.service
+    if (settings.service and settings.service.user) != (service and service.user):
+        raise WrongStateError(
+            "`user` under [service] has changed, which takes a restart; run `broker stop`, which loses no job"
+        )
     if settings.metrics_listen != daemon.agents.settings.metrics_listen:
         raise WrongStateError(
             "[metrics] has changed, which takes a restart; run `broker stop`, which loses no job"

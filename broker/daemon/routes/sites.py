@@ -12,7 +12,8 @@ from broker.daemon.context import Daemon
 from broker.daemon.routes.routing import Routes
 from broker.engine.site import Site
 from broker.model import events
-from broker.model.errors import BrokerError, InvalidError, NotFoundError
+from broker.model.callers import Caller
+from broker.model.errors import BrokerError, ForbiddenError, InvalidError, NotFoundError
 from broker.model.views import (
     Answer,
     Detection,
@@ -59,42 +60,43 @@ async def list_machines(daemon: Daemon, site: tuple[str, ...] = ()) -> list[Mach
 
 
 @routes.post("/v1/sites/{name}/drain")
-async def drain_site(daemon: Daemon, name: str) -> SiteView:
+async def drain_site(daemon: Daemon, caller: Caller, name: str) -> SiteView:
     """Send it no more jobs. Those that are there carry on."""
-    return await _change(daemon, events.DrainAsked(name))
+    return await _change(daemon, caller, events.DrainAsked(name))
 
 
 @routes.post("/v1/sites/{name}/resume")
-async def resume_site(daemon: Daemon, name: str) -> SiteView:
+async def resume_site(daemon: Daemon, caller: Caller, name: str) -> SiteView:
     """Undo a drain or an abandon, and forget its recent failures."""
-    return await _change(daemon, events.ResumeAsked(name))
+    return await _change(daemon, caller, events.ResumeAsked(name))
 
 
 @routes.post("/v1/sites/{name}/abandon")
-async def abandon_site(daemon: Daemon, name: str) -> SiteView:
+async def abandon_site(daemon: Daemon, caller: Caller, name: str) -> SiteView:
     """Give it up. Jobs not seen to start go elsewhere, at the risk of running twice; the rest fail."""
-    return await _change(daemon, events.AbandonAsked(name))
+    return await _change(daemon, caller, events.AbandonAsked(name))
 
 
-async def _change(daemon: Daemon, event: events.SiteEvent) -> SiteView:
+async def _change(daemon: Daemon, caller: Caller, event: events.SiteEvent) -> SiteView:
+    caller.check_admin("open or close a site")
     await daemon.loop.ask(event)
     return view_of(daemon, daemon.loop.world.sites[event.site])
 
 
 @routes.post("/v1/sites/{name}/login")
-async def log_in(daemon: Daemon, name: str) -> AsyncGenerator[Prompt | LoginResult, None]:
+async def log_in(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerator[Prompt | LoginResult, None]:
     """Connect now. Each prompt of the site waits for its answer on /v1/answers."""
     login = daemon.agents[name].login
     news: asyncio.Queue[Prompt | LoginResult] = asyncio.Queue()
 
     async def prompter(prompt: str, echo: bool) -> str:
         ticket = secrets.token_hex(8)
-        answer = daemon.prompts[ticket] = asyncio.Future[str]()
+        answer = daemon.prompts[caller.private(ticket)] = asyncio.Future[str]()
         news.put_nowait(Prompt(prompt, echo, ticket))
         try:
             return await answer
         finally:
-            daemon.prompts.pop(ticket, None)
+            daemon.prompts.pop(caller.private(ticket), None)
 
     async def connect() -> None:
         try:
@@ -113,16 +115,18 @@ async def log_in(daemon: Daemon, name: str) -> AsyncGenerator[Prompt | LoginResu
 
 
 @routes.post("/v1/answers")
-async def answer_prompt(daemon: Daemon, body: Answer) -> None:
+async def answer_prompt(daemon: Daemon, caller: Caller, body: Answer) -> None:
     """Answer one prompt of a login. The answer is passed on and not kept."""
-    if not (waiting := daemon.prompts.pop(body.ticket, None)):
+    if not (waiting := daemon.prompts.pop(caller.private(body.ticket), None)):
         raise NotFoundError("the site has stopped waiting for this answer; run `broker site login` again")
     waiting.set_result(body.answer)
 
 
 @routes.post("/v1/detections")
-async def detect_scheduler(daemon: Daemon, body: DetectionRequest) -> Detection:
+async def detect_scheduler(daemon: Daemon, caller: Caller, body: DetectionRequest) -> Detection:
     """Connect to a site that is not in the config yet, and find its batch system."""
+    if not caller.is_alone:
+        raise ForbiddenError(f"the sites of a shared service are defined in {daemon.paths.config}")
     try:
         site = parse_site(body.name, body.values, os.path.dirname(daemon.paths.config))
     except BadKeyError as error:

@@ -13,6 +13,7 @@ from broker.daemon.threads import in_thread
 from broker.engine.accepting import trial
 from broker.files.destinations import check_destinations
 from broker.files.inputs import check_inputs
+from broker.model.callers import Caller
 from broker.model.errors import FitsNowhereError, InvalidError, UnavailableError
 from broker.model.events import SubmitAsked
 from broker.model.records import Allocation
@@ -20,25 +21,28 @@ from broker.model.spec import JobSpec, Workplace
 from broker.model.validation import validate
 from broker.model.views import Plan, SubmitRequest, Submitted
 from broker.store import queries
+from broker.store.drmaa import KEY_START
 
 routes = Routes()
 
 
 @routes.post("/v1/jobs")
-async def submit(daemon: Daemon, body: SubmitRequest) -> Submitted:
+async def submit(daemon: Daemon, caller: Caller, body: SubmitRequest) -> Submitted:
     """Accept jobs, all or none. The reply comes once they are committed."""
-    return await submit_with(daemon, body)
+    if not caller.is_alone and (body.key or "").startswith(KEY_START):
+        raise InvalidError(f"keys that start with {KEY_START} name DRMAA's sessions; choose another")
+    return await submit_with(daemon, caller, body)
 
 
 async def submit_with(
-    daemon: Daemon, body: SubmitRequest, *, first_try: bool = False, in_burst: bool = False
+    daemon: Daemon, caller: Caller, body: SubmitRequest, *, first_try: bool = False, in_burst: bool = False
 ) -> Submitted:
     """`first_try`: the key is known to be new, so the store need not be asked."""
-    accept = partial(_accept, daemon, body, first_try, in_burst)
+    accept = partial(_accept, daemon, caller, body, first_try, in_burst)
     if not body.key:
         numbers = await accept()
     else:
-        if (key := body.key) not in daemon.submits:
+        if (key := (caller.name, body.key)) not in daemon.submits:
             daemon.submits[key] = asyncio.create_task(accept())
             daemon.submits[key].add_done_callback(lambda _: daemon.submits.pop(key))
         numbers = await asyncio.shield(daemon.submits[key])
@@ -46,34 +50,38 @@ async def submit_with(
     return Submitted([str(number) for number in numbers], [NO_HOOK] if unserved else [])
 
 
-async def _accept(daemon: Daemon, request: SubmitRequest, first_try: bool, in_burst: bool) -> list[int]:
+async def _accept(
+    daemon: Daemon, caller: Caller, request: SubmitRequest, first_try: bool, in_burst: bool
+) -> list[int]:
     key = None if first_try else request.key
-    if key and (earlier := await daemon.store.read(queries.by_key, daemon.owner, key)):
+    if key and (earlier := await daemon.store.read(queries.by_key, caller.name, key)):
         return earlier
-    specs = await _checked(daemon, request.jobs)
-    for shape, spec in {spec.shape(daemon.owner): spec for spec in specs}.items():
+    specs = await _checked(daemon, caller, request.jobs)
+    for shape, spec in {spec.shape(caller.name): spec for spec in specs}.items():
         if shape not in daemon.loop.world.lines:
-            await _plan(daemon, spec)
+            await _plan(daemon, caller, spec)
     parents = {int(each.job.partition(".")[0]) for spec in specs for each in spec.after if each.job}
 
     async def with_parents() -> SubmitAsked:
         return SubmitAsked(
-            daemon.owner, specs, request.key, await daemon.store.read(queries.standings, parents)
+            caller.name, specs, request.key, await daemon.store.read(queries.standings, parents)
         )
 
     numbers: list[int] = await daemon.loop.ask(
-        with_parents if parents else SubmitAsked(daemon.owner, specs, request.key, in_burst=in_burst)
+        with_parents if parents else SubmitAsked(caller.name, specs, request.key, in_burst=in_burst)
     )
     return numbers
 
 
-async def _checked(daemon: Daemon, specs: Sequence[JobSpec]) -> tuple[JobSpec, ...]:
+async def _checked(daemon: Daemon, caller: Caller, specs: Sequence[JobSpec]) -> tuple[JobSpec, ...]:
     if len(specs) == 1 and _has_no_files_here(specs[0]):
         validate(specs[0])
     else:
         specs = await in_thread(_check_files, specs, daemon.agents.settings.sites)
     await daemon.agents.first_contact()
-    return tuple([await _with_plain_parent_ids(daemon, spec) if spec.after else spec for spec in specs])
+    return tuple(
+        [await _with_plain_parent_ids(daemon, caller, spec) if spec.after else spec for spec in specs]
+    )
 
 
 def _has_no_files_here(spec: JobSpec) -> bool:
@@ -92,9 +100,9 @@ def _check_files(specs: Sequence[JobSpec], sites: Collection[str]) -> list[JobSp
     return [replace(spec, freight=check_inputs(spec, sites)) for spec in specs]
 
 
-async def _with_plain_parent_ids(daemon: Daemon, spec: JobSpec) -> JobSpec:
+async def _with_plain_parent_ids(daemon: Daemon, caller: Caller, spec: JobSpec) -> JobSpec:
     after = [
-        replace(each, job=str((await daemon.store.read(queries.resolve, [each.job]))[0]))
+        replace(each, job=str((await daemon.store.read(queries.resolve, [each.job], caller))[0]))
         if each.job is not None
         else each
         for each in spec.after
@@ -103,14 +111,14 @@ async def _with_plain_parent_ids(daemon: Daemon, spec: JobSpec) -> JobSpec:
 
 
 @routes.post("/v1/plans")
-async def plan(daemon: Daemon, body: SubmitRequest) -> list[Plan]:
+async def plan(daemon: Daemon, caller: Caller, body: SubmitRequest) -> list[Plan]:
     """Where each job would go now, and its native submission. Nothing is changed."""
-    return [await _plan(daemon, spec) for spec in await _checked(daemon, body.jobs)]
+    return [await _plan(daemon, caller, spec) for spec in await _checked(daemon, caller, body.jobs)]
 
 
-async def _plan(daemon: Daemon, spec: JobSpec) -> Plan:
+async def _plan(daemon: Daemon, caller: Caller, spec: JobSpec) -> Plan:
     """Refuses a job that fits, but that none of its sites' schedulers can be asked for."""
-    shape = spec.shape(daemon.owner)
+    shape = spec.shape(caller.name)
     offers, match = trial(daemon.loop.world, shape)
     objections = {}
     for offer in sorted(offers, key=lambda offer: not offer.room):

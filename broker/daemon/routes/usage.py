@@ -11,6 +11,7 @@ from broker.daemon.context import Daemon
 from broker.daemon.routes.routing import Routes
 from broker.engine.line import Entry
 from broker.engine.world import World
+from broker.model.callers import Caller
 from broker.model.ids import JobId
 from broker.model.states import AT_SITE, State
 from broker.model.usage import HOUR
@@ -23,18 +24,22 @@ routes = Routes()
 @routes.get("/v1/usage")
 async def report_usage(
     daemon: Daemon,
+    caller: Caller,
     since: Annotated[float, Meta(ge=0, le=2**37)] = 0,
     by: tuple[Grouping, ...] = ("user", "project", "site"),
 ) -> list[UsageView]:
     """Totals of the runs that have ended. `since` is in epoch seconds, and is rounded down to the hour."""
-    return await daemon.store.read(usage.report, since, list(dict.fromkeys(by)))
+    return await daemon.store.read(usage.report, since, list(dict.fromkeys(by)), caller.scope)
 
 
 @routes.get("/v1/overview")
-async def overview(daemon: Daemon, limit: Annotated[int, Meta(ge=1, le=1000)] = 50) -> Overview:
+async def overview(
+    daemon: Daemon, caller: Caller, limit: Annotated[int, Meta(ge=1, le=1000)] = 50
+) -> Overview:
     """Each user's unfinished jobs, and `limit` submissions: those at the sites first, then the oldest."""
     world = daemon.loop.world
-    users, first = _users(world), heapq.nsmallest(limit, world.entries.values(), key=_prominence)
+    entries = [entry for entry in world.entries.values() if caller.sees(entry.submission.owner)]
+    users, first = _users(world, entries), heapq.nsmallest(limit, entries, key=_prominence)
     numbers = [entry.submission.number for entry in first]
     # The engine may be a commit ahead of the store.
     found = await daemon.store.read(
@@ -53,9 +58,9 @@ def _prominence(entry: Entry) -> tuple[bool, bool, int]:
     return State.RUNNING not in counts, AT_SITE.isdisjoint(counts), entry.submission.number
 
 
-def _users(world: World) -> list[UserView]:
+def _users(world: World, entries: list[Entry]) -> list[UserView]:
     counts: defaultdict[str, Counter[State]] = defaultdict(Counter)
-    for entry in world.entries.values():
+    for entry in entries:
         for state, count in entry.submission.counts.items():
             counts[entry.submission.owner][state] += count
     return [

@@ -13,6 +13,7 @@ from broker.daemon.drmaa.waiting import Waiter
 from broker.drmaa import codec
 from broker.drmaa.errors import DeniedByDrmsError, InvalidSessionError
 from broker.drmaa.values import JobRef
+from broker.model import callers
 from broker.model.errors import InvalidError
 from broker.model.ids import JobId
 from broker.store import drmaa, drmaa2, queries
@@ -23,12 +24,13 @@ from broker.store.queries import Found
 class Call(Fields):
     """A job session is named by `session_name`. Without one, any of the owner's jobs may be named."""
 
-    def __init__(self, daemon: Daemon, body: bytes, again_ms: int | None) -> None:
+    def __init__(self, daemon: Daemon, user: callers.Caller, body: bytes, again_ms: int | None) -> None:
         super().__init__(body)
-        self.daemon, self.token, self.session_name = daemon, self.text(), self.text()
+        self.daemon, self.user, token, self.session_name = daemon, user, self.text(), self.text()
+        self.token, self.stored_name = user.private(token), user.private(self.session_name)
         self.is_repeat = again_ms is not None
         self._began = time.monotonic() - (again_ms or 0) / 1000
-        if not (len(self.token) == 32 and self.token.isascii() and self.token.isalnum()):
+        if not (len(token) == 32 and token.isascii() and token.isalnum()):
             raise InvalidError("a call's first field is its token, of 32 hexadecimal digits")
 
     def argument(self, name: str, kind: Any) -> Any:
@@ -54,7 +56,7 @@ class Call(Fields):
         return ref_to(found.id, found.submission, self.session_name or None)
 
     def _session(self, connection: Connection) -> Session:
-        if not (session := drmaa2.named(connection, self.session_name)):
+        if not (session := drmaa2.named(connection, self.stored_name)):
             raise InvalidSessionError(f"the session {self.session_name!r} has been destroyed; create another")
         return session
 
@@ -64,7 +66,7 @@ class Call(Fields):
             raise DeniedByDrmsError(
                 f"job {outsider} was not submitted through broker; use the commands of its site's scheduler"
             )
-        ids = queries.resolve(connection, [str(JobId.parse(text[:200])) for text in texts])
+        ids = queries.resolve(connection, [str(JobId.parse(text[:200])) for text in texts], self.user)
         reaped = drmaa2.reaped(connection, ids) if session else set()
         found = queries.find(connection, ids)
         for job, submission, _ in found:
@@ -72,7 +74,7 @@ class Call(Fields):
             if is_array and not arrays:
                 raise InvalidError(f"{job} is an array; name one of its jobs")
             if session and drmaa.session_of(submission) != session.id:
-                raise InvalidError(f"job {job} is not of the session {session.name}; use its own")
+                raise InvalidError(f"job {job} is not of the session {self.session_name}; use its own")
             if not is_array and _is_among(job, reaped):
                 raise InvalidError(f"job {job} has been reaped; see `broker show {job}`")
         return found

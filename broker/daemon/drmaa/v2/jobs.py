@@ -41,7 +41,7 @@ async def template(call: Call, id: str) -> JobTemplate:
 async def control(call: Call, id: str, action: Control) -> None:
     (found,) = await call.find([id], arrays=True)
     try:
-        await control_jobs(call.daemon, action, ControlRequest(ids=[str(found.id)]))
+        await control_jobs(call.daemon, call.user, action, ControlRequest(ids=[str(found.id)]))
     except WrongStateError:
         if not call.is_repeat:
             raise

@@ -14,6 +14,7 @@ from broker.daemon.drmaa.v2.platforms import arch_named, os_named
 from broker.daemon.site_views import machine_views, queue_views
 from broker.drmaa.values import JobInfo, JobRef, JobState, MachineInfo, QueueInfo, Version
 from broker.engine.site import Site
+from broker.model.callers import Caller
 from broker.model.errors import NotFoundError
 from broker.model.ids import JobId
 from broker.model.inventory import Machine, MachineState
@@ -82,7 +83,7 @@ def _machine(site: Site, machine: Machine) -> MachineInfo:
 
 async def all_jobs(call: Call, filter: JobInfo) -> list[JobRef]:
     daemon, takes_all = call.daemon, filter == JobInfo()
-    found, viewer = await daemon.store.read(_ours, filter.job_id), daemon.viewer
+    found, viewer = await daemon.store.read(_ours, filter.job_id, call.user), daemon.viewer
     jobs = (job for each in found for job in each_job(each))
     ours = [call.ref(job) for job in jobs if takes_all or matches(info_of(job, viewer), filter)]
     if filter.job_id and "/" not in filter.job_id:
@@ -96,14 +97,16 @@ async def all_jobs(call: Call, filter: JobInfo) -> list[JobRef]:
     ]
 
 
-def _ours(connection: Connection, id: str | None) -> list[Found]:
+def _ours(connection: Connection, id: str | None, user: Caller) -> list[Found]:
     if id is not None:
         try:
-            return queries.find(connection, queries.resolve(connection, [id]))
+            return queries.find(connection, queries.resolve(connection, [id], user))
         except NotFoundError:
             return []
-    live = queries.newest(connection, live_only=True, before=None, limit=None)
-    recent = queries.newest(connection, live_only=False, before=None, limit=RECENT_SUBMISSIONS)
+    live = queries.newest(connection, live_only=True, before=None, limit=None, owner=user.scope)
+    recent = queries.newest(
+        connection, live_only=False, before=None, limit=RECENT_SUBMISSIONS, owner=user.scope
+    )
     return queries.find(connection, [JobId(n) for n in sorted({each.number for each in live + recent})])
 
 

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from broker.daemon.drmaa.v2.call import Call
 from broker.daemon.drmaa.v2.infos import job_state
 from broker.drmaa.values import Event, News, Notification
+from broker.model.callers import Caller
 from broker.model.records import Attempt, Logged
 from broker.model.states import State
 from broker.store import drmaa, drmaa2, queries
@@ -23,7 +24,7 @@ async def news(call: Call, after: int) -> News:
         return News(await store.read(queries.last_seq))
     with call.daemon.loop.bells.on() as bell:
         while True:
-            found = await store.read(_news_after, after)
+            found = await store.read(_news_after, after, call.user)
             if found.notifications or time.monotonic() >= until:
                 return found
             if found.sequence == after:
@@ -31,9 +32,11 @@ async def news(call: Call, after: int) -> News:
             after = found.sequence
 
 
-def _news_after(connection: Connection, after: int) -> News:
+def _news_after(connection: Connection, after: int, user: Caller) -> News:
     entries = queries.log_entries(connection, (), after, PAGE)
-    names = {session.id: session.name for session in drmaa2.sessions(connection)} if entries else {}
+    names = (
+        {session.id: user.chosen(session.name) for session in drmaa2.sessions(connection)} if entries else {}
+    )
     submissions = queries.by_number(connection, {entry.job.number for _, entry in entries})
     sessions = {number: names.get(drmaa.session_of(its) or "") for number, its in submissions.items()}
     named = {entry.job for _, entry in entries if sessions[entry.job.number] and not entry.indices}

@@ -13,6 +13,7 @@ from broker.daemon.drmaa.v2.call import Call
 from broker.daemon.drmaa.waiting import ClosedError, TimedOutError
 from broker.daemon.routes.routing import Routes
 from broker.drmaa import codec, errors
+from broker.model.callers import Caller
 from broker.model.errors import BrokerError, InvalidError, NotFoundError, UnavailableError, WrongStateError
 
 routes = Routes()
@@ -37,14 +38,18 @@ _ERRORS: dict[type[BrokerError], type[errors.DrmaaError]] = {
 
 @routes.post("/v1/drmaa2/{name}")
 async def call_drmaa2(
-    daemon: Daemon, name: str, body: bytes, again: Annotated[int, Meta(ge=0, lt=2**62)] | None = None
+    daemon: Daemon,
+    caller: Caller,
+    name: str,
+    body: bytes,
+    again: Annotated[int, Meta(ge=0, lt=2**62)] | None = None,
 ) -> bytes:
     """One call of a DRMAA 2 binding. Both bodies are NUL-terminated fields; a reply's first is the error."""
     if name not in _CALLS:
         raise NotFoundError(f"there is no DRMAA 2 call {name!r}; build the binding anew with `broker drmaa`")
     function, hints = _CALLS[name]
     try:
-        call = Call(daemon, body, again)
+        call = Call(daemon, caller, body, again)
         arguments = [call.argument(each, hints[each]) for each in hints if each not in ("call", "return")]
         result = await function(call, *arguments)
     except BrokerError as error:

@@ -7,7 +7,7 @@ from broker.daemon.drmaa.fields import Caller, encode
 from broker.daemon.drmaa.v2.call import Call
 from broker.daemon.drmaa.v2.infos import info_of, matches, ref_to
 from broker.daemon.drmaa.v2.templates import describe
-from broker.daemon.routes.submitting import submit
+from broker.daemon.routes.submitting import submit_with
 from broker.drmaa import codec
 from broker.drmaa.values import ArrayRef, Capability, JobInfo, JobRef, JobTemplate, SessionRef, Version
 from broker.model.errors import FitsNowhereError, InvalidError, NotFoundError
@@ -41,20 +41,23 @@ async def create_session(call: Call, contact: str) -> SessionRef:
     if max(len(call.session_name), len(contact)) > MAX_NAME_LENGTH:
         raise InvalidError(f"a session's name and contact have at most {MAX_NAME_LENGTH} characters each")
     # A repeated call has the same token, and so makes the same session.
-    session = Session(call.session_name or call.token, drmaa.NAMED + call.token, contact or "broker")
+    session = Session(
+        call.stored_name if call.session_name else call.token, drmaa.NAMED + call.token, contact or "broker"
+    )
+    name = call.user.chosen(session.name) or ""
     if not await call.daemon.store.write(drmaa2.create, session):
-        raise InvalidError(f"the session {session.name!r} exists already; open it, or destroy it first")
-    return SessionRef(session.name, session.contact)
+        raise InvalidError(f"the session {name!r} exists already; open it, or destroy it first")
+    return SessionRef(name, session.contact)
 
 
 async def open_session(call: Call) -> SessionRef:
-    if not (session := await call.daemon.store.read(drmaa2.named, call.session_name)):
+    if not (session := await call.daemon.store.read(drmaa2.named, call.stored_name)):
         raise _unknown(call)
-    return SessionRef(session.name, session.contact)
+    return SessionRef(call.session_name, session.contact)
 
 
 async def destroy_session(call: Call) -> None:
-    if session := await call.daemon.store.read(drmaa2.named, call.session_name):
+    if session := await call.daemon.store.read(drmaa2.named, call.stored_name):
         await call.daemon.store.write(drmaa2.destroy, session)
         call.daemon.drmaa.close(session.id)
     elif not call.is_repeat:
@@ -66,7 +69,8 @@ def _unknown(call: Call) -> NotFoundError:
 
 
 async def session_names(call: Call) -> list[str]:
-    return [session.name for session in await call.daemon.store.read(drmaa2.sessions)]
+    sessions = await call.daemon.store.read(drmaa2.sessions)
+    return [name for session in sessions if (name := call.user.chosen(session.name))]
 
 
 async def categories(call: Call) -> list[str]:
@@ -114,7 +118,7 @@ async def _submit(call: Call, caller: Caller, template: JobTemplate, array: Arra
     fields = encode(codec.write(JobTemplate, template, "the template"))
     await daemon.store.write(drmaa2.keep_template, session, key, fields)
     try:
-        number = int((await submit(daemon, SubmitRequest(jobs=[spec], key=key))).ids[0])
+        number = int((await submit_with(daemon, call.user, SubmitRequest(jobs=[spec], key=key))).ids[0])
     except (InvalidError, NotFoundError, FitsNowhereError):
         await daemon.store.write(drmaa2.drop_template, key)
         raise
