@@ -13,6 +13,7 @@ from broker.daemon.listing import Listing
 from broker.daemon.loop import Loop
 from broker.daemon.metrics import Metrics
 from broker.daemon.staging import Staging
+from broker.daemon.strays import Strays
 from broker.files.packing import ParcelError
 from broker.model import actions, events
 from broker.model.errors import BrokerError, UnavailableError
@@ -49,6 +50,7 @@ class Agent:
         )
         self.spool = Spool(self.login, self.name, settings.spool, installation)
         self.space: Space | None = None  # of the spool's disk, at the last inventory
+        self.strays = Strays(self.spool, self.name, loop)
         metrics.add_site(self.name)
         self.listing = Listing(self._list_jobs, lambda: loop.world.sites[self.name].allocations)
         self.heard_from = asyncio.Event()  # it has been surveyed, or has failed to answer
@@ -117,6 +119,7 @@ class Agent:
             self.heard_from.set()
             with contextlib.suppress(BrokerError):
                 self.space = await self.spool.space()
+                await self.strays.disarm()
 
     async def _detect(self) -> str:
         site = self._loop.world.sites.get(self.name)
@@ -169,6 +172,7 @@ class Agent:
         raise AssertionError(action)
 
     async def _upload(self, action: actions.Upload) -> events.Event:
+        await self.strays.disarm()
         token = action.allocation.token
         offset = self.login.facts.clock_offset_s if self.login.facts else 0
         sending = self._uploads[token] = self._spawn(

@@ -52,7 +52,8 @@ async def _keep_tidy(daemon: Daemon) -> None:
         await daemon.agents.first_contact()
         for name in daemon.agents.settings.sites:
             try:
-                await _remove_strays(daemon, name, max(math.ceil(keep_s / 86400), LEAST_STRAY_DAYS))
+                if (agent := daemon.agents[name]).login.health is Health.UP:
+                    await agent.strays.remove(max(math.ceil(keep_s / 86400), LEAST_STRAY_DAYS))
             except BrokerError as error:
                 log.warning("%s: leftovers in its spool stay for now: %s", name, error)
 
@@ -75,14 +76,3 @@ async def _forget_jobs(daemon: Daemon, cutoff: float) -> None:
             pass
     if sum(forgotten):
         log.info("forgot %d submissions that ended longer ago than `keep`", sum(forgotten))
-
-
-async def _remove_strays(daemon: Daemon, name: str, days: int) -> None:
-    agent = daemon.agents[name]
-    if agent.login.health is not Health.UP:
-        return
-    idle = await agent.spool.idle_tokens(days)
-    # Two sites may share a spool.
-    if strays := idle.difference(*(site.allocations for site in daemon.loop.world.sites.values())):
-        log.info("%s: removing %d directories that no job has, idle for %d days", name, len(strays), days)
-        await agent.spool.remove(sorted(strays), ())

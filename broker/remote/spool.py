@@ -145,12 +145,15 @@ class Spool:
         paths = [*(f"{token} inbox/{token}.*" for token in tokens), *map(_directory, places)]
         return set((await self._run(f"spool_remove {' '.join(paths)}")).split())
 
-    async def idle_tokens(self, days: int) -> set[str]:
+    async def tokens(self, idle_days: int = 0) -> set[str]:
         """The uploads in which nothing has changed for so long. It makes no spool where there is none."""
         reply = await self._login.run(
-            f"[ -d {quote(self.path)} ] || exit 0\n{self._inside(f'spool_idle {days}')}"
+            f"[ -d {quote(self.path)} ] || exit 0\n{self._inside(f'spool_uploads {idle_days}')}"
         )
         return set(re.findall(r"^b[a-z0-9]{13}$", self._checked(reply).stdout, re.MULTILINE))
+
+    async def disarm(self, tokens: Iterable[str]) -> None:
+        await self._run(f"spool_disarm {' '.join(tokens)}")
 
     async def read_log(self, parcel: Parcel, log: str, offset: int, size: int) -> bytes:
         """A piece of `stdout` or `stderr`. One that does not exist yet is empty."""

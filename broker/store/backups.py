@@ -48,8 +48,7 @@ def read_backup(path: str, into: SQLite) -> None:
         backup.check_integrity()
         backup.read(lambda source: into.write(lambda target: _fill(source, target, path)))
         into.claim()
-        with backup.decoding():
-            into.read(decode_everything)
+        into.read(backup.decoding()(decode_everything))  # so that damage is laid at the backup's door
 
 
 def decode_everything(connection: Connection) -> None:

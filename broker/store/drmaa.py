@@ -41,7 +41,8 @@ def session_of(submission: Submission) -> str | None:
 
 
 def _in(session: str) -> ColumnElement[bool]:
-    return submissions.c.key.between(key_of(session, ""), key_of(session, "~"))
+    # Not BETWEEN, in which PostgreSQL takes no collation.
+    return (submissions.c.key >= key_of(session, "")) & (submissions.c.key <= key_of(session, "~"))
 
 
 def members(connection: Connection, session: str) -> list[JobId]:
@@ -99,7 +100,7 @@ def awaits_reaping(connection: Connection, submission: Submission) -> bool:
 
 def reap(connection: Connection, job: JobId, token: str) -> bool:
     """Whether this call is the first to reap the job."""
-    return connection.execute(_REAP, _row(job, token)).rowcount == 1
+    return connection.scalar(_REAP.returning(drmaa_reaped.c.number), _row(job, token)) is not None
 
 
 def reap_all(connection: Connection, ids: Sequence[JobId], token: str) -> None:

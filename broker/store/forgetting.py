@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, delete, exists, select, tuple_
 
 from broker.store import drmaa, queries
-from broker.store.tables import metadata, parents, specs, submissions
+from broker.store.tables import drmaa2_templates, metadata, parents, specs, submissions
 
 SUBMISSIONS_AT_ONCE, ROWS_AT_ONCE = 100, 2000
 
@@ -33,9 +33,10 @@ def expired(connection: Connection, numbers: Sequence[int], cutoff: float) -> li
 
 def strike(connection: Connection, numbers: Sequence[int], cutoff: float) -> int:
     """Asks again, since a job may have been retried or given a child meanwhile."""
-    return connection.execute(
-        delete(submissions).where(submissions.c.number.in_(expired(connection, numbers, cutoff)))
-    ).rowcount
+    doomed = submissions.c.number.in_(expired(connection, numbers, cutoff))
+    keys = select(submissions.c.key).where(doomed)
+    connection.execute(delete(drmaa2_templates).where(drmaa2_templates.c.key.in_(keys)))
+    return connection.execute(delete(submissions).where(doomed)).rowcount
 
 
 def struck(connection: Connection, after: int) -> list[int]:

@@ -169,12 +169,21 @@ spool_send_linked() {
     return 0
 }
 
-# spool_idle DAYS: name the uploads in which nothing has changed for that long.
-spool_idle() {
+# spool_uploads DAYS: name the uploads in which nothing has changed for that long, or with 0, all.
+spool_uploads() {
     for upload in b?????????????; do
-        [ -d "$upload" ] && [ -z "$(find "$upload" -mtime "-$1" 2>/dev/null | head -n 1)" ] && echo "$upload"
+        [ -d "$upload" ] || continue
+        [ "$1" != 0 ] && [ -n "$(find "$upload" -mtime "-$1" 2>/dev/null | head -n 1)" ] || echo "$upload"
     done
-    return 0
+}
+
+# spool_disarm TOKEN...: take every ticket that is left.
+spool_disarm() {
+    for upload; do
+        for unclaimed in "$upload"/*/ticket.held "$upload"/*/ticket.ready; do
+            [ ! -e "$unclaimed" ] || mv "$unclaimed" "${unclaimed%.*}.by.gateway.stray" || [ ! -e "$unclaimed" ] || return
+        done
+    done
 }
 
 # spool_remove PATH...: a job may have left directories that cannot be entered or changed.
