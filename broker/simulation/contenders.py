@@ -42,7 +42,7 @@ def known_name(typed: str) -> str:
     try:
         return name if name in YARDSTICKS else policy_name(name)
     except InvalidError as error:
-        raise InvalidError(f"--policy: {error}. To compare with: {', '.join(YARDSTICKS)}") from None
+        raise InvalidError(f"--policy: {error}\nTo compare with: {', '.join(YARDSTICKS)}") from None
 
 
 def entrants(name: str, scenario: Scenario) -> Sequence[Entrant]:

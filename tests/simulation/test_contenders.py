@@ -3,8 +3,10 @@ from itertools import accumulate
 import pytest
 
 from broker.matching.policies import BUILT_IN
+from broker.model.scheduling import Scheduling
 from broker.simulation import contenders
-from broker.simulation.comparing import Service, evaluate
+from broker.simulation.comparing import Service, evaluate, run
+from broker.simulation.gateway import Gateway
 from broker.simulation.grid import Grid, Start
 from broker.simulation.workload import Setting, build_scenario
 from tests.simulation.traces import job, random_jobs, scenario
@@ -104,3 +106,20 @@ def test_a_job_goes_where_it_can_be_backfilled_though_the_line_is_longer_there()
 def test_only_a_short_job_gives_up_its_place_for_a_gap(requested_s, site):
     others = job(1, 90000, 8, 0), job(1, 90000, 6, 1), job(1, 500, 2, 1), job(2, 9000, 8, 1)
     assert ours(DEFAULT, scenario((8, 8), *others, job(100, 10, 2, requested_s=requested_s)))[0][0] == site
+
+
+def test_the_steps_that_are_left_out_would_change_next_to_nothing():
+    class Restless(Gateway):
+        def tick(self):
+            self._step()
+            self._grid.after(2.01, self.tick)
+
+    def restless(grid):
+        gateway = Restless(grid, BUILT_IN[DEFAULT], Scheduling())
+        grid.after(1, gateway.tick)
+        return gateway
+
+    made = build_scenario(random_jobs(1, 40), Setting(load=0.9), seed=1)
+    sparing, full = evaluate(DEFAULT, [made]), run(made, restless)
+    assert sparing.moves_per_job == full.moves_per_job > 0
+    assert sparing.ours.mean_wait_s == pytest.approx(full.ours.mean_wait_s, abs=2)
