@@ -107,8 +107,8 @@ class Agent:
 
     async def survey(self) -> None:
         async with self._surveying:
-            await self._cache.review()
             try:
+                await self._cache.review()
                 scheduler = await self.scheduler()
                 inventory, adapter = await scheduler.survey(), scheduler.adapter
                 news: events.Event = events.Surveyed(self.name, adapter.name, adapter.has_queue, inventory)

@@ -29,6 +29,16 @@ def gated(gate, before="", after=""):
     return "sh", "-c", script, str(gate)
 
 
+def _has_gone(pid):
+    """With all its threads: the last of them to end closes its socket."""
+    try:
+        with open(f"/proc/{pid}/status") as file:
+            status = file.read()
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+    return "State:\tZ" in status and "Threads:\t1\n" in status
+
+
 class Broker:
     def __init__(self, home, directory):
         self.home, self.directory = home, directory
@@ -83,7 +93,7 @@ class Broker:
 
     def kill_daemon(self, pid):
         os.kill(pid, signal.SIGKILL)
-        until(lambda: not os.path.exists(f"/proc/{pid}/fd/0"))
+        until(lambda: _has_gone(pid))
 
 
 @contextmanager

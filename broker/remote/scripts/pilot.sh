@@ -24,26 +24,41 @@ run_many() {
 
 may_start() {
     read_clock
-    [ -z "$told" ] && [ ! -e "$home/closing" ] && [ "${clock%.*}" -le "$last_start" ]
+    [ -z "$told" ] && [ -d "$home" ] && [ ! -e "$home/closing" ] && [ "${clock%.*}" -le "$last_start" ]
 }
 
 work() {
     packed=1 nonce=$nonce-$worker notices=$home/notices.$worker
     catch_signals
     take_own_gpus
+    exhausted=
     while may_start; do
-        found=
-        for offer in "$broker_dir"/../*/"pool.$broker_pool"; do
-            for ticket in "${offer%/*}"/*/ticket.ready; do
-                [ -e "$ticket" ] || continue
-                may_start || return
-                found=1
-                cd "${ticket%/*}" && claim && run_claimed
-            done
+        before=$exhausted
+        for offer in "${broker_dir%/*}"/*/"pool.$broker_pool"; do
+            offer=${offer%/*}
+            case "$exhausted " in *" ${offer##*/} "*) continue ;; esac
+            work_through "$offer" && exhausted="$exhausted ${offer##*/}"
         done
-        cd "$home" || return
-        [ -n "$found" ] || nap
+        [ "$exhausted" != "$before" ] || nap
     done
+}
+
+work_through() {
+    for ticket in "$1"/*/ticket.ready; do
+        [ -e "$ticket" ] || continue
+        may_start || return
+        call_dibs "${ticket%/*}" && cd "${ticket%/*}" && claim && run_claimed
+    done
+    return 0
+}
+
+# Only saves the losers of a race the fork of a rename. The claim alone decides.
+call_dibs() {
+    set -C
+    true >"$1/dibs"
+    status=$?
+    set +C
+    [ $status = 0 ] || [ ! -e "$1/dibs" ]
 }
 
 run_claimed() {

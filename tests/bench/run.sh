@@ -1,0 +1,11 @@
+#!/bin/sh
+# Every benchmark but the long placement study. They need root, for the lab, and an otherwise idle machine.
+set -eu
+cd "$(dirname "$0")/../.."
+.venv/bin/python -m compileall -q broker
+tests/lab/up.sh
+tests/drmaa/setup.sh
+for benchmark in overhead packing staging drmaa matching; do
+    echo "== $benchmark"
+    .venv/bin/python -m "tests.bench.$benchmark"
+done
