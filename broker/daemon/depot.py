@@ -68,7 +68,7 @@ class Depot:
         def output(number: int, each: Output) -> Output:
             if not is_url(each.target):
                 return each
-            slash = "/" if Address.parse(each.target or "").path.endswith("/") else ""
+            slash = "/" if (each.target or "").partition("?")[0].endswith("/") else ""
             return replace(each, target=f"{self._directory}/{outbox(pickup)}/{number}{slash}")
 
         return replace(

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 AT_ONCE = 4
 PAGE = 200
-RETRY_S = 1
+RETRY_S = 10
 _CURSOR = "hook"
 
 
@@ -85,7 +85,8 @@ class Hooks:
                 entries = await self._store.read(queries.log_entries, (), seq, PAGE)
                 viewer = JobViewer(self._loop.world, self._installation)
                 return await occasions(self._store, viewer, entries), entries[-1][0] if entries else seq
-            except BrokerError:
+            except Exception as error:  # giving up would silence the hook for good
+                log.error("the hook has to wait: %s", error, exc_info=not isinstance(error, BrokerError))
                 await asyncio.sleep(RETRY_S)
 
     async def _keep_cursor(self, calls: asyncio.Queue[tuple[int, asyncio.Task[None]]]) -> None:

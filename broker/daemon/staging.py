@@ -77,12 +77,9 @@ class Staging:
         pickups = _with_paths(action.pickups)
         try:
             deliveries = await self._bring_home(action.site, list(map(self.depot.redirected, pickups)), spool)
-            return tuple(
-                [
-                    await self._forward(action.site, *pair, spool)
-                    for pair in zip(pickups, deliveries, strict=True)
-                ]
-            )
+            async with aclosing(self._servers(None)) as servers:
+                pairs = zip(pickups, deliveries, strict=True)
+                return tuple([await self._forward(action.site, *pair, spool, servers) for pair in pairs])
         finally:
             await self.depot.forget(outbox(pickup) for pickup in pickups if urls_of(pickup.spec))
 
@@ -98,12 +95,13 @@ class Staging:
                 replace(each, problem=str(error)) for each in await self._receive(site, [logs_only], spool)
             ]
 
-    async def _forward(self, site: str, pickup: Pickup, delivery: Delivery, spool: Spool) -> Delivery:
+    async def _forward(
+        self, site: str, pickup: Pickup, delivery: Delivery, spool: Spool, servers: Servers
+    ) -> Delivery:
         """An output that a server refuses comes home instead."""
         if delivery.problem or pickup.superseded or not urls_of(pickup.spec):
             return delivery
-        async with aclosing(self._servers(None)) as servers:
-            delivery, refused = await self.depot.forward(pickup, delivery, servers)
+        delivery, refused = await self.depot.forward(pickup, delivery, servers)
         if not refused:
             return delivery
         outputs = tuple(replace(each, target=None, if_exists=IfExists.KEEP_BOTH) for each in refused)

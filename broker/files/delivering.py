@@ -150,7 +150,7 @@ class _Courier:
     @cached_property
     def _sources(self) -> dict[str, str]:
         """The inputs' paths by their names."""
-        spec, found = self._pickup.spec, {}
+        spec, found = self._pickup.spec, dict[str, str]()
         for each in spec.inputs:
             with contextlib.suppress(InvalidError):  # the user has removed it since
                 found |= {name: path for path, name in sources_of(each, spec.directory)}

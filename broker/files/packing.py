@@ -5,6 +5,7 @@ import stat
 from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from shlex import quote
 
 from broker.files import tar
@@ -40,6 +41,10 @@ class _Load:
     def size(self) -> int:
         return size_of(status for _, status in self.tree)
 
+    @cached_property
+    def names(self) -> set[str]:
+        return {source.name for source, status in self.tree if stat.S_ISREG(status.st_mode)}
+
 
 class Packer:
     """Every entry gets the time `stamp`, so that the site can tell which inputs the job changed."""
@@ -63,8 +68,7 @@ class Packer:
                 continue
             for load in loads:
                 if load.version or (users > 1 and load.size + tar.BLOCK * len(load.tree) > WORTH_SHARING):
-                    load.share = len(self._shared)
-                    self._shared.append(load)
+                    self._mark_shared(load)
         reasons = {
             parcel.place.slot: problem
             for parcel in self._parcels
@@ -73,11 +77,26 @@ class Packer:
         }
         if reasons:
             raise ParcelError(reasons)
+        for directory, inputs in {(each.spec.directory, each.spec.inputs) for each in self._parcels}:
+            self._keep_order([load for each in inputs for load in self._loads[directory, each]])
         return {
             f"shared/{load.share}/{load.tree[0][0].name}": load.version
             for load in self._shared
             if load.version
         }
+
+    def _mark_shared(self, load: _Load) -> None:
+        load.share = len(self._shared)
+        self._shared.append(load)
+
+    def _keep_order(self, loads: list[_Load]) -> None:
+        """A later input replaces an earlier one. Shares are copied last, so one that meets a share is one."""
+        shared: list[_Load] = []
+        for load in loads:
+            if load.share is None and any(not earlier.names.isdisjoint(load.names) for earlier in shared):
+                self._mark_shared(load)
+            if load.share is not None:
+                shared.append(load)
 
     def total_bytes(self, cached: Collection[Version]) -> int:
         return sum(
@@ -118,7 +137,7 @@ class Packer:
                 yield self._text(f"{root}/{each.name}", each.text, 0o755 if each.executable else 0o644)
             for load in self._loads[spec.directory, each]:
                 if load.share is None:
-                    given += _file_names(load)
+                    given += load.names
                     yield from self._load(load, root)
                     continue
                 shares.append(f"{load.share}\n")
@@ -135,7 +154,7 @@ class Packer:
 
     def _share(self, load: _Load, cached: Collection[Version]) -> Iterator[bytes]:
         root = f"shared/{load.share}"
-        yield self._text(f"{root}.given", _listing(_file_names(load)))
+        yield self._text(f"{root}.given", _listing(load.names))
         if load.version:
             yield self._text(f"{root}.large", f"broker_adopt {quote(load.tree[0][0].name)} {load.version}\n")
         if load.version not in cached:
@@ -191,10 +210,6 @@ def _loads(each: Input, directory: str, cache_size: int, origins: Mapping[str, O
         else:
             rest.tree += load.tree
     return loads
-
-
-def _file_names(load: _Load) -> list[str]:
-    return [source.name for source, status in load.tree if stat.S_ISREG(status.st_mode)]
 
 
 def _listing(names: Iterable[str]) -> str:

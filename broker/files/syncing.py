@@ -17,6 +17,12 @@ def sync(path: str, flush: Callable[[int], None] = os.fsync) -> None:
         os.close(descriptor)
 
 
+def begin_sync(descriptor: int, start: int, end: int) -> None:
+    """Have the disk work while the rest arrives. Linux takes this advice as a cue to write the range out."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, start, end - start, os.POSIX_FADV_DONTNEED)
+
+
 def sync_all(paths: Collection[str]) -> None:
     if len(paths) < MANY or not _syncfs:
         for path in paths:

@@ -12,9 +12,11 @@ from typing import IO
 
 from broker.files import tar
 from broker.files.destinations import Destination, Routes, is_joined, log_destination, parts_of, stream_of
+from broker.files.syncing import begin_sync
 from broker.model.actions import Pickup
 from broker.model.spec import Output
 from broker.model.spool import output_root
+from broker.model.units import MIB
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
 
@@ -111,11 +113,14 @@ class Unpacker:
 
 
 def _fill(descriptor: int, chunks: Iterable[bytes], expected: int) -> int:
-    size = 0
+    size = begun = 0
     for chunk in chunks:
         size += len(chunk)
         while (written := os.write(descriptor, chunk)) < len(chunk):
             chunk = chunk[written:]
+        if size - begun >= 16 * MIB:
+            begin_sync(descriptor, begun, size)
+            begun = size
     if size < expected:  # another copy of it could not be written, and has used the start up
         raise OSError(0, "it did not arrive whole")
     return size

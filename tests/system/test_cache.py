@@ -77,6 +77,14 @@ def test_a_job_that_writes_to_its_input_harms_no_other(broker):
     assert results(broker.directory)["big"] == "a" * LARGE + "z"
 
 
+def test_a_later_input_replaces_part_of_a_cached_one(broker):
+    fill(broker.directory, {"d/big": "a" * LARGE, "d/state": "old", "saved/state": "new"})
+    for _ in range(2):
+        job = broker.job("cat", "state", inputs=(Input("d", "."), Input("saved/state", "state")), needs=AT_A)
+        broker.finish(job)
+        assert broker.read(f"broker-{job}.out") == "new"
+
+
 DAMAGE = {
     "purged": lambda entry: shutil.rmtree(entry.parent),
     "a file removed": lambda entry: (entry / "data/e/small").unlink(),
@@ -96,6 +104,7 @@ def test_a_damaged_cache_is_not_believed(broker, damage):
     assert run(broker, script, "d") == (whole, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("purged", ["cache", "upload"])
 def test_a_purge_before_the_start_never_leaves_a_job_short_of_its_input(tmp_path, purged):
     """The site's `mv`, with which the runner claims the job, does the purging."""

@@ -5,6 +5,8 @@ import json
 import os
 from pathlib import Path
 
+import pytest
+
 from broker.model.indices import Indices
 from broker.model.spec import Array, Dependency, Notice
 from broker.model.states import Control
@@ -65,6 +67,7 @@ def test_a_crash_loses_no_call_and_few_run_at_once(tmp_path):
         ]
 
 
+@pytest.mark.slow
 def test_a_restart_repeats_nothing_that_is_long_done_and_a_new_hook_hears_nothing_old(tmp_path):
     sites = {"here": local_site(tmp_path)}
     with running(tmp_path, sites) as broker:

@@ -236,3 +236,9 @@ def test_a_full_disk_at_the_site_is_named_and_outlasted(tmp_path):
         done(broker, job)
         assert broker.read(f"broker-{job}.out") == f"{3 * MIB} big\n"
         until(lambda: not leftovers(site))
+
+        fill(broker.directory, {"cached": "x" * 8 * MIB, "wide": "x" * 3 * MIB})
+        done(broker, broker.job("true", inputs=inputs("cached")))
+        [entry] = tmp_path.glob("spool/*/cache/*")
+        done(broker, broker.job("true", inputs=tuple(Input("wide", name) for name in "abcde")))
+        assert not entry.exists(), "the cache gives way when the disk is full"

@@ -8,7 +8,9 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
+from broker.engine.sending import MAX_UPLOADS
 from broker.model.indices import Indices
+from broker.model.resources import Resources
 from broker.model.spec import Array, IfExists, Input, Output, Stream
 from broker.model.states import Cause, Control
 from tests.cli.driver import until
@@ -155,14 +157,24 @@ def test_a_job_waits_for_a_server_that_is_down(broker, scheme):
     assert broker.finish(job).state == "cancelled"
 
 
-def test_slow_transfers_hold_up_no_small_job_and_survive_a_crash(world, broker, served):
+def test_slow_transfers_hold_up_no_small_job(world, broker, served):
+    fill(served.directory, {"f": ""})
+    world.web.faults[f"{served.path}/f"] = gate = threading.Event()
+    inputs = (Input(f"{served.urls['http']}/f"),)
+    slow = [broker.job("true", inputs=inputs, resources=Resources(walltime_s=60 + n)) for n in range(5)]
+    until(lambda: world.web.requests.count(("GET", f"{served.path}/f")) == MAX_UPLOADS)
+    assert broker.finish(broker.job("true")).state == "done"
+    gate.set()
+    assert {view.state for view in broker.client.wait(*slow)} == {"done"}
+
+
+def test_transfers_survive_a_crash(world, broker, served):
     url, asked = served.urls["http"], world.web.requests
     fill(served.directory, {"f": "new", "sum": "old"})
     world.web.faults |= {f"{served.path}/f": (gate := threading.Event()), f"{served.path}/last": 503}
     outputs = (Output("f", f"{url}/sum", if_exists=IfExists.APPEND), Output("f", f"{url}/last"))
     job = broker.job("true", inputs=(Input(f"{url}/f"),), outputs=outputs)
     until(lambda: ("GET", f"{served.path}/f") in asked)
-    assert broker.finish(broker.job("true")).state == "done"
     for then in (gate.set, world.web.faults.clear):
         broker.kill()
         then()
@@ -186,6 +198,7 @@ def test_the_command_line_takes_urls_and_refuses_other_schemes(broker, served):
 
 
 @pytest.mark.lab
+@pytest.mark.slow
 def test_openssh_serves_a_site_over_its_login_and_sftp_by_key(tmp_path):
     with Sshd(options={"Subsystem": "sftp internal-sftp"}) as sshd:
         sites = {

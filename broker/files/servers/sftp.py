@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from os import fsdecode, fsencode
+from typing import cast
 from urllib.parse import urlsplit
 
 import asyncssh
@@ -38,8 +39,7 @@ class Sftp:
 
     async def read(self, address: Address, sink: Sink) -> None:
         async with self._client.open(_path(address), "rb", encoding=None) as file:
-            data: bytes
-            while data := await file.read(_WINDOW):
+            while data := cast(bytes, await file.read(_WINDOW)):
                 await sink(data)
 
     async def write(self, address: Address, chunks: AsyncIterator[bytes], size: int) -> None:

@@ -47,7 +47,7 @@ cache_keep() {
     [ ! -e "cache/$1" ] || return 0
     {
         cache_link "$2" "cache/$1/data" && find "cache/$1/data" -type f -exec chmod a-w {} + &&
-            touch -r "$3" "cache/$1/seal" || cache_remove "$1"
-    } 2>/dev/null
+            touch -r "$3" "cache/$1/seal"
+    } 2>/dev/null || cache_remove "$1"
     return 0
 }
