@@ -1,6 +1,8 @@
 #!/bin/sh
 # Install the third-party DRMAA suites and clients, where an ordinary user can run them. Needs root; safe to repeat.
 set -eu
+# shellcheck source=../packages.sh
+. "$(dirname "$0")/../packages.sh"
 umask 022
 
 suites=/var/tmp/broker-drmaa
@@ -12,13 +14,7 @@ cd $suites
 exec 9>lock
 flock 9
 
-apt() { DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 "$@"; }
-
-set -- gcc libc6-dev binutils python3-venv python3-dev
-if [ "$(dpkg-query -W -f '${db:Status-Status}\n' "$@" 2>/dev/null | grep -cx installed)" -ne $# ]; then
-    apt update
-    apt install -y --no-install-recommends "$@"
-fi
+need gcc libc6-dev binutils python3-venv python3-dev
 
 # Debian's Python, since the project's own may lie in a private home. It gets the project's dependencies too.
 /usr/bin/python3 -c '

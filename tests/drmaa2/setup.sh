@@ -1,6 +1,8 @@
 #!/bin/sh
 # Install a C compiler, and Altair's Python client with its tests. Needs root; safe to repeat.
 set -eu
+# shellcheck source=../packages.sh
+. "$(dirname "$0")/../packages.sh"
 umask 022
 
 suite=/var/tmp/broker-drmaa2
@@ -11,11 +13,7 @@ cd $suite
 exec 9>lock
 flock 9
 
-set -- gcc libc6-dev binutils python3-venv
-if [ "$(dpkg-query -W -f '${db:Status-Status}\n' "$@" 2>/dev/null | grep -cx installed)" -ne $# ]; then
-    apt-get -qq -o DPkg::Lock::Timeout=600 update
-    DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 install -y --no-install-recommends "$@"
-fi
+need gcc libc6-dev binutils python3-venv
 
 if [ ! -d uge-drmaa2-$release ]; then
     rm -rf fetching

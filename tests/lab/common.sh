@@ -2,6 +2,9 @@
 # What every system of the lab is built from. Each system keeps its files in $dir, and provides
 # NAME_install and NAME_start.
 
+# shellcheck source=../packages.sh
+. "$(dirname "${BASH_SOURCE[0]}")/../packages.sh"
+
 LAB_DIR=${LAB_DIR:-/var/tmp/broker-lab}
 ACCOUNT=labuser
 SYSTEMS=(slurm slurm2 sge condor)
@@ -32,19 +35,6 @@ begin() {
 }
 
 select_system() { system=$1 dir=$LAB_DIR/$1; }
-
-# need PACKAGE...
-need() {
-    local package missing=() apt=(apt-get -qy -o DPkg::Lock::Timeout=600 --no-install-recommends)
-    for package; do
-        [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
-    done
-    ((${#missing[@]})) || return 0
-    # Packages must not start daemons of their own, which would listen on every interface.
-    [ -e /usr/sbin/policy-rc.d ] || printf '#!/bin/sh\nexit 101\n' | install /dev/stdin /usr/sbin/policy-rc.d
-    "${apt[@]}" update
-    DEBIAN_FRONTEND=noninteractive "${apt[@]}" install "${missing[@]}"
-}
 
 await() {
     local deadline=$((SECONDS + 180))

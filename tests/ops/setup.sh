@@ -3,14 +3,11 @@
 # No service is enabled or started: Prometheus is only unpacked, and systemd comes without
 # systemd-sysv, which is what would make it the machine's init.
 set -eu
+# shellcheck source=../packages.sh
+. "$(dirname "$0")/../packages.sh"
 
 prometheus=/var/tmp/broker-prometheus
-apt() { DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=600 "$@"; }
-
-if ! command -v systemd-analyze >/dev/null; then
-    apt update
-    apt install -y --no-install-recommends systemd
-fi
+need systemd
 
 if [ ! -d "$prometheus" ]; then
     apt update

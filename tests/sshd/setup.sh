@@ -3,20 +3,12 @@
 # It installs packages, and adds the accounts broker-ssh-*, /etc/pam.d/broker-sshd-* and
 # /var/lib/broker-sshd. The accounts have no password and no key, so no other sshd lets them in.
 set -eu
+# shellcheck source=../packages.sh
+. "$(dirname "$0")/../packages.sh"
 
-packages='faketime libarchive-tools openssh-server openssh-client zsh tcsh fish mksh busybox procps libpam-oath oathtool environment-modules'
+need openssh-server openssh-client zsh tcsh fish mksh busybox libarchive-tools faketime procps \
+    libpam-oath oathtool environment-modules
 base=/var/lib/broker-sshd
-
-missing=
-for package in $packages; do
-    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"
-done
-if [ -n "$missing" ]; then
-    export DEBIAN_FRONTEND=noninteractive
-    apt-get -o DPkg::Lock::Timeout=600 update -q
-    # shellcheck disable=SC2086
-    apt-get -o DPkg::Lock::Timeout=600 install -qy --no-install-recommends $missing
-fi
 
 mkdir -p /run/sshd "$base/busybox"
 chmod 755 "$base" "$base/busybox"
