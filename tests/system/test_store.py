@@ -152,15 +152,31 @@ def test_a_daemon_that_has_lost_the_database_stops(tmp_path, server):
             first.client.status()
 
 
+@pytest.fixture
+def deep_policy(tmp_path, monkeypatch):
+    """The built-in policies would keep most of a large array at the gateway."""
+    (info := tmp_path / "plugin/deep-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: deep\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[broker.policies]\ndeep = deep:Deep\n")
+    (info.parent / "deep.py").write_text(
+        "from broker.matching.policies import EarliestFinish\n"
+        "class Deep(EarliestFinish):\n"
+        "    def depth(self, prospect): return 3000\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(info.parent), prepend=os.pathsep)
+
+
 @pytest.mark.lab
+@pytest.mark.usefixtures("deep_policy")
 @pytest.mark.parametrize(
     "jobs",
     [6, pytest.param(1000, marks=[pytest.mark.slow, pytest.mark.exclusive, pytest.mark.timeout(1500)])],
 )
 def test_a_replacement_with_only_the_database_finishes_every_job_once(tmp_path, shared, server, jobs):
-    site = lab_site("slurm", shared, max_queued=jobs, poll="5s", grace="30s")
+    site = lab_site("slurm", shared, max_queued=3 * jobs, poll="5s", grace="30s", submit_args=["--nice=1000"])
     work = f'{COUNT}; echo $BROKER_INDEX >out-$BROKER_INDEX; until [ -e "$2" ]; do sleep 0.5; done'
-    with running(tmp_path, {"slurm": site}, store={"url": server.new_database()}) as broker:
+    tables = {"store": {"url": server.new_database()}, "scheduling": {"policy": "deep"}}
+    with running(tmp_path, {"slurm": site}, **tables) as broker:
         job = broker.sh(work, shared / "executions", shared / "gate", array=Array(Indices.span(1, jobs)))
         for progress in broker.client.progress(job):
             if "running" in progress.counts and progress.counts.keys() <= {"queued", "running"}:
