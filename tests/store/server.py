@@ -35,20 +35,22 @@ class Server:
         self.tool("pg_ctl", "stop", "-w", "-m", mode)
 
     def sql(self, statement, url=None):
-        with psycopg.connect(url or self.url("postgres"), autocommit=True) as connection:
+        with psycopg.connect(url or self.url("postgres", "postgres"), autocommit=True) as connection:
             cursor = connection.execute(statement)
             return cursor.description and cursor.fetchall()
 
-    def url(self, name):
-        return f"postgresql://postgres:{PASSWORD}@/{name}?host={self.directory}"
+    def url(self, name, user="broker"):
+        return f"postgresql://{user}:{PASSWORD}@/{name}?host={self.directory}"
 
     def new_database(self, how="LOCALE_PROVIDER icu ICU_LOCALE 'en-US'"):
         """It sorts as English does, like most that people make."""
-        self.sql(f"CREATE DATABASE {(name := 'd' + secrets.token_hex(4))} TEMPLATE template0 {how}")
+        self.sql(
+            f"CREATE DATABASE {(name := 'd' + secrets.token_hex(4))} OWNER broker TEMPLATE template0 {how}"
+        )
         return self.url(name)
 
     def drop_connections(self, url):
-        others = "datname = current_database() AND pid <> pg_backend_pid()"
+        others = "datname = current_database() AND usename = user AND pid <> pg_backend_pid()"
         self.sql(f"SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE {others}", url)
 
 
@@ -62,6 +64,7 @@ def running_server():
         password.chmod(0o644)
         server.tool("initdb", "-N", "-E", "UTF8", "--locale=C", "-A", "password", f"--pwfile={password}")
         server.start()
+        server.sql(f"CREATE USER broker PASSWORD '{PASSWORD}'")
         yield server
     finally:
         if (server.data / "postmaster.pid").exists():

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from broker.model.errors import BrokerError, UnavailableError
+from broker.model.errors import BrokerError, InvalidError, UnavailableError
 from broker.model.indices import Indices
-from broker.model.spec import Array, Dependency
+from broker.model.spec import Array, Dependency, JobSpec
 from tests.cli.driver import until
 from tests.store.server import PASSWORD, running_server
 from tests.system.harness import lab_site, leftovers, local_site, running
@@ -117,9 +117,12 @@ def test_a_move_to_postgresql_and_its_restarts_under_load_lose_nothing(tmp_path,
     with running(tmp_path, sites) as broker, ThreadPoolExecutor() as threads:
         submit_until(lambda: len(accepted) == 4)
         broker.configure(sites, store={"url": server.new_database()})
+        assert "takes a restart" in broker.refusal("reload")
         broker("stop")
         assert "submissions: 4" in broker("store", "move").stdout
         pid = broker.client.status().pid
+        with pytest.raises(InvalidError, match="key"):
+            broker.client.submit(JobSpec(command=("true",)), key="PostgreSQL has no \0")
         for mode in ("fast", "immediate"):
             submit_until(threads.submit(restart, mode).done)
             submit_until(lambda count=len(accepted) + 2: len(accepted) == count)  # noqa: B008
