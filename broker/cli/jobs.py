@@ -4,7 +4,7 @@ import json
 
 from broker.cli.command import ANY_IDS, ID, JSON, Args, argument, command, flag
 from broker.cli.output import View, complain, print_json, print_table, say, shorten, write_bytes
-from broker.cli.phrases import elapsed, local_time, place, tally
+from broker.cli.phrases import duration, elapsed, local_time, place, tally
 from broker.client.connection import Connection
 from broker.client.wire import Request
 from broker.model.errors import InvalidError
@@ -43,13 +43,15 @@ def ps(args: Args) -> None:
 
 
 def _row(job: View) -> tuple[object, ...]:
+    # The job's own clock comes first: the daemon may have heard of its start and end much later.
+    ran_s = job["attempts"][-1]["walltime_s"] if job["attempts"] and job["started_at"] else None
     return (
         job["id"],
         shorten(job["name"], 32),
         job["state"],
         place(job),
         elapsed(job["submitted_at"]),
-        elapsed(job["started_at"], job["ended_at"]),
+        duration(ran_s) or elapsed(job["started_at"], job["ended_at"]),
         "; ".join(filter(None, (tally(job["counts"] or {}), job["reason"]))),
     )
 

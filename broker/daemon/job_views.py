@@ -12,6 +12,7 @@ from broker.engine.world import World
 from broker.model.ids import JobId
 from broker.model.placeholders import expand
 from broker.model.records import Attempt, Job, Logged, Submission
+from broker.model.spool import directory_name
 from broker.model.states import AT_GATEWAY, Cause, State
 from broker.model.views import AttemptView, JobView, Transition
 from broker.store.queries import Found
@@ -135,13 +136,14 @@ class JobViewer:
         record, ending = attempt.record, attempt.ending
         site = self._world.sites.get(attempt.site)
         ran = record if ending and ending.cause is not Cause.NOT_STARTED else None
+        spool = site.settings.spool if site else "SPOOL"
         return AttemptView(
             site=attempt.site,
             queue=attempt.queue,
             native_id=attempt.native_id,
             host=attempt.host,
             directory="/".join(
-                (site.settings.spool if site else "SPOOL", self._installation, *map(str, attempt.place))
+                (spool, directory_name(self._installation, attempt.site), *map(str, attempt.place))
             ),
             placed_at=moment(attempt.placed_at),
             started_at=moment(attempt.started_at),

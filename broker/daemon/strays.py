@@ -31,5 +31,5 @@ class Strays:
             await self._spool.remove(strays, ())
 
     def _unknown(self, listed: set[str]) -> list[str]:
-        """An upload is committed before it is made, so no listing runs ahead. Sites may share a spool."""
+        """An upload is committed before it is made, so no listing runs ahead."""
         return sorted(listed.difference(*(site.allocations for site in self._loop.world.sites.values())))

@@ -8,6 +8,11 @@ FORMAT = 1
 CLOSING_MARKER = "complete"
 
 
+def directory_name(installation: str, site: str) -> str:
+    """Clusters often share a home directory, and must not share an inbox or a cache."""
+    return f"{installation}-{site}"
+
+
 def input_root(spec: JobSpec) -> str:
     """Where the inputs lie in an attempt's directory."""
     return output_root(spec) if spec.workplace is Workplace.STAGED else "inputs"

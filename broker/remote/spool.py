@@ -13,7 +13,7 @@ from broker.model.errors import UnavailableError
 from broker.model.evidence import Marker, Place, Sighting
 from broker.model.native import Reply
 from broker.model.records import Allocation, Role
-from broker.model.spool import FORMAT, output_root, returns_everything
+from broker.model.spool import FORMAT, directory_name, output_root, returns_everything
 from broker.remote.jobscript import locate_log
 from broker.remote.login import Login, LoginError
 from broker.remote.quoting import output_words
@@ -52,14 +52,15 @@ class Space(NamedTuple):
 
 class Spool:
     def __init__(self, login: Login, site: str, root: str, installation: str) -> None:
-        self._login, self._site, self._root, self._installation = login, site, root, installation
+        self._login, self._site, self._root = login, site, root
+        self._name = directory_name(installation, site)
 
     @property
     def path(self) -> str:
         if not self._login.facts:
             raise LoginError(f"{self._site} is not connected")
         root = "" if self._root == "~" else self._root.removeprefix("~/")
-        return str(PurePosixPath(self._login.facts.home, root, self._installation))
+        return str(PurePosixPath(self._login.facts.home, root, self._name))
 
     async def space(self) -> Space | None:
         """Bytes on its disk, whether or not the spool has been made yet. Quotas do not show."""
