@@ -31,6 +31,7 @@ def spec_fields(spec: JobSpec) -> dict[str, object]:
         "runs in": _workplace(spec),
         "inputs": [_input(each) for each in spec.inputs],
         "outputs": [_output(each) for each in spec.outputs or ()],
+        "credentials": [":".join(filter(None, (each.path, each.variable))) for each in spec.credentials],
         "stdin": _stream(spec.stdin),
         "stdout": _stream(spec.stdout),
         "stderr": "with stdout" if spec.join_streams else _stream(spec.stderr),

@@ -46,7 +46,9 @@ class Gateway:
             else:
                 context.load_verify_locations(*((None, trusted) if os.path.isdir(trusted) else (trusted,)))
         except OSError as error:
-            raise InvalidError(f"X509_CERT_DIR: cannot use {trusted} ({error.strerror}); correct it") from None
+            raise InvalidError(
+                f"X509_CERT_DIR: cannot use {trusted} ({error.strerror}); correct it"
+            ) from None
         try:
             context.load_cert_chain(self.certificate, self._key)
         except OSError as error:
@@ -89,8 +91,8 @@ class Gateway:
                 f"the certificate of {self.url} is not trusted ({error.verify_message}); "
                 "check BROKER_URL, and that X509_CERT_DIR holds its authority"
             )
-        _, is_alert, alert = (getattr(error, "reason", None) or "").partition("_ALERT_")
-        if is_alert and alert != "HANDSHAKE_FAILURE":
+        _, _, alert = (getattr(error, "reason", None) or "").partition("_ALERT_")
+        if alert in _ALERTS or "CERTIFICATE" in alert:
             why = _ALERTS.get(alert, f"{alert.lower().replace('_', ' ')}; the daemon's log says more")
             return ForbiddenError(f"{self.url} refuses the certificate {self.certificate}: {why}")
         return UnavailableError(

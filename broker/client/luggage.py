@@ -52,7 +52,9 @@ def sent(
                 _remove(connection, name)
 
 
-def fetch(connection: Connection, ids: Sequence[str], to: str | None = None, *, asked: bool = True) -> list[str]:
+def fetch(
+    connection: Connection, ids: Sequence[str], to: str | None = None, *, asked: bool = True
+) -> list[str]:
     """Results go where they were submitted from, and then leave the gateway. Returns notes for the user.
 
     Unless it was `asked` for, nothing is fetched of a submit that came from elsewhere.

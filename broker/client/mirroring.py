@@ -26,7 +26,9 @@ def local_files(spec: JobSpec, directory: str, top: str) -> Iterator[str]:
             except InvalidError:
                 if not has_siblings:
                     raise
-        yield from (path for path in paths if path != os.devnull and (not has_siblings or os.path.exists(path)))
+        yield from (
+            path for path in paths if path != os.devnull and (not has_siblings or os.path.exists(path))
+        )
 
 
 def _check_targets(job: JobSpec, top: str) -> None:
@@ -35,7 +37,9 @@ def _check_targets(job: JobSpec, top: str) -> None:
     for target in filter(None, targets):
         path = os.path.abspath(os.path.join(job.directory, target))
         if not is_url(target) and target != os.devnull and os.path.commonpath([path, top]) != top:
-            raise InvalidError(f"a remote client gets results only under {top}, not at {target}; move it there")
+            raise InvalidError(
+                f"a remote client gets results only under {top}, not at {target}; move it there"
+            )
 
 
 def mirrored(spec: JobSpec, directory: str, root: str) -> JobSpec:

@@ -6,13 +6,20 @@ Nothing about them is stored: a new daemon lists what the spool holds, and write
 import asyncio
 import hashlib
 import logging
-from collections.abc import Awaitable, Callable
+import os
+from collections.abc import Callable
 
+from msgspec.structs import replace
+
+from broker.daemon.desk import Deputy
 from broker.daemon.loop import Loop
+from broker.files.credentials import read_credential, usual_variable
 from broker.files.packing import ParcelError
 from broker.model.actions import Upload
 from broker.model.errors import BrokerError, InvalidError
 from broker.model.evidence import Place
+from broker.model.spec import Credential, JobSpec
+from broker.model.validation import validate
 from broker.remote.credentials import Copy, name_at_site
 from broker.remote.login import LoginError
 from broker.remote.spool import Spool
@@ -21,12 +28,21 @@ log = logging.getLogger(__name__)
 
 ROUND_S = 2
 
-Reader = Callable[[str, str], Awaitable[bytes]]  # an owner's file, by its path
+
+async def with_checked_credentials(spec: JobSpec, deputy: Deputy) -> JobSpec:
+    """Each has been read once, and gets its absolute path and a variable."""
+    checked = []
+    for each in spec.credentials:
+        usual = await deputy.in_thread(usual_variable, path := os.path.join(spec.directory, each.path))
+        checked.append(Credential(path, each.variable or usual))
+    if checked:
+        validate(spec := replace(spec, credentials=tuple(checked)))
+    return spec
 
 
 class Credentials:
-    def __init__(self, spool: Spool, site: str, loop: Loop, read: Reader) -> None:
-        self._spool, self._site, self._loop, self._read = spool, site, loop, read
+    def __init__(self, spool: Spool, site: str, loop: Loop, deputy_of: Callable[[str], Deputy]) -> None:
+        self._spool, self._site, self._loop, self._deputy_of = spool, site, loop, deputy_of
         self._digests: dict[Copy, bytes | None] = {}  # of what the site holds; None: unknown
         self._has_listed = False
         self._complaints: set[str] = set()
@@ -54,7 +70,7 @@ class Credentials:
             try:
                 await self._round()
             except LoginError:
-                return  # the site's return starts this again
+                pass  # the site's health says so
             except BrokerError as error:
                 self._complain(error)
             await asyncio.sleep(ROUND_S)
@@ -78,8 +94,6 @@ class Credentials:
                     async with self._writing:
                         if copy in self._digests:
                             await self._write(copy, content)
-            except LoginError:
-                raise
             except BrokerError as error:  # as while it is being renewed
                 self._complain(error)
 
@@ -95,6 +109,9 @@ class Credentials:
                 for each in entry.submission.spec.credentials:
                     wanted[Copy(place.token, name_at_site(each.path))] = entry.submission.owner, each.path
         return wanted
+
+    async def _read(self, owner: str, path: str) -> bytes:
+        return await self._deputy_of(owner).in_thread(read_credential, path)
 
     async def _write(self, copy: Copy, content: bytes) -> None:
         if self._digests.get(copy) != (digest := hashlib.sha256(content).digest()):

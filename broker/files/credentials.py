@@ -3,12 +3,8 @@
 import os
 import stat
 
-from msgspec.structs import replace
-
 from broker.model.errors import InvalidError
-from broker.model.spec import Credential, JobSpec
 from broker.model.units import MIB
-from broker.model.validation import validate
 
 MAX_BYTES = MIB
 
@@ -26,15 +22,7 @@ def read_credential(path: str) -> bytes:
     return content
 
 
-def with_checked_credentials(spec: JobSpec) -> JobSpec:
-    """Each gets its absolute path, and a variable."""
-    if not spec.credentials:
-        return spec
-    checked = []
-    for each in spec.credentials:
-        path = os.path.join(spec.directory, each.path)
-        is_proxy = b"-----BEGIN CERTIFICATE-----" in read_credential(path)
-        usual = "X509_USER_PROXY" if is_proxy else "BEARER_TOKEN_FILE"
-        checked.append(Credential(path, each.variable or usual))
-    validate(spec := replace(spec, credentials=tuple(checked)))
-    return spec
+def usual_variable(path: str) -> str:
+    return (
+        "X509_USER_PROXY" if b"-----BEGIN CERTIFICATE-----" in read_credential(path) else "BEARER_TOKEN_FILE"
+    )

@@ -98,7 +98,9 @@ OPTIONS = {
         Option("--in-place", None, "run in this directory, at a site that shares it; copy nothing"),
         Option("--site-dir", "PATH", "run in a directory that exists at the site"),
         Option("--env", "NAME[=VALUE]", "set a variable, or pass on yours", values.variable, repeats=True),
-        Option("--credential", "PATH[:VARIABLE]", "a proxy or token to keep fresh", _credential, repeats=True),
+        Option(
+            "--credential", "PATH[:VARIABLE]", "a proxy or token to keep fresh", _credential, repeats=True
+        ),
     ),
     "many jobs": (
         Option("--array", "RANGE[%N]", "a job for each {index} of 1-200, 1,5,9 or 0-99:10", values.array),

@@ -13,7 +13,7 @@ from broker.model.errors import UnavailableError
 from broker.model.evidence import Marker, Place, Sighting
 from broker.model.native import Reply
 from broker.model.records import Allocation, Role
-from broker.model.spool import FORMAT, output_root, returns_everything
+from broker.model.spool import FORMAT, directory_name, output_root, returns_everything
 from broker.remote.credentials import LISTING, Copy, listed, removing, writing
 from broker.remote.jobscript import locate_log
 from broker.remote.login import Login, LoginError
@@ -53,14 +53,15 @@ class Space(NamedTuple):
 
 class Spool:
     def __init__(self, login: Login, site: str, root: str, installation: str) -> None:
-        self._login, self._site, self._root, self._installation = login, site, root, installation
+        self._login, self._site, self._root = login, site, root
+        self._name = directory_name(installation, site)
 
     @property
     def path(self) -> str:
         if not self._login.facts:
             raise LoginError(f"{self._site} is not connected")
         root = "" if self._root == "~" else self._root.removeprefix("~/")
-        return str(PurePosixPath(self._login.facts.home, root, self._installation))
+        return str(PurePosixPath(self._login.facts.home, root, self._name))
 
     async def space(self) -> Space | None:
         """Bytes on its disk, whether or not the spool has been made yet. Quotas do not show."""
@@ -158,12 +159,15 @@ class Spool:
         paths = [*(f"{token} inbox/{token}.*" for token in tokens), *map(_directory, places)]
         return set((await self._run(f"spool_remove {' '.join(paths)}")).split())
 
-    async def idle_tokens(self, days: int) -> set[str]:
+    async def tokens(self, idle_days: int = 0) -> set[str]:
         """The uploads in which nothing has changed for so long. It makes no spool where there is none."""
         reply = await self._login.run(
-            f"[ -d {quote(self.path)} ] || exit 0\n{self._inside(f'spool_idle {days}')}"
+            f"[ -d {quote(self.path)} ] || exit 0\n{self._inside(f'spool_uploads {idle_days}')}"
         )
         return set(re.findall(r"^b[a-z0-9]{13}$", self._checked(reply).stdout, re.MULTILINE))
+
+    async def disarm(self, tokens: Iterable[str]) -> None:
+        await self._run(f"spool_disarm {' '.join(tokens)}")
 
     async def read_log(self, parcel: Parcel, log: str, offset: int, size: int) -> bytes:
         """A piece of `stdout` or `stderr`. One that does not exist yet is empty."""

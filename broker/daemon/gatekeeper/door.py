@@ -16,6 +16,7 @@ from broker.daemon.identity import CALLER, caller_of
 from broker.daemon.listening import running
 from broker.daemon.routes.routing import refusal
 from broker.daemon.routes.service import ALL_ROUTES, application
+from broker.daemon.shared.spawner import is_person
 from broker.daemon.threads import in_thread
 from broker.model.callers import Caller
 from broker.model.errors import BrokerError, ForbiddenError, UnavailableError
@@ -73,7 +74,7 @@ def _caller(daemon: Daemon, name: str, account: str | None) -> Caller:
         caller = daemon.owner
     else:
         raise ForbiddenError(f'"{name}" is mapped to {account}, but this daemon serves only its owner')
-    if caller.uid == 0 or (service and caller.uid == os.geteuid()):
+    if caller.uid == 0 or (service and (caller.uid == os.geteuid() or not is_person(caller.uid))):
         raise ForbiddenError(
             f'"{name}" is mapped to {account}, which no remote client may be; ask for an account of your own'
         )

@@ -20,7 +20,7 @@ class Fresh(Generic[T]):
     """A value made from files, and made again when they change. While they are faulty there is none."""
 
     def __init__(self, make: Callable[[], T], *paths: str | None) -> None:
-        self._make, self._paths = make, [Path(path) for path in paths if path]
+        self._make, self._paths = make, [Path(path) for path in dict.fromkeys(paths) if path]
         self._stamp: object = None
         self._value: T
 
