@@ -46,17 +46,33 @@ _PLAIN_KEYS = ("port", "user", "scheduler", "transport", "spool", "prelude", "ac
     ],
 )
 def site_add(args: Args) -> None:
-    """Add a site to the config. Without --scheduler, log in first and find out which one it has."""
+    """Add a site to the config. Without --scheduler, log in first and find out which one it has.
+
+    On a shared service, add or replace your own login at one of its sites.
+    """
     from broker.config.editing import add_site
 
     connection = Connection()
     values = _site_values(args)
+    if connection.paths.are_shared:
+        _add_login(connection, args, values)
+        return
     if "scheduler" not in values:
         values["scheduler"] = _detect(connection, args.name, values)
     with _editing_config(connection):
         add_site(connection.paths.config, args.name, values)
     say(f"added {args.name} ({values['scheduler']}) to {connection.paths.config}")
     say(f"`broker site check {args.name}` tries a job there")
+
+
+def _add_login(connection: Connection, args: Args, values: dict[str, object]) -> None:
+    if args.address or args.host or args.local:
+        raise InvalidError("on a shared service, the administrator sets a site's host; give --user and --key")
+    del values["host"]
+    values |= {key: os.path.expanduser(str(values[key])) for key in _FILE_KEYS if key in values}
+    body = json.dumps({"name": args.name, "values": values}).encode()
+    connection.fetch(Request("POST", "logins", body=body, repeatable=True))
+    say(f"added your login at {args.name}; `broker site check {args.name}` tries a job there")
 
 
 def _site_values(args: Args) -> dict[str, object]:
@@ -117,6 +133,10 @@ def site_remove(args: Args) -> None:
     from broker.config.editing import remove_site
 
     connection = Connection()
+    if connection.paths.are_shared:
+        connection.fetch(Request("POST", "logins", args.name, "remove"))
+        say(f"removed your login at {args.name}")
+        return
     with _editing_config(connection):
         remove_site(connection.paths.config, args.name)
     say(f"removed {args.name} from {connection.paths.config}")

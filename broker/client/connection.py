@@ -44,7 +44,7 @@ class Connection:
 
     def __init__(self, paths: Paths | None = None, *, autostart: bool = True) -> None:
         self.paths = paths or locate()
-        self.autostart = autostart
+        self.autostart = autostart and not self.paths.are_shared
         self.gateway: Gateway | None = None
         if not paths and (url := os.environ.get("BROKER_URL")):
             from broker.client import gateway  # TLS is slow to import
@@ -67,6 +67,10 @@ class Connection:
             return
         if self.gateway:
             raise UnavailableError(f"no daemon listens at {self.gateway.url}; check BROKER_URL")
+        if self.paths.are_shared:
+            raise UnavailableError(
+                f"the service on {self.paths.socket} is not running; tell its administrator"
+            )
         if not self.autostart:
             raise UnavailableError(f"no daemon listens on {self.paths.socket}; start one with `broker serve`")
         from broker.client.personal import start_daemon

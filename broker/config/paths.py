@@ -2,6 +2,8 @@
 
 import os
 
+SYSTEM_CONFIG, SYSTEM_SOCKET = "/etc/broker/broker.toml", "/run/broker/broker.sock"
+_OPEN_SOCKET = 0o140666
 _LONGEST_SOCKET_PATH = 100  # sun_path holds 104 bytes on BSD and 108 on Linux
 
 
@@ -14,6 +16,15 @@ class Paths:
         self.socket = socket  # may be too long to bind or connect to: see SocketAddress
         self.log = log
 
+    @property
+    def are_shared(self) -> bool:
+        """A service's socket is root's and open to all. It stays in place while the service is stopped."""
+        try:
+            status = os.stat(self.socket)
+        except OSError:
+            return self.socket == SYSTEM_SOCKET
+        return self.socket == SYSTEM_SOCKET or (status.st_uid, status.st_mode) == (0, _OPEN_SOCKET)
+
 
 def locate() -> Paths:
     """The socket lies beside the state, not in XDG_RUNTIME_DIR, which a terminal has and cron has not."""
@@ -22,6 +33,9 @@ def locate() -> Paths:
     else:
         config_dir = _xdg("XDG_CONFIG_HOME", "~/.config")
         data_dir = _xdg("XDG_STATE_HOME", "~/.local/state")
+        has_service = os.path.exists(SYSTEM_SOCKET) or (os.geteuid() == 0 and os.path.exists(SYSTEM_CONFIG))
+        if has_service and not os.path.exists(os.path.join(config_dir, "broker.toml")):
+            return Paths(SYSTEM_CONFIG, "/var/lib/broker", SYSTEM_SOCKET, "`journalctl -u broker`")
     return Paths(
         config=os.path.join(config_dir, "broker.toml"),
         state=os.path.join(data_dir, "state"),

@@ -4,21 +4,25 @@ import os
 import re
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from msgspec import Struct
 
 from broker.adapters.registry import adapter_names
 from broker.config import values
 from broker.config.document import BadKeyError, Reader, line_of, parse, read_entries, read_keys, read_text
+from broker.config.remote import Remote, read_remote
 from broker.config.scheduling import read_maintenance, read_scheduling
 from broker.config.service import Service, read_service
 from broker.config.store import StoreSettings, read_store
 from broker.model.errors import InvalidError
 from broker.model.scheduling import Scheduling
-from broker.model.sites import QueueSettings, SiteSettings
+from broker.model.sites import Community, QueueSettings, SiteSettings
 
 _SITE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}")
 _SSH_KEYS = ("port", "user", "key", "known_hosts", "ssh_config", "transport")
+_LOGIN_FILES = ("key", "known_hosts", "ssh_config")
+_LOGIN_KEYS = ("user", *_LOGIN_FILES, "transport", "spool", "account", "qos")
 
 
 class Settings(Struct, frozen=True):
@@ -26,6 +30,7 @@ class Settings(Struct, frozen=True):
     metrics_listen: tuple[str, int] | None = None
     scheduling: Scheduling = Scheduling()
     store: StoreSettings = StoreSettings()
+    remote: Remote | None = None
     categories: dict[str, str] = {}  # DRMAA job categories, as options of `broker submit`
     hook: tuple[str, ...] = ()  # the command to run when a job ends
     hook_timeout: float = 60
@@ -45,6 +50,7 @@ def parse_settings(text: str, path: str) -> Settings:
         "scheduling": read_scheduling,
         "store": read_store,
         "service": read_service,
+        "remote": partial(read_remote, directory=directory),
         "categories": _table_of(_submit_options),
         "hooks": partial(
             read_keys,
@@ -53,6 +59,8 @@ def parse_settings(text: str, path: str) -> Settings:
     }
     try:
         found = read_keys(parse(text, path), sections)
+        for site in found.get("sites", {}).values():
+            _check_sharing(site, "service" in found)
     except BadKeyError as error:
         raise InvalidError(f"{path}:{line_of(text, error.keys)}: {error}") from None
     return Settings(
@@ -61,6 +69,7 @@ def parse_settings(text: str, path: str) -> Settings:
         scheduling=found.get("scheduling", Scheduling()),
         store=found.get("store", StoreSettings()),
         service=found.get("service"),
+        remote=found.get("remote"),
         categories=found.get("categories", {}),
         hook=found.get("hooks", {}).get("on_end", ()),
         hook_timeout=found.get("hooks", {}).get("timeout", 60),
@@ -80,6 +89,53 @@ def parse_site(name: str, table: object, directory: str) -> SiteSettings:
     if "budget" in found and not found.get("price"):
         raise BadKeyError(("budget",), "nothing is spent without a `price`; add that, or remove this key")
     return SiteSettings(name=name, **found)
+
+
+def parse_login(table: Mapping[str, object]) -> dict[str, Any]:
+    """What a user of a shared service may set for their own login."""
+    for key, value in table.items():
+        if key not in _LOGIN_KEYS:
+            raise InvalidError(f"the administrator sets {key!r:.40}; you can give {', '.join(_LOGIN_KEYS)}")
+        if len(str(value)) > 4096 or (key in _LOGIN_FILES and not str(value).startswith("/")):
+            raise InvalidError(f"`{key}` is too long, or is no path that starts with /; correct it")
+    return read_keys(table, _site_readers("/"))
+
+
+def _check_sharing(site: SiteSettings, is_service: bool) -> None:
+    for key, is_wrong, problem in (
+        *(
+            (key, not is_service, "only a shared service has this; add [service]")
+            for key in ("groups", "community")
+        ),
+        *(
+            (key, is_service, "each user has their own; for one in common, see `community`")
+            for key in ("user", "key")
+        ),
+        ("community", not site.host, "jobs on this machine run as their owners; remove it, or add `host`"),
+    ):
+        if is_wrong and getattr(site, key):
+            raise BadKeyError(("sites", site.name, key), problem)
+
+
+def _community(name: str, table: object, directory: str) -> Community:
+    readers: dict[str, Reader] = {
+        "user": values.word,
+        "account": values.word,
+        "users": _names,
+        "groups": _names,
+    }
+    found = read_keys(table, readers | {"key": partial(values.local_path, directory=directory)})
+    if not _SITE_NAME.fullmatch(name):
+        raise InvalidError("use up to 64 letters, digits, _ and - for its name")
+    if not found.keys() >= {"user", "key"} or not (found.get("users") or found.get("groups")):
+        raise InvalidError("give its `user` and `key`, and the `users` or `groups` that share it")
+    return Community(**found)
+
+
+def _names(value: object) -> tuple[str, ...]:
+    if value == []:
+        raise InvalidError("it is empty; name one, or remove the key")
+    return tuple(map(values.word, value if isinstance(value, list) else [value]))
 
 
 def _table_of(read: Reader) -> Reader:
@@ -141,5 +197,7 @@ def _site_readers(directory: str) -> dict[str, Reader]:
         "max_queued": values.count,
         "max_array": values.count,
         "max_connects_per_hour": values.count,
+        "groups": _names,
+        "community": partial(read_entries, read=partial(_community, directory=directory)),
         **_QUEUE_READERS,
     }

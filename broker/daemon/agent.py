@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from broker.adapters.registry import adapter_class
 from broker.daemon.cache import Cache
+from broker.daemon.credentials import Credentials
 from broker.daemon.listing import Listing
 from broker.daemon.loop import Loop
 from broker.daemon.metrics import Metrics
@@ -22,7 +23,7 @@ from broker.model.sites import SiteSettings
 from broker.model.states import Health
 from broker.remote.login import Login
 from broker.remote.scheduler import Scheduler, detect
-from broker.remote.spool import Space, Spool, library
+from broker.remote.spool import Space, Spool
 
 log = logging.getLogger(__name__)
 
@@ -35,29 +36,29 @@ class Agent:
         self,
         settings: SiteSettings,
         installation: str,
-        state_dir: str,
+        make_login: Callable[[SiteSettings, Callable[[], None], Callable[[bool], None]], Login],
         loop: Loop,
         staging: Staging,
         metrics: Metrics,
     ) -> None:
         self.settings, self.name = settings, settings.name
-        self.login = Login(
+        self.title = settings.title  # for metrics, which name no user
+        self.login = make_login(
             settings,
-            state_dir=state_dir,
-            library=library(),
-            on_change=self._on_health,
-            on_connect=lambda worked: metrics.connects.labels(self.name, "ok" if worked else "failed").inc(),
+            self._on_health,
+            lambda worked: metrics.connects.labels(self.title, "ok" if worked else "failed").inc(),
         )
         self.spool = Spool(self.login, self.name, settings.spool, installation)
         self.space: Space | None = None  # of the spool's disk, at the last inventory
         self.strays = Strays(self.spool, self.name, loop)
-        metrics.add_site(self.name)
+        metrics.add_site(self.title)
         self.listing = Listing(self._list_jobs, lambda: loop.world.sites[self.name].allocations)
         self.heard_from = asyncio.Event()  # it has been surveyed, or has failed to answer
         self._loop, self._staging, self._metrics = loop, staging, metrics
         self._cache = Cache(
             self.spool, lambda: self.settings.cache, lambda keys: loop.post(events.Cached(self.name, keys))
         )
+        self._credentials = Credentials(self.spool, self.name, loop, staging.deputy_of)
         self._detected: str | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._uploads: dict[str, asyncio.Task[None]] = {}
@@ -81,6 +82,8 @@ class Agent:
 
     def watch(self) -> None:
         """Look at the inbox for as long as any attempt is at the site."""
+        if self.login.health is Health.UP:
+            self._credentials.keep(self._spawn)
         if not self._watching or self._watching.done():
             self._watching = self._spawn(self._watch_inbox()) if self._has_attempts() else None
 
@@ -134,7 +137,7 @@ class Agent:
         self.refresh()
 
     async def _answer(self, action: actions.Action) -> None:
-        self._metrics.actions.labels(self.name, type(action).__name__.lower()).inc()
+        self._metrics.actions.labels(self.title, type(action).__name__.lower()).inc()
         try:
             event = await self._carry_out(action)
         except Exception as error:
@@ -162,11 +165,13 @@ class Agent:
                 await (await self.scheduler()).follow_markers(markers)
                 return events.Marked(self.name, placed)
             case actions.Collect():
-                return events.Collected(self.name, await self._staging.collect(action, self.spool))
+                return events.Collected(
+                    self.name, await self._staging.collect(action, self.spool, self._owner_of)
+                )
             case actions.Cancel():
                 return await self._cancel(action)
             case actions.Sweep(tokens=tokens, places=places):
-                await self._staging.depot.forget(tokens)
+                await self._staging.forget(tokens, self._owner_of)
                 left = await self.spool.remove(tokens, places)
                 return events.Swept(self.name, tuple(set(tokens) - left), tuple(left.intersection(tokens)))
         raise AssertionError(action)
@@ -183,6 +188,7 @@ class Agent:
             if sending.cancelled():
                 raise UnavailableError("it was stopped")
             sending.result()
+            await self._credentials.stage(action)
         except ParcelError as error:
             return events.InputsUnreadable(self.name, token, error.reasons, error.passing)
         finally:
@@ -210,6 +216,12 @@ class Agent:
         sightings = await self.spool.report(places)
         history = await scheduler.history(action.attempts, listed, sightings, action.age_s)
         return events.Polled(self.name, sightings, tuple(listed), tuple(history))
+
+    def _owner_of(self, token: str) -> str:
+        site = self._loop.world.sites.get(self.name)
+        if not site or token not in site.allocations:
+            raise UnavailableError(f"the upload {token} has been given up")
+        return site.allocations[token].shape.owner
 
     async def _list_jobs(self) -> list[NativeJob]:
         return await (await self.scheduler()).listing()
@@ -240,7 +252,7 @@ class Agent:
                 self._hints_may_be_lost = True
 
     async def _look(self) -> bool:
-        self._metrics.actions.labels(self.name, "inbox").inc()
+        self._metrics.actions.labels(self.title, "inbox").inc()
         if self._hints_may_be_lost:
             self._hints_may_be_lost = False
             sightings = await self.spool.report(self._loop.world.sites[self.name].places())
@@ -257,10 +269,10 @@ class Agent:
         return task
 
     def _count_call(self, kind: str) -> None:
-        self._metrics.scheduler_calls.labels(self.name, kind).inc()
+        self._metrics.scheduler_calls.labels(self.title, kind).inc()
 
     def _failure(self, error: Exception) -> str:
-        self._metrics.failures.labels(self.name).inc()
+        self._metrics.failures.labels(self.title).inc()
         if isinstance(error, BrokerError):
             log.warning("%s: %s", self.name, error)
             return str(error)

@@ -2,19 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
+from msgspec.structs import replace
 
 from broker.config.settings import Settings
 from broker.daemon.agent import Agent
+from broker.daemon.desk import Deputy, Desk
 from broker.daemon.loop import Loop
 from broker.daemon.metrics import Metrics
 from broker.daemon.staging import Staging
 from broker.model.actions import Action
+from broker.model.callers import Caller
 from broker.model.errors import NotFoundError
 from broker.model.events import Configured, Event
 from broker.model.sites import SiteSettings
+from broker.remote.login import Login
+from broker.remote.spool import library
 
 FIRST_CONTACT_S = 10
 
@@ -36,7 +41,9 @@ class Agents:
         metrics: Metrics,
     ) -> None:
         self.settings = settings
-        self.staging = Staging(metrics, state_dir, lambda name: self[name].login)
+        self.staging = Staging(metrics, self.deputy)
+        self._desk = Desk(state_dir, lambda name: self[name].login)
+        self._wanted = settings.sites  # as the engine knows them
         self._installation, self._state_dir = installation, state_dir
         self._loop, self._timers, self._metrics = loop, timers, metrics
         self._agents: dict[str, Agent] = {}
@@ -51,6 +58,19 @@ class Agents:
     def get(self, name: str) -> Agent | None:
         return self._agents.get(name)
 
+    def __iter__(self) -> Iterator[Agent]:
+        return iter(list(self._agents.values()))
+
+    def deputy(self, owner: str) -> Deputy:
+        return self._desk
+
+    async def enrol(self, caller: Caller) -> None:
+        """Before anything that needs the caller's logins."""
+
+    def key_for(self, caller: Caller, name: str) -> str:
+        """The caller's login at a site."""
+        return self[name].name
+
     def start(self, actions: Sequence[Action]) -> None:
         for action in actions:
             self._agents[action.site].start(action)
@@ -60,19 +80,40 @@ class Agents:
     async def start_over(self) -> list[Event]:
         await asyncio.gather(*(agent.stop_work() for agent in self._agents.values()))
         return [
-            Configured(tuple(self.settings.sites.values()), self.settings.scheduling),
+            Configured(tuple(self._wanted.values()), self.settings.scheduling),
             *(agent.health for agent in self._agents.values()),
         ]
 
     async def configure(self, settings: Settings) -> None:
         """The engine may refuse, and then nothing changes."""
         async with self._configuring:
-            await self._loop.ask(Configured(tuple(settings.sites.values()), settings.scheduling))
-            self.settings = settings
-            await self.connect()
+            await self._adopt(settings)
+
+    async def _adopt(self, settings: Settings) -> None:
+        wanted = self._logins(settings)
+        if settings is not self.settings or wanted != self._wanted:
+            await asyncio.shield(self._change(settings, wanted))
+
+    async def _change(self, settings: Settings, wanted: dict[str, SiteSettings]) -> None:
+        await self._loop.ask(Configured(tuple(wanted.values()), settings.scheduling))
+        self.settings, self._wanted = settings, wanted
+        await self.connect()
+
+    def _logins(self, settings: Settings) -> dict[str, SiteSettings]:
+        return settings.sites
+
+    def _needs_agent(self, site: SiteSettings) -> bool:
+        return True
+
+    def _login(
+        self, site: SiteSettings, on_change: Callable[[], None], on_connect: Callable[[bool], None]
+    ) -> Login:
+        return Login(
+            site, state_dir=self._state_dir, library=library(), on_change=on_change, on_connect=on_connect
+        )
 
     async def connect(self) -> None:
-        wanted = self.settings.sites
+        wanted = {name: site for name, site in self._wanted.items() if self._needs_agent(site)}
         retired = [agent for name, agent in self._agents.items() if name not in wanted]
         for agent in retired:
             del self._agents[agent.name]
@@ -87,9 +128,12 @@ class Agents:
         # Closing the login fails what was under way there, and the engine hears of each.
         await asyncio.gather(*(agent.login.close() for agent in retired))
 
-    async def first_contact(self) -> None:
+    async def first_contact(self, caller: Caller | None = None) -> None:
         """Give new sites a moment to answer, so that the first job is matched against all of them."""
-        silent = [agent.heard_from.wait for agent in self._agents.values() if not agent.heard_from.is_set()]
+        if caller:
+            await self.enrol(caller)
+        agents = [agent for agent in self if not caller or agent.settings.admits(caller.name)]
+        silent = [agent.heard_from.wait for agent in agents if not agent.heard_from.is_set()]
         if silent and (patience := self._impatient_at - time.monotonic()) > 0:
             waits = [asyncio.create_task(wait()) for wait in silent]
             await asyncio.wait(waits, timeout=patience)
@@ -101,7 +145,7 @@ class Agents:
         await asyncio.gather(*(agent.login.close() for agent in self._agents.values()))
 
     def _add(self, site: SiteSettings) -> None:
-        agent = Agent(site, self._installation, self._state_dir, self._loop, self.staging, self._metrics)
+        agent = Agent(site, self._installation, self._login, self._loop, self.staging, self._metrics)
         self._agents[site.name] = agent
         self._loop.post(agent.health)
         self._schedule(agent)
@@ -109,7 +153,9 @@ class Agents:
         self._impatient_at = time.monotonic() + FIRST_CONTACT_S
 
     def _adjust(self, agent: Agent, site: SiteSettings) -> None:
-        if agent.settings != site:
+        if replace(agent.settings, members=site.members) == site:
+            agent.settings = site
+        else:
             agent.settings = site
             self._schedule(agent)
             agent.heard_from.clear()

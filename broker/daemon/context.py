@@ -34,7 +34,7 @@ class Daemon:
 
     @cached_property
     def hooks(self) -> Hooks:
-        return Hooks(self.store, self.loop, self.installation)
+        return Hooks(self.store, self.loop, self.installation, self.agents.deputy)
 
     @property
     def viewer(self) -> JobViewer:

@@ -17,6 +17,7 @@ from broker.daemon.site_views import site_view
 from broker.engine.site import Site
 from broker.engine.world import World
 from broker.model.errors import BrokerError
+from broker.model.sites import holder_of, title_of
 from broker.model.states import AT_GATEWAY, AT_SITE, Health, State
 from broker.model.views import SiteView
 from broker.remote.spool import Space
@@ -39,7 +40,7 @@ class Gauges(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._own()
         yield from _jobs(self._daemon.loop.world)
-        sites = [self._known(site) for site in self._daemon.loop.world.sites.values()]
+        sites = [self._known(site) for site in _spokesmen(self._daemon.loop.world)]
         states = [
             ((each.view.name, state), each.view.state == state) for each in sites for state in _SITE_STATES
         ]
@@ -63,6 +64,17 @@ class Gauges(Collector):
             yield _single("state_size_bytes", "Size of the disk of the state directory", disk.total)
 
 
+def _spokesmen(world: World) -> Iterable[Site]:
+    """One login for each site: its worst community account, or else the best that any user has there."""
+
+    def rank(site: Site) -> tuple[bool, bool, float]:
+        is_common, is_up = not holder_of(site.name), site.health is Health.UP
+        return is_common, is_up != is_common, site.record.surveyed_at or 0
+
+    logins = (site for site in world.sites.values() if site.settings.members is None or "@" in site.name)
+    return {site.settings.title: site for site in sorted(logins, key=rank)}.values()
+
+
 def _gauge(
     name: str, meaning: str, labels: Sequence[str], samples: Iterable[tuple[Sequence[str], float | None]]
 ) -> Metric:
@@ -82,13 +94,16 @@ def _jobs(world: World) -> Iterator[Metric]:
     for entry in world.entries.values():
         totals.update(entry.submission.counts)
     counts = {(state, ""): totals[state] for state in sorted(AT_GATEWAY)}
-    counts |= {(state, name): site.states[state] for name, site in world.sites.items() for state in AT_SITE}
+    for site in world.sites.values():
+        for state in AT_SITE:
+            key = state, site.settings.title
+            counts[key] = counts.get(key, 0) + site.states[state]
     yield _gauge("jobs", "Unfinished jobs; no site means the gateway", ("state", "site"), counts.items())
 
     now = time.time()
     ages = {key: 0.0 for key in counts if key[0] is not State.HELD}
-    for state, site, since in _stays(world):
-        ages[state, site] = max(ages[state, site], now - since)
+    for state, name, since in _stays(world):
+        ages[state, name] = max(ages[state, name], now - since)
     yield _gauge("oldest_job_age_seconds", "The longest stay in a state", ("state", "site"), ages.items())
 
 
@@ -100,7 +115,11 @@ def _stays(world: World) -> Iterator[tuple[State, str, float]]:
         for job in entry.jobs.values():
             if job.state in AT_SITE:
                 attempt = job.attempt
-                yield job.state, attempt.site, attempt.ended_at or attempt.started_at or attempt.placed_at
+                yield (
+                    job.state,
+                    title_of(attempt.site),
+                    attempt.ended_at or attempt.started_at or attempt.placed_at,
+                )
 
 
 def _load(known: _Known) -> float | None:

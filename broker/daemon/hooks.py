@@ -6,11 +6,14 @@ import logging
 import os
 import signal
 import tempfile
+from collections import defaultdict
+from collections.abc import Callable
 
 import msgspec
 from sqlalchemy import Connection
 
 from broker.config.settings import Settings
+from broker.daemon.desk import Deputy, Desk
 from broker.daemon.job_views import JobViewer
 from broker.daemon.loop import Loop
 from broker.daemon.occasions import Occasion, occasions
@@ -22,13 +25,17 @@ from broker.store.store import Store
 log = logging.getLogger(__name__)
 
 AT_ONCE = 4
+START_S = 60  # for a user's worker
 PAGE = 200
 RETRY_S = 10
 _CURSOR = "hook"
 
 
 class Hooks:
-    def __init__(self, store: Store, loop: Loop, installation: str) -> None:
+    def __init__(
+        self, store: Store, loop: Loop, installation: str, deputy_of: Callable[[str], Deputy]
+    ) -> None:
+        self._deputy_of = deputy_of
         self._store, self._loop, self._installation = store, loop, installation
         self._settings = Settings(sites={})
         self._following: asyncio.Task[None] | None = None
@@ -56,12 +63,13 @@ class Hooks:
 
     async def _follow(self, seq: int) -> None:
         calls: asyncio.Queue[tuple[int, asyncio.Task[None]]] = asyncio.Queue(PAGE)
-        room, latest = asyncio.Semaphore(AT_ONCE), dict[str, asyncio.Task[None]]()
+        rooms: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(AT_ONCE))
+        latest = dict[str, asyncio.Task[None]]()
 
         async def call(occasion: Occasion, earlier: asyncio.Task[None] | None) -> None:
             if earlier:  # a job's end must not overtake its start
                 await earlier
-            async with room:
+            async with rooms[occasion.job.owner]:
                 await self._call(occasion)
             if latest[occasion.job.id] is asyncio.current_task():
                 del latest[occasion.job.id]
@@ -100,25 +108,37 @@ class Hooks:
     async def _call(self, occasion: Occasion) -> None:
         command, limit = self._settings.hook, self._settings.hook_timeout
         try:
-            # Files, not pipes: a hook need not read, and may leave a process behind that keeps them open.
-            with tempfile.TemporaryFile() as facts, tempfile.TemporaryFile() as said:
-                facts.write(msgspec.json.encode(occasion) + b"\n")
-                facts.seek(0)
-                process = await asyncio.create_subprocess_exec(
-                    *command,
-                    stdin=facts,
-                    stdout=said,
-                    stderr=said,
-                    env=os.environ | occasion.variables(),
-                    start_new_session=True,
-                )
-                outcome = await _outcome(process, limit)
-                said.seek(max(said.seek(0, os.SEEK_END) - 500, 0))
-                problem = outcome and f"{outcome}: {said.read().decode(errors='replace').strip()!r}"
-        except OSError as error:
-            problem = f"cannot be run ({error.strerror}); check [hooks] on_end"
+            deputy, facts = self._deputy_of(occasion.job.owner), msgspec.json.encode(occasion)
+            async with asyncio.timeout(limit + START_S):
+                problem = await deputy.run(_run, command, limit, facts, occasion.variables())
+        except (BrokerError, TimeoutError, ValueError) as error:
+            problem = f"gave no answer ({error})"
         if problem:
             log.warning("job %s: the hook %s %s", occasion.job.id, command[0], problem)
+
+
+async def _run(
+    desk: Desk, command: tuple[str, ...], limit: float, occasion: bytes, variables: dict[str, str]
+) -> str | None:
+    """As the job's owner. Returns what went wrong."""
+    try:
+        # Files, not pipes: a hook need not read, and may leave a process behind that keeps them open.
+        with tempfile.TemporaryFile() as facts, tempfile.TemporaryFile() as said:
+            facts.write(occasion + b"\n")
+            facts.seek(0)
+            process = await asyncio.create_subprocess_exec(
+                *command,
+                stdin=facts,
+                stdout=said,
+                stderr=said,
+                env=os.environ | variables,
+                start_new_session=True,
+            )
+            outcome = await _outcome(process, limit)
+            said.seek(max(said.seek(0, os.SEEK_END) - 500, 0))
+            return outcome and f"{outcome}: {said.read().decode(errors='replace').strip()!r}"
+    except OSError as error:
+        return f"cannot be run ({error.strerror}); check [hooks] on_end"
 
 
 async def _outcome(process: asyncio.subprocess.Process, limit: float) -> str | None:

@@ -12,6 +12,7 @@ from broker.engine.world import World
 from broker.model.ids import JobId
 from broker.model.placeholders import expand
 from broker.model.records import Attempt, Job, Logged, Submission
+from broker.model.sites import title_of
 from broker.model.spool import directory_name
 from broker.model.states import AT_GATEWAY, Cause, State
 from broker.model.views import AttemptView, JobView, Transition
@@ -41,7 +42,7 @@ def transition(seq: int, entry: Logged) -> Transition:
         indices=str(entry.indices) if entry.indices else None,
         state=entry.state,
         reason=entry.reason,
-        site=entry.site,
+        site=entry.site and title_of(entry.site),
     )
 
 
@@ -82,7 +83,7 @@ class JobViewer:
             reason=example.reason,
             cause=example.cause,
             exit_code=example.exit_code,
-            site=",".join(sorted({attempt.site for attempt in attempts})) or None,
+            site=",".join(sorted({title_of(attempt.site) for attempt in attempts})) or None,
             submitted_at=moment(submission.submitted_at),
             started_at=moment(min(filter(None, (attempt.started_at for attempt in attempts)), default=None)),
             ended_at=moment(submission.ended_at),
@@ -138,7 +139,7 @@ class JobViewer:
         ran = record if ending and ending.cause is not Cause.NOT_STARTED else None
         spool = site.settings.spool if site else "SPOOL"
         return AttemptView(
-            site=attempt.site,
+            site=title_of(attempt.site),
             queue=attempt.queue,
             native_id=attempt.native_id,
             host=attempt.host,

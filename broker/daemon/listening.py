@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from broker.client.connection import dial
 from broker.config.paths import SocketAddress
 from broker.daemon.context import Daemon
 from broker.daemon.identity import CALLER, caller_of
@@ -16,7 +17,7 @@ from broker.daemon.routes import health
 from broker.daemon.routes.routing import refusal
 from broker.daemon.routes.service import ALL_ROUTES, application
 from broker.daemon.threads import in_thread
-from broker.model.errors import BrokerError, UnavailableError
+from broker.model.errors import BrokerError, UnavailableError, WrongStateError
 
 _CREDENTIALS = struct.Struct("3I")  # pid, uid, gid
 _LAST_REPLIES_S = 0.1
@@ -46,7 +47,7 @@ def _by_peer(daemon: Daemon) -> Middleware:
 
 
 @asynccontextmanager
-async def _running(app: web.Application) -> AsyncIterator[web.AppRunner]:
+async def running(app: web.Application) -> AsyncIterator[web.AppRunner]:
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=_LAST_REPLIES_S)
     await runner.setup()
     try:
@@ -61,7 +62,7 @@ async def api_socket(daemon: Daemon, inherited: socket.socket | None) -> AsyncIt
     path = daemon.paths.socket
     app = application(daemon, ALL_ROUTES)
     app.middlewares.append(_by_peer(daemon))
-    async with _running(app) as runner:
+    async with running(app) as runner:
         await web.SockSite(runner, inherited or _bind(path), backlog=4096).start()
         try:
             yield
@@ -69,6 +70,19 @@ async def api_socket(daemon: Daemon, inherited: socket.socket | None) -> AsyncIt
             if not inherited:
                 with suppress(OSError):
                     os.unlink(path)
+
+
+def bind_for_all(path: str) -> socket.socket:
+    """A service's socket. Root makes it, before the state is locked, and it stays when the service stops."""
+    if peer := dial(path):
+        peer.close()
+        raise WrongStateError(f"another daemon answers on {path}; `broker stop` ends it")
+    with suppress(OSError):
+        os.mkdir(os.path.dirname(path))
+        os.chmod(os.path.dirname(path), 0o755)
+    listener = _bind(path)
+    os.chmod(path, 0o666)
+    return listener
 
 
 def _bind(path: str) -> socket.socket:
@@ -89,7 +103,7 @@ def _bind(path: str) -> socket.socket:
 
 @asynccontextmanager
 async def metrics_port(daemon: Daemon) -> AsyncIterator[None]:
-    async with _running(application(daemon, health.routes)) as runner:
+    async with running(application(daemon, health.routes)) as runner:
         if address := daemon.agents.settings.metrics_listen:
             try:
                 await web.TCPSite(runner, *address).start()

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from broker.daemon.job_views import JobViewer, moment
 from broker.model.ids import JobId
 from broker.model.records import Logged, Submission
+from broker.model.sites import title_of
 from broker.model.states import State
 from broker.model.views import JobView
 from broker.store import queries
@@ -90,7 +91,13 @@ def _look_up(connection: Connection, entries: list[Logged]) -> tuple[list[querie
 
 def _as_it_was(view: JobView, entry: Logged) -> JobView:
     """The job may have moved on since, to its end or through a retry."""
-    view = replace(view, id=str(entry.job), state=entry.state, reason=entry.reason, site=entry.site)
+    view = replace(
+        view,
+        id=str(entry.job),
+        state=entry.state,
+        reason=entry.reason,
+        site=entry.site and title_of(entry.site),
+    )
     if entry.state is State.RUNNING:
         return replace(view, cause=None, exit_code=None, ended_at=None)
     return replace(view, ended_at=moment(entry.time))

@@ -11,8 +11,9 @@ from typing import NamedTuple
 from sqlalchemy import Connection, update
 
 from broker.config.paths import Paths
-from broker.config.settings import load_settings
+from broker.config.settings import Settings, load_settings
 from broker.daemon.custody import location, sole_use_of, sqlite_path
+from broker.daemon.shared.privileges import become_service
 from broker.engine.restoring import distrust
 from broker.model.errors import InvalidError, NotFoundError, UnavailableError, WrongStateError
 from broker.model.states import AT_SITE, State
@@ -43,9 +44,16 @@ class _Numbers(NamedTuple):
     last_seq: int = 0
 
 
+def _settings(paths: Paths) -> Settings:
+    """Root works on a service's store as the service."""
+    settings = load_settings(paths.config)
+    become_service(paths, settings.service)
+    return settings
+
+
 def back_up(paths: Paths, file: str) -> int:
     """Returns how many submissions the backup holds."""
-    settings = load_settings(paths.config)
+    settings = _settings(paths)
     where = sqlite_path(paths) if os.path.exists(sqlite_path(paths)) else settings.store.url
     if not where:
         raise NotFoundError(f"there is no store in {paths.state} to back up; check BROKER_HOME")
@@ -54,7 +62,7 @@ def back_up(paths: Paths, file: str) -> int:
 
 
 def restore(paths: Paths, file: str) -> Restored:
-    where = location(paths, load_settings(paths.config))
+    where = location(paths, _settings(paths))
     with (
         sole_use_of(paths.state),
         backups.draft_beside(sqlite_path(paths)) as draft,
@@ -85,7 +93,7 @@ def _restore_to_server(paths: Paths, new: SQLite, database: Database) -> Restore
 
 def move_to_server(paths: Paths) -> Moved:
     """If it is interrupted, the file is still the store, and it can be run again."""
-    if not (url := load_settings(paths.config).store.url):
+    if not (url := _settings(paths).store.url):
         raise InvalidError(f"first name the database in {paths.config}, as `url` under [store]")
     if not os.path.exists(path := sqlite_path(paths)):
         raise NotFoundError(f"there is nothing to move: {path} does not exist")

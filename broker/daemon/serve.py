@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import signal
+import socket
 from contextlib import AsyncExitStack
 from datetime import UTC
 
@@ -15,13 +16,16 @@ from broker.daemon import upkeep
 from broker.daemon.agents import Agents
 from broker.daemon.context import Daemon
 from broker.daemon.custody import own_store
+from broker.daemon.gatekeeper.door import remote_port
 from broker.daemon.gauges import Gauges
 from broker.daemon.identity import sole_owner
-from broker.daemon.listening import api_socket, metrics_port
+from broker.daemon.listening import api_socket, bind_for_all, metrics_port
 from broker.daemon.loop import Loop
 from broker.daemon.metrics import Metrics
 from broker.daemon.routes.service import reload
 from broker.daemon.service_manager import ServiceManager
+from broker.daemon.shared.agents import SharedAgents
+from broker.daemon.shared.privileges import become_service, start_spawner
 from broker.engine.engine import REVIEW_S
 from broker.model.errors import BrokerError
 from broker.store import writing
@@ -36,17 +40,29 @@ def serve(paths: Paths) -> None:
     logging.basicConfig(handlers=[manager.log_handler()], level=logging.WARNING)
     logging.getLogger("broker").setLevel(logging.INFO)
     settings = load_settings(paths.config)
+    inherited, spawner = manager.listener(paths.socket), None
+    if settings.service:
+        spawner = start_spawner(paths, settings.service)
+        inherited = inherited or bind_for_all(paths.socket)
+        become_service(paths, settings.service)
     with own_store(paths, settings) as store:
-        asyncio.run(_run(paths, settings, store, manager))
+        asyncio.run(_run(paths, settings, store, manager, inherited, spawner))
 
 
-async def _run(paths: Paths, settings: Settings, store: Store, manager: ServiceManager) -> None:
-    inherited = manager.listener(paths.socket)
+async def _run(
+    paths: Paths,
+    settings: Settings,
+    store: Store,
+    manager: ServiceManager,
+    inherited: socket.socket | None,
+    spawner: socket.socket | None,
+) -> None:
     metrics = Metrics()
     loop = Loop(store, metrics.on_commit)
     timers = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
     installation = await store.read(writing.installation_name)
-    agents = Agents(settings, installation, paths.state, loop, timers, metrics)
+    common = settings, installation, paths.state, loop, timers, metrics
+    agents = SharedAgents(*common, store, spawner) if spawner else Agents(*common)
     daemon = Daemon(paths, sole_owner(), installation, store, loop, agents, metrics)
     metrics.registry.register(Gauges(daemon))
     _handle_signals(daemon, manager)
@@ -65,6 +81,7 @@ async def _run(paths: Paths, settings: Settings, store: Store, manager: ServiceM
         timers.start()
         parts.callback(timers.pause)
         await agents.connect()
+        await parts.enter_async_context(remote_port(daemon))
         await parts.enter_async_context(api_socket(daemon, inherited))
         parts.callback(asyncio.create_task(upkeep.run(daemon)).cancel)
         gc.freeze()  # so that collections do not walk the libraries again and again

@@ -7,19 +7,38 @@ from msgspec.structs import asdict, replace
 
 from broker.daemon.job_views import moment
 from broker.engine.site import WHOLE_SITE, Site
+from broker.engine.world import World
+from broker.model.callers import Caller
 from broker.model.inventory import Machine, MachineState
+from broker.model.sites import title_of
 from broker.model.states import ON_THE_WAY, STARTED, Health
-from broker.model.views import MachineView, QueueView, SiteView
+from broker.model.views import MachineView, QueueView, SiteView, Verdict
 from broker.remote.login import Login
+
+
+def seen_by(world: World, caller: Caller) -> list[Site]:
+    """For each site, the caller's login there or, failing that, the site as it is defined."""
+    sites = {name: site for name, site in sorted(world.sites.items()) if name == site.settings.title}
+    sites = {
+        name: site
+        for name, site in sites.items()
+        if caller.is_admin or not site.settings.groups or caller.groups.intersection(site.settings.groups)
+    }
+    own = (site for site in world.sites.values() if caller.name in (site.settings.members or ()))
+    return list((sites | {site.settings.title: site for site in own}).values())
+
+
+def titled(verdicts: list[Verdict]) -> list[Verdict]:
+    return [replace(each, site=title_of(each.site)) for each in verdicts]
 
 
 def site_view(site: Site, login: Login | None) -> SiteView:
     inventory = site.record.inventory
     up = _up(_machines(site))
     return SiteView(
-        name=site.name,
+        name=site.settings.title,
         state=_state(site),
-        reason=site.obstacle()
+        reason=(f"`broker site add {site.name}` adds your login" if _is_definition(site) else site.obstacle())
         or site.poll_problem
         or next((each.reason for each in site.ceilings.values()), None),
         scheduler=site.settings.scheduler or site.record.scheduler,
@@ -44,7 +63,9 @@ def queue_views(site: Site) -> list[QueueView]:
         cpus = sum(machine.cpus for machine in up)
         cpus = min(cpus, queue.slots or cpus)
         free = min(sum(machine.free_cpus for machine in up), cpus)
-        views.append(QueueView(**asdict(queue), site=site.name, cpus=cpus, free_cpus=free, age_s=_age(site)))
+        views.append(
+            QueueView(**asdict(queue), site=site.settings.title, cpus=cpus, free_cpus=free, age_s=_age(site))
+        )
     return views
 
 
@@ -53,14 +74,22 @@ def machine_views(site: Site) -> list[MachineView]:
     for queue in site.record.inventory.queues if site.record.inventory else ():
         queues |= {name: (*queues.get(name, ()), queue.name) for name in queue.machines}
     return [
-        MachineView(**asdict(machine), site=site.name, queues=queues.get(machine.name, ()), age_s=_age(site))
+        MachineView(
+            **asdict(machine), site=site.settings.title, queues=queues.get(machine.name, ()), age_s=_age(site)
+        )
         for machine in _machines(site)
     ]
+
+
+def _is_definition(site: Site) -> bool:
+    return site.settings.members is not None and site.name == site.settings.title
 
 
 def _state(site: Site) -> str:
     if site.record.abandoned:
         return "abandoned"
+    if _is_definition(site):
+        return "draining" if site.record.drained else "no-login"
     if site.health is not Health.UP:
         return site.health
     if site.survey_problem:
@@ -73,6 +102,7 @@ def _machines(site: Site) -> Iterable[Machine]:
     if site.record.has_queue:
         return machines
     used = sum(tally.added().cpus for tally in site.tallies.values())  # no scheduler counts these for us
+    used += site.taken_by_siblings().cpus
     return [replace(machine, free_cpus=max(machine.free_cpus - used, 0)) for machine in machines]
 
 

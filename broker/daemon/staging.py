@@ -1,34 +1,35 @@
-"""Pipe a tar stream between the user's files and a spool. Files of URLs pass through the depot."""
+"""Pipe a tar stream between a user's deputy and a spool. Files of URLs pass through the user's depot."""
 
-import asyncio
-import socket
+import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import aclosing, closing, contextmanager, suppress
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Literal, TypeVar
 
 from msgspec.structs import replace
 
+from broker.daemon import porter
 from broker.daemon.cache import Cache, exchange
-from broker.daemon.depot import Depot, outbox
+from broker.daemon.depot import outbox
+from broker.daemon.desk import Deputy
 from broker.daemon.metrics import Metrics
-from broker.daemon.servers import Servers
-from broker.daemon.site_server import SiteServer
-from broker.daemon.threads import in_thread
-from broker.files.delivering import deliver
-from broker.files.packing import Packer
-from broker.files.tar import CHUNK, DamagedArchiveError
-from broker.files.unpacking import Unpacker
+from broker.daemon.shared.peer import PeerLostError
+from broker.files.large import Version
+from broker.files.packing import ParcelError
 from broker.files.urls import urls_of, with_paths
 from broker.model.actions import Collect, Parcel, Pickup, Upload
-from broker.model.errors import UnavailableError
+from broker.model.errors import BrokerError, UnavailableError
 from broker.model.events import Delivery
+from broker.model.sites import title_of
 from broker.model.spec import IfExists
+from broker.model.validation import leaves_directory
 from broker.model.views import Transfer
 from broker.remote.jobscript import job_script
-from broker.remote.login import Login, LoginError
+from broker.remote.login import LoginError
 from broker.remote.scheduler import Scheduler
-from broker.remote.spool import DiskFullError, Spool
+from broker.remote.shell import Sink
+from broker.remote.spool import DiskFullError, Sent, Spool
 
 # Inputs are dated this far back, so that a job's write shows as a change even if a node's clock lags.
 INPUT_AGE_S = 600
@@ -37,10 +38,9 @@ AnyParcel = TypeVar("AnyParcel", bound=Parcel)
 
 
 class Staging:
-    def __init__(self, metrics: Metrics, state_dir: str, login_of: Callable[[str], Login]) -> None:
+    def __init__(self, metrics: Metrics, deputy_of: Callable[[str], Deputy]) -> None:
         self.transfers: list[Transfer] = []
-        self.depot = Depot(f"{state_dir}/depot")
-        self._metrics, self._login_of = metrics, login_of
+        self._metrics, self.deputy_of = metrics, deputy_of
 
     async def upload(
         self, action: Upload, spool: Spool, cache: Cache, scheduler: Scheduler, clock_offset_s: float
@@ -49,117 +49,146 @@ class Staging:
         scripts = dict(scheduler.allocation_files(allocation))
         for parcel in action.parcels:
             scripts[f"{parcel.place.slot}/job.sh"] = job_script(parcel, allocation, scheduler.adapter)
+        stamp = int(time.time() + clock_offset_s - INPUT_AGE_S)
+        order = porter.Order(token, _with_paths(action.parcels), scripts, stamp, cache.size())
 
-        async def archive() -> AsyncIterator[bytes]:
-            while chunk := await in_thread(next, chunks, b""):
+        async def on_fetched(size: int) -> None:
+            if transfer.total_bytes is None:
+                transfer.done_bytes = size
+
+        async def archive(read: porter.Read) -> AsyncIterator[bytes]:
+            while chunk := await read():
                 transfer.done_bytes += len(chunk)
                 transfer.total_bytes = max(transfer.total_bytes or 0, transfer.done_bytes)
                 yield chunk
 
+        async def ship(found: porter.Large, begin: porter.Begin, read: porter.Read) -> None:
+            large = _sound(found) if order.cache_size else {}
+            async with cache.using(large.values()) as cached:
+                transfer.done_bytes, transfer.total_bytes = 0, await begin(cached)
+                await spool.receive(allocation, archive(read), exchange(token, large, cached))
+
         try:
             with self._tracked(action.site, "in", action.parcels) as transfer:
-                async with aclosing(self._servers(transfer)) as servers:
-                    parcels, origins = await self.depot.fetch(token, _with_paths(action.parcels), servers)
-                packer = Packer(parcels, scripts, int(time.time() + clock_offset_s - INPUT_AGE_S))
-                transfer.done_bytes = 0
-                large = await in_thread(packer.survey, cache.size(), origins)
-                async with cache.using(large.values()) as cached:
-                    transfer.total_bytes = packer.total_bytes(cached)
-                    with closing(packer.chunks(cached)) as chunks:
-                        await spool.receive(allocation, archive(), exchange(token, large, cached))
+                await self.deputy_of(allocation.shape.owner).run(porter.pack, order, on_fetched, ship)
+        except PeerLostError as error:  # the site is not to blame
+            slots = frozenset(parcel.place.slot for parcel in action.parcels)
+            raise ParcelError(dict.fromkeys(slots, str(error)), slots) if slots else error from None
         except DiskFullError:
             await cache.review(empty=True)
             raise
-        finally:
-            await self.depot.forget([token])
 
-    async def collect(self, action: Collect, spool: Spool) -> tuple[Delivery, ...]:
-        pickups = _with_paths(action.pickups)
+    async def collect(
+        self, action: Collect, spool: Spool, owner_of: Callable[[str], str]
+    ) -> tuple[Delivery, ...]:
+        """Each owner's results travel apart, and one's trouble is not another's."""
+        batches: defaultdict[str, list[Pickup]] = defaultdict(list)
+        for pickup in _with_paths(action.pickups):
+            batches[owner_of(pickup.place.token)].append(pickup)
+        deliveries = []
+        for owner, pickups in batches.items():
+            try:
+                deliveries += await self._collect(self.deputy_of(owner), action.site, pickups, spool)
+            except BrokerError as error:
+                if len(batches) == 1:
+                    raise
+                deliveries += [Delivery(pickup.place, problem=str(error)) for pickup in pickups]
+        return tuple(deliveries)
+
+    async def forget(self, tokens: Iterable[str], owner_of: Callable[[str], str]) -> None:
+        for token in tokens:
+            with suppress(BrokerError):  # what is left there is the user's own
+                await self.deputy_of(owner_of(token)).run(porter.forget, [token])
+
+    async def _collect(
+        self, deputy: Deputy, site: str, pickups: list[Pickup], spool: Spool
+    ) -> list[Delivery]:
         try:
-            deliveries = await self._bring_home(action.site, list(map(self.depot.redirected, pickups)), spool)
-            async with aclosing(self._servers(None)) as servers:
-                pairs = zip(pickups, deliveries, strict=True)
-                return tuple([await self._forward(action.site, *pair, spool, servers) for pair in pairs])
+            deliveries = await self._bring_home(
+                deputy, site, list(map(deputy.depot.redirected, pickups)), spool
+            )
+            return await self._forward(deputy, site, list(zip(pickups, deliveries, strict=True)), spool)
         finally:
-            await self.depot.forget(outbox(pickup) for pickup in pickups if urls_of(pickup.spec))
+            if outboxes := [outbox(pickup) for pickup in pickups if urls_of(pickup.spec)]:
+                await deputy.run(porter.forget, outboxes)
 
-    async def _bring_home(self, site: str, pickups: list[Pickup], spool: Spool) -> list[Delivery]:
+    async def _bring_home(
+        self, deputy: Deputy, site: str, pickups: list[Pickup], spool: Spool
+    ) -> list[Delivery]:
         """An output that the site cannot give must not keep the logs back. Batches that fail get split."""
         try:
-            return await self._receive(site, pickups, spool)
+            return await self._receive(deputy, site, pickups, spool)
         except UnavailableError as error:
             if isinstance(error, LoginError) or len(pickups) > 1:
                 raise
             logs_only = replace(pickups[0], spec=replace(pickups[0].spec, outputs=()))
-            return [
-                replace(each, problem=str(error)) for each in await self._receive(site, [logs_only], spool)
-            ]
+            [delivery] = await self._receive(deputy, site, [logs_only], spool)
+            return [replace(delivery, problem=str(error))]
 
     async def _forward(
-        self, site: str, pickup: Pickup, delivery: Delivery, spool: Spool, servers: Servers
-    ) -> Delivery:
+        self, deputy: Deputy, site: str, arrived: list[tuple[Pickup, Delivery]], spool: Spool
+    ) -> list[Delivery]:
         """An output that a server refuses comes home instead."""
-        if delivery.problem or pickup.superseded or not urls_of(pickup.spec):
-            return delivery
-        delivery, refused = await self.depot.forward(pickup, delivery, servers)
-        if not refused:
-            return delivery
-        outputs = tuple(replace(each, target=None, if_exists=IfExists.KEEP_BOTH) for each in refused)
-        homeward = self.depot.redirected(replace(pickup, spec=replace(pickup.spec, outputs=outputs)))
-        [second] = await self._receive(site, [homeward], spool)
-        return replace(delivery, problem=second.problem, notes=delivery.notes + second.notes)
-
-    async def _receive(self, site: str, pickups: Sequence[Pickup], spool: Spool) -> list[Delivery]:
-        """Nothing gets its real name unless the whole stream has arrived."""
-        unpacker = Unpacker(pickups)
-        ours, theirs = socket.socketpair()
-        ours.setblocking(False)
-        ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * CHUNK)
-
-        def unpack() -> None:
-            with theirs, open(theirs.fileno(), "rb", CHUNK // 4, closefd=False) as stream:
-                unpacker.read(stream)
-
-        async def sink(data: bytes) -> None:
-            transfer.done_bytes += len(data)
-            with suppress(ConnectionError):  # the reader has given up, and will say why
-                await asyncio.get_running_loop().sock_sendall(ours, data)
-
-        reading = asyncio.ensure_future(in_thread(unpack))
-        try:
-            with ours, self._tracked(site, "out", pickups) as transfer:
-                sent = await spool.send(pickups, sink)
-            await reading
-        except BaseException as error:
-            await asyncio.gather(reading, return_exceptions=True)
-            await in_thread(unpacker.discard)
-            if isinstance(error, DamagedArchiveError):
-                raise UnavailableError(f"the archive from {site} is damaged ({error})") from None
-            raise
-        deliveries = await in_thread(deliver, list(unpacker.consignments.values()), self.depot.book)
-        return [
-            replace(each, lagging=each.place in sent.lagging, vanished=each.place in sent.vanished)
-            for each in deliveries
+        deliveries = {pickup.place: delivery for pickup, delivery in arrived}
+        onward = [
+            (pickup, delivery)
+            for pickup, delivery in arrived
+            if not delivery.problem and not pickup.superseded and urls_of(pickup.spec)
         ]
+        outcomes = await deputy.run(porter.forward, onward) if onward else []
+        for (pickup, _), (delivery, refused) in zip(onward, outcomes, strict=True):
+            deliveries[pickup.place] = delivery = replace(delivery, place=pickup.place)
+            if named := [each for each in pickup.spec.outputs or () if each in refused]:
+                outputs = tuple(replace(each, target=None, if_exists=IfExists.KEEP_BOTH) for each in named)
+                homeward = deputy.depot.redirected(
+                    replace(pickup, spec=replace(pickup.spec, outputs=outputs))
+                )
+                [second] = await self._receive(deputy, site, [homeward], spool)
+                notes = delivery.notes + second.notes
+                deliveries[pickup.place] = replace(delivery, problem=second.problem, notes=notes)
+        return list(deliveries.values())
 
-    def _servers(self, transfer: Transfer | None) -> Servers:
-        def count(size: int) -> None:
-            if transfer:
-                transfer.done_bytes += size
+    async def _receive(
+        self, deputy: Deputy, site: str, pickups: list[Pickup], spool: Spool
+    ) -> list[Delivery]:
+        sent = Sent(set(), set())
 
-        return Servers(lambda: SiteServer(self._login_of), count)
+        async def send(sink: Sink) -> None:
+            nonlocal sent
+
+            async def counting(data: bytes) -> None:
+                transfer.done_bytes += len(data)
+                await sink(data)
+
+            with self._tracked(site, "out", pickups) as transfer:
+                sent = await spool.send(pickups, counting)
+
+        deliveries = await deputy.run(porter.unpack, site, pickups, send)
+        # The places are ours: a worker must not speak for another's attempts.
+        return [
+            replace(each, place=place, lagging=place in sent.lagging, vanished=place in sent.vanished)
+            for place, each in zip((pickup.place for pickup in pickups), deliveries, strict=True)
+        ]
 
     @contextmanager
     def _tracked(
         self, site: str, direction: Literal["in", "out"], parcels: Sequence[Parcel]
     ) -> Iterator[Transfer]:
-        transfer = Transfer(site, direction, [str(parcel.job) for parcel in parcels], 0, None)
+        transfer = Transfer(title_of(site), direction, [str(parcel.job) for parcel in parcels], 0, None)
         self.transfers.append(transfer)
         try:
             yield transfer
         finally:
             self.transfers = [each for each in self.transfers if each is not transfer]
-            self._metrics.staged_bytes.labels(site, direction).inc(transfer.done_bytes)
+            self._metrics.staged_bytes.labels(transfer.site, direction).inc(max(transfer.done_bytes, 0))
+
+
+def _sound(found: porter.Large) -> dict[str, Version]:
+    """These go into a command at the site."""
+    large = {os.fsdecode(path): version for path, version in found}
+    if any(leaves_directory(path) or Version.parse(str(each)) != each for path, each in large.items()):
+        raise UnavailableError("the list of its large inputs makes no sense")
+    return large
 
 
 def _with_paths(parcels: Sequence[AnyParcel]) -> list[AnyParcel]:

@@ -50,7 +50,7 @@ async def _keep_tidy(daemon: Daemon) -> None:
         except BrokerError as error:
             log.warning("old jobs stay for now: %s", error)
         await daemon.agents.first_contact()
-        for name in daemon.agents.settings.sites:
+        for name in [agent.name for agent in daemon.agents]:
             try:
                 if (agent := daemon.agents[name]).login.health is Health.UP:
                     await agent.strays.remove(max(math.ceil(keep_s / 86400), LEAST_STRAY_DAYS))

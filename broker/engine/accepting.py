@@ -20,6 +20,7 @@ HELD_REASON = "held on request; `broker release` lets it go"
 
 
 def on_submit(world: World, event: SubmitAsked) -> list[int]:
+    _check_room(world, event)
     parents = dict(event.parents)
     submissions = []
     for position, spec in enumerate(event.specs):
@@ -55,6 +56,15 @@ def on_submit(world: World, event: SubmitAsked) -> list[int]:
     return [submission.number for submission in submissions]
 
 
+def _check_room(world: World, event: SubmitAsked) -> None:
+    new = sum(len(spec.array.indices) if spec.array else 1 for spec in event.specs)
+    if event.max_waiting and world.at_gateway[event.owner] + new > event.max_waiting:
+        raise InvalidError(
+            f"you have {world.at_gateway[event.owner]} jobs waiting or held, and {new} more would pass the "
+            f"limit of {event.max_waiting} (`max_waiting`); submit them when some have started"
+        )
+
+
 def _check_cap(world: World, shape: Shape) -> None:
     if ordering.exceeds_cap(world, shape):
         cap = world.scheduling.for_user(shape.owner).max_cpus
@@ -67,7 +77,11 @@ def _check_cap(world: World, shape: Shape) -> None:
 def trial(world: World, shape: Shape) -> tuple[list[Offer], Match]:
     """Match a shape without placing anything. Refuses one that no site could ever run."""
     needs = shape.needs
-    known = [name for name, site in world.sites.items() if site.configured]
+    sites = [site.settings for site in world.sites.values() if site.configured]
+    if not (known := [site.title for site in sites if site.admits(shape.owner)]):
+        raise FitsNowhereError(
+            "you have no login at any site; see `broker sites` and `broker site add --help`"
+        )
     for name in needs.sites:
         if name not in known:
             hint = "".join(f"; did you mean {near}?" for near in get_close_matches(name, known, 1))

@@ -77,7 +77,7 @@ def _obstacle(world: World, site: Site, candidate: Candidate, supply: Supply) ->
     if _affordable(world, site, candidate) < 1:
         cost, spent = (
             highest_cost(site, candidate.queue.name, candidate.layout),
-            world.ledger.spent[site.name],
+            world.ledger.spent[site.settings.title],
         )
         return (
             f"the job may cost {cost:.2f}, and of its `budget` of {site.settings.budget:.2f}, {spent:.2f} is "
@@ -120,6 +120,8 @@ def _bid(world: World, site: Site, line: Line, candidate: Candidate, supply: Sup
 def _startable(site: Site, line: Line, candidate: Candidate, supply: Supply) -> int:
     queue = candidate.queue
     added = Amount.total(site.tallies[name].added() for name in site.neighbours[queue.name])
+    if site.siblings:
+        added = added.plus(site.taken_by_siblings())
     if site.reserved and site.reserved.shape != line.shape:
         added = added.plus(site.reserved.need)
     startable = supply.startable(

@@ -13,7 +13,9 @@ class Board:
         self.version = 0
         self._entries: dict[str, tuple[int, object]] = {}  # the latest change comes last
 
-    def look_at(self, site: Site, now: float) -> None:
+    def look_at(self, site: Site, now: float, *, alone: bool = False) -> None:
+        for sibling in () if alone else site.siblings:
+            self.look_at(sibling, now, alone=True)
         state, known = _all_that_offers_read(site, now), self._entries.get(site.name)
         if not known or known[1] != state:
             self.version += 1
@@ -33,6 +35,7 @@ def _all_that_offers_read(site: Site, now: float) -> object:
         site.cached,
         site.reserved,
         site.queued,
+        site.siblings and (site.taken_by_siblings(), [each.queued + each.running for each in site.siblings]),
         dict(site.states),
         dict(site.on_the_way),
         set(site.stalled),

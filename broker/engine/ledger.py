@@ -49,10 +49,11 @@ class Ledger:
         if site.settings.budget is None:
             return None
         committed = sum(
-            len(site.members[token]) * highest_cost(site, allocation.queue, allocation.layout)
-            for token, allocation in site.allocations.items()
+            len(login.members[token]) * highest_cost(login, allocation.queue, allocation.layout)
+            for login in (site, *site.siblings)
+            for token, allocation in login.allocations.items()
         )
-        return site.settings.budget - self.spent[site.name] - committed
+        return site.settings.budget - self.spent[site.settings.title] - committed
 
 
 def highest_cost(site: Site, queue: str, layout: Layout) -> float:
@@ -82,7 +83,7 @@ def usage_of(
         hour=int(now // HOUR),
         owner=submission.owner,
         project=submission.spec.needs.project or "",
-        site=site.name,
+        site=site.settings.title,
         runs=1,
         core_s=billed.cpus * seconds,
         gpu_s=billed.gpus * seconds,

@@ -21,7 +21,7 @@ def gather(world: World, line: Line) -> tuple[list[Offer], Match]:
 def look_around(world: World) -> None:
     """What follows sees the sites as they were at the last call of this."""
     for site in world.sites.values():
-        world.board.look_at(site, world.now)
+        world.board.look_at(site, world.now, alone=True)
 
 
 def with_room(world: World, line: Line) -> list[Offer]:
@@ -54,7 +54,7 @@ def _refresh(world: World, line: Line) -> None:
     if terms != line.terms:
         line.terms, line.seen = terms, 0
     for name in world.board.changed_since(line.seen):
-        if (site := world.sites.get(name)) and site.configured:
+        if (site := world.sites.get(name)) and site.configured and site.settings.admits(line.shape.owner):
             line.answers[name] = answer = ask(world, site, line)
             line.with_room.pop(name, None)
             if answer.offer and answer.offer.room:

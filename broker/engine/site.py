@@ -76,6 +76,9 @@ class Site:
     position: int = 0  # in the config
     last_turn: int = 0
     reserved: Reserved | None = None
+    siblings: list["Site"] = field(
+        default_factory=list, repr=False, compare=False
+    )  # other logins at its site
 
     allocations: dict[str, Allocation] = field(default_factory=dict)
     members: dict[str, dict[int, Job]] = field(default_factory=dict)  # by token and slot
@@ -121,6 +124,11 @@ class Site:
     def maintenance(self) -> tuple[Maintenance, ...]:
         inventory = self.record.inventory
         return self.settings.maintenance + (inventory.maintenance if inventory else ())
+
+    def taken_by_siblings(self) -> Amount:
+        """On a plain host, no scheduler counts what the other logins' jobs hold."""
+        siblings = () if self.record.has_queue else self.siblings
+        return Amount.total(tally.added() for site in siblings for tally in site.tallies.values())
 
     def job_at(self, place: Place) -> Job | None:
         return self.members.get(place.token, {}).get(place.slot)

@@ -15,6 +15,7 @@ from broker.model.events import (
     SurveyFailed,
 )
 from broker.model.records import Ending, SiteRecord, Stage
+from broker.model.sites import title_of
 from broker.model.states import Cause, Health, State
 
 
@@ -36,17 +37,27 @@ def on_configured(world: World, event: Configured) -> None:
     for site in dropped:
         _drop(world, site)
     for position, (name, settings) in enumerate(wanted.items()):
-        site = world.sites.get(name) or world.add_site(SiteRecord(name=name))
+        site = world.sites.get(name) or _add(world, name)
         if not site.configured:
             site.health, site.reason = Health.CONNECTING, None
         site.settings, site.record.spool, site.configured = settings, settings.spool, True
         site.position = position
         site.narrow_queues.clear()
         world.save_site(site)
+    for site in world.sites.values():
+        logins = (each for each in world.sites.values() if each.settings.title == site.settings.title)
+        site.siblings = [each for each in logins if each is not site]
     world.ledger.open(event.scheduling.half_life)
     world.board = Board()
     for line in world.lines.values():
         line.start_afresh(event.scheduling.ageing)
+
+
+def _add(world: World, name: str) -> Site:
+    """A new login at a site that is closed is closed too."""
+    whole = world.sites.get(title_of(name))
+    drained, abandoned = (whole.record.drained, whole.record.abandoned) if whole else (False, False)
+    return world.add_site(SiteRecord(name=name, drained=drained, abandoned=abandoned))
 
 
 def _drop(world: World, site: Site) -> None:

@@ -3,6 +3,7 @@
 import heapq
 import random
 import string
+from collections import Counter
 from collections.abc import Callable
 
 from broker.engine.board import Board
@@ -54,6 +55,7 @@ class World:
         self.next_number = snapshot.next_number
         self.sites: dict[str, Site] = {}
         self.entries: dict[int, Entry] = {}
+        self.at_gateway: Counter[str] = Counter()  # jobs, by owner
         self.lines: dict[Shape, Line] = {}
         self.pools: dict[Shape, dict[str, Allocation]] = {}  # the pilots and bundles of packed shapes
         self.alarms: list[tuple[float, int]] = []  # times to begin and deadlines, by submission
@@ -100,6 +102,7 @@ class World:
         shape = spec.shape(submission.owner)
         line = self.lines.get(shape) or self.lines.setdefault(shape, Line(shape, self.scheduling.ageing))
         line.live += 1
+        self.at_gateway[submission.owner] += sum(submission.counts.get(state, 0) for state in AT_GATEWAY)
         entry = self.entries[submission.number] = self.touched[submission.number] = Entry(submission, line)
         for time in filter(None, (spec.begin, spec.deadline)):
             heapq.heappush(self.alarms, (time, submission.number))
@@ -267,6 +270,7 @@ class World:
         counts = entry.submission.counts
         counts[new] = counts.get(new, 0) + count
         counts[old] -= count
+        self.at_gateway[entry.submission.owner] += count * ((new in AT_GATEWAY) - (old in AT_GATEWAY))
         if not counts[old]:
             del counts[old]
         self.touch(entry)

@@ -39,7 +39,7 @@ def facts_for(
 ) -> dict[str, Attribute]:
     """`machines` are all of the queue's. What the site does not report is left out."""
     reported = (
-        {"site": site.name, "scheduler": scheduler}
+        {"site": site.title, "scheduler": scheduler}
         | _of_machine(machine)
         | _of_queue(queue, machines)
         | _of_gridway(site, scheduler, queue, machine)

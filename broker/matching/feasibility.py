@@ -35,7 +35,7 @@ def site_rejection(shape: Shape, site: SiteSettings, scheduler: str | None) -> s
     """What rules a site out whatever its inventory says."""
     needs = shape.needs
     queue_site = needs.queue.rpartition("/")[0] if needs.queue else ""
-    if (needs.sites and site.name not in needs.sites) or queue_site not in ("", site.name):
+    if (needs.sites and site.title not in needs.sites) or queue_site not in ("", site.title):
         return "the job asks for another site"
     if not site.enabled:
         return "it is disabled in the config"
@@ -113,7 +113,7 @@ class _Fitting(Struct):
     def _chosen_machines(self) -> tuple[Sequence[Machine], str | None]:
         """Those that meet the needs which a scheduler cannot be told."""
         machines = self.members
-        for complaint, passes in _machine_tests(self.shape.needs, self.site.name):
+        for complaint, passes in _machine_tests(self.shape.needs, self.site.title):
             if not (machines := [machine for machine in machines if passes(machine)]):
                 raise MisfitError(complaint)
         if not (text := self.shape.needs.requires):

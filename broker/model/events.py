@@ -43,6 +43,7 @@ class SubmitAsked(Event, frozen=True):
     key: str | None = None
     parents: dict[int, Standing] = {}
     in_burst: bool = False  # more are expected at once, so placing may wait a moment for them
+    max_waiting: int | None = None  # of this owner's
 
 
 class ControlAsked(Event, frozen=True):

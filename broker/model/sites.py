@@ -10,6 +10,31 @@ from broker.model.resources import Count
 Attribute = str | bool | int | float
 
 
+# A shared service has a "site" for each login: `alpha@ada`, or `alpha@+physics` for a community account.
+COMMUNITY = "+"
+
+
+def title_of(login: str) -> str:
+    """The name of its site."""
+    return login.partition("@")[0]
+
+
+def holder_of(login: str) -> str | None:
+    """The user whose own login this is."""
+    holder = login.partition("@")[2]
+    return holder if holder and not holder.startswith(COMMUNITY) else None
+
+
+class Community(Struct, frozen=True, kw_only=True):
+    """An account at a site that several users of a shared service have in common."""
+
+    user: str
+    key: str
+    account: str | None = None
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+
+
 class QueueSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How to submit. A queue's values replace its site's, but `submit_args` add up."""
 
@@ -63,6 +88,17 @@ class SiteSettings(QueueSettings, frozen=True, kw_only=True):
     max_queued: Count = 100
     max_array: Count = 1000
     max_connects_per_hour: Count = 60
+
+    groups: tuple[str, ...] = ()  # that may use it; without any, all may
+    community: dict[str, Community] = {}
+    members: frozenset[str] | None = None  # whose jobs this login takes; no key of the config
+
+    @property
+    def title(self) -> str:
+        return title_of(self.name)
+
+    def admits(self, owner: str) -> bool:
+        return self.members is None or owner in self.members
 
     def for_queue(self, queue: str) -> QueueSettings:
         own = self.queues.get(queue, QueueSettings())

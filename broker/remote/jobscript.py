@@ -6,6 +6,7 @@ from shlex import join, quote
 from broker.adapters.base import Adapter
 from broker.model.actions import Parcel
 from broker.model.records import Allocation
+from broker.model.sites import title_of
 from broker.model.spec import Fact, JobSpec, Limit, Stream, Workplace
 from broker.model.spool import input_root, output_root
 from broker.model.units import KIB
@@ -69,7 +70,7 @@ def _facts(parcel: Parcel, allocation: Allocation, adapter: Adapter) -> Iterator
         Fact.ARRAY_ID: job.number,
         Fact.INDEX: "" if job.member is None else job.member,
         Fact.NAME: parcel.spec.title,
-        Fact.SITE: allocation.site,
+        Fact.SITE: title_of(allocation.site),
         Fact.QUEUE: allocation.queue,
         Fact.CPUS: layout.cpus,
         Fact.CPUS_PER_TASK: layout.cpus_per_task,

@@ -79,6 +79,14 @@ sites = Table(
     Column("record", Text, nullable=False),
 )
 
+logins = Table(
+    "logins",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("site", Text, primary_key=True),
+    Column("record", Text, nullable=False),
+)
+
 # How far each follower of the log has got.
 cursors = Table(
     "cursors",

@@ -1,6 +1,7 @@
 """`site check`: try each thing that a job depends on, in order, and name the first that fails."""
 
 import asyncio
+import os
 import secrets
 import shutil
 import tempfile
@@ -19,8 +20,9 @@ from broker.model.callers import Caller
 from broker.model.errors import BrokerError, UnavailableError
 from broker.model.ids import JobId
 from broker.model.resources import Needs, Resources
+from broker.model.sites import holder_of
 from broker.model.spec import Input, JobSpec, Output
-from broker.model.states import Cause, Control, State
+from broker.model.states import Cause, Control, Health, State
 from broker.model.units import format_duration, plural
 from broker.model.views import CheckStep, JobView, SubmitRequest
 
@@ -32,7 +34,8 @@ PROBE_PATIENCE_S = 180
 @routes.post("/v1/sites/{name}/checks")
 async def check_site(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerator[CheckStep, None]:
     """Log in, take the inventory, write to the spool and run a probe job."""
-    agent = daemon.agents[name]
+    await daemon.agents.enrol(caller)
+    agent = daemon.agents[daemon.agents.key_for(caller, name)]
     for step, check in (
         ("login", _login),
         ("scheduler", _scheduler),
@@ -45,15 +48,18 @@ async def check_site(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerato
             yield CheckStep(step, False, str(error))
             yield CheckStep("result", False, f"{name} cannot run jobs until its {step} works")
             return
-        if check is _scheduler and (inventory := daemon.loop.world.sites[name].record.inventory):
+        if check is _scheduler and (inventory := daemon.loop.world.sites[agent.name].record.inventory):
             for warning in filter(None, (agent.login.prelude_problem, *inventory.warnings)):
                 yield CheckStep("warning", False, warning)
     yield CheckStep("result", True, f"{name} runs jobs")
 
 
 async def _login(daemon: Daemon, caller: Caller, agent: Agent) -> str:
-    await daemon.agents.first_contact()
-    await agent.login.connect()
+    await daemon.agents.first_contact(caller)
+    if holder_of(agent.name) or caller.is_admin:  # failed tries could get a community account locked
+        await agent.login.connect()
+    elif agent.login.health is not Health.UP:
+        raise UnavailableError(f"{agent.login.reason or 'it is connecting'}; tell an administrator")
     facts = agent.login.facts
     assert facts, "it has just connected"
     skew = (
@@ -80,13 +86,14 @@ async def _probe(daemon: Daemon, caller: Caller, agent: Agent) -> str:
     site = daemon.loop.world.sites[agent.name]
     if site.record.drained or site.record.abandoned:
         raise UnavailableError(site.obstacle())
-    directory, word = tempfile.mkdtemp(prefix="probe-", dir=daemon.paths.state), secrets.token_hex(8)
+    deputy = daemon.agents.deputy(caller.name)
+    directory, word = await deputy.in_thread(_make_directory, deputy.directory), secrets.token_hex(8)
     spec = JobSpec(
         command=("cp", "there", "back"),
         directory=directory,
         name="site-check",
         resources=Resources(walltime_s=120),
-        needs=Needs(sites=(agent.name,), paid=True),
+        needs=Needs(sites=(agent.title,), paid=True),
         inputs=(Input(name="there", text=word),),
         outputs=(Output("back"),),
         priority=2**31 - 1,
@@ -96,7 +103,7 @@ async def _probe(daemon: Daemon, caller: Caller, agent: Agent) -> str:
         view = await _outcome(daemon, caller, job)
         if view.state is not State.DONE:
             raise UnavailableError(await _complaint(daemon, caller, view))
-        if Path(directory, "back").read_text() != word:
+        if await deputy.in_thread(_read_back, directory) != word:
             raise UnavailableError(f"job {job} ran, but its output came home changed")
         return (
             f"job {job} ran on {view.attempts[-1].host} in the queue {view.queue}, and its output came home"
@@ -106,7 +113,23 @@ async def _probe(daemon: Daemon, caller: Caller, agent: Agent) -> str:
             await asyncio.shield(apply_control(daemon, caller, Control.CANCEL, [JobId.parse(job)]))
         raise
     finally:
-        shutil.rmtree(directory, ignore_errors=True)
+        await asyncio.shield(deputy.briefly(_remove, directory))
+
+
+def _make_directory(parent: str) -> str:
+    try:
+        os.makedirs(parent, mode=0o700, exist_ok=True)
+        return tempfile.mkdtemp(prefix="probe-", dir=parent)
+    except OSError as error:
+        raise UnavailableError(f"{parent} cannot be written ({error.strerror})") from None
+
+
+def _read_back(directory: str) -> str:
+    return Path(directory, "back").read_text()
+
+
+def _remove(directory: str) -> None:
+    shutil.rmtree(directory, ignore_errors=True)
 
 
 async def _outcome(daemon: Daemon, caller: Caller, job: str) -> JobView:

@@ -60,6 +60,8 @@ async def control_jobs(daemon: Daemon, caller: Caller, control: Control, body: C
 async def apply_control(daemon: Daemon, caller: Caller, control: Control, ids: Sequence[JobId]) -> int:
     """The number of jobs that it applied to."""
 
+    await daemon.agents.enrol(caller)
+
     async def retry() -> RetryAsked:
         return await daemon.store.read(_retry_event, ids)
 

@@ -9,6 +9,7 @@ from broker.daemon.context import Daemon
 from broker.daemon.job_views import moment
 from broker.daemon.occasions import NO_HOOK
 from broker.daemon.routes.routing import Routes
+from broker.daemon.site_views import titled
 from broker.engine import advising, explaining
 from broker.files.urls import without_passwords
 from broker.model.callers import Caller
@@ -104,7 +105,7 @@ async def explain_job(daemon: Daemon, caller: Caller, id: str) -> Explanation:
         state=view.state,
         reason=reason,
         matched_at=moment(match.time) if match else None,
-        verdicts=match.verdicts if match else [],
+        verdicts=titled(match.verdicts) if match else [],
         site=view.site,
         queue=view.queue,
         scheduler_reason=next(

@@ -8,7 +8,6 @@ from msgspec import Meta
 from broker.daemon.context import Daemon
 from broker.daemon.routes.jobs import find_one
 from broker.daemon.routes.routing import Routes
-from broker.daemon.threads import in_thread
 from broker.files.destinations import stream_of
 from broker.model.actions import Parcel
 from broker.model.callers import Caller
@@ -45,6 +44,7 @@ async def read_logs(
     if submission.spec.array and job_id.member is None:
         first = next(iter(submission.indices))
         raise InvalidError(f"job {job_id} is an array; name one of its jobs, such as {job_id}.{first}")
+    await daemon.agents.enrol(caller)
     reading = None
     with daemon.loop.bells.on([job_id.number]) as bell:
         while True:
@@ -89,7 +89,7 @@ async def _piece(
     stays_at_site = stream and stream.at_site and parcel.spec.workplace is not Workplace.STAGED
     if attempt is not job.attempt or job.state not in AT_SITE:
         if path := attempt.logs.get(log):
-            return await in_thread(_read_at_home, path, offset)
+            return await daemon.agents.deputy(submission.owner).in_thread(_read_at_home, path, offset)
         if not stays_at_site:
             return b""
     if patient and job.state is State.STAGING_OUT:

@@ -19,7 +19,9 @@ from broker.daemon.routes import (
     following,
     health,
     jobs,
+    logins,
     logs,
+    luggage,
     openapi,
     sites,
     submitting,
@@ -77,7 +79,9 @@ ALL_ROUTES = [
     *routes,
     *drmaa2.routes,
     *health.routes,
+    *luggage.routes,
     *usage.routes,
+    *logins.routes,
     *(
         route
         for module in (submitting, jobs, logs, controls, following, sites, checking, calls)

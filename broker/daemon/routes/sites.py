@@ -5,6 +5,8 @@ import os
 import secrets
 from collections.abc import AsyncGenerator
 
+from msgspec.structs import replace
+
 from broker.config.document import BadKeyError
 from broker.config.settings import parse_site
 from broker.daemon import site_views
@@ -14,6 +16,7 @@ from broker.engine.site import Site
 from broker.model import events
 from broker.model.callers import Caller
 from broker.model.errors import BrokerError, ForbiddenError, InvalidError, NotFoundError
+from broker.model.sites import holder_of
 from broker.model.views import (
     Answer,
     Detection,
@@ -35,28 +38,34 @@ def view_of(daemon: Daemon, site: Site) -> SiteView:
     return site_views.site_view(site, agent.login if agent else None)
 
 
-async def _sites(daemon: Daemon, names: tuple[str, ...]) -> list[Site]:
-    await daemon.agents.first_contact()
-    sites = daemon.loop.world.sites
-    return [sites[daemon.agents[name].name] for name in names] or [sites[name] for name in sorted(sites)]
+async def _sites(daemon: Daemon, caller: Caller, names: tuple[str, ...]) -> list[Site]:
+    await daemon.agents.first_contact(caller)
+    world = daemon.loop.world
+    return [world.sites[daemon.agents.key_for(caller, name)] for name in names] or site_views.seen_by(
+        world, caller
+    )
 
 
 @routes.get("/v1/sites")
-async def list_sites(daemon: Daemon) -> list[SiteView]:
-    """Every site, with its health and what its last inventory showed."""
-    return [view_of(daemon, site) for site in await _sites(daemon, ())]
+async def list_sites(daemon: Daemon, caller: Caller) -> list[SiteView]:
+    """Every site, with its health and what its last inventory showed. Administrators see all logins too."""
+    sites = await _sites(daemon, caller, ())
+    logins = [each for site in sites for each in site.siblings if caller.is_admin and "@" in each.name]
+    return [view_of(daemon, site) for site in sites] + [
+        replace(view_of(daemon, login), name=login.name) for login in logins
+    ]
 
 
 @routes.get("/v1/queues")
-async def list_queues(daemon: Daemon, site: tuple[str, ...] = ()) -> list[QueueView]:
+async def list_queues(daemon: Daemon, caller: Caller, site: tuple[str, ...] = ()) -> list[QueueView]:
     """The queues of the sites named, or of all."""
-    return [view for each in await _sites(daemon, site) for view in site_views.queue_views(each)]
+    return [view for each in await _sites(daemon, caller, site) for view in site_views.queue_views(each)]
 
 
 @routes.get("/v1/machines")
-async def list_machines(daemon: Daemon, site: tuple[str, ...] = ()) -> list[MachineView]:
+async def list_machines(daemon: Daemon, caller: Caller, site: tuple[str, ...] = ()) -> list[MachineView]:
     """The machines of the sites named, or of all."""
-    return [view for each in await _sites(daemon, site) for view in site_views.machine_views(each)]
+    return [view for each in await _sites(daemon, caller, site) for view in site_views.machine_views(each)]
 
 
 @routes.post("/v1/sites/{name}/drain")
@@ -80,13 +89,20 @@ async def abandon_site(daemon: Daemon, caller: Caller, name: str) -> SiteView:
 async def _change(daemon: Daemon, caller: Caller, event: events.SiteEvent) -> SiteView:
     caller.check_admin("open or close a site")
     await daemon.loop.ask(event)
+    site = daemon.loop.world.sites[event.site]
+    for login in site.siblings if site.name == site.settings.title else ():
+        await daemon.loop.ask(replace(event, site=login.name))
     return view_of(daemon, daemon.loop.world.sites[event.site])
 
 
 @routes.post("/v1/sites/{name}/login")
 async def log_in(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerator[Prompt | LoginResult, None]:
     """Connect now. Each prompt of the site waits for its answer on /v1/answers."""
-    login = daemon.agents[name].login
+    await daemon.agents.enrol(caller)
+    key = daemon.agents.key_for(caller, name)
+    if not holder_of(key):
+        caller.check_admin("log a community account in")
+    login = daemon.agents[key].login
     news: asyncio.Queue[Prompt | LoginResult] = asyncio.Queue()
 
     async def prompter(prompt: str, echo: bool) -> str:

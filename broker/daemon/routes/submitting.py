@@ -7,8 +7,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from broker.daemon.context import Daemon
+from broker.daemon.credentials import with_checked_credentials
 from broker.daemon.occasions import NO_HOOK
 from broker.daemon.routes.routing import Routes
+from broker.daemon.site_views import titled
 from broker.daemon.threads import in_thread
 from broker.engine.accepting import trial
 from broker.files.destinations import check_destinations
@@ -17,6 +19,8 @@ from broker.model.callers import Caller
 from broker.model.errors import FitsNowhereError, InvalidError, UnavailableError
 from broker.model.events import SubmitAsked
 from broker.model.records import Allocation
+from broker.model.resources import Freight
+from broker.model.sites import title_of
 from broker.model.spec import JobSpec, Workplace
 from broker.model.validation import validate
 from broker.model.views import Plan, SubmitRequest, Submitted
@@ -62,23 +66,28 @@ async def _accept(
             await _plan(daemon, caller, spec)
     parents = {int(each.job.partition(".")[0]) for spec in specs for each in spec.after if each.job}
 
-    async def with_parents() -> SubmitAsked:
-        return SubmitAsked(
-            caller.name, specs, request.key, await daemon.store.read(queries.standings, parents)
-        )
+    service = daemon.agents.settings.service
+    asked = SubmitAsked(caller.name, specs, request.key, max_waiting=service.max_waiting if service else None)
 
-    numbers: list[int] = await daemon.loop.ask(
-        with_parents if parents else SubmitAsked(caller.name, specs, request.key, in_burst=in_burst)
-    )
+    async def with_parents() -> SubmitAsked:
+        return replace(asked, parents=await daemon.store.read(queries.standings, parents))
+
+    numbers: list[int] = await daemon.loop.ask(with_parents if parents else replace(asked, in_burst=in_burst))
     return numbers
 
 
 async def _checked(daemon: Daemon, caller: Caller, specs: Sequence[JobSpec]) -> tuple[JobSpec, ...]:
+    deputy = daemon.agents.deputy(caller.name)
     if len(specs) == 1 and _has_no_files_here(specs[0]):
         validate(specs[0])
     else:
-        specs = await in_thread(_check_files, specs, daemon.agents.settings.sites)
-    await daemon.agents.first_contact()
+        await in_thread(_validate, specs)
+        loads = await deputy.in_thread(_check_files, specs, list(daemon.agents.settings.sites))
+        specs = [replace(spec, freight=freight) for spec, freight in zip(specs, loads, strict=True)]
+    specs = [await with_checked_credentials(spec, deputy) for spec in specs]
+    await daemon.agents.first_contact(caller)
+    for name in () if caller.is_alone else {name for spec in specs for name in spec.needs.sites}:
+        daemon.agents.key_for(caller, name)
     return tuple(
         [await _with_plain_parent_ids(daemon, caller, spec) if spec.after else spec for spec in specs]
     )
@@ -93,11 +102,15 @@ def _has_no_files_here(spec: JobSpec) -> bool:
     return spec.directory.startswith("/") and all(stream and stream.at_site for stream in streams)
 
 
-def _check_files(specs: Sequence[JobSpec], sites: Collection[str]) -> list[JobSpec]:
+def _validate(specs: Sequence[JobSpec]) -> None:
     for spec in specs:
         validate(spec)
+
+
+def _check_files(specs: Sequence[JobSpec], sites: Collection[str]) -> list[tuple[Freight, ...]]:
+    for spec in specs:
         check_destinations(spec)
-    return [replace(spec, freight=check_inputs(spec, sites)) for spec in specs]
+    return [check_inputs(spec, sites) for spec in specs]
 
 
 async def _with_plain_parent_ids(daemon: Daemon, caller: Caller, spec: JobSpec) -> JobSpec:
@@ -140,12 +153,12 @@ async def _plan(daemon: Daemon, caller: Caller, spec: JobSpec) -> Plan:
             continue
         else:
             return Plan(
-                site=offer.site,
+                site=title_of(offer.site),
                 queue=allocation.queue,
-                verdicts=match.verdicts,
+                verdicts=titled(match.verdicts),
                 command=native.command,
                 files=native.files,
             )
     if all(verdict.fit == "never" or verdict.site in objections for verdict in match.verdicts):
         raise FitsNowhereError("no site can be asked for this job:" + "".join(objections.values()))
-    return Plan(site=None, queue=None, verdicts=match.verdicts)
+    return Plan(site=None, queue=None, verdicts=titled(match.verdicts))

@@ -26,7 +26,7 @@ class Goal(StrEnum):
 
 async def info(call: Call, id: str) -> JobInfo:
     if "/" in id:
-        return await outside_job(call.daemon, id)
+        return await outside_job(call, id)
     return info_of((await call.find([id]))[0], call.daemon.viewer)
 
 

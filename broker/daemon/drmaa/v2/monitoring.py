@@ -7,11 +7,10 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from broker.daemon.agent import Agent
-from broker.daemon.context import Daemon
 from broker.daemon.drmaa.v2.call import Call
 from broker.daemon.drmaa.v2.infos import each_job, info_of, matches
 from broker.daemon.drmaa.v2.platforms import arch_named, os_named
-from broker.daemon.site_views import machine_views, queue_views
+from broker.daemon.site_views import machine_views, queue_views, seen_by
 from broker.drmaa.values import JobInfo, JobRef, JobState, MachineInfo, QueueInfo, Version
 from broker.engine.site import Site
 from broker.model.callers import Caller
@@ -19,6 +18,7 @@ from broker.model.errors import NotFoundError
 from broker.model.ids import JobId
 from broker.model.inventory import Machine, MachineState
 from broker.model.native import NativeJob, Phase
+from broker.model.sites import holder_of
 from broker.model.states import Health
 from broker.model.units import KIB
 from broker.store import queries
@@ -38,19 +38,21 @@ _STATES = {
 
 
 async def queues(call: Call, everything: bool, names: list[str]) -> list[QueueInfo]:
-    sites = await _sites(call.daemon)
-    found = [QueueInfo(f"{site.name}/{queue.name}") for site in sites for queue in queue_views(site)]
+    sites = await _sites(call)
+    found = [
+        QueueInfo(f"{site.settings.title}/{queue.name}") for site in sites for queue in queue_views(site)
+    ]
     return found if everything else _among(found, names)
 
 
 async def machines(call: Call, everything: bool, names: list[str]) -> list[MachineInfo]:
-    found = [_machine(site, machine) for site in await _sites(call.daemon) for machine in machine_views(site)]
+    found = [_machine(site, machine) for site in await _sites(call) for machine in machine_views(site)]
     return found if everything else _among(found, names)
 
 
-async def _sites(daemon: Daemon) -> list[Site]:
-    await daemon.agents.first_contact()
-    return [site for _, site in sorted(daemon.loop.world.sites.items()) if site.configured]
+async def _sites(call: Call) -> list[Site]:
+    await call.daemon.agents.first_contact(call.user)
+    return [site for site in seen_by(call.daemon.loop.world, call.user) if site.configured]
 
 
 def _among(found: list[Named], names: list[str]) -> list[Named]:
@@ -67,7 +69,7 @@ def _machine(site: Site, machine: Machine) -> MachineInfo:
     threads, sockets = machine.threads_per_core or 1, machine.sockets or 1
     release = re.search(r"(\d+)(?:\.(\d+))?", machine.os_version or "")
     return MachineInfo(
-        name=f"{site.name}/{machine.name}",
+        name=f"{site.settings.title}/{machine.name}",
         available=machine.state is MachineState.UP and site.settings.enabled and not site.obstacle(),
         sockets=sockets,
         cores_per_socket=machine.cores_per_socket or max(machine.cpus // sockets // threads, 1),
@@ -88,7 +90,7 @@ async def all_jobs(call: Call, filter: JobInfo) -> list[JobRef]:
     ours = [call.ref(job) for job in jobs if takes_all or matches(info_of(job, viewer), filter)]
     if filter.job_id and "/" not in filter.job_id:
         return ours
-    outside = await asyncio.gather(*(_outside(daemon, site) for site in await _sites(daemon)))
+    outside = await asyncio.gather(*(_outside(call, site) for site in await _sites(call)))
     return ours + [
         JobRef(info.job_id or "", info.job_name or "")
         for infos in outside
@@ -110,16 +112,16 @@ def _ours(connection: Connection, id: str | None, user: Caller) -> list[Found]:
     return queries.find(connection, [JobId(n) for n in sorted({each.number for each in live + recent})])
 
 
-async def outside_job(daemon: Daemon, id: str) -> JobInfo:
-    site = daemon.loop.world.sites.get(id.partition("/")[0])
-    for info in await _outside(daemon, site) if site else ():
+async def outside_job(call: Call, id: str) -> JobInfo:
+    site = next((each for each in await _sites(call) if each.settings.title == id.partition("/")[0]), None)
+    for info in await _outside(call, site) if site else ():
         if info.job_id == id:
             return info
     raise NotFoundError(f"job {id:.200} is not listed any more; its site's accounting may say how it ended")
 
 
-async def _outside(daemon: Daemon, site: Site) -> list[JobInfo]:
-    if not (agent := daemon.agents.get(site.name)):
+async def _outside(call: Call, site: Site) -> list[JobInfo]:
+    if not (agent := call.daemon.agents.get(site.name)) or not (holder_of(site.name) or call.user.is_admin):
         return []
     if site.health is Health.UP and site.record.has_queue:
         # While we have jobs there the engine polls, and a listing of our own would double the rate.
@@ -131,14 +133,14 @@ async def _outside(daemon: Daemon, site: Site) -> list[JobInfo]:
 def _outside_info(agent: Agent, job: NativeJob) -> JobInfo:
     is_known = agent.listing.is_sound and agent.login.health is Health.UP
     return JobInfo(
-        job_id=f"{agent.name}/{job.id}",
+        job_id=f"{agent.title}/{job.id}",
         job_name=job.name,
         annotation=job.reason or None,
         job_state=_STATES[job.phase] if is_known else JobState.UNDETERMINED,
         job_sub_state=job.phase.value,
         job_owner=agent.login.facts.user if agent.login.facts else None,
-        queue_name=job.queue and f"{agent.name}/{job.queue}",
-        site=agent.name,
+        queue_name=job.queue and f"{agent.title}/{job.queue}",
+        site=agent.title,
         native_id=job.id,
     )
 

@@ -3,6 +3,7 @@
 import time
 from importlib.metadata import version
 
+from broker.config.settings import Settings
 from broker.daemon.drmaa.fields import Caller, encode
 from broker.daemon.drmaa.v2.call import Call
 from broker.daemon.drmaa.v2.infos import info_of, matches, ref_to
@@ -113,7 +114,10 @@ async def run_bulk_jobs(
 async def _submit(call: Call, caller: Caller, template: JobTemplate, array: Array | None) -> Submission:
     daemon, session = call.daemon, await call.session()
     key = drmaa.key_of(session.id, call.token)
-    spec = describe(template, caller, array, daemon.agents.settings, time.time())
+    settings = daemon.agents.settings
+    public = Settings(sites={}, categories=settings.categories, hook=settings.hook)
+    deputy = daemon.agents.deputy(call.user.name)
+    spec = await deputy.briefly(describe, template, caller, array, public, time.time())
     # The template goes first, so that no crash leaves a job without it.
     fields = encode(codec.write(JobTemplate, template, "the template"))
     await daemon.store.write(drmaa2.keep_template, session, key, fields)

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #define SOCKET_NAME "broker.sock"
+#define SERVICE_DIRECTORY "/run/broker"
 
 void find_home(char home[PATH_MAX])
 {
@@ -27,6 +28,19 @@ void find_home(char home[PATH_MAX])
     copy_text(home, PATH_MAX, path);
 }
 
+static bool has_personal_config(void)
+{
+    const char *xdg = getenv("XDG_CONFIG_HOME");
+    char home[PATH_MAX], path[2 * PATH_MAX];
+
+    find_home(home);
+    if (xdg && *xdg == '/')
+        snprintf(path, sizeof path, "%s/broker/broker.toml", xdg);
+    else
+        snprintf(path, sizeof path, "%s/.config/broker/broker.toml", home);
+    return !access(path, F_OK);
+}
+
 void daemon_locate(daemon_place *place)
 {
     const char *chosen = getenv("BROKER_HOME"), *xdg = getenv("XDG_STATE_HOME");
@@ -34,7 +48,9 @@ void daemon_locate(daemon_place *place)
     char base[PATH_MAX] = "";
 
     place->is_broker_home = chosen && *chosen;
-    if (!place->is_broker_home && xdg && *xdg == '/') {
+    if (!place->is_broker_home && !access(SERVICE_DIRECTORY "/" SOCKET_NAME, F_OK) && !has_personal_config()) {
+        rest = SERVICE_DIRECTORY;
+    } else if (!place->is_broker_home && xdg && *xdg == '/') {
         copy_text(base, sizeof base, xdg);
         rest = "/broker";
     } else if (!place->is_broker_home) {

@@ -133,6 +133,12 @@ final class Daemon {
         if (!home.isEmpty()) {
             return Path.of(home).toAbsolutePath().normalize();
         }
+        Path service = Path.of("/run/broker");
+        Path chosen = Path.of(variable("XDG_CONFIG_HOME"));
+        Path config = (chosen.isAbsolute() ? chosen : Path.of(userHome(), ".config")).resolve("broker/broker.toml");
+        if (service.resolve("broker.sock").toFile().exists() && !config.toFile().exists()) {
+            return service;
+        }
         Path state = Path.of(variable("XDG_STATE_HOME"));
         return (state.isAbsolute() ? state : Path.of(userHome(), ".local", "state")).resolve("broker");
     }

@@ -1,0 +1,1 @@
+"""What only a shared service needs: a worker for each user, and the logins that people have at sites."""
