@@ -71,8 +71,9 @@ class Direct(Adapter):
 
     def submission(self, request: Request) -> NativeSubmission:
         settings = request.settings
-        if settings.submit_args or settings.qos or request.reservation:
-            raise InvalidError("a plain host takes no scheduler options, QOS or reservation; leave them out")
+        asked = {"submit_args": settings.submit_args, "qos": settings.qos, "reservation": request.reservation}
+        if given := " or ".join(f"`{name}`" for name, value in asked.items() if value):
+            raise InvalidError(f"a plain host has no scheduler, so it takes no {given}; leave that out")
         runner = quote("./" + request.script.rpartition("/")[2])
         # The arguments are there for `ps` to show. A session of their own lets jobs outlive the login.
         return NativeSubmission(

@@ -1,4 +1,4 @@
-"""An adapter together with a way to run its commands: on a lab system over SSH, or beside a stand-in."""
+"""An adapter together with a way to run its commands: on a lab system over SSH, or on this host."""
 
 import os
 import secrets
@@ -31,7 +31,7 @@ class System:
     def __init__(self, name, scheduler, run, directory, **settings):
         self.name, self.run, self.directory = name, run, directory
         self.adapter = adapter_class(scheduler)(SiteSettings(name=name, **settings))
-        self.queue = "pool" if scheduler == "htcondor" else "short"
+        self.queue = {"htcondor": "pool", "direct": "default"}.get(scheduler, "short")
         self.submitted = []
 
     def request(self, body="true", *, folder="job", settings=None, **fields):
@@ -82,6 +82,11 @@ class System:
         jobs = self.adapter.parse_status(self.run(self.adapter.status_command()))
         return {job.id: job for job in jobs if job.name == request.token}
 
+    def still_running(self):
+        """A process id is soon another's."""
+        jobs = self.adapter.parse_status(self.run(self.adapter.status_command()))
+        return [job.id for job in jobs if job.id in self.submitted]
+
     def phases(self, request):
         """Of the tasks that have not ended."""
         return {id: job.phase for id, job in self.status(request).items() if job.phase is not Phase.ENDED}
@@ -100,6 +105,13 @@ class System:
             return job if job and job.phase is Phase.ENDED else None
 
         return eventually(look)
+
+    def assert_ends(self, request, id, cause):
+        """A plain host keeps no history, so there a task only leaves the listing."""
+        if self.adapter.has_queue:
+            assert self.ending(request, id).cause is cause
+        else:
+            eventually(lambda: id not in self.status(request))
 
     def cancel(self, ids):
         return self.run(self.adapter.cancel_command(ids))
@@ -126,11 +138,11 @@ def open_system(name, scratch=None, **settings):
         directory = run('mktemp -d "$HOME/adapters.XXXXXX"').stdout.strip()
         system = System(name, values["scheduler"], run, directory, **settings)
     else:
-        run = partial(_run_locally, standin_env(name, scratch / "system"))
+        run = partial(_run_locally, {} if name == "direct" else standin_env(name, scratch / "system"))
         system = System(name, name, run, str(scratch / "spool"), **settings)
     try:
         yield system
     finally:
-        if system.submitted:
-            system.cancel(system.submitted)
+        if left := system.submitted if system.adapter.has_queue else system.still_running():
+            system.cancel(left)
         run(f"rm -rf {shlex.quote(system.directory)}")

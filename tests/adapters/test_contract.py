@@ -1,4 +1,4 @@
-"""What every adapter promises, on the lab's real systems and on stand-ins for the others."""
+"""What every adapter promises, on the lab's real systems, this host, and stand-ins for the others."""
 
 import pytest
 
@@ -14,9 +14,13 @@ SYSTEMS = [
     *("pbs", "torque", "lsf"),
 ]
 AWKWARD = "a b'c\"d $(touch HACKED) `touch HACKED`;é#*"
+# No `exec`: a plain host knows a task by its script's name. Short sleeps leave nothing behind a kill.
+LINGER = "for _ in $(seq 300); do sleep 1; done"
+
+on_batch_systems = pytest.mark.parametrize("system", SYSTEMS, indirect=True)
 
 
-@pytest.fixture(params=SYSTEMS)
+@pytest.fixture(params=[*SYSTEMS, "direct"])
 def system(request, tmp_path):
     with open_system(request.param, tmp_path) as opened:
         yield opened
@@ -26,6 +30,7 @@ def test_the_system_is_detected(system):
     assert system.run(system.adapter.detect_command).status == 0
 
 
+@on_batch_systems
 def test_nothing_is_detected_without_the_commands(system):
     assert system.run(f"PATH=/nonexistent; {system.adapter.detect_command}").status != 0
 
@@ -36,7 +41,7 @@ def test_the_inventory_is_consistent(system):
     queue = next(queue for queue in inventory.queues if queue.name == system.queue)
     assert queue.machines and set(queue.machines) <= set(machines)
     assert queue.closed is None
-    assert queue.max_walltime_s == (None if system.name == "condor" else 3600)
+    assert queue.max_walltime_s == (None if system.name in ("condor", "direct") else 3600)
     for machine in machines.values():
         assert 0 <= machine.free_cpus <= machine.cpus
         assert machine.memory_bytes > GIB
@@ -55,7 +60,7 @@ def test_a_job_knows_its_id_and_hosts_and_has_an_environment(system):
     assert [home, user] == system.run('echo "$HOME"; echo "$USER"').stdout.splitlines()
     assert tar.endswith("/tar")
     assert len(set(hosts)) == 1
-    assert system.ending(request, id).cause is Cause.EXITED
+    system.assert_ends(request, id, Cause.EXITED)
     assert set(system.beside(request, "ls").stdout.split()) == {
         "run.sh",
         "facts",
@@ -65,17 +70,18 @@ def test_a_job_knows_its_id_and_hosts_and_has_an_environment(system):
 
 def test_an_arrays_tasks_are_found_by_token_and_cancelled_one_by_one(system):
     adapter = system.adapter
-    body = f'echo "{adapter.id_expression}" >"task-{adapter.task_expression}"; exec sleep 300'
+    body = f'echo "{adapter.id_expression}" >"task-{adapter.task_expression}"; {LINGER}'
     request = system.request(body, tasks=3)
     ids = system.start(request)
-    assert {id: job.task for id, job in system.status(request).items()} == dict(
-        zip(ids, (1, 2, 3), strict=True)
-    )
+    tasks = dict(zip(ids, (1, 2, 3), strict=True))
+    if adapter.has_queue:  # a process takes a moment to show under its name
+        assert {id: job.task for id, job in system.status(request).items()} == tasks
+    eventually(lambda: {id: job.task for id, job in system.status(request).items()} == tasks)
     assert [system.read(request, f"task-{task}") for task in (1, 2, 3)] == [[id] for id in ids]
     eventually(lambda: system.phases(request) == dict.fromkeys(ids, Phase.RUNNING))
 
     system.cancel([ids[1]])
-    assert system.ending(request, ids[1]).cause is Cause.CANCELLED
+    system.assert_ends(request, ids[1], Cause.CANCELLED)
     assert set(system.phases(request)) == {ids[0], ids[2]}
 
     system.cancel([ids[1], ids[0], ids[2]])  # the first is gone already
@@ -96,6 +102,7 @@ def test_a_job_is_suspended_and_resumed_where_owners_may(system):
     eventually(lambda: system.phases(request) == {ids[0]: Phase.RUNNING})
 
 
+@on_batch_systems
 def test_an_unknown_queue_is_refused_by_name(system):
     request = system.request(queue="nosuch")
     if system.name == "condor":
