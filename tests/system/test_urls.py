@@ -134,6 +134,9 @@ def test_servers_that_are_not_known_are_not_trusted(broker, served, tmp_path):
             view = broker.finish(broker.job("true", inputs=(Input(f"{url}/f"),)))
             assert view.state == "failed" and said in view.reason
         assert not web.requests
+        fill(broker.home, {".ssh/config": "UserKnownHostsFile none\n"})
+        assert "host key" in broker.finish(broker.job("true", inputs=(Input(f"{sftp}/f"),))).reason
+        (broker.home / ".ssh/config").unlink()
 
 
 @pytest.mark.parametrize(("fault", "said"), [(503, "503 Service Unavailable"), ("cut", "cut off")])

@@ -21,11 +21,14 @@ class Sftp:
     async def open(self, address: Address) -> None:
         self._open = AsyncExitStack()
         server, (user, password) = urlsplit(f"//{address.authority}"), credentials(address)
+        host = server.hostname or ""
+        configured = asyncssh.SSHClientConnectionOptions(host=host, config=(), client_keys=None).known_hosts
         connecting = asyncssh.connect(
-            server.hostname or "",
+            host,
             server.port or (),
             username=user or (),
             password=password,
+            known_hosts=b"" if configured is None else (),  # the library takes `none` to mean no check
             connect_timeout=SILENCE_S,
             keepalive_interval=SILENCE_S / 3,
         )
