@@ -41,7 +41,7 @@ def test_restoring_an_old_backup_runs_nothing_twice(tmp_path, shared):
         assert "jobs held: 3" in broker("restore", "old.db").stdout
 
         (shared / "late").touch()
-        assert broker.finish(still_there).state == "done"
+        broker.reach(still_there, "done")
         assert broker.read(f"out-{still_there}") == "result\n"
         for job in (cleaned_up, ran_since, never_ran, queued_since):
             broker.reach(job, "held", "may have run since")
