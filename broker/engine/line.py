@@ -91,6 +91,10 @@ class Entry:
             return min(count, throttle - sum(submission.counts.get(state, 0) for state in AT_SITE))
         return count
 
+    def shunned(self) -> list[str]:
+        """The sites that its waiting jobs are being moved away from."""
+        return list(dict.fromkeys(job.shuns for job in self.returned.values() if job.shuns))
+
     def ready_for(self, site: str) -> Iterator[JobId]:
         returned = [job.id for job in self.returned.values() if job.shuns != site]
         return chain(returned, map(self.submission.job_id, self.unblocked()))

@@ -76,6 +76,11 @@ def _hire(world: World, line: Line, bids: list[Offer], crews: dict[str, Crew]) -
     backlog = line.ready_count + sum(crew.load for crew in crews.values())
     usable = [crew for crew in crews.values() if not crew.site.obstacle()]
     missing = workers_wanted(backlog) - sum(crew.workers + crew.coming - crew.overdue for crew in usable)
+    manned = {crew.site.name for crew in usable if crew.workers or crew.coming}
+    shunned = line.first().shunned() if line.ready_count else []
+    if left := next((name for name in shunned if manned <= {name}), None):
+        # A job that is moved away from the only crew needs a pilot elsewhere.
+        missing, bids = max(missing, 1), [offer for offer in bids if offer.site != left]
     for offer in bids:
         site = world.sites[offer.site]
         crew = crews.setdefault(site.name, Crew(site))

@@ -10,7 +10,9 @@ from broker.model.sites import SiteSettings
 
 def send(world: World, line: Line, offer: Offer, count: int) -> int:
     """Send jobs to `offer`, and to as many of the other sites as they ask for."""
-    others = [each for each in offers.gather(world, line)[0] if each.site != offer.site and each.room]
+    entries = {entry for entry, _ in line.pick(offer.site, count)}
+    barred = {offer.site, *(site for entry in entries for site in entry.shunned())}
+    others = [each for each in offers.gather(world, line)[0] if each.site not in barred and each.room]
     rivals = [each for each in others if _may_race(world.sites[each.site].settings)][
         : line.shape.needs.race - 1
     ]

@@ -7,8 +7,8 @@ from broker.model.native import Advice, Phase, Refused
 from broker.model.records import Role
 from broker.model.resources import Needs, Resources
 from broker.model.spec import Array
-from broker.model.states import Cause, State
-from tests.engine.test_behaviour import counts, job, sites_used
+from broker.model.states import Cause, Control, State
+from tests.engine.test_behaviour import control, counts, job, sites_used
 from tests.engine.virtual import Universe, cluster
 
 
@@ -84,3 +84,23 @@ def test_the_first_site_that_is_ready_wins_the_race():
     universe.settle()
     assert [each.site for each in job(universe, number).attempts] == ["c"]
     assert not any(site.live() or site.spool for site in sites)
+
+
+def test_a_raced_job_does_not_race_at_the_site_that_it_was_moved_from():
+    universe = Universe(*(cluster(name, blocked=True) for name in "abc"))
+    number = universe.submit(needs=Needs(race=3))
+    universe.run(3)
+    left = job(universe, number).attempt.site
+    assert control(universe, Control.MIGRATE, number) == 1
+    universe.run(10)
+    assert {name for name, site in universe.clusters.items() if site.live()} == set("abc") - {left}
+
+
+def test_a_packed_job_that_is_moved_from_a_busy_pilot_gets_one_elsewhere():
+    universe = Universe(cluster("a", cpus=16, run_s=1000), other := cluster("b", run_s=1))
+    number = pack(universe, 12)
+    universe.run(5)
+    assert not other.tasks
+    assert control(universe, Control.MIGRATE, number, 12) == 1
+    universe.run(20)
+    assert other.tasks and counts(universe, number) == {State.RUNNING: 8, State.DONE: 4}
