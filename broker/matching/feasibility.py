@@ -46,7 +46,7 @@ def site_rejection(shape: Shape, site: SiteSettings, scheduler: str | None) -> s
     if shape.shared_directory and not _shares(site, shape.shared_directory):
         return (
             f"it does not share {shape.shared_directory}; list that under its `shared_paths`, "
-            "or have the files staged (--staged, with --in and --out)"
+            "or have the files staged (without --in-place; in DRMAA, with --staged)"
         )
     return _price_rejection(shape, site) if site.price else None
 
@@ -78,7 +78,7 @@ def assess_queues(
     for queue in queues:
         members = [machines[name] for name in queue.machines if name in machines]
         try:
-            results.append(_Fitting(shape, site, scheduler, queue, members).candidate())
+            results.append(_Fitting(shape, site, scheduler, queue, members, inventory.user).candidate())
         except MisfitError as misfit:
             results.append(Rejection(queue.name, str(misfit)))
     return results
@@ -90,6 +90,7 @@ class _Fitting(Struct):
     scheduler: str
     queue: Queue
     members: Sequence[Machine]
+    user: str | None
 
     def candidate(self) -> Candidate:
         needs, resources = self.shape.needs, self.shape.resources
@@ -129,7 +130,8 @@ class _Fitting(Struct):
         raise MisfitError(f"no machine meets `{text}`")
 
     def _facts(self, machine: Machine) -> dict[str, Attribute]:
-        return facts_for(self.site, self.scheduler, self.queue, machine, self.members)
+        facts = facts_for(self.site, self.scheduler, self.queue, machine, self.members)
+        return {"user": self.user, **facts} if self.user else facts
 
     def _check_limits(self, layout: Layout) -> None:
         queue = self.queue

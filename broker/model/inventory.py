@@ -74,5 +74,6 @@ class Inventory(Struct, frozen=True, kw_only=True):
     machines: tuple[Machine, ...]
     maintenance: tuple[Maintenance, ...] = ()
     version: str | None = None  # the scheduler's
+    user: str | None = None  # the login's
     max_array_size: int | None = None
     warnings: tuple[str, ...] = ()  # what `site check` should tell the user

@@ -44,9 +44,10 @@ class Scheduler:
 
     async def survey(self) -> Inventory:
         commands = self.adapter.inventory_commands()
-        return self.adapter.parse_inventory(
+        inventory = self.adapter.parse_inventory(
             {name: await self._ask("inventory", commands[name]) for name in commands}
         )
+        return replace(inventory, user=self._login.facts.user if self._login.facts else None)
 
     def native_submission(self, allocation: Allocation) -> NativeSubmission:
         return self.adapter.submission(self._request(allocation))
