@@ -2,6 +2,8 @@
 
 import os
 import time
+from functools import cache
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -10,7 +12,7 @@ from broker.cli.output import warn
 from broker.cli.programs import check_is_program, with_local_program
 from broker.cli.slips import likely_slips
 from broker.client.submission import current_directory
-from broker.formats.options import Surroundings, add_options, apply_options, attach_values, given_in
+from broker.formats.options import Surroundings, add_options, apply_options, array_in, attach_values, given_in
 from broker.formats.reading import MAX_FILE_BYTES, Caution, Options, Reading
 from broker.model.errors import InvalidError
 from broker.model.spec import JobSpec
@@ -48,15 +50,23 @@ def describe(args: Args) -> list[JobSpec]:
     """The jobs that a `JobCommand` was given. Warnings go to standard error."""
     current_directory()
     given = given_in(args)
+    # A table may be a pipe, which can be read only once.
+    surroundings = Surroundings(
+        now=time.time(), environ=os.environ, exists=os.path.lexists, read=cache(read_file)
+    )
     if args.file is None:
         reading = Reading(format=PROGRAM, jobs=[JobSpec(())])
     elif os.path.exists(args.file):
-        reading = read_job_file(args.file, portable="portable" in given)
+        reading = read_job_file(
+            args.file,
+            portable="portable" in given,
+            array=array_in(given, surroundings),
+            continue_until=given.get("continue_until"),
+        )
     else:
         raise InvalidError(f"{args.file}: there is no such file; to run a command, put -- before it")
     for caution in reading.warnings:
         warn(located(args.file, caution))
-    surroundings = Surroundings(now=time.time(), environ=os.environ, exists=os.path.lexists, read=read_file)
     specs = []
     for described in reading.jobs:
         spec = replace(described, command=described.command + args.words)
@@ -71,12 +81,10 @@ def describe(args: Args) -> list[JobSpec]:
     return specs
 
 
-def read_job_file(path: str, *, strict: bool = False, portable: bool = False) -> Reading:
+def read_job_file(path: str, **choices: Any) -> Reading:
     from broker.formats.recognise import read_description
 
-    options = Options(
-        strict=strict, portable=portable, now=time.time(), utc_offset_s=time.localtime().tm_gmtoff
-    )
+    options = Options(now=time.time(), utc_offset_s=time.localtime().tm_gmtoff, **choices)
     if reading := read_description(read_file(path), path, options, read_file):
         return reading
     check_is_program(path)

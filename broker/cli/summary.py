@@ -5,7 +5,7 @@ import shlex
 from datetime import datetime
 
 from broker.cli.output import shorten
-from broker.model.resources import Resources
+from broker.model.resources import Needs, Resources
 from broker.model.spec import Array, Dependency, Input, JobSpec, Output, Stream, Workplace
 from broker.model.units import format_duration, format_size, plural
 
@@ -21,9 +21,11 @@ def spec_fields(spec: JobSpec) -> dict[str, object]:
         "array": spec.array and _array(spec.array),
         "resources": ", ".join(_resources(spec.resources)),
     }
+    usual = Needs()
     for name in needs.__struct_fields__:
-        value = getattr(needs, name)
-        fields[name.replace("_", " ")] = ", ".join(value) if isinstance(value, tuple) else value
+        if (value := getattr(needs, name)) != getattr(usual, name):
+            told = ", ".join(value) if isinstance(value, tuple) else "yes" if value is True else value
+            fields[name.replace("_", " ")] = told
     return fields | {
         "limits": ", ".join(f"{name} {value}" for name, value in spec.limits.items()),
         "environment": [f"{name}={value}" for name, value in spec.env.items()],
@@ -40,6 +42,9 @@ def spec_fields(spec: JobSpec) -> dict[str, object]:
         "deadline": _moment(spec.deadline),
         "priority": spec.priority or None,
         "retries": spec.retries or None,
+        "signal": spec.alert and f"{spec.alert.signal}, {format_duration(spec.alert.before_s)} ahead",
+        "checkpoint": ", ".join(spec.checkpoint),
+        "continues until": spec.continue_until,
         "mail": spec.notice and (", ".join(spec.notice.addresses) or "the owner"),
         "labels": [f"{name}={value}" for name, value in spec.labels.items()],
     }

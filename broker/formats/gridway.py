@@ -37,7 +37,7 @@ def recognises(text: str) -> bool:
 
 def read(text: str, path: str, options: Options, include: Callable[[str], bytes]) -> Reading:
     ledger = Ledger(path)
-    job = Template(ledger, _settings(text, ledger))
+    job = Template(ledger, _settings(text, ledger), options)
     for key, action in _KEYS.items():
         if key in job.settings:
             line, value = job.settings[key]
@@ -109,8 +109,12 @@ def _output_files(job: Template, text: str) -> None:
 
 
 def _restart_files(job: Template, text: str) -> Outcome:
-    job.ledger.warn("restart files are not saved while the job runs; a retry starts from the beginning")
-    return ignored("a job that has started is never moved")
+    if not job.options.continue_until:
+        job.ledger.warn("restart files are kept only with --continue-until FILE; a retry starts afresh")
+        return ignored("nothing says when the job is finished")
+    job.set(continue_until=job.options.continue_until)
+    job.set(checkpoint=tuple(known_now(name_in_directory(name)) for name, _ in job.transfers(text)))
+    return Outcome(Fate.USED, "as --checkpoint")
 
 
 def _stream(field: str) -> Callable[[Template, str], None]:
@@ -200,8 +204,8 @@ _KEYS: dict[str, Callable[[Template, str], Outcome | None]] = {
     "RANK": _expression("rank"),
     "JOB_DEPENDENCIES": _dependencies,
     "RESTART_FILES": _restart_files,
-    "CHECKPOINT_INTERVAL": _unused("restart files are not saved", integer),
-    "CHECKPOINT_URL": _unused("restart files are not saved"),
+    "CHECKPOINT_INTERVAL": _unused("restart files are saved at the end of each leg", integer),
+    "CHECKPOINT_URL": _unused("restart files are kept beside the logs"),
     "RESCHEDULING_INTERVAL": _unused(_MOVES, integer),
     "RESCHEDULING_THRESHOLD": _unused(_MOVES, integer),
     "SUSPENSION_TIMEOUT": _unused(_MOVES, integer),

@@ -8,6 +8,7 @@ from posixpath import basename, dirname, join, normpath
 from msgspec.structs import replace
 
 from broker.formats.draft import Draft, Ledger
+from broker.formats.reading import Options
 from broker.formats.wrapping import at_site, is_url, known_now, name_in_directory
 from broker.model.errors import InvalidError
 from broker.model.placeholders import ARRAY_ID, ARRAY_SIZE, INDEX, JOB_ID, LAST_INDEX
@@ -33,7 +34,8 @@ _ALIASES = {
 
 
 class Template(Draft):
-    def __init__(self, ledger: Ledger, settings: dict[str, tuple[int, str]]) -> None:
+    def __init__(self, ledger: Ledger, settings: dict[str, tuple[int, str]], options: Options) -> None:
+        self.options = options
         self.settings = settings
         self.words: list[str] = []
         self.before: list[str] = []
@@ -41,6 +43,8 @@ class Template(Draft):
         self._growth = 0
         spec = JobSpec((), name=basename(ledger.path), aliases=_ALIASES, outputs=())
         super().__init__(spec, ledger)
+        if options.array:
+            self.env |= {"GW_TOTAL_TASKS": ARRAY_SIZE, "GW_MAX_PARAM": LAST_INDEX}
         self.set(stdout=Stream(self.here(f"stdout.{JOB_ID}")), stderr=Stream(self.here(f"stderr.{JOB_ID}")))
 
     def here(self, place: str) -> str:
@@ -53,7 +57,7 @@ class Template(Draft):
 
     def _value_of(self, reference: re.Match[str]) -> str:
         name = reference[1]
-        if name in _OF_ARRAYS:
+        if name in _OF_ARRAYS and not self.options.array:
             self.ledger.warn(f"{reference[0]} is meant for an array; submit with --array 0-N")
         value = _VARIABLES.get(name, self.env.get(name))
         if value is None:

@@ -12,7 +12,7 @@ from broker.formats import option_values as values
 from broker.formats.option_layout import FIGURES, lay_out
 from broker.model.errors import InvalidError
 from broker.model.inventory import canonical_arch
-from broker.model.spec import Dependency, Input, JobSpec, Notice, Output, Stream, Workplace
+from broker.model.spec import Array, Dependency, Input, JobSpec, Notice, Output, Stream, Workplace
 
 LAUNCHERS = frozenset(
     {"srun", "mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun", "aprun", "jsrun", "ibrun", "blaunch"}
@@ -239,21 +239,22 @@ def _with_environment(spec: JobSpec, given: Given, surroundings: Surroundings) -
     return replace(spec, env=env)
 
 
-def _with_array(spec: JobSpec, given: Given, surroundings: Surroundings) -> JobSpec:
-    if "array" in given:
-        if spec.array and spec.array.rows:
-            raise InvalidError("--array: the file is a sweep with values of its own; leave the option out")
-        return replace(spec, array=given["array"])
+def array_in(given: Given, surroundings: Surroundings) -> Array | None:
     if "each" not in given:
-        return spec
+        return given.get("array")
     from broker.formats.sheets import read_sheet
 
-    if spec.array and spec.array.rows:
-        raise InvalidError("--each: the file is a sweep with values of its own; leave the option out")
     path, throttle = given["each"], None
     if not surroundings.exists(path) and (throttled := re.fullmatch(r"(.+)%(\d+)", path, re.DOTALL)):
         path, throttle = throttled[1], values.count(throttled[2])
-    return replace(spec, array=replace(read_sheet(surroundings.read(path), path), throttle=throttle))
+    return replace(read_sheet(surroundings.read(path), path), throttle=throttle)
+
+
+def _with_array(spec: JobSpec, given: Given, surroundings: Surroundings) -> JobSpec:
+    for key in given.keys() & {"array", "each"}:
+        if spec.array and spec.array.rows:
+            raise InvalidError(f"--{key}: the file is a sweep with values of its own; leave the option out")
+    return replace(spec, array=array_in(given, surroundings) or spec.array)
 
 
 def _with_handling(spec: JobSpec, given: Given, surroundings: Surroundings) -> JobSpec:

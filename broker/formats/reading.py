@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from broker.model.errors import InvalidError
-from broker.model.spec import JobSpec
+from broker.model.spec import Array, JobSpec
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
 MAX_NESTING = 64
@@ -42,6 +42,8 @@ class Caution(Struct, frozen=True):
 class Options(Struct, frozen=True, kw_only=True):
     strict: bool = False  # hold the file to its standard
     portable: bool = False  # translate a batch script so that it can go to any scheduler
+    array: Array | None = None  # what the command line makes of the job
+    continue_until: str | None = None  # likewise
     now: float = 0  # epoch seconds, for times that a file gives relative to the present
     utc_offset_s: int = 0  # of the user's zone, for times of day
 

@@ -34,7 +34,7 @@ def read_description(
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     text = data[:MAX_FILE_BYTES].decode(encoding, "replace")
     if _XML_START.match(text):
-        return _read_xml(data, path, options)
+        return _read_xml(data, path, options, include)
     for name in _candidates(text):
         reader = import_module(f"broker.formats.{name}")
         if reader.recognises(text):
@@ -75,7 +75,7 @@ def _candidates(text: str) -> tuple[str, ...]:
     return () if "\0" in text else _TEXT_READERS
 
 
-def _read_xml(data: bytes, path: str, options: Options) -> Reading:
+def _read_xml(data: bytes, path: str, options: Options, include: Callable[[str], bytes]) -> Reading:
     from broker.formats.xml import local_name, parse_xml
 
     root = parse_xml(data, path)
@@ -86,4 +86,4 @@ def _read_xml(data: bytes, path: str, options: Options) -> Reading:
             return gram4.read(root, path, options)
     from broker.formats import jsdl
 
-    return jsdl.read(root, path, options)
+    return jsdl.read(root, path, options, include)

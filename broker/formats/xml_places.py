@@ -60,7 +60,7 @@ class Files:
         self._report = report
         self.directory = posixpath.normpath(directory)
         self.is_private = not _is_anchored(self.directory)
-        self._inputs: dict[str, Input] = {}
+        self.inputs: dict[str, Input] = {}
         self._outputs: list[Output] = []
         self._kept: list[str] = []
         self._names: dict[str, str] = {}  # of staged paths, in the working directory
@@ -93,7 +93,7 @@ class Files:
         return name
 
     def stage_in(self, node: Node, wanted: Input) -> None:
-        if self._inputs.setdefault(wanted.name or "", wanted) != wanted:
+        if self.inputs.setdefault(wanted.name or "", wanted) != wanted:
             self._report.refuse(
                 node, f"{shown(wanted.name or '')} has two sources; give each a name of its own"
             )
@@ -116,9 +116,9 @@ class Files:
     def program(self, path: str) -> str:
         path = self.opened(path)
         name = self._inside(posixpath.normpath(path)) or ""
-        if name not in self._inputs:
+        if name not in self.inputs:
             return path
-        self._inputs[name] = replace(self._inputs[name], executable=True)
+        self.inputs[name] = replace(self.inputs[name], executable=True)
         return f"./{name}"
 
     def stream(self, path: str, *, written: bool) -> Stream:
@@ -141,7 +141,7 @@ class Files:
             _with_site_variables(spec),
             workplace=workplace,
             workdir=workdir,
-            inputs=tuple(self._inputs.values()),
+            inputs=tuple(self.inputs.values()),
             outputs=(*self._outputs, *kept) if self._outputs else None,
             stderr=None if joined else spec.stderr,
             join_streams=joined,

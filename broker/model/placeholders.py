@@ -8,7 +8,7 @@ from broker.model.ids import JobId
 from broker.model.spec import JobSpec, Stream
 
 JOB_ID, ARRAY_ID, INDEX = "{broker.id}", "{broker.array}", "{broker.index}"
-ARRAY_SIZE, LAST_INDEX = "{broker.count}", "{broker.last}"
+ARRAY_SIZE, FIRST_INDEX, LAST_INDEX = "{broker.count}", "{broker.first}", "{broker.last}"
 
 _PLACEHOLDER = re.compile(r"\{[^{}]+\}")
 
@@ -22,6 +22,7 @@ def values_for(spec: JobSpec, job: JobId) -> dict[str, str]:
         if spec.array.rows:
             row = spec.array.rows[spec.array.indices.rank(job.member)]
             values |= {f"{{{column}}}": cell for column, cell in zip(spec.array.columns, row, strict=True)}
+    values[FIRST_INDEX] = str(spec.array.indices.runs[0][0]) if spec.array else ""
     values[LAST_INDEX] = str(spec.array.indices.runs[-1][1]) if spec.array else ""
     return values | {JOB_ID: str(job), ARRAY_ID: str(job.number), INDEX: index}
 

@@ -123,6 +123,7 @@ class Alert(Described, frozen=True):
 
     signal: Literal["HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "XCPU"] = "USR1"
     before_s: Count = 60
+    to: Literal["all", "program", "children"] = "all"  # children: those that the program itself started
 
 
 class JobSpec(Described, frozen=True):

@@ -51,7 +51,7 @@ def job_script(parcel: Parcel, allocation: Allocation, adapter: Adapter) -> str:
 
 def _continuation(spec: JobSpec) -> Iterator[str]:
     if alert := spec.alert:
-        yield f"warn_before={alert.before_s} warn_signal={alert.signal}"
+        yield f"warn_before={alert.before_s} warn_signal={alert.signal}:{alert.to}"
     if spec.continue_until:
         look = f"{_enter(spec, '.')} && [ -e ./{quote(spec.continue_until)} ]"
         yield f"goal=is_finished; is_finished() {{ {look}; }}"

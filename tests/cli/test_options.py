@@ -191,7 +191,7 @@ def test_refusals_name_the_option(line, said):
 def test_no_option_is_without_effect():
     launched = JobSpec(("work",), launch=True)
     values = {"--mem": "1G", "--time": "1h", "--begin": "1h", "--deadline": "1h"}
-    values |= {"--each": "rows.tsv", "--env": "A=b"}
+    values |= {"--each": "rows.tsv", "--env": "A=b", "--signal": "USR1"}
     for option in (option for group in OPTIONS.values() for option in group):
         if option.flag == "--portable":  # it is for the file's reader
             continue

@@ -138,3 +138,16 @@ def test_any_dag_keeps_its_edges_and_puts_parents_first():
         jobs = read("\n".join(lines), files=TEMPLATES).jobs
         assert parents_by_name(jobs) == parents
         assert all(each.sibling < at for at, job in enumerate(jobs) for each in job.after)
+
+
+def test_an_array_from_the_command_line_gives_its_size():
+    array = Array(Indices.span(0, 9))
+    reading = read("EXECUTABLE = /bin/echo\nARGUMENTS = ${TASK_ID}", array=array)
+    job = expand(replace(reading.jobs[0], array=array), JobId(1, 3))
+    assert (job.env, reading.warnings) == ({"GW_TOTAL_TASKS": "10", "GW_MAX_PARAM": "9"}, [])
+
+
+def test_restart_files_are_the_checkpoint_of_a_job_that_is_continued():
+    text = "EXECUTABLE = /bin/true\nRESTART_FILES = a.cpt, b.cpt"
+    assert only_job(text, continue_until="done").checkpoint == ("a.cpt", "b.cpt")
+    assert "--continue-until" in read(text).warnings[0].message

@@ -181,3 +181,8 @@ def test_any_arguments_survive_any_way_of_quoting():
         assert only_job(f"&(executable=/a)(arguments={gap.join(map(written, words))})").command[1:] == tuple(
             words
         )
+
+
+def test_a_relative_source_is_sent_from_where_the_job_is_submitted():
+    job = only_job("&(executable=/bin/cat)(count=2)(file_stage_in=(data/in.dat in.dat))")
+    assert (job.command, job.inputs) == (("/bin/cat",), (Input("data/in.dat", "in.dat"),))

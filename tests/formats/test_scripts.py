@@ -1,13 +1,15 @@
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 
 from broker.formats.reading import Fate
 from broker.formats.scripts import translate_options
 from broker.model.errors import InvalidError
 from broker.model.ids import JobId
+from broker.model.indices import Indices
 from broker.model.placeholders import expand
-from broker.model.spec import Dependency, Fact, JobSpec, Notice, Stream, Workplace
+from broker.model.spec import Alert, Array, Dependency, Fact, JobSpec, Notice, Stream, Workplace
 from broker.model.units import GIB, MIB
 from tests.formats.text_formats import NOW, SAMPLES, only_job, read, refusal, run, stated
 
@@ -164,7 +166,8 @@ def test_units_and_shapes(directive, resources, portable):
 @pytest.mark.parametrize(
     ("directive", "words"),
     [
-        ("#SBATCH --signal B:USR1@60", ["--signal", "B:USR1@60"]),
+        ("#SBATCH --signal R:USR1@60", ["--signal", "R:USR1@60"]),
+        ("#BSUB -wa CHKPNT", ["-wa", "CHKPNT"]),
         ("#SBATCH --brand-new 'a; b'", ["--brand-new", "a; b"]),
         ("#SBATCH -C 'a|b'", ["-C", "a|b"]),
         ("#SBATCH --mem=0", ["--mem=0"]),
@@ -333,3 +336,38 @@ def test_every_dialect_can_be_translated(scheduler, words):
 def test_an_option_that_cannot_be_translated_is_named(words, named):
     with pytest.raises(InvalidError, match=named):
         translate_options("gridengine", words.split(), BARE)
+
+
+@pytest.mark.parametrize("portable", [False, True])
+@pytest.mark.parametrize(
+    ("directive", "alert", "walltime_s"),
+    [
+        ("#SBATCH --signal=B:SIGUSR1@90 -t 10", Alert("USR1", 90, "program"), 600),
+        ("#SBATCH --signal=15", Alert("TERM", 60, "children"), None),
+        ("#SBATCH --signal=USR1@600 -t 5", None, 300),
+        ("#$ -notify -l s_rt=0:55:0,h_rt=1:0:0", Alert("USR1", 300), 3600),
+        ("#$ -l s_rt=600", Alert("USR1", 60), 660),
+        ("#$ -l s_rt=600,h_rt=600", None, 600),
+        ("#$ -notify", Alert("USR2", 60), None),
+        ("#BSUB -wt 5 -wa USR2 -W 1:00", Alert("USR2", 300), 3600),
+    ],
+)
+def test_a_warning_before_the_limit_is_ours_to_send(directive, alert, walltime_s, portable):
+    job = only_job(script(directive), portable=portable)
+    assert (job.alert, job.resources.walltime_s, job.needs.submit_args) == (alert, walltime_s, ())
+
+
+@pytest.mark.parametrize(
+    ("directive", "variables"),
+    [
+        ("#SBATCH -a 1-2", {"SLURM_ARRAY_TASK_MIN": "5", "SLURM_ARRAY_TASK_MAX": "9"}),
+        ("#SBATCH -t 5", {"SLURM_ARRAY_TASK_MIN": "5", "SLURM_ARRAY_TASK_MAX": "9"}),
+        ("#$ -cwd", {"SGE_TASK_FIRST": "5", "SGE_TASK_LAST": "9", "SGE_TASK_STEPSIZE": "2"}),
+    ],
+)
+def test_an_array_from_the_command_line_counts(directive, variables):
+    array = Array(Indices.parse("5-9:2"))
+    uses = " ".join(f"${name}" for name in (*variables, "SLURM_ARRAY_TASK_ID", "SGE_TASK_ID"))
+    reading = read(script(directive, f"echo {uses}"), array=array)
+    assert expand(replace(reading.jobs[0], array=array), JobId(1, 7)).env == variables
+    assert not reading.warnings

@@ -1,5 +1,7 @@
 """Packing, racing, migration and checkpoints, with the real runner."""
 
+import os
+import pwd
 import time
 from collections import Counter
 from contextlib import suppress
@@ -172,3 +174,21 @@ def test_jobs_raced_or_moved_just_as_they_start_run_exactly_once(tmp_path, share
         else:
             assert broker.metric("broker_site_calls_total", kind="choose") > 0
         until(lambda: not any(map(leftovers, sites.values())))
+
+
+@pytest.mark.parametrize(("flag", "heard"), [("B:", "shell\n"), ("", "child\n")])
+def test_slurm_s_signal_reaches_either_the_shell_or_its_commands(here, flag, heard):
+    (here.directory / "warned.sh").write_text(f"""#!/bin/sh
+#SBATCH --time=1 --signal={flag}USR1@56
+trap 'echo shell' USR1
+sh -c 'trap "echo child; exit" USR1; until [ -e over ]; do sleep 0.1; done' &
+wait; touch over; wait
+""")
+    job = here.submit("--portable", "warned.sh")
+    assert (here.finish(job).state, here.read(f"broker-{job}.out")) == ("done", heard)
+
+
+def test_a_job_may_require_the_login_s_user(here):
+    mine = here.submit("--requires", f'user == "{pwd.getpwuid(os.getuid()).pw_name}"', "--", "true")
+    assert here.finish(mine).state == "done"
+    assert "no machine meets" in here.refusal("submit", "--requires", 'user == "other"', "--", "true")

@@ -198,8 +198,6 @@ def _unfilled(name: str) -> str:
 
 
 def _unknown(name: str, space: str, parent: Node) -> str:
-    if name == "FileSweep":
-        return "FileSweep is not supported; sweep an Argument or the URI of an input instead"
     if space and not space.startswith(words.STANDARD_FAMILIES):
         return f"{name} is an extension ({space}) that cannot be honoured; {_DO_WITHOUT}"
     for guess in get_close_matches(name, CONTENT[parent.name].ranks, 1, 0.8):

@@ -1,5 +1,7 @@
 """One JobDescription as one JobSpec."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from broker.formats.jsdl import extension
@@ -17,7 +19,9 @@ _VARIATIONS = ("MPI", *_MPI_KINDS, "MVAPICH2", "OpenMPI", "POE")
 _AS_SPACES = str.maketrans("\t\r\n", "   ")
 
 
-def read_job(report: Report, description: Node) -> JobSpec:
+def read_job(
+    report: Report, description: Node, edit_inputs: Callable[[FileSystems], None] = lambda systems: None
+) -> JobSpec:
     application, resources = description.part("Application"), description.part("Resources")
     process, *others = application.all(*APPLICATIONS) or [Node("POSIXApplication", application.line)]
     for other in others:
@@ -25,6 +29,7 @@ def read_job(report: Report, description: Node) -> JobSpec:
     systems = FileSystems(report, resources, process)
     for staging in description.all("DataStaging"):
         stage(report, staging, systems)
+    edit_inputs(systems)
     spec = _Process(report, application, process, systems).spec()
     spec = _identified(report, description, spec)
     spec = systems.files.apply(Requirements(report, resources, process).apply(spec))

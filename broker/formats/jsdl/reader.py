@@ -1,5 +1,6 @@
 """Read a JSDL document into jobs."""
 
+from collections.abc import Callable
 from copy import deepcopy
 
 from broker.formats.jsdl.document import Document
@@ -12,12 +13,16 @@ from broker.formats.xml_report import Node, Report
 _ENVELOPE = ("Envelope", "Body", "CreateActivity", "ActivityDocument")
 
 
-def read(root: Xml, path: str, options: Options) -> Reading:
+def read(root: Xml, path: str, options: Options, include: Callable[[str], bytes]) -> Reading:
     report = Report(path, options.strict)
     definition, envelope = _unwrap(report, root)
     document = Document(definition, report)
     description = document.root.part("JobDescription")
-    jobs = swept_jobs(report, document) if document.root.one("Sweep") else [read_job(report, description)]
+    jobs = (
+        swept_jobs(report, document, include)
+        if document.root.one("Sweep")
+        else [read_job(report, description)]
+    )
     if not (jobs[0].command or jobs[0].inputs or jobs[0].outputs):
         report.warn(description, "the job runs nothing and stages nothing; add an Application")
     if envelope:

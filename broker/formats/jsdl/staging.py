@@ -22,7 +22,7 @@ _URI = re.compile(rf"{_SERVER}{_PLAIN}(?:#{_PLAIN})?")
 
 def stage(report: Report, node: Node, systems: FileSystems) -> None:
     files = systems.files
-    name = _name(report, node, systems)
+    name = staged_name(report, node, systems)
     flag = node.one("CreationFlag")
     if_exists = CREATION_FLAGS[report.choice(flag, tuple(CREATION_FLAGS))] if flag else IfExists.KEEP_BOTH
     source, target, inline = node.one("Source"), node.one("Target"), node.one("InlineData")
@@ -42,7 +42,7 @@ def stage(report: Report, node: Node, systems: FileSystems) -> None:
         report.ignore(credential, "nothing is transferred")
 
 
-def _name(report: Report, node: Node, systems: FileSystems) -> str:
+def staged_name(report: Report, node: Node, systems: FileSystems) -> str:
     file_name, system = node.one("FileName"), node.one("FilesystemName")
     if system and not NC_NAME.fullmatch(system.word):
         report.tolerate(system, "FilesystemName is not an XML name", "name a FileSystem or remove it")
@@ -51,7 +51,7 @@ def _name(report: Report, node: Node, systems: FileSystems) -> str:
         path = uri.partition("?")[0].partition("://")[2].partition("/")[2] if "://" in uri else uri
         file_name = Node("FileName", node.line, posixpath.basename(path.rstrip("/")))
     if not file_name.word:
-        report.refuse(file_name, "DataStaging names no file; give it a FileName")
+        report.refuse(file_name, f"{node.name} names no file; give it a FileName")
     return systems.files.name(
         file_name, systems.path(file_name, file_name.word, system.word if system else None)
     )

@@ -26,7 +26,7 @@ _DECIMAL = re.compile(r"[-+]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:[eE][-+]?\
 
 
 class Slot(NamedTuple):
-    """Some characters of an element's text, or of one of its attributes."""
+    """Some characters of an element's text, or of one of its attributes; or a FileToken."""
 
     node: Node
     attribute: str | None
@@ -105,9 +105,10 @@ class SweepReader:
         self._document = document
         self._variable = set(document.root.part("JobDescription").walk())
         self._declared = {node: xml for xml, node in document.nodes.items() if node.name == "Match"}
+        parameters = sum(node.name in ("Match", "FileToken") for node in document.nodes.values())
         most = min(MAX_PARAMETERS, MAX_ELEMENTS_SEARCHED // len(document.nodes))
-        if len(self._declared) > most:
-            problem = f"the sweep has {len(self._declared):,} parameters, and the limit is {most:,}; split it"
+        if parameters > most:
+            problem = f"the sweep has {parameters:,} parameters, and the limit is {most:,}; split it"
             report.refuse(document.root.part("Sweep"), problem)
 
     def sweeps(self, parent: Node, in_force: tuple[Slot, ...] = ()) -> list[Sweep]:
@@ -116,8 +117,10 @@ class SweepReader:
     def _sweep(self, node: Node, in_force: tuple[Slot, ...]) -> Sweep:
         assignments: list[Assignment] = []
         for each in node.all("Assignment") or [node.part("Assignment")]:
-            slots = []
-            for parameter in each.all("DocumentNode") or [each.part("DocumentNode")]:
+            slots = [
+                Slot(token, None, 0, 0) for files in each.all("FileSweep") for token in files.all("FileToken")
+            ]
+            for parameter in each.all("DocumentNode") or ([] if slots else [each.part("DocumentNode")]):
                 slot = self._slot(parameter)
                 if any(slot.overlaps(other) for other in in_force):
                     self._report.refuse(

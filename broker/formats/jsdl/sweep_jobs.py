@@ -1,12 +1,14 @@
 """The jobs of a parameter sweep: one array if placeholders can express it, otherwise a job each."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain, combinations
 
 from msgspec.structs import replace
 
 from broker.formats.jsdl.document import Document
+from broker.formats.jsdl.file_sweep import Templates
 from broker.formats.jsdl.job import read_job
 from broker.formats.jsdl.sweep import Slot, SweepReader
 from broker.formats.reading import FormatError
@@ -26,16 +28,20 @@ _LETTERS = re.compile(r"\w++(?!:)")  # but not a URL's scheme
 Row = tuple[str, ...]
 
 
-def swept_jobs(report: Report, document: Document) -> list[JobSpec]:
-    table = _Table(report, document)
-    array = table.as_array()
-    return [array] if array else table.one_by_one()
+def swept_jobs(report: Report, document: Document, include: Callable[[str], bytes]) -> list[JobSpec]:
+    templates = Templates(report, document.root, include)
+    table = _Table(report, document, templates)
+    array = None if templates.sweeps else table.as_array()
+    jobs = [array] if array else table.one_by_one()
+    templates.warn_of_unseen()
+    return jobs
 
 
 class _Table:
     """A column for each text that varies and a row for each job."""
 
-    def __init__(self, report: Report, document: Document) -> None:
+    def __init__(self, report: Report, document: Document, templates: Templates) -> None:
+        self._templates = templates
         self._report = report
         self._node = document.root.part("Sweep")
         self._description = document.root.part("JobDescription")
@@ -49,7 +55,7 @@ class _Table:
         self._check(self._size * len(slots), MAX_CELLS, "values (jobs times parameters)")
         varied = self._size * sum(map(len, self._whole_texts.values()))
         self._check(varied, MAX_CHARACTERS_VARIED, "characters in the texts that it varies")
-        self._weight = self._description.weight()
+        self._weight = self._description.weight() + sum(each.weight() for each in templates.sweeps)
         self._jobs_read = 0
         self._warned: set[int | None] = set()
 
@@ -128,7 +134,8 @@ class _Table:
                 node.attributes[attribute] = text
             else:
                 node.text = text
-        return read_job(report, self._description)
+        tokens = {slot.node: value for slot, value in values.items()}
+        return read_job(report, self._description, partial(self._templates.fill, tokens))
 
     def _texts(self, values: dict[Slot, str]) -> dict[tuple[Node, str | None], str]:
         texts = self._whole_texts.copy()

@@ -6,6 +6,7 @@ HPC = "http://schemas.ggf.org/jsdl/2006/07/jsdl-hpcpa"
 SPMD = "http://schemas.ogf.org/jsdl/2007/02/jsdl-spmd"
 SWEEP = "http://schemas.ogf.org/jsdl/2009/03/sweep"
 FUNCTIONS = "http://schemas.ogf.org/jsdl/2009/03/sweep/functions"
+FILE_SWEEP = "http://schemas.ogf.org/jsdl/2009/03/file-sweep"
 CREDENTIAL = "http://schemas.ogf.org/hpcp/2007/11/ac"
 SECURITY = "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-secext-1.0.xsd"
 BROKER = "urn:broker:jsdl:1"
@@ -56,8 +57,10 @@ _CONTENT = {
     "Credential": "... UsernameToken?",
     "UsernameToken": "... Username? Password?",
     "Sweep": "Assignment+ Sweep*",
-    "Assignment": "DocumentNode+ ... Values? LoopInteger? LoopDouble?",
+    "Assignment": "... DocumentNode* FileSweep* Values? LoopInteger? LoopDouble?",
     "DocumentNode": "NamespaceBinding* Match",
+    "FileSweep": "TemplateFile+ FileToken+",
+    "TemplateFile": "FileName FilesystemName?",
     "Values": "Value+",
     "LoopInteger": "Exception*",
     "LoopDouble": "Exception*",
@@ -73,6 +76,8 @@ NAMESPACES = {
         SPMD,
     ),
     "Sweep": SWEEP,
+    "FileSweep": FILE_SWEEP,
+    **dict.fromkeys(("FileName", "FilesystemName"), CORE),
     **dict.fromkeys(("Values", "LoopInteger", "LoopDouble"), FUNCTIONS),
     "Credential": CREDENTIAL,
     "UsernameToken": SECURITY,
@@ -93,6 +98,7 @@ ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "ThreadsPerProcess": ("actualindividualcpucount", "nil"),
     "NamespaceBinding": ("ns", "prefix"),
     **dict.fromkeys(("LoopInteger", "LoopDouble"), ("start", "end", "step")),
+    "FileToken": ("value", "assignDefault"),
     "Password": ("Type",),
 }
 

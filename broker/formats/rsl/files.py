@@ -45,13 +45,19 @@ def scratch(job: Request, clause: Clause) -> Outcome | None:
 def stage_in(job: Request, clause: Clause) -> None:
     for source, path in clause.lists("(URL file)"):
         name = _inside(job, path)
-        if not _is_remote(source):
+        if not (_is_remote(source) or _is_beside_submit(job, source)):
             job.before.append(f"cp -R -- {quoted(job, _without_file_scheme(source))} {quoted(job, path)}")
         elif name is not None:
             job.inputs.append(Input(_remote(source), name))
         else:
             job.inputs.append(Input(_remote(source), name := f".stage-in-{len(job.inputs)}"))
             job.before.append(f"mv -- {name} {quoted(job, _without_file_scheme(path))}")
+
+
+def _is_beside_submit(job: Request, path: str) -> bool:
+    """A private directory starts empty, so a relative source can only be where the job is submitted."""
+    is_relative = not path.startswith(("/", "file:", MARK))
+    return is_relative and job.spec.workplace is Workplace.STAGED and not _is_staged(job, path)
 
 
 def stage_out(job: Request, clause: Clause) -> None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from posixpath import join, normpath
 
+from msgspec import ValidationError, convert
 from msgspec.structs import replace
 
 from broker.formats import option_values
@@ -15,10 +16,19 @@ from broker.formats.reading import Fate
 from broker.formats.scripts.dialect import Action, Job, NativeOnlyError, Option, Rule
 from broker.model.errors import InvalidError
 from broker.model.placeholders import JOB_ID
-from broker.model.spec import Dependency, Limit, Notice, Stream, Workplace
+from broker.model.spec import Alert, Dependency, Limit, Notice, Stream, Workplace
 
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?)([kmgtp]?)(i?b|w)?", re.ASCII | re.IGNORECASE)
 _LIST_ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|[^,])+""")
+_SIGNALS = {
+    "1": "HUP",
+    "2": "INT",
+    "3": "QUIT",
+    "10": "USR1",
+    "12": "USR2",
+    "15": "TERM",
+    "24": "XCPU",
+}
 
 
 def size(text: str, bare_unit: int = 1) -> int:
@@ -121,6 +131,21 @@ def throttle(job: Job, text: str) -> Outcome | None:
 def rerun(job: Job, answer: str) -> Outcome:
     job.set(retries=int(yes_or_no(answer)))
     return Outcome(Fate.USED, "one retry" if job.spec.retries else "no retry")
+
+
+def alert(job: Job, signal: str, before_s: int, to: str = "all") -> Outcome:
+    """Passed on, the request would signal our runner, and count from the allocation's longer limit."""
+    name = _SIGNALS.get(signal, signal.upper().removeprefix("SIG"))
+    try:
+        job.set(alert=convert({"signal": name, "before_s": max(before_s, 1), "to": to}, Alert))
+    except ValidationError:
+        raise NativeOnlyError from None
+    limit_s = job.spec.resources.walltime_s
+    if limit_s and limit_s <= max(before_s, 1):
+        job.set(alert=None)
+        job.ledger.warn("no signal is sent, since it would come before the job starts; allow more time")
+        return ignored("the time limit is too short for it")
+    return Outcome(Fate.USED, f"{name}, {before_s} s before the time limit")
 
 
 def queues(job: Job, names: list[str]) -> None:

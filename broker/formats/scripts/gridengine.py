@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
-from broker.formats.draft import Outcome, ignored, yes_or_no
+from broker.formats.draft import MAX_SECONDS, Outcome, ignored, within, yes_or_no
 from broker.formats.option_values import integer
 from broker.formats.reading import Fate
 from broker.formats.scripts import actions as do
 from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Option, Rule
 from broker.model.errors import InvalidError
 from broker.model.inventory import canonical_arch
-from broker.model.placeholders import ARRAY_ID, INDEX
+from broker.model.placeholders import ARRAY_ID, FIRST_INDEX, INDEX, LAST_INDEX
 from broker.model.spec import Fact, Limit
 
 _SHORTCUTS = {"-l h": "-l hostname", "-l a": "-l arch", "-l q": "-l qname", "-l mf": "-l mem_free"}
@@ -20,6 +21,7 @@ _SHORTCUTS |= {
     "-l gpus": "-l gpu",
     "-l ngpus": "-l gpu",
 }
+_NOTIFY_S = 60  # a queue's usual time between a warning and the kill
 _SYSTEMS = {"lx": "linux", "sol": "sunos", "darwin": "darwin", "fbsd": "freebsd"}
 # Sites name their parallel environments freely. These words mark one that spans machines.
 _SPANS_MACHINES = re.compile(r"mpi|orte|mvapich|fill|round|^rr|^dc|dist|hydra", re.IGNORECASE)
@@ -130,12 +132,24 @@ def _now(job: Job, answer: str) -> Outcome:
     return ignored("that is the default")
 
 
+def _soft_time(job: Job, text: str) -> Outcome:
+    soft = do.seconds(text)
+    hard = job.spec.resources.walltime_s or within(soft + _NOTIFY_S, MAX_SECONDS, "time limit")
+    job.ask(walltime_s=hard)
+    return do.alert(job, "USR1", hard - soft) if soft < hard else ignored("h_rt comes no later")
+
+
+def _notify(job: Job, value: str) -> Outcome:
+    return ignored("s_rt gives the warning") if job.spec.alert else do.alert(job, "USR2", _NOTIFY_S)
+
+
 def _array_variables(job: Job) -> dict[str, str]:
-    if not job.spec.array:
+    array = job.options.array or job.spec.array
+    if not array:
         return {}
-    first, last = job.spec.array.indices.runs[0][0], job.spec.array.indices.runs[-1][1]
-    step = job.given["-t"].partition(":")[2] or "1"
-    return {"SGE_TASK_FIRST": str(first), "SGE_TASK_LAST": str(last), "SGE_TASK_STEPSIZE": step}
+    first, *second = islice(array.indices, 2)
+    step = str(second[0] - first) if second else job.given.get("-t", "").partition(":")[2] or "1"
+    return {"SGE_TASK_FIRST": FIRST_INDEX, "SGE_TASK_LAST": LAST_INDEX, "SGE_TASK_STEPSIZE": step}
 
 
 _RULES = {
@@ -181,13 +195,13 @@ _RULES = {
         f"-l {name}": Rule(_site_memory, late=True)
         for name in ("s_vmem", "h_data", "h_rss", "virtual_free", "m_mem_free", "mem", "mem_req", "tmem")
     },
-    "-l s_rt": Rule(do.native),
+    "-l s_rt": Rule(_soft_time, late=True),
+    "-notify": Rule(_notify, 0, late=True),
     "-soft -l": Rule(do.hint),
     "-soft -q": Rule(do.hint),
     **do.rules("-soft -hard", lambda job, value: None, 0),
     **do.rules("-A -R -js -ac -sc -dc -dl -c", do.hint),
     **do.rules("-l -masterq -ckpt -jsv -jc", do.native),
-    **do.rules("-notify", do.native, 0),
     **do.rules("-sync", do.about_the_client),
     **do.rules("-terse", do.about_the_client, 0),
     **do.rules("-verify", do.only_verifies, 0),

@@ -152,6 +152,15 @@ def _environment(job: Job, text: str) -> Outcome | None:
     return None if rest else outcome
 
 
+def _warning(job: Job, signal: str) -> Outcome:
+    return do.alert(job, signal, _minutes(job.given.get("-wt", "1")))
+
+
+def _warning_time(job: Job, text: str) -> None:
+    if not job.spec.alert:  # the signal is the queue's, or one that we do not send
+        raise NativeOnlyError
+
+
 def _nodes(job: Job, text: str) -> None:
     job.ask(nodes=count(text), exclusive=True)
     if not job.options.portable:
@@ -189,6 +198,8 @@ _RULES = {
     "-sp": do.PRIORITY,
     "-r": Rule(lambda job, value: do.rerun(job, "yes"), 0),
     "-rn": Rule(lambda job, value: do.rerun(job, "no"), 0),
+    "-wa": Rule(_warning, late=True),
+    "-wt": Rule(_warning_time, late=True),
     "-u": Rule(_mail_to, late=True),
     "-Jd": do.label("description"),
     **do.rules("-B -N -Ne", _mail, 0),
@@ -199,7 +210,7 @@ _RULES = {
     **do.rules("-f -outdir", do.refuse("the job runs in a directory of its own; use --in and --out")),
     **do.rules("-Q", do.refuse("the scheduler must not requeue the job; use --retries")),
     **do.rules("-G -g -We -L -Lp -sla", do.hint),
-    **do.rules("-R -a -app -alloc_flags -E -Ep -ext -k -s -wa -wt -C -D -F -S -T -v -p", do.native),
+    **do.rules("-R -a -app -alloc_flags -E -Ep -ext -k -s -C -D -F -S -T -v -p", do.native),
 }
 
 LSF = Dialect(

@@ -160,7 +160,7 @@ def _check_body(dialect: Dialect, lines: list[str], job: Job) -> None:
         for variable, command in uses.findall(line) if _is_command(line) else ():
             first_use.setdefault(variable or command, number)
     for name, job.ledger.line in first_use.items():
-        if name in dialect.index_variables and not spec.array:
+        if name in dialect.index_variables and not (spec.array or job.options.array):
             job.ledger.warn(f"the script reads {name} but declares no array; submit it with --array")
         elif job.options.portable and name not in provided:
             job.ledger.warn(f"{name} exists only under {dialect.title}, and this job may run elsewhere")

@@ -9,7 +9,7 @@ from broker.formats.option_values import count, integer
 from broker.formats.scripts import actions as do
 from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Rule
 from broker.model.errors import InvalidError
-from broker.model.placeholders import ARRAY_ID, ARRAY_SIZE, INDEX, JOB_ID
+from broker.model.placeholders import ARRAY_ID, ARRAY_SIZE, FIRST_INDEX, INDEX, JOB_ID, LAST_INDEX
 from broker.model.spec import Fact
 from broker.model.units import MIB
 
@@ -164,6 +164,17 @@ def _mail_type(job: Job, text: str) -> None:
     )
 
 
+def _signal(job: Job, text: str) -> Outcome:
+    """With B: Slurm signals the script's shell alone, and without it only the steps."""
+    match = re.fullmatch(r"(?:([BR]{1,2}):)?(\w+)(?:@(\d{1,5}))?", text, re.ASCII | re.IGNORECASE)
+    if not match:
+        raise InvalidError(f"{text!r} is not a signal and its seconds; write one such as B:USR1@60")
+    flags = (match[1] or "").upper()
+    if "R" in flags:  # it is about the end of a reservation
+        raise NativeOnlyError
+    return do.alert(job, match[2], int(match[3] or 60), "program" if flags else "children")
+
+
 def _export(job: Job, text: str) -> Outcome | None:
     first, _, rest = text.partition(",")
     if first.upper() not in ("ALL", "NONE", "NIL"):
@@ -174,11 +185,8 @@ def _export(job: Job, text: str) -> Outcome | None:
 
 
 def _array_variables(job: Job) -> dict[str, str]:
-    runs = job.spec.array.indices.runs if job.spec.array else ()
-    bounds = (
-        {"SLURM_ARRAY_TASK_MIN": str(runs[0][0]), "SLURM_ARRAY_TASK_MAX": str(runs[-1][1])} if runs else {}
-    )
-    return bounds | {"SLURM_ARRAY_TASK_COUNT": ARRAY_SIZE}
+    bounds = {"SLURM_ARRAY_TASK_MIN": FIRST_INDEX, "SLURM_ARRAY_TASK_MAX": LAST_INDEX}
+    return (bounds if job.spec.array or job.options.array else {}) | {"SLURM_ARRAY_TASK_COUNT": ARRAY_SIZE}
 
 
 _RULES = {
@@ -221,6 +229,7 @@ _RULES = {
     "--no-requeue": Rule(lambda job, value: do.rerun(job, "no"), 0),
     "--mail-type": Rule(_mail_type),
     "--mail-user": Rule(do.mail_to, late=True),
+    "--signal": Rule(_signal, late=True),
     "--comment": do.label("comment"),
     **do.rules("--parsable --quiet --verbose --wait --ignore-pbs", do.about_the_client, 0),
     **do.rules("--kill-on-invalid-dep", do.ignore("a job whose parent fails never starts")),
@@ -231,7 +240,7 @@ _RULES = {
     **do.rules("--time-min --hint --distribution --prefer --switches --wckey --profile --priority", do.hint),
     **do.rules("--mem-bind --gpu-bind --cpu-freq --gpu-freq --acctg-freq --wait-all-nodes", do.hint),
     **do.rules("--oversubscribe --no-kill --spread-job --use-min-nodes --get-user-env", do.hint, 0),
-    **do.rules("--signal --licenses --exclude --tmp --mincpus", do.native),
+    **do.rules("--licenses --exclude --tmp --mincpus", do.native),
     **do.rules("--ntasks-per-core --ntasks-per-socket --ntasks-per-gpu --gpus-per-socket", do.native),
     **do.rules("--threads-per-core --cores-per-socket --sockets-per-node --gres-flags --nodefile", do.native),
     **do.rules("--extra-node-info --core-spec --network --container", do.native),

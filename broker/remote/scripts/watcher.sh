@@ -32,6 +32,17 @@ stop_job() {
     signal_group CONT "$job"
 }
 
+# warn_job SIGNAL WHOM
+warn_job() {
+    case $2 in
+        program) kill "-$1" "$job" ;;
+        children)
+            for child in $(cat "/proc/$job/task/$job/children" || pgrep -P "$job"); do kill "-$1" "$child"; done
+            ;;
+        *) signal_group "$1" "$job" ;;
+    esac
+}
+
 # watch_job PID BEGAN WARN_BEFORE WARN_SIGNAL DIRECTORY
 watch_job() {
     job=$1 left=$((${2%.*} + walltime - now)) directory=$5
@@ -55,7 +66,7 @@ watch_job() {
         signal_group CONT "$job"
     elif [ "$walltime" -gt 0 ] && [ "$3" -gt 0 ] && [ $left -le "$3" ] && [ ! -e "$directory/warned" ]; then
         true >"$directory/warned"
-        signal_group "$4" "$job"
+        warn_job "${4%:*}" "${4#*:}"
     fi
 }
 
