@@ -155,6 +155,14 @@ def test_synchronize_reaps_only_when_asked(session):
     assert session.refusal("wait", ANY, -1)[0] == 18
 
 
+def test_a_large_bulk_job_is_reaped_in_part_and_then_as_a_whole(session):
+    ids = session("run_bulk_jobs", *session.job("true", **HELD), 1, 20_000, 1)
+    session("control", ALL, TERMINATE)
+    assert [session.wait(ANY)[0] for _ in range(2)] == ids[:2]
+    session("synchronize", *counted([ALL]), -1, 1)
+    assert session.refusal("wait", ANY, 0)[0] == 18
+
+
 def test_sessions_keep_to_their_own_jobs(session):
     job, other = session.run("true", **HELD), Session(session.broker)
     other("control", ALL, TERMINATE)

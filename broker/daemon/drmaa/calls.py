@@ -169,6 +169,7 @@ async def synchronize(call: Call) -> Results:
     await waiter.until_all_ended(ids)
     if dispose and ids:
         await store.write(drmaa.reap_all, ids, call.token)
+        await call.daemon.drmaa.backlog(session).start_over()
     return ()
 
 

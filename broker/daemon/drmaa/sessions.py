@@ -42,6 +42,11 @@ class Backlog:
             return JobId(number, indices.runs[0][0] if is_array else None)
         return None
 
+    async def start_over(self) -> None:
+        """After many jobs were reaped at once, which would otherwise be found out one by one."""
+        async with self._lock:
+            self._seq, self._ended = None, {}
+
     def drop(self, job: JobId) -> None:
         if entry := self._ended.get(job.number):
             self._ended[job.number] = entry[0] - Indices.of([job.member or 0]), entry[1]
