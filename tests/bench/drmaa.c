@@ -1,4 +1,5 @@
-/* `drmaa rate N` prints run_job calls a second; `drmaa latency N` prints each job's seconds from submit to wait. */
+/* `drmaa rate N` prints run_job calls a second, and `drmaa held N` likewise for jobs on hold.
+ * `drmaa latency N` prints each job's seconds from submit to wait. */
 #include <drmaa.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,8 +35,10 @@ int main(int count, char **words)
     check(drmaa_set_attribute(jt, DRMAA_REMOTE_COMMAND, "/bin/true", WHY));
     check(drmaa_set_attribute(jt, DRMAA_OUTPUT_PATH, ":/dev/null", WHY));
     check(drmaa_set_attribute(jt, DRMAA_JOIN_FILES, "y", WHY));
+    if (jobs && !strcmp(words[1], "held"))
+        check(drmaa_set_attribute(jt, DRMAA_JS_STATE, DRMAA_SUBMISSION_STATE_HOLD, WHY));
     double began = now();
-    if (jobs && !strcmp(words[1], "rate")) {
+    if (jobs && strcmp(words[1], "latency")) {
         for (int job = 0; job < jobs; job++)
             check(drmaa_run_job(id, sizeof id - 1, jt, WHY));
         printf("%f\n", jobs / (now() - began));

@@ -13,7 +13,11 @@ from tests.drmaa.account import SUITES, installed_python, ordinary_user
 from tests.lab import lab
 
 ROUNDS = 3
-MEASURES = {"latency": ("seconds from submit to wait", 4), "rate": ("run_job calls a second", 300)}
+MEASURES = {
+    "latency": ("seconds from submit to wait", 4),
+    "rate": ("run_job calls a second", 300),
+    "held": ("the same, with the jobs on hold", 300),
+}
 DEBIAN = SUITES / "debian_library"
 
 

@@ -19,7 +19,8 @@ static int send_call(call *it, const char *route, size_t results, char *diagnosi
     if (number)
         return refuse(number < 0 ? DRMAA_ERRNO_DRM_COMMUNICATION_FAILURE : number, it->diagnosis, DIAGNOSIS);
     if (buffer_fields_left(&it->reply) < results)
-        return refuse(DRMAA_ERRNO_INTERNAL_ERROR, "the daemon's reply is too short; build this library anew", DIAGNOSIS);
+        return refuse(DRMAA_ERRNO_INTERNAL_ERROR, "the daemon's reply is too short; build this library anew",
+                      DIAGNOSIS);
     return DRMAA_ERRNO_SUCCESS;
 }
 

@@ -119,7 +119,8 @@ static bool exchange(call *it, int peer, const char *route, long long again_ms)
 
     if (again_ms >= 0)
         snprintf(query, sizeof query, "?again=%lld", again_ms);
-    snprintf(head, sizeof head, "POST /v1/%s%s HTTP/1.0\r\nContent-Length: %zu\r\n\r\n", route, query, it->request.size);
+    snprintf(head, sizeof head, "POST /v1/%s%s HTTP/1.0\r\nContent-Length: %zu\r\n\r\n", route, query,
+             it->request.size);
     send_all(peer, (struct iovec){head, strlen(head)}, (struct iovec){it->request.data, it->request.size});
 
     buffer_free(&it->reply);
