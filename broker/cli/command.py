@@ -53,6 +53,15 @@ def flag(*names: str, help: str) -> Argument:
     return argument(*names, action="store_true", help=help)
 
 
+def number_from(least: int) -> Callable[[str], int]:
+    def read(typed: str) -> int:
+        if not typed.isdecimal() or int(typed) < least:
+            raise argparse.ArgumentTypeError(f"{typed!r} is not a whole number of {least} or more")
+        return int(typed)
+
+    return read
+
+
 def _formatter(prog: str) -> argparse.HelpFormatter:
     # Without a width, argparse imports shutil and its compression modules, help or no help.
     return argparse.RawDescriptionHelpFormatter(prog, max_help_position=26, width=100)

@@ -67,7 +67,8 @@ def why(args: Args) -> None:
         print_json(explanation)
         return
     where = f" ({place(explanation)})" if explanation["site"] else ""
-    say(f"Job {explanation['id']}{where} is {state_and_reason(explanation)}")
+    verb = "has" if explanation["state"] == "failed" else "is"
+    say(f"Job {explanation['id']}{where} {verb} {state_and_reason(explanation)}")
     if explanation["ahead"]:
         print(_place_in_line(**explanation["ahead"]))
     if explanation["verdicts"]:

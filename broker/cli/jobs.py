@@ -2,7 +2,7 @@
 
 import json
 
-from broker.cli.command import ANY_IDS, ID, JSON, Args, argument, command, flag
+from broker.cli.command import ANY_IDS, ID, JSON, Args, argument, command, flag, number_from
 from broker.cli.output import View, complain, print_json, print_table, say, shorten, write_bytes
 from broker.cli.phrases import duration, elapsed, local_time, place, tally
 from broker.client.connection import Connection
@@ -23,7 +23,7 @@ def _state(typed: str) -> str:
     flag("-a", "--all", help="also the jobs that have ended"),
     argument("--state", action="append", type=_state, help="only jobs in this state"),
     argument("--site", metavar="NAME", help="only jobs at this site"),
-    argument("-n", "--limit", metavar="N", type=int, help="only the newest N submissions"),
+    argument("-n", "--limit", metavar="N", type=number_from(1), help="only the newest N submissions"),
     flag("--expand", help="a row for each job of an array"),
     JSON,
     examples=["ps", "ps --all -n 10", "ps 12 --state failed --expand", "ps --all --json"],
@@ -72,7 +72,10 @@ def logs(args: Args) -> None:
     ANY_IDS,
     flag("-f", "--follow", help="go on until interrupted"),
     argument(
-        "--after", metavar="SEQ", type=int, help="all that came after this entry (default: the last 50)"
+        "--after",
+        metavar="SEQ",
+        type=number_from(0),
+        help="all that came after this entry (default: the last 50)",
     ),
     flag("--json", help="print JSON: a list, or with --follow one value a line"),
     examples=["events", "events -f", "events 12 --after 0 --json"],

@@ -37,4 +37,8 @@ def tally(counts: Mapping[str, int]) -> str:
 
 
 def state_and_reason(view: View) -> str:
-    return f"{view['state']}: {view['reason']}" if view["reason"] else str(view["state"])
+    """Many reasons begin with the state, which is then said once."""
+    state, reason = str(view["state"]), str(view["reason"] or "")
+    if (told := reason.removeprefix("it is ")).startswith(state):
+        return told
+    return f"{state}: {reason}" if reason else state

@@ -9,6 +9,7 @@ from threading import Event, Thread
 from broker.cli.command import Args
 from broker.cli.describing import JobCommand, describe
 from broker.cli.output import View, complain, printable, write_bytes
+from broker.cli.phrases import state_and_reason
 from broker.cli.waiting import await_end, report
 from broker.client.connection import Connection
 from broker.client.submission import submit_request
@@ -109,7 +110,7 @@ def _explain_delay(connection: Connection, job: str, ended: Event) -> None:
             return
         if view["state"] not in (told, "staging-in"):  # a long transfer has its bar
             told = view["state"]
-            complain(printable(f"job {job} is {told}: {view['reason']}"))
+            complain(printable(f"job {job} is {state_and_reason(view)}"))
 
 
 def _cancel(connection: Connection, ids: list[str]) -> None:

@@ -47,10 +47,11 @@ _PLAIN_KEYS = ("port", "user", "scheduler", "transport", "spool", "prelude", "ac
 )
 def site_add(args: Args) -> None:
     """Add a site to the config. Without --scheduler, log in first and find out which one it has."""
-    from broker.config.editing import add_site
+    from broker.config.editing import add_site, check_name_is_free
 
     connection = Connection()
     values = _site_values(args)
+    check_name_is_free(connection.paths.config, args.name)
     if "scheduler" not in values:
         values["scheduler"] = _detect(connection, args.name, values)
     with _editing_config(connection):

@@ -19,6 +19,11 @@ from broker.model.errors import InvalidError, NotFoundError, UnavailableError
 _HEADING = re.compile(r"^(?:[ \t]*#.*\n){0,50}[ \t]*\[\w", re.MULTILINE)  # with the comment above it
 
 
+def check_name_is_free(path: str, name: str) -> None:
+    if name in _site_names(read_text(path), path):
+        raise InvalidError(f"{path} has a site {name!r} already; edit it there, or choose another name")
+
+
 def add_site(path: str, name: str, values: Mapping[str, object]) -> None:
     """`values` are as in the file; those that are None are left out."""
     given = {key: value for key, value in values.items() if value is not None}
@@ -26,8 +31,7 @@ def add_site(path: str, name: str, values: Mapping[str, object]) -> None:
 
     def add(text: str) -> str:
         parse_settings(text, path)
-        if name in _site_names(text, path):
-            raise InvalidError(f"{path} has a site {name!r} already; edit it there, or choose another name")
+        check_name_is_free(path, name)
         edited = f"{text.rstrip()}\n\n{tomlkit.dumps({'sites': {name: given}})}".lstrip()
         try:
             parse(edited, path)

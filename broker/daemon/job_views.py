@@ -123,7 +123,8 @@ class JobViewer:
             moment(job.ended_at),
         )
         if job.state is State.WAITING:
-            view.reason = f"{job.reason}; now {explaining.waiting_reason(self._world, job.id)}"
+            now = explaining.waiting_reason(self._world, job.id)
+            view.reason = now if (job.reason or "") in now else f"{job.reason}; now {now}"
         elif trouble := explaining.site_trouble(self._world, job):
             view.reason = f"{job.reason}; {trouble}" if job.reason else trouble
         last = view.attempts[-1] if view.attempts else None

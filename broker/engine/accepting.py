@@ -76,8 +76,10 @@ def trial(world: World, shape: Shape) -> tuple[list[Offer], Match]:
         parse_expression(text)
     bids, match = offers.gather(world, Line(shape, ready_count=1))
     if offers.fits_nowhere(match):
-        reasons = "".join(f"\n  {offers.describe(verdict)}" for verdict in match.verdicts)
-        raise FitsNowhereError(f"the job fits no site:{reasons}\nAsk for less, or see `broker machines`.")
+        asked = [verdict for verdict in match.verdicts if not needs.sites or verdict.site in needs.sites]
+        reasons = "".join(f"\n  {offers.describe(verdict)}" for verdict in asked)
+        fix = "Change what it asks for; `broker queues` and `broker machines` show what there is."
+        raise FitsNowhereError(f"the job fits no site:{reasons}\n{fix}")
     return bids, match
 
 

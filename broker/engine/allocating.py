@@ -56,8 +56,9 @@ def on_cached(world: World, event: Cached) -> None:
 def upload_failed(world: World, site: Site, token: str, reason: str) -> None:
     if allocation := _end_upload(world, site, token):
         site.upload_failures += 1
-        site.pause = Pause(world.now + backoff(site.upload_failures + 2), f"an upload failed: {reason}")
-        abandon(world, allocation, f"the upload to {site.name} failed: {reason}")
+        reason = f"an upload failed: {reason}"
+        site.pause = Pause(world.now + backoff(site.upload_failures + 2), reason)
+        abandon(world, allocation, reason)
 
 
 def _end_upload(world: World, site: Site, token: str) -> Allocation | None:

@@ -14,6 +14,9 @@ def waiting_reason(world: World, job_id: JobId) -> str:
     if not entry:
         return "submitted"
     spec = entry.submission.spec
+    named = [world.sites.get(name) for name in spec.needs.sites]
+    if named and not any(site and site.configured for site in named):
+        return f"the config no longer has {' or '.join(spec.needs.sites)}; add it again, or cancel the job"
     if parents := dependencies.awaited_by(entry, job_id.member):
         return f"it waits for job {', '.join(parents)}"
     if spec.begin and spec.begin > world.now:

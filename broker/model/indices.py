@@ -28,7 +28,7 @@ class Indices(Struct, frozen=True):
     def span(cls, first: int, last: int, step: int = 1) -> Self:
         if not 0 <= first <= last <= MAX_INDEX or step < 1:
             raise InvalidError(
-                f"the indices {first}-{last}:{step} are not a range; "
+                f"the indices {first}-{last}{'' if step == 1 else f':{step}'} are not a range; "
                 f"count upwards between 0 and {MAX_INDEX}, in steps of 1 or more"
             )
         _check_size((last - first) // step + 1)

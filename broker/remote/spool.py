@@ -144,14 +144,12 @@ class Spool:
     async def remove(self, tokens: Iterable[str], places: Iterable[Place]) -> set[str]:
         """Returns what could not be removed."""
         paths = [*(f"{token} inbox/{token}.*" for token in tokens), *map(_directory, places)]
-        return set((await self._run(f"spool_remove {' '.join(paths)}")).split())
+        return set((await self._run_if_made(f"spool_remove {' '.join(paths)}")).split())
 
     async def tokens(self, idle_days: int = 0) -> set[str]:
-        """The uploads in which nothing has changed for so long. It makes no spool where there is none."""
-        reply = await self._login.run(
-            f"[ -d {quote(self.path)} ] || exit 0\n{self._inside(f'spool_uploads {idle_days}')}"
-        )
-        return set(re.findall(r"^b[a-z0-9]{13}$", self._checked(reply).stdout, re.MULTILINE))
+        """The uploads in which nothing has changed for so long."""
+        listed = await self._run_if_made(f"spool_uploads {idle_days}")
+        return set(re.findall(r"^b[a-z0-9]{13}$", listed, re.MULTILINE))
 
     async def disarm(self, tokens: Iterable[str]) -> None:
         await self._run(f"spool_disarm {' '.join(tokens)}")
@@ -173,6 +171,11 @@ class Spool:
 
     async def _run(self, command: str) -> str:
         return self._checked(await self._login.run(self._inside(command))).stdout
+
+    async def _run_if_made(self, command: str) -> str:
+        """It makes no spool where there is none."""
+        reply = await self._login.run(f"[ -d {quote(self.path)} ] || exit 0\n{self._inside(command)}")
+        return self._checked(reply).stdout
 
     def _checked(self, reply: Reply) -> Reply:
         if not reply.status:

@@ -55,6 +55,7 @@ def test_a_site_from_add_to_remove(own):
     own.config.write_text("# mine\n" + own.config.read_text())
     assert "added extra (direct)" in own("site", "add", "extra", "--local", "--scheduler", "direct").stdout
     assert "extra" in own.refusal("site", "add", "extra", "--local", "--scheduler", "direct")
+    assert "already" in own.refusal("site", "add", "extra", "127.0.0.1", "--ssh-config", "missing")
     assert own("site", "check", "extra").stdout.splitlines()[-1].split()[:2] == ["ok", "result"]
 
     gate = own.directory / "gate"

@@ -49,6 +49,23 @@ def test_a_job_that_fits_nowhere_is_refused_with_each_sites_reason():
     assert not universe.store.submissions
 
 
+def test_a_refusal_leaves_out_the_sites_that_were_not_asked_for():
+    with pytest.raises(FitsNowhereError, match=r"no site:\n  b/q: .* has 4\nChange"):
+        Universe(cluster("a"), cluster("b")).submit(
+            resources=Resources(cpus_per_task=8), needs=Needs(sites=("b",))
+        )
+
+
+def test_a_job_whose_site_was_removed_says_so():
+    universe = Universe(cluster("a"), b := cluster("b"))
+    universe.ask(events.DrainAsked("a"))
+    number = universe.submit(needs=Needs(sites=("a",)))
+    universe.ask(events.Configured((b.settings,)))
+    assert explaining.waiting_reason(universe.engine.world, JobId(number)).startswith(
+        "the config no longer has a;"
+    )
+
+
 def test_a_submit_of_several_jobs_is_all_or_none():
     universe = Universe(cluster("a"))
     with pytest.raises(NotFoundError, match="no site 'aa'"):

@@ -79,6 +79,18 @@ def test_a_job_that_exits_0_on_a_full_disk_is_not_done(tmp_path):
         assert (view.state, view.cause) == ("failed", Cause.DISK_FULL)
 
 
+def test_a_spool_that_cannot_be_made_is_named_once_and_leaves_nothing_to_sweep(tmp_path):
+    (tmp_path / "spool").write_text("in the way")
+    with running(tmp_path, {"here": local_site(tmp_path)}) as broker:
+        view = broker.reach(broker.job("true"), "waiting", "check the site's `spool`")
+        assert view.reason.count("mkdir") == 1
+        broker("cancel", view.id)
+        broker.finish(view.id)
+        calls = "broker_site_calls_total"
+        until(lambda: broker.metric(calls, kind="sweep"))
+        assert broker.metric("broker_site_call_failures_total") <= broker.metric(calls, kind="upload")
+
+
 def test_a_clean_up_that_fails_changes_no_outcome_and_is_repeated(tmp_path, monkeypatch):
     (busy := tmp_path / "busy").touch()
     rm = f'[ "$1" = -rf ] && [ -e {busy} ] && echo >>{busy} && exit 1\nexec /bin/rm "$@"\n'
