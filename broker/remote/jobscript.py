@@ -34,6 +34,7 @@ def job_script(parcel: Parcel, allocation: Allocation, adapter: Adapter) -> str:
         *_set_limits(spec),
         *_set_variables(spec),
         "trap - EXIT",
+        *_look_for_program(spec),
         f"exec {_command(spec, allocation, adapter)}",
     ]
     # Set-up lines are written for bash, as a rule: `source`, `module`, `conda activate`.
@@ -163,9 +164,21 @@ def _set_limits(spec: JobSpec) -> Iterator[str]:
 
 def _set_variables(spec: JobSpec) -> Iterator[str]:
     yield "broker_step setup 'one of its variables cannot be set'"
-    yield from (f'export {name}="${{{name}:-${fact}}}"' for name, fact in spec.fallback_aliases.items())
+    for name, fact in spec.fallback_aliases.items():
+        # The scheduler's counts are those of the whole pilot. Its id stays, since `srun` acts on that.
+        is_ours = spec.needs.pack and fact not in (Fact.JOB_ID, Fact.ARRAY_ID)
+        yield f'export {name}="${fact}"' if is_ours else f'export {name}="${{{name}:-${fact}}}"'
     yield from (f'export {name}="${fact}"' for name, fact in spec.aliases.items())
     yield from (f"export {name}={quote(value)}" for name, value in spec.env.items())
+
+
+def _look_for_program(spec: JobSpec) -> Iterator[str]:
+    """The shell's own complaint would name our script instead of the site."""
+    if spec.command and "/" not in (program := spec.command[0]) and not program.startswith("-"):
+        fix = "for a shell line, use sh -c" if " " in program else "give its path, or see --software"
+        said = quote(f"{program!r}; {fix}")
+        complaint = f"printf 'broker: %s has no command %s\\n' \"$BROKER_SITE\" {said}"
+        yield f"command -v {quote(program)} >/dev/null || {{ {complaint} >&2; exit 127; }}"
 
 
 def _command(spec: JobSpec, allocation: Allocation, adapter: Adapter) -> str:

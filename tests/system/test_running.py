@@ -74,6 +74,11 @@ def test_an_exit_code_is_told_from_a_signal(here, script, code, name):
     assert view.cause is (Cause.SIGNAL if name else Cause.EXITED)
 
 
+def test_a_missing_program_is_named_with_its_site(here):
+    said = here("run", "--", "ls | wc", status=127).stderr
+    assert "broker: here has no command 'ls | wc'; for a shell line, use sh -c" in said
+
+
 def test_a_time_limit_ends_the_job_and_its_results_still_come_home(here):
     view = here.finish(here.sh("echo so far >partial; sleep 100", resources=Resources(walltime_s=1)))
     assert (view.state, view.cause) == ("failed", Cause.TIME_LIMIT)
