@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from broker.model.spec import Array, JobSpec, Workplace
+from broker.model.spec import Array, Fact, JobSpec, Workplace
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([\w .-]{1,80})\}")
 _AWK_STATEMENTS = ("print", "next", "exit", "getline")
@@ -16,6 +16,8 @@ def likely_slips(spec: JobSpec, *, typed: bool) -> Iterator[str]:
         yield from _misspelt_placeholders(spec, spec.array)
     elif typed and "index" in _placeholders(spec):
         yield "{index} stays as it is, because the job is no array; add --array"
+    if spec.needs.pack:
+        yield from _shared_ids(spec)
     if typed and spec.workplace is Workplace.STAGED and all(each.executable for each in spec.inputs):
         sent = {os.path.normpath(each.name or "") for each in spec.inputs}
         sent |= {os.path.normpath(each.name) for each in spec.outputs or ()}
@@ -23,6 +25,13 @@ def likely_slips(spec: JobSpec, *, typed: bool) -> Iterator[str]:
             if not os.path.isabs(word) and os.path.isfile(word) and os.path.normpath(word) not in sent:
                 yield f"{word} is here but is not sent with the job; if the job reads it, add --in {word}"
                 break
+
+
+def _shared_ids(spec: JobSpec) -> Iterator[str]:
+    for name, fact in spec.fallback_aliases.items():
+        uses = (re.search(rf"\$\{{?{name}\b", each.text or "") for each in spec.inputs)
+        if fact in (Fact.JOB_ID, Fact.ARRAY_ID) and any(uses):
+            yield f"packed jobs may share one {name}; to tell their files apart, use BROKER_JOB_ID"
 
 
 def _misspelt_placeholders(spec: JobSpec, array: Array) -> Iterator[str]:

@@ -80,10 +80,12 @@ def _hire(world: World, line: Line, bids: list[Offer], crews: dict[str, Crew]) -
     shunned = line.first().shunned() if line.ready_count else []
     if left := next((name for name in shunned if manned <= {name}), None):
         # A job that is moved away from the only crew needs a pilot elsewhere.
-        missing, bids = max(missing, 1), [offer for offer in bids if offer.site != left]
+        missing = max(missing, 1)
     for offer in bids:
         site = world.sites[offer.site]
         crew = crews.setdefault(site.name, Crew(site))
+        if site.name == left:
+            continue
         if missing <= 0 or crew.coming or not offer.room or crew.workers >= offer.capacity:
             continue
         most = 1 if offer.candidate.queue.name in site.narrow_queues else missing
@@ -129,7 +131,8 @@ def _even_out(world: World, line: Line, crews: list[Crew]) -> None:
             _fetch_back(world, free, "its allocation ended before its turn came")
         elif idle and not line.ready_count and len(free) == len(crew.unstarted):
             surplus = min(crew.load - crew.workers, len(free))
-            settled = [job for job in reversed(free) if world.now - job.attempt.placed_at > UNSEEN_S]
+            willing = (job for job in reversed(free) if not job.shuns)
+            settled = [job for job in willing if world.now - job.attempt.placed_at > UNSEEN_S]
             share = math.ceil(max(surplus, 0) * idle / (idle + crew.workers))
             _fetch_back(world, settled[:share], "another site has idle workers")
 

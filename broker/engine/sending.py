@@ -43,7 +43,9 @@ def send(world: World, line: Line, offer: Offer, count: int, role: Role = Role.N
         allocation.layout = replace(allocation.layout, walltime_s=offer.candidate.queue.max_walltime_s)
     for slot, job in enumerate(jobs, 1):
         job.attempts.append(attempt_at(world, allocation, slot))
-        job.shuns = job.cause = None
+        job.cause = None
+        if role is not Role.BUNDLE:  # until a packed job starts, idle workers could fetch it back
+            job.shuns = None
         world.join(job)
         world.move(job, State.STAGING_IN, f"its files are on their way to {offer.site}")
     for entry in entries:

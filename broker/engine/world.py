@@ -33,7 +33,7 @@ from broker.model.records import (
 from broker.model.resources import Shape
 from broker.model.scheduling import Scheduling
 from broker.model.sites import SiteSettings
-from broker.model.states import AT_GATEWAY, AT_SITE, Cause, Health, State
+from broker.model.states import AT_GATEWAY, AT_SITE, STARTED, Cause, Health, State
 
 _TOKEN_LETTERS = string.ascii_lowercase + string.digits
 
@@ -157,6 +157,8 @@ class World:
             site = job.attempt.site if job.attempts and (old in AT_SITE or state in AT_SITE) else None
             self.changes.log.append(Logged(self.now, job.id, state, reason, site))
             self._take_note(entry, job, old)
+            if state in STARTED or state.is_final:
+                job.shuns = None
             if old in AT_SITE and state not in AT_SITE:
                 self._part(job)
             if state.is_final:

@@ -104,3 +104,16 @@ def test_a_packed_job_that_is_moved_from_a_busy_pilot_gets_one_elsewhere():
     assert control(universe, Control.MIGRATE, number, 12) == 1
     universe.run(20)
     assert other.tasks and counts(universe, number) == {State.RUNNING: 8, State.DONE: 4}
+
+
+def test_idle_workers_do_not_fetch_back_a_job_that_was_moved_away_from_them():
+    universe = Universe(first := cluster("a", blocked=True), second := cluster("b", blocked=True))
+    number = pack(universe, 2)
+    universe.run(3)
+    assert control(universe, Control.MIGRATE, number, 2) == 1
+    universe.run(3)
+    first.blocked = False
+    universe.run(25)
+    second.blocked = False
+    universe.settle()
+    assert sites_used(universe) == ["a", "b"]

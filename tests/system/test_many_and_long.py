@@ -192,3 +192,11 @@ def test_a_job_may_require_the_login_s_user(here):
     mine = here.submit("--requires", f'user == "{pwd.getpwuid(os.getuid()).pw_name}"', "--", "true")
     assert here.finish(mine).state == "done"
     assert "no machine meets" in here.refusal("submit", "--requires", 'user == "other"', "--", "true")
+
+
+@pytest.mark.lab
+def test_a_packed_script_is_told_its_own_cpus_and_not_the_pilot_s(tmp_path, shared):
+    with running(tmp_path, {"slurm": lab_site("slurm", shared)}) as broker:
+        (broker.directory / "p.sh").write_text("#SBATCH -t 1 -a 1-3\necho $SLURM_CPUS_PER_TASK\n")
+        broker.client.wait(job := broker.submit("--pack", "p.sh"))
+        assert [broker.read(f"broker-{job}.{index}.out") for index in (1, 2, 3)] == ["1\n"] * 3
