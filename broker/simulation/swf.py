@@ -86,8 +86,8 @@ def _lines(path: str) -> Iterator[tuple[int, str]]:
 def _job(words: list[str], where: str) -> TraceJob | None:
     if len(words) != _FIELDS:
         raise InvalidError(
-            f"{where}: the line has {plural(len(words), 'field')}; the Standard Workload Format has {_FIELDS} "
-            "numbers between blanks, and a comment starts with ;"
+            f"{where}: the line has {plural(len(words), 'field')}; the Standard Workload Format has "
+            f"{_FIELDS} numbers between blanks, and a comment starts with ;"
         )
     field = {at: _number(words, at, where) for at in _READ}
     cpus = field[_REQUESTED_CPUS] if field[_REQUESTED_CPUS] > 0 else field[_ALLOCATED]

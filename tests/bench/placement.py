@@ -1,6 +1,6 @@
 """Compare the default policy with the baselines on real traces, at two loads and two shares of the jobs.
 
-python tests/bench/placement.py [--half first] [--plot FILE.svg] [--json FILE] [TRACE...]
+python -m tests.bench.placement [--half first] [--plot FILE.svg] [--json FILE] [TRACE...]
 """
 
 import argparse

@@ -5,6 +5,7 @@ import pytest
 
 from broker.cli.main import main
 from broker.simulation.contenders import STANDARD
+from tests.bench import placement
 from tests.simulation.traces import SMALL
 
 
@@ -65,3 +66,11 @@ def test_a_bad_option_is_refused_before_any_work(simulate, words, message):
 
 def test_a_missing_trace_is_named(simulate):
     assert "cannot read the trace gone.swf" in simulate(trace="gone.swf", status=2).err
+
+
+def test_the_study_reports_every_case(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(placement, "SEEDS", [1])
+    monkeypatch.setattr("sys.argv", ["placement", str(SMALL), "--json", str(tmp_path / "runs.json")])
+    placement.main()
+    cases, printed = json.loads((tmp_path / "runs.json").read_text()), capsys.readouterr().out
+    assert [printed.count(f"| {title} |") for title in cases] == [3, 3, 3, 3]
