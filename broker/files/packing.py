@@ -203,7 +203,7 @@ def _loads(each: Input, directory: str, cache_size: int, origins: Mapping[str, O
     loads = [rest := _Load(each.executable)]
     for top in sources_of(each, directory):
         load = _Load(each.executable, list(walk(top)))
-        if LARGE <= load.size <= cache_size:
+        if max(LARGE, WORTH_SHARING * len(load.tree)) <= load.size <= cache_size:
             statuses = [status for _, status in load.tree]
             load.version = version_of(top.path, statuses, each.executable, origins.get(top.path))
             loads.append(load)
