@@ -171,6 +171,10 @@ def _confirm(world: World, site: Site, job: Job, native: NativeJob, sighting: Si
     if job.restored and job.state in STARTED and native.phase is Phase.RUNNING:
         job.restored = False  # it has been here all along
         world.save(job)
+    if attempt.marker is not Marker.CANCEL and sighting.suspended != (attempt.marker is Marker.SUSPEND):
+        # A request that we had given up on got through late. The marker is then set again.
+        attempt.marker = Marker.SUSPEND if sighting.suspended else Marker.RUN
+        world.save(job)
     if job.wish and job.wish.kills and world.now - job.wish.made_at > MARKER_PATIENCE_S:
         _remove_natively(world, job)
     if job.state is State.QUEUED and not job.wish:

@@ -8,7 +8,7 @@ from broker.engine.line import Line
 from broker.engine.recalling import take_back
 from broker.engine.site import Site
 from broker.engine.world import World
-from broker.matching.pilot_sizes import size_pilot, workers_wanted
+from broker.matching.pilot_sizes import SMALL_CREW, size_pilot, workers_wanted
 from broker.matching.ranking import Offer
 from broker.model.records import Allocation, Ending, Job, Pilot, Role
 from broker.model.resources import Shape
@@ -76,6 +76,8 @@ def _hire(world: World, line: Line, bids: list[Offer], crews: dict[str, Crew]) -
     backlog = line.ready_count + sum(crew.load for crew in crews.values())
     usable = [crew for crew in crews.values() if not crew.site.obstacle()]
     missing = workers_wanted(backlog) - sum(crew.workers + crew.coming - crew.overdue for crew in usable)
+    if missing > 0:  # at least double the workers, or a trickle of jobs would get a pilot each
+        missing = max(missing, min(sum(crew.workers for crew in usable), SMALL_CREW))
     manned = {crew.site.name for crew in usable if crew.workers or crew.coming}
     shunned = line.first().shunned() if line.ready_count else []
     if left := next((name for name in shunned if manned <= {name}), None):

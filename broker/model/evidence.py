@@ -47,6 +47,7 @@ class Sighting(Struct, frozen=True):
     heartbeat: str = ""  # changes while the runner lives
     record: ExitRecord | None = None
     claimant: str | None = None  # that allocation's token: a pilot's, for a packed attempt
+    suspended: bool = False  # our marker is there
     waiting: bool = False  # the ticket is held, and its allocation is ready for it
     over: bool = False  # it is a pilot's own slot, and the pilot has ended
 

@@ -40,6 +40,7 @@ def _sighting(place: Place, lines: list[str]) -> Sighting:
                 record=record,
                 claimant=token,
                 over="over" in fields,
+                suspended="suspend" in fields,
             )
     return Sighting(place, waiting=tickets == ["held"] and "waiting" in fields)
 

@@ -1,6 +1,7 @@
 """Schedulers that mislead, each in one way. test_histories.py mixes such faults at random."""
 
 from broker.model import events
+from broker.model.evidence import Marker
 from broker.model.ids import JobId
 from broker.model.native import Advice, Doubtful, NativeJob, Phase, Refused
 from broker.model.states import Cause, Health, State
@@ -26,6 +27,15 @@ def assert_done_once(universe):
     universe.settle()
     assert (job(universe).state, job(universe).retries_used) == (State.DONE, 0)
     assert universe.executions == {JOB: 1}
+
+
+def test_a_suspend_that_arrives_after_its_resume_is_undone():
+    universe = Universe(site := cluster("a", run_s=20))
+    universe.submit()
+    universe.run(3)
+    next(iter(site.spool.values())).marker = Marker.SUSPEND
+    universe.settle()
+    assert job(universe).state is State.DONE
 
 
 def test_doubt_about_a_submit_is_shown_and_ends_by_itself():

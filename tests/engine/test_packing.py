@@ -38,6 +38,14 @@ def test_a_small_backlog_gets_a_small_short_allocation():
     assert (pilot.layout.cpus, pilot.layout.walltime_s, pilot.last_start_s) == (6, 180, 110)
 
 
+def test_a_trickle_of_jobs_shares_few_pilots():
+    universe = Universe(site := cluster("a", cpus=64, run_s=100))
+    for _ in range(8):
+        universe.submit(needs=Needs(pack=True))
+        universe.run(4)
+    assert [each.workers for each in pilots(site)] == [1, 1, 2, 4]
+
+
 def test_an_idle_site_takes_over_the_unstarted_jobs_of_a_slow_one():
     universe = Universe(cluster("slow", run_s=200), cluster("fast", run_s=1))
     began = universe.now

@@ -369,7 +369,8 @@ class Universe:
             case ("by", native_id, host, token):
                 record = directory.record if self.now >= directory.visible_at else None
                 seen = {"heartbeat": str(directory.beats), "record": record, "over": directory.over}
-                return Sighting(place, native_id, host=host, claimant=token, **seen)
+                suspended = directory.marker is Marker.SUSPEND
+                return Sighting(place, native_id, host=host, claimant=token, suspended=suspended, **seen)
         return Sighting(place, waiting=directory.waiting and directory.ticket == ("held",))
 
     def _choose(self, site, action):

@@ -62,8 +62,9 @@ spool_report() {
         for ticket in "$attempt"/ticket.*; do
             [ -e "$ticket" ] && printf 'ticket %s\n' "${ticket##*/ticket.}"
         done
-        [ ! -e "$attempt/waiting" ] || echo waiting
-        [ ! -e "$attempt/over" ] || echo over
+        for sign in waiting over suspend; do
+            [ ! -e "$attempt/$sign" ] || echo $sign
+        done
         print_lines 'host ' "$attempt/host"
         print_lines 'beat ' "$attempt/beat"
         print_lines 'record ' "$attempt/exit"
