@@ -50,13 +50,14 @@ def site_add(args: Args) -> None:
 
     On a shared service, add or replace your own login at one of its sites.
     """
-    from broker.config.editing import add_site
+    from broker.config.editing import add_site, check_name_is_free
 
     connection = Connection()
     values = _site_values(args)
     if connection.paths.are_shared:
         _add_login(connection, args, values)
         return
+    check_name_is_free(connection.paths.config, args.name)
     if "scheduler" not in values:
         values["scheduler"] = _detect(connection, args.name, values)
     with _editing_config(connection):

@@ -8,7 +8,7 @@ from broker.engine.line import Line
 from broker.engine.recalling import take_back
 from broker.engine.site import Site
 from broker.engine.world import World
-from broker.matching.pilot_sizes import size_pilot, workers_wanted
+from broker.matching.pilot_sizes import SMALL_CREW, size_pilot, workers_wanted
 from broker.matching.ranking import Offer
 from broker.model.records import Allocation, Ending, Job, Pilot, Role
 from broker.model.resources import Shape
@@ -76,9 +76,18 @@ def _hire(world: World, line: Line, bids: list[Offer], crews: dict[str, Crew]) -
     backlog = line.ready_count + sum(crew.load for crew in crews.values())
     usable = [crew for crew in crews.values() if not crew.site.obstacle()]
     missing = workers_wanted(backlog) - sum(crew.workers + crew.coming - crew.overdue for crew in usable)
+    if missing > 0:  # at least double the workers, or a trickle of jobs would get a pilot each
+        missing = max(missing, min(sum(crew.workers for crew in usable), SMALL_CREW))
+    manned = {crew.site.name for crew in usable if crew.workers or crew.coming}
+    shunned = line.first().shunned() if line.ready_count else []
+    if left := next((name for name in shunned if manned <= {name}), None):
+        # A job that is moved away from the only crew needs a pilot elsewhere.
+        missing = max(missing, 1)
     for offer in bids:
         site = world.sites[offer.site]
         crew = crews.setdefault(site.name, Crew(site))
+        if site.name == left:
+            continue
         if missing <= 0 or crew.coming or not offer.room or crew.workers >= offer.capacity:
             continue
         most = 1 if offer.candidate.queue.name in site.narrow_queues else missing
@@ -124,7 +133,8 @@ def _even_out(world: World, line: Line, crews: list[Crew]) -> None:
             _fetch_back(world, free, "its allocation ended before its turn came")
         elif idle and not line.ready_count and len(free) == len(crew.unstarted):
             surplus = min(crew.load - crew.workers, len(free))
-            settled = [job for job in reversed(free) if world.now - job.attempt.placed_at > UNSEEN_S]
+            willing = (job for job in reversed(free) if not job.shuns)
+            settled = [job for job in willing if world.now - job.attempt.placed_at > UNSEEN_S]
             share = math.ceil(max(surplus, 0) * idle / (idle + crew.workers))
             _fetch_back(world, settled[:share], "another site has idle workers")
 

@@ -7,8 +7,8 @@ from broker.model.native import Advice, Phase, Refused
 from broker.model.records import Role
 from broker.model.resources import Needs, Resources
 from broker.model.spec import Array
-from broker.model.states import Cause, State
-from tests.engine.test_behaviour import counts, job, sites_used
+from broker.model.states import Cause, Control, State
+from tests.engine.test_behaviour import control, counts, job, sites_used
 from tests.engine.virtual import Universe, cluster
 
 
@@ -36,6 +36,14 @@ def test_a_small_backlog_gets_a_small_short_allocation():
     universe.settle()
     [pilot] = pilots(site)
     assert (pilot.layout.cpus, pilot.layout.walltime_s, pilot.last_start_s) == (6, 180, 110)
+
+
+def test_a_trickle_of_jobs_shares_few_pilots():
+    universe = Universe(site := cluster("a", cpus=64, run_s=100))
+    for _ in range(8):
+        universe.submit(needs=Needs(pack=True))
+        universe.run(4)
+    assert [each.workers for each in pilots(site)] == [1, 1, 2, 4]
 
 
 def test_an_idle_site_takes_over_the_unstarted_jobs_of_a_slow_one():
@@ -84,3 +92,36 @@ def test_the_first_site_that_is_ready_wins_the_race():
     universe.settle()
     assert [each.site for each in job(universe, number).attempts] == ["c"]
     assert not any(site.live() or site.spool for site in sites)
+
+
+def test_a_raced_job_does_not_race_at_the_site_that_it_was_moved_from():
+    universe = Universe(*(cluster(name, blocked=True) for name in "abc"))
+    number = universe.submit(needs=Needs(race=3))
+    universe.run(3)
+    left = job(universe, number).attempt.site
+    assert control(universe, Control.MIGRATE, number) == 1
+    universe.run(10)
+    assert {name for name, site in universe.clusters.items() if site.live()} == set("abc") - {left}
+
+
+def test_a_packed_job_that_is_moved_from_a_busy_pilot_gets_one_elsewhere():
+    universe = Universe(cluster("a", cpus=16, run_s=1000), other := cluster("b", run_s=1))
+    number = pack(universe, 12)
+    universe.run(5)
+    assert not other.tasks
+    assert control(universe, Control.MIGRATE, number, 12) == 1
+    universe.run(20)
+    assert other.tasks and counts(universe, number) == {State.RUNNING: 8, State.DONE: 4}
+
+
+def test_idle_workers_do_not_fetch_back_a_job_that_was_moved_away_from_them():
+    universe = Universe(first := cluster("a", blocked=True), second := cluster("b", blocked=True))
+    number = pack(universe, 2)
+    universe.run(3)
+    assert control(universe, Control.MIGRATE, number, 2) == 1
+    universe.run(3)
+    first.blocked = False
+    universe.run(25)
+    second.blocked = False
+    universe.settle()
+    assert sites_used(universe) == ["a", "b"]

@@ -208,7 +208,8 @@ def test_users_share_the_gateways_cpus_and_jobs_outlive_the_daemon(service):
                 continue
         return found
 
-    assert len(before := helpers(descendants(service.process.pid))) >= 3
+    before = helpers(descendants(service.process.pid))
+    assert len(before) >= 3
     os.kill(service.process.pid, signal.SIGKILL)
     service.process.wait()
     until(lambda: not helpers(before))
