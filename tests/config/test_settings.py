@@ -34,7 +34,9 @@ def test_the_example(monkeypatch):
     assert settings.hook == ("/home/me/bin/job-ended",)
 
 
-@pytest.mark.parametrize("key", [key for key in SiteSettings.__struct_fields__ if key != "name"])
+@pytest.mark.parametrize(
+    "key", [key for key in SiteSettings.__struct_fields__ if key not in ("name", "members")]
+)
 def test_every_setting_is_read_and_documented(key):
     with pytest.raises(InvalidError, match=f"^{key}: expected"):
         parse_site("a", {key: None}, "/")

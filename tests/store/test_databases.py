@@ -9,6 +9,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text, update
 
+from broker.daemon.identity import sole_owner
 from broker.model.errors import UnavailableError
 from broker.model.ids import JobId
 from broker.model.indices import Indices
@@ -41,7 +42,7 @@ def test_every_record_comes_back_as_it_was_committed(database):
 def test_queries_find_what_they_name(database):
     add(database, key=drmaa.key_of("a", "f" * 32), array=Array(Indices.span(1, 3)))
     add(database, State.HELD, key=drmaa.key_of("a-b", "0" * 32))
-    ids = database.read(lambda c: queries.resolve(c, ["1", "1.2", "last"]))
+    ids = database.read(lambda c: queries.resolve(c, ["1", "1.2", "last"], sole_owner()))
     assert list(database.read(lambda c: queries.counts(c, ids)).values()) == [
         {"done": 3},
         {"done": 1},

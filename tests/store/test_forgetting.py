@@ -1,6 +1,7 @@
 import pytest
 
 from broker.config.settings import parse_settings
+from broker.daemon.identity import sole_owner
 from broker.model.errors import InvalidError, NotFoundError
 from broker.model.ids import JobId
 from broker.model.indices import Indices
@@ -49,7 +50,7 @@ def test_a_large_array_goes_in_batches_and_its_id_says_so(database, monkeypatch)
     assert database.read(contents) == before | erased
     for text, refusal in (("1.3", "job 1 has been forgotten"), ("2", "there is no job 2")):
         with pytest.raises(NotFoundError, match=refusal):
-            database.read(lambda c, text=text: queries.resolve(c, [text]))
+            database.read(lambda c, text=text: queries.resolve(c, [text], sole_owner()))
     assert (add(database), database.read(queries.last_seq)) == (2, 25)
 
 

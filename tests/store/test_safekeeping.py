@@ -8,6 +8,7 @@ import pytest
 
 from broker.config.settings import load_settings
 from broker.daemon import custody, safekeeping
+from broker.daemon.identity import sole_owner
 from broker.model.errors import BrokerError, InvalidError, WrongStateError
 from broker.model.states import State
 from broker.store import backups, copying, queries, versions, writing
@@ -54,7 +55,7 @@ def test_a_restore_holds_jobs_skips_ahead_and_keeps_what_was_there(database, loc
         assert restores == 2 or read(restored.replaced) == before
     assert [each.counts for each in read(location, writing.load).submissions] == [{"held": 1}]
     with pytest.raises(BrokerError, match="job 3 has been forgotten"):
-        read(location, lambda connection: queries.resolve(connection, ["3"]))
+        read(location, lambda connection: queries.resolve(connection, ["3"], sole_owner()))
 
 
 def test_a_bad_backup_changes_nothing(database, location, tmp_path):
