@@ -9,7 +9,7 @@ prepare() {
     read -r host </proc/sys/kernel/hostname || host=$(uname -n)
     # A background command is born deaf to SIGINT and SIGQUIT.
     revive='env --default-signal'
-    $revive true || revive=
+    $revive || revive=
     find_memory_counters
 }
 
