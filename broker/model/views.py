@@ -16,9 +16,7 @@ class SubmitRequest(Struct, forbid_unknown_fields=True):
     """Jobs to accept, all or none."""
 
     jobs: Annotated[list[JobSpec], Meta(min_length=1, max_length=MAX_JOBS_PER_SUBMIT)]
-    key: Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*$")] | None = (
-        None  # repeats get the same ids
-    )
+    key: Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*$")] | None = None  # repeats get the same ids
 
 
 class Submitted(Struct, omit_defaults=True):

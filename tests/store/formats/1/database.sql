@@ -3,13 +3,13 @@ CREATE TABLE alembic_version (
 	version_num VARCHAR(32) NOT NULL, 
 	CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num)
 );
-INSERT INTO "alembic_version" VALUES('0006');
+INSERT INTO "alembic_version" VALUES('0007');
 CREATE TABLE allocations (
 	token TEXT NOT NULL, 
 	record TEXT NOT NULL, 
 	PRIMARY KEY (token)
 );
-INSERT INTO "allocations" VALUES('b7r8lnz7em2czv','{"token":"b7r8lnz7em2czv","site":"here","queue":"default","shape":{"owner":"root","resources":{},"needs":{},"shared_directory":null,"freight":[]},"layout":{},"tasks":1,"created_at":1798231949.625989,"avoid_hosts":[],"role":"native","pilots":{},"workers":0,"last_start_s":0,"stage":"answered","answered_at":1798231949.9079351,"doubts":0,"unwanted":[]}');
+INSERT INTO "allocations" VALUES('bw58cteh96yec8','{"token":"bw58cteh96yec8","site":"here","queue":"default","shape":{"owner":"root","resources":{},"needs":{},"shared_directory":null,"freight":[]},"layout":{},"tasks":1,"created_at":1798234116.753352,"avoid_hosts":[],"role":"native","pilots":{},"workers":0,"last_start_s":0,"stage":"answered","answered_at":1798234116.8159533,"doubts":0,"unwanted":[]}');
 CREATE TABLE cursors (
 	name TEXT NOT NULL, 
 	seq BIGINT NOT NULL, 
@@ -38,7 +38,7 @@ CREATE TABLE installation (
 	next_number INTEGER NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "installation" VALUES('c63abaaa82a7',7);
+INSERT INTO "installation" VALUES('c750950eada4',7);
 CREATE TABLE jobs (
 	number INTEGER NOT NULL, 
 	member INTEGER NOT NULL, 
@@ -46,10 +46,16 @@ CREATE TABLE jobs (
 	record TEXT NOT NULL, 
 	PRIMARY KEY (number, member)
 );
-INSERT INTO "jobs" VALUES(1,1,'done','{"id":[1,1],"state":"done","cause":"exited","attempts":[{"site":"here","queue":"default","place":["berskq5fua4dip",1],"placed_at":1798231946.2659073,"native_id":"19459","started_at":1798231946.8525171,"host":"vm","record":{"code":0,"walltime_s":0.04,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 0"},"ended_at":1798231946.8525171,"logs":{"stdout":"@ROOT@/work/broker-1.1.out","stderr":"@ROOT@/work/broker-1.1.err"}}],"ended_at":1798231946.973927}');
-INSERT INTO "jobs" VALUES(1,2,'done','{"id":[1,2],"state":"done","cause":"exited","attempts":[{"site":"here","queue":"default","place":["berskq5fua4dip",2],"placed_at":1798231946.2659073,"native_id":"19460","started_at":1798231946.7935276,"host":"vm","record":{"code":0,"walltime_s":0.04,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 0"},"ended_at":1798231946.8525171,"logs":{"stdout":"@ROOT@/work/broker-1.2.out","stderr":"@ROOT@/work/broker-1.2.err"}}],"ended_at":1798231946.973927}');
-INSERT INTO "jobs" VALUES(2,0,'failed','{"id":[2,null],"state":"failed","reason":"it exited with code 3","cause":"exited","attempts":[{"site":"here","queue":"default","place":["bolovxi4ad5dl9",1],"placed_at":1798231947.1509233,"native_id":"19623","started_at":1798231947.5537062,"host":"vm","record":{"code":3,"walltime_s":0.04,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 3"},"ended_at":1798231947.5537062,"logs":{"stdout":"@ROOT@/work/broker-2.out","stderr":"@ROOT@/work/broker-2.err"}}],"ended_at":1798231947.6740863}');
-INSERT INTO "jobs" VALUES(4,0,'running','{"id":[4,null],"state":"running","attempts":[{"site":"here","queue":"default","place":["b7r8lnz7em2czv",1],"placed_at":1798231949.625989,"native_id":"20359","started_at":1798231950.0306678,"host":"vm"}]}');
+INSERT INTO "jobs" VALUES(1,1,'done','{"id":[1,1],"state":"done","cause":"exited","attempts":[{"site":"here","queue":"default","place":["bqkhmkimvwb6sx",1],"placed_at":1798234116.1186175,"native_id":"28540","started_at":1798234116.1894298,"host":"vm","record":{"code":0,"walltime_s":0.0,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 0"},"ended_at":1798234116.1894298,"logs":{"stdout":"@ROOT@/work/broker-1.1.out","stderr":"@ROOT@/work/broker-1.1.err"}}],"ended_at":1798234116.1996827}');
+INSERT INTO "jobs" VALUES(1,2,'done','{"id":[1,2],"state":"done","cause":"exited","attempts":[{"site":"here","queue":"default","place":["bqkhmkimvwb6sx",2],"placed_at":1798234116.1186175,"native_id":"28541","started_at":1798234116.1894298,"host":"vm","record":{"code":0,"walltime_s":0.01,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 0"},"ended_at":1798234116.1894298,"logs":{"stdout":"@ROOT@/work/broker-1.2.out","stderr":"@ROOT@/work/broker-1.2.err"}}],"ended_at":1798234116.1996827}');
+INSERT INTO "jobs" VALUES(2,0,'failed','{"id":[2,null],"state":"failed","reason":"it exited with code 3","cause":"exited","attempts":[{"site":"here","queue":"default","place":["bvc7j12vssj3bd",1],"placed_at":1798234116.220139,"native_id":"28578","started_at":1798234116.2880106,"host":"vm","record":{"code":3,"walltime_s":0.01,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 3"},"ended_at":1798234116.2880106,"logs":{"stdout":"@ROOT@/work/broker-2.out","stderr":"@ROOT@/work/broker-2.err"}}],"ended_at":1798234116.6092072}');
+INSERT INTO "jobs" VALUES(4,0,'running','{"id":[4,null],"state":"running","attempts":[{"site":"here","queue":"default","place":["bw58cteh96yec8",1],"placed_at":1798234116.753352,"native_id":"28644","started_at":1798234116.8450046,"host":"vm"}]}');
+CREATE TABLE logins (
+	owner TEXT NOT NULL, 
+	site TEXT NOT NULL, 
+	record TEXT NOT NULL, 
+	PRIMARY KEY (owner, site)
+);
 CREATE TABLE parents (
 	number INTEGER NOT NULL, 
 	parent INTEGER NOT NULL, 
@@ -61,7 +67,7 @@ CREATE TABLE sites (
 	record TEXT NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "sites" VALUES('here','{"name":"here","drained":false,"abandoned":false,"spool":"@ROOT@/spool","scheduler":"direct","has_queue":false,"inventory":{"queues":[{"name":"default","machines":["vm"],"is_default":true,"closed":null,"max_walltime_s":null,"default_walltime_s":null,"max_nodes":null,"max_cpus":null,"max_memory_per_node":null,"slots":null,"pending_jobs":0,"pending_cpus":0}],"machines":[{"name":"vm","cpus":2,"free_cpus":2,"state":"up","memory_bytes":25273532416,"free_memory_bytes":null,"virtual_memory_bytes":25273532416,"gpus":{},"free_gpus":0,"features":[],"arch":"x86_64","os":"linux","os_version":"7.3.0-fc-v793","sockets":1,"cores_per_socket":2,"threads_per_core":1,"load":18.76}],"maintenance":[],"version":null,"max_array_size":null,"warnings":[]},"surveyed_at":1798231951.4356573}');
+INSERT INTO "sites" VALUES('here','{"name":"here","drained":false,"abandoned":false,"spool":"@ROOT@/spool","scheduler":"direct","has_queue":false,"inventory":{"queues":[{"name":"default","machines":["vm"],"is_default":true,"closed":null,"max_walltime_s":null,"default_walltime_s":null,"max_nodes":null,"max_cpus":null,"max_memory_per_node":null,"slots":null,"pending_jobs":0,"pending_cpus":0}],"machines":[{"name":"vm","cpus":2,"free_cpus":2,"state":"up","memory_bytes":25273532416,"free_memory_bytes":null,"virtual_memory_bytes":25273532416,"gpus":{},"free_gpus":0,"features":[],"arch":"x86_64","os":"linux","os_version":"7.3.0-fc-v793","sockets":1,"cores_per_socket":2,"threads_per_core":1,"load":5.23}],"maintenance":[],"version":null,"user":"root","max_array_size":null,"warnings":[]},"surveyed_at":1798234116.1137903}');
 CREATE TABLE specs (
 	number INTEGER NOT NULL, 
 	spec TEXT NOT NULL, 
@@ -82,12 +88,12 @@ CREATE TABLE submissions (
 	progress TEXT NOT NULL, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "submissions" VALUES(1,'root','765865e303cad57c67cfde4de773000b',1.79823194626590728752e+09,0,'{"counts":{"done":2},"ended_at":1798231946.973927}');
-INSERT INTO "submissions" VALUES(2,'root','5efb942dfe4021a7c5b226d0d6d7991d',1.79823194715092325212e+09,0,'{"counts":{"failed":1},"ended_at":1798231947.6740863}');
-INSERT INTO "submissions" VALUES(3,'root','d863f0750a1b2ed15e20b5ab4034a68e',1.79823194798855137827e+09,0,'{"counts":{"cancelled":1},"unplaced":{"cancelled":{"runs":[[0,0]]}},"endings":{"cancelled":{"cause":"cancelled","reason":"cancelled on request"}},"ended_at":1798231949.3092268}');
-INSERT INTO "submissions" VALUES(4,'root','f5426672ba2ed8fb57015b5be2edfec3',1.79823194962598896032e+09,1,'{"counts":{"running":1}}');
-INSERT INTO "submissions" VALUES(5,'root','222df9e95c28277ce6b5ea6080ad715b',1.79823194979331254963e+09,1,'{"counts":{"waiting":1},"unplaced":{"waiting":{"runs":[[0,0]]}},"awaiting":[{"runs":[[0,0]]}]}');
-INSERT INTO "submissions" VALUES(6,'root','dfd77072e2f3fc9873c0851755b8cea0',1.7982319499492301941e+09,1,'{"counts":{"held":1},"unplaced":{"held":{"runs":[[0,0]]}}}');
+INSERT INTO "submissions" VALUES(1,'root','5d572d44ae2362a80903fe7555eec14a',1.79823411611861753468e+09,0,'{"counts":{"done":2},"ended_at":1798234116.1996827}');
+INSERT INTO "submissions" VALUES(2,'root','4c0bb46ee1e7b06bba6022f7d9f4cbff',1.79823411622013902663e+09,0,'{"counts":{"failed":1},"ended_at":1798234116.6092072}');
+INSERT INTO "submissions" VALUES(3,'root','4d474f317105fc092353c957eab3bae9',1.79823411662488865858e+09,0,'{"counts":{"cancelled":1},"unplaced":{"cancelled":{"runs":[[0,0]]}},"endings":{"cancelled":{"cause":"cancelled","reason":"cancelled on request"}},"ended_at":1798234116.687686}');
+INSERT INTO "submissions" VALUES(4,'root','692bb97a4aa3539ab79ee431d7675703',1.79823411675335192681e+09,1,'{"counts":{"running":1}}');
+INSERT INTO "submissions" VALUES(5,'root','cfbb7dd1e45b51b733bb20785a40a89d',1.79823411677543711657e+09,1,'{"counts":{"waiting":1},"unplaced":{"waiting":{"runs":[[0,0]]}},"awaiting":[{"runs":[[0,0]]}]}');
+INSERT INTO "submissions" VALUES(6,'root','af082b6f0317b7c90218a1b8439d8c0a',1.7982341168000910282e+09,1,'{"counts":{"held":1},"unplaced":{"held":{"runs":[[0,0]]}}}');
 CREATE TABLE tenure (
 	holder TEXT NOT NULL, 
 	commits BIGINT NOT NULL, 
@@ -100,31 +106,31 @@ CREATE TABLE transitions (
 	number INTEGER NOT NULL, 
 	record TEXT NOT NULL
 );
-INSERT INTO "transitions" VALUES(1,1,'{"time":1798231946.2659073,"job":[1,null],"state":"waiting","reason":"submitted","site":null,"indices":{"runs":[[1,2]]}}');
-INSERT INTO "transitions" VALUES(2,1,'{"time":1798231946.2659073,"job":[1,1],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(3,1,'{"time":1798231946.2659073,"job":[1,2],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(4,1,'{"time":1798231946.7237463,"job":[1,1],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(5,1,'{"time":1798231946.7237463,"job":[1,2],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(6,1,'{"time":1798231946.7935276,"job":[1,2],"state":"running","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(7,1,'{"time":1798231946.8525171,"job":[1,1],"state":"running","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(8,1,'{"time":1798231946.8525171,"job":[1,1],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(9,1,'{"time":1798231946.8525171,"job":[1,2],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(10,1,'{"time":1798231946.973927,"job":[1,1],"state":"done","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(11,1,'{"time":1798231946.973927,"job":[1,2],"state":"done","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(12,2,'{"time":1798231947.1509233,"job":[2,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(13,2,'{"time":1798231947.1509233,"job":[2,null],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(14,2,'{"time":1798231947.4262583,"job":[2,null],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(15,2,'{"time":1798231947.5537062,"job":[2,null],"state":"running","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(16,2,'{"time":1798231947.5537062,"job":[2,null],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(17,2,'{"time":1798231947.6740863,"job":[2,null],"state":"failed","reason":"it exited with code 3","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(18,3,'{"time":1798231947.9885514,"job":[3,null],"state":"held","reason":"held on request; `broker release` lets it go","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(19,3,'{"time":1798231949.3092268,"job":[3,null],"state":"cancelled","reason":"cancelled on request","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(20,4,'{"time":1798231949.625989,"job":[4,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(21,4,'{"time":1798231949.625989,"job":[4,null],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(22,5,'{"time":1798231949.7933125,"job":[5,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(23,4,'{"time":1798231949.9079351,"job":[4,null],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(24,6,'{"time":1798231949.9492302,"job":[6,null],"state":"held","reason":"held on request; `broker release` lets it go","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(25,4,'{"time":1798231950.0306678,"job":[4,null],"state":"running","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(1,1,'{"time":1798234116.1186175,"job":[1,null],"state":"waiting","reason":"submitted","site":null,"indices":{"runs":[[1,2]]}}');
+INSERT INTO "transitions" VALUES(2,1,'{"time":1798234116.1186175,"job":[1,1],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(3,1,'{"time":1798234116.1186175,"job":[1,2],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(4,1,'{"time":1798234116.1531694,"job":[1,1],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(5,1,'{"time":1798234116.1531694,"job":[1,2],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(6,1,'{"time":1798234116.1894298,"job":[1,1],"state":"running","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(7,1,'{"time":1798234116.1894298,"job":[1,1],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(8,1,'{"time":1798234116.1894298,"job":[1,2],"state":"running","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(9,1,'{"time":1798234116.1894298,"job":[1,2],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(10,1,'{"time":1798234116.1996827,"job":[1,1],"state":"done","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(11,1,'{"time":1798234116.1996827,"job":[1,2],"state":"done","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(12,2,'{"time":1798234116.220139,"job":[2,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(13,2,'{"time":1798234116.220139,"job":[2,null],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(14,2,'{"time":1798234116.2467916,"job":[2,null],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(15,2,'{"time":1798234116.2880106,"job":[2,null],"state":"running","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(16,2,'{"time":1798234116.2880106,"job":[2,null],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(17,2,'{"time":1798234116.6092072,"job":[2,null],"state":"failed","reason":"it exited with code 3","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(18,3,'{"time":1798234116.6248887,"job":[3,null],"state":"held","reason":"held on request; `broker release` lets it go","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(19,3,'{"time":1798234116.687686,"job":[3,null],"state":"cancelled","reason":"cancelled on request","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(20,4,'{"time":1798234116.753352,"job":[4,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(21,4,'{"time":1798234116.753352,"job":[4,null],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(22,5,'{"time":1798234116.775437,"job":[5,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(23,6,'{"time":1798234116.800091,"job":[6,null],"state":"held","reason":"held on request; `broker release` lets it go","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(24,4,'{"time":1798234116.8159533,"job":[4,null],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(25,4,'{"time":1798234116.8450046,"job":[4,null],"state":"running","reason":null,"site":"here","indices":null}');
 CREATE TABLE usage (
 	hour INTEGER NOT NULL, 
 	owner TEXT NOT NULL, 
@@ -137,7 +143,7 @@ CREATE TABLE usage (
 	cost DOUBLE NOT NULL, 
 	PRIMARY KEY (hour, owner, project, site)
 );
-INSERT INTO "usage" VALUES(499508,'root','','here',3,0.12,0.0,1.51701307296752929687e+00,0.0);
+INSERT INTO "usage" VALUES(499509,'root','','here',3,0.02,0.0,2.09496021270751953125e-01,0.0);
 CREATE INDEX submissions_by_key ON submissions ("key");
 CREATE INDEX submissions_by_live ON submissions (live, number);
 CREATE INDEX transitions_by_number ON transitions (number);
