@@ -17,8 +17,9 @@ lint: .venv/.development
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
-	find broker config tests -name '*.sh' -exec $(BIN)/shellcheck -x -P SCRIPTDIR .ci/run {} +
+	$(BIN)/lint-imports --no-logo
+	find broker config tests -name '*.sh' -not -path '*/samples/*' \
+		-exec $(BIN)/shellcheck -x -P SCRIPTDIR .ci/run config/mail-hook {} +
 
 bench: .venv/.development
 	@tests/bench/run.sh

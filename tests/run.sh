@@ -22,5 +22,5 @@ for setup in "${setups[@]}"; do
     "$setup"
 done
 # Most tests wait for a batch system, so there are more workers than cores.
-pytest -q -n 4 --dist worksteal -m "$wanted and not exclusive"
+pytest -q -n 4 --dist worksteal --durations 10 -m "$wanted and not exclusive"
 pytest -q -m "$wanted and exclusive"
