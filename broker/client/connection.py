@@ -180,7 +180,10 @@ def _encode(request: Request) -> bytes:
 
 
 def _exchange(peer: _socket.socket, message: bytes) -> BufferedReader:
-    peer.sendall(message, _socket.MSG_NOSIGNAL)
+    try:  # noqa: SIM105 (contextlib is slow to import)
+        peer.sendall(message, _socket.MSG_NOSIGNAL)
+    except BrokenPipeError:
+        pass  # a service that has turned us away says why
     return open(peer.fileno(), "rb", closefd=False)
 
 

@@ -6,8 +6,8 @@ import logging
 import os
 import signal
 import tempfile
-from collections import defaultdict
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
 
 import msgspec
 from sqlalchemy import Connection
@@ -62,48 +62,63 @@ class Hooks:
             await asyncio.gather(following, return_exceptions=True)
 
     async def _follow(self, seq: int) -> None:
-        calls: asyncio.Queue[tuple[int, asyncio.Task[None]]] = asyncio.Queue(PAGE)
-        rooms: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(AT_ONCE))
+        """Each owner has a line, so that none waits for another. It may get long, so it holds numbers."""
+        lines: dict[str, asyncio.Queue[int]] = {}
+        unfinished: OrderedDict[int, None] = OrderedDict()
+
+        async def finish(done: int) -> None:
+            """The cursor passes only calls that have ended."""
+            del unfinished[done]
+            with contextlib.suppress(BrokerError):  # the next write catches up
+                await self._store.write(cursors.put, _CURSOR, next(iter(unfinished), seq + 1) - 1)
+
+        async with asyncio.TaskGroup() as tasks:
+            with self._loop.bells.on() as bell:
+                while True:
+                    found, reached = await self._next(seq, PAGE)
+                    for occasion in found:
+                        if (owner := occasion.job.owner) not in lines:
+                            lines[owner] = asyncio.Queue()
+                            tasks.create_task(self._serve(lines[owner], finish))
+                        unfinished[occasion.seq] = None
+                        lines[owner].put_nowait(occasion.seq)
+                    if reached == seq:
+                        await bell.wait()
+                    seq = reached
+
+    async def _serve(self, line: asyncio.Queue[int], finish: Callable[[int], Awaitable[None]]) -> None:
+        room = asyncio.Semaphore(AT_ONCE)
         latest = dict[str, asyncio.Task[None]]()
 
         async def call(occasion: Occasion, earlier: asyncio.Task[None] | None) -> None:
             if earlier:  # a job's end must not overtake its start
                 await earlier
-            async with rooms[occasion.job.owner]:
-                await self._call(occasion)
+            await self._call(occasion)
             if latest[occasion.job.id] is asyncio.current_task():
                 del latest[occasion.job.id]
+            room.release()
+            await finish(occasion.seq)
 
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._keep_cursor(calls))
-            with self._loop.bells.on() as bell:
-                while True:
-                    found, reached = await self._next(seq)
-                    for occasion in found:
-                        job = occasion.job.id
-                        latest[job] = tasks.create_task(call(occasion, latest.get(job)))
-                        await calls.put((occasion.seq, latest[job]))
-                    if reached == seq:
-                        await bell.wait()
-                    seq = reached
+            while True:
+                seq = await line.get()
+                found, reached = await self._next(seq - 1, 1)
+                if found and reached == seq:
+                    await room.acquire()
+                    job = found[0].job.id
+                    latest[job] = tasks.create_task(call(found[0], latest.get(job)))
+                else:
+                    await finish(seq)
 
-    async def _next(self, seq: int) -> tuple[list[Occasion], int]:
+    async def _next(self, seq: int, most: int) -> tuple[list[Occasion], int]:
         while True:
             try:
-                entries = await self._store.read(queries.log_entries, (), seq, PAGE)
+                entries = await self._store.read(queries.log_entries, (), seq, most)
                 viewer = JobViewer(self._loop.world, self._installation)
                 return await occasions(self._store, viewer, entries), entries[-1][0] if entries else seq
             except Exception as error:  # giving up would silence the hook for good
                 log.error("the hook has to wait: %s", error, exc_info=not isinstance(error, BrokerError))
                 await asyncio.sleep(RETRY_S)
-
-    async def _keep_cursor(self, calls: asyncio.Queue[tuple[int, asyncio.Task[None]]]) -> None:
-        """It passes only calls that have ended."""
-        while True:
-            seq, call = await calls.get()
-            await call
-            with contextlib.suppress(BrokerError):  # the next write catches up
-                await self._store.write(cursors.put, _CURSOR, seq)
 
     async def _call(self, occasion: Occasion) -> None:
         command, limit = self._settings.hook, self._settings.hook_timeout

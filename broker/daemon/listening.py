@@ -1,10 +1,12 @@
 """The daemon's two doors: the owner's socket, and the port for Prometheus."""
 
+import asyncio
 import os
 import socket
 import struct
+import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -12,6 +14,7 @@ from aiohttp.typedefs import Handler, Middleware
 from broker.client.connection import dial
 from broker.config.paths import SocketAddress
 from broker.daemon.context import Daemon
+from broker.daemon.doorway import doorway
 from broker.daemon.identity import CALLER, caller_of
 from broker.daemon.routes import health
 from broker.daemon.routes.routing import refusal
@@ -21,6 +24,14 @@ from broker.model.errors import BrokerError, UnavailableError, WrongStateError
 
 _CREDENTIALS = struct.Struct("3I")  # pid, uid, gid
 _LAST_REPLIES_S = 0.1
+_BACKLOG = 4096
+SPARE_CONNECTIONS = 200  # for each user beyond `max_open`, and for the metrics port in all
+
+
+def _uid_of(connection: asyncio.BaseTransport | web.Request) -> int:
+    peer: socket.socket = connection.get_extra_info("socket")
+    _, uid, _ = _CREDENTIALS.unpack(peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+    return int(uid)
 
 
 def _by_peer(daemon: Daemon) -> Middleware:
@@ -28,10 +39,7 @@ def _by_peer(daemon: Daemon) -> Middleware:
 
     @web.middleware
     async def identify(request: web.Request, handler: Handler) -> web.StreamResponse:
-        peer = request.get_extra_info("socket")
-        _, uid, _ = _CREDENTIALS.unpack(
-            peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        )
+        uid = _uid_of(request)
         try:
             if service := daemon.agents.settings.service:
                 request[CALLER] = await in_thread(caller_of, uid, service)
@@ -62,11 +70,21 @@ async def api_socket(daemon: Daemon, inherited: socket.socket | None) -> AsyncIt
     path = daemon.paths.socket
     app = application(daemon, ALL_ROUTES)
     app.middlewares.append(_by_peer(daemon))
+
+    def most() -> int:
+        service = daemon.agents.settings.service
+        return service.max_open + SPARE_CONNECTIONS if service else sys.maxsize
+
     async with running(app) as runner:
-        await web.SockSite(runner, inherited or _bind(path), backlog=4096).start()
+        door = doorway(runner, _uid_of, most) if daemon.agents.settings.service else runner.server
+        assert door
+        server = await asyncio.get_running_loop().create_server(
+            door, sock=inherited or _bind(path), backlog=_BACKLOG
+        )
         try:
             yield
         finally:
+            server.close()
             if not inherited:
                 with suppress(OSError):
                     os.unlink(path)
@@ -103,14 +121,18 @@ def _bind(path: str) -> socket.socket:
 
 @asynccontextmanager
 async def metrics_port(daemon: Daemon) -> AsyncIterator[None]:
-    async with running(application(daemon, health.routes)) as runner:
-        if address := daemon.agents.settings.metrics_listen:
-            try:
-                await web.TCPSite(runner, *address).start()
-            except OSError as error:
-                raise UnavailableError(
-                    f"cannot serve metrics on {address[0]}:{address[1]} ({error.strerror}); "
-                    f"change `listen` under [metrics] in {daemon.paths.config}"
-                ) from None
-            daemon.metrics_address = "{}:{}".format(*runner.addresses[0])
+    if not (address := daemon.agents.settings.metrics_listen):
         yield
+        return
+    async with running(application(daemon, health.routes)) as runner:
+        door = doorway(runner, lambda _: "anyone", lambda: SPARE_CONNECTIONS)
+        try:
+            server = await asyncio.get_running_loop().create_server(door, *address)
+        except OSError as error:
+            raise UnavailableError(
+                f"cannot serve metrics on {address[0]}:{address[1]} ({error.strerror}); "
+                f"change `listen` under [metrics] in {daemon.paths.config}"
+            ) from None
+        with closing(server):
+            daemon.metrics_address = "{}:{}".format(*server.sockets[0].getsockname())
+            yield

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Literal, TypeVar
@@ -81,19 +80,9 @@ class Staging:
     async def collect(
         self, action: Collect, spool: Spool, owner_of: Callable[[str], str]
     ) -> tuple[Delivery, ...]:
-        """Each owner's results travel apart, and one's trouble is not another's."""
-        batches: defaultdict[str, list[Pickup]] = defaultdict(list)
-        for pickup in _with_paths(action.pickups):
-            batches[owner_of(pickup.place.token)].append(pickup)
-        deliveries = []
-        for owner, pickups in batches.items():
-            try:
-                deliveries += await self._collect(self.deputy_of(owner), action.site, pickups, spool)
-            except BrokerError as error:
-                if len(batches) == 1:
-                    raise
-                deliveries += [Delivery(pickup.place, problem=str(error)) for pickup in pickups]
-        return tuple(deliveries)
+        """The engine gives each owner's results an action of their own."""
+        deputy = self.deputy_of(owner_of(action.pickups[0].place.token))
+        return tuple(await self._collect(deputy, action.site, _with_paths(action.pickups), spool))
 
     async def forget(self, tokens: Iterable[str], owner_of: Callable[[str], str]) -> None:
         for token in tokens:

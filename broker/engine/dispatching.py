@@ -1,5 +1,7 @@
 """Turn what a site is owed into actions, one for each batch, and put it off again when an action fails."""
 
+from collections.abc import Iterable
+
 from broker.engine import allocating, continuing
 from broker.engine.finishing import will_repeat
 from broker.engine.site import Site
@@ -45,12 +47,20 @@ def dispatch(world: World, site: Site) -> None:
         act(Choose(name, tuple(places)))
     if jobs := jobs_at(site.marks.take(now)):
         act(Mark(name, tuple((_watched(job), wanted_marker(job)) for job in jobs)))
-    if jobs := jobs_at(site.pickups.take(now, most=200, overtake_after=OVERTAKE_S)):
+    for jobs in _by_owner(site, site.pickups.take(now, most=200, overtake_after=OVERTAKE_S)):
         act(Collect(name, tuple(_pickup(world, job) for job in jobs)))
     if tokens := site.cancels.take(now):
         act(_cancel(site, tokens))
     _sweep(world, site)
     _poll(world, site)
+
+
+def _by_owner(site: Site, places: list[Place]) -> Iterable[list[Job]]:
+    """At a community account, one user's results must not wait for another's."""
+    batches: dict[str, list[Job]] = {}
+    for token, slot in places:
+        batches.setdefault(site.allocations[token].shape.owner, []).append(site.members[token][slot])
+    return batches.values()
 
 
 def _cancel(site: Site, tokens: list[str]) -> Cancel:

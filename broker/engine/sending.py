@@ -21,8 +21,12 @@ GATHER_S = 1  # jobs gather behind an upload of their shape for this long, and t
 
 
 def is_uploading(world: World, site: Site, shape: Shape) -> bool:
-    """Slow uploads have an allowance of their own, so that small jobs pass them."""
-    uploads = [other for other in site.uploads.values() if other.role is not Role.PILOT]
+    """Each owner has an allowance, and another for slow uploads, so that small jobs pass those."""
+    uploads = [
+        other
+        for other in site.uploads.values()
+        if other.role is not Role.PILOT and other.shape.owner == shape.owner
+    ]
     alike = sum(bool(other.shape.freight) == bool(shape.freight) for other in uploads)
     return alike >= MAX_UPLOADS or any(
         other.shape == shape and world.now - other.created_at < GATHER_S for other in uploads

@@ -55,19 +55,34 @@ class Person:
         self.directory.mkdir(mode=0o700)
         shutil.chown(self.directory, name)
 
+    def _as_user(self):
+        return {
+            "user": self.account.pw_uid,
+            "group": self.account.pw_gid,
+            "extra_groups": os.getgrouplist(self.name, self.account.pw_gid),
+            "cwd": self.directory,
+            "env": {
+                "BROKER_HOME": str(self.service.root),
+                "HOME": self.account.pw_dir,
+                "PATH": "/usr/bin:/bin",
+            },
+            "stdin": subprocess.DEVNULL,
+            "text": True,
+        }
+
+    @contextmanager
+    def running(self, *words):
+        """The output of a Python program that lasts as long as the block."""
+        command = [self.service.python, "-u", *map(str, words)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, **self._as_user()) as process:
+            try:
+                yield process.stdout
+            finally:
+                process.terminate()
+
     def python(self, *words, status=0):
-        done = subprocess.run(
-            [self.service.python, *map(str, words)],
-            user=self.account.pw_uid,
-            group=self.account.pw_gid,
-            extra_groups=os.getgrouplist(self.name, self.account.pw_gid),
-            cwd=self.directory,
-            env={"BROKER_HOME": str(self.service.root), "HOME": self.account.pw_dir, "PATH": "/usr/bin:/bin"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        command = [self.service.python, *map(str, words)]
+        done = subprocess.run(command, capture_output=True, timeout=120, **self._as_user())
         assert done.returncode == status, done.stdout + done.stderr + self.service.log
         return (done.stdout + done.stderr if status else done.stdout).strip()
 

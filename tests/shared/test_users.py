@@ -5,17 +5,29 @@ import os
 import pwd
 import signal
 from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
 from tests.cli.driver import gated, until
+from tests.lab import lab
 from tests.shared.service import ACCOUNT, PHYSICS, owned, python_for_all, service_of
-from tests.sshd.server import Sshd, descendants
+from tests.sshd.server import Sshd, descendants, write_key
 from tests.system.harness import QUICK
 
 pytestmark = pytest.mark.lab
 
 SECRET, TOKEN = "what-ada-knows", "0" * 32
+LOG_IN = """
+import os, socket
+peer = socket.socket(socket.AF_UNIX)
+peer.connect(os.environ["BROKER_HOME"] + "/broker.sock")
+peer.sendall(b"POST /v1/sites/own/login HTTP/1.0\\r\\n\\r\\n")
+for line in peer.makefile():
+    if line.startswith("{"):
+        print(line, end="")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +105,18 @@ def test_anothers_job_cannot_be_seen_named_or_changed(service):
     assert service.ada.json("show", job)["state"] == "held"
 
 
+def test_the_page_shows_only_its_users_jobs(service):
+    fetch = build_opener(ProxyHandler({})).open
+    service.eve("submit", "--hold", "--name", "what-eve-does", "--", "true")
+    with service.eve.running("-m", "broker", "web") as said:
+        address = said.readline().strip()
+        overview = fetch(f"{address}overview").read().decode()
+        assert "what-eve-does" in overview and SECRET not in overview and service.ada.name not in overview
+        with pytest.raises(HTTPError) as refused:
+            fetch(f"{address}why/{service.held}")
+        assert f"you have no job {service.held}" in refused.value.read().decode()
+
+
 def test_idempotency_keys_are_each_users_own(service):
     def submit(person):
         spec = {"command": ["true"], "directory": str(person.directory), "hold": True}
@@ -161,6 +185,47 @@ def test_a_user_adds_a_login_with_a_key_that_they_can_read(service, sshd):
     eve("site", "add", "own", "--user", sshd.user, "--key", service.key)
     assert f"cannot read {service.key}" in eve("site", "check", "own", status=1)
     eve("site", "remove", "own")
+
+
+def test_the_prompts_of_a_login_are_for_its_user_alone(service, sshd):
+    bob, locked = service.bob, service.bob.directory / "locked"
+    with open(sshd.authorized_keys, "a") as keys:
+        keys.write(write_key(locked, "what-bob-knows").export_public_key().decode())
+    bob("site", "add", "own", "--user", sshd.user, "--key", owned(locked, locked.read_text(), bob.name))
+    with bob.running("-c", LOG_IN) as said:
+        prompt = json.loads(said.readline())
+        assert str(locked) in prompt["prompt"]
+        answer = json.dumps({"ticket": prompt["ticket"], "answer": "what-bob-knows"})
+        for other in (service.eve, service.ops):
+            assert "stopped waiting" in other.call("POST", "/v1/answers", answer)
+            assert "no site" in other("site", "login", f"own@{bob.name}", status=2)
+        bob.call("POST", "/v1/answers", answer)
+        assert json.loads(said.readline())["ok"]
+    assert "what-bob-knows" not in service.log
+    assert "only an administrator" in bob("site", "login", "common", status=2)
+    bob("site", "remove", "own")
+
+
+def test_own_and_community_logins_run_jobs_on_slurm(python):
+    with service_of(python) as service:
+        root, key = service.root, (lab.LAB_DIR / "id_ed25519").read_text()
+        (known_hosts := root / "known_hosts").write_text((lab.LAB_DIR / "known_hosts").read_text())
+        known_hosts.chmod(0o644)
+        account = {"user": lab.ACCOUNT, "key": str(owned(root / "key", key, ACCOUNT)), "groups": [PHYSICS]}
+        site = {"host": "127.0.0.1", "port": 2201, "known_hosts": str(known_hosts), **QUICK}
+        service.configure({"slurm": site | {"community": {"physics": account}}})
+        service.start()
+        service.eve("site", "add", "slurm", "--user", lab.ACCOUNT, "--key", service.eve.write("key", key))
+        job = ("--in", "mine", "--", "sh", "-c", 'echo "$(cat mine) $(id -un) ${SLURM_JOB_ID:+slurm}" >back')
+        for person in (service.ada, service.eve):
+            person.write("mine", person.name)
+            person("submit", *job)
+        for person in (service.ada, service.eve):
+            person("wait", "last")
+            back = person.directory / "back"
+            assert (back.read_text(), back.owner()) == (f"{person.name} {lab.ACCOUNT} slurm\n", person.name)
+        names = {site["name"] for site in service.ops.json("sites")}
+        assert {"slurm@+physics", f"slurm@{service.eve.name}"} <= names
 
 
 def test_a_community_account_serves_its_group_alone(service, sshd):
