@@ -50,6 +50,10 @@ def test_no_setting_takes_a_local_job_down_with_the_daemon(scope):
     assert not {"privatetmp", "runtimedirectory", "removeipc", "dynamicuser"} & set(service)
 
 
+def test_a_stopped_service_keeps_its_socket_so_that_no_personal_daemon_takes_over():
+    assert not unit("system/broker.socket")["Socket"].getboolean("RemoveOnStop")
+
+
 def test_the_user_socket_is_where_clients_look(monkeypatch, tmp_path):
     monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path)})
     assert (
