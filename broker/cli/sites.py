@@ -68,7 +68,10 @@ def site_add(args: Args) -> None:
 
 def _add_login(connection: Connection, args: Args, values: dict[str, object]) -> None:
     if args.address or args.host or args.local:
-        raise InvalidError("on a shared service, the administrator sets a site's host; give --user and --key")
+        raise InvalidError(
+            f"on a shared service, the administrator sets a site's host, in {connection.paths.config}; "
+            "for your own login there, give --user and --key"
+        )
     del values["host"]
     values |= {key: os.path.expanduser(str(values[key])) for key in _FILE_KEYS if key in values}
     body = json.dumps({"name": args.name, "values": values}).encode()
