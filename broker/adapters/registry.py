@@ -17,12 +17,12 @@ _BUILT_IN = {
     "htcondor": "broker.adapters.htcondor:HTCondor",
     "direct": "broker.adapters.direct:Direct",
 }
+_OURS = {name: EntryPoint(name, target, ENTRY_POINT_GROUP) for name, target in _BUILT_IN.items()}
 
 
 def _entries() -> dict[str, EntryPoint]:
     outside = {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
-    built_in = {name: EntryPoint(name, target, ENTRY_POINT_GROUP) for name, target in _BUILT_IN.items()}
-    return {name: outside[name] for name in sorted(outside.keys() - built_in.keys())} | built_in
+    return {name: outside[name] for name in sorted(outside.keys() - _OURS.keys())} | _OURS
 
 
 def adapter_names() -> list[str]:
@@ -31,7 +31,7 @@ def adapter_names() -> list[str]:
 
 
 def adapter_class(name: str) -> type[Adapter]:
-    entries = _entries()
+    entries = _OURS if name in _OURS else _entries()  # which reads every installed package
     if name not in entries:
         raise InvalidError(f"unknown scheduler {name!r}; choose one of {', '.join(entries)}")
     entry = entries[name]

@@ -21,7 +21,7 @@ def input_root(spec: JobSpec) -> str:
 def output_root(spec: JobSpec) -> str:
     """For a job that runs outside the spool, `work` is a link to its directory."""
     below = spec.workdir if spec.workplace is Workplace.STAGED else None
-    return str(PurePosixPath("work", below or ""))
+    return str(PurePosixPath("work", below)) if below else "work"
 
 
 def returns_everything(spec: JobSpec) -> bool:
