@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 # The inbox is listed every twentieth of the time for which it has been quiet, within these bounds.
 QUICKEST_LOOK_S, SLOWEST_LOOK_S = 0.04, 0.7
+# Each piece of news costs commits and a transfer, so among many attempts it is left to gather a little.
+GATHER_EACH_S, GATHER_MOST_S = 0.002, 0.3
 
 
 class Agent:
@@ -85,7 +87,7 @@ class Agent:
         if self.login.health is Health.UP:
             self._credentials.keep(self._spawn)
         if not self._watching or self._watching.done():
-            self._watching = self._spawn(self._watch_inbox()) if self._has_attempts() else None
+            self._watching = self._spawn(self._watch_inbox()) if self._attempts() else None
 
     async def stop_work(self) -> None:
         for task in self._tasks:
@@ -226,24 +228,24 @@ class Agent:
     async def _list_jobs(self) -> list[NativeJob]:
         return await (await self.scheduler()).listing()
 
-    def _has_attempts(self) -> bool:
+    def _attempts(self) -> int:
+        """How many there are to watch."""
         site = self._loop.world.sites.get(self.name)
-        return (
-            self.login.health is Health.UP
-            and site is not None
-            and site.queued + site.running + site.states.total() > 0
-        )
+        if not site or self.login.health is not Health.UP:
+            return 0
+        return max(site.queued + site.running, site.states.total())
 
     async def _watch_inbox(self) -> None:
         quiet_since = time.monotonic()
         while True:
-            pause = min(max((time.monotonic() - quiet_since) / 20, QUICKEST_LOOK_S), SLOWEST_LOOK_S)
+            gathering = min(self._attempts() * GATHER_EACH_S, GATHER_MOST_S)
+            quiet = min((time.monotonic() - quiet_since) / 20, SLOWEST_LOOK_S)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), pause)
+                await asyncio.wait_for(self._news.wait(), max(quiet, gathering, QUICKEST_LOOK_S))
                 self._news.clear()
                 quiet_since = time.monotonic()
                 await asyncio.sleep(QUICKEST_LOOK_S)
-            if not self._has_attempts():
+            if not self._attempts():
                 return
             try:
                 if await self._look():
