@@ -152,3 +152,12 @@ def test_a_child_killed_for_memory_shows_though_the_job_exits_0(tmp_path):
     finally:
         until(lambda: not (cgroup / "cgroup.procs").read_text())
         cgroup.rmdir()
+
+
+def test_an_output_that_does_not_show_yet_is_reported_as_lagging(spool):
+    spool.upload("touch early late")
+    spool.runner().wait()
+    offer = "spool_offer token/1 token/1/work/* 2>&1 >/dev/null"
+    assert spool.call(offer) == ""
+    (spool.attempt / "work" / "late").unlink()
+    assert spool.call(offer) == "lagging token/1\n"

@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154,SC2034
 # Claim the attempt in the current directory, run it, and record how it ended.
-# Forks are few on purpose, since short jobs pay for each: one for the rename and one for the job.
+# Short jobs pay for every fork and every new or truncated file, so there are few of either.
 
 prepare() {
     job='' told='' packed='' children='' notices=notices
@@ -52,7 +52,7 @@ begin_attempt() {
     code='' signal='' warn_before=0 warn_signal=- goal=''
     # shellcheck source=/dev/null
     . ./job.sh
-    echo "${SLURMD_NODENAME:-$host}" >host # as the inventory names it
+    echo "${SLURMD_NODENAME:-$host}" >>host # as the inventory names it
     hint "$1" start
     count_memory_kills
     kills_before=$kills
@@ -75,7 +75,7 @@ end_attempt() {
     [ "$packed:$code" != 1:0 ] || kills=0 # a neighbour's
     name_stop
     outputs count_existing
-    [ -n "$unfinished" ] || echo "$count" >produced
+    [ -z "$unfinished" ] || count=0
     full='' tries=0
     until write_record || [ $((tries += 1)) -gt 30 ]; do
         # Giving up our own script frees a block for the record.
@@ -123,11 +123,12 @@ name_stop() {
     [ -z "$goal" ] || ("$goal") || unfinished=1
 }
 
+# The count of outputs comes first, where `is_lagging` reads it.
 write_record() {
     {
-        printf '%s %s\n' code "$code" signal "$signal" stop "$stop" memory_kills "$kills" full "$full" \
-            warned "$warned" unfinished "$unfinished" began "$began" ended "$clock" cpu_before "${cpu_before:-}" &&
-            times && echo end
+        printf '%s %s\n' produced "$count" code "$code" signal "$signal" stop "$stop" memory_kills "$kills" \
+            full "$full" warned "$warned" unfinished "$unfinished" began "$began" ended "$clock" \
+            cpu_before "${cpu_before:-}" && times && echo end
     } >./exit
 }
 

@@ -52,23 +52,24 @@ work_through() {
     return 0
 }
 
-# Only saves the losers of a race the fork of a rename. The claim alone decides.
+# Only saves the losers of a race the fork of a rename, with a file that is needed anyway. The claim alone decides.
 call_dibs() {
     set -C
-    true >"$1/dibs"
+    true >"$1/host"
     status=$?
     set +C
-    [ $status = 0 ] || [ ! -e "$1/dibs" ]
+    [ $status = 0 ] || [ ! -e "$1/host" ]
 }
 
+# The worker's own files are overwritten in place, and only their first lines are read.
 run_claimed() {
     bundle=${PWD%/*} cpu_before=
     attempt=${bundle##*/}/${PWD##*/}
-    times >"$notices" && { read -r _ && read -r cpu_before; } <"$notices"
+    times 1<>"$home/times.$worker" && { read -r _ && read -r cpu_before; } <"$home/times.$worker"
     begin_attempt "${attempt%/*}.${attempt#*/}"
-    echo "$job $began $warn_before $warn_signal ../../$attempt" >"$home/current.$worker"
+    echo "$job $began $warn_before $warn_signal ../../$attempt" 1<>"$home/current.$worker"
     end_attempt "${attempt%/*}.${attempt#*/}"
-    echo >"$home/current.$worker"
+    echo 1<>"$home/current.$worker"
 }
 
 take_own_gpus() {

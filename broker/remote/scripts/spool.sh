@@ -108,16 +108,19 @@ spool_mark() {
     esac
 }
 
+# is_lagging PATH...: whether fewer of the attempt's outputs show here than its runner counted.
+is_lagging() {
+    [ ! -e "$attempt/seen" ] && [ -s "$attempt/exit" ] && read -r _ produced <"$attempt/exit" || return
+    count_existing "$@"
+    [ "$count" -lt "$produced" ]
+}
+
 # spool_offer ATTEMPT PATH...: name its logs and those of these outputs that exist, for spool_send.
 spool_offer() {
     attempt=$1
     shift
     [ -d "$attempt" ] || { echo "vanished $attempt" >&2 && return 1; }
-    if [ ! -e "$attempt/seen" ] && [ $# -gt 0 ] && [ -s "$attempt/produced" ]; then
-        read -r produced <"$attempt/produced"
-        count_existing "$@"
-        if [ "$count" -lt "$produced" ]; then echo "lagging $attempt" >&2; else true >"$attempt/seen"; fi
-    fi
+    [ $# = 0 ] || ! is_lagging "$@" || echo "lagging $attempt" >&2
     for path in "$attempt/stdout" "$attempt/stderr" "$@"; do
         exists "$path" && printf '%s\0' "$path"
     done
@@ -129,11 +132,7 @@ spool_offer() {
 spool_drop_inputs() {
     attempt=$1 root=$2 stamp=${1%/*}/complete moved=''
     [ -e "$attempt/given" ] || return 0
-    [ -e "$attempt/seen" ] || [ ! -s "$attempt/produced" ] || {
-        count_existing "$root"/* "$root"/.[!.]*
-        read -r produced <"$attempt/produced"
-        [ "$count" -ge "$produced" ] && true >"$attempt/seen" || return 0
-    }
+    ! is_lagging "$root"/* "$root"/.[!.]* "$root"/..?* && true >"$attempt/seen" || return 0
     # shellcheck disable=SC2317,SC2329 # The list of inputs calls these.
     given() { [ -e "$root/$1" ] && [ ! -L "$root/$1" ] || moved=1; }
     read_given
