@@ -33,9 +33,12 @@ class Command:
             formatter_class=_formatter,
             allow_abbrev=False,
         )
+        self.add_arguments(parser)
+        return self.handler(self.parse(parser, words)) or 0
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         for add_to in self.arguments:
             add_to(parser)
-        return self.handler(self.parse(parser, words)) or 0
 
     def parse(self, parser: Parser, words: list[str]) -> Args:
         return parser.parse_args(words)

@@ -68,12 +68,18 @@ SECTIONS = {
         "store move": ("data", "move the store from SQLite to PostgreSQL"),
         "socket": ("lifecycle", ""),
     },
+    "help": {
+        "doctor": ("diagnosing", "print what a bug report needs, without secrets"),
+        "completion": ("completing", "print the completion script for bash, zsh or fish"),
+    },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
 _ONLY_HERE = ("site add", "site remove", "stop", "backup", "restore", "store move", "socket", "web")
 
 
 def main(argv: list[str] | None = None) -> int:
+    if "_ARGCOMPLETE" in os.environ:
+        import_module("broker.cli.completing").answer_shell()
     words = sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -89,6 +95,11 @@ def main(argv: list[str] | None = None) -> int:
             return EXIT_BROKEN_PIPE
         complain(f"{error.filename or 'cannot go on'}: {error.strerror or error}")
         return EXIT_REFUSED
+
+
+def find_command(name: str) -> Command:
+    command: Command = getattr(import_module(f"broker.cli.{COMMANDS[name][0]}"), name.replace(" ", "_"))
+    return command
 
 
 def _run_or_refuse(words: list[str]) -> int:
@@ -111,9 +122,7 @@ def _dispatch(words: list[str]) -> int:
         if (name := " ".join(words[:length])) in COMMANDS:
             if name in _ONLY_HERE and os.environ.get("BROKER_URL") and "--help" not in words:
                 raise InvalidError(f"`broker {name}` works only on the daemon's machine; unset BROKER_URL")
-            module = import_module(f"broker.cli.{COMMANDS[name][0]}")
-            command: Command = getattr(module, name.replace(" ", "_"))
-            return command.invoke(name, words[length:])
+            return find_command(name).invoke(name, words[length:])
     from broker.cli.overview import answer_without_command
 
     return answer_without_command(words, SECTIONS)
