@@ -56,6 +56,8 @@ def advice(world: World, entry: Entry, job_id: JobId) -> list[str]:
     in_line = ahead_of(world, entry, job_id) is not None
     if not in_line and not queued_at:
         return []
+    if not in_line and _about_to_start(world, entry, queued_at):
+        return []
     starts_at = _starts_at(world, entry.line.shape, entry.line)
     if not in_line and starts_at and starts_at not in queued_at:
         return [f"{starts_at} has room: `broker migrate {job_id}` takes it back and places it anew"]
@@ -67,6 +69,12 @@ def advice(world: World, entry: Entry, job_id: JobId) -> list[str]:
     if in_line and (priority := _priority_to_lead(world, entry)):
         lines.append(f"with --priority {priority}, it would go before your other jobs")
     return lines
+
+
+def _about_to_start(world: World, entry: Entry, queued_at: set[str]) -> bool:
+    """It was sent where there was room. That this room now counts as taken is its own doing."""
+    had_room = {each.site for each in entry.match.verdicts if each.fit == "now"} if entry.match else set()
+    return queued_at <= had_room and not any(entry.line.shape in world.sites[at].stalled for at in queued_at)
 
 
 def _starts_at(world: World, original: Shape, line: Line) -> str | None:

@@ -190,6 +190,16 @@ def test_advice_names_only_changes_that_would_start_the_job():
     assert universe.advice(tied) == ["without --site, it would start now at b"]
 
 
+def test_a_job_that_took_the_last_room_is_not_told_to_shrink():
+    universe = Scheduled(site := cluster("a", {"refresh": 60}, cpus=6))
+    universe.run(1)
+    site.blocked = True
+    job = universe.send(cpus=4)
+    universe.run(2)
+    assert universe.store.submissions[job].counts == {State.QUEUED: 1}
+    assert universe.advice(job) == []
+
+
 def test_each_run_is_booked_once_with_its_wait():
     universe = Scheduled(site := cluster("a", {"price": 360}, blocked=True, run_s=10, outcome=lambda *_: 1))
     universe.send("ann", cpus=2, project="ice", paid=True)
