@@ -19,6 +19,7 @@ from broker.model.spec import JobSpec
 from broker.model.validation import validate
 
 PROGRAM = "program"  # the format of a file that is no job description
+_LONGEST_LABEL = 60
 
 
 class JobCommand(Command):
@@ -73,12 +74,21 @@ def describe(args: Args) -> list[JobSpec]:
         spec = apply_options(spec, given, surroundings, batch_script=_is_batch_script(reading))
         if reading.format == PROGRAM:
             spec = with_local_program(spec, is_file=args.file is not None)
+        if "each" in given and not spec.name:
+            spec = _named_by_row(spec)
         validate(spec)
         specs.append(spec)
     slips = (slip for spec in specs for slip in likely_slips(spec, typed=reading.format == PROGRAM))
     for slip in dict.fromkeys(slips):
         warn(slip)
     return specs
+
+
+def _named_by_row(spec: JobSpec) -> JobSpec:
+    """People know a sample by its first cell, not by its number. A URL's password must not be listed."""
+    if spec.array and all(len(row[0]) <= _LONGEST_LABEL and "://" not in row[0] for row in spec.array.rows):
+        return replace(spec, name=f"{spec.title} {{{spec.array.columns[0]}}}")
+    return spec
 
 
 def read_job_file(path: str, **choices: Any) -> Reading:

@@ -21,6 +21,9 @@ def wait(args: Args) -> int:
     if args.json:
         print_json(jobs)
     report(jobs)
+    if os.isatty(2) and (failed := next((job["id"] for job in jobs if job["exit_code"]), None)):
+        again = f"`broker retry {' '.join(args.ids)}` runs the failed ones again"
+        complain(f"`broker logs --stderr {failed}` shows what it said, and {again}")
     return int(any(job["state"] != "done" for job in jobs))
 
 
@@ -52,7 +55,8 @@ def fetch_if_remote(connection: Connection, jobs: list[View]) -> None:
 
 def report(jobs: list[View]) -> None:
     notes = [f"job {job['id']}: {note}" for job in jobs for note in job["notes"]]
-    failures = [f"job {job['id']} {state_and_reason(job)}" for job in jobs if job["state"] != "done"]
+    label = "job {id} ({name})" if len({job["name"] for job in jobs}) > 1 else "job {id}"
+    failures = [f"{label.format(**job)} {state_and_reason(job)}" for job in jobs if job["state"] != "done"]
     for lines, kind, listing in (
         (notes, "notes", "`broker show ID` has each job's"),
         (

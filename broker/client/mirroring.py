@@ -16,7 +16,7 @@ def local_files(spec: JobSpec, directory: str, top: str) -> Iterator[str]:
     if spec.workplace is Workplace.IN_PLACE:
         raise InvalidError("no site shares a remote client's directory; use --site-dir, not --in-place")
     has_siblings = any(each.sibling is not None for each in spec.after)  # which may make its inputs
-    for job in variants(replace(spec, directory=directory)):
+    for _, job in variants(replace(spec, directory=directory)):
         _check_targets(job, top)
         paths = [os.path.join(directory, each.path) for each in job.credentials]
         paths += filter(None, [stdin_path(job)])

@@ -5,7 +5,7 @@ import filecmp
 import os
 import threading
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from pathlib import Path, PurePosixPath
 
@@ -96,7 +96,7 @@ class _Courier:
             or os.path.isdir(path)
             or os.lstat(path).st_ctime >= self._pickup.since
         ):
-            other = _free_name(path, str(self._pickup.job), temporary)
+            other = _free_name(partial(tagged, path, str(self._pickup.job)), temporary)
             os.rename(temporary, other)
             self._note(f"{path} was taken, so this job's is {os.path.basename(other)}")
             return other
@@ -104,7 +104,7 @@ class _Courier:
             os.rename(temporary, path)
             self._note(f"{path} was replaced")
         else:
-            other = _free_name(path, f"before-{self._pickup.job}", path)
+            other = _free_name(partial(_outdated, path, str(self._pickup.job)), path)
             os.rename(path, other)
             os.rename(temporary, path)
             self._note(f"the earlier {path} is now {os.path.basename(other)}")
@@ -159,9 +159,18 @@ class _Courier:
 
 def tagged(path: str, tag: str, number: int) -> str:
     """`result.txt` becomes `result.TAG.txt`, then `result.TAG-2.txt`."""
-    directory, name = os.path.split(path)
-    stem, suffix = os.path.splitext(name)
-    ending = f".{tag}{f'-{number}' if number > 1 else ''}{suffix[:50]}"
+    stem, suffix = os.path.splitext(path)
+    return _extended(stem, tag, number, suffix[:50])
+
+
+def _outdated(path: str, job: str, number: int) -> str:
+    """The tag goes last, so that `*.txt` does not pick up what a failed try left."""
+    return _extended(path, f"before-{job}", number)
+
+
+def _extended(path: str, tag: str, number: int, suffix: str = "") -> str:
+    directory, stem = os.path.split(path)
+    ending = f".{tag}{f'-{number}' if number > 1 else ''}{suffix}"
     while len(os.fsencode(stem + ending)) > 255:
         stem = stem[:-1]
     return os.path.join(directory, stem + ending)
@@ -172,6 +181,5 @@ def _same(one: str, other: str) -> bool:
     return os.path.isfile(other) and filecmp.cmp(one, other, shallow=False)
 
 
-def _free_name(path: str, tag: str, content: str) -> str:
-    names = (tagged(path, tag, number) for number in count(1))
-    return next(name for name in names if not os.path.lexists(name) or _same(content, name))
+def _free_name(numbered: Callable[[int], str], content: str) -> str:
+    return next(name for name in map(numbered, count(1)) if not os.path.lexists(name) or _same(content, name))

@@ -19,6 +19,7 @@ from broker.model.validation import leaves_directory
 
 MOST_WEIGHED = 2000  # files looked at during a submit; an input with more counts as large
 MOST_FREIGHT = 8
+MOST_FAULTS = 10
 
 
 class Source(NamedTuple):
@@ -80,29 +81,46 @@ def stdin_path(spec: JobSpec) -> str | None:
     return os.path.join(spec.directory, local.path) if local else None
 
 
-def variants(spec: JobSpec) -> Iterator[JobSpec]:
-    """Each job of an array whose files differ from job to job; otherwise just one."""
+def variants(spec: JobSpec) -> Iterator[tuple[int | None, JobSpec]]:
+    """Each job of an array whose files differ from job to job, with its index; otherwise just one."""
     places = [text for each in spec.inputs for text in (each.source, each.name)]
     places += [each.target for each in spec.outputs or () if spec.array and spec.array.rows]
     places += [spec.stdin.path] if spec.stdin else []
     varies = any(text and "{" in text for text in places)
     for index in islice(spec.array.indices, None if varies else 1) if spec.array else [None]:
-        yield with_paths(expand(spec, JobId(0, index)))
+        yield index if varies else None, with_paths(expand(spec, JobId(0, index)))
 
 
 def check_inputs(spec: JobSpec, sites: Collection[str]) -> tuple[Freight, ...]:
     """Refuse now what would stop an upload later. Returns what will be slow to send."""
     freight: dict[str, int] = {}
-    for number, job in enumerate(variants(spec)):
+    faults: list[tuple[int, InvalidError]] = []
+    for number, (index, job) in enumerate(variants(spec)):
         check_urls(job, sites)
         urls = {input_name(each): each.source or "" for each in job.inputs if is_url(each.source)}
         slow = {Address.parse(url).server: 0 for url in filter(None, (*urls.values(), stream_url(job.stdin)))}
         if not spec.after and not spec.begin:  # otherwise its inputs may be yet to come
-            sources = _check_sources(job)
-            slow |= _weigh(sources) if number < MOST_FREIGHT else {}
+            try:
+                sources = _check_sources(job)
+                slow |= _weigh(sources) if number < MOST_FREIGHT else {}
+            except InvalidError as error:
+                if index is None:
+                    raise
+                faults.append((index, error))
+        if len(faults) > MOST_FAULTS:
+            break
         freight |= slow if len(freight) < MOST_FREIGHT else {}
+    if faults:
+        raise _all_at_once(spec, faults)
     heaviest = sorted(freight, key=lambda key: (-freight[key], key))[:MOST_FREIGHT]
     return tuple(Freight(key, freight[key]) for key in heaviest)
+
+
+def _all_at_once(spec: JobSpec, faults: list[tuple[int, InvalidError]]) -> InvalidError:
+    """So that a table need not be mended one row and one submit at a time."""
+    place = "row" if spec.array and spec.array.rows else "index"
+    lines = [f"{place} {index}: {error}" for index, error in faults[:MOST_FAULTS]]
+    return InvalidError("\n".join(lines + ["and more"] * (len(faults) > MOST_FAULTS)))
 
 
 def _check_sources(spec: JobSpec) -> list[Source]:

@@ -63,6 +63,28 @@ def test_in_place_refuses_a_script_that_could_not_start(cli):
     assert "dos2unix" in cli.refusal("run", "--in-place", "go.sh")
 
 
+def test_faults_of_a_table_are_told_by_row(cli):
+    (cli.directory / "table.csv").write_text("sample,reads\nliver,a\nlung,b\nskin,c\n")
+    (cli.directory / "b").write_text("text")
+    words = ("--each", "table.csv", "--in", "{reads}", "--", "test", "-s", "{reads}")
+    first, second = cli.refusal("submit", *words).splitlines()
+    assert f"row 1: the input {cli.directory}/a does not exist" in first
+    assert f"row 3: the input {cli.directory}/c does not exist" in second
+
+    (cli.directory / "a").write_text("text")
+    (cli.directory / "c").touch()
+    job = cli.submit(*words)
+    assert cli("wait", job, status=1).stderr.startswith(f"broker: job {job}.3 (test skin) failed")
+    assert f"`broker logs --stderr {job}.3`" in cli.on_terminal("wait", job)
+
+
+def test_a_password_in_the_first_column_stays_out_of_the_name(cli):
+    (cli.directory / "table.csv").write_text("url\nftp://me:secret@localhost/a\n")
+    job = cli.submit("--hold", "--each", "table.csv", "--", "echo", "{url}")
+    assert [each["name"] for each in cli.json("ps", job)] == ["echo"]
+    cli("cancel", job)
+
+
 def test_each_row_gets_its_own_files(cli):
     (cli.directory / "s.csv").write_bytes(b"\xef\xbb\xbfsample;file\r\nliver;a 1.txt\r\n\r\nlung;b.txt\r\n")
     (cli.directory / "a 1.txt").write_text("A")

@@ -44,7 +44,7 @@ def bring(home):
 @pytest.mark.parametrize(
     ("if_exists", "since", "expected"),
     [
-        (IfExists.KEEP_BOTH, None, {"r.txt": "new", "r.before-7.txt": "old"}),
+        (IfExists.KEEP_BOTH, None, {"r.txt": "new", "r.txt.before-7": "old"}),
         (IfExists.KEEP_BOTH, 0, {"r.txt": "old", "r.7.txt": "new"}),
         (IfExists.OVERWRITE, None, {"r.txt": "new"}),
         (IfExists.OVERWRITE, 0, {"r.txt": "old", "r.7.txt": "new"}),
