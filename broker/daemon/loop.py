@@ -23,6 +23,7 @@ from broker.store.store import Store
 log = logging.getLogger(__name__)
 
 RECOVERY_PAUSE_S = 0.5
+FEW_RECORDS = 50
 _IN_DOUBT = "this may have taken effect or not (see `broker ps --all` before you repeat it)"
 
 # An event that carries facts from the store. It is made between two steps, so that they cannot be stale.
@@ -110,7 +111,8 @@ class Loop:
         step = self._engine.step([Tick(time.time()), *events])
         if step.changes:
             began = time.monotonic()
-            await self._store.write(writing.commit, step.changes)
+            write = self._store.write_little if len(step.changes) <= FEW_RECORDS else self._store.write
+            await write(writing.commit, step.changes)
             self.problem = None
             self._on_commit(step.changes, time.monotonic() - began)
             self.bells.ring({*step.changes.submissions, *(job.number for job in step.changes.jobs)})

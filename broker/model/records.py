@@ -199,5 +199,5 @@ class Changes(Struct):
     log: list[Logged] = []
     usage: list[Usage] = []  # to add
 
-    def __bool__(self) -> bool:
-        return bool(self.submissions or self.jobs or self.allocations or self.sites)
+    def __len__(self) -> int:
+        return len(self.submissions) + len(self.jobs) + len(self.allocations) + len(self.sites)

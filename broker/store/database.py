@@ -31,6 +31,7 @@ class OustedError(StoreError):
 
 class Database(ABC):
     name: str  # fit for a message or a log
+    is_local = False  # no call waits for a network
 
     @abstractmethod
     def read(self, work: Work[T]) -> T:

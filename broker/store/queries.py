@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.json import decode
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import Connection, Select, bindparam, func, select
 
 from broker.model.callers import Caller
 from broker.model.errors import NotFoundError
@@ -14,12 +14,18 @@ from broker.model.indices import Indices
 from broker.model.records import Job, Logged, Submission
 from broker.model.states import State
 from broker.store.rows import Progress, read_submission
+from broker.store.statements import Frequent
 from broker.store.tables import installation, jobs, specs, submissions, transitions
 
 UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
 _PARAMETERS = 5000  # in one statement
 
 WITH_SPEC = select(submissions, specs.c.spec).join(specs, specs.c.number == submissions.c.number)
+_BY_KEY = Frequent(
+    select(submissions.c.number).where(
+        submissions.c.key == bindparam("key"), submissions.c.owner == bindparam("owner")
+    )
+)
 
 
 class Found(NamedTuple):
@@ -87,8 +93,7 @@ def by_number(connection: Connection, numbers: Collection[int]) -> dict[int, Sub
 
 
 def by_key(connection: Connection, owner: str, key: str) -> list[int]:
-    query = select(submissions.c.number).where(submissions.c.key == key, submissions.c.owner == owner)
-    return sorted(connection.scalars(query))
+    return sorted(_BY_KEY.scalars(connection, {"key": key, "owner": owner}))
 
 
 def newest(

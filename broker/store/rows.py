@@ -7,7 +7,7 @@ from msgspec import Struct
 from sqlalchemy import Row
 
 from broker.model.indices import Indices
-from broker.model.records import Ending, Submission
+from broker.model.records import Ending, Job, Submission
 from broker.model.spec import JobSpec
 from broker.model.states import State
 
@@ -24,6 +24,10 @@ class Progress(Struct, omit_defaults=True):
 
 def to_json(record: Struct) -> str:
     return msgspec.json.encode(record).decode()
+
+
+def job_row(job: Job) -> dict[str, object]:
+    return {"number": job.id.number, "member": job.id.member or 0, "state": job.state, "record": to_json(job)}
 
 
 def submission_row(submission: Submission) -> dict[str, object]:

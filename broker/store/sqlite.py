@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from sqlalchemy import URL, create_engine, event
+from sqlalchemy import URL, Connection, NullPool, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
 from broker.store.database import Database, StoreError, T, Work
@@ -11,23 +11,27 @@ _DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
 class SQLite(Database):
+    is_local = True
+
     def __init__(self, path: str, *, journal: str | None = "WAL") -> None:
         """With no `journal`, the file keeps the mode that it has."""
         self.name, self._journal = path, journal
-        self._engine = create_engine(URL.create("sqlite", database=path), max_overflow=-1)
+        self._engine = create_engine(
+            URL.create("sqlite", database=path), poolclass=NullPool, connect_args={"check_same_thread": False}
+        )
         event.listen(self._engine, "connect", self._make_durable)
-        # Left to itself, Python's driver starts no transaction for a read or for DDL.
-        event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+        self._idle: list[Connection] = []  # the one used last has the pages in its cache
 
     def read(self, work: Work[T]) -> T:
         try:
-            with self.decoding(), self._engine.begin() as connection:
-                return work(connection)
-        except DBAPIError as error:
-            if getattr(error.orig, "sqlite_errorname", "").startswith(_DAMAGED):
-                raise self.damaged(error.orig) from None
+            with self.decoding():
+                return self._transact(work)
+        except (DBAPIError, sqlite3.Error) as error:
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            if getattr(cause, "sqlite_errorname", "").startswith(_DAMAGED):
+                raise self.damaged(cause) from None
             raise StoreError(
-                f"the database {self.name} cannot be used ({error.orig}); "
+                f"the database {self.name} cannot be used ({cause}); "
                 "check that its disk has room, and that you may write there"
             ) from None
 
@@ -42,7 +46,24 @@ class SQLite(Database):
             raise self.damaged(" ".join(str(verdict).split()))
 
     def close(self) -> None:
-        self._engine.dispose()
+        while self._idle:
+            self._idle.pop().close()
+
+    def _transact(self, work: Work[T]) -> T:
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self._engine.connect()
+        try:
+            with connection.begin():
+                # Left to itself, Python's driver starts no transaction for a read or for DDL.
+                connection.connection.cursor().execute("BEGIN")
+                result = work(connection)
+        except BaseException:
+            connection.close()  # a commit that failed may have left it in its transaction
+            raise
+        self._idle.append(connection)
+        return result
 
     def _make_durable(self, connection: sqlite3.Connection, _record: object) -> None:
         connection.isolation_level = None

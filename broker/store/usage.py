@@ -8,6 +8,7 @@ from sqlalchemy.dialects import postgresql
 
 from broker.model.usage import HOUR, Usage
 from broker.model.views import Grouping, UsageView
+from broker.store.statements import Frequent
 from broker.store.tables import usage
 
 _KEYS = [column.name for column in usage.primary_key]
@@ -16,8 +17,11 @@ _SUMS = [cast(func.sum(column), column.type).label(column.name) for column in _F
 _GROUPS = {"user": usage.c.owner, "project": usage.c.project, "site": usage.c.site}
 
 _insert = postgresql.insert(usage)
-_ADD = _insert.on_conflict_do_update(
-    index_elements=_KEYS, set_={column.name: column + _insert.excluded[column.name] for column in _FIGURES}
+_ADD = Frequent(
+    _insert.on_conflict_do_update(
+        index_elements=_KEYS,
+        set_={column.name: column + _insert.excluded[column.name] for column in _FIGURES},
+    )
 )
 
 
@@ -26,8 +30,7 @@ def add(connection: Connection, runs: Iterable[Usage]) -> None:
     for run in runs:
         figures = {column.name: getattr(run, column.name) for column in _FIGURES}
         totals[tuple(getattr(run, name) for name in _KEYS)].update(figures)
-    if rows := [dict(zip(_KEYS, key, strict=True)) | sums for key, sums in totals.items()]:
-        connection.execute(_ADD, rows)
+    _ADD.write(connection, [dict(zip(_KEYS, key, strict=True)) | sums for key, sums in totals.items()])
 
 
 def by_day(connection: Connection) -> list[Usage]:

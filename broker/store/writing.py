@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 from msgspec.json import decode
-from sqlalchemy import Connection, Executable, Table, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
 from sqlalchemy.dialects import postgresql
 
 from broker.model.ids import JobId
@@ -12,25 +12,25 @@ from broker.model.records import Allocation, Changes, Job, SiteRecord, Snapshot
 from broker.model.states import State
 from broker.store import tables, usage
 from broker.store.queries import WITH_SPEC
-from broker.store.rows import read_submission, submission_row, to_json
+from broker.store.rows import job_row, read_submission, submission_row, to_json
+from broker.store.statements import Frequent
 
 _UNFINISHED = [state for state in State if not state.is_final]
 
 
-def _upsert(table: Table) -> Executable:
+def _upsert(table: Table, *changeable: str) -> Frequent:
     statement = postgresql.insert(table)
-    changing = {column.name: statement.excluded[column.name] for column in table.c if not column.primary_key}
-    return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changing)
+    changing = {name: statement.excluded[name] for name in changeable}
+    return Frequent(statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changing))
 
 
-_UPSERTS = {
-    table: _upsert(table) for table in (tables.submissions, tables.jobs, tables.allocations, tables.sites)
-}
-_ADD_SPEC, _ADD_TRANSITION, _SET_NUMBER = (
-    insert(tables.specs),
-    insert(tables.transitions),
-    update(tables.installation),
-)
+# A column that is set anew has its index rewritten, even if its value is the same.
+_PUT_SUBMISSION = _upsert(tables.submissions, "live", "progress")
+_PUT_JOB = _upsert(tables.jobs, "state", "record")
+_UPSERTS = {table: _upsert(table, "record") for table in (tables.allocations, tables.sites)}
+_ADD_SPEC = Frequent(insert(tables.specs))
+_ADD_TRANSITION = Frequent(insert(tables.transitions), "number", "record")
+_SET_NUMBER = Frequent(update(tables.installation), "next_number")
 
 
 def installation_name(connection: Connection) -> str:
@@ -62,33 +62,19 @@ def load(connection: Connection) -> Snapshot:
 
 def commit(connection: Connection, changes: Changes) -> None:
     if accepted := changes.accepted:
-        connection.execute(
-            _ADD_SPEC, [{"number": each.number, "spec": to_json(each.spec)} for each in accepted]
+        _ADD_SPEC.write(
+            connection, [{"number": each.number, "spec": to_json(each.spec)} for each in accepted]
         )
-        connection.execute(_SET_NUMBER, {"next_number": accepted[-1].number + 1})
-    if changes.submissions:
-        connection.execute(
-            _UPSERTS[tables.submissions], list(map(submission_row, changes.submissions.values()))
-        )
-        _note_parents(connection, changes)
-    if changes.jobs:
-        rows = [
-            {
-                "number": job.id.number,
-                "member": job.id.member or 0,
-                "state": job.state,
-                "record": to_json(job),
-            }
-            for job in changes.jobs.values()
-        ]
-        connection.execute(_UPSERTS[tables.jobs], rows)
+        _SET_NUMBER.write(connection, [{"next_number": accepted[-1].number + 1}])
+    _PUT_SUBMISSION.write(connection, list(map(submission_row, changes.submissions.values())))
+    _note_parents(connection, changes)
+    _PUT_JOB.write(connection, list(map(job_row, changes.jobs.values())))
     _replace(connection, tables.allocations, "token", changes.allocations)
     _replace(connection, tables.sites, "name", changes.sites)
     usage.add(connection, changes.usage)
-    if changes.log:
-        connection.execute(
-            _ADD_TRANSITION, [{"number": each.job.number, "record": to_json(each)} for each in changes.log]
-        )
+    _ADD_TRANSITION.write(
+        connection, [{"number": each.job.number, "record": to_json(each)} for each in changes.log]
+    )
 
 
 def _note_parents(connection: Connection, changes: Changes) -> None:
@@ -109,7 +95,7 @@ def _note_parents(connection: Connection, changes: Changes) -> None:
 
 
 def _replace(connection: Connection, table: Table, key: str, records: Mapping[str, Struct | None]) -> None:
-    if kept := [{key: name, "record": to_json(record)} for name, record in records.items() if record]:
-        connection.execute(_UPSERTS[table], kept)
+    kept = [{key: name, "record": to_json(record)} for name, record in records.items() if record]
+    _UPSERTS[table].write(connection, kept)
     if removed := [{"name": name} for name, record in records.items() if not record]:
         connection.execute(delete(table).where(table.c[key] == bindparam("name")), removed)
