@@ -40,9 +40,10 @@ def dial(path: str) -> _socket.socket | None:
 
 
 class Connection:
-    """The way to one daemon. Each request has a socket of its own, so threads may share this."""
+    """The way to one daemon. A socket carries one request at a time, so threads may share this."""
 
     def __init__(self, paths: Paths | None = None, *, autostart: bool = True) -> None:
+        self._spare: dict[int, _socket.socket] = {}  # by process, so that a forked child leaves it alone
         self.paths = paths or locate()
         self.autostart = autostart and not self.paths.are_shared
         self.gateway: Gateway | None = None
@@ -50,6 +51,10 @@ class Connection:
             from broker.client import gateway  # TLS is slow to import
 
             self.gateway, self.autostart = gateway.Gateway(url), False
+
+    def __del__(self) -> None:
+        for peer in self._spare.values():
+            peer.close()
 
     def _dial(self) -> _socket.socket | None:
         return self.gateway.dial() if self.gateway else dial(self.paths.socket)
@@ -89,22 +94,39 @@ class Connection:
 
     def chunks(self, request: Request) -> Iterator[bytes]:
         """The reply's body as it comes. One try: ConnectionLostError unless it comes whole."""
-        peer = self._dial()
+        # The daemon may close a spare socket at any moment, so it is only for what can be sent again.
+        peer = (self._take_spare() if request.repeatable else None) or self._dial()
         if not peer:
             self.ensure_daemon()
             peer = self._dial()
         if not peer:
             raise self.lost()
+        is_kept = False
         try:
-            with (self.gateway.exchange if self.gateway else _exchange)(peer, _encode(request)) as reply:
+            message = _encode(request, last=bool(self.gateway))
+            with (self.gateway.exchange if self.gateway else _exchange)(peer, message) as reply:
                 status, headers = _read_head(reply)
                 if status >= 400:
                     raise refusal(status, b"".join(_read_body(reply, headers)))
                 yield from _read_body(reply, headers)
+            is_kept = not self.gateway and self._spare.setdefault(os.getpid(), peer) is peer
         except (ConnectionError, EOFError):
             raise self.lost() from None
         finally:
+            if not is_kept:
+                peer.close()
+
+    def _take_spare(self) -> _socket.socket | None:
+        """Unless it has something to read, which can only be its end."""
+        if peer := self._spare.pop(os.getpid(), None):
+            try:
+                peer.recv(1, _socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                return peer
+            except OSError:
+                pass
             peer.close()
+        return None
 
     def fetch(self, request: Request) -> bytes:
         """The whole reply. A request that is safe to repeat outlasts a restart of the daemon."""
@@ -171,9 +193,10 @@ class Connection:
             self.await_restart(float("inf") if follow else None)
 
 
-def _encode(request: Request) -> bytes:
+def _encode(request: Request, *, last: bool) -> bytes:
     head = (
-        f"{request.method} {request.target} HTTP/1.1\r\nHost: broker\r\nConnection: close\r\n"
+        f"{request.method} {request.target} HTTP/1.1\r\nHost: broker\r\n"
+        f"Connection: {'close' if last else 'keep-alive'}\r\n"
         f"Content-Type: application/json\r\nContent-Length: {len(request.body)}\r\n\r\n"
     )
     return head.encode() + request.body

@@ -29,6 +29,7 @@ class Daemon:
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     submits: dict[tuple[str, str], asyncio.Task[list[int]]] = field(default_factory=dict)  # by owner and key
     prompts: dict[str, asyncio.Future[str]] = field(default_factory=dict)  # unanswered, by ticket
+    last_checked: tuple[str, float] = "", 0  # the directory of the latest submit, and when it answered
     limits: Limits = field(default_factory=Limits)
     drmaa: Sessions = field(default_factory=Sessions)
 

@@ -1,6 +1,7 @@
 """Accept jobs, or say what accepting them would do."""
 
 import asyncio
+import time
 from collections.abc import Collection, Sequence
 from functools import partial
 
@@ -28,6 +29,8 @@ from broker.store import queries
 from broker.store.drmaa import KEY_START
 
 routes = Routes()
+
+WARM_S = 0.1
 
 
 @routes.post("/v1/jobs")
@@ -58,7 +61,7 @@ async def _accept(
     daemon: Daemon, caller: Caller, request: SubmitRequest, first_try: bool, in_burst: bool
 ) -> list[int]:
     key = None if first_try else request.key
-    if key and (earlier := await daemon.store.read(queries.by_key, caller.name, key)):
+    if key and (earlier := await daemon.store.read_little(queries.by_key, caller.name, key)):
         return earlier
     specs = await _checked(daemon, caller, request.jobs)
     for shape, spec in {spec.shape(caller.name): spec for spec in specs}.items():
@@ -78,11 +81,14 @@ async def _accept(
 
 async def _checked(daemon: Daemon, caller: Caller, specs: Sequence[JobSpec]) -> tuple[JobSpec, ...]:
     deputy = daemon.agents.deputy(caller.name)
-    if len(specs) == 1 and _has_no_files_here(specs[0]):
+    if len(specs) == 1 and not specs[0].array:
         validate(specs[0])
     else:
         await in_thread(_validate, specs)
-        loads = await deputy.in_thread(_check_files, specs, list(daemon.agents.settings.sites))
+    if not all(map(_has_no_files_here, specs)):
+        run = deputy.briefly if _are_quick_to_check(daemon, specs) else deputy.in_thread
+        loads = await run(_check_files, specs, list(daemon.agents.settings.sites))
+        daemon.last_checked = specs[-1].directory, time.monotonic()
         specs = [replace(spec, freight=freight) for spec, freight in zip(specs, loads, strict=True)]
     specs = [await with_checked_credentials(spec, deputy) for spec in specs]
     await daemon.agents.first_contact(caller)
@@ -100,6 +106,14 @@ def _has_no_files_here(spec: JobSpec) -> bool:
     logs = [spec.stdout] if spec.join_streams else [spec.stdout, spec.stderr]
     streams = [*logs, spec.stdin] if spec.stdin else logs
     return spec.directory.startswith("/") and all(stream and stream.at_site for stream in streams)
+
+
+def _are_quick_to_check(daemon: Daemon, specs: Sequence[JobSpec]) -> bool:
+    """One job that names only a directory that has just answered. Any other path may be on a hung server."""
+    spec, (directory, checked_at) = specs[0], daemon.last_checked
+    names_more = spec.inputs or spec.outputs or spec.stdin or spec.stdout or spec.stderr
+    is_warm = spec.directory == directory and time.monotonic() < checked_at + WARM_S
+    return len(specs) == 1 and is_warm and not names_more
 
 
 def _validate(specs: Sequence[JobSpec]) -> None:
