@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from broker.daemon.desk import Deputy, Desk
 from broker.daemon.loop import Loop
 from broker.daemon.metrics import Metrics
 from broker.daemon.staging import Staging
+from broker.engine.engine import DISPATCH_S
 from broker.model.actions import Action
 from broker.model.callers import Caller
 from broker.model.errors import NotFoundError
@@ -48,7 +49,7 @@ class Agents:
         self._loop, self._timers, self._metrics = loop, timers, metrics
         self._agents: dict[str, Agent] = {}
         self._configuring = asyncio.Lock()
-        self._impatient_at = 0.0
+        self._impatient_at = self._watched_at = 0.0
 
     def __getitem__(self, name: str) -> Agent:
         if name not in self._agents:
@@ -74,8 +75,11 @@ class Agents:
     def start(self, actions: Sequence[Action]) -> None:
         for action in actions:
             self._agents[action.site].start(action)
-        for agent in self._agents.values():
-            agent.watch()
+        names: Iterable[str] = {action.site for action in actions}
+        if time.monotonic() >= self._watched_at + DISPATCH_S:
+            names, self._watched_at = self._agents, time.monotonic()
+        for name in names:
+            self._agents[name].watch()
 
     async def start_over(self) -> list[Event]:
         await asyncio.gather(*(agent.stop_work() for agent in self._agents.values()))
@@ -132,9 +136,10 @@ class Agents:
         """Give new sites a moment to answer, so that the first job is matched against all of them."""
         if caller:
             await self.enrol(caller)
+        if (patience := self._impatient_at - time.monotonic()) <= 0:
+            return
         agents = [agent for agent in self if not caller or agent.settings.admits(caller.name)]
-        silent = [agent.heard_from.wait for agent in agents if not agent.heard_from.is_set()]
-        if silent and (patience := self._impatient_at - time.monotonic()) > 0:
+        if silent := [agent.heard_from.wait for agent in agents if not agent.heard_from.is_set()]:
             waits = [asyncio.create_task(wait()) for wait in silent]
             await asyncio.wait(waits, timeout=patience)
             for task in waits:

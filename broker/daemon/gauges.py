@@ -2,7 +2,6 @@
 
 import shutil
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.metadata import version
@@ -17,7 +16,7 @@ from broker.daemon.site_views import site_view
 from broker.engine.site import Site
 from broker.engine.world import World
 from broker.model.errors import BrokerError
-from broker.model.sites import holder_of, title_of
+from broker.model.sites import holder_of
 from broker.model.states import AT_GATEWAY, AT_SITE, Health, State
 from broker.model.views import SiteView
 from broker.remote.spool import Space
@@ -90,10 +89,7 @@ def _single(name: str, meaning: str, value: float) -> Metric:
 
 
 def _jobs(world: World) -> Iterator[Metric]:
-    totals: Counter[State] = Counter()
-    for entry in world.entries.values():
-        totals.update(entry.submission.counts)
-    counts = {(state, ""): totals[state] for state in sorted(AT_GATEWAY)}
+    counts = {(state, ""): world.gateway_states[state] for state in sorted(AT_GATEWAY)}
     for site in world.sites.values():
         for state in AT_SITE:
             key = state, site.settings.title
@@ -102,24 +98,25 @@ def _jobs(world: World) -> Iterator[Metric]:
 
     now = time.time()
     ages = {key: 0.0 for key in counts if key[0] is not State.HELD}
-    for state, name, since in _stays(world):
+    for state, name, since in _longest_stays(world):
         ages[state, name] = max(ages[state, name], now - since)
     yield _gauge("oldest_job_age_seconds", "The longest stay in a state", ("state", "site"), ages.items())
 
 
-def _stays(world: World) -> Iterator[tuple[State, str, float]]:
-    """Where each job is and since when. A job that waits for its parents or its time is not late."""
-    for entry in world.entries.values():
-        if entry.ready_count(world.now) > 0:
-            yield State.WAITING, "", max(entry.submission.submitted_at, entry.submission.spec.begin or 0)
-        for job in entry.jobs.values():
-            if job.state in AT_SITE:
-                attempt = job.attempt
-                yield (
-                    job.state,
-                    title_of(attempt.site),
-                    attempt.ended_at or attempt.started_at or attempt.placed_at,
-                )
+def _longest_stays(world: World) -> Iterator[tuple[State, str, float]]:
+    """Where, and since when. A job that waits for its parents or its time is not late."""
+    for line in world.lines.values():
+        if ready := [entry.submission for entry in line.entries()]:
+            yield State.WAITING, "", min(max(each.submitted_at, each.spec.begin or 0) for each in ready)
+    for site in world.sites.values():
+        earliest: dict[State, float] = {}
+        for members in site.members.values():
+            for job in members.values():
+                attempt = job.attempts[-1]
+                since = attempt.ended_at or attempt.started_at or attempt.placed_at
+                if since < earliest.setdefault(job.state, since):
+                    earliest[job.state] = since
+        yield from ((state, site.settings.title, since) for state, since in earliest.items())
 
 
 def _load(known: _Known) -> float | None:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from itertools import takewhile
 
-from broker.engine.site import Site
+from broker.engine.site import Site, Tally
 
 CLOCK_S = 10  # how closely the approach of a maintenance is followed
+_NO_JOBS = Tally()
 
 
 class Board:
@@ -13,9 +14,12 @@ class Board:
         self.version = 0
         self._entries: dict[str, tuple[int, object]] = {}  # the latest change comes last
 
-    def look_at(self, site: Site, now: float, *, alone: bool = False) -> None:
-        for sibling in () if alone else site.siblings:
-            self.look_at(sibling, now, alone=True)
+    def look_at(self, site: Site, now: float) -> None:
+        for login in (*site.siblings, site):
+            self._look_at(login, now)
+
+    def _look_at(self, site: Site, now: float) -> None:
+        site.has_news = False
         state, known = _all_that_offers_read(site, now), self._entries.get(site.name)
         if not known or known[1] != state:
             self.version += 1
@@ -41,7 +45,11 @@ def _all_that_offers_read(site: Site, now: float) -> object:
         set(site.stalled),
         set(site.passed_over),
         set(site.avoided),
-        [(queue, each.added(), each.queued_at_survey, each.jobs) for queue, each in site.tallies.items()],
+        [
+            (queue, each.added(), each.queued_at_survey, each.jobs)
+            for queue, each in site.tallies.items()
+            if each != _NO_JOBS
+        ],
         [(queue, ceiling.jobs) for queue, ceiling in site.ceilings.items()],
         now // CLOCK_S if site.maintenance else None,
     )

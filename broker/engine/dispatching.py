@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from broker.engine import allocating, continuing
 from broker.engine.finishing import will_repeat
 from broker.engine.site import Site
-from broker.engine.world import World, wanted_marker
+from broker.engine.world import World
 from broker.model.actions import (
     Cancel,
     Choose,
@@ -46,7 +46,7 @@ def dispatch(world: World, site: Site) -> None:
     if places := site.choices.take(now):
         act(Choose(name, tuple(places)))
     if jobs := jobs_at(site.marks.take(now)):
-        act(Mark(name, tuple((_watched(job), wanted_marker(job)) for job in jobs)))
+        act(Mark(name, tuple((_watched(job), job.wanted_marker) for job in jobs)))
     for jobs in _by_owner(site, site.pickups.take(now, most=200, overtake_after=OVERTAKE_S)):
         act(Collect(name, tuple(_pickup(world, job) for job in jobs)))
     if tokens := site.cancels.take(now):

@@ -28,6 +28,7 @@ from broker.model.states import Cause
 
 REVIEW_S = 0.25  # how often waiting jobs are looked at when nothing happens
 REBALANCE_S = 2
+DISPATCH_S = 0.2  # less than REVIEW_S, so that no tick of the daemon comes too early
 # Jobs of a burst are placed together, as native arrays: once it pauses, or after the longer time.
 BURST_PAUSE_S, BURST_PATIENCE_S = 0.1, 2
 
@@ -51,7 +52,7 @@ class Engine:
     ) -> None:
         """Start, or recover: whatever was under way is taken to have had no reply."""
         self.world = world = World(snapshot, seed, now, policies)
-        self._reviewed_at = self._rebalanced_at = self._placed_at = now
+        self._reviewed_at = self._rebalanced_at = self._placed_at = self._dispatched_at = now
         self._burst_at = -math.inf
         for entry in world.entries.values():
             dependencies.follow(world, entry)
@@ -72,11 +73,20 @@ class Engine:
             placing.place(world)
             self._settle()
             world.stirred = False
-        for site in world.sites.values():
-            dispatching.dispatch(world, site)
+        self._dispatch()
         step = Step(world.changes, answers, world.actions)
         world.changes, world.actions = Changes(), []
         return step
+
+    def _dispatch(self) -> None:
+        """To the sites that have been given work, and now and then to all, since time makes work too."""
+        world = self.world
+        if to_all := abs(world.now - self._dispatched_at) >= DISPATCH_S:
+            self._dispatched_at = world.now
+        for site in world.sites.values():
+            if site.has_work or to_all:
+                site.has_work = False
+                dispatching.dispatch(world, site)
 
     def _awaits_burst(self) -> bool:
         now = self.world.now
@@ -85,8 +95,10 @@ class Engine:
     def _handle(self, event: events.Event) -> object:
         if isinstance(event, events.SubmitAsked) and event.in_burst:
             self._burst_at = self.world.now
-        if isinstance(event, events.SiteEvent) and event.site not in self.world.sites:
-            return NotFoundError(f"there is no site {event.site!r}; `broker sites` lists them")
+        if isinstance(event, events.SiteEvent):
+            if not (site := self.world.sites.get(event.site)):
+                return NotFoundError(f"there is no site {event.site!r}; `broker sites` lists them")
+            site.stir()
         try:
             return _HANDLERS[type(event)](self.world, event)
         except BrokerError as refusal:  # handlers refuse before they change anything

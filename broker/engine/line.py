@@ -49,7 +49,7 @@ class Match:
     verdicts: list[Verdict]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Entry:
     """A live submission."""
 
@@ -73,6 +73,30 @@ class Entry:
 
     def unplaced(self, state: State) -> Indices:
         return self.submission.unplaced.get(state, NONE)
+
+    def set_unplaced(self, state: State, indices: Indices) -> None:
+        self.submission.unplaced[state] = indices
+        if not indices:
+            del self.submission.unplaced[state]
+            self.submission.endings.pop(state, None)
+
+    def recount(self, old: State, new: State, count: int) -> None:
+        counts = self.submission.counts
+        counts[new] = counts.get(new, 0) + count
+        counts[old] -= count
+        if not counts[old]:
+            del counts[old]
+
+    def index(self, job: Job, change: int) -> None:
+        """Take a job's record out before it changes state, and put it in afterwards."""
+        index = job.id.member or 0
+        if change < 0:
+            self.jobs.pop(index, None)
+            self.returned.pop(index, None)
+        elif not job.state.is_final:
+            self.jobs[index] = job
+            if job.state is State.WAITING:
+                self.returned[index] = job
 
     def unblocked(self) -> Indices:
         """The unplaced jobs whose parents have ended."""

@@ -17,11 +17,13 @@ from broker.model.states import Cause, State
 def rebalance(world: World) -> None:
     stuck: dict[Line, list[Job]] = {}
     for site in world.sites.values():
-        site.stalled.clear()
+        stalled = set()
         for allocation in site.allocations.values() if site.queued else ():
             if jobs := _long_queued(world, site, allocation):
-                site.stalled.add(allocation.shape)
+                stalled.add(allocation.shape)
                 stuck.setdefault(world.lines[allocation.shape], []).extend(jobs)
+        if stalled != site.stalled:
+            site.stalled, site.has_news = stalled, True
     idle_cpus = max(site.most_idle_cpus() for site in world.sites.values()) if stuck else 0
     for line, jobs in stuck.items():
         if line.shape.resources.cpus > idle_cpus:
@@ -65,7 +67,9 @@ def _move(world: World, line: Line, jobs: list[Job], spoken_for: int) -> None:
             continue
         if world.policy.should_move(here, there, _queued_s(world, job)) if here else there.starts_at_once:
             job.moves += 1
-            world.sites[job.attempt.site].passed_over.add(line.shape)
+            site = world.sites[job.attempt.site]
+            site.passed_over.add(line.shape)
+            site.has_news = True
             ending = Ending(Cause.TAKEN_BACK, "another queue can start it sooner")
             take_back(world, job, State.WAITING, ending)
             there = next(openings, None)

@@ -21,7 +21,8 @@ def gather(world: World, line: Line) -> tuple[list[Offer], Match]:
 def look_around(world: World) -> None:
     """What follows sees the sites as they were at the last call of this."""
     for site in world.sites.values():
-        world.board.look_at(site, world.now, alone=True)
+        if site.has_news:
+            world.board.look_at(site, world.now)
 
 
 def with_room(world: World, line: Line) -> list[Offer]:
@@ -45,6 +46,7 @@ def match(world: World, line: Line) -> Match:
 
 
 def could_ever_run(world: World, line: Line) -> bool:
+    look_around(world)
     _refresh(world, line)
     return any(verdict.fit != "never" for answer in line.answers.values() for verdict in answer.verdicts)
 

@@ -109,13 +109,13 @@ def reserve(world: World, everyone: list[Party]) -> None:
         if site.reserved:
             line = world.lines.get(site.reserved.shape)
             if not line or not world.is_starving(line) or not _need_at(world, line, site.name):
-                site.reserved = None
+                site.reserved, site.has_news = None, True
     provided_for = {site.reserved.shape for site in sites if site.reserved}
     for site in (site for site in sites if not site.reserved):
         for line in (line for party in everyone for line in party.lines):
             if line.shape not in provided_for and (need := _need_at(world, line, site.name)):
                 if world.is_starving(line):
-                    site.reserved = Reserved(line.shape, need)
+                    site.reserved, site.has_news = Reserved(line.shape, need), True
                     provided_for.add(line.shape)
                 break
 

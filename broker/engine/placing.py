@@ -10,6 +10,9 @@ from broker.model.states import Cause
 
 
 def place(world: World) -> None:
+    if not world.pools and not any(line.ready_count for line in world.lines.values()):
+        ordering.reserve(world, [])
+        return
     offers.look_around(world)
     for line in world.lines.values():
         if line.ready_count and line.refusals and not offers.could_ever_run(world, line):

@@ -8,7 +8,7 @@ from broker.engine.agenda import Agenda
 from broker.matching.estimates import Amount
 from broker.model.evidence import Place
 from broker.model.inventory import Maintenance
-from broker.model.records import Allocation, Job, Role, SiteRecord
+from broker.model.records import Allocation, Gate, Job, Role, SiteRecord, Stage
 from broker.model.resources import Shape
 from broker.model.sites import SiteSettings
 from broker.model.states import ON_THE_WAY, STARTED, Health, State
@@ -41,7 +41,7 @@ class Reserved:
     need: Amount
 
 
-@dataclass
+@dataclass(slots=True)
 class Vigil:
     """What the polls have seen of one attempt."""
 
@@ -79,6 +79,9 @@ class Site:
     siblings: list["Site"] = field(
         default_factory=list, repr=False, compare=False
     )  # other logins at its site
+    # A step passes over the sites that have neither.
+    has_news: bool = True  # for the board
+    has_work: bool = True  # to dispatch
 
     allocations: dict[str, Allocation] = field(default_factory=dict)
     members: dict[str, dict[int, Job]] = field(default_factory=dict)  # by token and slot
@@ -139,9 +142,51 @@ class Site:
         pilots = [each.place(slot) for each in self.allocations.values() for slot in each.pilots]
         return [*attempts, *pilots, *self.rivals]
 
+    def stir(self) -> None:
+        self.has_news = self.has_work = True
+
+    def open(self, allocation: Allocation) -> None:
+        self.allocations[allocation.token] = allocation
+        self.members[allocation.token] = {}
+        self.count_pilots(allocation, 1)
+
+    def close(self, token: str) -> None:
+        del self.allocations[token], self.members[token]
+        for agenda in (self.submits, self.cancels, self.sweeps):
+            agenda.keep(token, False)
+
+    def part(self, place: Place) -> None:
+        """Its job has left."""
+        del self.members[place.token][place.slot]
+        self.vigils.pop(place, None)
+        for agenda in (self.recalls, self.choices, self.marks, self.pickups):
+            agenda.keep(place, False)
+        self.litter.append(place)
+        self.review_allocation(self.allocations[place.token])
+
+    def review(self, job: Job) -> None:
+        """Work out from its record what the site is owed, as does the next."""
+        attempt, self.has_work = job.attempt, True
+        started, over = attempt.started_at is not None, bool(attempt.ending or attempt.record)
+        self.recalls.keep(attempt.place, bool(attempt.recall_name) and not started and not over)
+        self.choices.keep(attempt.place, attempt.gate is Gate.CHOSEN and not started)
+        self.marks.keep(attempt.place, started and not over and job.wanted_marker is not attempt.marker)
+        self.pickups.keep(attempt.place, attempt.ending is not None)
+
+    def review_allocation(self, allocation: Allocation) -> None:
+        token, self.has_work = allocation.token, True
+        # An unanswered submit is seen through even when no job is left, so that what it made gets cancelled.
+        unanswered = allocation.stage is Stage.UPLOADED
+        self.submits.keep(token, unanswered)
+        self.cancels.keep(token, bool(allocation.unwanted) and not unanswered and token not in self.uploads)
+        raced = allocation.role is Role.RACING and any(place.token == token for place in self.rivals)
+        in_use = self.members[token] or allocation.pilots or raced or token in self.uploads
+        self.sweeps.keep(token, not (in_use or allocation.unwanted or unanswered))
+
     def count(self, allocation: Allocation, state: State, change: int) -> None:
         """A job. One in a bundle takes nothing of the site's: its pilot does."""
         self.states[state] += change
+        self.has_news = True
         if allocation.role is not Role.BUNDLE:
             self.occupy(allocation, state, change)
 
@@ -151,7 +196,7 @@ class Site:
 
     def occupy(self, allocation: Allocation, state: State, change: int) -> None:
         """A task at the scheduler."""
-        tally = self.tallies[allocation.queue]
+        tally, self.has_news = self.tallies[allocation.queue], True
         amount = Amount.of(allocation.layout)
         tally.jobs += change * (state is not State.STAGING_OUT)
         if state in ON_THE_WAY:
@@ -189,10 +234,12 @@ class Site:
     def strike(self, host: str, reason: str, now: float) -> None:
         """Count a failure that was not the user's. Several in a row keep new jobs away for a while."""
         self.strikes[host] += 1
+        self.has_news = True
         if self.strikes[host] >= STRIKES:
             self.avoided[host] = Pause(now + AVOID_S, f"jobs keep failing there ({reason})")
 
     def acquit(self, host: str) -> None:
+        self.has_news = True
         self.strikes.pop(host, None)
         self.avoided.pop(host, None)
 

@@ -44,13 +44,20 @@ def on_configured(world: World, event: Configured) -> None:
         site.position = position
         site.narrow_queues.clear()
         world.save_site(site)
-    for site in world.sites.values():
-        logins = (each for each in world.sites.values() if each.settings.title == site.settings.title)
-        site.siblings = [each for each in logins if each is not site]
+    _introduce_siblings(world)
     world.ledger.open(event.scheduling.half_life)
     world.board = Board()
     for line in world.lines.values():
         line.start_afresh(event.scheduling.ageing)
+
+
+def _introduce_siblings(world: World) -> None:
+    logins: dict[str, list[Site]] = {}
+    for site in world.sites.values():
+        logins.setdefault(site.settings.title, []).append(site)
+    for site in world.sites.values():
+        site.siblings = [each for each in logins[site.settings.title] if each is not site]
+        site.stir()
 
 
 def _add(world: World, name: str) -> Site:
@@ -147,7 +154,10 @@ def on_abandon(world: World, event: AbandonAsked) -> None:
 
 
 def expire(world: World, site: Site) -> None:
-    """Lift what has run its time."""
+    """Lift what has run its time, and let the board follow the approach of a maintenance."""
+    if not (site.pause or site.ceilings or site.avoided or site.maintenance):
+        return
+    site.has_news = True
     if site.pause and site.pause.until <= world.now:
         site.pause = None
     for queue, ceiling in [each for each in site.ceilings.items() if each[1].until <= world.now]:

@@ -14,7 +14,7 @@ from broker.engine.site import Site
 from broker.matching.history import History
 from broker.matching.policies import Policy
 from broker.model.actions import Action
-from broker.model.evidence import Marker, Place
+from broker.model.evidence import Place
 from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.records import (
@@ -25,10 +25,8 @@ from broker.model.records import (
     Gate,
     Job,
     Logged,
-    Role,
     SiteRecord,
     Snapshot,
-    Stage,
     Submission,
 )
 from broker.model.resources import Shape
@@ -56,6 +54,7 @@ class World:
         self.sites: dict[str, Site] = {}
         self.entries: dict[int, Entry] = {}
         self.at_gateway: Counter[str] = Counter()  # jobs, by owner
+        self.gateway_states: Counter[State] = Counter()  # the same jobs
         self.lines: dict[Shape, Line] = {}
         self.pools: dict[Shape, dict[str, Allocation]] = {}  # the pilots and bundles of packed shapes
         self.alarms: list[tuple[float, int]] = []  # times to begin and deadlines, by submission
@@ -79,13 +78,13 @@ class World:
             if job.state in AT_SITE:
                 self.join(job)
                 self._follow(job)
-                self._review(job)
+                self.sites[job.attempt.site].review(job)
             for rival in job.rivals:
                 self.join_rival(job, rival)
         for site in self.sites.values():
             site.note_inventory()
             for allocation in site.allocations.values():
-                self._review_allocation(allocation)
+                site.review_allocation(allocation)
         self.changes = Changes()
 
     def add_site(self, record: SiteRecord) -> Site:
@@ -102,7 +101,8 @@ class World:
         shape = spec.shape(submission.owner)
         line = self.lines.get(shape) or self.lines.setdefault(shape, Line(shape, self.scheduling.ageing))
         line.live += 1
-        self.at_gateway[submission.owner] += sum(submission.counts.get(state, 0) for state in AT_GATEWAY)
+        for state, count in submission.counts.items():
+            self._count(submission.owner, state, count)
         entry = self.entries[submission.number] = self.touched[submission.number] = Entry(submission, line)
         for time in filter(None, (spec.begin, spec.deadline)):
             heapq.heappush(self.alarms, (time, submission.number))
@@ -126,8 +126,8 @@ class World:
         if not indices:
             return
         submission = entry.submission
-        self._set_unplaced(entry, old, entry.unplaced(old) - indices)
-        self._set_unplaced(entry, new, entry.unplaced(new) | indices)
+        entry.set_unplaced(old, entry.unplaced(old) - indices)
+        entry.set_unplaced(new, entry.unplaced(new) | indices)
         self._recount(entry, old, new, len(indices))
         if isinstance(why, Ending):
             submission.endings[new] = why
@@ -142,7 +142,7 @@ class World:
         """The record of a waiting job, made now if it has none."""
         index = job_id.member or 0
         if index not in entry.jobs:
-            self._set_unplaced(entry, State.WAITING, entry.unplaced(State.WAITING) - Indices.of([index]))
+            entry.set_unplaced(State.WAITING, entry.unplaced(State.WAITING) - Indices.of([index]))
             self._index(Job(id=job_id, state=State.WAITING), 1)
         return entry.jobs[index]
 
@@ -192,13 +192,10 @@ class World:
     def save(self, job: Job) -> None:
         self.changes.jobs[job.id] = job
         if job.state in AT_SITE:
-            self._review(job)
+            self.sites[job.attempt.site].review(job)
 
     def open(self, allocation: Allocation) -> None:
-        site = self.sites[allocation.site]
-        site.allocations[allocation.token] = allocation
-        site.members[allocation.token] = {}
-        site.count_pilots(allocation, 1)
+        self.sites[allocation.site].open(allocation)
         if allocation.shape.needs.pack:
             self.pools.setdefault(allocation.shape, {})[allocation.token] = allocation
 
@@ -245,13 +242,10 @@ class World:
 
     def save_allocation(self, allocation: Allocation) -> None:
         self.changes.allocations[allocation.token] = allocation
-        self._review_allocation(allocation)
+        self.sites[allocation.site].review_allocation(allocation)
 
     def close(self, allocation: Allocation) -> None:
-        site, token = self.sites[allocation.site], allocation.token
-        del site.allocations[token], site.members[token]
-        for agenda in (site.submits, site.cancels, site.sweeps):
-            agenda.keep(token, False)
+        self.sites[allocation.site].close(token := allocation.token)
         if pool := self.pools.get(allocation.shape):
             del pool[token]
             if not pool:
@@ -260,68 +254,28 @@ class World:
 
     def save_site(self, site: Site) -> None:
         self.changes.sites[site.name] = site.record
+        site.stir()
         self.stirred = True
 
-    def _set_unplaced(self, entry: Entry, state: State, indices: Indices) -> None:
-        entry.submission.unplaced[state] = indices
-        if not indices:
-            del entry.submission.unplaced[state]
-            entry.submission.endings.pop(state, None)
-
     def _recount(self, entry: Entry, old: State, new: State, count: int) -> None:
-        counts = entry.submission.counts
-        counts[new] = counts.get(new, 0) + count
-        counts[old] -= count
-        self.at_gateway[entry.submission.owner] += count * ((new in AT_GATEWAY) - (old in AT_GATEWAY))
-        if not counts[old]:
-            del counts[old]
+        entry.recount(old, new, count)
+        self._count(entry.submission.owner, old, -count)
+        self._count(entry.submission.owner, new, count)
         self.touch(entry)
         self.stirred = True
 
+    def _count(self, owner: str, state: State, change: int) -> None:
+        if state in AT_GATEWAY:
+            self.at_gateway[owner] += change
+            self.gateway_states[state] += change
+
     def _index(self, job: Job, change: int) -> None:
-        entry, index = self.entries[job.id.number], job.id.member or 0
-        if change < 0:
-            entry.jobs.pop(index, None)
-            entry.returned.pop(index, None)
-        elif not job.state.is_final:
-            entry.jobs[index] = job
-            if job.state is State.WAITING:
-                entry.returned[index] = job
+        self.entries[job.id.number].index(job, change)
         if job.state in AT_SITE:
             self.sites[job.attempt.site].count(self.allocation_of(job), job.state, change)
 
     def _part(self, job: Job) -> None:
         """The job has left its site."""
-        site, place = self.sites[job.attempt.site], job.attempt.place
-        del site.members[place.token][place.slot]
-        site.vigils.pop(place, None)
-        for agenda in (site.recalls, site.choices, site.marks, site.pickups):
-            agenda.keep(place, False)
         for rival in list(job.rivals):
             self.drop_rival(job, rival)
-        site.litter.append(place)
-        self._review_allocation(site.allocations[place.token])
-
-    def _review(self, job: Job) -> None:
-        site, attempt = self.sites[job.attempt.site], job.attempt
-        started, over = attempt.started_at is not None, bool(attempt.ending or attempt.record)
-        site.recalls.keep(attempt.place, bool(attempt.recall_name) and not started and not over)
-        site.choices.keep(attempt.place, attempt.gate is Gate.CHOSEN and not started)
-        site.marks.keep(attempt.place, started and not over and wanted_marker(job) is not attempt.marker)
-        site.pickups.keep(attempt.place, attempt.ending is not None)
-
-    def _review_allocation(self, allocation: Allocation) -> None:
-        site, token = self.sites[allocation.site], allocation.token
-        # An unanswered submit is seen through even when no job is left, so that what it made gets cancelled.
-        unanswered = allocation.stage is Stage.UPLOADED
-        site.submits.keep(token, unanswered)
-        site.cancels.keep(token, bool(allocation.unwanted) and not unanswered and token not in site.uploads)
-        raced = allocation.role is Role.RACING and any(place.token == token for place in site.rivals)
-        in_use = site.members[token] or allocation.pilots or raced or token in site.uploads
-        site.sweeps.keep(token, not (in_use or allocation.unwanted or unanswered))
-
-
-def wanted_marker(job: Job) -> Marker:
-    if job.wish and job.wish.kills:
-        return Marker.CANCEL
-    return Marker.SUSPEND if job.suspended_by_owner else Marker.RUN
+        self.sites[job.attempt.site].part(job.attempt.place)

@@ -85,6 +85,12 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     def attempt(self) -> Attempt:
         return self.attempts[-1]
 
+    @property
+    def wanted_marker(self) -> Marker:
+        if self.wish and self.wish.kills:
+            return Marker.CANCEL
+        return Marker.SUSPEND if self.suspended_by_owner else Marker.RUN
+
 
 class Submission(Struct, kw_only=True):
     """One description and its jobs. A single job has the index 0."""

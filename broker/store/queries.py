@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.json import decode
-from sqlalchemy import Connection, Select, bindparam, func, select
+from sqlalchemy import Connection, Select, bindparam, func, literal_column, select
 
 from broker.model.callers import Caller
 from broker.model.errors import NotFoundError
@@ -21,9 +21,11 @@ UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
 _PARAMETERS = 5000  # in one statement
 
 WITH_SPEC = select(submissions, specs.c.spec).join(specs, specs.c.number == submissions.c.number)
+# Where another index is the better one, SQLite cannot tell, and has to be kept from the owner's.
+_OWNER_AS_FILTER = submissions.c.owner.concat(literal_column("''"))
 _BY_KEY = Frequent(
     select(submissions.c.number).where(
-        submissions.c.key == bindparam("key"), submissions.c.owner == bindparam("owner")
+        submissions.c.key == bindparam("key"), bindparam("owner") == _OWNER_AS_FILTER
     )
 )
 
@@ -108,7 +110,7 @@ def newest(
     if live_only:
         query = query.where(submissions.c.live.is_(True))
     if owner:
-        query = query.where(submissions.c.owner == owner)
+        query = query.where((_OWNER_AS_FILTER if live_only else submissions.c.owner) == owner)
     if before:
         query = query.where(submissions.c.number < before)
     return [JobId(number) for number in sorted(connection.scalars(query))]
@@ -192,7 +194,7 @@ def log_entries(
     query = query.order_by(seq.desc()) if after is None else query.where(seq > after).order_by(seq)
     if owner:
         query = query.join(submissions, submissions.c.number == transitions.c.number)
-        query = query.where(submissions.c.owner == owner)
+        query = query.where(owner == _OWNER_AS_FILTER)
     if numbers:
         query = query.where(transitions.c.number.in_(numbers))
     return [(row.seq, decode(row.record, type=Logged)) for row in sorted(connection.execute(query))]

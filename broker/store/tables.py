@@ -37,6 +37,7 @@ submissions = Table(
     Column("progress", Text, nullable=False),
     Index("submissions_by_key", "key"),
     Index("submissions_by_live", "live", "number"),
+    Index("submissions_by_owner", "owner", "number"),
 )
 
 # Apart from their submissions, since they can be large and never change.

@@ -9,7 +9,6 @@ from sqlalchemy import Connection
 from broker.daemon.context import Daemon
 from broker.daemon.routes.routing import Routes
 from broker.engine.dependencies import parent_of
-from broker.engine.world import wanted_marker
 from broker.model.callers import Caller
 from broker.model.errors import WrongStateError
 from broker.model.events import ControlAsked, RetryAsked
@@ -90,4 +89,4 @@ def _retry_event(connection: Connection, ids: Sequence[JobId]) -> RetryAsked:
 
 
 def _is_unsettled(job: Job) -> bool:
-    return job.wish is not None or (job.state in STARTED and wanted_marker(job) is not job.attempt.marker)
+    return job.wish is not None or (job.state in STARTED and job.wanted_marker is not job.attempt.marker)

@@ -75,7 +75,7 @@ def _grow(empty, crowded, live):
     """Restarts it at several sizes, and returns the most memory that it took."""
     row("restart: seconds to the first answer", "empty", "crowded", "difference")
     peak, extra_s = 0, {}
-    for before, after in ((0, 0), (0, live // 4), (live // 4, live // 2), (live // 2, live)):
+    for before, after in ((0, 0), (0, live // 2), (live // 2, live)):
         counts = _submit(crowded, after - before)
         peak = max(peak, daemon_of(crowded).megabytes("VmHWM"))
         few, many = in_turns(RESTARTS, {each: partial(_restart, each) for each in (empty, crowded)}).values()

@@ -1,0 +1,87 @@
+"""A step's work follows what has happened, not the number of sites or jobs. And skipping the rest is sound."""
+
+from collections import Counter
+
+import pytest
+
+from broker.engine import board, dispatching, offers
+from broker.engine.engine import Engine
+from broker.model import events
+from broker.model.ids import JobId
+from broker.model.indices import Indices
+from broker.model.resources import Needs
+from broker.model.spec import Array
+from broker.model.states import Control
+from tests.engine.virtual import Universe, cluster
+
+
+@pytest.fixture
+def visits(monkeypatch):
+    """How often each site is looked at for the board, or dispatched to."""
+    seen, look, dispatch = Counter(), board._all_that_offers_read, dispatching.dispatch
+    monkeypatch.setattr(
+        board, "_all_that_offers_read", lambda site, now: seen.update([site.name]) or look(site, now)
+    )
+    monkeypatch.setattr(
+        dispatching, "dispatch", lambda world, site: seen.update([site.name]) or dispatch(world, site)
+    )
+    return seen
+
+
+def test_a_submit_visits_only_the_sites_that_have_changed(visits):
+    universe = Universe(*(cluster(f"site{number}", run_s=1000) for number in range(30)))
+    universe.submit(array=Array(Indices.span(1, 60)))
+    universe.run(4)
+    first = universe.submit()
+    visits.clear()
+    second = universe.submit()
+    used = {universe.store.jobs[JobId(number)].attempt.site for number in (first, second)}
+    assert visits and set(visits) <= used
+
+
+@pytest.mark.parametrize("jobs", [3, 300])
+def test_a_scheduler_is_polled_once_a_period_however_many_jobs_it_has(jobs):
+    site = cluster("a", {"poll": 5, "max_queued": 1000}, cpus=1000, run_s=1000)
+    universe = Universe(site)
+    universe.submit(array=Array(Indices.span(1, jobs)))
+    universe.run(5)
+    site.calls.clear()
+    universe.run(15)
+    assert len(site.live()) == jobs
+    assert site.calls == {"Poll": 3}
+
+
+def test_no_site_that_is_skipped_has_news_or_work(monkeypatch):
+    look_around, step = offers.look_around, Engine.step
+
+    def look_twice(world):
+        look_around(world)
+        version = world.board.version
+        for site in world.sites.values():
+            world.board.look_at(site, world.now)
+        assert world.board.version == version
+
+    def step_and_dispatch_again(engine, happened):
+        """The tick goes first and alone, since all sites are visited for it."""
+        tick, *news = happened
+        if any(isinstance(event, events.Configured) for event in news):
+            return step(engine, happened)
+        timed = step(engine, [tick])
+        engine.world.changes, engine.world.actions = timed.changes, timed.actions
+        whole = step(engine, [tick, *news])
+        for site in engine.world.sites.values():
+            dispatching.dispatch(engine.world, site)
+        assert not engine.world.actions
+        return whole
+
+    monkeypatch.setattr(offers, "look_around", look_twice)
+    monkeypatch.setattr(Engine, "step", step_and_dispatch_again)
+    for seed in range(5):
+        sites = cluster("a", {"move_after": 4}), cluster("b", {"move_after": 4}, cpus=2, limit=3)
+        universe = Universe(*sites, seed=seed, faults=0.08)
+        for needs in (Needs(), Needs(pack=True), Needs(race=2)) * 2:
+            number = universe.submit(array=Array(Indices.span(1, 8)), needs=needs)
+            universe.run(4)
+            control = universe.random.choice([Control.CANCEL, Control.MIGRATE, Control.SUSPEND])
+            universe.ask(events.ControlAsked(control, (JobId(number or 1, 2),)))
+        universe.run(20)
