@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from broker.client import AsyncClient, Client
+from broker.client import AsyncClient, Client, connection
 from broker.config.paths import Paths, SocketAddress
 from broker.model.errors import FitsNowhereError, InvalidError, NotFoundError, UnavailableError
 from broker.model.indices import Indices
@@ -134,7 +134,7 @@ async def test_a_submit_whose_reply_is_lost_makes_one_job(kind, installed, tmp_p
             with SocketAddress(installed.paths.socket) as address:
                 replies, daemon = await asyncio.open_unix_connection(address)
             with closing(daemon):
-                daemon.write(head + submits[-1])
+                daemon.write(head.replace(b"keep-alive", b"close") + submits[-1])
                 reply = await replies.read()
             writer.write(reply if len(submits) > 1 else reply[:-1])
 
@@ -160,3 +160,14 @@ def test_the_manuals_examples_run(installed, tmp_path):
     examples = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
     said = [subprocess.check_output((sys.executable, "-c", each), env=installed.env) for each in examples]
     assert said == [b"done 0 2 data.txt\n\n", b"done\n"]
+
+
+def test_a_client_keeps_its_socket_but_not_beyond_the_daemon(installed, monkeypatch):
+    client, dialled, dial = Client(installed.paths), [], connection.dial
+    pid = client.status().pid
+    monkeypatch.setattr(connection, "dial", lambda path: dialled.append(path) or dial(path))
+    jobs = [client.submit(JobSpec(("true",), hold=True)) for _ in range(3)]
+    assert not dialled
+    installed.kill_daemon(pid)
+    assert client.job(jobs[-1]).state is State.HELD
+    assert client.control(Control.CANCEL, *jobs) == 3

@@ -1,4 +1,4 @@
-"""A step's work follows what has happened, not the number of sites or jobs. And skipping the rest is sound."""
+"""A step visits only the sites that have changed, and skipping the rest is sound."""
 
 from collections import Counter
 

@@ -3,13 +3,13 @@ CREATE TABLE alembic_version (
 	version_num VARCHAR(32) NOT NULL, 
 	CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num)
 );
-INSERT INTO "alembic_version" VALUES('0007');
+INSERT INTO "alembic_version" VALUES('0008');
 CREATE TABLE allocations (
 	token TEXT NOT NULL, 
 	record TEXT NOT NULL, 
 	PRIMARY KEY (token)
 );
-INSERT INTO "allocations" VALUES('bw58cteh96yec8','{"token":"bw58cteh96yec8","site":"here","queue":"default","shape":{"owner":"root","resources":{},"needs":{},"shared_directory":null,"freight":[]},"layout":{},"tasks":1,"created_at":1798234116.753352,"avoid_hosts":[],"role":"native","pilots":{},"workers":0,"last_start_s":0,"stage":"answered","answered_at":1798234116.8159533,"doubts":0,"unwanted":[]}');
+INSERT INTO "allocations" VALUES('b1ujwoajow6df3','{"token":"b1ujwoajow6df3","site":"here","queue":"default","shape":{"owner":"root","resources":{},"needs":{},"shared_directory":null,"freight":[]},"layout":{},"tasks":1,"created_at":1798270826.313631,"avoid_hosts":[],"role":"native","pilots":{},"workers":0,"last_start_s":0,"stage":"answered","answered_at":1798270826.4588416,"doubts":0,"unwanted":[]}');
 CREATE TABLE cursors (
 	name TEXT NOT NULL, 
 	seq BIGINT NOT NULL, 
@@ -38,7 +38,7 @@ CREATE TABLE installation (
 	next_number INTEGER NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "installation" VALUES('c750950eada4',7);
+INSERT INTO "installation" VALUES('0078781e4a9a',7);
 CREATE TABLE jobs (
 	number INTEGER NOT NULL, 
 	member INTEGER NOT NULL, 
@@ -46,10 +46,10 @@ CREATE TABLE jobs (
 	record TEXT NOT NULL, 
 	PRIMARY KEY (number, member)
 );
-INSERT INTO "jobs" VALUES(1,1,'done','{"id":[1,1],"state":"done","cause":"exited","attempts":[{"site":"here","queue":"default","place":["bqkhmkimvwb6sx",1],"placed_at":1798234116.1186175,"native_id":"28540","started_at":1798234116.1894298,"host":"vm","record":{"code":0,"walltime_s":0.0,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 0"},"ended_at":1798234116.1894298,"logs":{"stdout":"@ROOT@/work/broker-1.1.out","stderr":"@ROOT@/work/broker-1.1.err"}}],"ended_at":1798234116.1996827}');
-INSERT INTO "jobs" VALUES(1,2,'done','{"id":[1,2],"state":"done","cause":"exited","attempts":[{"site":"here","queue":"default","place":["bqkhmkimvwb6sx",2],"placed_at":1798234116.1186175,"native_id":"28541","started_at":1798234116.1894298,"host":"vm","record":{"code":0,"walltime_s":0.01,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 0"},"ended_at":1798234116.1894298,"logs":{"stdout":"@ROOT@/work/broker-1.2.out","stderr":"@ROOT@/work/broker-1.2.err"}}],"ended_at":1798234116.1996827}');
-INSERT INTO "jobs" VALUES(2,0,'failed','{"id":[2,null],"state":"failed","reason":"it exited with code 3","cause":"exited","attempts":[{"site":"here","queue":"default","place":["bvc7j12vssj3bd",1],"placed_at":1798234116.220139,"native_id":"28578","started_at":1798234116.2880106,"host":"vm","record":{"code":3,"walltime_s":0.01,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 3"},"ended_at":1798234116.2880106,"logs":{"stdout":"@ROOT@/work/broker-2.out","stderr":"@ROOT@/work/broker-2.err"}}],"ended_at":1798234116.6092072}');
-INSERT INTO "jobs" VALUES(4,0,'running','{"id":[4,null],"state":"running","attempts":[{"site":"here","queue":"default","place":["bw58cteh96yec8",1],"placed_at":1798234116.753352,"native_id":"28644","started_at":1798234116.8450046,"host":"vm"}]}');
+INSERT INTO "jobs" VALUES(1,1,'done','{"id":[1,1],"state":"done","cause":"exited","attempts":[{"site":"here","queue":"default","place":["blghq3i2cyi72u",1],"placed_at":1798270825.2623467,"native_id":"1305","started_at":1798270825.459167,"host":"vm","record":{"code":0,"walltime_s":0.04,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 0"},"ended_at":1798270825.5153089,"logs":{"stdout":"@ROOT@/work/broker-1.1.out","stderr":"@ROOT@/work/broker-1.1.err"}}],"ended_at":1798270825.5552347}');
+INSERT INTO "jobs" VALUES(1,2,'done','{"id":[1,2],"state":"done","cause":"exited","attempts":[{"site":"here","queue":"default","place":["blghq3i2cyi72u",2],"placed_at":1798270825.2623467,"native_id":"1306","started_at":1798270825.5153089,"host":"vm","record":{"code":0,"walltime_s":0.02,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 0"},"ended_at":1798270825.5153089,"logs":{"stdout":"@ROOT@/work/broker-1.2.out","stderr":"@ROOT@/work/broker-1.2.err"}}],"ended_at":1798270825.5552347}');
+INSERT INTO "jobs" VALUES(2,0,'failed','{"id":[2,null],"state":"failed","reason":"it exited with code 3","cause":"exited","attempts":[{"site":"here","queue":"default","place":["bboo3t3hcwh4ao",1],"placed_at":1798270825.6327577,"native_id":"1357","started_at":1798270825.8075993,"host":"vm","record":{"code":3,"walltime_s":0.02,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 3"},"ended_at":1798270825.8075993,"logs":{"stdout":"@ROOT@/work/broker-2.out","stderr":"@ROOT@/work/broker-2.err"}}],"ended_at":1798270825.8791978}');
+INSERT INTO "jobs" VALUES(4,0,'running','{"id":[4,null],"state":"running","attempts":[{"site":"here","queue":"default","place":["b1ujwoajow6df3",1],"placed_at":1798270826.313631,"native_id":"1436","started_at":1798270826.5193334,"host":"vm"}]}');
 CREATE TABLE logins (
 	owner TEXT NOT NULL, 
 	site TEXT NOT NULL, 
@@ -67,7 +67,7 @@ CREATE TABLE sites (
 	record TEXT NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "sites" VALUES('here','{"name":"here","drained":false,"abandoned":false,"spool":"@ROOT@/spool","scheduler":"direct","has_queue":false,"inventory":{"queues":[{"name":"default","machines":["vm"],"is_default":true,"closed":null,"max_walltime_s":null,"default_walltime_s":null,"max_nodes":null,"max_cpus":null,"max_memory_per_node":null,"slots":null,"pending_jobs":0,"pending_cpus":0}],"machines":[{"name":"vm","cpus":2,"free_cpus":2,"state":"up","memory_bytes":25273532416,"free_memory_bytes":null,"virtual_memory_bytes":25273532416,"gpus":{},"free_gpus":0,"features":[],"arch":"x86_64","os":"linux","os_version":"7.3.0-fc-v793","sockets":1,"cores_per_socket":2,"threads_per_core":1,"load":5.23}],"maintenance":[],"version":null,"user":"root","max_array_size":null,"warnings":[]},"surveyed_at":1798234116.1137903}');
+INSERT INTO "sites" VALUES('here','{"name":"here","drained":false,"abandoned":false,"spool":"@ROOT@/spool","scheduler":"direct","has_queue":false,"inventory":{"queues":[{"name":"default","machines":["vm"],"is_default":true,"closed":null,"max_walltime_s":null,"default_walltime_s":null,"max_nodes":null,"max_cpus":null,"max_memory_per_node":null,"slots":null,"pending_jobs":0,"pending_cpus":0}],"machines":[{"name":"vm","cpus":2,"free_cpus":2,"state":"up","memory_bytes":25273536512,"free_memory_bytes":null,"virtual_memory_bytes":25273536512,"gpus":{},"free_gpus":0,"features":[],"arch":"x86_64","os":"linux","os_version":"7.3.0-fc-v793","sockets":1,"cores_per_socket":2,"threads_per_core":1,"load":14.87}],"maintenance":[],"version":null,"user":"root","max_array_size":null,"warnings":[]},"surveyed_at":1798270825.229512}');
 CREATE TABLE specs (
 	number INTEGER NOT NULL, 
 	spec TEXT NOT NULL, 
@@ -88,12 +88,12 @@ CREATE TABLE submissions (
 	progress TEXT NOT NULL, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "submissions" VALUES(1,'root','5d572d44ae2362a80903fe7555eec14a',1.79823411611861753468e+09,0,'{"counts":{"done":2},"ended_at":1798234116.1996827}');
-INSERT INTO "submissions" VALUES(2,'root','4c0bb46ee1e7b06bba6022f7d9f4cbff',1.79823411622013902663e+09,0,'{"counts":{"failed":1},"ended_at":1798234116.6092072}');
-INSERT INTO "submissions" VALUES(3,'root','4d474f317105fc092353c957eab3bae9',1.79823411662488865858e+09,0,'{"counts":{"cancelled":1},"unplaced":{"cancelled":{"runs":[[0,0]]}},"endings":{"cancelled":{"cause":"cancelled","reason":"cancelled on request"}},"ended_at":1798234116.687686}');
-INSERT INTO "submissions" VALUES(4,'root','692bb97a4aa3539ab79ee431d7675703',1.79823411675335192681e+09,1,'{"counts":{"running":1}}');
-INSERT INTO "submissions" VALUES(5,'root','cfbb7dd1e45b51b733bb20785a40a89d',1.79823411677543711657e+09,1,'{"counts":{"waiting":1},"unplaced":{"waiting":{"runs":[[0,0]]}},"awaiting":[{"runs":[[0,0]]}]}');
-INSERT INTO "submissions" VALUES(6,'root','af082b6f0317b7c90218a1b8439d8c0a',1.7982341168000910282e+09,1,'{"counts":{"held":1},"unplaced":{"held":{"runs":[[0,0]]}}}');
+INSERT INTO "submissions" VALUES(1,'root','434b74a072c7c005fb6ecd23b1513729',1.79827082526234674451e+09,0,'{"counts":{"done":2},"ended_at":1798270825.5552347}');
+INSERT INTO "submissions" VALUES(2,'root','c0e45222257a70bb2d3daa4a95e6fca9',1.79827082563275766373e+09,0,'{"counts":{"failed":1},"ended_at":1798270825.8791978}');
+INSERT INTO "submissions" VALUES(3,'root','7b4a6240a8e0b6f1d1bfec2be187ce87',1.79827082592981028555e+09,0,'{"counts":{"cancelled":1},"unplaced":{"cancelled":{"runs":[[0,0]]}},"endings":{"cancelled":{"cause":"cancelled","reason":"cancelled on request"}},"ended_at":1798270826.2543018}');
+INSERT INTO "submissions" VALUES(4,'root','1a63650165bc0344ad35c9d13a6728ce',1.79827082631363105772e+09,1,'{"counts":{"running":1}}');
+INSERT INTO "submissions" VALUES(5,'root','b1f5875a923fdb5f54d3ffba24d13739',1.79827082637516617773e+09,1,'{"counts":{"waiting":1},"unplaced":{"waiting":{"runs":[[0,0]]}},"awaiting":[{"runs":[[0,0]]}]}');
+INSERT INTO "submissions" VALUES(6,'root','b128c9bfe5f74ccbf37f19faa4691f2e',1.79827082640740561485e+09,1,'{"counts":{"held":1},"unplaced":{"held":{"runs":[[0,0]]}}}');
 CREATE TABLE tenure (
 	holder TEXT NOT NULL, 
 	commits BIGINT NOT NULL, 
@@ -106,31 +106,31 @@ CREATE TABLE transitions (
 	number INTEGER NOT NULL, 
 	record TEXT NOT NULL
 );
-INSERT INTO "transitions" VALUES(1,1,'{"time":1798234116.1186175,"job":[1,null],"state":"waiting","reason":"submitted","site":null,"indices":{"runs":[[1,2]]}}');
-INSERT INTO "transitions" VALUES(2,1,'{"time":1798234116.1186175,"job":[1,1],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(3,1,'{"time":1798234116.1186175,"job":[1,2],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(4,1,'{"time":1798234116.1531694,"job":[1,1],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(5,1,'{"time":1798234116.1531694,"job":[1,2],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(6,1,'{"time":1798234116.1894298,"job":[1,1],"state":"running","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(7,1,'{"time":1798234116.1894298,"job":[1,1],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(8,1,'{"time":1798234116.1894298,"job":[1,2],"state":"running","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(9,1,'{"time":1798234116.1894298,"job":[1,2],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(10,1,'{"time":1798234116.1996827,"job":[1,1],"state":"done","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(11,1,'{"time":1798234116.1996827,"job":[1,2],"state":"done","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(12,2,'{"time":1798234116.220139,"job":[2,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(13,2,'{"time":1798234116.220139,"job":[2,null],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(14,2,'{"time":1798234116.2467916,"job":[2,null],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(15,2,'{"time":1798234116.2880106,"job":[2,null],"state":"running","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(16,2,'{"time":1798234116.2880106,"job":[2,null],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(17,2,'{"time":1798234116.6092072,"job":[2,null],"state":"failed","reason":"it exited with code 3","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(18,3,'{"time":1798234116.6248887,"job":[3,null],"state":"held","reason":"held on request; `broker release` lets it go","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(19,3,'{"time":1798234116.687686,"job":[3,null],"state":"cancelled","reason":"cancelled on request","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(20,4,'{"time":1798234116.753352,"job":[4,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(21,4,'{"time":1798234116.753352,"job":[4,null],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(22,5,'{"time":1798234116.775437,"job":[5,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(23,6,'{"time":1798234116.800091,"job":[6,null],"state":"held","reason":"held on request; `broker release` lets it go","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(24,4,'{"time":1798234116.8159533,"job":[4,null],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(25,4,'{"time":1798234116.8450046,"job":[4,null],"state":"running","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(1,1,'{"time":1798270825.2623467,"job":[1,null],"state":"waiting","reason":"submitted","site":null,"indices":{"runs":[[1,2]]}}');
+INSERT INTO "transitions" VALUES(2,1,'{"time":1798270825.2623467,"job":[1,1],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(3,1,'{"time":1798270825.2623467,"job":[1,2],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(4,1,'{"time":1798270825.4435706,"job":[1,1],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(5,1,'{"time":1798270825.4435706,"job":[1,2],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(6,1,'{"time":1798270825.459167,"job":[1,1],"state":"running","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(7,1,'{"time":1798270825.5153089,"job":[1,1],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(8,1,'{"time":1798270825.5153089,"job":[1,2],"state":"running","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(9,1,'{"time":1798270825.5153089,"job":[1,2],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(10,1,'{"time":1798270825.5552347,"job":[1,1],"state":"done","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(11,1,'{"time":1798270825.5552347,"job":[1,2],"state":"done","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(12,2,'{"time":1798270825.6327577,"job":[2,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(13,2,'{"time":1798270825.6327577,"job":[2,null],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(14,2,'{"time":1798270825.7203367,"job":[2,null],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(15,2,'{"time":1798270825.8075993,"job":[2,null],"state":"running","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(16,2,'{"time":1798270825.8075993,"job":[2,null],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(17,2,'{"time":1798270825.8791978,"job":[2,null],"state":"failed","reason":"it exited with code 3","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(18,3,'{"time":1798270825.9298103,"job":[3,null],"state":"held","reason":"held on request; `broker release` lets it go","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(19,3,'{"time":1798270826.2543018,"job":[3,null],"state":"cancelled","reason":"cancelled on request","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(20,4,'{"time":1798270826.313631,"job":[4,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(21,4,'{"time":1798270826.313631,"job":[4,null],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(22,5,'{"time":1798270826.3751662,"job":[5,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(23,6,'{"time":1798270826.4074056,"job":[6,null],"state":"held","reason":"held on request; `broker release` lets it go","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(24,4,'{"time":1798270826.4588416,"job":[4,null],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(25,4,'{"time":1798270826.5193334,"job":[4,null],"state":"running","reason":null,"site":"here","indices":null}');
 CREATE TABLE usage (
 	hour INTEGER NOT NULL, 
 	owner TEXT NOT NULL, 
@@ -143,12 +143,13 @@ CREATE TABLE usage (
 	cost DOUBLE NOT NULL, 
 	PRIMARY KEY (hour, owner, project, site)
 );
-INSERT INTO "usage" VALUES(499509,'root','','here',3,0.02,0.0,2.09496021270751953125e-01,0.0);
+INSERT INTO "usage" VALUES(499519,'root','','here',3,0.08,0.0,6.24624013900756835937e-01,0.0);
 CREATE INDEX submissions_by_key ON submissions ("key");
 CREATE INDEX submissions_by_live ON submissions (live, number);
 CREATE INDEX transitions_by_number ON transitions (number);
 CREATE INDEX drmaa_reaped_by_token ON drmaa_reaped (token);
 CREATE INDEX parents_by_parent ON parents (parent);
+CREATE INDEX submissions_by_owner ON submissions (owner, number);
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('transitions',25);
 COMMIT;
