@@ -45,6 +45,7 @@ def serve(paths: Paths) -> None:
         spawner = start_spawner(paths, settings.service)
         inherited = inherited or bind_for_all(paths.socket)
         become_service(paths, settings.service)
+    gc.disable()  # until the live jobs are loaded, which leaves no garbage to find
     with own_store(paths, settings) as store:
         asyncio.run(_run(paths, settings, store, manager, inherited, spawner))
 
@@ -84,7 +85,8 @@ async def _run(
         await parts.enter_async_context(remote_port(daemon))
         await parts.enter_async_context(api_socket(daemon, inherited))
         parts.callback(asyncio.create_task(upkeep.run(daemon)).cancel)
-        gc.freeze()  # so that collections do not walk the libraries again and again
+        gc.freeze()  # so that collections do not walk the jobs and the libraries again and again
+        gc.enable()
         log.info("listening on %s", paths.socket)
         manager.notify("READY=1")
         parts.callback(asyncio.create_task(manager.feed_watchdog(lambda: loop.turned_at)).cancel)

@@ -104,7 +104,7 @@ def _bid(world: World, site: Site, line: Line, candidate: Candidate, supply: Sup
         cpus=supply.need.cpus,
         capacity=supply.capacity,
         startable=_startable(site, line, candidate, supply),
-        run_s=history.run_s(line.shape),
+        run_s=line.run_s,
         turnover_s=TYPICAL_RUN_S,
         past_wait_s=history.wait_s(site.name, queue, candidate.layout.cpus),
         transfer_s=_transfer_s(world, site, line),

@@ -49,7 +49,7 @@ def attach(world: World, entry: Entry, parents: Mapping[int, Standing]) -> None:
 def follow(world: World, entry: Entry) -> None:
     for dependency in entry.submission.spec.after:
         if parent := world.entries.get(parent_of(dependency).number):
-            parent.children.add(entry.submission.number)
+            parent.children[entry.submission.number] = None
 
 
 def spread_news(world: World) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from typing import Any
 
 from broker.engine.site import Pause
 from broker.matching.estimates import Supply
@@ -16,6 +17,7 @@ from broker.model.indices import Indices
 from broker.model.records import Job, Submission
 from broker.model.resources import Shape
 from broker.model.scheduling import DAY
+from broker.model.spec import JobSpec
 from broker.model.states import AT_SITE, State
 from broker.model.views import Verdict
 
@@ -23,6 +25,12 @@ NONE = Indices()
 DEADLINE_LEAD_S = DAY  # a job goes before newcomers from this long before its last chance to start
 
 Turn = tuple[float, int]
+
+
+def _remove(mapping: dict[Any, Any], key: object) -> None:
+    mapping.pop(key, None)
+    if not mapping:
+        mapping.clear()  # frees its table
 
 
 @dataclass
@@ -58,7 +66,7 @@ class Entry:
     jobs: dict[int, Job] = field(default_factory=dict)  # its live ones that have been placed, by index
     returned: dict[int, Job] = field(default_factory=dict)  # those of them that wait again
     match: Match | None = None  # the one that last placed any of them
-    children: set[int] = field(default_factory=set)
+    children: dict[int, None] = field(default_factory=dict)  # an empty set takes three times the memory
     fetch_failures: dict[int, int] = field(default_factory=dict)  # by index
     rests_until: float = 0  # after a server failed to give an input
 
@@ -75,9 +83,10 @@ class Entry:
         return self.submission.unplaced.get(state, NONE)
 
     def set_unplaced(self, state: State, indices: Indices) -> None:
-        self.submission.unplaced[state] = indices
-        if not indices:
-            del self.submission.unplaced[state]
+        if indices:
+            self.submission.unplaced[state] = indices
+        else:
+            _remove(self.submission.unplaced, state)
             self.submission.endings.pop(state, None)
 
     def recount(self, old: State, new: State, count: int) -> None:
@@ -91,8 +100,8 @@ class Entry:
         """Take a job's record out before it changes state, and put it in afterwards."""
         index = job.id.member or 0
         if change < 0:
-            self.jobs.pop(index, None)
-            self.returned.pop(index, None)
+            _remove(self.jobs, index)
+            _remove(self.returned, index)
         elif not job.state.is_final:
             self.jobs[index] = job
             if job.state is State.WAITING:
@@ -129,6 +138,7 @@ class Line:
     shape: Shape
     ageing: float = DAY
     live: int = 0  # submissions
+    latest_spec: JobSpec | None = None
     ready_count: int = 0
     fits: dict[str, Fit] = field(default_factory=dict)
     refusals: dict[tuple[str, str | None], Pause] = field(default_factory=dict)  # by site and queue
@@ -136,6 +146,9 @@ class Line:
     answers: dict[str, Answer] = field(default_factory=dict)  # by site
     with_room: dict[str, Answer] = field(default_factory=dict)
     seen: int = 0  # the version of the board that they are from
+    run_s: float = 0  # what they all take a job's time to be
+    run_s_since: float = -math.inf
+    placed_by: Match | None = None
     terms: object = None  # what else they depend on
     unserved_since: float | None = None
     is_behind_cap: bool = False  # what its owner's cap leaves is kept for an earlier, larger job
@@ -159,7 +172,7 @@ class Line:
         """The config has changed."""
         for known in (self.fits, self.refusals, self.answers, self.with_room):
             known.clear()
-        self.match, self.seen = None, 0
+        self.match, self.placed_by, self.seen = None, None, 0
         if ageing != self.ageing:
             self.ageing = ageing
             self._turns = sorted((entry.turn, -at, entry) for at, entry in enumerate(self._ready))

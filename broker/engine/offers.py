@@ -1,5 +1,7 @@
 """What every site would do for a shape. The answers are kept, as the explanation, until a site changes."""
 
+from operator import attrgetter
+
 from msgspec.structs import replace
 
 from broker.engine.asking import ask
@@ -8,7 +10,12 @@ from broker.engine.world import World
 from broker.matching.ranking import Offer
 from broker.model.views import Verdict
 
+_ORDER = attrgetter("order")
 _FIT_ORDER = {"now": 0, "later": 1, "unknown": 2, "never": 3}
+# Each job's end changes the estimate of run time, and a new one has all sites asked again. So with many
+# sites, an estimate is kept for a while.
+FEW_SITES, ESTIMATE_S_PER_SITE = 10, 0.1
+VERDICTS_KEPT = 50  # with a job that has been placed
 
 
 def gather(world: World, line: Line) -> tuple[list[Offer], Match]:
@@ -28,7 +35,7 @@ def look_around(world: World) -> None:
 def with_room(world: World, line: Line) -> list[Offer]:
     """It costs next to nothing while the sites stay as they are."""
     _refresh(world, line)
-    answers = sorted(line.with_room.values(), key=lambda answer: answer.order)
+    answers = sorted(line.with_room.values(), key=_ORDER)
     return [each.offer for each in answers if each.offer and line.ready_count <= each.most_ready]
 
 
@@ -45,6 +52,15 @@ def match(world: World, line: Line) -> Match:
     return line.match
 
 
+def for_the_record(world: World, line: Line) -> Match:
+    """Why jobs go where they do. With many sites, one round's jobs share the best verdicts of its start."""
+    if len(world.sites) <= FEW_SITES:
+        return match(world, line)
+    if not line.placed_by or line.placed_by.time != world.now:
+        line.placed_by = Match(world.now, match(world, line).verdicts[:VERDICTS_KEPT])
+    return line.placed_by
+
+
 def could_ever_run(world: World, line: Line) -> bool:
     look_around(world)
     _refresh(world, line)
@@ -52,7 +68,9 @@ def could_ever_run(world: World, line: Line) -> bool:
 
 
 def _refresh(world: World, line: Line) -> None:
-    terms = (world.history.run_s(line.shape), world.is_starving(line), tuple(line.refusals))
+    if abs(world.now - line.run_s_since) >= ESTIMATE_S_PER_SITE * (len(world.sites) - FEW_SITES):
+        line.run_s, line.run_s_since = world.history.run_s(line.shape), world.now
+    terms = (line.run_s, world.is_starving(line), tuple(line.refusals))
     if terms != line.terms:
         line.terms, line.seen = terms, 0
     for name in world.board.changed_since(line.seen):
@@ -66,8 +84,7 @@ def _refresh(world: World, line: Line) -> None:
 
 
 def _best_first(line: Line) -> list[tuple[Offer, Answer]]:
-    offering = [(answer.offer, answer) for answer in line.answers.values() if answer.offer]
-    return sorted(offering, key=lambda pair: pair[1].order)
+    return [(each.offer, each) for each in sorted(line.answers.values(), key=_ORDER) if each.offer]
 
 
 def _as_batched(line: Line, offer: Offer, answer: Answer) -> Offer:

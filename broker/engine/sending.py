@@ -38,7 +38,7 @@ def send(world: World, line: Line, offer: Offer, count: int, role: Role = Role.N
     picked = line.pick(offer.site, count)
     if not picked:
         return []
-    match = offers.match(world, line)
+    match = offers.for_the_record(world, line)
     jobs = [world.materialise(entry, job_id) for entry, job_id in picked]
     entries = {entry: None for entry, _ in picked}
     allocation = allocate(world, line.shape, offer, len(jobs), role, jobs)

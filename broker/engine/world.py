@@ -101,6 +101,7 @@ class World:
         shape = spec.shape(submission.owner)
         line = self.lines.get(shape) or self.lines.setdefault(shape, Line(shape, self.scheduling.ageing))
         line.live += 1
+        submission.spec = line.latest_spec = spec.sharing(line.latest_spec or spec)
         for state, count in submission.counts.items():
             self._count(submission.owner, state, count)
         entry = self.entries[submission.number] = self.touched[submission.number] = Entry(submission, line)

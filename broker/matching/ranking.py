@@ -57,15 +57,20 @@ def _has_plain(candidate: Candidate) -> bool:
 
 
 def in_turn(offers: Sequence[Offer]) -> Iterator[tuple[int, Prospect]]:
-    """For one job after another, the index of the offer that is best once the jobs before it are counted."""
-    heap = [
+    """For one job after another, the index of the offer that is best once the jobs before it are counted.
+
+    The offers come best first, so each is only weighed once the one before it has had a job.
+    """
+    unweighed = (
         (each.order(each.prospect), at, 0, each.prospect) for at, each in enumerate(offers) if each.room > 0
-    ]
-    heapq.heapify(heap)
+    )
+    heap = list(islice(unweighed, 1))
     turn = max((offer.prospect.last_turn for offer in offers), default=0)
     while heap:
         _, at, taken, prospect = heapq.heappop(heap)
         yield at, prospect
+        if not taken and (following := next(unweighed, None)):
+            heapq.heappush(heap, following)
         if (taken := taken + 1) < offers[at].room:
             prospect = prospect._replace(
                 startable=prospect.startable - 1, gaps=max(prospect.gaps - 1, 0), last_turn=turn + taken

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 from broker.model.indices import Indices
 from broker.model.resources import Count, Freight, Needs, Resources, Shape
@@ -174,6 +175,11 @@ class JobSpec(Described, frozen=True):
     @property
     def title(self) -> str:
         return self.name or (self.command[0].rpartition("/")[2] if self.command else "staging")
+
+    def sharing(self, other: "JobSpec") -> "JobSpec":
+        """An equal description that takes less memory, by using the other's parts where they are equal."""
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return JobSpec(*[theirs if theirs == own else own for own, theirs in pairs])
 
     def shape(self, owner: str) -> Shape:
         shared = (self.workdir or self.directory) if self.workplace is Workplace.IN_PLACE else None

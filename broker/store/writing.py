@@ -1,6 +1,6 @@
 """The main loop's side of the store: load what is live, and commit a step."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.json import decode
@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Table, bindparam, delete, insert, select, upd
 from sqlalchemy.dialects import postgresql
 
 from broker.model.ids import JobId
-from broker.model.records import Allocation, Changes, Job, SiteRecord, Snapshot
+from broker.model.records import Allocation, Changes, Job, SiteRecord, Snapshot, Submission
 from broker.model.states import State
 from broker.store import tables, usage
 from broker.store.queries import WITH_SPEC
@@ -50,7 +50,7 @@ def load(connection: Connection) -> Snapshot:
     )
     return Snapshot(
         next_number=next_number(connection),
-        submissions=list(map(read_submission, rows)),
+        submissions=list(_compact(map(read_submission, rows))),
         jobs=[decode(record, type=Job) for record in connection.scalars(unfinished)],
         allocations=[
             decode(each, type=Allocation) for each in connection.scalars(select(tables.allocations.c.record))
@@ -58,6 +58,14 @@ def load(connection: Connection) -> Snapshot:
         sites=[decode(each, type=SiteRecord) for each in connection.scalars(select(tables.sites.c.record))],
         usage=usage.by_day(connection),
     )
+
+
+def _compact(submissions: Iterable[Submission]) -> Iterator[Submission]:
+    """As they are read, since memory that is freed later is seldom given back."""
+    latest = None
+    for each in submissions:
+        each.spec = latest = each.spec.sharing(latest or each.spec)
+        yield each
 
 
 def commit(connection: Connection, changes: Changes) -> None:

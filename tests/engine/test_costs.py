@@ -10,8 +10,8 @@ from broker.model import events
 from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.resources import Needs
-from broker.model.spec import Array
-from broker.model.states import Control
+from broker.model.spec import Array, JobSpec
+from broker.model.states import Control, State
 from tests.engine.virtual import Universe, cluster
 
 
@@ -85,3 +85,26 @@ def test_no_site_that_is_skipped_has_news_or_work(monkeypatch):
             control = universe.random.choice([Control.CANCEL, Control.MIGRATE, Control.SUSPEND])
             universe.ask(events.ControlAsked(control, (JobId(number or 1, 2),)))
         universe.run(20)
+
+
+def test_a_jobs_end_does_not_have_all_of_many_sites_asked_again(monkeypatch):
+    universe = Universe(*(cluster(f"site{number}", run_s=1) for number in range(200)))
+    universe.submit(hold=True)  # keeps the line, and its answers
+    universe.submit()
+    universe.run(6)
+    assert universe.store.states(2) == {JobId(2): State.DONE}
+    universe.engine.world.history.note_run(JobSpec(("work",)).shape("me"), 77, 1)
+    asked, ask = [], offers.ask
+    monkeypatch.setattr(offers, "ask", lambda world, site, line: asked.append(site) or ask(world, site, line))
+    universe.submit()
+    assert 0 < len(asked) < 5
+
+
+def test_waiting_jobs_share_what_their_descriptions_have_in_common():
+    universe = Universe(cluster("a"))
+    for name in ("first", "second"):
+        universe.submit(name=name, env={"PATH": "/bin"}, hold=True)
+    universe.restart()
+    first, second = (entry.submission.spec for entry in universe.engine.world.entries.values())
+    assert (first.name, second.name) == ("first", "second")
+    assert first.env is second.env
