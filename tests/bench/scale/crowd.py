@@ -5,15 +5,16 @@ where half of those run, and it polls them as usual.
 """
 
 import gc
+import math
 import random
 import time
 from contextlib import ExitStack
-from functools import partial
+from itertools import pairwise
 from statistics import median
 
 from broker.client.personal import stop_daemon
 from tests.bench.scale import past
-from tests.bench.scale.measuring import figure, in_turns, row, spread, timed, verdict
+from tests.bench.scale.measuring import figure, row, spread, timed, verdict
 from tests.bench.scale.standins import daemon_of, endless_site, installed, usual_job
 from tests.system.harness import local_site, open_directory
 
@@ -73,23 +74,27 @@ def _counts(broker):
 
 def _grow(empty, crowded, live):
     """Restarts it at several sizes, and returns the most memory that it took."""
-    row("restart: seconds to the first answer", "empty", "crowded", "difference")
-    peak, extra_s = 0, {}
-    for before, after in ((0, 0), (0, live // 2), (live // 2, live)):
-        counts = _submit(crowded, after - before)
+    row("a restart, to the first answer", "seconds", "CPU seconds")
+    _restart(empty, "empty")
+    peak, cpu_s = 0, [_restart(crowded, "none live")]
+    for _ in range(2):
+        counts = _submit(crowded, live // 2)
         peak = max(peak, daemon_of(crowded).megabytes("VmHWM"))
-        few, many = in_turns(RESTARTS, {each: partial(_restart, each) for each in (empty, crowded)}).values()
-        extra_s[after] = median(many) - median(few)
-        row(f"  {after:,} live", spread(few), spread(many), f"{extra_s[after]:.2f}")
-    growth = extra_s[live] / extra_s[live // 2]
-    verdict("twice the live jobs add about twice the time (at most 2.5)", growth, at_most=2.5)
-    print(", ".join(f"{count:,} {state}" for state, count in counts.items() if count))
+        cpu_s.append(_restart(crowded, ", ".join(f"{n:,} {state}" for state, n in counts.items() if n)))
+    first, second = (after - before for before, after in pairwise(cpu_s))
+    ratio = second / first if min(first, second) > 0 else math.inf
+    verdict("linear: the second half adds at most 1.5x the CPU time of the first", ratio, at_most=1.5)
     return peak
 
 
-def _restart(broker):
-    stop_daemon(broker.paths)
-    return timed(broker.client.status)
+def _restart(broker, title):
+    seconds, cpu_s = [], []
+    for _ in range(RESTARTS):
+        stop_daemon(broker.paths)
+        seconds.append(timed(broker.client.status))
+        cpu_s.append(daemon_of(broker).cpu_s())
+    row(f"  {title}", spread(seconds), spread(cpu_s))
+    return median(cpu_s)
 
 
 def _compare_requests(empty, crowded, size):

@@ -32,7 +32,7 @@ def figure(value):
 
 
 def row(title, *cells):
-    print(f"{title:<44}" + "".join(f"{cell:>24}" for cell in cells), flush=True)
+    print(f"{title:<50}" + "".join(f"{cell:>24}" for cell in cells), flush=True)
 
 
 def verdict(target, value, *, at_least=None, at_most=None):

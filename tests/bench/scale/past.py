@@ -9,7 +9,7 @@ from broker.daemon.custody import sqlite_path
 from broker.model.ids import JobId
 from broker.model.records import Changes
 from broker.store import queries, writing
-from broker.store.opening import open_database
+from broker.store.sqlite import SQLite
 from tests.bench.scale.standins import usual_job
 
 AT_ONCE = 20_000
@@ -17,7 +17,7 @@ AT_ONCE = 20_000
 
 def database_of(broker):
     os.makedirs(broker.paths.state, exist_ok=True)
-    return closing(open_database(sqlite_path(broker.paths)))
+    return closing(SQLite(sqlite_path(broker.paths), journal="MEMORY"))
 
 
 def record_of(broker, job):
@@ -32,6 +32,7 @@ def fill(broker, record, count):
     """Each job is a submission of its own, with a key as clients give them."""
     with database_of(broker) as database:
         database.claim()
+        database.read(lambda connection: connection.exec_driver_sql("PRAGMA cache_size = 100000"))
         for first in range(1, count + 1, AT_ONCE):
             changes = _copies(*record, range(first, min(first + AT_ONCE, count + 1)))
             database.write(lambda connection, changes=changes: writing.commit(connection, changes))
