@@ -60,6 +60,8 @@ alive() { [ -s "$1" ] && [ -s "${1%.pid}.birth" ] && [ "$(birth "$(<"$1")")" = "
 detach() {
     local base=$dir/$1
     shift
+    printf '%s\0' "$@" >"$base.command"
+    rm -f "$base.pid"
     # shellcheck disable=SC2016  # expanded by the inner shell
     env -i PATH=/usr/sbin:/usr/bin HOME=/root setsid -f sh -c 'cd /; echo $$ >"$0"; exec "$@"' "$base.pid" "$@" \
         </dev/null >>"$base.out" 2>&1 9>&-

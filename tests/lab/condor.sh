@@ -27,8 +27,13 @@ condor_start() {
         env HOME="/home/$ACCOUNT" condor_master -f
     start_sshd
     await remote 'condor_q && condor_status -af Name | grep -q slot'
-    pgrep -P "$(<"$dir/master.pid")" -x condor_schedd >"$dir/controller.pid"
-    birth "$(<"$dir/controller.pid")" >"$dir/controller.birth"
+    condor_find_controller
+}
+
+# The master starts it, and starts it again when it dies.
+condor_find_controller() {
+    pgrep -P "$(<"$dir/master.pid")" -x condor_schedd >"$dir/controller.pid" &&
+        birth "$(<"$dir/controller.pid")" >"$dir/controller.birth"
 }
 
 condor_configuration() {
@@ -71,6 +76,8 @@ JAVA =
 FILETRANSFER_PLUGINS =
 
 CONDOR_FSYNC = False
+MASTER_BACKOFF_CONSTANT = 1
+MASTER_BACKOFF_CEILING = 2
 NEGOTIATOR_INTERVAL = 2
 NEGOTIATOR_CYCLE_DELAY = 1
 NEGOTIATOR_MIN_INTERVAL = 1

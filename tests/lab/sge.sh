@@ -32,7 +32,7 @@ sge_load() { cat >"$dir/object" && inside qconf "$1" "$dir/object"; }
 # Classic spooling is plain text, so a cell is a few copied files.
 sge_create_cell() {
     local defaults=/usr/share/gridengine common=$dir/default/common spool=$dir/qmaster
-    mkdir -p "$common" "$spool" "$dir/execd"
+    mkdir -p "$common" "$spool" "$dir/execd" "$dir/tmp"
     ln -s -t "$dir" /var/lib/gridengine/{bin,lib,util,utilbin}
     with admin_user=none spooling_method=classic spooling_lib=libspoolc "spooling_params=$common;$spool" \
         ignore_fqdn=true binary_path=/usr/lib/gridengine qmaster_spool_dir="$spool" \
@@ -86,5 +86,5 @@ EOF
 # sge_add_queue NAME KEY=VALUE...
 sge_add_queue() {
     inside qconf -sq | with qname="$1" hostlist=node1 h_vmem=16G load_thresholds=NONE 'pe_list=smp mpi' \
-        shell=/bin/sh "${@:2}" | sge_load -Aq
+        shell=/bin/sh tmpdir="$dir/tmp" "${@:2}" | sge_load -Aq
 }

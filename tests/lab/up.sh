@@ -1,6 +1,6 @@
 #!/bin/bash
 # Start real batch systems behind sshd on loopback. For Debian 12, as root; see README.md.
-#   tests/lab/up.sh [slurm] [slurm2] [sge] [condor]     (default: all)
+#   tests/lab/up.sh [--install-only] [slurm] [slurm2] [sge] [condor]     (default: all)
 # A system that is running is left alone. One that has lost a daemon is built afresh.
 # shellcheck source-path=SCRIPTDIR
 set -euo pipefail
@@ -53,13 +53,18 @@ bring_up() {
     echo "$system is up: ssh -F $LAB_DIR/ssh_config $system"
 }
 
+start=bring_up
+if [ "${1:-}" = --install-only ]; then
+    start=true
+    shift
+fi
 begin "$@"
 set_up_login
 starting=()
 for name in "${chosen[@]}"; do
     select_system "$name"
     "${name}_install"
-    bring_up &
+    $start &
     starting+=($!)
 done
 status=0

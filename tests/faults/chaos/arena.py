@@ -1,0 +1,178 @@
+"""What the faults act on: three sites, small disks and the daemon. Only for a run's private namespaces."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from broker.client import Client
+from tests.faults.chaos.wire import Wire
+from tests.lab import lab
+from tests.system.harness import Installation, leftovers
+
+LAB = Path(lab.__file__).parent
+SYSTEMS = ("slurm", "sge", "condor")
+TIMEOUT_S = 10
+PACE = {"poll": "3s", "refresh": "15s", "grace": "4s", "timeout": TIMEOUT_S, "max_connects_per_hour": 100_000}
+LISTINGS = {"slurm": "squeue --noheader", "sge": "qstat", "condor": "condor_q -af ClusterId ProcId JobStatus"}
+
+
+class Process(NamedTuple):
+    pid: int
+    name: str
+    command: str
+    network: str
+
+
+def processes():
+    for directory in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # it has ended
+            name, command = ((directory / file).read_text(errors="replace") for file in ("comm", "cmdline"))
+            network = os.readlink(directory / "ns/net")
+            yield Process(int(directory.name), name.strip(), command.replace("\0", " "), network)
+
+
+class Disk:
+    ROOMY = "size=8g"
+
+    def __init__(self, path, mode=0o1777):
+        self.path = path
+        path.mkdir(parents=True)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", self.ROOMY, "tmpfs", path], check=True)
+        path.chmod(mode)
+
+    @contextmanager
+    def full(self):
+        """Shrinks it to what it holds. Calling what this yields takes any room that has come free since."""
+        while not self._remount(f"size={shutil.disk_usage(self.path).used + 65536}"):
+            pass  # it has grown meanwhile
+        ballast = os.open(self.path, os.O_TMPFILE | os.O_WRONLY)
+
+        def top_up():
+            with suppress(OSError):
+                while os.write(ballast, bytes(65536)):
+                    pass
+
+        try:
+            yield top_up
+        finally:
+            os.close(ballast)
+            assert self._remount(self.ROOMY)
+
+    def _remount(self, option):
+        command = ["mount", "-o", f"remount,{option}", self.path]
+        return subprocess.run(command, capture_output=True).returncode == 0
+
+
+class Site:
+    def __init__(self, name, disk, root):
+        self.name, self.disk = name, disk
+        self.spool = self.disk.path / "spool"
+        self.network = os.readlink(f"/proc/{self.pid_of('box')}/ns/net")
+        self.wire = Wire(int(re.search(rf"Host {name}\n.*\n +Port (\d+)", lab.SSH_CONFIG.read_text())[1]))
+        known_hosts = root / f"known_hosts-{name}"
+        known_hosts.write_text(f"[127.0.0.1]:{self.wire.port} {(lab.LAB_DIR / 'host_key.pub').read_text()}")
+        self.settings = lab.site_values(name) | PACE
+        self.settings |= {"spool": str(self.spool), "port": self.wire.port, "known_hosts": str(known_hosts)}
+        self.settings["transport"] = "openssh" if name == "sge" else "asyncssh"
+
+    def pid_of(self, daemon):
+        return int((lab.LAB_DIR / self.name / f"{daemon}.pid").read_text())
+
+    def revive(self, daemon):
+        subprocess.run([LAB / "revive.sh", self.name, daemon], check=True)
+
+    def processes(self, pattern):
+        return [
+            each for each in processes() if each.network == self.network and re.match(pattern, each.command)
+        ]
+
+    def has_jobs(self):
+        with suppress(OSError):
+            return any(self.spool.glob("*/*/*/ticket.*"))
+        return False
+
+    def leftovers(self):
+        listing = lab.ssh(self.name, LISTINGS[self.name])
+        queued = listing.stdout.splitlines() if listing.status == 0 else [f"no listing: {listing.stderr}"]
+        return [*map(str, leftovers(self.settings)), *(f"in {self.name}'s queue: {job}" for job in queued)]
+
+
+class Daemon:
+    """Started again whenever it ends, as a service manager would."""
+
+    def __init__(self, installation):
+        self.exits = []  # the statuses with which it ended by itself
+        self._installation = installation
+        self._stopping = False
+        self._process = self._start()
+        self._keeper = threading.Thread(target=self._keep, daemon=True)
+        self._keeper.start()
+
+    def _start(self):
+        with open(self._installation.paths.log, "ab") as log:
+            command = [sys.executable, "-m", "broker", "serve"]
+            return subprocess.Popen(command, env=self._installation.env, stdout=log, stderr=log)
+
+    def _keep(self):
+        while (status := self._process.wait()) is not None and not self._stopping:
+            if status != -9:
+                self.exits.append(status)
+                time.sleep(1)
+            self._process = self._start()
+
+    def kill(self):
+        process = self._process
+        process.kill()
+        process.wait()
+
+    def stop(self):
+        self._stopping = True
+        self._process.terminate()
+        self._keeper.join()
+
+
+class Arena:
+    def __init__(self, root):
+        disks = {
+            name: Disk(root / "disks" / name) for name in SYSTEMS
+        }  # first, or the boxes would not see them
+        subprocess.run([LAB / "up.sh", *SYSTEMS], check=True, stdout=subprocess.DEVNULL)
+        self.root, self.inputs, self.ledger = root, root / "inputs", root / "ledger"
+        self.sites = {name: Site(name, disks[name], root) for name in SYSTEMS}
+        self.state, self.results = Disk(root / "home/state", 0o700), Disk(root / "disks/results")
+        self.temporary = root / "tmp"
+        self.inputs.mkdir()
+        self.temporary.mkdir()
+        self.ledger.touch()
+        self.ledger.chmod(0o666)
+        self.broker = Installation(root / "home", self.results.path)
+        self.broker.env["TMPDIR"] = str(self.temporary)
+        self.broker.configure({name: site.settings for name, site in self.sites.items()})
+        self.client = Client(self.broker.paths, autostart=False)
+        self.daemon = Daemon(self.broker)
+
+    def leftovers(self):
+        at_home = [*self.temporary.iterdir(), *self.state.path.glob("depot/*")]
+        return [*map(str, at_home), *(each for site in self.sites.values() for each in site.leftovers())]
+
+    def stray_processes(self):
+        """All but the batch systems' daemons and this program. Ask once the daemon has stopped."""
+        own = {1, os.getpid(), *(int(file.read_text()) for file in lab.LAB_DIR.glob("*/*.pid"))}
+        permanent = re.compile(r"condor_(procd|shared_p|collecto|negotiat|startd)|slurmscriptd")
+        return [
+            f"the process {each.pid}: {each.command}"
+            for each in processes()
+            if each.pid not in own and not permanent.match(each.name)
+        ]
+
+    def preserve(self):
+        """The small disks end with the namespaces."""
+        (kept := self.root / "kept").mkdir()
+        subprocess.run(["cp", "-a", self.state.path, *(site.disk.path for site in self.sites.values()), kept])

@@ -1,0 +1,154 @@
+"""The faults. Each strikes, mends what it broke, and returns whether it hit anything."""
+
+import os
+import re
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import NamedTuple
+
+from broker.model.errors import BrokerError
+from tests.faults.chaos.arena import TIMEOUT_S
+
+SESSIONS = r"sshd(-session)?: "
+CLIENTS = r"(\S*/)?(s(batch|queue|cancel|control|info)|q(sub|stat|del|host|conf)|condor_(submit|q|rm))\b"
+TAR = {"up": "tar xof", "down": "tar cf"}
+NO_ROOM = re.compile("No space left|disk is full|disk at .* was full|its disk has room")
+
+
+def kill_daemon(arena, site, rng):
+    """Hits if it was serving, with jobs at a site."""
+    if hit := arena.client.connection.is_up() and any(each.has_jobs() for each in arena.sites.values()):
+        arena.daemon.kill()
+    return hit
+
+
+def kill_sshd(arena, site, rng):
+    """The listener too. Hits if there was a session, and jobs at the site."""
+    sessions = [each.pid for each in site.processes(SESSIONS)]
+    if hit := bool(sessions) and site.has_jobs():
+        _signal([site.pid_of("sshd"), *sessions], signal.SIGKILL)
+        time.sleep(rng.uniform(0.2, 2))
+        site.revive("sshd")
+    return hit
+
+
+def freeze_sshd(arena, site, rng):
+    """Hits if there were jobs at the site, and the daemon spoke to it meanwhile."""
+    sessions = [each.pid for each in site.processes(SESSIONS)]
+    if not sessions or not site.has_jobs():
+        return False
+    with _frozen([site.pid_of("sshd"), *sessions]):
+        before = site.wire.bytes["up"]
+        time.sleep(_outage(rng))
+        return site.wire.bytes["up"] > before
+
+
+def kill_controller(arena, site, rng):
+    """Hits if there were jobs at the site."""
+    if hit := site.has_jobs():
+        os.kill(site.pid_of("controller"), signal.SIGKILL)
+        time.sleep(rng.uniform(0.5, 2))
+        site.revive("controller")
+    return hit
+
+
+def freeze_controller(arena, site, rng):
+    """Hits if there were jobs at the site, and one of the daemon's commands hung on it."""
+    if not site.has_jobs():
+        return False
+    with _frozen([site.pid_of("controller")]):
+        end, seen, hung = time.monotonic() + 1 + _outage(rng), set(), False
+        while time.monotonic() < end:
+            time.sleep(0.5)
+            earlier, seen = seen, set(site.processes(CLIENTS))
+            hung |= bool(earlier & seen)
+    return hung
+
+
+def cut(direction, arena, site, rng):
+    """Hits if over a MiB had just passed, and `tar` was still at work at the site."""
+    sprung = threading.Event()
+
+    def trap():
+        if site.processes(TAR[direction]) and site.wire.traps.pop(direction, None):
+            sprung.set()
+        return sprung.is_set()
+
+    site.wire.traps[direction] = trap
+    sprung.wait(15)
+    return site.wire.traps.pop(direction, None) is None
+
+
+def fill(disk_of, arena, site, rng):
+    """Hits if the daemon's log or a job's reason then tells of a full disk."""
+    log_size = os.path.getsize(arena.broker.paths.log)
+    seq = max((each.seq for each in arena.client.events()), default=0)
+    disk = disk_of(arena, site)
+    with disk.full() as top_up:
+        for _ in range(rng.randint(20, 80)):
+            top_up()
+            time.sleep(0.05)
+    time.sleep(1)
+    with open(arena.broker.paths.log, errors="replace") as log:
+        log.seek(log_size)
+        said = log.read().splitlines()
+    with suppress(BrokerError):
+        said += [each.reason or "" for each in arena.client.events(after=seq)]
+    names = (str(disk.path), f"disk at {disk.path.name} ")
+    return any(NO_ROOM.search(line) and any(name in line for name in names) for line in said)
+
+
+def remove_spool(arena, site, rng):
+    """File by file, as a purge does. Hits if there were jobs in it."""
+    if hit := site.has_jobs():
+        subprocess.run(["rm", "-rf", site.spool], stderr=subprocess.DEVNULL)  # jobs may write meanwhile
+    return hit
+
+
+def _outage(rng):
+    """One in five outlasts the site's `timeout`."""
+    return TIMEOUT_S + rng.uniform(1, 4) if rng.random() < 0.2 else rng.uniform(1, 3)
+
+
+def _signal(pids, number):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+@contextmanager
+def _frozen(pids):
+    _signal(pids, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        _signal(pids, signal.SIGCONT)
+
+
+class Kind(NamedTuple):
+    strike: Callable
+    weight: int
+    target: str  # two faults never have the same one at once
+    at_site: bool = True
+
+
+KINDS = {
+    "kill the daemon": Kind(kill_daemon, 4, "daemon", at_site=False),
+    "kill sshd": Kind(kill_sshd, 6, "sshd"),
+    "freeze sshd": Kind(freeze_sshd, 6, "sshd"),
+    "kill a controller": Kind(kill_controller, 3, "controller"),
+    "freeze a controller": Kind(freeze_controller, 6, "controller"),
+    "cut an upload": Kind(partial(cut, "up"), 8, "uploads"),
+    "cut a download": Kind(partial(cut, "down"), 8, "downloads"),
+    "fill a spool's disk": Kind(partial(fill, lambda arena, site: site.disk), 3, "disk"),
+    "fill the store's disk": Kind(partial(fill, lambda arena, site: arena.state), 3, "store", at_site=False),
+    "fill the results' disk": Kind(
+        partial(fill, lambda arena, site: arena.results), 2, "results", at_site=False
+    ),
+    "remove a spool": Kind(remove_spool, 1, "spool"),
+}

@@ -1,0 +1,117 @@
+"""The audit passes a sound run, and catches each way of spoiling it."""
+
+import random
+from collections import Counter
+from datetime import UTC, datetime
+
+import pytest
+from msgspec.structs import replace
+
+from broker.model.states import Cause, State
+from broker.model.views import AttemptView, JobView
+from tests.faults.chaos.audit import Evidence, Fault, audit
+from tests.faults.chaos.report import report
+from tests.faults.chaos.workload import MIX, Batch, plan
+
+FIRST, SECOND, OTHER = "/spool/first/1", "/spool/second/1", "/spool/other/1"
+UNEXPLAINED = "failed without a fitting fault"
+
+
+def view(job, state, *directories, **facts):
+    placed, ended = (datetime.fromtimestamp(moment, UTC) for moment in (100, 200))
+    blank = dict.fromkeys(AttemptView.__struct_fields__) | {"site": "slurm", "placed_at": placed}
+    attempts = [AttemptView(**blank | {"directory": directory}) for directory in directories]
+    return JobView(
+        id=job,
+        name="",
+        owner="",
+        state=state,
+        submitted_at=placed,
+        ended_at=ended,
+        attempts=attempts,
+        **facts,
+    )
+
+
+def ran(job, directory, status=0):
+    return f"began {job} slurm {directory}/work\nended {status} {directory}/work\n"
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Job 1 ran once. Job 2 failed on a full disk, and was retried."""
+    batches = [Batch(name, "single", 1, id=job) for job, name in (("1", "a"), ("2", "b"))]
+    for batch in batches:
+        (home := tmp_path / batch.name).mkdir()
+        (home / batch.output(1)).write_bytes(batch.expected(1))
+        (home / f"broker-{batch.id}.out").write_text(f"wrote {batch.output(1)}\n")
+    (tmp_path / "b/b-1.before-2").write_text("cut short")
+    return {
+        "batches": batches,
+        "views": [view("1", State.DONE, OTHER), view("2", State.DONE, FIRST, SECOND)],
+        "ledger": ran(1, OTHER) + ran(2, FIRST, status=1) + ran(2, SECOND),
+        "results": tmp_path,
+        "faults": [Fault("fill a spool's disk", "slurm", 150, 160, hit=True)],
+        "failures": [view("2", State.FAILED, FIRST, cause=Cause.EXITED, exit_code=1)],
+    }
+
+
+def objections(run):
+    return {heading for heading, found in audit(Evidence(**run)).items() if found}
+
+
+def test_a_sound_run_passes_only_with_enough_faults(run):
+    assert report(Evidence(**run), faults_wanted=1)
+    assert not report(Evidence(**run), faults_wanted=2)
+    assert not report(Evidence(**run, left=["/spool/first"]), faults_wanted=1)
+
+
+@pytest.mark.parametrize(
+    ("key", "spoil", "heading"),
+    [
+        ("views", lambda views: views[1:], "lost"),
+        ("views", lambda views: [replace(views[0], state=State.QUEUED), views[1]], "lost"),
+        ("batches", lambda batches: [*batches, Batch("c", "single", 1)], "lost"),
+        ("views", lambda views: [*views, view("3", State.DONE)], "run twice"),
+        ("ledger", lambda ledger: ledger + ran(1, OTHER), "run twice"),
+        ("ledger", lambda ledger: ledger + ran(1, "/spool/third/1"), "run twice"),
+        ("ledger", lambda ledger: ledger + ran(2, "/spool/third/1"), "run twice"),
+        ("ledger", lambda ledger: ledger.replace(ran(1, OTHER), ""), "wrong"),
+        ("ledger", lambda ledger: ledger.replace(ran(1, OTHER), ran(1, OTHER, status=1)), "wrong"),
+        ("faults", lambda faults: [], UNEXPLAINED),
+        ("faults", lambda faults: [faults[0]._replace(kind="kill the daemon")], UNEXPLAINED),
+        ("faults", lambda faults: [faults[0]._replace(site="sge")], UNEXPLAINED),
+        ("faults", lambda faults: [faults[0]._replace(began=80, ended=90)], UNEXPLAINED),
+        ("faults", lambda faults: [faults[0]._replace(began=210, ended=220)], UNEXPLAINED),
+        ("failures", lambda failures: [replace(failures[0], exit_code=2)], UNEXPLAINED),
+        ("failures", lambda failures: [replace(failures[0], cause=Cause.VANISHED)], UNEXPLAINED),
+        ("failures", lambda failures: [replace(failures[0], cause=Cause.DEPENDENCY)], UNEXPLAINED),
+        ("left", lambda _: ["/spool/first"], "left behind"),
+        ("log", lambda _: "Traceback (most recent call last):\n  File\nKeyError\n", "crashes of the daemon"),
+        ("exits", lambda _: [1], "crashes of the daemon"),
+    ],
+)
+def test_spoilt_records_are_caught(run, key, spoil, heading):
+    assert objections(run | {key: spoil(run.get(key))}) == {heading}
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "heading"),
+    [
+        ("a-1", lambda path: path.unlink(), "wrong"),
+        ("a-1", lambda path: path.write_bytes(path.read_bytes()[:-1]), "wrong"),
+        ("broker-1.out", lambda path: path.write_text(""), "wrong"),
+        (".broker-part-0", lambda path: path.touch(), "left behind"),
+        ("a-1.before-1", lambda path: path.touch(), "left behind"),
+    ],
+)
+def test_spoilt_files_are_caught(run, name, spoil, heading):
+    spoil(run["results"] / "a" / name)
+    assert objections(run) == {heading}
+
+
+def test_the_plan_is_seeded_and_follows_the_mix():
+    batches, again = (plan(10_000, ["slurm"], random.Random(1)) for _ in range(2))
+    kinds = Counter(batch.kind for batch in batches for _ in batch.indices)
+    assert batches == again and kinds.total() == 10_000
+    assert kinds == pytest.approx({kind: share * 10_000 for kind, (share, _) in MIX.items()}, rel=0.05)
