@@ -1,12 +1,13 @@
 """The gateway's stop for files on their way between a URL and a site: one directory for each allocation.
 
-Only the books of appends matter after a restart. All else is fetched again, from the server or the site.
+Only the books of appends and the lists of temporary files matter after a restart. All else is fetched again.
 """
 
 import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -22,6 +23,8 @@ from broker.model.errors import BrokerError, InvalidError, UnavailableError, enc
 from broker.model.events import Delivery
 from broker.model.spec import IfExists, Input, Output, Stream
 
+_TEMPORARIES = "temporaries"
+
 
 class Depot:
     def __init__(self, directory: str) -> None:
@@ -32,10 +35,19 @@ class Depot:
         key = hashlib.sha256(os.fsencode(f"{pickup.place.slot} {target}")).hexdigest()[:32]
         return f"{self._directory}/{pickup.place.token}/append-{key}"
 
+    def note_temporary(self, pickup: Pickup, path: str) -> None:
+        """For `forget`: after a crash, no later try may come to replace it. A full disk here stops nothing."""
+        directory = f"{self._directory}/{pickup.place.token}"
+        with suppress(OSError):
+            if not os.path.isdir(directory):
+                os.makedirs(directory, mode=0o700, exist_ok=True)
+            with open(f"{directory}/{_TEMPORARIES}", "ab", buffering=0) as listing:
+                listing.write(os.fsencode(path) + b"\0")
+
     async def forget(self, paths: Iterable[str]) -> None:
         for path in (f"{self._directory}/{each}" for each in paths):
             if os.path.exists(path):
-                await in_thread(shutil.rmtree, path, True)
+                await in_thread(_clear, path)
 
     async def fetch(
         self, token: str, parcels: Sequence[Parcel], servers: Servers
@@ -161,3 +173,12 @@ def _files(path: str, address: Address, notes: list[str]) -> list[tuple[str, Add
 
 def _unwritable(directory: str, error: OSError) -> str:
     return f"{directory} cannot be written ({error.strerror}); free space there"
+
+
+def _clear(directory: str) -> None:
+    with suppress(OSError):
+        # A name that a full disk cut short runs into the next, and so names nothing.
+        for path in Path(directory, _TEMPORARIES).read_bytes().split(b"\0")[:-1]:
+            with suppress(OSError):
+                os.unlink(path)
+    shutil.rmtree(directory, ignore_errors=True)

@@ -82,7 +82,7 @@ async def unpack(
     desk: Desk, site: str, pickups: list[Pickup], send: Callable[[Sink], Awaitable[None]]
 ) -> list[Delivery]:
     """Nothing gets its real name unless the whole stream has arrived."""
-    unpacker = Unpacker(pickups)
+    unpacker = Unpacker(pickups, desk.depot.note_temporary)
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
     ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * CHUNK)

@@ -88,7 +88,7 @@ def _pickup(world: World, job: Job) -> Pickup:
             attempt.place, job.id, continuing.as_leg(spec, job), since, continuing.carried(spec, job)
         )
     superseded = len(job.attempts) if will_repeat(world, job, attempt.ending) else None
-    return Pickup(attempt.place, job.id, spec, since, superseded=superseded)
+    return Pickup(attempt.place, job.id, spec, since, superseded=superseded, recorded=bool(attempt.record))
 
 
 def _sweep(world: World, site: Site) -> None:

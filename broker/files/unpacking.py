@@ -6,7 +6,7 @@ The archive is a site's word, not ours: its names only select among the destinat
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -59,7 +59,10 @@ class Consignment:
 
 
 class Unpacker:
-    def __init__(self, pickups: Sequence[Pickup]) -> None:
+    def __init__(
+        self, pickups: Sequence[Pickup], on_temporary: Callable[[Pickup, str], None] = lambda *_: None
+    ) -> None:
+        self._on_temporary = on_temporary
         self.consignments = {(each.place.token, str(each.place.slot)): Consignment(each) for each in pickups}
         self._received: dict[str, str] = {}  # temporary files by their names in the archive, for hard links
 
@@ -85,6 +88,7 @@ class Unpacker:
             # The same name on every try, so that a crash leaves nothing that the next try does not clear.
             mark = hashlib.blake2s(os.fsencode(f"{member.name}{path}"), digest_size=10)
             new.temporary = f"{path.rpartition('/')[0]}/.broker-part-{mark.hexdigest()}"
+            self._on_temporary(consignment.pickup, new.temporary)
             try:
                 new.size = self._write(archive, member, new.temporary)
             except OSError as error:

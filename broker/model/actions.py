@@ -67,6 +67,7 @@ class Pickup(Parcel, frozen=True):
     since: float  # files at home that changed after this are another job's fresh results
     carried: tuple[Output, ...] = ()  # a checkpoint: what these match goes to their targets alone
     superseded: int | None = None  # its number, if another attempt follows: then only the logs are wanted
+    recorded: bool = False  # its exit record has been seen, so that and its logs must still be there
 
 
 class Collect(Action, frozen=True):

@@ -143,6 +143,8 @@ class Spool:
         command = f"{dropping}{{ {'; '.join(offers)}; }} | spool_send {FORMAT}"
         if named:
             command = f"spool_send_linked {' '.join(named)} && {{ {command}; }}"
+        if recorded := [_directory(pickup.place) for pickup in pickups if pickup.recorded]:
+            command += f" && spool_confirm {' '.join(recorded)}"
         reply = await self._login.download(self._inside(command), sink)
         if reply.status:  # most often a file that the job left unreadable
             await self._login.run(

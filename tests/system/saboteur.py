@@ -15,6 +15,7 @@ import sys
 from pathlib import Path
 
 from broker.config.paths import locate
+from broker.daemon import porter
 from broker.daemon.agent import Agent
 from broker.daemon.serve import serve
 from broker.remote.login import Login, LoginError
@@ -96,6 +97,8 @@ match step, moment:
         Login.download = during_download(Login.download)
     case "Submit", "during":
         Spool.submit = during_submit(Spool.submit)
+    case "Deliver", "before":
+        porter.deliver = lambda *_: strike()
     case "Inbox", _:
         around(Spool, "inbox", lambda: True)
     case _:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -167,3 +168,32 @@ def test_a_job_is_cancelled_through_another_login_node(tmp_path, shared):
             broker("cancel", job)
             assert broker.finish(job).state == "cancelled"
             assert (broker.site("alpha").host, broker.read(f"broker-{job}.out")) == ("two", "started\n")
+
+
+@pytest.mark.parametrize("purged", [("stdout",), ("exit", "work/result")])
+def test_a_job_whose_directory_is_half_purged_is_not_done(tmp_path, purged):
+    site, gate = local_site(tmp_path, grace="1s"), tmp_path / "gate"
+    with running(tmp_path, {"here": site}) as broker:
+        (in_the_way := broker.directory / "sub").touch()
+        job = broker.job(*gated(gate, after="echo r >result; mkdir sub; touch sub/file"))
+        attempt = end_unseen(broker, job, gate, site)
+        broker.reach(job, "staging-out", "not transferred")
+        stop_daemon(broker.paths)
+        for name in purged:
+            (attempt / name).unlink()
+        in_the_way.unlink()
+        assert broker.finish(job).cause is Cause.MISSING_OUTPUT
+
+
+def test_half_a_result_does_not_stay_at_home_when_the_rest_can_never_come(tmp_path):
+    with running(tmp_path, {"here": (site := local_site(tmp_path, grace="1s"))}) as broker:
+        fault = ("kill", "Deliver", "before", tmp_path / "struck")
+        command = [sys.executable, "-m", "tests.system.saboteur", *fault]
+        daemon = subprocess.Popen(command, env=broker.env, cwd=Path(__file__).parents[2])
+        until(broker.client.connection.is_up)
+        job = broker.job(*gated(tmp_path / "gate", after="echo r >result"))
+        (tmp_path / "gate").touch()
+        assert daemon.wait() == -9 and list(broker.directory.glob(".broker-part-*"))
+        shutil.rmtree(site["spool"])
+        assert broker.finish(job).cause is Cause.VANISHED
+        until(lambda: not os.listdir(broker.directory))

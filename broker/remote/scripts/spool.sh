@@ -127,6 +127,13 @@ spool_offer() {
     return 0
 }
 
+# spool_confirm ATTEMPT...: a purge goes file by file, so what was sent is whole only if these are still there.
+spool_confirm() {
+    for attempt; do
+        [ -s "$attempt/exit" ] && [ -e "$attempt/stdout" ] && [ -e "$attempt/stderr" ] || echo "lagging $attempt" >&2
+    done
+}
+
 # spool_drop_inputs ATTEMPT ROOT: remove the inputs that still bear the upload's time, to save sending them back.
 # A rename keeps that time, so if any input is gone, none is trusted.
 spool_drop_inputs() {
