@@ -67,9 +67,9 @@ def _cancel(site: Site, tokens: list[str]) -> Cancel:
     places: list[Place] = []
     pilots: list[Place] = []
     for allocation in (site.allocations[token] for token in tokens):
-        (pilots if allocation.role is Role.PILOT else places).extend(
-            map(allocation.place, allocation.unwanted)
-        )
+        for slot in allocation.unwanted:
+            is_retired = allocation.role is Role.PILOT and slot not in allocation.pilots
+            (pilots if is_retired else places).append(allocation.place(slot))
     return Cancel(site.name, tuple(places), tuple(pilots))
 
 

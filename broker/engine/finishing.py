@@ -115,8 +115,9 @@ def _finish(world: World, site: Site, job: Job, ending: Ending) -> None:
     job.suspended_by_owner = False
     _blame(world, site, job, ending)
     allocation = world.allocation_of(job)
-    if (allocation.doubts or not job.attempt.record) and not job.attempt.pilot:
-        allocation.unwanted.add(job.attempt.place.slot)  # there may be a spare, or a remnant
+    interrupted = not job.attempt.record or job.attempt.record.stop is Stop.SIGNAL
+    if (allocation.doubts or interrupted) and not job.attempt.pilot:
+        allocation.unwanted.add(job.attempt.place.slot)  # there may be a spare, or it may have been requeued
         world.save_allocation(allocation)
     if _succeeded(job.attempt, ending):
         job.cause = Cause.EXITED

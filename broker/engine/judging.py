@@ -96,6 +96,9 @@ def _start(world: World, site: Site, job: Job, sighting: Sighting) -> None:
     attempt.native_id = sighting.claimed_by or attempt.native_id  # a spare allocation may have won
     attempt.pilot = sighting.claimant if world.allocation_of(job).role is Role.BUNDLE else None
     attempt.verdict = None
+    attempt.gate = Gate.OPEN  # after a restore, we may not know that it was chosen
+    for rival in list(job.rivals):
+        world.drop_rival(job, rival)
     site.vigils.pop(attempt.place, None)
     site.stalled.discard(world.allocation_of(job).shape)
     if job.wish and not job.wish.kills:

@@ -83,7 +83,8 @@ def _hire(world: World, line: Line, bids: list[Offer], crews: dict[str, Crew]) -
     if left := next((name for name in shunned if manned <= {name}), None):
         # A job that is moved away from the only crew needs a pilot elsewhere.
         missing = max(missing, 1)
-    for offer in bids:
+    stranded = {name for name, crew in crews.items() if crew.unstarted and not crew.workers}
+    for offer in sorted(bids, key=lambda offer: offer.site not in stranded):  # their files are there already
         site = world.sites[offer.site]
         crew = crews.setdefault(site.name, Crew(site))
         if site.name == left:
@@ -134,12 +135,18 @@ def _even_out(world: World, line: Line, crews: list[Crew]) -> None:
         elif idle and not line.ready_count and len(free) == len(crew.unstarted):
             surplus = min(crew.load - crew.workers, len(free))
             willing = (job for job in reversed(free) if not job.shuns)
-            settled = [job for job in willing if world.now - job.attempt.placed_at > UNSEEN_S]
+            settled = [job for job in willing if _has_had_its_chance(world, job)]
             share = math.ceil(max(surplus, 0) * idle / (idle + crew.workers))
             _fetch_back(world, settled[:share], "another site has idle workers")
+
+
+def _has_had_its_chance(world: World, job: Job) -> bool:
+    """Each move doubles the patience, or a slow upload would chase idle pilots from site to site for ever."""
+    return world.now - job.attempt.placed_at > UNSEEN_S << min(job.moves, 12)
 
 
 def _fetch_back(world: World, jobs: list[Job], reason: str) -> None:
     for job in jobs:
         if job.state in ON_THE_WAY:  # taking one back may have abandoned the upload of the others
+            job.moves += 1
             take_back(world, job, State.WAITING, Ending(Cause.TAKEN_BACK, reason))

@@ -6,7 +6,7 @@ from broker.engine.site import WHOLE_SITE, Site
 from broker.engine.world import World
 from broker.model.evidence import Sighting
 from broker.model.native import NativeJob, Phase
-from broker.model.records import Allocation, Pilot
+from broker.model.records import Allocation, Pilot, Stage
 
 
 def see(world: World, site: Site, allocation: Allocation, sighting: Sighting) -> None:
@@ -30,6 +30,11 @@ def poll(
     its_own = [each for each in listed if pilot.started_at is None or each.id == pilot.native_id]
     if alive := next((each for each in its_own if each.phase not in (Phase.ENDED, Phase.STUCK)), None):
         vigil.scheduler_reason, vigil.missing_since = alive.reason, None
+        return
+    if pilot.started_at is not None and any(each.phase is Phase.STUCK for each in its_own):
+        # It is retired later. The cancel of a retired pilot would spare it, since its ticket is claimed.
+        allocation.unwanted.add(place.slot)
+        world.save_allocation(allocation)
         return
     if vigil.missing_since is None or sighting.heartbeat != vigil.heartbeat:
         vigil.missing_since, vigil.heartbeat = world.now, sighting.heartbeat
@@ -56,6 +61,7 @@ def reinstate(world: World, site: Site, sighting: Sighting) -> None:
     """It started before it could be cancelled."""
     allocation = site.allocations.get(sighting.place.token)
     if allocation and sighting.place.slot in allocation.unwanted:
+        allocation.stage = Stage.ANSWERED  # even if its site was abandoned: only then is it polled
         site.count_pilots(allocation, -1)
         allocation.pilots[sighting.place.slot] = Pilot(sighting.claimed_by, world.now)
         site.count_pilots(allocation, 1)

@@ -1,11 +1,17 @@
-"""Schedulers that mislead, each in one way. test_histories.py mixes such faults at random."""
+"""Schedulers that mislead, each in one way. tests/faults mixes such faults at random."""
 
+import pytest
+
+from broker.engine import restoring
 from broker.model import events
 from broker.model.evidence import Marker
 from broker.model.ids import JobId
+from broker.model.indices import Indices
 from broker.model.native import Advice, Doubtful, NativeJob, Phase, Refused
+from broker.model.resources import Needs
+from broker.model.spec import Array
 from broker.model.states import Cause, Health, State
-from tests.engine.virtual import Universe, cluster
+from tests.engine.virtual import Universe, batch, cluster, runner, steps
 
 JOB = JobId(1)
 
@@ -29,6 +35,26 @@ def assert_done_once(universe):
     assert universe.executions == {JOB: 1}
 
 
+def answer_with(monkeypatch, step, rewrite):
+    """`rewrite` is given the action and its true answer."""
+    real = getattr(steps, step)
+
+    def rewritten(universe, site, action):
+        return rewrite(action, (yield from real(universe, site, action)))
+
+    monkeypatch.setattr(steps, step, rewritten)
+
+
+def requeue(universe, site, gently):
+    runner.kill(universe, site, site.tasks[0], "requeued", gently)
+    site.tasks[0].phase = Phase.PENDING
+
+
+def run_until_a_start(universe):
+    while not universe.executions:
+        universe.run(0.5)
+
+
 def test_a_suspend_that_arrives_after_its_resume_is_undone():
     universe = Universe(site := cluster("a", run_s=20))
     universe.submit()
@@ -39,13 +65,8 @@ def test_a_suspend_that_arrives_after_its_resume_is_undone():
 
 
 def test_doubt_about_a_submit_is_shown_and_ends_by_itself():
-    universe = Universe(cluster("a", {"poll": 60}, cpus=8), cluster("b"))
-    submit = universe._submit
-    universe._submit = lambda site, action: (
-        events.SubmitAnswered("a", action.allocation.token, Doubtful("socket timed out"))
-        if action.site == "a"
-        else submit(site, action)
-    )
+    doubtful = cluster("a", {"poll": 60}, cpus=8, refusal=Doubtful("socket timed out"))
+    universe = Universe(doubtful, cluster("b"))
     universe.submit()
     universe.run(3)
     assert job(universe).reason.endswith(
@@ -64,9 +85,9 @@ def test_an_hour_of_overload_costs_a_job_nothing():
     assert_done_once(universe)
 
 
-def test_status_queries_that_keep_failing_change_no_job():
+def test_status_queries_that_keep_failing_change_no_job(monkeypatch):
     universe = with_a_running_job(site := cluster("a", run_s=900))
-    universe._poll = lambda site, action: events.ActionFailed("a", action, "squeue failed")
+    answer_with(monkeypatch, "poll", lambda action, _: events.ActionFailed("a", action, "squeue failed"))
     universe.run(600)
     assert site.calls["Poll"] > 100
     assert job(universe).state is State.RUNNING
@@ -75,7 +96,7 @@ def test_status_queries_that_keep_failing_change_no_job():
 
 def test_a_job_that_ended_during_a_long_outage_comes_home():
     universe = with_a_running_job(cluster("a", run_s=20))
-    universe._hint = lambda *_: None
+    universe.chances["lost hint"] = 1
     universe.ask(events.HealthChanged("a", Health.DOWN, "no route"))
     universe.run(3600)
     assert job(universe).state is State.RUNNING
@@ -85,23 +106,23 @@ def test_a_job_that_ended_during_a_long_outage_comes_home():
 
 def test_an_exit_record_may_show_long_after_the_job_has_left_the_queue():
     universe = with_a_running_job(site := cluster("a", {"grace": 300}, run_s=20))
-    universe._hint = lambda *_: None
+    universe.chances["lost hint"] = 1
     (directory,) = site.spool.values()
     while not directory.record:
         universe.now += 0.5
-        universe._schedule(site)
-    directory.visible_at = universe.now + 280
+        directory.stale = directory.sighting()
+        batch.schedule(universe, site)
+    directory.stale_until = universe.now + 280
     universe.run(270)
     assert not site.live() and job(universe).state is State.RUNNING
     assert_done_once(universe)
 
 
-def test_anothers_job_with_the_same_id_is_not_taken_for_ours():
+def test_anothers_job_with_the_same_id_is_not_taken_for_ours(monkeypatch):
     universe = with_a_running_job(site := cluster("a", run_s=60, outcome=lambda *_: Cause.NODE_FAILURE))
-    poll = universe._poll
     old = NativeJob(id=site.tasks[0].id, name="anothers", phase=Phase.ENDED, cause=Cause.TIME_LIMIT)
     new = NativeJob(id=site.tasks[0].id, name="anothers", phase=Phase.RUNNING)
-    universe._poll = lambda site, action: events.Polled("a", poll(site, action).sightings, (new,), (old,))
+    answer_with(monkeypatch, "poll", lambda _, polled: events.Polled("a", polled.sightings, (new,), (old,)))
     universe.run(50)
     assert job(universe).state is State.RUNNING
     universe.run(40)
@@ -110,7 +131,7 @@ def test_anothers_job_with_the_same_id_is_not_taken_for_ours():
 
 def test_a_requeue_by_the_scheduler_and_our_retry_make_one_further_run():
     universe = with_a_running_job(site := cluster("a", run_s=20))
-    site.tasks[0].phase, site.tasks[0].running = Phase.PENDING, []
+    requeue(universe, site, gently=False)
     universe.settle()
     assert (job(universe).state, len(job(universe).attempts)) == (State.DONE, 2)
     assert universe.executions == {JOB: 2}
@@ -132,3 +153,59 @@ def test_a_pending_reason_that_sounds_fatal_is_only_shown():
     assert (job(universe).state, job(universe).reason) == (State.QUEUED, "queued at a: ReqNodeNotAvail")
     site.blocked = False
     assert_done_once(universe)
+
+
+def test_a_task_that_was_requeued_after_its_record_leaves_the_queue():
+    universe = Universe(site := cluster("a", run_s=20))
+    universe.submit()
+    universe.run(3)
+    requeue(universe, site, gently=True)
+    site.blocked = True
+    universe.settle()
+    assert not site.live()
+
+
+def test_a_pilot_that_is_stuck_after_a_requeue_leaves_the_queue():
+    universe = Universe(site := cluster("a", run_s=20))
+    universe.submit(needs=Needs(pack=True), retries=1)
+    run_until_a_start(universe)
+    requeue(universe, site, gently=False)
+    site.tasks[0].phase = Phase.STUCK
+    universe.settle()
+    assert job(universe).state is State.DONE and not site.live()
+
+
+def test_a_pilot_that_outlives_the_abandoning_of_its_site_is_still_watched():
+    universe = Universe(site := cluster("a", run_s=20))
+    universe.submit(needs=Needs(pack=True))
+    universe.run(5)
+    universe.ask(events.AbandonAsked("a"))
+    universe.run(3)
+    (pilot,) = site.live()
+    batch.end(universe, site, pilot, Cause.NODE_FAILURE)
+    universe.settle()
+    assert not site.spool
+
+
+def test_a_race_that_was_decided_after_the_backup_gets_no_second_winner():
+    universe = Universe(*(cluster(name, blocked=True, run_s=30) for name in "ab"))
+    universe.submit(needs=Needs(race=2))
+    universe.run(3)
+    backup, first = universe.store.backup(), universe.clusters[job(universe).attempt.site]
+    (other,) = (site for site in universe.clusters.values() if site is not first)
+    first.blocked, other.down_until = False, universe.now + 10  # so its entry is not cancelled
+    run_until_a_start(universe)
+    backup.commit(restoring.distrust(backup.load(), seed=0, now=universe.now))
+    universe.store, other.blocked = backup, False
+    universe.restart()
+    assert_done_once(universe)
+
+
+@pytest.mark.parametrize("upload_s", [8, 15, 60])
+@pytest.mark.parametrize("jobs", [1, 3, 12])
+def test_packed_jobs_whose_upload_outlasts_an_idle_pilot_still_run(jobs, upload_s):
+    universe = Universe(cluster("a", cpus=2), cluster("b", cpus=2))
+    universe.parcels_s = upload_s
+    universe.submit(needs=Needs(pack=True), array=Array(Indices.span(1, jobs)))
+    universe.settle(patience_s=20 * upload_s)
+    assert universe.executions.total() == jobs

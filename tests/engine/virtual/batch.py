@@ -1,0 +1,86 @@
+"""A virtual batch system. It gives out the lowest free id, so ids are reused all the time."""
+
+from itertools import count, islice
+
+from broker.model.native import Accepted, Advice, Doubtful, NativeJob, Phase, Refused
+from broker.model.states import Cause
+from tests.engine.virtual import runner
+from tests.engine.virtual.site import Task
+
+_KILLS = {
+    "requeued": None,
+    "preempted": Cause.PREEMPTED,
+    "node failure": Cause.NODE_FAILURE,
+    "cancelled from outside": Cause.CANCELLED,
+}
+
+
+def submit(universe, site, allocation):
+    live = site.live()
+    if site.refusal or len(live) + allocation.tasks > site.limit or universe.happens("overloaded"):
+        return site.refusal or Refused(Advice.WAIT, "QOSMaxSubmitJobPerUser")
+    taken = {task.id for task in live}.union(site.strangers)
+    ids = tuple(islice((id for id in map(str, count()) if id not in taken), allocation.tasks))
+    if any(task.id in ids for task in site.tasks):
+        universe.count("reused native id")
+    if any(task.place.token == allocation.token for task in site.tasks):
+        universe.count("spare allocation")
+    site.tasks += [Task(id, allocation.place(slot), allocation.layout.cpus) for slot, id in enumerate(ids, 1)]
+    return Doubtful("socket timed out") if universe.happens("submit times out") else Accepted(ids)
+
+
+def listing(site):
+    return (*(task.as_listed() for task in site.live()), *site.strangers.values())
+
+
+def history(universe, site):
+    if universe.happens("no accounting"):
+        return ()
+    return tuple(task.as_listed() for task in site.tasks if task.phase is Phase.ENDED)
+
+
+def cancel(universe, site, ids):
+    assert site.strangers.keys().isdisjoint(ids), "another's job was cancelled"
+    for task in site.live():
+        if task.id in ids:
+            runner.kill(universe, site, task, "the daemon", gently=True)
+            end(universe, site, task, Cause.CANCELLED)
+
+
+def end(universe, site, task, cause):
+    task.phase, task.cause = Phase.ENDED, cause
+    if universe.happens("stranger takes our old id"):
+        site.strangers[task.id] = NativeJob(id=task.id, name="anothers", phase=Phase.RUNNING)
+
+
+def schedule(universe, site):
+    for task in site.live():
+        if task.phase is Phase.PENDING:
+            _try_to_start(universe, site, task)
+        elif task.phase is Phase.RUNNING:
+            _interfere(universe, site, task)
+        if task.phase is Phase.RUNNING and (cause := runner.go_on(universe, site, task)):
+            end(universe, site, task, cause)
+
+
+def _try_to_start(universe, site, task):
+    if universe.happens("dropped while queued", task):
+        end(universe, site, task, None)
+    elif universe.happens("stuck in an error state", task):
+        task.phase = Phase.STUCK
+    elif task.cpus <= site.free_cpus():
+        shunned = site.allocations[task.place.token].avoid_hosts
+        task.phase, task.host = Phase.RUNNING, next(host for host in site.hosts if host not in shunned)
+        runner.start(universe, task)
+
+
+def _interfere(universe, site, task):
+    for mishap, cause in _KILLS.items():
+        if universe.happens(mishap, task):
+            gently = cause is not Cause.NODE_FAILURE and universe.random.random() < 0.5
+            runner.kill(universe, site, task, mishap, gently)
+            if cause:
+                end(universe, site, task, cause)
+            else:
+                task.phase = Phase.PENDING
+            return

@@ -1,0 +1,156 @@
+"""What is at a virtual site: a spool, the scheduler's tasks, and the jobs that they run."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from broker.model.evidence import ExitRecord, Marker, Place, Sighting
+from broker.model.ids import JobId
+from broker.model.inventory import Inventory, Machine, Queue
+from broker.model.native import Doubtful, NativeJob, Phase, Refused
+from broker.model.sites import SiteSettings
+from broker.model.spec import JobSpec
+from broker.model.states import Cause
+from broker.model.units import GIB
+
+READY, HELD = "ready", "held"
+
+
+class Claim(NamedTuple):
+    token: str
+    nonce: int
+    native_id: str
+
+
+class Recalled(NamedTuple):
+    name: str
+
+
+@dataclass(eq=False)
+class Directory:
+    place: Place
+    job: JobId | None = None  # a pilot's own has none
+    spec: JobSpec | None = None
+    ticket: str | Claim | Recalled | None = None
+    claimed_at: float | None = None
+    has_inputs: bool = True
+    marker: Marker = Marker.RUN
+    host: str | None = None
+    beats: int = 0
+    waiting: bool = False
+    over: bool = False
+    run: "Run | None" = None
+    record: ExitRecord | None = None
+    stale: Sighting | None = None  # what the login node shows, while the file system lags
+    stale_until: float = 0
+    outputs_at: float = 0  # when it shows those
+
+    @property
+    def is_leg(self):
+        """A job that continues stops unfinished unless it is given a checkpoint."""
+        return bool(self.spec.continue_until and not self.spec.inputs)
+
+    def sighting(self):
+        match self.ticket:
+            case None:
+                return Sighting(self.place, vanished=True)
+            case Recalled(name):
+                return Sighting(self.place, recalled_as=name)
+            case Claim(token, _, native_id):
+                return Sighting(
+                    self.place,
+                    native_id,
+                    host=self.host,
+                    heartbeat=str(self.beats),
+                    record=self.record,
+                    claimant=token,
+                    suspended=self.marker is Marker.SUSPEND,
+                    over=self.over,
+                )
+        return Sighting(self.place, waiting=self.waiting and self.ticket == HELD)
+
+
+@dataclass(eq=False)
+class Run:
+    """One execution of a job, as it truly went."""
+
+    directory: Directory
+    ends_at: float
+    is_deaf: bool = False
+    code: int | None = None
+    killed_by: str | None = None
+    ended_at: float | None = None
+
+    @property
+    def is_over(self):
+        return self.ended_at is not None
+
+    @property
+    def succeeded(self):
+        return self.code == 0 and not self.directory.is_leg
+
+
+@dataclass(eq=False)
+class Task:
+    id: str
+    place: Place
+    cpus: int
+    phase: Phase = Phase.PENDING
+    cause: Cause | None = None
+    host: str | None = None
+    nonce: int = 0  # drawn at each start of the runner
+    has_claimed: bool = False
+    patient_until: float = 0  # for a held ticket, or for more packed jobs
+    running: list = field(default_factory=list)
+
+    def as_listed(self):
+        token, slot = self.place
+        reason = self.cause or "Priority"
+        return NativeJob(id=self.id, name=token, task=slot, phase=self.phase, cause=self.cause, reason=reason)
+
+
+@dataclass
+class Cluster:
+    """One machine for each host. The fields up to `run_s` are there for tests to set."""
+
+    settings: SiteSettings
+    cpus: int = 4
+    memory: int = 16 * GIB
+    hosts: tuple = ("node1",)
+    blocked: bool = False  # other people's jobs fill it
+    limit: int = 10**6
+    refusal: Refused | Doubtful | None = None
+    outcome: object = None  # (job, host) -> exit code, or a Cause that leaves no record
+    run_s: float = 3
+
+    down_until: float = 0
+    spool: dict = field(default_factory=dict)
+    hints: dict = field(default_factory=dict)  # places, as an ordered set
+    allocations: dict = field(default_factory=dict)  # as they were uploaded
+    offered: set = field(default_factory=set)  # the tokens of bundles
+    receipts: dict = field(default_factory=dict)
+    swept: set = field(default_factory=set)
+    tasks: list = field(default_factory=list)
+    strangers: dict = field(default_factory=dict)  # the account's other jobs, by id
+    calls: Counter = field(default_factory=Counter)
+
+    def live(self):
+        return [task for task in self.tasks if task.phase is not Phase.ENDED]
+
+    def free_cpus(self):
+        used = sum(task.cpus for task in self.tasks if task.phase is Phase.RUNNING)
+        return 0 if self.blocked else self.cpus * len(self.hosts) - used
+
+    def inventory(self):
+        free = self.free_cpus() // len(self.hosts)
+        machines = tuple(
+            Machine(name=host, cpus=self.cpus, free_cpus=free, memory_bytes=self.memory)
+            for host in self.hosts
+        )
+        pending = sum(task.cpus for task in self.tasks if task.phase is Phase.PENDING)
+        queue = Queue(name="q", machines=self.hosts, is_default=True, pending_cpus=pending)
+        return Inventory(queues=(queue,), machines=machines)
+
+
+def cluster(name, settings=None, **traits):
+    return Cluster(SiteSettings(name=name, **{"poll": 5, "grace": 4, **(settings or {})}), **traits)

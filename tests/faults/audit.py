@@ -1,0 +1,111 @@
+"""The promises, checked against what truly happened at the sites."""
+
+from collections import Counter, defaultdict
+
+from broker.engine.finishing import MAX_INTERRUPTIONS
+from broker.model.states import Cause, State
+
+
+class Audit:
+    def __init__(self):
+        self.acknowledged = set()  # numbers
+        self.runs = defaultdict(list)  # of each job, since a person last asked for another
+        self.excused_runs = []
+        self.cancelled, self.held = set(), set()  # jobs, on request
+        self.wiped = set()  # jobs whose directory was removed
+        self.abandoned = set()  # places, with their site
+        self.forgotten = set()  # tokens, from before a restore
+        self.restored_below = 0  # the first number after it
+
+    def is_restored(self, job):
+        return job.number < self.restored_below
+
+    def acknowledge(self, number):
+        assert number not in self.acknowledged, f"an id was given out twice: {number}"
+        self.acknowledged.add(number)
+
+    def allow_another_run(self, job):
+        self.excused_runs += self.runs.pop(job, [])
+
+    def abandon(self, places):
+        """The person takes the risk of whatever runs there."""
+        self.abandoned.update(places)
+        for runs in self.runs.values():
+            runs[:] = [run for run in runs if run.directory.place not in places]
+
+    def check_start(self, store, run):
+        job, place = run.directory.job, run.directory.place
+        assert run.directory.has_inputs, f"a job ran without its inputs: {job}"
+        if place in self.abandoned:
+            return
+        if earlier := self.runs[job]:
+            assert _may_follow(run.directory.spec, earlier), f"a job ran twice: {job}"
+        earlier.append(run)
+        if place.token not in self.forgotten and (record := store.jobs.get(job)):
+            stopped = record.state is State.HELD or record.state.is_final
+            assert not stopped, f"a job started after it was stopped: {job} is {record.state}"
+
+    def check_end(self, run):
+        job = run.directory.job
+        if run.killed_by == "the daemon" and not self._is_given_up(run.directory):
+            assert job in self.cancelled or run.directory.spec.deadline, f"a job was killed unasked: {job}"
+
+    def _is_given_up(self, directory):
+        place = directory.place
+        return place in self.abandoned or place.token in self.forgotten or directory.job in self.wiped
+
+    def check_commit(self, changes, home):
+        for job in changes.jobs.values():
+            if job.state is State.DONE:
+                run = home.get(job.id)
+                assert run and run.succeeded, f"a job is done without its outputs: {job.id}"
+
+    def check_held(self, job):
+        assert job in self.held, f"a job was held unasked: {job}"
+
+    def check_outcomes(self, store):
+        for number in self.acknowledged:
+            after_the_backup = number < self.restored_below and number not in store.submissions
+            assert number in store.submissions or after_the_backup, f"a job was lost: {number}"
+        for number, submission in store.submissions.items():
+            states = store.states(number)
+            assert len(states) == len(submission.indices), f"a job was lost: one of {number}"
+            assert Counter(states.values()) == submission.counts, f"the counts are wrong: {number}"
+            for job, state in states.items():
+                excused = state is State.DONE or self._has_excuse(store, submission, job, state)
+                assert excused, f"a job was lost: {job} is {state} for no reason"
+
+    def _has_excuse(self, store, submission, job, state):
+        record, runs = store.jobs.get(job), self.runs[job] + self.excused_runs
+        cause = record.cause if record else submission.endings[state].cause
+        if job in self.wiped or (state is State.CANCELLED and job in self.cancelled):
+            return True
+        if cause is Cause.DEADLINE:
+            return bool(submission.spec.deadline)
+        if record and any(attempt.place in self.abandoned for attempt in record.attempts):
+            return True
+        if cause is Cause.REFUSED:
+            return sum(each.ending.cause is Cause.DROPPED for each in record.attempts) if record else True
+        last = record.attempt.place if record and record.attempts else None
+        return any(run.directory.place == last and run.is_over and run.code != 0 for run in runs)
+
+    def check_nothing_is_left(self, universe):
+        """Only what no record can name may stay in a spool. daemon/strays.py removes that later."""
+        for name, site in universe.clusters.items():
+            left = {place.token for place in site.spool} - site.swept - self.forgotten
+            assert not left, f"something was left behind: {left} in the spool of {name}"
+            parked = {task.place.token for task in site.live()} - self.forgotten - universe.unheard
+            misled = universe.happened["empty listing"]
+            assert misled or not parked, f"something was left behind: {parked} in the queue of {name}"
+            kept = universe.engine.world.sites[name]
+            remains = kept.queued, kept.running, kept.states.total(), kept.members, kept.rivals, kept.vigils
+            assert not any(remains), f"something was left behind: {remains} in the engine, for {name}"
+
+
+def _may_follow(spec, earlier):
+    last = earlier[-1]
+    if not last.is_over or last.succeeded or not (spec.retries or spec.continue_until):
+        return False
+    failures = sum(bool(run.code) for run in earlier)
+    kills = sum(bool(run.killed_by) for run in earlier)
+    return failures <= spec.retries and failures + kills <= spec.retries + MAX_INTERRUPTIONS

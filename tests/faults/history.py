@@ -1,0 +1,204 @@
+"""One seeded history: a person works through a storm of faults, the storm ends, and all must settle."""
+
+from contextlib import suppress
+
+from broker.engine import restoring
+from broker.model import events
+from broker.model.errors import WrongStateError
+from broker.model.evidence import Marker
+from broker.model.indices import Indices
+from broker.model.native import Phase
+from broker.model.resources import Needs
+from broker.model.spec import Array, Dependency, JobSpec
+from broker.model.states import AT_SITE, Control, State
+from tests.engine.virtual import Universe, cluster
+from tests.engine.virtual.mishaps import MISHAPS
+from tests.faults.audit import Audit
+
+SETTINGS = {"poll": 2, "grace": 3, "move_after": 2}
+NEEDS = [Needs(), Needs(), Needs(pack=True), Needs(race=2)]
+WISHES = [{}, {}, {"retries": 1}, {"retries": 1}, {"continue_until": "result", "checkpoint": ("state",)}]
+CONTROLS = [*Control, Control.CANCEL, Control.HOLD, Control.MIGRATE]
+STORM_S = [4, 5, 6, 7, 8, 10, 12, 20]  # most are short, since small histories find as much for less
+PATIENCE_S = 1500
+
+# Besides the mishaps, which are drawn, these come about.
+OCCURRENCES = [
+    *(f"{control} on request" for control in Control),
+    "site abandoned",
+    "restore",
+    "reused native id",
+    "spare allocation",
+    "recall loses to the runner",
+    "race decided",
+    "packed run",
+    "moved to a sooner site",
+    "further run, as asked",
+]
+
+
+def skip_ids(backup, store):
+    backup.next_number = store.next_number + 1000
+
+
+class History(Universe):
+    tick_s, reply_s, linger_s = 1, 0, 1
+
+    def __init__(self, seed):
+        self.audit, self._backup, self._changed_at = Audit(), None, 0
+        super().__init__(cluster("a", SETTINGS, cpus=2), cluster("b", SETTINGS, cpus=2), seed=seed)
+
+    def play(self):
+        self._storm()
+        self.note("the faults stop")
+        self._calm()
+        self.audit.check_outcomes(self.store)
+        self.audit.check_nothing_is_left(self)
+
+    def on_start(self, site, run):
+        super().on_start(site, run)
+        if run.directory.place.token in site.offered:
+            self.count("packed run")
+        if self.executions[run.directory.job] > 1:
+            self.happened["further run, as asked"] += 1
+        self.audit.check_start(self.store, run)
+
+    def on_end(self, site, run):
+        super().on_end(site, run)
+        self.audit.check_end(run)
+
+    def commit(self, changes):
+        for job in changes.jobs.values():
+            self._changed_at = self.now
+            if job.moves and job.moves > self.store.jobs.get(job.id, job).moves:
+                self.count("moved to a sooner site")
+        super().commit(changes)
+        self.audit.check_commit(changes, self.home)
+
+    def remove_spool(self, site):
+        self.audit.wiped.update(directory.job for directory in site.spool.values())
+        super().remove_spool(site)
+
+    def _storm(self):
+        """Each history has its own few mishaps. With all at once, no job would get far."""
+        chance = self.random
+        share = chance.choice([0.1, 0.25, 0.5])
+        self.chances.update((name, its) for name, its in MISHAPS.items() if chance.random() < share)
+        ticks = chance.choice(STORM_S)
+        backup_at, restore_at = sorted(chance.sample(range(ticks), 2)) if chance.random() < 0.2 else (-1, -1)
+        for site in self.clusters.values():
+            site.run_s, site.blocked = chance.choice([1, 1, 2, 3, 7]), chance.random() < 0.25
+        self._submit()
+        for tick in range(ticks):
+            self._act()
+            if tick == backup_at:
+                self._backup = self.store.backup()
+                self.note("backup")
+            elif tick == restore_at:
+                self._restore()
+            self.tick(1)
+
+    def _act(self):
+        draw, site = self.random.random(), self.clusters[self.random.choice("ab")]
+        if draw < 0.03 or not self.store.submissions:
+            self._submit()
+        elif draw < 0.3:
+            self._control(self.random.choice(CONTROLS), self.random.choice(list(self._states())))
+        elif draw < 0.4:
+            site.blocked = not site.blocked
+        elif draw < 0.405:
+            self._abandon(site.settings.name)
+
+    def _states(self):
+        return {job: state for n in self.store.submissions for job, state in self.store.states(n).items()}
+
+    def _submit(self):
+        chance, fields = self.random, dict(self.random.choice(WISHES))
+        if chance.random() < 0.2:
+            fields["array"] = Array(Indices.span(1, chance.randint(2, 3)), chance.choice([None, None, 2]))
+        if self.store.submissions and chance.random() < 0.2:
+            fields["after"] = (Dependency(str(chance.choice(list(self.store.submissions))), any_end=True),)
+        if chance.random() < 0.05:
+            fields["deadline"] = self.now + chance.randint(2, 12)
+        spec = JobSpec(("work",), needs=chance.choice(NEEDS), **fields)
+        if number := self.submit(spec):
+            self.audit.acknowledge(number)
+
+    def _control(self, control, job):
+        audit = self.audit
+        if control in (Control.RELEASE, Control.RETRY) and audit.is_restored(job):
+            return  # not before the daemon has reached every site, as docs/data.md says
+        if control is Control.RETRY:
+            applied = self._retry(job)
+        else:
+            {Control.CANCEL: audit.cancelled, Control.HOLD: audit.held}.get(control, set()).add(job)
+            applied = self.ask(events.ControlAsked(control, (job,)))
+        if applied:
+            self.happened[f"{control} on request"] += 1
+
+    def _retry(self, job):
+        if self._states()[job] not in (State.FAILED, State.CANCELLED):
+            return 0
+        self.audit.allow_another_run(job)
+        with suppress(WrongStateError):  # its deadline has passed
+            return self.retry(job)
+
+    def _abandon(self, name):
+        self.count("site abandoned", name)
+        allocations = [each for each in self.store.allocations.values() if each.site == name]
+        self.audit.abandon({each.place(slot + 1) for each in allocations for slot in range(each.tasks)})
+        self.ask(events.AbandonAsked(name))
+
+    def _restore(self):
+        """As `broker restore` does."""
+        self.count("restore")
+        backup = self._backup
+        self.audit.forgotten.update(self.store.allocations, *(s.allocations for s in self.clusters.values()))
+        self.audit.restored_below = self.store.next_number
+        skip_ids(backup, self.store)
+        backup.commit(restoring.distrust(backup.load(), seed=self.random.getrandbits(64), now=self.now))
+        self.store = backup
+        self.restart()
+
+    def _calm(self):
+        self.chances = dict.fromkeys(MISHAPS, 0)
+        for name, site in self.clusters.items():
+            site.blocked = False
+            if (record := self.store.sites.get(name)) and record.abandoned:
+                self.post(events.ResumeAsked(name))
+        until, self._changed_at = self.now + PATIENCE_S, self.now
+        while not self.is_idle() or self._sites_are_busy():
+            assert self.now < until, "it never settled"
+            self._let_go()
+            if self._backup:
+                self._cancel_suspended_strays()
+            self.tick(max((self.now - self._changed_at) // 2, 1))  # quiet times pass quickly
+
+    def _sites_are_busy(self):
+        return self.wire or any(
+            site.down_until > self.now or any(task.phase is not Phase.STUCK for task in site.live())
+            for site in self.clusters.values()
+        )
+
+    def _let_go(self):
+        """The person undoes their holds and suspensions, and does what docs/data.md asks after a restore."""
+        for job, state in self._states().items():
+            if state is State.HELD and not self.audit.is_restored(job):
+                self.audit.check_held(job)
+                self._control(Control.RELEASE, job)
+            elif state is State.HELD and self._has_caught_up():
+                has_run = self.executions[job]
+                self.audit.cancelled.update([job] if has_run else [])
+                self.post(events.ControlAsked(Control.CANCEL if has_run else Control.RELEASE, (job,)))
+            elif state in AT_SITE and self.store.jobs[job].suspended_by_owner:
+                self._control(Control.RESUME, job)
+
+    def _cancel_suspended_strays(self):
+        for site in self.clusters.values():
+            for place, directory in site.spool.items():
+                if directory.marker is Marker.SUSPEND and place.token not in self.store.allocations:
+                    directory.marker = Marker.CANCEL
+
+    def _has_caught_up(self):
+        reached = all(site.down_until < self.now for site in self.clusters.values())
+        return reached and not any(each.unwanted for each in self.store.allocations.values())

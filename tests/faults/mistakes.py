@@ -1,0 +1,366 @@
+"""Each function breaks one rule of docs/protocol.md, in the engine or in the steps at a site.
+
+`python -m tests.faults.mistakes` prints how many histories it takes to catch each.
+"""
+
+import sys
+from contextlib import contextmanager
+from unittest.mock import patch
+
+from msgspec.structs import replace
+
+from broker.engine import allocating, engine, finishing, judging, recalling, restoring, world
+from broker.model import actions, events
+from broker.model.evidence import ExitRecord
+from broker.model.records import Changes
+from broker.model.states import ON_THE_WAY, Cause, Health, State
+from tests.engine.virtual import Universe, runner, steps
+from tests.engine.virtual.site import READY, Claim
+from tests.engine.virtual.store import Store
+from tests.faults import history
+
+MOST_HISTORIES = 3000
+MISTAKES = {}  # by name: a function that returns the patch, and the broken promises that count as a catch
+
+TWICE, LOST, NO_OUTPUTS = "a job ran twice", "a job was lost", "a job is done without its outputs"
+UNSTOPPED, KILLED = "a job started after it was stopped", "a job was killed unasked"
+
+
+def mistake(*promises):
+    def register(make_patch):
+        MISTAKES[make_patch.__name__] = make_patch, promises
+        return make_patch
+
+    return register
+
+
+def instead(owner, name, broken):
+    """`broken` is given the real function first."""
+    real = getattr(owner, name)
+    return patch.object(owner, name, lambda *arguments, **named: broken(real, *arguments, **named))
+
+
+def on_event(kind, broken):
+    real = engine._HANDLERS[kind]
+    return patch.dict(engine._HANDLERS, {kind: lambda world, event: broken(real, world, event)})
+
+
+# Step 1: commit first.
+
+
+@mistake(LOST, "an id was given out twice")
+def answer_before_the_commit():
+    def conclude(real, universe, step):
+        real(universe, step)
+        return step.answers[-1]
+
+    return instead(Universe, "conclude", conclude)
+
+
+@mistake(TWICE, UNSTOPPED, LOST)
+def act_before_the_commit():
+    def conclude(real, universe, step):
+        universe.act(step.actions)
+        return real(universe, step._replace(actions=[]))
+
+    return instead(Universe, "conclude", conclude)
+
+
+# Step 2: upload once, and whole.
+
+
+@mistake("a job ran without its inputs")
+def issue_tickets_for_a_cut_off_upload():
+    def receive(real, universe, site, action, whole):
+        real(universe, site, action, whole)
+        return steps.issue_tickets(site, action)
+
+    return instead(steps, "receive", receive)
+
+
+@mistake(TWICE, LOST, UNSTOPPED)
+def repeat_an_upload_after_doubt():
+    def on_failure(real, world, event):
+        if isinstance(event.action, actions.Upload):
+            return world.actions.append(event.action)
+        return real(world, event)
+
+    return _both(
+        on_event(events.ActionFailed, on_failure), patch.object(steps, "make_directory", lambda *_: None)
+    )
+
+
+@mistake(LOST, KILLED)
+def sweep_what_was_not_given_up():
+    def sweep(real, universe, site, action):
+        return real(universe, site, replace(action, places=tuple(site.spool)))
+
+    return instead(steps, "sweep", sweep)
+
+
+# Step 3: submit.
+
+
+@mistake(TWICE, UNSTOPPED)
+def submit_before_the_uploads_success_is_committed():
+    def upload(real, universe, site, action):
+        answer = yield from real(universe, site, action)
+        if isinstance(answer, events.Uploaded):
+            yield from steps.submit(universe, site, actions.Submit(action.site, action.allocation))
+        return answer
+
+    return instead(steps, "upload", upload)
+
+
+@mistake(TWICE, UNSTOPPED)
+def take_a_lost_reply_for_a_refusal():
+    return patch.object(allocating, "_doubt", lambda world, _, *rest: recalling.abandon(world, *rest))
+
+
+# Step 4: the runner's claim.
+
+
+@mistake(TWICE)
+def run_without_winning_the_rename():
+    return instead(runner, "claim", lambda real, *given: real(*given) or isinstance(given[-1].ticket, Claim))
+
+
+@mistake(TWICE, UNSTOPPED)
+def leave_the_ticket_after_a_claim():
+    def take_tickets(real, universe, site, names):
+        for place, _ in names:
+            if place in site.spool and isinstance(site.spool[place].ticket, Claim):
+                site.spool[place].ticket = READY
+        return real(universe, site, names)
+
+    return instead(steps, "take_tickets", take_tickets)
+
+
+@mistake(LOST)
+def believe_the_status_of_mv():
+    def claim(universe, task, directory):
+        return runner.rename(universe, directory, Claim(task.place.token, task.nonce, task.id))
+
+    return patch.object(runner, "claim", claim)
+
+
+@mistake(TWICE)
+def claim_without_a_nonce():
+    def start(real, universe, task):
+        real(universe, task)
+        task.nonce = 0
+
+    return instead(runner, "start", start)
+
+
+# Step 5: taking back.
+
+
+@mistake(TWICE, UNSTOPPED)
+def take_no_reply_for_a_won_recall():
+    def on_failure(real, world, event):
+        real(world, event)
+        if isinstance(event.action, actions.Recall):
+            _win(world, event.site, [place for place, _ in event.action.names])
+
+    return on_event(events.ActionFailed, on_failure)
+
+
+@mistake(TWICE, UNSTOPPED)
+def take_no_ticket_for_a_won_recall():
+    def on_recalled(real, world, event):
+        real(world, event)
+        _win(world, event.site, [each.place for each in event.sightings if each.vanished])
+
+    return on_event(events.Recalled, on_recalled)
+
+
+@mistake(TWICE, UNSTOPPED, KILLED)
+def recall_without_listing_the_winner():
+    return on_event(events.Recalled, lambda _, world, event: _win(world, event.site, _places(event)))
+
+
+@mistake("a job was held unasked", LOST)
+def recall_under_an_uncommitted_name():
+    def load(real, store):
+        snapshot = real(store)
+        for job in snapshot.jobs:
+            if job.attempts and job.attempt.recall_name:
+                job.attempt.recall_name = "drawn anew"
+        return snapshot
+
+    return instead(Store, "load", load)
+
+
+# Step 6: results.
+
+
+@mistake(NO_OUTPUTS)
+def accept_a_cut_off_download():
+    def cut_off(action):
+        return events.Collected(action.site, tuple(events.Delivery(each.place) for each in action.pickups))
+
+    return patch.object(steps, "cut_off", cut_off)
+
+
+@mistake(LOST)
+def remove_the_directory_before_the_commit():
+    def deliver(real, universe, site, pickup):
+        delivery = real(universe, site, pickup)
+        if delivery == events.Delivery(pickup.place):
+            del site.spool[pickup.place]
+        return delivery
+
+    return instead(steps, "deliver", deliver)
+
+
+@mistake(LOST, NO_OUTPUTS, TWICE)
+def wait_for_no_lagging_output():
+    return patch.object(finishing, "_lag_is_over", lambda *_: True)
+
+
+# Evidence.
+
+
+@mistake(LOST, TWICE)
+def believe_a_record_without_its_terminator():
+    return patch.object(steps, "half_written", lambda sighting: replace(sighting, record=ExitRecord(1)))
+
+
+@mistake("it never settled")
+def believe_an_id_without_its_token():
+    def of(real, natives, attempt):
+        return [job for jobs in natives.by_place.values() for job in jobs if job.id == attempt.native_id]
+
+    return instead(judging._Natives, "of", of)
+
+
+@mistake("another's job was cancelled", KILLED)
+def cancel_a_remembered_id():
+    return patch.object(steps, "ids_of", lambda site, places: [t.id for t in site.tasks if t.place in places])
+
+
+@mistake(LOST, TWICE, KILLED, "it never settled")
+def judge_by_the_allocation_and_not_by_the_claim():
+    def miss(real, world, site, job, sighting):
+        return real(world, site, job, replace(sighting, heartbeat=""))  # which would make up for it
+
+    by_place = patch.object(judging._Natives, "of", lambda natives, attempt: natives.by_place[attempt.place])
+    return _both(by_place, instead(judging, "_miss", miss))
+
+
+@mistake(LOST, TWICE, KILLED)
+def give_the_file_system_no_grace():
+    return patch.dict(history.SETTINGS, grace=-9)
+
+
+@mistake(LOST, TWICE, KILLED)
+def ignore_the_heartbeat():
+    return instead(steps, "sight", lambda real, *given: replace(real(*given), heartbeat=""))
+
+
+@mistake(TWICE, UNSTOPPED, KILLED)
+def send_an_unlisted_job_on_without_its_claim():
+    return patch.object(judging, "take_back", lambda world, job, *_: recalling.won(world, job))
+
+
+@mistake(LOST, TWICE, KILLED)
+def take_a_failed_poll_for_an_end():
+    def on_failure(real, world, event):
+        real(world, event)
+        site = world.sites[event.site]
+        for watched in event.action.attempts if isinstance(event.action, actions.Poll) else ():
+            if (job := site.job_at(watched.place)) and job.state is State.RUNNING:
+                judging.conclude(world, site, job)
+
+    return on_event(events.ActionFailed, on_failure)
+
+
+@mistake(TWICE, UNSTOPPED, KILLED)
+def move_jobs_from_an_unreachable_site():
+    def on_health(real, world, event):
+        real(world, event)
+        if event.health is Health.DOWN:
+            _win(world, event.site, world.sites[event.site].places())
+
+    return on_event(events.HealthChanged, on_health)
+
+
+@mistake(TWICE)
+def retry_unasked():
+    return patch.object(finishing, "will_repeat", lambda world, job, ending: ending.cause is Cause.LOST)
+
+
+# Racing and packing.
+
+
+@mistake(TWICE)
+def open_every_raced_ticket():
+    return patch.object(steps, "HELD", READY)
+
+
+@mistake(TWICE, KILLED)
+def choose_a_second_winner():
+    def choose(real, world, job, place):
+        world.actions += [actions.Choose(each.site, (each.place,)) for each in (job.attempt, *job.rivals)]
+        real(world, job, place)
+
+    return instead(world.World, "choose", choose)
+
+
+@mistake(KILLED)
+def cancel_a_pilot_that_is_at_work():
+    return patch.object(steps, "pilots_at_work", lambda sightings: ())
+
+
+# Restore.
+
+
+@mistake(TWICE)
+def hold_nothing_after_a_restore():
+    return patch.object(restoring, "distrust", lambda *_, **__: Changes())
+
+
+@mistake(TWICE)
+def leave_the_tickets_of_strays():
+    return patch.object(steps, "disarm", lambda *_: None)
+
+
+@mistake("an id was given out twice")
+def skip_no_ids_after_a_restore():
+    return patch.object(history, "skip_ids", lambda backup, store: None)
+
+
+def _places(event):
+    return [each.place for each in event.sightings]
+
+
+def _win(world, site, places):
+    for job in filter(None, map(world.sites[site].job_at, places)):
+        if job.state in ON_THE_WAY:
+            recalling.won(world, job)
+
+
+@contextmanager
+def _both(first, second):
+    with first, second:
+        yield
+
+
+def histories_to_catch(name):
+    """How many histories it took until one broke a promise that the rule is there for, and which."""
+    make_patch, promises = MISTAKES[name]
+    with make_patch():
+        for seed in range(MOST_HISTORIES):
+            try:
+                history.History(seed).play()
+            except AssertionError as error:
+                if str(error).startswith(promises):
+                    return seed + 1, str(error).partition(":")[0]
+    return None
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or MISTAKES:
+        count, promise = histories_to_catch(name) or ("-", "NOT CAUGHT")
+        print(f"{count:>6}  {name.replace('_', ' ')}: {promise}", flush=True)
