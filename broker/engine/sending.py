@@ -1,6 +1,7 @@
 """Open an allocation at a site and start its upload."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -12,12 +13,13 @@ from broker.engine.world import World
 from broker.matching.ranking import Offer
 from broker.model.actions import Parcel, Upload
 from broker.model.placeholders import expand
-from broker.model.records import Allocation, Attempt, Gate, Job, Role
+from broker.model.records import Allocation, Attempt, Gate, Job, Role, Stage
 from broker.model.resources import Shape
 from broker.model.states import State
 
 MAX_UPLOADS = 4
-GATHER_S = 1  # jobs gather behind an upload of their shape for this long, and then go as one array
+GATHER_S = 1  # at most, jobs gather behind the upload and submit of their shape, to go as one array
+_UNANSWERED = (Stage.UPLOADING, Stage.UPLOADED)
 
 
 def is_uploading(world: World, site: Site, shape: Shape) -> bool:
@@ -28,8 +30,12 @@ def is_uploading(world: World, site: Site, shape: Shape) -> bool:
         if other.role is not Role.PILOT and other.shape.owner == shape.owner
     ]
     alike = sum(bool(other.shape.freight) == bool(shape.freight) for other in uploads)
+    recent = takewhile(
+        lambda each: world.now - each.created_at < GATHER_S, reversed(site.allocations.values())
+    )
     return alike >= MAX_UPLOADS or any(
-        other.shape == shape and world.now - other.created_at < GATHER_S for other in uploads
+        other.shape == shape and other.role is not Role.PILOT and other.stage in _UNANSWERED
+        for other in recent
     )
 
 

@@ -1,11 +1,12 @@
 """Read what `spool_report` prints."""
 
+import math
 import re
 
 from broker.model.evidence import ExitRecord, Place, Sighting, Stop
 
-_ATTEMPT = re.compile(r"^attempt (\w+)/(\d+)\n", re.MULTILINE)
-_CPU_TIME = re.compile(r"(\d+)m ?(\d+(?:[.,]\d+)?)s")
+_ATTEMPT = re.compile(r"^attempt (\w+)/(\d{1,9})\n", re.MULTILINE)
+_CPU_TIME = re.compile(r"\b(\d{1,15})m ?(\d{1,15}(?:[.,]\d+)?)s")
 
 
 def parse_report(text: str) -> tuple[Sighting, ...]:
@@ -60,6 +61,9 @@ def _record(lines: list[str]) -> ExitRecord | None:
     try:
         # The last line of `times` is for the runner's children.
         cpu = _seconds(lines[-2]) - _seconds(fields["cpu_before"])
+        walltime = float(fields["ended"]) - float(fields["began"])
+        if not math.isfinite(walltime):  # it would be stored as null, and the store would not load
+            return None
         return ExitRecord(
             code=int(fields["code"]),
             signal=f"SIG{fields['signal']}" if fields["signal"] else None,
@@ -69,7 +73,7 @@ def _record(lines: list[str]) -> ExitRecord | None:
             disk_full=bool(fields["full"]),
             warned=bool(fields["warned"]),
             unfinished=bool(fields["unfinished"]),
-            walltime_s=round(float(fields["ended"]) - float(fields["began"]), 2),
+            walltime_s=round(walltime, 2),
             cpu_s=round(cpu, 3),
         )
     except (IndexError, KeyError, ValueError):

@@ -19,7 +19,7 @@ from broker.model.sites import SiteSettings
 from broker.model.spec import Array, JobSpec
 from broker.remote.allocation_scripts import RUNNER, allocation_scripts, pool_of
 from broker.remote.jobscript import job_script
-from tests.bench.overhead import on_slurm, timed
+from tests.bench.on_slurm import on_slurm, timed
 
 WORKERS = 32  # as many as the lab's Slurm has CPUs
 SPEC = JobSpec(("/bin/true",), needs=Needs(pack=True))
@@ -71,10 +71,10 @@ def through_broker(broker, jobs, *, pack):
 
 def main(jobs):
     times = {"xargs -P": [], "the runner alone": [], "packed": []}
-    with on_slurm() as (broker, shared, _):
+    with on_slurm() as cluster, cluster.daemon() as broker:
         for turn in range(3):
             times["xargs -P"].append(timed(f"seq {jobs} | xargs -n1 -P{WORKERS} /bin/true", shell=True))
-            times["the runner alone"].append(runner_alone(shared / f"alone-{turn}", jobs))
+            times["the runner alone"].append(runner_alone(cluster.there / f"alone-{turn}", jobs))
             times["packed"].append(through_broker(broker, jobs, pack=True))
             time.sleep(8)  # for the pilots to be given back
         times["native arrays"] = [through_broker(broker, jobs, pack=False)]

@@ -5,7 +5,8 @@ cd "$(dirname "$0")/../.."
 .venv/bin/python -m compileall -q broker
 tests/lab/up.sh
 tests/drmaa/setup.sh
-for benchmark in overhead packing staging drmaa matching; do
+tests/bench/peers/setup.sh
+for benchmark in peers scale overhead packing staging drmaa matching; do
     echo "== $benchmark"
     .venv/bin/python -m "tests.bench.$benchmark"
 done

@@ -1,8 +1,17 @@
 """Jobs that a program submits one by one, in a burst, go to a site together."""
 
 from broker.engine.engine import BURST_PATIENCE_S, Engine
-from broker.model.events import Configured, HealthChanged, SubmitAsked, Surveyed, Tick
+from broker.model.events import (
+    Configured,
+    HealthChanged,
+    SubmitAnswered,
+    SubmitAsked,
+    Surveyed,
+    Tick,
+    Uploaded,
+)
 from broker.model.inventory import Inventory, Machine, Queue
+from broker.model.native import Accepted
 from broker.model.records import Snapshot
 from broker.model.sites import SiteSettings
 from broker.model.spec import JobSpec
@@ -36,3 +45,11 @@ def test_a_burst_that_goes_on_is_placed_meanwhile():
     engine = engine_with_a_site()
     sent = [sizes_sent(engine, turn / 16, IN_BURST) for turn in range(16 * BURST_PATIENCE_S + 1)]
     assert list(filter(None, sent)) == [[len(sent)]]
+
+
+def test_jobs_gather_while_the_scheduler_takes_its_time_over_a_submit():
+    engine, plain = engine_with_a_site(), SubmitAsked("me", IN_BURST.specs)
+    [upload] = engine.step([plain]).actions
+    engine.step([Uploaded("a", token := upload.allocation.token)])
+    assert [sizes_sent(engine, turn / 10, plain) for turn in range(5)] == [[]] * 5
+    assert sizes_sent(engine, 0.5, SubmitAnswered("a", token, Accepted(("1",)))) == [1, 5]
