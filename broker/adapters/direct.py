@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from shlex import join, quote
 
 from broker.adapters.base import Adapter, NativeSubmission, Request, UnsoundReplyError
+from broker.adapters.replies import integer, real
 from broker.model.errors import InvalidError
 from broker.model.inventory import Inventory, Machine, Queue, canonical_arch
 from broker.model.native import Accepted, Doubtful, NativeJob, Phase, Reply, SubmitOutcome
@@ -20,7 +21,7 @@ cat /proc/meminfo || echo "bytes $(sysctl -n hw.memsize || sysctl -n hw.physmem)
 read -r load _ </proc/loadavg && echo "load $load"
 grep -E '^(physical id|cpu cores|siblings)' /proc/cpuinfo | sort -u
 nvidia-smi --query-gpu=name --format=csv,noheader | sed 's/^/gpu /'"""
-_TASK = re.compile(r"\s*(\d+)\s+(\S+)\s+.*\bsh \./\S+ broker-task (\w+) (\d+)\s*")
+_TASK = re.compile(r"\s*(\d+)\s+(\S+)\s+.*\bsh \./\S+ broker-task (\w+) (\d{1,18})\s*")
 
 
 class Direct(Adapter):
@@ -41,7 +42,7 @@ class Direct(Adapter):
             return re.findall(rf"^{key}[\s:]+(\S.*?)(?: kB)?$", text, re.MULTILINE)
 
         def number(key: str) -> int:
-            return next((int(value) for value in values(key) if value.isdecimal()), 0)
+            return next(filter(None, map(integer, values(key))), 0)
 
         cpus = self.site.cpus or number("cpus")
         if not cpus or not all(map(values, ("name", "os", "version", "arch"))):
@@ -63,7 +64,7 @@ class Direct(Adapter):
             sockets=len(values("physical id")) or None,
             cores_per_socket=cores or None,
             threads_per_core=number("siblings") // cores if cores else None,
-            load=next(map(float, values("load")), None),
+            load=next(map(real, values("load")), None),
         )
         return Inventory(
             queues=(Queue(name=QUEUE, machines=(machine.name,), is_default=True),), machines=(machine,)

@@ -10,7 +10,7 @@ from lxml.etree import _Element as Element
 from msgspec import Struct
 
 from broker.adapters.base import UnsoundReplyError
-from broker.adapters.replies import clock_seconds, complaint, integer, real, task_ranges, whole_output
+from broker.adapters.replies import clock_seconds, complaint, integer, real, task_count, whole_output
 from broker.model.inventory import Inventory, Machine, MachineState, Queue, canonical_arch
 from broker.model.native import Reply
 from broker.model.sites import SiteSettings
@@ -74,7 +74,7 @@ def parse(replies: Mapping[str, Reply], site: SiteSettings) -> Inventory:
     }
     backlog = _backlog(replies["backlog"], list(in_queue))
     version, _, config = replies["config"].stdout.partition("\n")
-    array_limit = re.search(r"max_aj_tasks\s+([1-9]\d*)", config)
+    array_limit = re.search(r"max_aj_tasks\s+([1-9]\d{0,17})", config)
     return Inventory(
         queues=tuple(_queue(instances, machines, *backlog) for instances in in_queue.values()),
         machines=tuple(machines.values()),
@@ -99,7 +99,7 @@ def parse_xml(reply: Reply, command: str, root: str) -> Element:
 
 def memory_size(text: str | None) -> int | None:
     """Bytes in `23.5G`. Capital letters are binary, and small ones decimal."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)([kmgt]?)b?", text or "", re.IGNORECASE)
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)([kmgt]?)b?", text or "", re.IGNORECASE | re.ASCII)
     if not match:
         return None
     power: int = " kmgt".index(match[2].lower())
@@ -206,7 +206,7 @@ def _backlog(reply: Reply, queues: Sequence[str]) -> tuple[Counter[str], Counter
     cpus: Counter[str] = Counter()
     for job in parse_xml(reply, "qstat", "job_info").iter("job_list"):
         if job.findtext("state") in ("qw", "Rq"):
-            tasks = sum(map(len, task_ranges(job.findtext("tasks", "")))) or 1
+            tasks = task_count(job.findtext("tasks", ""))
             for queue in {
                 (asked.text or "").partition("@")[0] for asked in job.iter("hard_req_queue")
             } or queues:

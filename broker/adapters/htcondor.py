@@ -37,11 +37,11 @@ _RESERVED_COMMANDS = (
 )
 _SUBMIT_FILE = "htcondor.sub"
 
-_JOB_IDS = re.compile(r"^(\d+)\.0 - \1\.(\d+)\s*$", re.MULTILINE)
+_JOB_IDS = re.compile(r"^(\d+)\.0 - \1\.(\d{1,18})\s*$", re.MULTILINE)
 # Not -json, where one bad string spoils the listing. Free text comes last.
 _COLUMNS = {
     "ClusterId": r"\d+",
-    "ProcId": r"\d+",
+    "ProcId": r"\d{1,18}",
     "JobStatus": r"\w+",
     "LastJobStatus": r"\w+",
     "NumJobStarts": r"\w+",

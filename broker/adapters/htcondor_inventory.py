@@ -66,7 +66,7 @@ def parse(replies: Mapping[str, Reply], site: SiteSettings) -> Inventory:
         )
     waiting = [
         (int(jobs), integer(cpus) or 1)
-        for jobs, cpus in re.findall(r"(\d+) (\S+)", replies["backlog"].stdout)
+        for jobs, cpus in re.findall(r"\b(\d{1,18}) (\S+)", replies["backlog"].stdout)
     ]
     queue = Queue(
         name=POOL,

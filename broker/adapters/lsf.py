@@ -8,7 +8,7 @@ from math import ceil
 from broker.adapters import lsf_inventory
 from broker.adapters.base import Adapter, NativeSubmission, Request, UnsoundReplyError
 from broker.adapters.memory import memory_for
-from broker.adapters.replies import RefusalTable, complaint, listed_rows, sort_refusal
+from broker.adapters.replies import RefusalTable, complaint, integer, listed_rows, sort_refusal
 from broker.adapters.requests import host_choice, minutes, plain, refuse_settings, refuse_submit_args
 from broker.model.errors import InvalidError
 from broker.model.inventory import Inventory
@@ -18,9 +18,11 @@ from broker.model.units import GIB, KIB, MIB
 
 # The name is last because it can hold anything.
 _FIELDS = "jobid jobindex stat exit_code queue exit_reason pend_reason job_name delimiter='^'"
-_ROW = re.compile(r" *(\d+)\^(\d+|-)\^" + r"([^^]*)\^" * 5 + "(.*)")
+_ROW = re.compile(r" *(\d+)\^(\d{1,18}|-)\^" + r"([^^]*)\^" * 5 + "(.*)")
 _NO_JOBS = re.compile(r"^No (unfinished )?job found", re.MULTILINE)
-_ACCOUNTED = re.compile(r"Job <(\d+)(?:\[(\d+)\])?>, (?:Job Name <(.*?)>, )?.*?Status <(\w+)>, Queue <(.*?)>")
+_ACCOUNTED = re.compile(
+    r"Job <(\d+)(?:\[(\d{1,18})\])?>, (?:Job Name <(.*?)>, )?.*?Status <(\w+)>, Queue <(.*?)>"
+)
 _UNITS = {"KB": KIB, "MB": MIB, "GB": GIB}
 
 # UNKWN and ZOMBI are left out on purpose: the job's host is out of contact, and it may be running.
@@ -151,13 +153,13 @@ class Lsf(Adapter):
 def _job(
     number: str, index: str, state: str, code: str, queue: str, ending: str, waiting: str, name: str
 ) -> NativeJob:
-    task = int(index or 0)
+    task = integer(index) or 0
     phase = _PHASES.get(state, Phase.RUNNING)
     cause = None
     if phase is Phase.ENDED:
         cause = next((cause for words, cause in _CAUSES.items() if re.search(words, ending)), None)
         if not cause and (state != "EXIT" or code.isdecimal()):
-            cause = Cause.SIGNAL if code.isdecimal() and int(code) > 128 else Cause.EXITED
+            cause = Cause.SIGNAL if (integer(code) or 0) > 128 else Cause.EXITED
     return NativeJob(
         id=f"{number}[{task}]" if task else number,
         name=name.removesuffix(f"[{task}]"),

@@ -38,13 +38,13 @@ def parse(replies: Mapping[str, Reply]) -> Inventory:
     machines = [
         _machine(row, hardware.get(row["HOST_NAME"], {}), gpus[row["HOST_NAME"]])
         for row in slots
-        if "NJOBS" in row
+        if row.keys() >= {"STATUS", "MAX", "NJOBS"}
     ]
     groups = {
         row["GROUP_NAME"]: row.get("HOSTS", "") for row in _table(replies["groups"].stdout, "GROUP_NAME", 2)
     }
     version = re.search(r"\d+(\.\d+)+", replies["version"].stdout)
-    max_array = re.search(r"MAX_JOB_ARRAY_SIZE = (\d+)", replies["parameters"].stdout)
+    max_array = re.search(r"MAX_JOB_ARRAY_SIZE = (\d{1,18})", replies["parameters"].stdout)
     names = [machine.name for machine in machines]
     return Inventory(
         queues=tuple(_queue(block, groups, names) for block in blocks if "ONLY_INTERACTIVE" not in block),
@@ -65,7 +65,7 @@ def _table(text: str, first: str, columns: int | None = None) -> list[Row]:
 
 
 def _size(text: str | None) -> int | None:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP])", text or "")
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)([KMGTP])", text or "")
     return int(float(match[1]) * 1024 * 1024 ** "KMGTP".index(match[2])) if match else None
 
 
@@ -104,8 +104,8 @@ def _queue(block: str, groups: Mapping[str, str], machines: Sequence[str]) -> Qu
     status = counts.get("STATUS", "of unknown status")
     # Default limits, where there are any, come before the maximum ones.
     limits = block.rpartition("MAXIMUM LIMITS:")[2].partition("DEFAULT LIMITS:")[0]
-    minutes = re.search(r"RUNLIMIT\s*\n.*?([\d.]+) min(?: of \S+)?\s*$", limits, re.MULTILINE)
-    cpus = re.search(r"^ *(?:TASK|PROC)LIMIT\s*\n(?: *\d+)*? *(\d+)\s*$", limits, re.MULTILINE)
+    minutes = re.search(r"RUNLIMIT\s*\n.*?\b(\d{1,18}(?:\.\d+)?) min(?: of \S+)?\s*$", limits, re.MULTILINE)
+    cpus = re.search(r"^ *(?:TASK|PROC)LIMIT\s*\n *(?:\d+ +)*(\d{1,18})\s*$", limits, re.MULTILINE)
     hosts = re.search(r"^HOSTS: +(.*)", block, re.MULTILINE)
     members = _members(hosts[1] if hosts else "all", groups, machines)
     pending = integer(counts.get("PEND")) or 0

@@ -175,7 +175,7 @@ def _as_ranges(ids: Sequence[str]) -> list[str]:
     plain: list[str] = []
     arrays: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
     for job_id in ids:
-        if task := re.fullmatch(r"(\d+)\[(\d+)\](.*)", job_id):
+        if task := re.fullmatch(r"(\d+)\[(\d{1,18})\](.*)", job_id):
             arrays[task[1], task[3]].append(int(task[2]))
         else:
             plain.append(job_id)

@@ -25,7 +25,7 @@ from broker.model.states import Cause
 
 _ID = r"\d+(?:\[\d*\])?(?:\.[\w.@:-]+)?"
 _SUBMITTED = re.compile(rf"^({_ID})\s*$", re.MULTILINE)
-_TASK = re.compile(r"\[(\d+)\]")
+_TASK = re.compile(r"\[(\d{1,18})\]")
 _GONE = re.compile(r"Unknown Job Id|Job has finished")
 _SELECTED = "selected:"
 
@@ -114,7 +114,7 @@ class PbsFamily(Adapter):
 
         reached = {node for end in ends for node in self.members(end, ends[end], nodes)}
         counts = " ".join(each.get("state_count", "") for each in (ends | {name: queue}).values())
-        pending = sum(map(int, re.findall(r"Queued:(\d+)", counts)))
+        pending = sum(map(int, re.findall(r"Queued:(\d{1,18})", counts)))
         shut = [word for word in ("enabled", "started") if queue.get(word) != "True"]
         return Queue(
             name=name,

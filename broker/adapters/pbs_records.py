@@ -29,7 +29,7 @@ def read_records(text: str, heading: str) -> dict[str, Record]:
 
 def size(text: str | None) -> int | None:
     """The bytes in `64gb`, or in `100mw`, which counts words."""
-    match = re.fullmatch(r"(\d+)([kmgtp]?)([bw]?)", (text or "").lower())
+    match = re.fullmatch(r"(\d{1,18})([kmgtp]?)([bw]?)", (text or "").lower())
     if not match:
         return None
     return int(match[1]) * (8 if match[3] == "w" else 1) << 10 * " kmgtp".index(match[2] or " ")

@@ -1,17 +1,20 @@
-"""Reading what batch systems print: soundness, refusals, numbers and task ranges."""
+"""Reading what batch systems print: soundness, refusals, numbers and task ranges.
+
+Any pattern whose digits become a number bounds them: Python refuses a very long one, or makes it infinite.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from broker.adapters.base import Request, UnsoundReplyError
-from broker.model.native import Advice, Doubtful, Refused, Reply
+from broker.model.native import MAX_NATIVE_ARRAY, Advice, Doubtful, Refused, Reply
 
 # Patterns tried in order on a failed submit. None stands for: the job may have been created.
 RefusalTable = Sequence[tuple[str, Advice | None]]
 
 _COMMAND_NOT_FOUND = 127
 _LONGEST_COMPLAINT = 500
-_TASK_RANGE = re.compile(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?")
+_TASK_RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18})(?::([1-9]\d{0,17}))?)?")
 
 
 def complaint(reply: Reply) -> str:
@@ -54,6 +57,18 @@ def sort_refusal(request: Request, reply: Reply, table: RefusalTable) -> Refused
 
 
 def task_ranges(text: str) -> Iterator[range]:
+    """The tasks that can be ours. One line about the account's own huge array must not fill the memory."""
+    room = MAX_NATIVE_ARRAY
+    for tasks in _all_ranges(text):
+        yield tasks[:room]
+        room = max(room - len(tasks), 0)
+
+
+def task_count(text: str) -> int:
+    return sum(map(len, _all_ranges(text))) or 1
+
+
+def _all_ranges(text: str) -> Iterator[range]:
     """`1,4-10:2`, with or without brackets and a `%` throttle."""
     for first, last, step in _TASK_RANGE.findall(text.partition("%")[0]):
         yield range(int(first), int(last or first) + 1, int(step or 1))
@@ -71,7 +86,7 @@ def integer(text: str | None) -> int | None:
 
 def clock_seconds(text: str | None) -> int | None:
     """Seconds in `[D-]H:MM:SS` or `D:H:MM:SS`."""
-    match = re.fullmatch(r"(?:(\d+)[-:])?(\d+):(\d+):(\d+)", text or "")
+    match = re.fullmatch(r"(?:(\d{1,18})[-:])?(\d{1,18}):(\d{1,18}):(\d{1,18})", text or "")
     if not match:
         return None
     days, hours, minutes, seconds = map(int, match.groups("0"))

@@ -3,10 +3,10 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from itertools import product
+from itertools import islice, product
 
 from broker.adapters.base import UnsoundReplyError
-from broker.adapters.replies import clock_seconds, complaint, integer, real, task_ranges, whole_output
+from broker.adapters.replies import clock_seconds, complaint, integer, real, task_count, whole_output
 from broker.model.inventory import Inventory, Machine, MachineState, Maintenance, Queue, canonical_arch
 from broker.model.native import Reply
 from broker.model.sites import SiteSettings
@@ -30,6 +30,7 @@ Record = dict[str, str]
 _DOWN = {"DOWN", "ERROR", "FAIL", "FUTURE", "INVAL", "INVALID_REG", "NOT_RESPONDING", "UNKNOWN", "*"}
 _DRAINING = {"DRAIN", "DRAINED", "DRAINING", "MAINT", "MAINTENANCE", "RESERVED", "REBOOT_ISSUED"}
 # Pending jobs that would not take a CPU if one came free.
+_MOST_HOSTS = 200_000
 _NOT_COMPETING = re.compile("Held|held|Dependency|BeginTime|JobArrayTaskLimit|^(QOS|Assoc|Partition)")
 
 
@@ -156,7 +157,7 @@ def _gpus(gres: str, resource: str) -> Counter[str]:
     for item in re.sub(r"\([^)]*\)", "", gres).split(","):
         name, *details = item.split(":")
         if name == resource:
-            number = int(details.pop()) if details and details[-1].isdigit() else 1
+            number = int(details.pop()) if details and re.fullmatch(r"\d{1,18}", details[-1]) else 1
             gpus[next((word for word in details if word != "no_consume"), "")] += number
     return +gpus
 
@@ -166,10 +167,10 @@ def _backlog(reply: Reply) -> tuple[Counter[str], Counter[str]]:
     jobs: Counter[str] = Counter()
     cpus: Counter[str] = Counter()
     for id, partitions, size, why in re.findall(
-        r"^(\d[^|]*)\|([^|]*)\|(\d+)\|(.*)", reply.stdout, re.MULTILINE
+        r"^(\d[^|]*)\|([^|]*)\|(\d{1,18})\|(.*)", reply.stdout, re.MULTILINE
     ):
         if not _NOT_COMPETING.search(why):
-            tasks = sum(map(len, task_ranges(id.partition("_")[2]))) or 1
+            tasks = task_count(id.partition("_")[2])
             for partition in partitions.split(","):
                 jobs[partition] += tasks
                 cpus[partition] += tasks * int(size)
@@ -191,18 +192,20 @@ def _hosts(hostlist: str) -> tuple[str, ...]:
     """The names in `login,rack[1-2]n[01-16,20]`."""
 
     def numbers(ranges: str) -> list[str]:
-        spans = re.findall(r"(\d+)(?:-(\d+))?", ranges)
-        return [str(n).zfill(len(low)) for low, high in spans for n in range(int(low), int(high or low) + 1)]
+        spans = re.findall(r"(\d{1,18})(?:-(\d{1,18}))?", ranges)
+        every = (str(n).zfill(len(low)) for low, high in spans for n in range(int(low), int(high or low) + 1))
+        return list(islice(every, _MOST_HOSTS))
 
     names: list[str] = []
     for pattern in re.findall(r"(?:[^,[]|\[[^]]*\])+", hostlist):
         pieces = enumerate(re.split(r"[][]", pattern))
-        names += map("".join, product(*(numbers(piece) if at % 2 else [piece] for at, piece in pieces)))
+        parts = product(*(numbers(piece) if at % 2 else [piece] for at, piece in pieces))
+        names += map("".join, islice(parts, _MOST_HOSTS - len(names)))
     return tuple(names)
 
 
 def _max_array_size(config: str) -> int | None:
     # MaxArraySize is one more than the highest index, and ours start at 1.
-    limits = [int(size) - 1 for size in re.findall(r"MaxArraySize *= *(\d+)", config)]
-    limits += map(int, re.findall(r"max_array_tasks=(\d+)", config))
+    limits = [int(size) - 1 for size in re.findall(r"MaxArraySize *= *(\d{1,18})", config)]
+    limits += map(int, re.findall(r"max_array_tasks=(\d{1,18})", config))
     return max(1, min(limits)) if limits else None

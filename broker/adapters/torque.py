@@ -25,7 +25,7 @@ _CAUSES: dict[int, Cause] = {
     271: Cause.CANCELLED,  # 256 plus the TERM that qdel sends
 }
 # One job's CPUs in a node's `jobs`: `3/ID` up to Torque 4, `0-2,5/ID` since.
-_SLOTS = re.compile(r"(?:^|,)\s*((?:\d+(?:-\d+)?,)*\d+(?:-\d+)?)/")
+_SLOTS = re.compile(r"(?:^|,)\s*((?:\d{1,18}(?:-\d{1,18})?,)*\d{1,18}(?:-\d{1,18})?)/")
 
 
 class Torque(PbsFamily):

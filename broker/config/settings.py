@@ -16,6 +16,7 @@ from broker.config.scheduling import read_maintenance, read_scheduling
 from broker.config.service import Service, read_service
 from broker.config.store import StoreSettings, read_store
 from broker.model.errors import InvalidError
+from broker.model.native import MAX_NATIVE_ARRAY
 from broker.model.scheduling import Scheduling
 from broker.model.sites import Community, QueueSettings, SiteSettings
 
@@ -195,7 +196,7 @@ def _site_readers(directory: str) -> dict[str, Reader]:
         "allow_race": values.flag,
         "pack_time": values.period,
         "max_queued": values.count,
-        "max_array": values.count,
+        "max_array": partial(values.count, most=MAX_NATIVE_ARRAY),
         "max_connects_per_hour": values.count,
         "groups": _names,
         "community": partial(read_entries, read=partial(_community, directory=directory)),

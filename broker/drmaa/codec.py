@@ -14,6 +14,7 @@ from broker.drmaa.errors import InvalidArgumentError
 
 NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 _INFINITE_TIME, _NOW = -1, -2
+_LARGEST_REAL = 1e38  # of a float in C
 
 
 @cache
@@ -72,7 +73,7 @@ def _write_scalar(kind: Any, value: Any, where: str) -> str:
             return text
         case int() if issubclass(kind, int):
             return str(int(value))
-        case float() | int() if kind is float:
+        case float() | int() if kind is float and abs(value) < _LARGEST_REAL:
             return f"{round(value * 1000)}e-3"  # with no point, C reads it alike in every locale
         case datetime() if kind is datetime:
             return str(_INFINITE_TIME if value == NEVER else int(value.timestamp()))
@@ -95,7 +96,10 @@ def read(kind: Any, take: Callable[[], str], where: str) -> Any:
         if not (member := _members(kind).get(_wire_name(name := take()))):
             raise InvalidArgumentError(f"{where} has no {name!r:.200}; build the binding anew")
         values[member[0]] = read(member[1], take, name)
-    return kind(**values)
+    try:
+        return kind(**values)
+    except TypeError:
+        raise InvalidArgumentError(f"{where} lacks a member; build the binding anew") from None
 
 
 def _read_scalar(kind: Any, text: str, where: str) -> Any:

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from broker.model.states import Cause
 
+MAX_NATIVE_ARRAY = 50_000  # tasks in one allocation
+
 
 class Reply(Struct, frozen=True):
     """What a command at a site printed, whole."""

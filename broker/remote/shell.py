@@ -84,7 +84,7 @@ class Shell:
         except LoginError:
             said = last_words(bytes(noise.data)) or "it printed nothing"
             raise LoginError(f"the login shell did not start `sh`: {said}") from None
-        self.pid = int(pid.text.split()[-1])
+        self.pid = _number("".join(pid.text.split()[-1:]))
 
     async def run_prelude(self, prelude: str) -> Reply:
         """Returns its status, and the end of what it printed."""
@@ -201,10 +201,9 @@ class Shell:
         await self._read_to(f"{marker} ", stdout, silence)
         await self._read_to(f"{marker}\n", ending, silence)
         status, _, stderr = ending.text.partition("\n")
-        if not status.isdecimal():
-            raise LoginError("a background process at the site wrote into a reply; redirect its output")
+        reply = Reply(_number(status), "", stderr)
         self._in_call = False
-        return Reply(int(status), "", stderr)
+        return reply
 
     async def _read_to(self, marker: str, sink: Sink, silence: float | None = None) -> None:
         """Pass on all before the marker. Only bytes that could be its start are held back."""
@@ -224,6 +223,12 @@ class Shell:
         data, self._unread = self._unread[:size], self._unread[size:]
         if data:
             await sink(data)
+
+
+def _number(text: str) -> int:
+    if not text.isdecimal() or len(text) > 10:
+        raise LoginError("a background process at the site wrote into a reply; redirect its output")
+    return int(text)
 
 
 def _new_marker() -> str:

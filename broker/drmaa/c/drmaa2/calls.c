@@ -102,11 +102,16 @@ static void *take_record(buffer *from, const struct record *record)
         while (member->name && !is_named(member->name, name)) member++;
         if (!member->name)
             fail(DRMAA2_INTERNAL, "the daemon's reply has an unknown '%s'; build this library anew", name);
+        else if (member->kind >= TEXT && is_set(instance, member))
+            fail(DRMAA2_INTERNAL, "the daemon's reply has '%s' twice; build this library anew", name);
         else if (member->kind == EXTRA)
             drmaa2_set_instance_value(instance, member->name, take(from));
         else
             take_value(from, member, slot_of(instance, member));
     }
+    EACH_MEMBER(member, record)
+        if (member->needed && !drmaa2_lasterror() && !is_set(instance, member))
+            fail(DRMAA2_INTERNAL, "the daemon's reply lacks '%s'; build this library anew", member->name);
     return instance;
 }
 

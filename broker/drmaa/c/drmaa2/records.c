@@ -6,6 +6,7 @@
     {.name = #name_, .kind = kind_, .offset = offsetof(TYPE, name_), __VA_ARGS__}
 #define OWN(name_, text) \
     {.name = #name_, .kind = EXTRA, .offset = offsetof(TYPE, implementationSpecific), .description = text}
+#define NEEDED .needed = true
 #define MEMBERS(...) .size = sizeof(TYPE), .members = (const struct member[]){__VA_ARGS__, {0}}
 
 static void free_notification(void **value) { record_free(&notification_record, value); }
@@ -79,22 +80,23 @@ const struct record rinfo_record = {MEMBERS(
 #undef TYPE
 
 #define TYPE struct drmaa2_j_s
-const struct record j_record = {MEMBERS(MEMBER(TEXT, id), MEMBER(TEXT, session_name), MEMBER(TEXT, job_name)),
-                                DRMAA2_JOBLIST, drmaa2_j_list_default_callback};
+const struct record j_record = {
+    MEMBERS(MEMBER(TEXT, id, NEEDED), MEMBER(TEXT, session_name), MEMBER(TEXT, job_name)),
+    DRMAA2_JOBLIST, drmaa2_j_list_default_callback};
 #undef TYPE
 
 #define TYPE struct drmaa2_jarray_s
 const struct record jarray_record = {
-    MEMBERS(MEMBER(TEXT, id), MEMBER(RECORDS, job_list, &j_record), MEMBER(TEXT, session_name))};
+    MEMBERS(MEMBER(TEXT, id, NEEDED), MEMBER(RECORDS, job_list, &j_record), MEMBER(TEXT, session_name))};
 #undef TYPE
 
 #define TYPE struct drmaa2_jsession_s
-const struct record jsession_record = {MEMBERS(MEMBER(TEXT, contact), MEMBER(TEXT, name))};
+const struct record jsession_record = {MEMBERS(MEMBER(TEXT, contact), MEMBER(TEXT, name, NEEDED))};
 #undef TYPE
 
 #define TYPE news_s
 const struct record news_record = {
-    MEMBERS(MEMBER(NUMBER, sequence), MEMBER(RECORDS, notifications, &notification_record))};
+    MEMBERS(MEMBER(NUMBER, sequence), MEMBER(RECORDS, notifications, &notification_record, NEEDED))};
 #undef TYPE
 
 long long unset_number(enum kind kind)

@@ -38,6 +38,7 @@ struct member {
     size_t offset;
     const struct record *record; /* of RECORD and RECORDS */
     const char *description;     /* of EXTRA */
+    bool needed;                 /* the library itself reads it, so a reply must have it */
 };
 
 struct record {
