@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOCK := requirements-dev.txt
 
-.PHONY: demo test test-full lint bench lock lab-down
+.PHONY: demo test test-full lint histories chaos fuzz bench lock lab-down
 
 demo: .venv/.product
 	@config/examples/demo.sh $(BIN)/broker
@@ -20,6 +20,16 @@ lint: .venv/.development
 	$(BIN)/lint-imports --no-logo
 	find broker config tests -name '*.sh' -not -path '*/samples/*' \
 		-exec $(BIN)/shellcheck -x -P SCRIPTDIR .ci/run config/mail-hook {} +
+
+histories: .venv/.development
+	$(BIN)/python -m tests.faults.histories
+
+chaos: .venv/.development
+	$(BIN)/python -m compileall -q broker
+	$(BIN)/python -m tests.faults.chaos
+
+fuzz: .venv/.development
+	@tests/faults/fuzz/run.sh
 
 bench: .venv/.development
 	@tests/bench/run.sh

@@ -36,7 +36,7 @@ class Depot:
         return f"{self._directory}/{pickup.place.token}/append-{key}"
 
     def note_temporary(self, pickup: Pickup, path: str) -> None:
-        """For `forget`: after a crash, no later try may come to replace it. A full disk here stops nothing."""
+        """For `forget`, since after a crash no later try may come. A full disk here stops nothing."""
         directory = f"{self._directory}/{pickup.place.token}"
         with suppress(OSError):
             if not os.path.isdir(directory):

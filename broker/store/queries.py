@@ -22,10 +22,10 @@ _PARAMETERS = 5000  # in one statement
 
 WITH_SPEC = select(submissions, specs.c.spec).join(specs, specs.c.number == submissions.c.number)
 # Where another index is the better one, SQLite cannot tell, and has to be kept from the owner's.
-_OWNER_AS_FILTER = submissions.c.owner.concat(literal_column("''"))
+_owner_as_filter = submissions.c.owner.concat(literal_column("''"))
 _BY_KEY = Frequent(
     select(submissions.c.number).where(
-        submissions.c.key == bindparam("key"), bindparam("owner") == _OWNER_AS_FILTER
+        submissions.c.key == bindparam("key"), _owner_as_filter == bindparam("owner")
     )
 )
 
@@ -110,7 +110,7 @@ def newest(
     if live_only:
         query = query.where(submissions.c.live.is_(True))
     if owner:
-        query = query.where((_OWNER_AS_FILTER if live_only else submissions.c.owner) == owner)
+        query = query.where((_owner_as_filter if live_only else submissions.c.owner) == owner)
     if before:
         query = query.where(submissions.c.number < before)
     return [JobId(number) for number in sorted(connection.scalars(query))]
@@ -194,7 +194,7 @@ def log_entries(
     query = query.order_by(seq.desc()) if after is None else query.where(seq > after).order_by(seq)
     if owner:
         query = query.join(submissions, submissions.c.number == transitions.c.number)
-        query = query.where(owner == _OWNER_AS_FILTER)
+        query = query.where(_owner_as_filter == owner)
     if numbers:
         query = query.where(transitions.c.number.in_(numbers))
     return [(row.seq, decode(row.record, type=Logged)) for row in sorted(connection.execute(query))]
