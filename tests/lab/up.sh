@@ -53,9 +53,9 @@ bring_up() {
     echo "$system is up: ssh -F $LAB_DIR/ssh_config $system"
 }
 
-start=bring_up
+install_only=
 if [ "${1:-}" = --install-only ]; then
-    start=true
+    install_only=1
     shift
 fi
 begin "$@"
@@ -64,7 +64,8 @@ starting=()
 for name in "${chosen[@]}"; do
     select_system "$name"
     "${name}_install"
-    $start &
+    [ -z "$install_only" ] || continue
+    bring_up &
     starting+=($!)
 done
 status=0
