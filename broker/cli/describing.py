@@ -74,14 +74,12 @@ def describe(args: Args) -> list[JobSpec]:
         spec = apply_options(spec, given, surroundings, batch_script=_is_batch_script(reading))
         if reading.format == PROGRAM:
             spec = with_local_program(spec, is_file=args.file is not None)
-        if "each" in given and not spec.name:
-            spec = _named_by_row(spec)
         validate(spec)
         specs.append(spec)
     slips = (slip for spec in specs for slip in likely_slips(spec, typed=reading.format == PROGRAM))
     for slip in dict.fromkeys(slips):
         warn(slip)
-    return specs
+    return [_named_by_row(spec) if "each" in given and not spec.name else spec for spec in specs]
 
 
 def _named_by_row(spec: JobSpec) -> JobSpec:

@@ -135,7 +135,7 @@ def on_polled(world: World, event: Polled) -> None:
             if alive := next((native for native in natives if native.phase not in _OVER), None):
                 _confirm(world, site, job, alive, sighting)
             else:
-                _note_verdict(world, job, natives + history.of(job.attempt))
+                _note_verdict(world, site, job, natives + history.of(job.attempt))
                 _miss(world, site, job, sighting)
 
 
@@ -198,10 +198,13 @@ def _remove_natively(world: World, job: Job) -> None:
     world.save_allocation(allocation)
 
 
-def _note_verdict(world: World, job: Job, natives: list[NativeJob]) -> None:
-    over = [native for native in natives if native.phase in _OVER]
+def _note_verdict(world: World, site: Site, job: Job, natives: list[NativeJob]) -> None:
+    over, vigil = [native for native in natives if native.phase in _OVER], site.vigils[job.attempt.place]
     if any(native.phase is Phase.STUCK for native in over):
+        vigil.was_stuck = True
         _remove_natively(world, job)
+    elif vigil.was_stuck:
+        return
     if telling := next((native for native in over if native.cause), over[0] if over else None):
         job.attempt.verdict = Ending(telling.cause or Cause.LOST, telling.reason)
         world.save(job)

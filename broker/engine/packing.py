@@ -120,8 +120,10 @@ def _supply(world: World, line: Line, bids: list[Offer], crews: dict[str, Crew])
         in_reserve = level >= DEPTH or not any(each.workers for _, each in manned)
         room = (math.ceil(level * crew.workers) or 2 * crew.coming * in_reserve) - crew.load
         count = int(min(room, line.ready_count, MAX_BUNDLE, ordering.under_cap(world, line.shape)))
-        worthwhile = count < room or count >= crew.load  # by halves, to keep bundles large
-        if count > 0 and worthwhile and not sending.is_uploading(world, crew.site, line.shape):
+        # By halves, to keep bundles large, unless a worker is idle or nothing is left to add.
+        urgent = crew.load < crew.workers or count < room or count == line.ready_count
+        worthwhile = count > 0 and (urgent or count >= crew.load)
+        if worthwhile and not sending.is_uploading(world, crew.site, line.shape):
             crew.unstarted += sending.send(world, line, offer, count, Role.BUNDLE)
 
 

@@ -48,6 +48,7 @@ class Vigil:
     scheduler_reason: str = ""
     heartbeat: str = ""
     missing_since: float | None = None
+    was_stuck: bool = False  # so the cancel that the scheduler tells of next is our own
     short_since: float | None = None  # its outputs have been incomplete since then
 
 

@@ -13,6 +13,7 @@ from broker.model.resources import Needs
 from broker.model.spec import Array, JobSpec
 from broker.model.states import Control, State
 from tests.engine.virtual import Universe, cluster
+from tests.engine.virtual.mishaps import MISHAPS
 
 
 @pytest.fixture
@@ -78,7 +79,8 @@ def test_no_site_that_is_skipped_has_news_or_work(monkeypatch):
     monkeypatch.setattr(Engine, "step", step_and_dispatch_again)
     for seed in range(5):
         sites = cluster("a", {"move_after": 4}), cluster("b", {"move_after": 4}, cpus=2, limit=3)
-        universe = Universe(*sites, seed=seed, faults=0.08)
+        universe = Universe(*sites, seed=seed)
+        universe.chances.update((name, chance / 4) for name, chance in MISHAPS.items())
         for needs in (Needs(), Needs(pack=True), Needs(race=2)) * 2:
             number = universe.submit(array=Array(Indices.span(1, 8)), needs=needs)
             universe.run(4)

@@ -165,9 +165,10 @@ def test_a_task_that_was_requeued_after_its_record_leaves_the_queue():
     assert not site.live()
 
 
-def test_a_pilot_that_is_stuck_after_a_requeue_leaves_the_queue():
+@pytest.mark.parametrize("pack", [False, True])
+def test_an_allocation_that_is_stuck_after_a_requeue_is_removed_and_its_job_tried_again(pack):
     universe = Universe(site := cluster("a", run_s=20))
-    universe.submit(needs=Needs(pack=True), retries=1)
+    universe.submit(needs=Needs(pack=pack), retries=1)
     run_until_a_start(universe)
     requeue(universe, site, gently=False)
     site.tasks[0].phase = Phase.STUCK

@@ -43,6 +43,7 @@ def test_a_trickle_of_jobs_shares_few_pilots():
     for _ in range(8):
         universe.submit(needs=Needs(pack=True))
         universe.run(4)
+        assert not universe.engine.world.at_gateway.total()
     assert [each.workers for each in pilots(site)] == [1, 1, 2, 4]
 
 

@@ -21,7 +21,7 @@ QUICK = {
 
 
 def test_every_promise_holds_while_every_kind_of_fault_happens():
-    happened, failures = histories.play(range(800))
+    happened, failures = histories.play(range(1000))
     assert not failures
     assert not histories.never_happened(happened)
 

@@ -1,6 +1,7 @@
 """How long the engine waits for a server that has an input, in virtual time."""
 
 from broker.engine.allocating import MAX_FETCHES
+from broker.model.actions import Upload
 from broker.model.events import InputsUnreadable
 from broker.model.states import Cause, State
 from tests.engine.virtual import Universe, cluster
@@ -9,9 +10,13 @@ from tests.engine.virtual import Universe, cluster
 class ServerDown(Universe):
     tries = 0
 
-    def _upload(self, site, action):
-        self.tries += 1
-        return InputsUnreadable(action.site, action.allocation.token, {1: "it is down"}, frozenset([1]))
+    def act(self, asked):
+        for action in asked:
+            if isinstance(action, Upload):
+                self.tries += 1
+                self.post(InputsUnreadable("a", action.allocation.token, {1: "it is down"}, frozenset([1])))
+            else:
+                super().act([action])
 
 
 def test_a_job_fails_after_an_hour_of_tries_and_the_site_is_not_blamed():

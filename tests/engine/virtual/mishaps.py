@@ -40,5 +40,5 @@ MISHAPS = {
     "cancelled from outside": 0.05,
     # the job
     "job fails": 0.3,
-    "job ignores its cancel": 0.5,
+    "job ignores its cancel": 0.9,
 }
