@@ -17,6 +17,7 @@ from tests.faults.chaos.arena import TIMEOUT_S
 SESSIONS = r"sshd(-session)?: "
 CLIENTS = r"(\S*/)?(s(batch|queue|cancel|control|info)|q(sub|stat|del|host|conf)|condor_(submit|q|rm))\b"
 TAR = {"up": "tar xof", "down": "tar cf"}
+REGISTER_AFTER_S = 25  # Slurm gives a job 20 s to show up on its node
 NO_ROOM = re.compile("No space left|disk is full|disk at .* was full|its disk has room")
 
 
@@ -54,7 +55,13 @@ def kill_controller(arena, site, rng):
         os.kill(site.pid_of("controller"), signal.SIGKILL)
         time.sleep(rng.uniform(0.5, 2))
         site.revive("controller")
+        threading.Timer(REGISTER_AFTER_S, _have_slurm_nodes_register, [site]).start()
     return hit
+
+
+def _have_slurm_nodes_register(site):
+    """A killed slurmctld can forget that a job has ended, and holds its CPUs until then: for half an hour."""
+    _signal([each.pid for each in site.processes("slurmd -D")], signal.SIGHUP)
 
 
 def freeze_controller(arena, site, rng):
