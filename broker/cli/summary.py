@@ -1,5 +1,6 @@
 """A job's description in a person's words, for `show` and `check`."""
 
+import os
 import re
 import shlex
 from datetime import datetime
@@ -96,7 +97,11 @@ def _output(each: Output) -> str:
 
 
 def _stream(stream: Stream | None) -> str | None:
-    return without_password(stream.path) + (" at the site" if stream.at_site else "") if stream else None
+    if not stream:
+        return None
+    is_default = os.path.normpath(stream.path) == "."
+    path = "a file in its directory" if is_default else without_password(stream.path)
+    return path + (" at the site" if stream.at_site else "")
 
 
 def _dependency(each: Dependency) -> str:
