@@ -125,9 +125,8 @@ class GridEngine(Adapter):
     def parse_history(self, reply: Reply) -> list[NativeJob]:
         texts = re.split(r"^(?=jobname\s)", reply.stdout, flags=re.MULTILINE)[1:]
         records = [dict(re.findall(r"^(\w+)[ \t]+(.*?)\s*$", text, re.MULTILINE)) for text in texts]
-        jobs = [
-            _ended_job(record) for record in records if {"jobnumber", "failed", "exit_status"} <= set(record)
-        ]
+        needed = {"jobname", "jobnumber", "failed", "exit_status"}
+        jobs = [_ended_job(record) for record in records if needed <= set(record)]
         return list({job.id: job for job in jobs}.values())  # a job that ran again has several records
 
     def cancel_command(self, ids: Sequence[str]) -> str:

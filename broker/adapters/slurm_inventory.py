@@ -66,7 +66,7 @@ def _records(reply: Reply, first_key: str) -> list[Record]:
     records = []
     for line in whole_output(reply, "scontrol").split("\n"):
         if line.startswith(f"{first_key}="):
-            parts = re.split(r"(?:^| +)(\w+)=", line.strip())[1:]
+            parts = [part.rstrip() for part in re.split(r"(?:^| )(\w+)=", line)[1:]]
             # Free text, such as a drain reason, comes late and may look like a key: the first one counts.
             records.append(dict(reversed(list(zip(parts[::2], parts[1::2], strict=True)))))
     if not records:

@@ -76,16 +76,20 @@ def read_keys(table: object, readers: Mapping[str, Reader]) -> dict[str, Any]:
     return read_entries(table, read)
 
 
+# What ends a value of several lines, when the text is cut inside it.
+_CLOSERS = ("", "]", '"""', "'''", "]]", "]}", "]}]")
+
+
 def line_of(text: str, keys: tuple[str, ...]) -> int:
     """Where a key is defined. TOML parsers keep no positions, so find the shortest start that has it."""
     lines = text.split("\n")
 
     def defined_by(line: int) -> bool:
-        for end in range(line, len(lines) + 1):
+        for closer in _CLOSERS:
             try:
-                table = tomllib.loads("\n".join(lines[:end]))
+                table = tomllib.loads("\n".join([*lines[:line], closer]))
             except tomllib.TOMLDecodeError:
-                continue  # cut inside a value of several lines
+                continue
             for key in keys[:-1]:
                 table = table.get(key, {})
             return keys[-1] in table

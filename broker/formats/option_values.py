@@ -16,7 +16,7 @@ _LARGEST = 2**31 - 1
 
 
 def integer(text: str, least: int = -_LARGEST, most: int = _LARGEST) -> int:
-    if not re.fullmatch(r"[-+]?\d{1,10}", text.strip(), re.ASCII) or not least <= int(text) <= most:
+    if not re.fullmatch(r"\s*[-+]?\d{1,10}\s*", text, re.ASCII) or not least <= int(text) <= most:
         raise InvalidError(f"{text!r} is not a whole number from {least} to {most}")
     return int(text)
 

@@ -18,7 +18,7 @@ EXCUSES = {
     "remove a spool": {Cause.VANISHED, *_OWN_FAILURE},
     "fill a spool's disk": {Cause.DISK_FULL, *_OWN_FAILURE},
     # A controller that comes back may kill jobs that it has forgotten or lost touch with.
-    "kill a controller": {Cause.CANCELLED, Cause.PREEMPTED, Cause.NODE_FAILURE, Cause.LOST},
+    "kill a controller": {Cause.CANCELLED, Cause.PREEMPTED, Cause.NODE_FAILURE, Cause.SIGNAL, Cause.LOST},
 }
 
 

@@ -12,6 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from broker.model.errors import BrokerError
+from broker.model.states import State
 from tests.faults.chaos.arena import TIMEOUT_S
 
 SESSIONS = r"sshd(-session)?: "
@@ -95,15 +96,17 @@ def fill(disk_of, arena, site, rng):
     """Hits if the daemon's log or a job's reason then tells of a full disk."""
     log_size = os.path.getsize(arena.broker.paths.log)
     seq = max((each.seq for each in arena.client.events()), default=0)
-    disk = disk_of(arena, site)
+    disk, said = disk_of(arena, site), []
     with disk.full() as top_up:
         for _ in range(rng.randint(20, 80)):
             top_up()
             time.sleep(0.05)
+        with suppress(BrokerError):  # a new reason in the same state makes no event
+            said += [each.reason or "" for each in arena.client.jobs(state=State.STAGING_OUT)]
     time.sleep(1)
     with open(arena.broker.paths.log, errors="replace") as log:
         log.seek(log_size)
-        said = log.read().splitlines()
+        said += log.read().splitlines()
     with suppress(BrokerError):
         said += [each.reason or "" for each in arena.client.events(after=seq)]
     names = (str(disk.path), f"disk at {disk.path.name} ")

@@ -13,7 +13,7 @@ from broker.formats import options, recognise, sheets
 from broker.matching import expressions
 from tests.adapters.standins import driver
 
-LONGEST = 8000
+LONGEST = 20_000
 
 
 def keep(target, data):

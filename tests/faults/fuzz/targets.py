@@ -5,6 +5,7 @@ import io
 import signal
 from contextlib import suppress
 from functools import cache, partial
+from unittest.mock import patch
 
 import msgspec
 
@@ -82,6 +83,7 @@ def _use(spec):
     msgspec.json.encode(expand(spec, JobId(1, next(iter(spec.array.indices)) if spec.array else None)))
 
 
+@patch("broker.formats.jsdl.sweep_jobs.MAX_CELLS", 10_000)  # a million jobs are allowed, and take seconds
 def job_file(data):
     def read(**choices):
         reading = read_description(data, "job", Options(now=NOW, **choices), lambda _: b"EXECUTABLE = date\n")

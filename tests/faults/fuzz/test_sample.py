@@ -18,3 +18,14 @@ def test_damaged_input_is_read_or_refused(target):
     chance = random.Random(target)
     for _ in range(ROUNDS):
         feed(target, damaged(chance.choice(sound), chance))
+
+
+@pytest.mark.parametrize(
+    ("target", "text", "is_read"),
+    [
+        ("options", "--cpus\n3\x1f", False),
+        ("gridengine-jobs", "jobname\njobnumber 1\nfailed 0\nexit_status 0", False),
+    ],
+)
+def test_what_fuzzing_has_found(target, text, is_read):
+    assert feed(target, text.encode()) == is_read
