@@ -22,6 +22,10 @@ class Wire:
     def __init__(self) -> None:
         self._connection = Connection()
 
+    def retire(self) -> None:
+        """A call that is still under way will start no daemon."""
+        self._connection.autostart = False
+
     def ask(self, result: type[T], name: str, session: str | None, *arguments: Fields) -> T:
         fields = iter(self.tell(name, session, *arguments))
         value: T = codec.read(result, fields.__next__, "the reply")

@@ -1,3 +1,4 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -179,6 +180,23 @@ def test_a_wait_and_a_callback_outlast_a_killed_daemon(tmp_path, enter):
             drmaa.register_event_notification(None)
         broker.client.status()
     assert heard == ["QUEUED", "RUNNING", "DONE"]
+
+
+def test_a_callback_that_was_ended_starts_no_daemon(tmp_path, enter, monkeypatch):
+    monkeypatch.setattr("broker.client.connection.RESTART_GRACE_S", 0.1)
+    monkeypatch.setattr("broker.client.connection.PATIENCE_S", 0.1)
+    with running(tmp_path, {"here": local_site(tmp_path)}) as broker:
+        enter(broker).client.status()
+        before, heard = set(threading.enumerate()), threading.Event()
+        drmaa.register_event_notification(lambda _: heard.set())
+        [listener] = set(threading.enumerate()) - before
+        with drmaa.create_job_session() as session:
+            finish(session.run_job(until_there_is(tmp_path)))
+            assert heard.wait(60)
+        drmaa.register_event_notification(None)
+        broker.kill()
+        listener.join(60)
+        assert not listener.is_alive() and not broker.client.connection.is_up()
 
 
 def test_monitoring_names_work_in_a_template_and_jobs_of_the_command_line_show(session, here):

@@ -41,10 +41,10 @@ _PSIJ_QUICK = {"config": {"queue_polling_interval": 0.5, "initial_queue_polling_
 _HQ_QUICK = {"program": {"stdout": None, "stderr": None}}
 
 FIELD = [
-    *_ours("script", script, one=20, many=3, packed=3),
-    *_ours("broker", broker_command, one=20),
-    *_ours("broker", partial(broker_library, as_array=False), many=3),
-    *_ours("broker, one array", partial(broker_library, as_array=True), many=3),
+    *_ours("script", script, one=20, many=5, packed=3),
+    *_ours("broker", partial(broker_library, as_array=False), one=20, many=5),
+    *_ours("broker, by its command", broker_command, one=20),
+    *_ours("broker, one array", partial(broker_library, as_array=True), many=5),
     *_ours("broker", partial(broker_library, as_array=True), packed=3),
     *_peer("dpdispatcher, tuned", "dpdispatcher", _DP_QUICK, one=5, many=1),
     *_peer("dpdispatcher, one array", "dpdispatcher", _DP_QUICK | _DP_ARRAY, many=1),

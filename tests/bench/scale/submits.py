@@ -40,6 +40,7 @@ def run(size):
                 "staged": partial(_one_by_one, broker.paths, staged, SUBMITS),
                 "sbatch at once": partial(_sbatch, CALLERS),
                 "broker at once": partial(_at_once, callers, broker.paths, job),
+                "batch": lambda: timed(broker.client.submit_all, [job] * SUBMITS) / SUBMITS,
                 "array": lambda: timed(broker.client.submit, array),
                 "sync": partial(_sync, directory / "synced"),
                 "cpu": partial(_cpu, daemon, broker.paths, job),
@@ -52,6 +53,7 @@ def _report(seconds):
     row("submits a second", "sbatch", "broker")
     row("  one caller", spread(rates["sbatch"]), spread(rates["broker"]))
     row("  one caller, with an input to check", "", spread(rates["staged"]))
+    row(f"  one caller, {SUBMITS} in a request", "", spread(rates["batch"]))
     row(f"  {CALLERS} callers", spread(rates["sbatch at once"]), spread(rates["broker at once"]))
     row(
         f"ms for 50 calls, and an array of {ARRAY:,}",

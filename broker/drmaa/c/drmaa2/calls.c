@@ -157,6 +157,7 @@ drmaa2_error ask(const struct target *target, const struct member *type, void *r
     succeed();
     call it;
     call_begin(&it, &target->place, target->session ? target->session : "");
+    it.once = target->once;
     va_list arguments;
     va_start(arguments, format);
     for (; *format; format++) put_argument(&it, *format, &arguments);

@@ -12,6 +12,7 @@
 struct target {
     daemon_place place;
     const char *session;
+    bool once; /* see call.h */
 };
 
 /* `format` has a letter for each argument:

@@ -6,6 +6,8 @@
 
 #include "calls.h"
 
+enum { RESTART_GRACE_S = 3 };
+
 struct listener {
     struct target target;
     drmaa2_callback callback;
@@ -30,10 +32,11 @@ static void deliver(struct listener *listener, drmaa2_notification *notification
 static void *listen_for_news(void *argument)
 {
     struct listener *listener = argument;
+    listener->target.once = true; /* or one that has been replaced would start a stopped daemon again */
     while (listener == current) {
         news_s *news = FETCH(&listener->target, ONE(news), "news", "n", listener->sequence);
         if (!news) {
-            sleep(1);
+            sleep(RESTART_GRACE_S);
             continue;
         }
         listener->sequence = news->sequence;

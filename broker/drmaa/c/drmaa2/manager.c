@@ -15,7 +15,7 @@ struct target *to_manager(struct target *target, const char *session)
 {
     pthread_mutex_lock(&lock);
     if (!open_jsessions && !open_msessions) daemon_locate(&place);
-    *target = (struct target){place, session};
+    *target = (struct target){.place = place, .session = session};
     pthread_mutex_unlock(&lock);
     return target;
 }

@@ -168,6 +168,8 @@ int call_send(call *it, const char *route)
         close(peer);
         if (answered)
             return read_error_number(it);
+        if (it->once)
+            break;
         first_try = first_try < 0 ? began : first_try;
         short_tries = now_ms() - began < SHORT_TRY_MS ? short_tries + 1 : 0;
         usleep(RETRY_MS * 1000);

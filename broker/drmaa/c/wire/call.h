@@ -18,6 +18,7 @@ enum { CALL_NO_MEMORY = -1, CALL_NO_DAEMON = -2, CALL_BROKEN = -3 };
 
 typedef struct {
     daemon_place place;
+    bool once; /* the caller repeats it, if it still wants to */
     buffer request, reply;
     char diagnosis[1024]; /* set when call_send returns other than 0 */
 } call;
