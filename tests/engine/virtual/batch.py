@@ -7,6 +7,7 @@ from broker.model.states import Cause
 from tests.engine.virtual import runner
 from tests.engine.virtual.site import Task
 
+FORGOTTEN_RUN_S = 10  # longer than `grace`, so that only its heartbeat speaks for it
 _KILLS = {
     "requeued": None,
     "preempted": Cause.PREEMPTED,
@@ -30,7 +31,7 @@ def submit(universe, site, allocation):
 
 
 def listing(site):
-    return (*(task.as_listed() for task in site.live()), *site.strangers.values())
+    return (*(task.as_listed() for task in site.live() if not task.is_forgotten), *site.strangers.values())
 
 
 def history(universe, site):
@@ -75,6 +76,13 @@ def _try_to_start(universe, site, task):
 
 
 def _interfere(universe, site, task):
+    if task.is_forgotten:
+        return
+    if task.running and universe.happens("running job is forgotten", task):
+        task.is_forgotten = True
+        for run in task.running:
+            run.ends_at += FORGOTTEN_RUN_S
+        return
     for mishap, cause in _KILLS.items():
         if universe.happens(mishap, task):
             gently = cause is not Cause.NODE_FAILURE and universe.random.random() < 0.5

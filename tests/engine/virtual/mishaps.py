@@ -29,6 +29,7 @@ MISHAPS = {
     "overloaded": 0.2,
     "submit times out": 0.35,
     "empty listing": 0.7,
+    "running job is forgotten": 0.2,
     "no accounting": 0.5,
     "stranger takes our old id": 0.6,
     "dropped while queued": 0.12,

@@ -100,6 +100,7 @@ class Task:
     host: str | None = None
     nonce: int = 0  # drawn at each start of the runner
     has_claimed: bool = False
+    is_forgotten: bool = False  # it runs on, unlisted
     patient_until: float = 0  # for a held ticket, or for more packed jobs
     running: list = field(default_factory=list)
 
