@@ -202,8 +202,10 @@ class Agent:
             await self.spool.recall((place, "pilot") for place in action.pilots) if action.pilots else ()
         )
         at_work = tuple(each for each in sightings if each.claimed_by is not None and not each.over)
+        # A listing can miss a fresh claim. A pilot that has started without one leaves by itself.
+        unclear = {each.place for each in sightings if each.claimed_by is None and not each.recalled_as}
         places = action.places + action.pilots
-        await (await self.scheduler()).cancel(list(set(places) - {each.place for each in at_work}))
+        await (await self.scheduler()).cancel(list(set(places) - {each.place for each in at_work}), unclear)
         return events.Cancelled(self.name, places, at_work)
 
     async def _poll(self, action: actions.Poll) -> events.Event:

@@ -55,6 +55,10 @@ class Agenda(Generic[Key]):
                 self._failures[key] = self.failures(key) + 1
                 self._due_at[key] = now + backoff(self._failures[key])
 
+    def asked_at(self, key: Key) -> float | None:
+        """None unless it is under way."""
+        return self._under_way.get(key)
+
     def hasten(self) -> None:
         self._due_at = dict.fromkeys(self._due_at, 0)
 

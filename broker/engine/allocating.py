@@ -74,6 +74,9 @@ def _end_upload(world: World, site: Site, token: str) -> Allocation | None:
 def on_submit_answered(world: World, event: SubmitAnswered) -> None:
     site = world.sites[event.site]
     allocation = site.allocations.get(event.token)
+    if allocation and allocation.stage is Stage.ABANDONED:
+        site.submits.answered(event.token)
+        site.review_allocation(allocation)  # now it can be cancelled
     if not allocation or allocation.stage is not Stage.UPLOADED:
         return
     match event.outcome:

@@ -88,7 +88,8 @@ def _keep_trying(world: World, site: Site, job: Job, problem: str) -> None:
 def _lag_is_over(world: World, site: Site, job: Job) -> bool:
     vigil = site.vigils[job.attempt.place]
     vigil.short_since = vigil.short_since or world.now
-    return world.now > vigil.short_since + site.settings.grace
+    # Counted to when the site was asked: a slow reply has given its file system no more time.
+    return (site.pickups.asked_at(job.attempt.place) or 0) > vigil.short_since + site.settings.grace
 
 
 def _with_outputs(spec: JobSpec, job: Job, ending: Ending, delivery: Delivery) -> Ending:

@@ -174,10 +174,7 @@ def _confirm(world: World, site: Site, job: Job, native: NativeJob, sighting: Si
     if job.restored and job.state in STARTED and native.phase is Phase.RUNNING:
         job.restored = False  # it has been here all along
         world.save(job)
-    if attempt.marker is not Marker.CANCEL and sighting.suspended != (attempt.marker is Marker.SUSPEND):
-        # A request that we had given up on got through late. The marker is then set again.
-        attempt.marker = Marker.SUSPEND if sighting.suspended else Marker.RUN
-        world.save(job)
+    _note_marker(world, job, sighting)
     if job.wish and job.wish.kills and world.now - job.wish.made_at > MARKER_PATIENCE_S:
         _remove_natively(world, job)
     if job.state is State.QUEUED and not job.wish:
@@ -210,9 +207,19 @@ def _note_verdict(world: World, site: Site, job: Job, natives: list[NativeJob]) 
         world.save(job)
 
 
+def _note_marker(world: World, job: Job, sighting: Sighting) -> None:
+    """A request that we had given up on may have got through. The marker is then set again."""
+    attempt = job.attempt
+    if attempt.marker is not Marker.CANCEL and sighting.suspended != (attempt.marker is Marker.SUSPEND):
+        attempt.marker = Marker.SUSPEND if sighting.suspended else Marker.RUN
+        world.save(job)
+
+
 def _miss(world: World, site: Site, job: Job, sighting: Sighting) -> None:
     """The scheduler does not show the attempt as alive."""
     vigil, attempt = site.vigils[sighting.place], job.attempt
+    if sighting.claimed_by is not None and not attempt.record:
+        _note_marker(world, job, sighting)
     beats = sighting.heartbeat != vigil.heartbeat
     if vigil.missing_since is None or beats:
         vigil.missing_since, vigil.heartbeat = world.now, sighting.heartbeat

@@ -31,7 +31,7 @@ def poll(
     if alive := next((each for each in its_own if each.phase not in (Phase.ENDED, Phase.STUCK)), None):
         vigil.scheduler_reason, vigil.missing_since = alive.reason, None
         return
-    if pilot.started_at is not None and any(each.phase is Phase.STUCK for each in its_own):
+    if pilot.started_at is not None and any(each.phase is Phase.STUCK for each in listed):
         # It is retired later. The cancel of a retired pilot would spare it, since its ticket is claimed.
         allocation.unwanted.add(place.slot)
         world.save_allocation(allocation)

@@ -177,7 +177,9 @@ class Site:
     def review_allocation(self, allocation: Allocation) -> None:
         token, self.has_work = allocation.token, True
         # An unanswered submit is seen through even when no job is left, so that what it made gets cancelled.
-        unanswered = allocation.stage is Stage.UPLOADED
+        unanswered = allocation.stage is Stage.UPLOADED or (
+            allocation.stage is Stage.ABANDONED and self.submits.asked_at(token) is not None
+        )
         self.submits.keep(token, unanswered)
         self.cancels.keep(token, bool(allocation.unwanted) and not unanswered and token not in self.uploads)
         raced = allocation.role is Role.RACING and any(place.token == token for place in self.rivals)

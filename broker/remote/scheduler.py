@@ -1,6 +1,6 @@
 """One site's batch system: an adapter's commands, run over the login."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from shlex import quote
 
 from msgspec.structs import replace
@@ -108,8 +108,13 @@ class Scheduler:
         command = self.adapter.history_command(gone, age_s) if gone else None
         return self.adapter.parse_history(await self._ask("history", command)) if command else []
 
-    async def cancel(self, places: Sequence[Place]) -> None:
-        if ids := self._live_ids(await self.listing(), places):
+    async def cancel(self, places: Sequence[Place], unless_started: Collection[Place] = ()) -> None:
+        listed = [
+            job
+            for job in await self.listing()
+            if (job.name, job.task) not in unless_started or job.phase not in (Phase.RUNNING, Phase.SUSPENDED)
+        ]
+        if ids := self._live_ids(listed, places):
             await self._ask("cancel", self.adapter.cancel_command(ids))
 
     async def follow_markers(self, markers: Sequence[tuple[Watched, Marker]]) -> None:

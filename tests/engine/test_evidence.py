@@ -12,6 +12,7 @@ from broker.model.resources import Needs
 from broker.model.spec import Array
 from broker.model.states import Cause, Health, State
 from tests.engine.virtual import Universe, batch, cluster, runner, steps
+from tests.engine.virtual.site import Task
 
 JOB = JobId(1)
 
@@ -210,3 +211,51 @@ def test_packed_jobs_whose_upload_outlasts_an_idle_pilot_still_run(jobs, upload_
     universe.submit(needs=Needs(pack=True), array=Array(Indices.span(1, jobs)))
     universe.settle(patience_s=20 * upload_s)
     assert universe.executions.total() == jobs
+
+
+def test_a_stray_suspension_is_undone_even_if_the_scheduler_has_forgotten_the_job():
+    universe = with_a_running_job(site := cluster("a", run_s=20))
+    (task,) = site.tasks
+    task.is_forgotten, site.spool[task.place].marker = True, Marker.SUSPEND
+    assert_done_once(universe)
+
+
+def test_a_slow_reply_gives_lagging_outputs_no_less_time():
+    universe = with_a_running_job(site := cluster("a", {"grace": 30}, run_s=5))
+    site.spool[site.tasks[0].place].outputs_at = universe.now + 25
+    universe.run(10)
+    assert job(universe).state is State.STAGING_OUT
+    universe.reply_s = 60
+    universe.run(10)
+    universe.reply_s = 0
+    assert_done_once(universe)
+
+
+def test_a_submit_that_arrives_after_its_site_was_abandoned_is_cancelled(monkeypatch):
+    def slow_submit(*given):
+        for _ in range(5):
+            universe.chances["late request"] = 1
+            yield
+        universe.chances["late request"] = 0
+        return (yield from submit(*given))
+
+    submit, universe = steps.submit, Universe(site := cluster("a", blocked=True), cluster("b"))
+    monkeypatch.setattr(steps, "submit", slow_submit)
+    universe.submit(needs=Needs(sites=("a",)))
+    universe.run(3)
+    assert site.calls["Submit"] and not site.tasks
+    universe.ask(events.AbandonAsked("a"))
+    universe.run(120)
+    assert site.tasks and not site.live()
+
+
+def test_a_stuck_spare_of_a_dead_pilot_is_removed():
+    universe = Universe(site := cluster("a", run_s=20))
+    universe.submit(needs=Needs(pack=True), retries=1)
+    run_until_a_start(universe)
+    (pilot,) = site.live()
+    site.tasks.append(Task("spare", pilot.place, pilot.cpus, Phase.STUCK))
+    runner.kill(universe, site, pilot, "node failure", gently=False)
+    batch.end(universe, site, pilot, Cause.NODE_FAILURE)
+    universe.settle()
+    assert job(universe).state is State.DONE and not site.live()

@@ -53,6 +53,8 @@ def _pilot(universe, site, task, own):
     elif universe.now > task.patient_until:
         own.over = True
         hint(universe, site, own)
+        return Cause.EXITED
+    return None
 
 
 def rename(universe, directory, name):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from broker.model import events
 from broker.model.evidence import Marker, Sighting
-from broker.model.native import Accepted, Doubtful
+from broker.model.native import Accepted, Doubtful, Phase
 from broker.model.records import Role
 from tests.engine.virtual import batch
 from tests.engine.virtual.site import HELD, READY, Directory, Recalled
@@ -163,10 +163,14 @@ def deliver(universe, site, pickup):
 
 
 def cancel(universe, site, action):
-    at_work = pilots_at_work(take_tickets(universe, site, [(place, "pilot") for place in action.pilots]))
+    sightings = take_tickets(universe, site, [(place, "pilot") for place in action.pilots])
+    at_work = pilots_at_work(sightings)
+    unclear = {each.place for each in sightings if each.claimed_by is None and not each.recalled_as}
     yield
     places = action.places + action.pilots
-    batch.cancel(universe, site, ids_of(site, set(places) - {each.place for each in at_work}))
+    started = [task.id for task in site.live() if task.place in unclear and task.phase is Phase.RUNNING]
+    ids = ids_of(site, set(places) - {each.place for each in at_work})
+    batch.cancel(universe, site, [id for id in ids if id not in started])
     return events.Cancelled(action.site, places, at_work)
 
 
