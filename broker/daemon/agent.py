@@ -18,6 +18,7 @@ from broker.daemon.strays import Strays
 from broker.files.packing import ParcelError
 from broker.model import actions, events
 from broker.model.errors import BrokerError, UnavailableError
+from broker.model.evidence import Place, Sighting
 from broker.model.native import NativeJob
 from broker.model.sites import SiteSettings
 from broker.model.states import Health
@@ -202,10 +203,12 @@ class Agent:
             await self.spool.recall((place, "pilot") for place in action.pilots) if action.pilots else ()
         )
         at_work = tuple(each for each in sightings if each.claimed_by is not None and not each.over)
-        # A listing can miss a fresh claim. A pilot that has started without one leaves by itself.
+        # A listing of the spool can miss a fresh claim, so the scheduler's word counts then.
         unclear = {each.place for each in sightings if each.claimed_by is None and not each.recalled_as}
         places = action.places + action.pilots
-        await (await self.scheduler()).cancel(list(set(places) - {each.place for each in at_work}), unclear)
+        unwanted = set(places) - {each.place for each in at_work}
+        spared = await (await self.scheduler()).cancel(list(unwanted), unless_started=unclear)
+        at_work += tuple(Sighting(Place(job.name, job.task), job.id) for job in spared)
         return events.Cancelled(self.name, places, at_work)
 
     async def _poll(self, action: actions.Poll) -> events.Event:

@@ -108,14 +108,15 @@ class Scheduler:
         command = self.adapter.history_command(gone, age_s) if gone else None
         return self.adapter.parse_history(await self._ask("history", command)) if command else []
 
-    async def cancel(self, places: Sequence[Place], unless_started: Collection[Place] = ()) -> None:
-        listed = [
-            job
-            for job in await self.listing()
-            if (job.name, job.task) not in unless_started or job.phase not in (Phase.RUNNING, Phase.SUSPENDED)
-        ]
-        if ids := self._live_ids(listed, places):
+    async def cancel(
+        self, places: Sequence[Place], unless_started: Collection[Place] = ()
+    ) -> list[NativeJob]:
+        """Returns those that were spared."""
+        listed, started = await self.listing(), (Phase.RUNNING, Phase.SUSPENDED)
+        spared = [job for job in listed if (job.name, job.task) in unless_started and job.phase in started]
+        if ids := self._live_ids([job for job in listed if job not in spared], places):
             await self._ask("cancel", self.adapter.cancel_command(ids))
+        return spared
 
     async def follow_markers(self, markers: Sequence[tuple[Watched, Marker]]) -> None:
         """Suspend and resume at the scheduler too, where owners may, so that it reaches the other nodes."""

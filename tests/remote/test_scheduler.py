@@ -13,5 +13,6 @@ async def test_a_cancel_can_spare_those_that_have_started():
     places = [Place(job.name, job.task) for job in listed]
     scheduler = Scheduler(adapter := Mock(), AsyncMock(), Mock(), Mock())
     scheduler.listing, scheduler._ask = AsyncMock(return_value=listed), AsyncMock()
-    await scheduler.cancel(places, unless_started=places[:-1])
+    spared = await scheduler.cancel(places, unless_started=places[:-1])
+    assert [job.id for job in spared] == ["running", "suspended"]
     adapter.cancel_command.assert_called_once_with(["pending", "held", "stuck", "unspared"])

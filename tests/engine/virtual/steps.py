@@ -168,9 +168,12 @@ def cancel(universe, site, action):
     unclear = {each.place for each in sightings if each.claimed_by is None and not each.recalled_as}
     yield
     places = action.places + action.pilots
-    started = [task.id for task in site.live() if task.place in unclear and task.phase is Phase.RUNNING]
+    spared = {
+        task.id: task.place for task in site.live() if task.place in unclear and task.phase is Phase.RUNNING
+    }
     ids = ids_of(site, set(places) - {each.place for each in at_work})
-    batch.cancel(universe, site, [id for id in ids if id not in started])
+    batch.cancel(universe, site, [id for id in ids if id not in spared])
+    at_work += tuple(Sighting(place, id) for id, place in spared.items())
     return events.Cancelled(action.site, places, at_work)
 
 
