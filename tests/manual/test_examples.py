@@ -30,6 +30,7 @@ ELSEWHERE = {
     "broker site login": "tests/cli/test_site_login.py",
     "broker simulate": "needs a trace that is not ours; tests/simulation",
     "python -m tests.": "benchmarks",
+    ".venv/bin/python -m tests.release.snapshot": "rewrites the checkout; tests/release",
     "broker web": "tests/ops",
     "ssh -t -L": "tests/ops",
 }
