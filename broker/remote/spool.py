@@ -158,7 +158,7 @@ class Spool:
 
     async def remove(self, tokens: Iterable[str], places: Iterable[Place]) -> set[str]:
         """Returns what could not be removed."""
-        paths = [*(f"{token} inbox/{token}.*" for token in tokens), *map(_directory, places)]
+        paths = [*tokens, *map(_directory, places)]
         return set((await self._run_if_made(f"spool_remove {' '.join(paths)}")).split())
 
     async def tokens(self, idle_days: int = 0) -> set[str]:

@@ -161,3 +161,12 @@ def test_an_output_that_does_not_show_yet_is_reported_as_lagging(spool):
     assert spool.call(offer) == ""
     (spool.attempt / "work" / "late").unlink()
     assert spool.call(offer) == "lagging token/1\n"
+
+
+def test_a_hint_left_while_its_upload_is_being_removed_goes_too(spool):
+    spool.upload("true")
+    (spool.root / "inbox" / "other.1.start").touch()
+    late_runner = 'rm() { [ ! -d token ] || true >inbox/token.1.ready; command rm "$@"; }'
+    assert spool.call(f"{late_runner}; spool_remove token") == ""
+    assert [hint.name for hint in (spool.root / "inbox").iterdir()] == ["other.1.start"]
+    assert not (spool.root / "token").exists()

@@ -193,10 +193,15 @@ spool_disarm() {
     done
 }
 
-# spool_remove PATH...: a job may have left directories that cannot be entered or changed.
+# spool_remove UPLOAD-OR-ATTEMPT...: a job may have left directories that cannot be entered or changed.
+# An upload's hints go after it, since its runners can leave more for as long as it exists.
 spool_remove() {
     rm -rf "$@" 2>/dev/null || { chmod -R u+rwx "$@" && rm -rf "$@"; } 2>/dev/null
+    hints=
     for path; do
         [ ! -e "$path" ] || echo "$path"
+        case $path in */*) ;; *) hints="$hints inbox/$path.*" ;; esac
     done
+    # shellcheck disable=SC2086 # Patterns, made of tokens.
+    [ -z "$hints" ] || rm -f $hints
 }
