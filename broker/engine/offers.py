@@ -62,6 +62,9 @@ def for_the_record(world: World, line: Line) -> Match:
 
 
 def could_ever_run(world: World, line: Line) -> bool:
+    # A fit is dropped when it may have ceased to hold, so one is enough, and spares asking all sites.
+    if any(fit.options for fit in line.fits.values()):
+        return True
     look_around(world)
     _refresh(world, line)
     return any(verdict.fit != "never" for answer in line.answers.values() for verdict in answer.verdicts)
