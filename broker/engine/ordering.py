@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from broker.engine import offers
+from broker.engine import offers, sending
 from broker.engine.line import Line
 from broker.engine.site import Reserved
 from broker.engine.world import World
@@ -58,6 +58,8 @@ def turns(world: World, everyone: list[Party]) -> Iterator[tuple[Line, int]]:
                 capped.add(line.shape.owner)  # or the user's small jobs would keep a large one out for ever
             if allowed < 1 or line.is_behind_cap or not (bids := offers.with_room(world, line)):
                 continue
+            if all(sending.is_uploading(world, world.sites[offer.site], line.shape) for offer in bids):
+                continue  # none could go, and sharing out thousands takes long
             most = int(min(allowed, line.ready_count, _fair_count(line, bids, claims[at:])))
             if following:
                 most = line.count_until(following.first().turn[0] + SAME_AGE_S, most)
