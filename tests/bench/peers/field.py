@@ -41,17 +41,17 @@ _PSIJ_QUICK = {"config": {"queue_polling_interval": 0.5, "initial_queue_polling_
 _HQ_QUICK = {"program": {"stdout": None, "stderr": None}}
 
 FIELD = [
-    *_ours("script", script, one=20, many=5, packed=3),
+    *_ours("script", script, one=20, many=5, packed=5),
     *_ours("broker", partial(broker_library, as_array=False), one=20, many=5),
     *_ours("broker, by its command", broker_command, one=20),
     *_ours("broker, one array", partial(broker_library, as_array=True), many=5),
-    *_ours("broker", partial(broker_library, as_array=True), packed=3),
+    *_ours("broker", partial(broker_library, as_array=True), packed=5),
     *_peer("dpdispatcher, tuned", "dpdispatcher", _DP_QUICK, one=5, many=1),
     *_peer("dpdispatcher, one array", "dpdispatcher", _DP_QUICK | _DP_ARRAY, many=1),
-    *_peer("dpdispatcher, tuned", "dpdispatcher", _DP_QUICK | _DP_GROUPS, packed=2),
+    *_peer("dpdispatcher, tuned", "dpdispatcher", _DP_QUICK | _DP_GROUPS, packed=5),
     *_peer("AiiDA, tuned", "aiida", _AIIDA_QUICK, one=3, many=1),
     *_peer("PSI/J, tuned", "psij", _PSIJ_QUICK, one=5, many=2),
-    *_peer("HyperQueue, tuned", "hyperqueue", _HQ_QUICK, one=5, many=3, packed=3),
+    *_peer("HyperQueue, tuned", "hyperqueue", _HQ_QUICK, one=5, many=3, packed=5),
     *_peer("dpdispatcher, defaults", "dpdispatcher", {}, one=3, many=1),
     *_peer("dpdispatcher, defaults", "dpdispatcher", _DP_GROUPS, packed=1),
     *_peer("AiiDA, defaults", "aiida", {}, one=1, many=1),
