@@ -94,12 +94,12 @@ def _enter_directory(spec: JobSpec) -> Iterator[str]:
     else:
         directory = spec.workdir or spec.directory
         yield _step(f"there is no directory {directory} there", _enter_own(spec))
-        if spec.outputs:
-            yield _step("the spool cannot be written", 'ln -s "$PWD" "$broker_attempt/work"')
         if any(each.text is None or f"./{each.name}" not in spec.command for each in spec.inputs):
             yield _step(
                 f"its inputs could not be copied to {directory}", 'cp -R "$broker_attempt/inputs/." .'
             )
+        if spec.outputs:  # last, so that a half-copied input is no output
+            yield _step("the spool cannot be written", 'ln -s "$PWD" "$broker_attempt/work"')
     yield f'export {Fact.WORKDIR}="$PWD"'
 
 

@@ -9,7 +9,7 @@ from broker.daemon.cache import keepers
 from broker.files.large import LARGE, Version
 from broker.model.indices import Indices
 from broker.model.resources import Needs
-from broker.model.spec import Array, Input, Output
+from broker.model.spec import Array, Input, Output, Workplace
 from broker.model.states import Cause
 from tests.cli.driver import until
 from tests.files import servers
@@ -118,6 +118,22 @@ def test_a_purge_before_the_start_never_leaves_a_job_short_of_its_input(tmp_path
             assert (broker.read("broker-1.out"), list(tmp_path.glob("spool/*/cache"))) == ("s", [])
         else:
             assert view.cause is Cause.NOT_STARTED and "its inputs could not be copied" in view.reason
+
+
+@pytest.mark.parametrize("end", ["exit 1", "kill -KILL 0"])
+def test_an_input_whose_copying_was_cut_short_does_not_come_home(tmp_path, end):
+    cut_short = f'/bin/cp "$@"; for to; do :; done; echo half >"$to/big"; {end}'
+    fill(tmp_path, {"bin/cp": f'#!/bin/sh\n[ -e "$BROKER_STDOUT" ] || exec /bin/cp "$@"\n{cut_short}\n'})
+    (tmp_path / "bin/cp").chmod(0o755)
+    (there := tmp_path / "there").mkdir()
+    given, named = {"big": "a" * LARGE, "small": "s"}, {"outputs": (Output("big"),)}
+    with running(tmp_path, {"a": local_site(tmp_path, prelude=f"PATH={tmp_path}/bin:$PATH")}) as broker:
+        fill(broker.directory, given)
+        for fields in ({}, named, named | {"workplace": Workplace.SITE_DIR, "workdir": str(there)}):
+            view = broker.finish(broker.job("true", inputs=tuple(map(Input, given)), **fields))
+            assert view.state == "failed"
+            at_home = {path.name: path.read_text() for path in broker.directory.glob("[bs][im]*")}
+            assert at_home == given
 
 
 def test_the_input_used_longest_ago_makes_room(broker):

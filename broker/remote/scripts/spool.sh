@@ -115,11 +115,15 @@ is_lagging() {
     [ "$count" -lt "$produced" ]
 }
 
+# The job never began, and an input that was cut short must not come home in place of the original.
+is_half_copied() { [ -e "$attempt/copied" ] && read -r _ <"$attempt/copied"; }
+
 # spool_offer ATTEMPT PATH...: name its logs and those of these outputs that exist, for spool_send.
 spool_offer() {
     attempt=$1
     shift
     [ -d "$attempt" ] || { echo "vanished $attempt" >&2 && return 1; }
+    ! is_half_copied || set --
     [ $# = 0 ] || ! is_lagging "$@" || echo "lagging $attempt" >&2
     for path in "$attempt/stdout" "$attempt/stderr" "$@"; do
         exists "$path" && printf '%s\0' "$path"
@@ -156,7 +160,7 @@ spool_drop_inputs() {
 # shellcheck source=/dev/null
 read_given() {
     . "./$attempt/given"
-    [ ! -e "$attempt/shares" ] || while read -r share; do
+    [ ! -e "$attempt/copied" ] || [ ! -e "$attempt/shares" ] || while read -r share; do
         . "./${attempt%/*}/shared/$share.given"
     done <"$attempt/shares"
 }

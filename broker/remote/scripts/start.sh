@@ -7,9 +7,10 @@ broker_attempt=$PWD broker_host=$1
 broker_step() { broker_failure=$*; }
 trap 'printf "%s\n" "$broker_failure" >"$broker_attempt/failure"' EXIT
 
-# An input that several jobs use is sent once, and each job gets a copy.
+# An input that several jobs use is sent once, and each job gets a copy. `copied` is empty once they are whole.
 broker_copy_shared() {
     [ -e shares ] || return 0
+    echo 'not yet' >copied || { rm -f copied; exit 1; }
     while read -r broker_share; do
         cp -pR "../shared/$broker_share/." "$1" || exit
         broker_copies=$1
