@@ -12,14 +12,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from broker.model.states import Cause, State
+from tests.faults.chaos.faults import REGISTER_AFTER_S
 
 _OWN_FAILURE = {Cause.EXITED, Cause.NOT_STARTED, Cause.MISSING_OUTPUT, Cause.LOST}
+_KILLED = {Cause.CANCELLED, Cause.PREEMPTED, Cause.NODE_FAILURE, Cause.SIGNAL}
 EXCUSES = {
     "remove a spool": {Cause.VANISHED, *_OWN_FAILURE},
     "fill a spool's disk": {Cause.DISK_FULL, *_OWN_FAILURE},
     # A controller that comes back may kill jobs that it has forgotten or lost touch with.
-    "kill a controller": {Cause.CANCELLED, Cause.PREEMPTED, Cause.NODE_FAILURE, Cause.SIGNAL, Cause.LOST},
+    "kill a controller": {*_KILLED, Cause.LOST, Cause.EXITED},  # a script exits if its child dies first
 }
+# It goes on doing so until its nodes have registered, and so also hits jobs placed since: those of a
+# forgotten pilot, and those that get a forgotten id.
+AFTERMATH_S = {"kill a controller": REGISTER_AFTER_S}
 
 
 class Fault(NamedTuple):
@@ -140,7 +145,7 @@ def _explains(fault, view):
         view.cause in EXCUSES.get(fault.kind, ())
         and fault.site == attempt.site
         and fault.began <= view.ended_at.timestamp()
-        and fault.ended >= attempt.placed_at.timestamp()
+        and fault.ended + AFTERMATH_S.get(fault.kind, 0) >= attempt.placed_at.timestamp()
     )
 
 

@@ -66,6 +66,11 @@ def test_a_sound_run_passes_only_with_enough_faults(run):
     assert not report(Evidence(**run, left=["/spool/first"]), faults_wanted=1)
 
 
+@pytest.mark.parametrize(("ended", "found"), [(90, set()), (70, {UNEXPLAINED})])
+def test_a_killed_controller_excuses_failures_only_until_its_nodes_have_registered(run, ended, found):
+    assert objections(run | {"faults": [Fault("kill a controller", "slurm", 60, ended, hit=True)]}) == found
+
+
 @pytest.mark.parametrize(
     ("key", "spoil", "heading"),
     [
