@@ -4,6 +4,7 @@ set -eu
 cd "$(dirname "$0")/../.."
 .venv/bin/python -m compileall -q broker
 tests/lab/up.sh
+tests/sshd/setup.sh
 tests/drmaa/setup.sh
 tests/bench/peers/setup.sh
 for benchmark in peers scale overhead packing staging drmaa matching; do
