@@ -12,6 +12,7 @@ from broker.engine.site import WHOLE_SITE, Site
 from broker.engine.world import World
 from broker.matching.ranking import Offer
 from broker.model.actions import Parcel, Upload
+from broker.model.inventory import MachineState
 from broker.model.placeholders import expand
 from broker.model.records import Allocation, Attempt, Gate, Job, Role, Stage
 from broker.model.resources import Shape
@@ -101,13 +102,14 @@ def upload(world: World, allocation: Allocation, jobs: Sequence[Job]) -> None:
 
 
 def _hosts_to_avoid(site: Site, offer: Offer, jobs: Sequence[Job]) -> tuple[str, ...]:
-    """Those with strikes, and those on which these jobs have failed before, as long as others remain."""
+    """Those with strikes, and those on which these jobs have failed before, as long as others are up."""
     shunned = set(site.avoided) - {WHOLE_SITE}
     failed_on = {each.host for job in jobs if not job.legs for each in job.attempts if each.site == site.name}
     if not shunned and not failed_on:
         return ()
     names = {machine.name for machine in offer.candidate.machines}
+    up = {machine.name for machine in offer.candidate.machines if machine.state is MachineState.UP}
     for hosts in (names & (shunned | failed_on), names & shunned):
-        if len(names - hosts) >= offer.candidate.layout.nodes:
+        if len(up - hosts) >= offer.candidate.layout.nodes:
             return tuple(sorted(hosts))
     return ()

@@ -1,12 +1,14 @@
 """What the engine does, case by case, against virtual sites."""
 
 import pytest
+from msgspec.structs import replace
 
 from broker.engine import explaining
 from broker.model import events
 from broker.model.errors import FitsNowhereError, InvalidError, NotFoundError, WrongStateError
 from broker.model.ids import JobId
 from broker.model.indices import Indices
+from broker.model.inventory import MachineState
 from broker.model.native import Advice, Phase, Refused
 from broker.model.resources import Needs, Resources
 from broker.model.spec import Array, Dependency, JobSpec
@@ -215,6 +217,17 @@ def test_a_broken_node_is_avoided_but_a_users_mistake_counts_against_nobody():
     later = universe.submit()
     universe.settle()
     assert [(each.host, each.record.code) for each in job(universe, later).attempts] == [("good", 0)]
+
+
+@pytest.mark.parametrize("state", MachineState)
+def test_the_node_of_a_failure_is_shunned_only_while_another_is_up(state):
+    site = cluster("a", hosts=("bad", "other"), outcome=lambda job, host: int(host == "bad"))
+    bad, other = (inventory := site.inventory()).machines
+    site.inventory = lambda: replace(inventory, machines=(bad, replace(other, state=state)))
+    universe = Universe(site)
+    number = universe.submit(retries=1)
+    universe.settle()
+    assert job(universe, number).attempts[1].host == ("other" if state is MachineState.UP else "bad")
 
 
 def test_a_site_whose_nodes_keep_failing_is_avoided_for_a_while():
