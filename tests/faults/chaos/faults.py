@@ -14,6 +14,7 @@ from typing import NamedTuple
 from broker.model.errors import BrokerError
 from broker.model.states import State
 from tests.faults.chaos.arena import TIMEOUT_S
+from tests.lab import lab
 
 SESSIONS = r"sshd(-session)?: "
 CLIENTS = r"(\S*/)?(s(batch|queue|cancel|control|info)|q(sub|stat|del|host|conf)|condor_(submit|q|rm))\b"
@@ -63,6 +64,8 @@ def kill_controller(arena, site, rng):
 def _have_slurm_nodes_register(site):
     """A killed slurmctld can forget that a job has ended, and holds its CPUs until then: for half an hour."""
     _signal([each.pid for each in site.processes("slurmd -D")], signal.SIGHUP)
+    if site.name == "slurm":  # it also drains a node to which it has sent a forgotten id again
+        lab.admin("slurm", "sinfo -hN -t drain -o %N | xargs -I@ scontrol update nodename=@ state=resume")
 
 
 def freeze_controller(arena, site, rng):
