@@ -6,6 +6,7 @@ from tests.faults.chaos.audit import audit
 from tests.faults.chaos.faults import KINDS
 
 SHOWN = 12
+EVERY_KIND_FROM = 300  # a run of fewer faults may miss a kind by chance
 
 
 def report(evidence, faults_wanted):
@@ -24,7 +25,9 @@ def report(evidence, faults_wanted):
         print(f"{len(found):6} {heading}", *(f"       {each}" for each in found[:SHOWN]), sep="\n")
     if too_few := hits.total() < faults_wanted:
         print(f"Only {hits.total()} of {faults_wanted} faults hit; give them more --jobs")
-    return not too_few and not any(findings.values())
+    if idle := [kind for kind in KINDS if not hits[kind] and faults_wanted >= EVERY_KIND_FROM]:
+        print(f"These never hit, and so prove nothing: {', '.join(idle)}")
+    return not (too_few or idle or any(findings.values()))
 
 
 def _table(heading, counts):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from broker.model.states import Cause, State
 from broker.model.views import AttemptView, JobView
 from tests.faults.chaos.audit import Evidence, Fault, audit
+from tests.faults.chaos.faults import KINDS
 from tests.faults.chaos.report import report
 from tests.faults.chaos.workload import MIX, Batch, plan
 
@@ -64,6 +65,14 @@ def test_a_sound_run_passes_only_with_enough_faults(run):
     assert report(Evidence(**run), faults_wanted=1)
     assert not report(Evidence(**run), faults_wanted=2)
     assert not report(Evidence(**run, left=["/spool/first"]), faults_wanted=1)
+
+
+def test_a_long_run_fails_if_a_kind_of_fault_never_hit(run, capsys):
+    faults = [Fault(kind, "slurm", 150, 160, hit=True) for kind in KINDS] * 60
+    assert report(Evidence(**run | {"faults": faults}), faults_wanted=500)
+    missed = [fault._replace(hit=fault.kind != "cut an upload") for fault in faults]
+    assert not report(Evidence(**run | {"faults": missed}), faults_wanted=500)
+    assert "prove nothing: cut an upload\n" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("ended", "found"), [(90, set()), (70, {UNEXPLAINED})])
