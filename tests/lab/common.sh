@@ -125,16 +125,20 @@ is_whole() {
     for file in "$dir"/*.pid; do alive "$file" || return 1; done
 }
 
+network_of() { stat -L -c %i "/proc/$1/ns/net" 2>/dev/null; }
+
 # The system's daemons, and all else in its box: jobs and logins outlive the daemons that started them.
 processes() {
-    local file pid
+    local file pid network
     for file in "$dir"/*.pid; do
         alive "$file" || continue
         pid=$(<"$file")
         echo "$pid"
         # Only a box's network may be swept, and the door stands outside it.
-        [ "$file" = "$dir/sshd.pid" ] || [ "/proc/$pid/ns/net" -ef /proc/self/ns/net ] ||
-            pgrep --ns "$pid" --nslist net || true
+        [ "$file" != "$dir/sshd.pid" ] || continue
+        network=$(network_of "$pid") && [ "$network" != "$(network_of self)" ] || continue
+        # Not `pgrep --ns`: once $pid has ended, that matches every process whose network it cannot read.
+        ps -A -o pid= -o netns= | awk -v network="$network" '$2 == network { print $1 }'
     done | sort -u
 }
 
