@@ -1,6 +1,7 @@
 """Progress bars, for a terminal only: rich is slow to import."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
@@ -11,9 +12,8 @@ from broker.model.states import State
 from broker.model.units import format_size
 
 
-def draw_progress(updates: Iterable[View]) -> None:
-    """A bar for the jobs and one for each transfer under way, until the updates end."""
-    with Progress(
+def _bars() -> Progress:
+    return Progress(
         SpinnerColumn(),
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=30),
@@ -22,7 +22,27 @@ def draw_progress(updates: Iterable[View]) -> None:
         console=Console(stderr=True),
         transient=True,
         refresh_per_second=5,
-    ) as bars:
+    )
+
+
+def draw_snapshot(updates: Iterable[View]) -> None:
+    """A bar for the inputs of a submit, from the first update until the last."""
+    rest = iter(updates)
+    if not (first := next(rest, None)):
+        return
+    with _bars() as bars:
+        inputs = bars.add_task("inputs", total=None, detail="")
+        for update in chain([first], rest):
+            done, total = update["done_bytes"], update["total_bytes"]
+            copied = f", {format_size(done)} of {format_size(total)}" if total else ""
+            bars.update(
+                inputs, total=total, completed=done, detail=f"{update['files']:,} files{copied}", refresh=True
+            )
+
+
+def draw_progress(updates: Iterable[View]) -> None:
+    """A bar for the jobs and one for each transfer under way, until the updates end."""
+    with _bars() as bars:
         jobs = bars.add_task("jobs", total=None, detail="")
         moving: dict[tuple[str, ...], TaskID] = {}
         for update in updates:

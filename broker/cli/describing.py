@@ -74,6 +74,9 @@ def describe(args: Args) -> list[JobSpec]:
         spec = apply_options(spec, given, surroundings, batch_script=_is_batch_script(reading))
         if reading.format == PROGRAM:
             spec = with_local_program(spec, is_file=args.file is not None)
+        elif _is_batch_script(reading):
+            inputs = (replace(each, text_from=args.file) if each.text else each for each in spec.inputs)
+            spec = replace(spec, inputs=tuple(inputs))
         validate(spec)
         specs.append(spec)
     slips = (slip for spec in specs for slip in likely_slips(spec, typed=reading.format == PROGRAM))

@@ -26,7 +26,7 @@ SECTIONS = {
         "show": ("details", "show all about a job"),
         "logs": ("jobs", "print a job's output"),
         "wait": ("waiting", "wait until jobs have ended"),
-        "fetch": ("fetching", "bring results from a daemon on another machine"),
+        "fetch": ("fetching", "bring what a failed job left at its site, or a remote daemon's results"),
         "why": ("details", "explain where a job goes, or why it waits"),
         "events": ("jobs", "list changes of state"),
         "top": ("watching", "watch sites, users and jobs"),
@@ -41,6 +41,7 @@ SECTIONS = {
         "resume": ("controls", "let suspended jobs go on"),
         "migrate": ("controls", "take queued jobs back and place them anew"),
         "retry": ("controls", "run failed or cancelled jobs again"),
+        "clean": ("clean", "show and free snapshots, caches and failed jobs' directories"),
     },
     "sites": {
         "sites": ("inventory", "list sites"),

@@ -52,7 +52,7 @@ def with_local_program(spec: JobSpec, *, is_file: bool) -> JobSpec:
         return replace(spec, command=(path if "/" in path else f"./{path}", *spec.command[1:]))
     name = os.path.basename(path) if leaves_directory(path) else os.path.normpath(path)
     text = _with_unix_lines(path)
-    program = Input(path if text is None else None, name, text, executable=True)
+    program = Input(path if text is None else None, name, text, executable=True, text_from=text and path)
     others = (each for each in spec.inputs if os.path.normpath(each.source or "") != os.path.normpath(path))
     return replace(spec, command=(f"./{name}", *spec.command[1:]), inputs=(*others, program))
 

@@ -10,11 +10,11 @@ from broker.cli.command import Args
 from broker.cli.describing import JobCommand, describe
 from broker.cli.output import View, complain, printable, write_bytes
 from broker.cli.phrases import state_and_reason
+from broker.cli.submit_progress import cancel, submit_jobs
 from broker.cli.waiting import await_end, fetch_if_remote, report
 from broker.client.connection import Connection
-from broker.client.submission import submit_request, with_files
-from broker.client.wire import Request, about_jobs
-from broker.model.errors import BrokerError, WrongStateError
+from broker.client.wire import Request
+from broker.model.errors import BrokerError
 from broker.model.spec import JobSpec
 
 _QUIET_S = 3  # before a terminal is told why nothing has happened
@@ -29,10 +29,8 @@ def _run(args: Args) -> int:
     specs = describe(args)
     connection = Connection()
     connection.ensure_daemon()
-    ids: list[str] = []
+    ids = submit_jobs(connection, specs)["ids"]
     try:
-        with with_files(connection, specs) as sent:
-            _submit_into(ids, connection, sent)
         if len(specs) == 1 and not specs[0].array:
             jobs = _follow(connection, ids[0], _streams(specs[0]))
         else:
@@ -42,23 +40,11 @@ def _run(args: Args) -> int:
                 for stream in streams[job["id"].partition(".")[0]] if job["started_at"] else ():
                     _copy(connection, job["id"], stream, follow=False)
     except (KeyboardInterrupt, BrokenPipeError):
-        _cancel(connection, ids)
+        cancel(connection, ids)
         raise
     fetch_if_remote(connection, jobs)
     report(jobs)
     return next((job["exit_code"] or 1 for job in jobs if job["state"] != "done"), 0)
-
-
-def _submit_into(ids: list[str], connection: Connection, specs: list[JobSpec]) -> None:
-    request = submit_request(specs)
-    try:
-        ids += (reply := connection.json(request))["ids"]
-        for warning in reply.get("warnings", ()):
-            complain(f"warning: {warning}")
-    except KeyboardInterrupt:
-        # The daemon may have taken the jobs. The same key yields their ids, so that they can be cancelled.
-        ids += connection.json(request)["ids"]
-        raise
 
 
 def _streams(spec: JobSpec) -> list[str]:
@@ -110,19 +96,12 @@ def _explain_delay(connection: Connection, job: str, ended: Event) -> None:
             return  # the main thread meets the same error, and reports it
         if view["started_at"] or view["ended_at"]:
             return
-        if view["state"] not in (told, "staging-in"):  # a long transfer has its bar
+        is_told_by_wait = view["state"] == "staging-in" or (
+            view["state"] == "held" and not view["spec"].get("hold")
+        )
+        if view["state"] != told and not is_told_by_wait:
             told = view["state"]
             complain(printable(f"job {job} is {state_and_reason(view)}"))
-
-
-def _cancel(connection: Connection, ids: list[str]) -> None:
-    if not ids:
-        return
-    try:
-        connection.fetch(about_jobs("controls", "cancel", ids=ids, repeatable=True))
-    except WrongStateError:
-        return  # they have just ended
-    complain(f"cancelling job {', '.join(ids)}")
 
 
 run = JobCommand(

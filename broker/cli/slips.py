@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from broker.model.placeholders import OUT_DIR_ID
 from broker.model.spec import Array, Fact, JobSpec, Workplace
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([\w .-]{1,80})\}")
@@ -57,6 +58,8 @@ def _placeholders(spec: JobSpec) -> list[str]:
         *spec.command,
         *spec.env.values(),
         spec.workdir,
+        spec.out_dir and spec.out_dir.replace(OUT_DIR_ID, ""),
+        *spec.exclude,
         *(text for each in spec.inputs for text in (each.source, each.name)),
         *(text for each in spec.outputs or () for text in (each.name, each.target)),
         *(stream.path for stream in (spec.stdin, spec.stdout, spec.stderr) if stream),

@@ -2,9 +2,10 @@
 
 from broker.cli.command import JSON, Args, flag
 from broker.cli.describing import JobCommand, describe
-from broker.cli.output import View, complain, print_json, printable_lines, say
+from broker.cli.output import View, print_json, printable_lines, say
+from broker.cli.submit_progress import submit_jobs
 from broker.client.connection import Connection
-from broker.client.submission import plan_request, submit_request, with_files
+from broker.client.submission import plan_request, with_files
 
 
 def _submit(args: Args) -> None:
@@ -14,10 +15,12 @@ def _submit(args: Args) -> None:
     what it says. Results come back to this directory. %N after an array lets N of its jobs out at a time.
     """
     connection = Connection()
-    with with_files(connection, describe(args), keep=not args.dry_run) as specs:
-        reply = connection.json(plan_request(specs) if args.dry_run else submit_request(specs))
-    for warning in () if args.dry_run else reply.get("warnings", ()):
-        complain(f"warning: {warning}")
+    specs = describe(args)
+    if args.dry_run:
+        with with_files(connection, specs, keep=False) as sent:
+            reply = connection.json(plan_request(sent))
+    else:
+        reply = submit_jobs(connection, specs)
     if args.json:
         print_json(reply)
     elif args.dry_run:

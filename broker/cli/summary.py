@@ -33,6 +33,8 @@ def spec_fields(spec: JobSpec) -> dict[str, object]:
         "directory": spec.directory,
         "runs in": _workplace(spec),
         "inputs": [_input(each) for each in spec.inputs],
+        "excluded": list(spec.exclude),
+        "results go to": spec.out_dir,
         "outputs": [_output(each) for each in spec.outputs or ()],
         "credentials": [":".join(filter(None, (each.path, each.variable))) for each in spec.credentials],
         "stdin": _stream(spec.stdin),
@@ -86,9 +88,8 @@ def _workplace(spec: JobSpec) -> str | None:
 def _input(each: Input) -> str:
     if each.source is None:
         return f"{each.name} (its text travels with the job)"
-    return without_password(each.source) + (
-        f" as {each.name}" if each.name not in (None, each.source) else ""
-    )
+    name = f" as {each.name}" if each.name not in (None, each.source) else ""
+    return without_password(each.source) + name + " (read when the job is sent)" * each.late
 
 
 def _output(each: Output) -> str:

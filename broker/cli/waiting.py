@@ -1,6 +1,7 @@
 """wait, and the report on how jobs ended that `run` shares."""
 
 import os
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from broker.cli.command import IDS, JSON, Args, command
@@ -38,12 +39,23 @@ def await_end(connection: Connection, ids: list[str], *, discreet: bool = False)
         sizes = (each["total_bytes"] or each["done_bytes"] for each in update["transfers"])
         return not update["finished"] and (not discreet or max(sizes, default=0) > _LONG_TRANSFER_BYTES)
 
-    for drawn, updates in groupby(connection.progress(ids), is_drawn):
+    for drawn, updates in groupby(_telling_of_holds(connection.progress(ids)), is_drawn):
         if drawn and os.isatty(2):
             from broker.cli.bars import draw_progress
 
             draw_progress(updates)
     return [job for request in listings_of(ids) for job in connection.json(request)]
+
+
+def _telling_of_holds(updates: Iterable[View]) -> Iterator[View]:
+    """A job that is held unasked waits for its owner, who would otherwise wait for it."""
+    told: list[str] = []
+    for update in updates:
+        for line in update["held"]:
+            if line not in told:
+                complain(printable(line))
+        told = update["held"]
+        yield update
 
 
 def fetch_if_remote(connection: Connection, jobs: list[View]) -> None:

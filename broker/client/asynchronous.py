@@ -53,9 +53,9 @@ class AsyncClient:
             return await asyncio.to_thread(self._carrier.plan, spec)
         return (await self._call(plan_request([spec]), list[views.Plan]))[0]
 
-    async def fetch(self, *ids: str, to: str | None = None) -> list[str]:
+    async def fetch(self, *ids: str, to: str | None = None, all: bool = False) -> list[str]:
         client = self._carrier or Client(self.connection.blocking.paths)
-        return await asyncio.to_thread(client.fetch, *ids, to=to)
+        return await asyncio.to_thread(client.fetch, *ids, to=to, all=all)
 
     async def jobs(
         self,
@@ -129,6 +129,13 @@ class AsyncClient:
 
     async def control(self, control: Control, *ids: str) -> int:
         return (await self._call(about_jobs("controls", control, ids=ids), views.Controlled)).count
+
+    async def retry(self, *ids: str, same: bool = False, resume: bool = False) -> views.Controlled:
+        request = about_jobs("controls", Control.RETRY, ids=ids, same=same, resume=resume)
+        return await self._call(request, views.Controlled)
+
+    async def clean(self, site: str | None = None, *, dry_run: bool = False) -> views.Cleaned:
+        return await self._call(Request("POST", "cleanups", site=site, dry_run=dry_run), views.Cleaned)
 
     async def sites(self) -> list[views.SiteView]:
         return await self._call(Request("GET", "sites"), list[views.SiteView])

@@ -47,11 +47,14 @@ class Client:
         with with_files(self.connection, [spec], keep=False) as jobs:
             return self._call(plan_request(jobs), list[views.Plan])[0]
 
-    def fetch(self, *ids: str, to: str | None = None) -> list[str]:
-        """Bring the results of ended jobs from a remote daemon. Returns notes on renamed files."""
-        from broker.client.luggage import fetch
+    def fetch(self, *ids: str, to: str | None = None, all: bool = False) -> list[str]:
+        """Bring the results of ended jobs from a remote daemon. Returns notes on renamed files.
 
-        return fetch(self.connection, ids, to)
+        With `all`, it brings what failed jobs have left at their sites, through any daemon.
+        """
+        from broker.client import transfers
+
+        return (transfers.fetch_all if all else transfers.fetch)(self.connection, ids, to)
 
     def jobs(
         self,
@@ -105,6 +108,16 @@ class Client:
     def control(self, control: Control, *ids: str) -> int:
         """Cancel, hold, release, suspend, resume, migrate or retry. Returns how many jobs it applied to."""
         return self._call(about_jobs("controls", control, ids=ids), views.Controlled).count
+
+    def retry(self, *ids: str, same: bool = False, resume: bool = False) -> views.Controlled:
+        """Run failed jobs again, with a fresh snapshot or the `same`. `resume` adds what they wrote."""
+        return self._call(
+            about_jobs("controls", Control.RETRY, ids=ids, same=same, resume=resume), views.Controlled
+        )
+
+    def clean(self, site: str | None = None, *, dry_run: bool = False) -> views.Cleaned:
+        """Free the snapshots, caches and kept directories that no unfinished job needs."""
+        return self._call(Request("POST", "cleanups", site=site, dry_run=dry_run), views.Cleaned)
 
     def sites(self) -> list[views.SiteView]:
         return self._call(Request("GET", "sites"), list[views.SiteView])

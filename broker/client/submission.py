@@ -1,7 +1,7 @@
 """The requests that carry job descriptions."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 
 import msgspec
@@ -24,14 +24,19 @@ def current_directory() -> str:
 
 
 def with_files(
-    connection: Connection, specs: Iterable[JobSpec], *, key: str | None = None, keep: bool = True
+    connection: Connection,
+    specs: Iterable[JobSpec],
+    *,
+    key: str | None = None,
+    keep: bool = True,
+    on_progress: Callable[[dict[str, object]], None] = lambda _: None,
 ) -> AbstractContextManager[list[JobSpec]]:
     """The jobs to submit in the block. A remote daemon is sent their files first."""
     if not connection.gateway:
         return nullcontext(list(specs))
-    from broker.client.luggage import sent
+    from broker.client.transfers import sent
 
-    return sent(connection, specs, key=key, keep=keep)
+    return sent(connection, specs, key=key, keep=keep, on_progress=on_progress)
 
 
 def submit_request(specs: Iterable[JobSpec], key: str | None = None) -> Request:

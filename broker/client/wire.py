@@ -34,8 +34,10 @@ class Request:
         self.repeatable = repeatable or method == "GET"
 
 
-def about_jobs(*path: str, ids: Iterable[str], repeatable: bool = False) -> Request:
-    return Request("POST", *path, body=json.dumps({"ids": list(ids)}).encode(), repeatable=repeatable)
+def about_jobs(*path: str, ids: Iterable[str], repeatable: bool = False, **query: Parameter) -> Request:
+    return Request(
+        "POST", *path, body=json.dumps({"ids": list(ids)}).encode(), repeatable=repeatable, **query
+    )
 
 
 def listings_of(ids: list[str]) -> list[Request]:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from broker.adapters.registry import adapter_names
 from broker.config import values
 from broker.config.document import BadKeyError, Reader, line_of, parse, read_entries, read_keys, read_text
+from broker.config.files import FileSettings, read_files
 from broker.config.remote import Remote, read_remote
 from broker.config.scheduling import read_maintenance, read_scheduling
 from broker.config.service import Service, read_service
@@ -31,6 +32,7 @@ class Settings(Struct, frozen=True):
     metrics_listen: tuple[str, int] | None = None
     scheduling: Scheduling = Scheduling()
     store: StoreSettings = StoreSettings()
+    files: FileSettings = FileSettings()
     remote: Remote | None = None
     categories: dict[str, str] = {}  # DRMAA job categories, as options of `broker submit`
     hook: tuple[str, ...] = ()  # the command to run when a job ends
@@ -50,6 +52,7 @@ def parse_settings(text: str, path: str) -> Settings:
         "metrics": partial(read_keys, readers={"listen": values.listen_address}),
         "scheduling": read_scheduling,
         "store": read_store,
+        "files": read_files,
         "service": read_service,
         "remote": partial(read_remote, directory=directory),
         "categories": _table_of(_submit_options),
@@ -69,6 +72,7 @@ def parse_settings(text: str, path: str) -> Settings:
         metrics_listen=found.get("metrics", {}).get("listen"),
         scheduling=found.get("scheduling", Scheduling()),
         store=found.get("store", StoreSettings()),
+        files=found.get("files", FileSettings()),
         service=found.get("service"),
         remote=found.get("remote"),
         categories=found.get("categories", {}),
@@ -175,7 +179,7 @@ def _site_readers(directory: str) -> dict[str, Reader]:
         "transport": partial(values.choice, known=("asyncssh", "openssh")),
         "scheduler": lambda value: values.choice(value, adapter_names()),
         "spool": values.word,
-        "cache": lambda value: 0 if value in (0, "0") else values.size(value),
+        "cache": values.size_or_zero,
         "prelude": values.script,
         "shared_paths": values.absolute_paths,
         "software": _table_of(values.script),

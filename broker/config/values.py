@@ -90,6 +90,10 @@ def size(value: object) -> int:
     return parsed
 
 
+def size_or_zero(value: object) -> int:
+    return 0 if value in (0, "0") else size(value)
+
+
 def delay(value: object) -> float:
     """A duration that may be zero."""
     seconds = parse_duration(value) if isinstance(value, str) else value

@@ -4,27 +4,28 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from typing import Any
 
 from broker.adapters.registry import adapter_class
-from broker.daemon.cache import Cache
-from broker.daemon.credentials import Credentials
 from broker.daemon.listing import Listing
 from broker.daemon.loop import Loop
 from broker.daemon.metrics import Metrics
-from broker.daemon.staging import Staging
 from broker.daemon.strays import Strays
-from broker.files.packing import ParcelError
 from broker.model import actions, events
 from broker.model.errors import BrokerError, UnavailableError
 from broker.model.evidence import Place, Sighting
 from broker.model.native import NativeJob
 from broker.model.sites import SiteSettings
 from broker.model.states import Health
+from broker.remote.credentials import Copy, name_at_site
 from broker.remote.login import Login
 from broker.remote.scheduler import Scheduler, detect
 from broker.remote.spool import Space, Spool
+from broker.staging.credential_sync import Credentials
+from broker.staging.inputs import InputError
+from broker.staging.site_cache import SiteCache
+from broker.staging.transfers import Staging
 
 log = logging.getLogger(__name__)
 
@@ -58,10 +59,15 @@ class Agent:
         self.listing = Listing(self._list_jobs, lambda: loop.world.sites[self.name].allocations)
         self.heard_from = asyncio.Event()  # it has been surveyed, or has failed to answer
         self._loop, self._staging, self._metrics = loop, staging, metrics
-        self._cache = Cache(
-            self.spool, lambda: self.settings.cache, lambda keys: loop.post(events.Cached(self.name, keys))
+        self.cache = SiteCache(
+            self.spool,
+            self.name,
+            lambda: self.settings.cache,
+            lambda keys: loop.post(events.Cached(self.name, keys)),
         )
-        self._credentials = Credentials(self.spool, self.name, loop, staging.deputy_of)
+        self._credentials = Credentials(
+            self.spool, self.name, staging.executor_of, self._tokens, self._credentials_in_use
+        )
         self._detected: str | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._uploads: dict[str, asyncio.Task[None]] = {}
@@ -114,7 +120,7 @@ class Agent:
     async def survey(self) -> None:
         async with self._surveying:
             try:
-                await self._cache.review()
+                await self.cache.review()
                 scheduler = await self.scheduler()
                 inventory, adapter = await scheduler.survey(), scheduler.adapter
                 news: events.Event = events.Surveyed(self.name, adapter.name, adapter.has_queue, inventory)
@@ -167,16 +173,14 @@ class Agent:
                 await self.spool.mark(placed)
                 await (await self.scheduler()).follow_markers(markers)
                 return events.Marked(self.name, placed)
-            case actions.Collect():
-                return events.Collected(
-                    self.name, await self._staging.collect(action, self.spool, self._owner_of)
-                )
+            case actions.Collect(requests=requests):
+                owner = self._owner_of(requests[0].place.token)  # each owner's results have their own action
+                deliveries = await self._staging.collect(self.name, owner, requests, self.spool)
+                return events.Collected(self.name, deliveries)
             case actions.Cancel():
                 return await self._cancel(action)
-            case actions.Sweep(tokens=tokens, places=places):
-                await self._staging.forget(tokens, self._owner_of)
-                left = await self.spool.remove(tokens, places)
-                return events.Swept(self.name, tuple(set(tokens) - left), tuple(left.intersection(tokens)))
+            case actions.Sweep():
+                return await self._sweep(action)
         raise AssertionError(action)
 
     async def _upload(self, action: actions.Upload) -> events.Event:
@@ -184,7 +188,7 @@ class Agent:
         token = action.allocation.token
         offset = self.login.facts.clock_offset_s if self.login.facts else 0
         sending = self._uploads[token] = self._spawn(
-            self._staging.upload(action, self.spool, self._cache, await self.scheduler(), offset)
+            self._staging.upload(action, self.spool, self.cache, await self.scheduler(), offset)
         )
         try:
             await asyncio.wait([sending])
@@ -192,11 +196,20 @@ class Agent:
                 raise UnavailableError("it was stopped")
             sending.result()
             await self._credentials.stage(action)
-        except ParcelError as error:
-            return events.InputsUnreadable(self.name, token, error.reasons, error.passing)
+        except InputError as error:
+            return events.InputsUnreadable(self.name, token, error.reasons, error.passing, error.changed)
         finally:
             del self._uploads[token]
         return events.Uploaded(self.name, token)
+
+    async def _sweep(self, action: actions.Sweep) -> events.Event:
+        if action.kept:
+            await self.spool.keep(action.kept)
+        await self._staging.forget(action.tokens, {place.token for place, _ in action.kept}, self._owner_of)
+        left = await self.spool.remove(action.tokens, action.places)
+        return events.Swept(
+            self.name, tuple(set(action.tokens) - left), tuple(left.intersection(action.tokens))
+        )
 
     async def _cancel(self, action: actions.Cancel) -> events.Event:
         sightings = (
@@ -229,6 +242,21 @@ class Agent:
         if not site or token not in site.allocations:
             raise UnavailableError(f"the upload {token} has been given up")
         return site.allocations[token].shape.owner
+
+    def _tokens(self) -> Collection[str]:
+        site = self._loop.world.sites.get(self.name)
+        return site.allocations if site else ()
+
+    def _credentials_in_use(self, tokens: set[str]) -> dict[Copy, tuple[str, str]]:
+        world, wanted = self._loop.world, {}
+        if not (site := world.sites.get(self.name)):
+            return {}
+        jobs = [(Place(t, slot), job) for t in tokens for slot, job in site.members.get(t, {}).items()]
+        for place, job in (*jobs, *site.rivals.items()):
+            if not job.attempt.ending and (entry := world.entries.get(job.id.number)):
+                for each in entry.submission.spec.credentials:
+                    wanted[Copy(place.token, name_at_site(each.path))] = entry.submission.owner, each.path
+        return wanted
 
     async def _list_jobs(self) -> list[NativeJob]:
         return await (await self.scheduler()).listing()

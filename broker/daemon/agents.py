@@ -9,10 +9,8 @@ from msgspec.structs import replace
 
 from broker.config.settings import Settings
 from broker.daemon.agent import Agent
-from broker.daemon.desk import Deputy, Desk
 from broker.daemon.loop import Loop
 from broker.daemon.metrics import Metrics
-from broker.daemon.staging import Staging
 from broker.engine.engine import DISPATCH_S
 from broker.model.actions import Action
 from broker.model.callers import Caller
@@ -21,6 +19,10 @@ from broker.model.events import Configured, Event
 from broker.model.sites import SiteSettings
 from broker.remote.login import Login
 from broker.remote.spool import library
+from broker.staging.executor import LocalExecutor, UserExecutor
+from broker.staging.transfers import Staging
+from broker.store.ancestry import Ancestry
+from broker.store.store import Store
 
 FIRST_CONTACT_S = 10
 
@@ -40,10 +42,14 @@ class Agents:
         loop: Loop,
         timers: AsyncIOScheduler,
         metrics: Metrics,
+        store: Store,
     ) -> None:
         self.settings = settings
-        self.staging = Staging(metrics, self.deputy)
-        self._desk = Desk(state_dir, lambda name: self[name].login)
+        ancestry = Ancestry()
+        self.staging = Staging(
+            self.executor, lambda jobs: store.read(ancestry.of, jobs), metrics.count_staged
+        )
+        self._local = LocalExecutor(state_dir, installation, lambda name: self[name].login)
         self._wanted = settings.sites  # as the engine knows them
         self._installation, self._state_dir = installation, state_dir
         self._loop, self._timers, self._metrics = loop, timers, metrics
@@ -62,8 +68,8 @@ class Agents:
     def __iter__(self) -> Iterator[Agent]:
         return iter(list(self._agents.values()))
 
-    def deputy(self, owner: str) -> Deputy:
-        return self._desk
+    def executor(self, owner: str) -> UserExecutor:
+        return self._local
 
     async def enrol(self, caller: Caller) -> None:
         """Before anything that needs the caller's logins."""

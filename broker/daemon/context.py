@@ -1,6 +1,7 @@
 """The parts of a running daemon, as the routes find them."""
 
 import asyncio
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,6 +14,8 @@ from broker.daemon.limits import Limits
 from broker.daemon.loop import Loop
 from broker.daemon.metrics import Metrics
 from broker.model.callers import Caller
+from broker.model.views import Submitted
+from broker.staging.snapshot.keeper import SnapshotKeeper
 from broker.store.store import Store
 
 
@@ -27,7 +30,8 @@ class Daemon:
     metrics: Metrics
     metrics_address: str | None = None
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
-    submits: dict[tuple[str, str], asyncio.Task[list[int]]] = field(default_factory=dict)  # by owner and key
+    submits: dict[tuple[str, str], asyncio.Task[Submitted]] = field(default_factory=dict)  # by owner and key
+    fetching: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     prompts: dict[str, asyncio.Future[str]] = field(default_factory=dict)  # unanswered, by ticket
     last_checked: tuple[str, float] = "", 0  # the directory of the latest submit, and when it answered
     limits: Limits = field(default_factory=Limits)
@@ -35,7 +39,15 @@ class Daemon:
 
     @cached_property
     def hooks(self) -> Hooks:
-        return Hooks(self.store, self.loop, self.installation, self.agents.deputy)
+        return Hooks(self.store, self.loop, self.installation, self.agents.executor)
+
+    @cached_property
+    def snapshots(self) -> SnapshotKeeper:
+        return SnapshotKeeper(
+            self.agents.executor,
+            lambda: (entry.submission for entry in self.loop.world.entries.values()),
+            lambda: self.agents.settings.files,
+        )
 
     @property
     def viewer(self) -> JobViewer:

@@ -13,12 +13,12 @@ import msgspec
 from sqlalchemy import Connection
 
 from broker.config.settings import Settings
-from broker.daemon.desk import Deputy, Desk
 from broker.daemon.job_views import JobViewer
 from broker.daemon.loop import Loop
 from broker.daemon.occasions import Occasion, occasions
 from broker.model.errors import BrokerError
 from broker.model.units import format_duration
+from broker.staging.executor import LocalExecutor, UserExecutor
 from broker.store import cursors, queries
 from broker.store.store import Store
 
@@ -33,9 +33,9 @@ _CURSOR = "hook"
 
 class Hooks:
     def __init__(
-        self, store: Store, loop: Loop, installation: str, deputy_of: Callable[[str], Deputy]
+        self, store: Store, loop: Loop, installation: str, executor_of: Callable[[str], UserExecutor]
     ) -> None:
-        self._deputy_of = deputy_of
+        self._executor_of = executor_of
         self._store, self._loop, self._installation = store, loop, installation
         self._settings = Settings(sites={})
         self._following: asyncio.Task[None] | None = None
@@ -123,9 +123,9 @@ class Hooks:
     async def _call(self, occasion: Occasion) -> None:
         command, limit = self._settings.hook, self._settings.hook_timeout
         try:
-            deputy, facts = self._deputy_of(occasion.job.owner), msgspec.json.encode(occasion)
+            executor, facts = self._executor_of(occasion.job.owner), msgspec.json.encode(occasion)
             async with asyncio.timeout(limit + START_S):
-                problem = await deputy.run(_run, command, limit, facts, occasion.variables())
+                problem = await executor.run(_run, command, limit, facts, occasion.variables())
         except (BrokerError, TimeoutError, ValueError) as error:
             problem = f"gave no answer ({error})"
         if problem:
@@ -133,7 +133,11 @@ class Hooks:
 
 
 async def _run(
-    desk: Desk, command: tuple[str, ...], limit: float, occasion: bytes, variables: dict[str, str]
+    executor: LocalExecutor,
+    command: tuple[str, ...],
+    limit: float,
+    occasion: bytes,
+    variables: dict[str, str],
 ) -> str | None:
     """As the job's owner. Returns what went wrong."""
     try:

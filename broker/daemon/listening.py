@@ -19,8 +19,8 @@ from broker.daemon.identity import CALLER, caller_of
 from broker.daemon.routes import health
 from broker.daemon.routes.routing import refusal
 from broker.daemon.routes.service import ALL_ROUTES, application
-from broker.daemon.threads import in_thread
 from broker.model.errors import BrokerError, UnavailableError, WrongStateError
+from broker.staging.threads import in_thread
 
 _CREDENTIALS = struct.Struct("3I")  # pid, uid, gid
 _LAST_REPLIES_S = 0.1

@@ -56,6 +56,9 @@ class Metrics:
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"broker_{name}", meaning, labels, registry=self.registry)
 
+    def count_staged(self, site: str, direction: str, size: int) -> None:
+        self.staged_bytes.labels(site, direction).inc(size)
+
     def on_commit(self, changes: Changes, seconds: float) -> None:
         self._commits.observe(seconds)
         self._submitted.inc(sum(len(submission.indices) for submission in changes.accepted))

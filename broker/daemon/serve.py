@@ -28,6 +28,7 @@ from broker.daemon.shared.agents import SharedAgents
 from broker.daemon.shared.privileges import become_service, start_spawner
 from broker.engine.engine import REVIEW_S
 from broker.model.errors import BrokerError
+from broker.model.records import Changes
 from broker.store import writing
 from broker.store.store import Store
 
@@ -59,11 +60,16 @@ async def _run(
     spawner: socket.socket | None,
 ) -> None:
     metrics = Metrics()
-    loop = Loop(store, metrics.on_commit)
+
+    def on_commit(changes: Changes, seconds: float) -> None:
+        metrics.on_commit(changes, seconds)
+        daemon.snapshots.note_committed(changes.submissions.values())
+
+    loop = Loop(store, on_commit)
     timers = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
     installation = await store.read(writing.installation_name)
-    common = settings, installation, paths.state, loop, timers, metrics
-    agents = SharedAgents(*common, store, spawner) if spawner else Agents(*common)
+    common = settings, installation, paths.state, loop, timers, metrics, store
+    agents = SharedAgents(*common, spawner) if spawner else Agents(*common)
     daemon = Daemon(paths, sole_owner(), installation, store, loop, agents, metrics)
     metrics.registry.register(Gauges(daemon))
     _handle_signals(daemon, manager)

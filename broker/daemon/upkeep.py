@@ -11,17 +11,21 @@ from broker.daemon.context import Daemon
 from broker.model.errors import BrokerError
 from broker.model.events import Tick
 from broker.model.states import Health
+from broker.staging.kept import expire_kept
 from broker.store import forgetting
 
 log = logging.getLogger(__name__)
 
 CONFIRM_S = 1
 QUICKEST_ROUND_S, SLOWEST_ROUND_S = 1, 6 * 3600
+SUBMISSIONS_PER_SECOND = 5000
 LEAST_STRAY_DAYS = 30  # a directory that no record names may be of a job that a restore has lost sight of
 
 
 async def run(daemon: Daemon) -> None:
-    await asyncio.gather(_keep_hold(daemon), _keep_tidy(daemon))
+    await asyncio.gather(
+        _keep_hold(daemon), _keep_tidy(daemon), _free_snapshots(daemon), _expire_kept(daemon)
+    )
 
 
 async def _keep_hold(daemon: Daemon) -> None:
@@ -56,6 +60,35 @@ async def _keep_tidy(daemon: Daemon) -> None:
                     await agent.strays.remove(max(math.ceil(keep_s / 86400), LEAST_STRAY_DAYS))
             except BrokerError as error:
                 log.warning("%s: leftovers in its spool stay for now: %s", name, error)
+
+
+async def _free_snapshots(daemon: Daemon) -> None:
+    """Each user has a task of their own, so that one whose home hangs holds up no other."""
+    if not daemon.agents.settings.service:
+        daemon.snapshots.note_user(daemon.owner.name)
+    async with asyncio.TaskGroup() as reviews:
+        while True:
+            # A review walks all the live submissions, so it is rarer when there are many.
+            await asyncio.sleep(QUICKEST_ROUND_S + len(daemon.loop.world.entries) / SUBMISSIONS_PER_SECOND)
+            for owner in daemon.snapshots.due():
+                reviews.create_task(daemon.snapshots.review(owner))
+
+
+async def _expire_kept(daemon: Daemon) -> None:
+    looked_at: dict[str, float] = {}
+    while True:
+        await asyncio.sleep(QUICKEST_ROUND_S)
+        keep_s = daemon.agents.settings.files.keep_failed
+        for agent in daemon.agents:
+            is_due = time.monotonic() >= looked_at.get(agent.name, -math.inf) + min(
+                keep_s / 10, SLOWEST_ROUND_S
+            )
+            if is_due and agent.login.health is Health.UP:
+                looked_at[agent.name] = time.monotonic()
+                try:
+                    await expire_kept(agent.spool, time.time() - keep_s)
+                except BrokerError as error:
+                    log.warning("%s: failed jobs' directories stay there for now: %s", agent.name, error)
 
 
 async def _forget_jobs(daemon: Daemon, cutoff: float) -> None:

@@ -34,6 +34,8 @@ def on_submit(world: World, event: SubmitAsked) -> list[int]:
         submission = Submission(
             number=number, owner=event.owner, submitted_at=world.now, spec=spec, key=event.key
         )
+        if event.manifests and (manifest := event.manifests[position]):
+            submission.manifests = ((manifest, submission.indices),)
         parents[number] = Standing(submission.indices, NONE, NONE, spec.array is not None)
         submissions.append(submission)
     for shape in dict.fromkeys(spec.shape(event.owner) for spec in event.specs):

@@ -29,7 +29,8 @@ def on_inputs_unreadable(world: World, event: InputsUnreadable) -> None:
     site = world.sites[event.site]
     if allocation := _end_upload(world, site, event.token):
         for slot, reason in event.reasons.items():
-            wish = Wish(State.FAILED, Ending(Cause.MISSING_INPUT, reason), world.now)
+            state = State.HELD if slot in event.changed else State.FAILED
+            wish = Wish(state, Ending(Cause.MISSING_INPUT, reason), world.now)
             if job := site.members[event.token].get(slot):
                 job.wish = _try_again(world, job, wish) if slot in event.passing else wish
         abandon(world, allocation, "its upload was stopped for another job's sake")

@@ -1,6 +1,6 @@
 """Carry a long job from one allocation to the next. Each stretch is a leg, and an attempt of its own."""
 
-from posixpath import dirname
+from posixpath import dirname, join
 
 from msgspec.structs import replace
 
@@ -32,7 +32,8 @@ def with_checkpoint(spec: JobSpec, job: Job) -> JobSpec:
     if not job.legs or not carried(spec, job):
         return spec
     others = tuple(each for each in spec.inputs if (each.name or each.source) not in spec.checkpoint)
-    return replace(spec, inputs=(*others, Input(directory_of(job.id), name=".")))
+    saved = Input(join(spec.out_dir or "", directory_of(job.id)), name=".", late=True)
+    return replace(spec, inputs=(*others, saved))
 
 
 def carried(spec: JobSpec, job: Job) -> tuple[Output, ...]:

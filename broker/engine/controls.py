@@ -11,7 +11,7 @@ from broker.model.errors import WrongStateError
 from broker.model.events import ControlAsked, RetryAsked, Standing
 from broker.model.ids import JobId
 from broker.model.indices import Indices
-from broker.model.records import Ending, Job
+from broker.model.records import Ending, Job, Submission
 from broker.model.states import AT_GATEWAY, ON_THE_WAY, STARTED, Cause, Control, State
 
 CANCELLED = Ending(Cause.CANCELLED, "cancelled on request")
@@ -130,14 +130,14 @@ def on_retry(world: World, event: RetryAsked) -> int:
         indices = Indices()
         for job_id in event.jobs:
             indices |= _named(entry, job_id) if job_id.number == number else Indices()
-        count += _control_unplaced(world, entry, Control.RETRY, indices)
-        for job in event.unsuccessful:
-            if job.id.number == number:
-                count += 1
-                job.cause = job.ended_at = None
-                job.retries_used = job.interruptions = job.moves = 0
-                job.suspended_by_owner, job.notes = False, []
-                world.move(job, State.WAITING, "retried on request")
+        jobs = [job for job in event.unsuccessful if job.id.number == number]
+        _change_manifests(entry.submission, event.manifests.get(number, []))
+        count += _control_unplaced(world, entry, Control.RETRY, indices) + len(jobs)
+        for job in jobs:
+            job.cause = job.ended_at = None
+            job.retries_used = job.interruptions = job.moves = 0
+            job.suspended_by_owner, job.notes = False, []
+            world.move(job, State.WAITING, "retried on request")
         if standing := parents.get(number):
             parents[number] = Standing(
                 standing.indices, standing.done, standing.unsuccessful - indices, standing.is_array
@@ -145,3 +145,12 @@ def on_retry(world: World, event: RetryAsked) -> int:
         dependencies.attach(world, entry, parents)
         world.touch(entry)
     return count
+
+
+def _change_manifests(submission: Submission, new: list[tuple[str | None, Indices]]) -> None:
+    users = dict(submission.manifests)
+    for manifest, retried in new:
+        users = {name: indices - retried for name, indices in users.items()}
+        if manifest:
+            users[manifest] = users.get(manifest, Indices()) | retried
+    submission.manifests = tuple((name, indices) for name, indices in users.items() if indices)

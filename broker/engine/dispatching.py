@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from broker.engine import allocating, continuing
-from broker.engine.finishing import will_repeat
+from broker.engine.finishing import finished_well, lag_is_over, will_repeat
 from broker.engine.site import Site
 from broker.engine.world import World
 from broker.model.actions import (
@@ -11,9 +13,10 @@ from broker.model.actions import (
     Choose,
     Collect,
     Mark,
-    Pickup,
+    Outcome,
     Poll,
     Recall,
+    ResultRequest,
     Submit,
     Sweep,
     Upload,
@@ -48,7 +51,7 @@ def dispatch(world: World, site: Site) -> None:
     if jobs := jobs_at(site.marks.take(now)):
         act(Mark(name, tuple((_watched(job), job.wanted_marker) for job in jobs)))
     for jobs in _by_owner(site, site.pickups.take(now, most=200, overtake_after=OVERTAKE_S)):
-        act(Collect(name, tuple(_pickup(world, job) for job in jobs)))
+        act(Collect(name, tuple(_result_request(world, site, job) for job in jobs)))
     if tokens := site.cancels.take(now):
         act(_cancel(site, tokens))
     _sweep(world, site)
@@ -77,18 +80,23 @@ def _watched(job: Job) -> Watched:
     return Watched(job.attempt.place, job.attempt.native_id)
 
 
-def _pickup(world: World, job: Job) -> Pickup:
-    submission, attempt = world.entries[job.id.number].submission, job.attempt
-    ran_before = any(each.started_at for each in job.attempts[:-1])
-    since = attempt.placed_at if ran_before or submission.spec.after else submission.submitted_at
-    spec = continuing.with_checkpoint(expand(submission.spec, job.id), job)
-    assert attempt.ending, "only an attempt that has ended is picked up"
+def _result_request(world: World, site: Site, job: Job) -> ResultRequest:
+    attempt = job.attempt
+    spec = continuing.with_checkpoint(expand(world.entries[job.id.number].submission.spec, job.id), job)
+    assert attempt.ending, "only an attempt that has ended is collected"
+    request = ResultRequest(
+        attempt.place,
+        job.id,
+        spec,
+        outcome=Outcome.DONE if finished_well(attempt, attempt.ending) else Outcome.FAILED,
+        sent_at=attempt.placed_at if attempt.has_base else None,
+        may_lag=not lag_is_over(site, attempt.place),
+    )
     if continuing.continues(spec, job, attempt.ending):
-        return Pickup(
-            attempt.place, job.id, continuing.as_leg(spec, job), since, continuing.carried(spec, job)
-        )
+        leg, carried = continuing.as_leg(spec, job), continuing.carried(spec, job)
+        return replace(request, spec=leg, carried=carried, outcome=Outcome.CONTINUED)
     superseded = len(job.attempts) if will_repeat(world, job, attempt.ending) else None
-    return Pickup(attempt.place, job.id, spec, since, superseded=superseded, recorded=bool(attempt.record))
+    return replace(request, superseded=superseded, recorded=bool(attempt.record))
 
 
 def _sweep(world: World, site: Site) -> None:
@@ -96,8 +104,12 @@ def _sweep(world: World, site: Site) -> None:
     if tokens or (site.litter and world.now > site.swept_at + LITTER_S):
         litter = tuple(place for place in site.litter if site.members.get(place.token))
         site.litter, site.swept_at = [], world.now
+        places = [*litter, *(Place(token, slot) for token in tokens for slot in site.allocations[token].kept)]
+        kept = {
+            place: name for place in places if (name := site.allocations[place.token].kept.get(place.slot))
+        }
         if tokens or litter:
-            world.actions.append(Sweep(site.name, tuple(tokens), litter))
+            world.actions.append(Sweep(site.name, tuple(tokens), litter, tuple(kept.items())))
 
 
 def _poll(world: World, site: Site) -> None:
@@ -129,8 +141,8 @@ def on_action_failed(world: World, event: ActionFailed) -> None:
             )
         case Poll():
             site.polling, site.poll_problem = False, event.reason
-        case Collect(pickups=pickups):
-            _put_off_pickups(world, site, [pickup.place for pickup in pickups], event.reason)
+        case Collect(requests=requests):
+            _put_off_pickups(world, site, [request.place for request in requests], event.reason)
         case Recall(names=names):
             site.recalls.failed([place for place, _ in names], now)
         case Choose(places=places):

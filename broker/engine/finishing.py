@@ -6,9 +6,10 @@ from broker.engine.recalling import settle
 from broker.engine.site import WHOLE_SITE, Site
 from broker.engine.world import World
 from broker.model.events import Collected, Delivery
-from broker.model.evidence import Stop
+from broker.model.evidence import Place, Stop
 from broker.model.records import Attempt, Ending, Job
-from broker.model.spec import JobSpec
+from broker.model.spec import JobSpec, Workplace
+from broker.model.spool import kept_name
 from broker.model.states import Cause, State
 
 MAX_INTERRUPTIONS = 5
@@ -39,6 +40,11 @@ def _succeeded(attempt: Attempt, ending: Ending) -> bool:
     return ending.cause is Cause.EXITED and attempt.record is not None and attempt.record.code == 0
 
 
+def finished_well(attempt: Attempt, ending: Ending) -> bool:
+    """Whether the job is done, provided that its outputs are there."""
+    return _succeeded(attempt, ending) and not (attempt.record and attempt.record.unfinished)
+
+
 def on_collected(world: World, event: Collected) -> None:
     site = world.sites[event.site]
     for delivery in event.deliveries:
@@ -52,20 +58,23 @@ def on_collected(world: World, event: Collected) -> None:
         world.save(job)
         if delivery.problem:
             _keep_trying(world, site, job, delivery.problem)
-        elif (delivery.lagging or delivery.vanished) and not _lag_is_over(world, site, job):
+        elif (delivery.lagging or delivery.vanished) and not lag_is_over(site, delivery.place):
+            vigil = site.vigils[delivery.place]
+            vigil.short_since = vigil.short_since or world.now
             site.pickups.failed([delivery.place], world.now)
         elif delivery.vanished:
             vanish(world, site, job)
         elif continues(spec := world.entries[job.id.number].submission.spec, job, ending):
             _end_leg(world, site, job, delivery)
         else:
-            _finish(world, site, job, _with_outputs(spec, job, ending, delivery))
+            _finish(world, site, job, _with_outputs(spec, job, ending, delivery), delivery)
 
 
 def _end_leg(world: World, site: Site, job: Job, delivery: Delivery) -> None:
     if delivery.not_produced:
         reason = f"it is unfinished and wrote no {', '.join(delivery.not_produced)} to continue from"
-        _finish(world, site, job, Ending(Cause.MISSING_OUTPUT, f"{reason}; check --checkpoint and --signal"))
+        ending = Ending(Cause.MISSING_OUTPUT, f"{reason}; check --checkpoint and --signal")
+        _finish(world, site, job, ending, delivery)
         return
     job.legs += 1
     job.suspended_by_owner = False
@@ -77,6 +86,8 @@ def _end_leg(world: World, site: Site, job: Job, delivery: Delivery) -> None:
 def _keep_trying(world: World, site: Site, job: Job, problem: str) -> None:
     if job.wish and job.wish.kills and job.wish.made_at > (job.attempt.ended_at or 0):
         job.notes.append(f"its results were given up: {problem}")
+        if world.entries[job.id.number].submission.spec.workplace is Workplace.STAGED:
+            _keep_directory(world, job)
         settle(world, job, job.wish.state, job.wish.ending)
         return
     site.pickups.failed([job.attempt.place], world.now)
@@ -85,11 +96,19 @@ def _keep_trying(world: World, site: Site, job: Job, problem: str) -> None:
     )
 
 
-def _lag_is_over(world: World, site: Site, job: Job) -> bool:
-    vigil = site.vigils[job.attempt.place]
-    vigil.short_since = vigil.short_since or world.now
-    # Counted to when the site was asked: a slow reply has given its file system no more time.
-    return (site.pickups.asked_at(job.attempt.place) or 0) > vigil.short_since + site.settings.grace
+def lag_is_over(site: Site, place: Place) -> bool:
+    """The time is counted to when the site was asked: a slow reply has given its file system no more."""
+    short_since = site.vigils[place].short_since if place in site.vigils else None
+    return short_since is not None and (site.pickups.asked_at(place) or 0) > short_since + site.settings.grace
+
+
+def _keep_directory(world: World, job: Job) -> None:
+    attempt, allocation = job.attempt, world.allocation_of(job)
+    attempt.kept = True
+    name = kept_name(allocation.shape.owner, job.id, attempt.place, attempt.ended_at or 0)
+    allocation.kept[attempt.place.slot] = name
+    world.save_allocation(allocation)
+    job.notes.append(f"`broker fetch --all {job.id}` brings the files that did not come home")
 
 
 def _with_outputs(spec: JobSpec, job: Job, ending: Ending, delivery: Delivery) -> Ending:
@@ -111,7 +130,7 @@ def _with_outputs(spec: JobSpec, job: Job, ending: Ending, delivery: Delivery) -
     return ending
 
 
-def _finish(world: World, site: Site, job: Job, ending: Ending) -> None:
+def _finish(world: World, site: Site, job: Job, ending: Ending, delivery: Delivery) -> None:
     job.attempt.ending = ending
     job.suspended_by_owner = False
     _blame(world, site, job, ending)
@@ -129,7 +148,16 @@ def _finish(world: World, site: Site, job: Job, ending: Ending) -> None:
         else:
             job.retries_used += 1
         world.move(job, State.WAITING, f"to be tried again, after {ending.reason}")
-    elif job.wish:
+    else:
+        _fail(world, job, ending, delivery)
+
+
+def _fail(world: World, job: Job, ending: Ending, delivery: Delivery) -> None:
+    spec = world.entries[job.id.number].submission.spec
+    may_have_more = spec.outputs is not None or delivery.withheld
+    if spec.workplace is Workplace.STAGED and may_have_more and ending.cause is not Cause.NOT_STARTED:
+        _keep_directory(world, job)
+    if job.wish:
         settle(world, job, job.wish.state, job.wish.ending)
     else:
         settle(world, job, State.CANCELLED if ending.cause is Cause.CANCELLED else State.FAILED, ending)

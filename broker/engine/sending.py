@@ -11,7 +11,7 @@ from broker.engine.line import Line
 from broker.engine.site import WHOLE_SITE, Site
 from broker.engine.world import World
 from broker.matching.ranking import Offer
-from broker.model.actions import Parcel, Upload
+from broker.model.actions import AttemptSpec, Upload
 from broker.model.inventory import MachineState
 from broker.model.placeholders import expand
 from broker.model.records import Allocation, Attempt, Gate, Job, Role, Stage
@@ -93,12 +93,13 @@ def attempt_at(world: World, allocation: Allocation, slot: int) -> Attempt:
 
 
 def upload(world: World, allocation: Allocation, jobs: Sequence[Job]) -> None:
-    parcels = []
+    attempts = []
     for slot, job in enumerate(jobs, 1):
-        spec = expand(world.entries[job.id.number].submission.spec, job.id)
-        parcels.append(Parcel(allocation.place(slot), job.id, with_checkpoint(spec, job)))
+        submission = world.entries[job.id.number].submission
+        spec = with_checkpoint(expand(submission.spec, job.id), job)
+        attempts.append(AttemptSpec(allocation.place(slot), job.id, spec, submission.manifest_of(job.id)))
     world.save_allocation(allocation)
-    world.actions.append(Upload(allocation.site, allocation, tuple(parcels)))
+    world.actions.append(Upload(allocation.site, allocation, tuple(attempts)))
 
 
 def _hosts_to_avoid(site: Site, offer: Offer, jobs: Sequence[Job]) -> tuple[str, ...]:

@@ -90,7 +90,12 @@ OPTIONS = {
     ),
     "files and environment": (
         Option("--in", "PATH", "a file, directory, pattern or URL to send", repeats=True),
+        Option("--in-late", "PATH", "likewise, but read when the job is sent, and not now", repeats=True),
+        Option("--exclude", "PATTERN", "leave this out of the inputs, as in .gitignore", repeats=True),
         Option("--out", "PATH", "what to bring back (default: all that is new or changed)", repeats=True),
+        Option(
+            "--out-dir", "DIR", "put results and logs here; takes {id}, {index}, {column}", field="out_dir"
+        ),
         Option("--stdin", "PATH", "read input from this file", _stream, "stdin"),
         Option("--stdout", "PATH", "where output goes (default: broker-ID.out)", _stream, "stdout"),
         Option("--stderr", "PATH", "where errors go (default: broker-ID.err)", _stream, "stderr"),
@@ -222,8 +227,12 @@ def _with_files(spec: JobSpec, given: Given, surroundings: Surroundings) -> JobS
     def is_pattern(path: str) -> bool:
         return bool(re.search(r"[*?[]", path)) and "://" not in path and not surroundings.exists(path)
 
-    inputs = tuple(Input(path, is_pattern=is_pattern(path)) for path in given.get("in", ()))
-    spec = replace(spec, inputs=spec.inputs + inputs)
+    inputs = tuple(
+        Input(path, is_pattern=is_pattern(path), late=key == "in_late")
+        for key in ("in", "in_late")
+        for path in given.get(key, ())
+    )
+    spec = replace(spec, inputs=spec.inputs + inputs, exclude=spec.exclude + given.get("exclude", ()))
     named = [re.split(r"=(?=[A-Za-z][\w+.-]*://)", text, maxsplit=1) for text in given.get("out", ())]
     if outputs := tuple(Output(name, "".join(url) or None, is_pattern(name)) for name, *url in named):
         spec = replace(spec, outputs=(spec.outputs or ()) + outputs)

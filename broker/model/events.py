@@ -44,6 +44,7 @@ class SubmitAsked(Event, frozen=True):
     parents: dict[int, Standing] = {}
     in_burst: bool = False  # more are expected at once, so placing may wait a moment for them
     max_waiting: int | None = None  # of this owner's
+    manifests: tuple[str | None, ...] = ()  # the snapshot of each description, if any has one
 
 
 class ControlAsked(Event, frozen=True):
@@ -56,6 +57,7 @@ class RetryAsked(Event, frozen=True):
     submissions: tuple[Submission, ...]
     unsuccessful: tuple[Job, ...]
     parents: dict[int, Standing] = {}
+    manifests: dict[int, list[tuple[str | None, Indices]]] = {}  # the jobs' new snapshots, by submission
 
 
 class SiteEvent(Event, frozen=True):
@@ -99,6 +101,7 @@ class InputsUnreadable(SiteEvent, frozen=True):
     token: str
     reasons: dict[int, str]  # by slot
     passing: frozenset[int] = frozenset()  # the slots whose trouble is a server's, and may pass
+    changed: frozenset[int] = frozenset()  # the slots with an input that is no longer as it was submitted
 
 
 class Cached(SiteEvent, frozen=True):
@@ -142,6 +145,7 @@ class Delivery(Struct, frozen=True):
     logs: dict[str, str] = {}  # where `stdout` and `stderr` now are
     lagging: bool = False  # the login node does not show all that the runner saw
     vanished: bool = False
+    withheld: bool = False  # it left something that does not travel, such as .git
 
 
 class Collected(SiteEvent, frozen=True):

@@ -9,8 +9,9 @@ from broker.model.spec import JobSpec, Stream
 
 JOB_ID, ARRAY_ID, INDEX = "{broker.id}", "{broker.array}", "{broker.index}"
 ARRAY_SIZE, FIRST_INDEX, LAST_INDEX = "{broker.count}", "{broker.first}", "{broker.last}"
+OUT_DIR_ID = "{id}"  # only in `out_dir`
 
-_PLACEHOLDER = re.compile(r"\{[^{}]+\}")
+PLACEHOLDER = re.compile(r"\{[^{}]+\}")
 
 
 def values_for(spec: JobSpec, job: JobId) -> dict[str, str]:
@@ -34,10 +35,14 @@ def expand(spec: JobSpec, job: JobId) -> JobSpec:
     def fill(text: str) -> str:
         if ARRAY_SIZE in text:  # counting walks every range, so it is done only when asked for
             values[ARRAY_SIZE] = str(len(spec.array.indices) if spec.array else 1)
-        return _PLACEHOLDER.sub(lambda match: values.get(match[0], match[0]), text)
+        return PLACEHOLDER.sub(lambda match: values.get(match[0], match[0]), text)
 
     def fill_optional(text: str | None) -> str | None:
         return text and fill(text)
+
+    def fill_out_dir(text: str) -> str:
+        known = {OUT_DIR_ID: str(job)} | values  # a table's column `id` keeps its meaning
+        return PLACEHOLDER.sub(lambda match: known.get(match[0], match[0]), text)
 
     def fill_stream(stream: Stream | None) -> Stream | None:
         return stream and replace(stream, path=fill(stream.path))
@@ -59,6 +64,8 @@ def expand(spec: JobSpec, job: JobId) -> JobSpec:
         ),
         continue_until=fill_optional(spec.continue_until),
         checkpoint=tuple(map(fill, spec.checkpoint)),
+        exclude=tuple(map(fill, spec.exclude)),
+        out_dir=spec.out_dir and fill_out_dir(spec.out_dir),
         stdin=fill_stream(spec.stdin),
         stdout=fill_stream(spec.stdout),
         stderr=fill_stream(spec.stderr),

@@ -59,6 +59,8 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     ending: Ending | None = None  # ours; from here on only the files remain to be fetched
     ended_at: float | None = None
     logs: dict[str, str] = {}  # where `stdout` and `stderr` went at the gateway
+    has_base: bool = True  # False if it was sent in format 1, which did not record what a job was given
+    kept: bool = False  # its directory stays at the site, with files that did not come home
 
 
 class Job(Struct, kw_only=True, omit_defaults=True):
@@ -104,6 +106,7 @@ class Submission(Struct, kw_only=True):
     unplaced: dict[State, Indices] = {}
     endings: dict[State, Ending] = {}  # why the unplaced ones failed or were cancelled
     awaiting: list[Indices] = []  # for each of spec.after, the parent's indices that have yet to end
+    manifests: tuple[tuple[str, Indices], ...] = ()  # the snapshots of its inputs, each with its jobs
     ended_at: float | None = None
 
     @property
@@ -113,6 +116,9 @@ class Submission(Struct, kw_only=True):
     @property
     def is_live(self) -> bool:
         return not all(state.is_final for state in self.counts)
+
+    def manifest_of(self, job: JobId) -> str | None:
+        return next((name for name, indices in self.manifests if (job.member or 0) in indices), None)
 
     def job_id(self, index: int) -> JobId:
         return JobId(self.number, index if self.spec.array else None)
@@ -156,6 +162,7 @@ class Allocation(Struct, kw_only=True):
     answered_at: float | None = None
     doubts: int = 0  # submits whose outcome is unknown
     unwanted: set[int] = set()  # tasks to cancel at the scheduler
+    kept: dict[int, str] = {}  # the slots whose directories outlast it, and the names that they get
 
     def place(self, slot: int) -> Place:
         return Place(self.token, slot)

@@ -64,7 +64,7 @@ class SiteSettings(QueueSettings, frozen=True, kw_only=True):
 
     scheduler: str | None = None  # detected when left out
     spool: str = "~/.broker"
-    cache: int = 4 * 2**30  # the most bytes of large inputs to keep there
+    cache: int = 4 * 2**30  # the most bytes of one user's inputs to keep there
     prelude: str = ""
     shared_paths: tuple[str, ...] = ()
     software: dict[str, str] = {}

@@ -4,6 +4,7 @@ Texts may hold placeholders, which `placeholders.expand` fills in for each job.
 """
 
 from enum import StrEnum
+from posixpath import join
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -38,6 +39,8 @@ class Input(Described, frozen=True):
     text: str | None = None
     is_pattern: bool = False  # `source` may hold * ? [ ]
     executable: bool = False
+    late: bool = False  # `source` is read when the job is sent, and not at the submit
+    text_from: str | None = None  # the file that `text` was read from, which a retry reads again
 
 
 class Output(Described, frozen=True):
@@ -171,10 +174,17 @@ class JobSpec(Described, frozen=True):
     checkpoint: tuple[str, ...] = ()  # the files that go from one start to the next; * ? [ ] in the last part
     notice: Notice | None = None
     labels: dict[str, str] = {}  # kept and shown, with no effect on the job
+    exclude: tuple[str, ...] = ()  # gitignore's patterns, for what is not to be sent of the inputs
+    out_dir: str | None = None  # for results and logs, relative to `directory`; {id} is the job's id
 
     @property
     def title(self) -> str:
         return self.name or (self.command[0].rpartition("/")[2] if self.command else "staging")
+
+    @property
+    def result_directory(self) -> str:
+        """Where relative paths of results and logs start, at the gateway."""
+        return join(self.directory, self.out_dir) if self.out_dir else self.directory
 
     def sharing(self, other: "JobSpec") -> "JobSpec":
         """An equal description that takes less memory, by using the other's parts where they are equal."""

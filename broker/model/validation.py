@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from broker.model.errors import InvalidError
 from broker.model.indices import MAX_ARRAY_SIZE, MAX_INDEX, Indices
+from broker.model.placeholders import ARRAY_ID, INDEX, JOB_ID, OUT_DIR_ID, PLACEHOLDER
 from broker.model.resources import Resources
 from broker.model.spec import Array, JobSpec, Workplace
 
@@ -23,7 +24,8 @@ def validate(spec: JobSpec) -> None:
 def _problems(spec: JobSpec) -> Iterator[str]:
     yield from _text_problems(spec)
     yield from _resource_problems(spec.resources)
-    yield from _file_problems(spec)
+    yield from file_problems(spec)
+    yield from _out_dir_problems(spec)
     yield from _credential_problems(spec)
     yield from _workplace_problems(spec)
     yield from _running_problems(spec)
@@ -61,7 +63,8 @@ def _texts(spec: JobSpec) -> Iterator[tuple[str, str]]:
     streams = [stream.path for stream in (spec.stdin, spec.stdout, spec.stderr) if stream]
     groups: dict[str, Sequence[str | None]] = {
         "the name": [spec.name],
-        "a directory": [spec.directory, spec.workdir],
+        "a directory": [spec.directory, spec.workdir, spec.out_dir],
+        "a pattern to exclude": spec.exclude,
         "a stream's path": streams,
         "an input's path": [text for each in spec.inputs for text in (each.source, each.name)],
         "an output's path": [text for each in spec.outputs or () for text in (each.name, each.target)],
@@ -87,7 +90,7 @@ def leaves_directory(name: str) -> bool:
     return name.startswith("/") or ".." in name.split("/")
 
 
-def _file_problems(spec: JobSpec) -> Iterator[str]:
+def file_problems(spec: JobSpec) -> Iterator[str]:
     for each in spec.inputs:
         if (each.source is None) == (each.text is None) or each.source == "":
             yield "an input needs either a source or a text; set exactly one"
@@ -100,6 +103,18 @@ def _file_problems(spec: JobSpec) -> Iterator[str]:
             yield f"the output {output.name!r} leaves the job's directory; use a relative path without .."
     if any(stream and not stream.path for stream in (spec.stdin, spec.stdout, spec.stderr)):
         yield "a stream's path is empty; name a file or leave it out"
+
+
+def _out_dir_problems(spec: JobSpec) -> Iterator[str]:
+    if spec.out_dir is None:
+        return
+    if not spec.out_dir or "://" in spec.out_dir:
+        yield "--out-dir takes a directory on this machine; for a server, use --out NAME=URL"
+    own = [spec.array.index_name, *spec.array.columns] if spec.array else []
+    known = [OUT_DIR_ID, *(f"{{{name}}}" for name in own if name)]
+    for placeholder in PLACEHOLDER.findall(spec.out_dir):
+        if placeholder not in (*known, JOB_ID, ARRAY_ID, INDEX):
+            yield f"--out-dir has {placeholder}, which this job has no value for; use {', '.join(known)}"
 
 
 def _credential_problems(spec: JobSpec) -> Iterator[str]:

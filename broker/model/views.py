@@ -28,8 +28,37 @@ class ControlRequest(Struct, forbid_unknown_fields=True):
     ids: Annotated[list[str], Meta(min_length=1)]
 
 
-class Controlled(Struct):
+class Controlled(Struct, omit_defaults=True):
     count: int  # jobs that the request applied to
+    notes: list[str] = []  # after a retry, the inputs that differ from the last try's
+
+
+class SnapshotProgress(Struct):
+    """How far a submit has got with its inputs."""
+
+    files: int = 0  # found so far
+    done_bytes: int = 0
+    total_bytes: int | None = None  # to copy; unknown until all the files are found
+
+
+class FetchRequest(Struct, forbid_unknown_fields=True):
+    ids: Annotated[list[str], Meta(min_length=1)]
+    to: str | None = None  # an absolute path at the gateway; by default where the job's results go
+
+
+class Holding(Struct):
+    """One kind of thing that broker keeps for a user, at the gateway or at a site."""
+
+    site: str | None
+    kind: Literal["snapshots", "failed-snapshots", "kept-directories", "cache"]
+    count: int
+    size_bytes: int
+    removable: bool  # no unfinished job needs it
+
+
+class Cleaned(Struct):
+    holdings: list[Holding]  # as they were before
+    problems: list[str] = []  # sites that did not answer
 
 
 class Problem(Struct):
@@ -91,6 +120,7 @@ class Progress(Struct):
     counts: dict[State, int]
     finished: bool
     transfers: list[Transfer] = []
+    held: list[str] = []  # why jobs are held, where nobody asked for that
 
 
 class Transition(Struct, kw_only=True):

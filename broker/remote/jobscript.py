@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from shlex import join, quote
 
 from broker.adapters.base import Adapter
-from broker.model.actions import Parcel
+from broker.model.actions import AttemptSpec
 from broker.model.records import Allocation
 from broker.model.sites import title_of
 from broker.model.spec import Fact, JobSpec, Limit, Stream, Workplace
-from broker.model.spool import input_root, output_root
+from broker.model.spool import output_root, private_inputs
 from broker.model.units import KIB
 from broker.remote.credentials import name_at_site
 from broker.remote.quoting import output_words
@@ -26,12 +26,12 @@ _ULIMIT = {
 }
 
 
-def job_script(parcel: Parcel, allocation: Allocation, adapter: Adapter) -> str:
-    spec = parcel.spec
+def job_script(attempt: AttemptSpec, allocation: Allocation, adapter: Adapter) -> str:
+    spec = attempt.spec
     steps = [
-        *_facts(parcel, allocation, adapter),
+        *_facts(attempt, allocation, adapter),
         *_enter_directory(spec),
-        *_open_streams(parcel),
+        *_open_streams(attempt),
         *_set_up_software(spec, adapter),
         *_set_limits(spec),
         *_set_variables(spec),
@@ -64,13 +64,13 @@ def _step(failure: str, command: str) -> str:
     return f"broker_step setup {quote(failure)}; {command} || exit"
 
 
-def _facts(parcel: Parcel, allocation: Allocation, adapter: Adapter) -> Iterator[str]:
-    job, layout = parcel.job, allocation.layout
+def _facts(attempt: AttemptSpec, allocation: Allocation, adapter: Adapter) -> Iterator[str]:
+    job, layout = attempt.job, allocation.layout
     facts = {
         Fact.JOB_ID: job,
         Fact.ARRAY_ID: job.number,
         Fact.INDEX: "" if job.member is None else job.member,
-        Fact.NAME: parcel.spec.title,
+        Fact.NAME: attempt.spec.title,
         Fact.SITE: title_of(allocation.site),
         Fact.QUEUE: allocation.queue,
         Fact.CPUS: layout.cpus,
@@ -88,44 +88,43 @@ def _facts(parcel: Parcel, allocation: Allocation, adapter: Adapter) -> Iterator
 
 
 def _enter_directory(spec: JobSpec) -> Iterator[str]:
-    yield _step("its inputs could not be copied", f"broker_copy_shared {quote(input_root(spec))}")
+    yield _step("its inputs could not be unpacked", "broker_get_inputs")
     if spec.workplace is Workplace.STAGED:
         yield _step("its directory is missing", f"cd {quote('./' + output_root(spec))}")
     else:
         directory = spec.workdir or spec.directory
         yield _step(f"there is no directory {directory} there", _enter_own(spec))
-        if any(each.text is None or f"./{each.name}" not in spec.command for each in spec.inputs):
-            yield _step(
-                f"its inputs could not be copied to {directory}", 'cp -R "$broker_attempt/inputs/." .'
-            )
+        if any(each.text is None or each.name not in private_inputs(spec) for each in spec.inputs):
+            moving = '. "$broker_attempt/../inputs.sh" && broker_move_inputs'
+            yield _step(f"its inputs could not be copied to {directory}", moving)
         if spec.outputs:  # last, so that a half-copied input is no output
             yield _step("the spool cannot be written", 'ln -s "$PWD" "$broker_attempt/work"')
     yield f'export {Fact.WORKDIR}="$PWD"'
 
 
-def _open_streams(parcel: Parcel) -> Iterator[str]:
-    spec = parcel.spec
+def _open_streams(attempt: AttemptSpec) -> Iterator[str]:
+    spec = attempt.spec
     if spec.stdin and spec.stdin.at_site:
         opening = f'broker_resolve {quote(spec.stdin.path)} ""; exec <"$broker_path"'
         yield _step(f"its input {spec.stdin.path} cannot be read", opening)
     elif spec.stdin:
         yield 'exec <"$broker_attempt/stdin"'
     if spec.stdout and spec.stdout.at_site:
-        yield from _open_for_writing(parcel, spec.stdout, 1)
+        yield from _open_for_writing(attempt, spec.stdout, 1)
     if spec.join_streams or (spec.stderr and spec.stderr == spec.stdout):
         yield f"exec 2>&1; {Fact.STDERR}=${Fact.STDOUT}"
     elif spec.stderr and spec.stderr.at_site:
-        yield from _open_for_writing(parcel, spec.stderr, 2)
+        yield from _open_for_writing(attempt, spec.stderr, 2)
 
 
-def locate_log(parcel: Parcel, log: str) -> str:
+def locate_log(attempt: AttemptSpec, log: str) -> str:
     """A command that, run in the spool, sets `broker_path` to where the job writes `stdout` or `stderr`."""
-    spec, attempt = parcel.spec, "/".join(map(str, parcel.place))
+    spec, directory = attempt.spec, "/".join(map(str, attempt.place))
     descriptor, stream = (1, spec.stdout) if log == "stdout" else (2, spec.stderr)
     if not stream or not stream.at_site:
-        return f"broker_path={attempt}/{log}"
-    name = quote(_name_in_directory(parcel, descriptor))
-    return f"{_enter(spec, attempt)} && broker_resolve {quote(stream.path)} {name}"
+        return f"broker_path={directory}/{log}"
+    name = quote(_name_in_directory(attempt, descriptor))
+    return f"{_enter(spec, directory)} && broker_resolve {quote(stream.path)} {name}"
 
 
 def _enter(spec: JobSpec, attempt: str) -> str:
@@ -137,16 +136,16 @@ def _enter_own(spec: JobSpec) -> str:
     return f'cd && broker_resolve {quote(spec.workdir or spec.directory)} "" && cd "$broker_path"'
 
 
-def _name_in_directory(parcel: Parcel, descriptor: int) -> str:
+def _name_in_directory(attempt: AttemptSpec, descriptor: int) -> str:
     """The file that a stream gets when its path is a directory."""
-    return f"{parcel.spec.title.replace('/', '_')}.{'oe'[descriptor - 1]}{parcel.job}"
+    return f"{attempt.spec.title.replace('/', '_')}.{'oe'[descriptor - 1]}{attempt.job}"
 
 
-def _open_for_writing(parcel: Parcel, stream: Stream, descriptor: int) -> Iterator[str]:
+def _open_for_writing(attempt: AttemptSpec, stream: Stream, descriptor: int) -> Iterator[str]:
     fact = (Fact.STDOUT, Fact.STDERR)[descriptor - 1]
-    yield f"broker_resolve {quote(stream.path)} {quote(_name_in_directory(parcel, descriptor))}"
+    yield f"broker_resolve {quote(stream.path)} {quote(_name_in_directory(attempt, descriptor))}"
     yield f"{fact}=$broker_path"
-    if parcel.spec.workplace is Workplace.STAGED and "/" in stream.path and stream.path[0] not in "/~":
+    if attempt.spec.workplace is Workplace.STAGED and "/" in stream.path and stream.path[0] not in "/~":
         yield 'mkdir -p "${broker_path%/*}"'
     redirect = f'exec {descriptor}{">>" if stream.append else ">"}"$broker_path"'
     yield _step(f"its output {stream.path} cannot be written", redirect)
@@ -189,11 +188,9 @@ def _command(spec: JobSpec, allocation: Allocation, adapter: Adapter) -> str:
     if not spec.command:
         return "true"
     words = join(spec.command)
-    if spec.workplace is not Workplace.STAGED:
-        # A script that came as text runs from the spool, so as not to replace the user's own copy.
-        private = {f"./{each.name}" for each in spec.inputs if each.text is not None}
+    if private := {f"./{name}" for name in private_inputs(spec)}:
         words = " ".join(
-            ('"$broker_attempt"/inputs/' if word in private else "") + quote(word) for word in spec.command
+            ('"$broker_attempt"/private/' if word in private else "") + quote(word) for word in spec.command
         )
     if spec.launch:
         launcher = adapter.site.for_queue(allocation.queue).launcher or adapter.launcher(allocation.layout)

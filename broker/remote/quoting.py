@@ -1,9 +1,11 @@
 """Users' text as `sh` words."""
 
+import posixpath
 import re
+from collections.abc import Iterable
 from shlex import quote
 
-from broker.model.spec import JobSpec
+from broker.model.spec import JobSpec, Output
 from broker.model.spool import output_root, returns_everything
 
 # Brackets pass only with plain contents, so that nothing inside them can be syntax.
@@ -25,7 +27,13 @@ def output_words(spec: JobSpec, attempt: str) -> str:
     root = quote(f"{attempt}/{output_root(spec)}")
     if returns_everything(spec):
         return f"{root}/* {root}/.[!.]* {root}/..?*"
+    return named_words(spec.outputs or (), root)
+
+
+def named_words(outputs: Iterable[Output], root: str) -> str:
+    """The names are normalised, so that they are spelt as the job's listing spells them."""
+    names = ((posixpath.normpath(each.name), each.is_pattern) for each in outputs)
     return " ".join(
-        f"{root}/{quote_pattern(each.name) if each.is_pattern else _always_quoted(each.name)}"
-        for each in spec.outputs or ()
+        root if name == "." else f"{root}/{quote_pattern(name) if is_pattern else _always_quoted(name)}"
+        for name, is_pattern in names
     )

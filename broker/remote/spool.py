@@ -6,23 +6,24 @@ from functools import cache
 from importlib.resources import files
 from pathlib import PurePosixPath
 from shlex import quote
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from broker.model.actions import Parcel, Pickup
+from broker.model.actions import AttemptSpec, ResultRequest
 from broker.model.errors import UnavailableError
 from broker.model.evidence import Marker, Place, Sighting
 from broker.model.native import Reply
 from broker.model.records import Allocation, Role
-from broker.model.spool import FORMAT, directory_name, output_root, returns_everything
+from broker.model.spool import FORMAT, KEPT, directory_name, kept_since
 from broker.remote.credentials import LISTING, Copy, listed, removing, writing
 from broker.remote.jobscript import locate_log
 from broker.remote.login import Login, LoginError
-from broker.remote.quoting import output_words
+from broker.remote.offers import sending
 from broker.remote.reports import parse_report
 
 _NO_RECEIPT = 254
 _DF = re.compile(r"\s(\d+)\s+\d+\s+(-?\d+)\s+\d+%\s")
-_REMARK = re.compile(r"^(lagging|vanished) (\w+)/(\d+)$", re.MULTILINE)
+_REMARK = re.compile(r"^(lagging|vanished|failed) (\S+)$", re.MULTILINE)
+_PACK = re.compile(r"^-\S+ +\d+ +\d+ +\d+ +(\d{1,18}) .* ([\w-]+)$", re.MULTILINE | re.ASCII)
 
 
 @cache
@@ -32,7 +33,7 @@ def script(name: str) -> str:
 
 def library() -> str:
     """The functions that every login shell needs."""
-    return script("common.sh") + script("spool.sh") + script("cache.sh")
+    return "".join(map(script, ("common.sh", "spool.sh", "results.sh", "cache.sh")))
 
 
 class DiskFullError(UnavailableError):
@@ -42,8 +43,8 @@ class DiskFullError(UnavailableError):
 class Sent(NamedTuple):
     """What the site had to say about an archive of results."""
 
-    lagging: set[Place]
-    vanished: set[Place]
+    lagging: list[Place]
+    vanished: list[Place]
 
 
 class Space(NamedTuple):
@@ -81,11 +82,30 @@ class Spool:
         script = self._inside(f"on_arrival={quote(on_arrival)}; {command}")
         self._checked(await self._login.upload(script, archive))
 
-    async def cached(self) -> list[str]:
-        return self._checked(await self._login.run(f"cache_list {quote(self.path)}")).stdout.split()
+    async def cached(self) -> dict[str, int | None]:
+        """The packs with their sizes, the most recently used first. One that was written to has None."""
+        listing = self._checked(await self._login.run(f"cache_list {quote(self.path)}")).stdout
+        damaged = set(re.findall(r"^damaged (\S+)$", listing, re.MULTILINE))
+        return {name: None if name in damaged else int(size) for size, name in _PACK.findall(listing)}
 
-    async def cache(self, command: Literal["check", "remove"], names: Iterable[str]) -> list[str]:
-        return (await self._run(f"cache_{command} {' '.join(map(quote, names))}")).split()
+    async def remove_cached(self, names: Iterable[str]) -> None:
+        await self._run_if_made(f"cache_remove {' '.join(map(quote, names))}")
+
+    async def keep(self, directories: Iterable[tuple[Place, str]]) -> None:
+        calls = (f"spool_keep {_directory(place)} {quote(name)}" for place, name in directories)
+        await self._run_if_made(" && ".join(calls))
+
+    async def kept(self) -> list[str]:
+        return [
+            name for name in (await self._run_if_made("spool_kept")).split() if kept_since(name) is not None
+        ]
+
+    async def kept_size(self, names: Iterable[str]) -> int:
+        listing = await self._run_if_made(f"spool_sizes {' '.join(f'{KEPT}/{name}' for name in names)}")
+        return 1024 * sum(map(int, re.findall(r"^\d{1,15}(?=\s)", listing, re.MULTILINE)))
+
+    async def remove_kept(self, names: Iterable[str]) -> None:
+        await self._run_if_made(f"spool_remove {' '.join(f'{KEPT}/{name}' for name in names)}")
 
     async def credentials(self) -> list[Copy]:
         return listed(await self._run(LISTING))
@@ -127,34 +147,17 @@ class Spool:
     async def mark(self, markers: Iterable[tuple[Place, Marker]]) -> None:
         await self._run(" && ".join(f"spool_mark {_directory(place)} {marker}" for place, marker in markers))
 
-    async def send(self, pickups: Sequence[Pickup], sink: Callable[[bytes], Awaitable[None]]) -> Sent:
+    async def send(self, requests: Sequence[ResultRequest], sink: Callable[[bytes], Awaitable[None]]) -> Sent:
         """Stream the logs and outputs of these attempts as tar archives."""
-        offers, drops, named = [], [], []
-        for pickup in pickups:
-            attempt = _directory(pickup.place)
-            offers.append(
-                f"spool_offer {attempt} {'' if pickup.superseded else output_words(pickup.spec, attempt)}"
-            )
-            if pickup.spec.outputs and not pickup.superseded:
-                named.append(output_words(pickup.spec, attempt))
-            if returns_everything(pickup.spec) and pickup.spec.inputs:
-                drops.append(f"spool_drop_inputs {attempt} {quote(f'{attempt}/{output_root(pickup.spec)}')}")
-        dropping = f"{{ {'; '.join(drops)}; }} | xargs -0 rm -f; " if drops else ""
-        command = f"{dropping}{{ {'; '.join(offers)}; }} | spool_send {FORMAT}"
-        if named:
-            command = f"spool_send_linked {' '.join(named)} && {{ {command}; }}"
-        if recorded := [_directory(pickup.place) for pickup in pickups if pickup.recorded]:
-            command += f" && spool_confirm {' '.join(recorded)}"
-        reply = await self._login.download(self._inside(command), sink)
-        if reply.status:  # most often a file that the job left unreadable
-            await self._login.run(
-                self._inside(f"chmod -R u+rX {' '.join(_directory(p.place) for p in pickups)}")
-            )
-        remarks = [
-            (kind, Place(token, int(slot)))
-            for kind, token, slot in _REMARK.findall(self._checked(reply).stderr)
-        ]
-        return Sent(*({place for kind, place in remarks if kind == wanted} for wanted in Sent._fields))
+        reply = await self._login.download(self._inside(sending(requests)), sink)
+        remarks = set(_REMARK.findall(reply.stderr))
+        if reply.status or any(kind == "failed" for kind, _ in remarks):  # most often for an unreadable file
+            directories = " ".join(each.directory for each in requests)
+            await self._login.run(self._inside(f"spool_make_readable {directories}"))
+            self._checked(Reply(reply.status or 1, "", reply.stderr))
+        return Sent(
+            *([each.place for each in requests if (kind, each.directory) in remarks] for kind in Sent._fields)
+        )
 
     async def remove(self, tokens: Iterable[str], places: Iterable[Place]) -> set[str]:
         """Returns what could not be removed."""
@@ -169,7 +172,7 @@ class Spool:
     async def disarm(self, tokens: Iterable[str]) -> None:
         await self._run(f"spool_disarm {' '.join(tokens)}")
 
-    async def read_log(self, parcel: Parcel, log: str, offset: int, size: int) -> bytes:
+    async def read_log(self, attempt: AttemptSpec, log: str, offset: int, size: int) -> bytes:
         """A piece of `stdout` or `stderr`. One that does not exist yet is empty."""
         piece = bytearray()
 
@@ -177,7 +180,7 @@ class Spool:
             piece.extend(data)
 
         tail = f'tail -c +{offset + 1} <"$broker_path" | head -c {size}'
-        command = f'{locate_log(parcel, log)} && [ -f "$broker_path" ] && {tail}; true'
+        command = f'{locate_log(attempt, log)} && [ -f "$broker_path" ] && {tail}; true'
         self._checked(await self._login.download(self._inside(command), sink))
         return bytes(piece)
 

@@ -113,8 +113,8 @@ class Gateway:
         site = self._sites[action.site]
         later = partial(self._grid.after, CALL_S)
         match action:
-            case actions.Upload(parcels=parcels):
-                self._sent.update(parcel.job.number for parcel in parcels)
+            case actions.Upload(attempts=attempts):
+                self._sent.update(attempt.job.number for attempt in attempts)
                 later(partial(self._upload, site, action))
             case actions.Submit():
                 later(partial(self._submit, site, action))
@@ -125,10 +125,10 @@ class Gateway:
             # No placement hangs on the rest, so their answers wait for the next step.
             case actions.Poll(attempts=attempts):
                 self._inbox.append(self._poll(site, [each.place for each in attempts]))
-            case actions.Collect(pickups=pickups):
-                for pickup in pickups:
-                    del self._tickets[pickup.place]
-                deliveries = tuple(events.Delivery(pickup.place) for pickup in pickups)
+            case actions.Collect(requests=requests):
+                for request in requests:
+                    del self._tickets[request.place]
+                deliveries = tuple(events.Delivery(request.place) for request in requests)
                 self._inbox.append(events.Collected(site.name, deliveries))
             case actions.Sweep(tokens=tokens):
                 self._inbox.append(events.Swept(site.name, tokens))
@@ -136,8 +136,8 @@ class Gateway:
                 raise NotImplementedError(f"virtual sites cannot carry out {type(action).__name__}")
 
     def _upload(self, site: Cluster, action: actions.Upload) -> None:
-        for parcel in action.parcels:
-            place, number = parcel.place, parcel.job.number
+        for attempt in action.attempts:
+            place, number = attempt.place, attempt.job.number
             self._numbers[place] = number
             claim, end = partial(self._claim, site, place), partial(self._end, site, place)
             self._tasks[place], self._tickets[place] = Task(self._jobs[number], claim, end), Sighting(place)

@@ -19,6 +19,7 @@ class Progress(Struct, omit_defaults=True):
     unplaced: dict[State, Indices] = {}
     endings: dict[State, Ending] = {}
     awaiting: list[Indices] = []
+    manifests: tuple[tuple[str, Indices], ...] = ()
     ended_at: float | None = None
 
 

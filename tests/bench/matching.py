@@ -61,10 +61,10 @@ class Gateway:
         seconds = time.process_time() - began
         assert not any(isinstance(answer, Exception) for answer in step.answers)
         uploads = [action for action in step.actions if isinstance(action, Upload)]
-        self.placed = sum(len(upload.parcels) for upload in uploads)
+        self.placed = sum(len(upload.attempts) for upload in uploads)
         if uploads:
             self.step(*(events.Uploaded(upload.site, upload.allocation.token) for upload in uploads))
-            self.placed += sum(len(upload.parcels) for upload in uploads)
+            self.placed += sum(len(upload.attempts) for upload in uploads)
         return seconds
 
     def whole_round(self, repeat):

@@ -10,7 +10,7 @@ import sys
 import time
 
 from broker.adapters.direct import Direct
-from broker.model.actions import Parcel
+from broker.model.actions import AttemptSpec
 from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.records import Allocation, Role
@@ -42,7 +42,7 @@ def runner_alone(spool, jobs):
         )
         for slot in range(1, tasks + 1):
             (spool / token / str(slot) / "work").mkdir(parents=True)
-            parcel = Parcel(allocation.place(slot), JobId(1, slot), SPEC)
+            parcel = AttemptSpec(allocation.place(slot), JobId(1, slot), SPEC)
             (spool / token / str(slot) / "job.sh").write_text(job_script(parcel, allocation, adapter))
             (spool / token / str(slot) / "ticket.ready").touch()
         for name, text in allocation_scripts(allocation, adapter, str(spool)).items():

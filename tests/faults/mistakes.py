@@ -198,7 +198,7 @@ def recall_under_an_uncommitted_name():
 @mistake(NO_OUTPUTS)
 def accept_a_cut_off_download():
     def cut_off(action):
-        return events.Collected(action.site, tuple(events.Delivery(each.place) for each in action.pickups))
+        return events.Collected(action.site, tuple(events.Delivery(each.place) for each in action.requests))
 
     return patch.object(steps, "cut_off", cut_off)
 

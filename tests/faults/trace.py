@@ -43,7 +43,7 @@ def _tell(thing):
             return f"{thing.id}={thing.name}/{thing.task}:{thing.cause or thing.phase}"
         case Allocation():
             return f"{thing.token} ({thing.role}, {thing.tasks})"
-        case actions.Parcel():
+        case actions.AttemptSpec():
             return f"job {thing.job} in {_tell(thing.place)}"
     return _fields(thing) if hasattr(thing, "__struct_fields__") else str(thing)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from broker.adapters.direct import Direct
-from broker.model.actions import Parcel
+from broker.model.actions import AttemptSpec
 from broker.model.evidence import Place
 from broker.model.ids import JobId
 from broker.model.records import Allocation
@@ -45,7 +45,7 @@ class Spool:
         for name, text in allocation_scripts(allocation, adapter, str(self.root)).items():
             (self.root / "token" / name).write_text(text)
         (self.attempt / "job.sh").write_text(
-            job_script(Parcel(Place("token", 1), JobId(1), spec), allocation, adapter)
+            job_script(AttemptSpec(Place("token", 1), JobId(1), spec), allocation, adapter)
         )
         (self.attempt / "ticket.ready").touch()
 

@@ -8,8 +8,8 @@ import pytest
 from broker.client import AsyncClient, Client
 from broker.client.submission import submit_request
 from broker.model.errors import ForbiddenError, InvalidError
-from broker.model.luggage import PIECE
 from broker.model.spec import Credential, Input, JobSpec
+from broker.model.transfers import PIECE
 from tests.cli.driver import Broker
 from tests.shared.authority import INDEPENDENT, LIMITED, Identity
 from tests.shared.gateway import serving

@@ -4,12 +4,12 @@ import io
 import tarfile
 
 import pytest
-
 from broker.client.results import put_results
+
 from broker.config.settings import parse_settings
 from broker.daemon.gatekeeper.gridmap import Gridmap
-from broker.files import luggage
 from broker.model.errors import InvalidError, UnavailableError
+from broker.staging import client_files
 
 GRIDMAP = rb"""# people
 "/O=Example/CN=Some Name" alice,alice2
@@ -62,10 +62,10 @@ def archive_of(name, kind=tarfile.REGTYPE, content=b"", link=""):
     ids=["dots", "symlink", "hard link", "large", "garbage"],
 )
 def test_bad_inputs_are_not_unpacked(tmp_path, archive, message):
-    luggage.create(place := luggage.place_of(str(tmp_path), "0" * 32))
-    luggage.write(place, 0, archive)
+    client_files.create(place := client_files.place_of(str(tmp_path), "0" * 32))
+    client_files.write(place, 0, archive)
     with pytest.raises(InvalidError, match=message):
-        luggage.unpack(place, "/work", 100)
+        client_files.unpack(place, "/work", 100)
     assert [each.name for each in tmp_path.rglob("*") if not each.is_dir()] == ["inputs.tar"]
 
 

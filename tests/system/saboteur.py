@@ -15,11 +15,11 @@ import sys
 from pathlib import Path
 
 from broker.config.paths import locate
-from broker.daemon import porter
 from broker.daemon.agent import Agent
 from broker.daemon.serve import serve
 from broker.remote.login import Login, LoginError
 from broker.remote.spool import Spool
+from broker.staging import user_tasks
 
 fault, step, moment, sign = *sys.argv[1:4], Path(sys.argv[4])
 SUBMITTING = "submitting"  # beside SIGN: the test's sbatch makes it, and then waits for SIGN
@@ -98,7 +98,7 @@ match step, moment:
     case "Submit", "during":
         Spool.submit = during_submit(Spool.submit)
     case "Deliver", "before":
-        porter.deliver = lambda *_: strike()
+        user_tasks.deliver = lambda *_: strike()
     case "Inbox", _:
         around(Spool, "inbox", lambda: True)
     case _:

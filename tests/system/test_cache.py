@@ -4,16 +4,16 @@ import os
 import shutil
 
 import pytest
+from broker.staging.large import LARGE, Version
 
-from broker.daemon.cache import keepers
-from broker.files.large import LARGE, Version
 from broker.model.indices import Indices
 from broker.model.resources import Needs
 from broker.model.spec import Array, Input, Output, Workplace
 from broker.model.states import Cause
+from broker.staging.site_cache import keepers
 from tests.cli.driver import until
-from tests.files import servers
-from tests.files.archives import fill, results
+from tests.staging import servers
+from tests.staging.archives import fill, results
 from tests.system.harness import Installation, local_site, running
 
 AT_A = Needs(sites=("a",))

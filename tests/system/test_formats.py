@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.files.archives import fill
+from tests.staging.archives import fill
 from tests.system.harness import Installation, lab_site, open_directory, running
 
 pytestmark = pytest.mark.lab

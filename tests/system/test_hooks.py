@@ -11,7 +11,7 @@ from broker.model.indices import Indices
 from broker.model.spec import Array, Dependency, Notice
 from broker.model.states import Control
 from tests.cli.driver import gated, until
-from tests.files.archives import fill
+from tests.staging.archives import fill
 from tests.system.harness import local_site, running
 
 MAIL_HOOK = Path(__file__).parents[2] / "config/mail-hook"

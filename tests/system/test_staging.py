@@ -11,8 +11,8 @@ from broker.model.spec import Array, IfExists, Input, Output, Stream, Workplace
 from broker.model.states import Cause, Control
 from broker.model.units import KIB, MIB
 from tests.cli.driver import gated, until
-from tests.files.archives import contents, fill, results
 from tests.sshd.server import Sshd
+from tests.staging.archives import contents, fill, results
 from tests.system.harness import QUICK, Installation, leftovers, local_site, running
 
 AWKWARD = [

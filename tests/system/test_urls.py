@@ -14,9 +14,9 @@ from broker.model.resources import Resources
 from broker.model.spec import Array, IfExists, Input, Output, Stream
 from broker.model.states import Cause, Control
 from tests.cli.driver import until
-from tests.files import servers
-from tests.files.archives import contents, fill, results
 from tests.sshd.server import Sshd, free_port
+from tests.staging import servers
+from tests.staging.archives import contents, fill, results
 from tests.system.harness import Installation, local_site, running
 
 SERVERS = ["http", "https", "ftp", "sftp", "site"]

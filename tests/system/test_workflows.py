@@ -2,7 +2,7 @@
 
 from broker.model.states import AT_SITE, Cause
 from tests.cli.driver import gated
-from tests.files.archives import fill, results
+from tests.staging.archives import fill, results
 
 
 def test_a_child_waits_for_its_parent_and_reads_its_output(here, tmp_path):

@@ -130,8 +130,8 @@ async def run_bulk_jobs(call: Call) -> Results:
 async def _submit(call: Call, caller: Caller, template: dict[str, list[str]], indices: Indices | None) -> str:
     daemon, key = call.daemon, drmaa.key_of(call.session, call.token)
     with numbered(InvalidError, Errno.INVALID_ATTRIBUTE_VALUE):
-        deputy, categories = daemon.agents.deputy(call.user.name), daemon.agents.settings.categories
-        spec = await deputy.briefly(describe, template, caller, indices, categories, time.time())
+        executor, categories = daemon.agents.executor(call.user.name), daemon.agents.settings.categories
+        spec = await executor.briefly(describe, template, caller, indices, categories, time.time())
         request, in_burst = SubmitRequest(jobs=[spec], key=key), daemon.drmaa.note_submit()
         return (
             await submit_with(daemon, call.user, request, first_try=not call.is_repeat, in_burst=in_burst)

@@ -100,6 +100,8 @@ def _is_ours(flag: str, words: list[str]) -> bool:
     """Slurm has some of our flags, with values that we would refuse, such as `--time=30`."""
     if flag not in DIALECTS["slurm"].rules:
         return True
+    if flag == "--exclude":  # Slurm's names nodes, and any list of nodes would pass for a pattern of files
+        return False
     try:
         given = options.parse_options(words)
         options.apply_options(JobSpec(()), given, _NOWHERE)

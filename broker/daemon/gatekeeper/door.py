@@ -17,9 +17,9 @@ from broker.daemon.listening import running
 from broker.daemon.routes.routing import refusal
 from broker.daemon.routes.service import ALL_ROUTES, application
 from broker.daemon.shared.spawner import is_person
-from broker.daemon.threads import in_thread
 from broker.model.callers import Caller
 from broker.model.errors import BrokerError, ForbiddenError, UnavailableError
+from broker.staging.threads import in_thread
 
 log = logging.getLogger(__name__)
 

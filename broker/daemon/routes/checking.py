@@ -86,8 +86,8 @@ async def _probe(daemon: Daemon, caller: Caller, agent: Agent) -> str:
     site = daemon.loop.world.sites[agent.name]
     if site.record.drained or site.record.abandoned:
         raise UnavailableError(site.obstacle())
-    deputy = daemon.agents.deputy(caller.name)
-    directory, word = await deputy.in_thread(_make_directory, deputy.directory), secrets.token_hex(8)
+    executor = daemon.agents.executor(caller.name)
+    directory, word = await executor.in_thread(_make_directory, executor.directory), secrets.token_hex(8)
     spec = JobSpec(
         command=("cp", "there", "back"),
         directory=directory,
@@ -103,7 +103,7 @@ async def _probe(daemon: Daemon, caller: Caller, agent: Agent) -> str:
         view = await _outcome(daemon, caller, job)
         if view.state is not State.DONE:
             raise UnavailableError(await _complaint(daemon, caller, view))
-        if await deputy.in_thread(_read_back, directory) != word:
+        if await executor.in_thread(_read_back, directory) != word:
             raise UnavailableError(f"job {job} ran, but its output came home changed")
         return (
             f"job {job} ran on {view.attempts[-1].host} in the queue {view.queue}, and its output came home"
@@ -113,7 +113,7 @@ async def _probe(daemon: Daemon, caller: Caller, agent: Agent) -> str:
             await asyncio.shield(apply_control(daemon, caller, Control.CANCEL, [JobId.parse(job)]))
         raise
     finally:
-        await asyncio.shield(deputy.briefly(_remove, directory))
+        await asyncio.shield(executor.briefly(_remove, directory))
 
 
 def _make_directory(parent: str) -> str:

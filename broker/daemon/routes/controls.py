@@ -4,18 +4,17 @@ import logging
 import time
 from collections.abc import Sequence
 
-from sqlalchemy import Connection
-
 from broker.daemon.context import Daemon
+from broker.daemon.routes.retries import retry_jobs
 from broker.daemon.routes.routing import Routes
-from broker.engine.dependencies import parent_of
 from broker.model.callers import Caller
-from broker.model.errors import WrongStateError
-from broker.model.events import ControlAsked, RetryAsked
+from broker.model.errors import InvalidError, WrongStateError
+from broker.model.events import ControlAsked
 from broker.model.ids import JobId
 from broker.model.records import Job
-from broker.model.states import AT_SITE, STARTED, Control
+from broker.model.states import AT_SITE, STARTED, Control, State
 from broker.model.views import Controlled, ControlRequest
+from broker.staging import user_tasks
 from broker.store import queries
 
 log = logging.getLogger(__name__)
@@ -36,15 +35,25 @@ _APPLIES_TO = {
 
 
 @routes.post("/v1/controls/{control}")
-async def control_jobs(daemon: Daemon, caller: Caller, control: Control, body: ControlRequest) -> Controlled:
+async def control_jobs(
+    daemon: Daemon,
+    caller: Caller,
+    control: Control,
+    body: ControlRequest,
+    same: bool = False,
+    resume: bool = False,
+) -> Controlled:
     """Apply a control to those of the jobs that it suits. It is refused if it suits none.
 
     The request is committed at once. The reply waits a few seconds more for the sites to carry it out.
+    A retry takes a fresh snapshot, or with `same` the old one. `resume` adds what the failed attempt wrote.
     """
+    if (same or resume) and control is not Control.RETRY:
+        raise InvalidError(f"`same` and `resume` are for retry, and not for {control}; leave them out")
     ids = await daemon.store.read(queries.resolve, body.ids, caller)
     with daemon.loop.bells.on([each.number for each in ids]) as bell:
-        count = await apply_control(daemon, caller, control, ids)
-        if not count:
+        done = await apply_control(daemon, caller, control, ids, same=same, resume=resume)
+        if not done.count:
             states = (await daemon.store.read(queries.counts, ids[:1]))[ids[0]]
             raise WrongStateError(f"job {ids[0]} is {', '.join(states)}: {_APPLIES_TO[control]}")
         deadline = time.monotonic() + SETTLE_S
@@ -53,39 +62,37 @@ async def control_jobs(daemon: Daemon, caller: Caller, control: Control, body: C
             if not any(_is_unsettled(job) for each in found for job in each.jobs):
                 break
             await bell.wait(deadline - time.monotonic())
-    return Controlled(count)
+    return done
 
 
-async def apply_control(daemon: Daemon, caller: Caller, control: Control, ids: Sequence[JobId]) -> int:
-    """The number of jobs that it applied to."""
-
+async def apply_control(
+    daemon: Daemon,
+    caller: Caller,
+    control: Control,
+    ids: Sequence[JobId],
+    *,
+    same: bool = False,
+    resume: bool = False,
+) -> Controlled:
     await daemon.agents.enrol(caller)
-
-    async def retry() -> RetryAsked:
-        return await daemon.store.read(_retry_event, ids)
-
     if caller.is_admin and not caller.is_alone:
         log.info("administrator %s: %s %s", caller.name, control, " ".join(map(str, ids)))
-    count: int = await daemon.loop.ask(
-        retry if control is Control.RETRY else ControlAsked(control, tuple(ids))
-    )
-    return count
+    if control is Control.RETRY:
+        return await retry_jobs(daemon, caller, ids, same=same, resume=resume)
+    if control is Control.RELEASE:
+        await _accept_changed_inputs(daemon, ids)
+    return Controlled(await daemon.loop.ask(ControlAsked(control, tuple(ids))))
 
 
-def _retry_event(connection: Connection, ids: Sequence[JobId]) -> RetryAsked:
-    found = queries.find(connection, ids, queries.UNSUCCESSFUL)
-    submissions = {
-        each.id.number: each.submission
-        for each in found
-        if set(each.submission.counts) & set(queries.UNSUCCESSFUL)
-    }
-    parents = {
-        parent_of(each).number for submission in submissions.values() for each in submission.spec.after
-    }
-    jobs = {job.id: job for each in found for job in each.jobs}
-    return RetryAsked(
-        tuple(ids), tuple(submissions.values()), tuple(jobs.values()), queries.standings(connection, parents)
-    )
+async def _accept_changed_inputs(daemon: Daemon, ids: Sequence[JobId]) -> None:
+    for number in dict.fromkeys(each.number for each in ids):
+        entry = daemon.loop.world.entries.get(number)
+        if (
+            entry
+            and entry.submission.manifests
+            and any(job.state is State.HELD for job in entry.jobs.values())
+        ):
+            await daemon.agents.executor(entry.submission.owner).run(user_tasks.accept_changes, number)
 
 
 def _is_unsettled(job: Job) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import AsyncGenerator
+from itertools import islice
 from typing import Annotated
 
 from msgspec import Meta
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from broker.daemon.context import Daemon
 from broker.daemon.job_views import transition
 from broker.daemon.routes.routing import Routes
+from broker.engine.accepting import HELD_REASON
 from broker.model.callers import Caller
 from broker.model.ids import JobId
 from broker.model.states import State
@@ -19,6 +21,7 @@ from broker.store import queries
 routes = Routes()
 
 TRANSFER_NEWS_S = 0.5
+MOST_HELD = 20
 RECENT, PAGE = 50, 1000
 
 
@@ -36,8 +39,9 @@ async def wait_for_jobs(
             total: Counter[State] = Counter()
             for each in counts.values():
                 total.update(each)
+            held = _held(daemon, ids) if State.HELD in total else []
             progress = Progress(
-                dict(total), all(state.is_final for state in total), _transfers(daemon, named)
+                dict(total), all(state.is_final for state in total), _transfers(daemon, named), held
             )
             if progress != last:
                 yield (last := progress)
@@ -46,6 +50,17 @@ async def wait_for_jobs(
                 counts |= await daemon.store.read(
                     queries.counts, [each for each in ids if each.number in changed]
                 )
+
+
+def _held(daemon: Daemon, ids: list[JobId]) -> list[str]:
+    """Jobs with one reason are told as one line."""
+    reasons: dict[str, JobId] = {}
+    for number, member in ids:
+        if entry := daemon.loop.world.entries.get(number):
+            for job in entry.jobs.values() if member is None else filter(None, [entry.jobs.get(member)]):
+                if job.state is State.HELD and job.reason not in (None, HELD_REASON):
+                    reasons.setdefault(job.reason, job.id)
+    return [f"job {job} is held: {reason}" for reason, job in islice(reasons.items(), MOST_HELD)]
 
 
 def _transfers(daemon: Daemon, ids: dict[JobId, None]) -> list[Transfer]:

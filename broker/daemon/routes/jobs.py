@@ -11,12 +11,12 @@ from broker.daemon.occasions import NO_HOOK
 from broker.daemon.routes.routing import Routes
 from broker.daemon.site_views import titled
 from broker.engine import advising, explaining
-from broker.files.urls import without_passwords
 from broker.model.callers import Caller
 from broker.model.errors import NotFoundError
 from broker.model.placeholders import expand
 from broker.model.states import State
 from broker.model.views import Explanation, JobView
+from broker.staging.urls import without_passwords
 from broker.store import queries
 
 routes = Routes()

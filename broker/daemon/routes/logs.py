@@ -8,8 +8,7 @@ from msgspec import Meta
 from broker.daemon.context import Daemon
 from broker.daemon.routes.jobs import find_one
 from broker.daemon.routes.routing import Routes
-from broker.files.destinations import stream_of
-from broker.model.actions import Parcel
+from broker.model.actions import AttemptSpec
 from broker.model.callers import Caller
 from broker.model.errors import ForbiddenError, InvalidError, NotFoundError, UnavailableError
 from broker.model.placeholders import expand
@@ -17,6 +16,7 @@ from broker.model.records import Attempt, Job, Submission
 from broker.model.spec import Workplace
 from broker.model.states import AT_SITE, State
 from broker.model.units import MIB
+from broker.staging.destinations import stream_of
 from broker.store import queries
 
 routes = Routes()
@@ -84,12 +84,12 @@ async def _piece(
     *,
     patient: bool,
 ) -> bytes:
-    parcel = Parcel(attempt.place, job.id, expand(submission.spec, job.id))
+    parcel = AttemptSpec(attempt.place, job.id, expand(submission.spec, job.id))
     stream = stream_of(parcel.spec, log)
     stays_at_site = stream and stream.at_site and parcel.spec.workplace is not Workplace.STAGED
     if attempt is not job.attempt or job.state not in AT_SITE:
         if path := attempt.logs.get(log):
-            return await daemon.agents.deputy(submission.owner).in_thread(_read_at_home, path, offset)
+            return await daemon.agents.executor(submission.owner).in_thread(_read_at_home, path, offset)
         if not stays_at_site:
             return b""
     if patient and job.state is State.STAGING_OUT:

@@ -16,15 +16,16 @@ from broker.daemon.drmaa.v2 import route as drmaa2
 from broker.daemon.routes import (
     checking,
     controls,
+    files,
     following,
     health,
     jobs,
     logins,
     logs,
-    luggage,
     openapi,
     sites,
     submitting,
+    transfers,
     usage,
 )
 from broker.daemon.routes.routing import MAX_REQUEST_BYTES, Route, Routes, refusal
@@ -78,8 +79,9 @@ async def describe_api(daemon: Daemon) -> dict[str, Any]:
 ALL_ROUTES = [
     *routes,
     *drmaa2.routes,
+    *files.routes,
     *health.routes,
-    *luggage.routes,
+    *transfers.routes,
     *usage.routes,
     *logins.routes,
     *(

@@ -2,29 +2,30 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
 from broker.daemon.context import Daemon
-from broker.daemon.credentials import with_checked_credentials
 from broker.daemon.occasions import NO_HOOK
 from broker.daemon.routes.routing import Routes
 from broker.daemon.site_views import titled
-from broker.daemon.threads import in_thread
 from broker.engine.accepting import trial
-from broker.files.destinations import check_destinations
-from broker.files.inputs import check_inputs
 from broker.model.callers import Caller
 from broker.model.errors import FitsNowhereError, InvalidError, UnavailableError
 from broker.model.events import SubmitAsked
 from broker.model.records import Allocation
-from broker.model.resources import Freight
 from broker.model.sites import title_of
 from broker.model.spec import JobSpec, Workplace
 from broker.model.validation import validate
 from broker.model.views import Plan, SubmitRequest, Submitted
+from broker.staging import user_tasks
+from broker.staging.credential_sync import with_checked_credentials
+from broker.staging.destinations import check_destinations
+from broker.staging.snapshot.keeper import Claim
+from broker.staging.snapshot.submit import Checked
+from broker.staging.threads import in_thread
 from broker.store import queries
 from broker.store.drmaa import KEY_START
 
@@ -47,56 +48,74 @@ async def submit_with(
     """`first_try`: the key is known to be new, so the store need not be asked."""
     accept = partial(_accept, daemon, caller, body, first_try, in_burst)
     if not body.key:
-        numbers = await accept()
+        submitted = await accept()
     else:
         if (key := (caller.name, body.key)) not in daemon.submits:
             daemon.submits[key] = asyncio.create_task(accept())
             daemon.submits[key].add_done_callback(lambda _: daemon.submits.pop(key))
-        numbers = await asyncio.shield(daemon.submits[key])
+        submitted = await asyncio.shield(daemon.submits[key])
     unserved = not daemon.agents.settings.hook and any(spec.notice for spec in body.jobs)
-    return Submitted([str(number) for number in numbers], [NO_HOOK] if unserved else [])
+    return Submitted(submitted.ids, submitted.warnings + [NO_HOOK] * unserved)
 
 
 async def _accept(
     daemon: Daemon, caller: Caller, request: SubmitRequest, first_try: bool, in_burst: bool
-) -> list[int]:
+) -> Submitted:
     key = None if first_try else request.key
     if key and (earlier := await daemon.store.read_little(queries.by_key, caller.name, key)):
-        return earlier
-    specs = await _checked(daemon, caller, request.jobs)
-    for shape, spec in {spec.shape(caller.name): spec for spec in specs}.items():
-        if shape not in daemon.loop.world.lines:
-            await _plan(daemon, caller, spec)
-    parents = {int(each.job.partition(".")[0]) for spec in specs for each in spec.after if each.job}
+        return Submitted(list(map(str, earlier)))
+    with daemon.snapshots.claim(caller.name) as claim:
+        specs, files = await _checked(daemon, caller, request, claim)
+        for shape, spec in {spec.shape(caller.name): spec for spec in specs}.items():
+            if shape not in daemon.loop.world.lines:
+                await _plan(daemon, caller, spec)
+        service = daemon.agents.settings.service
+        asked = SubmitAsked(
+            caller.name,
+            specs,
+            request.key,
+            max_waiting=service.max_waiting if service else None,
+            manifests=tuple(files.manifests),
+        )
+        parents = {int(each.job.partition(".")[0]) for spec in specs for each in spec.after if each.job}
 
-    service = daemon.agents.settings.service
-    asked = SubmitAsked(caller.name, specs, request.key, max_waiting=service.max_waiting if service else None)
+        async def with_parents() -> SubmitAsked:
+            return replace(asked, parents=await daemon.store.read(queries.standings, parents))
 
-    async def with_parents() -> SubmitAsked:
-        return replace(asked, parents=await daemon.store.read(queries.standings, parents))
-
-    numbers: list[int] = await daemon.loop.ask(with_parents if parents else replace(asked, in_burst=in_burst))
-    return numbers
+        numbers = await daemon.loop.ask(with_parents if parents else replace(asked, in_burst=in_burst))
+    return Submitted(list(map(str, numbers)), files.warnings)
 
 
-async def _checked(daemon: Daemon, caller: Caller, specs: Sequence[JobSpec]) -> tuple[JobSpec, ...]:
-    deputy = daemon.agents.deputy(caller.name)
+async def _checked(
+    daemon: Daemon, caller: Caller, request: SubmitRequest, claim: Claim | None
+) -> tuple[tuple[JobSpec, ...], Checked]:
+    """Without a claim, no snapshot is taken."""
+    specs, executor = request.jobs, daemon.agents.executor(caller.name)
     if len(specs) == 1 and not specs[0].array:
         validate(specs[0])
     else:
         await in_thread(_validate, specs)
-    if not all(map(_has_no_files_here, specs)):
-        run = deputy.briefly if _are_quick_to_check(daemon, specs) else deputy.in_thread
-        loads = await run(_check_files, specs, list(daemon.agents.settings.sites))
+    specs = [await with_checked_credentials(spec, executor) for spec in specs]
+    specs = [await _with_plain_parent_ids(daemon, caller, spec) if spec.after else spec for spec in specs]
+    files = Checked([()] * len(specs), [], [])
+    if _are_quick_to_check(daemon, specs):
+        await executor.briefly(check_destinations, specs[0])
+        daemon.last_checked = specs[0].directory, time.monotonic()
+    elif not all(map(_has_no_files_here, specs)):
+        sites, allowance = list(daemon.agents.settings.sites), claim and claim.allowance
+        files = await executor.run(user_tasks.take_snapshot, specs, sites, allowance, request.key or "")
         daemon.last_checked = specs[-1].directory, time.monotonic()
-        specs = [replace(spec, freight=freight) for spec, freight in zip(specs, loads, strict=True)]
-    specs = [await with_checked_credentials(spec, deputy) for spec in specs]
+    if claim:
+        claim.manifests.extend(files.manifests)
     await daemon.agents.first_contact(caller)
     for name in () if caller.is_alone else {name for spec in specs for name in spec.needs.sites}:
         daemon.agents.key_for(caller, name)
+    if files.manifests and len(files.manifests) != len(specs):  # a worker's word is not trusted
+        raise UnavailableError("the list of its snapshots makes no sense")
+    pairs = zip(specs, files.freight, strict=True)
     return tuple(
-        [await _with_plain_parent_ids(daemon, caller, spec) if spec.after else spec for spec in specs]
-    )
+        spec if spec.freight == freight else replace(spec, freight=freight) for spec, freight in pairs
+    ), files
 
 
 def _has_no_files_here(spec: JobSpec) -> bool:
@@ -111,7 +130,9 @@ def _has_no_files_here(spec: JobSpec) -> bool:
 def _are_quick_to_check(daemon: Daemon, specs: Sequence[JobSpec]) -> bool:
     """One job that names only a directory that has just answered. Any other path may be on a hung server."""
     spec, (directory, checked_at) = specs[0], daemon.last_checked
-    names_more = spec.inputs or spec.outputs or spec.stdin or spec.stdout or spec.stderr
+    names_more = any(
+        (spec.inputs, spec.outputs, spec.stdin, spec.stdout, spec.stderr, spec.out_dir, spec.exclude)
+    )
     is_warm = spec.directory == directory and time.monotonic() < checked_at + WARM_S
     return len(specs) == 1 and is_warm and not names_more
 
@@ -119,12 +140,6 @@ def _are_quick_to_check(daemon: Daemon, specs: Sequence[JobSpec]) -> bool:
 def _validate(specs: Sequence[JobSpec]) -> None:
     for spec in specs:
         validate(spec)
-
-
-def _check_files(specs: Sequence[JobSpec], sites: Collection[str]) -> list[tuple[Freight, ...]]:
-    for spec in specs:
-        check_destinations(spec)
-    return [check_inputs(spec, sites) for spec in specs]
 
 
 async def _with_plain_parent_ids(daemon: Daemon, caller: Caller, spec: JobSpec) -> JobSpec:
@@ -140,7 +155,8 @@ async def _with_plain_parent_ids(daemon: Daemon, caller: Caller, spec: JobSpec) 
 @routes.post("/v1/plans")
 async def plan(daemon: Daemon, caller: Caller, body: SubmitRequest) -> list[Plan]:
     """Where each job would go now, and its native submission. Nothing is changed."""
-    return [await _plan(daemon, caller, spec) for spec in await _checked(daemon, caller, body.jobs)]
+    specs, _ = await _checked(daemon, caller, body, None)
+    return [await _plan(daemon, caller, spec) for spec in specs]
 
 
 async def _plan(daemon: Daemon, caller: Caller, spec: JobSpec) -> Plan:

@@ -9,7 +9,6 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from broker.config.settings import Settings
 from broker.daemon.agents import Agents
-from broker.daemon.desk import Deputy
 from broker.daemon.identity import caller_of
 from broker.daemon.loop import Loop
 from broker.daemon.metrics import Metrics
@@ -22,6 +21,7 @@ from broker.model.errors import ForbiddenError, InvalidError, NotFoundError, Wro
 from broker.model.events import Event
 from broker.model.sites import SiteSettings, holder_of
 from broker.remote.login import Login
+from broker.staging.executor import UserExecutor
 from broker.store import logins
 from broker.store.store import Store
 
@@ -38,12 +38,12 @@ class SharedAgents(Agents):
         store: Store,
         spawner: socket.socket,
     ) -> None:
-        super().__init__(settings, installation, state_dir, loop, timers, metrics)
+        super().__init__(settings, installation, state_dir, loop, timers, metrics, store)
         self._store, self._workers = store, Workers(spawner, installation)
         self._users: dict[str, Caller] = {}  # those who have had work here since the start
         self._own: dict[tuple[str, str], Mapping[str, Any]] | None = None
 
-    def deputy(self, owner: str) -> Deputy:
+    def executor(self, owner: str) -> UserExecutor:
         return self._workers.of(owner)
 
     async def start_over(self) -> list[Event]:
@@ -78,7 +78,7 @@ class SharedAgents(Agents):
         raise NotFoundError(f"you have no login at {name}; add one with `broker site add {name} --user NAME`")
 
     async def set_login(self, caller: Caller, name: str, keys: Mapping[str, Any] | None) -> None:
-        self.deputy(caller.name)
+        self.executor(caller.name)
         await self.enrol(caller)
         site = self._site_for(caller, name)
         if not site.host:
@@ -132,5 +132,7 @@ class SharedAgents(Agents):
         self, site: SiteSettings, on_change: Callable[[], None], on_connect: Callable[[bool], None]
     ) -> Login:
         if holder := holder_of(site.name):
-            return HostedLogin(site, lambda: self.deputy(holder), on_change=on_change, on_connect=on_connect)
+            return HostedLogin(
+                site, lambda: self.executor(holder), on_change=on_change, on_connect=on_connect
+            )
         return super()._login(site, on_change, on_connect)

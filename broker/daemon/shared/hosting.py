@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from broker.daemon.desk import Deputy, Desk
 from broker.model.errors import BrokerError, NotFoundError
 from broker.model.native import Reply
 from broker.model.sites import SiteSettings
@@ -16,6 +15,7 @@ from broker.model.states import Health
 from broker.remote.login import HostFacts, Login, LoginError, Prompter
 from broker.remote.shell import Sink
 from broker.remote.spool import library
+from broker.staging.executor import LocalExecutor, UserExecutor
 
 REPORT_S = 60  # a certificate's end changes without notice
 RETRY_S = 2
@@ -35,7 +35,7 @@ class HostedLogin(Login):
     def __init__(
         self,
         site: SiteSettings,
-        deputy: Callable[[], Deputy],
+        executor: Callable[[], UserExecutor],
         *,
         on_change: Callable[[], None],
         on_connect: Callable[[bool], None],
@@ -43,7 +43,7 @@ class HostedLogin(Login):
         super().__init__(
             SiteSettings(name=site.name), state_dir="", library="", on_change=on_change, on_connect=on_connect
         )
-        self._site, self._deputy, self._ticket = site, deputy, secrets.token_hex(8)
+        self._site, self._executor, self._ticket = site, executor, secrets.token_hex(8)
         self._prelude_problem: str | None = None
         self._heard_from = asyncio.Event()
 
@@ -56,7 +56,7 @@ class HostedLogin(Login):
             return await prompter(prompt, echo) if prompter else ""
 
         await self._heard_from.wait()
-        await self._note(await self._deputy().run(_connect, self._ticket, bool(prompter), ask))
+        await self._note(await self._executor().run(_connect, self._ticket, bool(prompter), ask))
 
     async def run(self, script: str, *, scheduler: bool = False) -> Reply:
         reply, self._prelude_problem = await self._up().run(_run, self._ticket, script, scheduler)
@@ -71,10 +71,10 @@ class HostedLogin(Login):
     async def download(self, script: str, sink: Sink) -> Reply:
         return await self._up().run(_download, self._ticket, script, sink)
 
-    def _up(self) -> Deputy:
+    def _up(self) -> UserExecutor:
         if self.health is not Health.UP:
             raise LoginError(f"{self._site.title} is not connected: {self.reason or 'still connecting'}")
-        return self._deputy()
+        return self._executor()
 
     async def _keep_connected(self) -> None:
         async def on_connect(worked: bool) -> None:
@@ -82,7 +82,7 @@ class HostedLogin(Login):
 
         while True:
             try:
-                await self._deputy().run(_host, self._ticket, self._site, self._note, on_connect)
+                await self._executor().run(_host, self._ticket, self._site, self._note, on_connect)
             except (BrokerError, ValueError) as error:
                 await self._note(Status(Health.DOWN, str(error)))
             await asyncio.sleep(RETRY_S)
@@ -112,7 +112,7 @@ def _status(login: Login) -> Status:
 
 
 async def _host(
-    desk: Desk,
+    executor: LocalExecutor,
     ticket: str,
     site: SiteSettings,
     on_status: Callable[[Status], Awaitable[None]],
@@ -121,9 +121,9 @@ async def _host(
     """Until it is cancelled."""
     changed, tries = asyncio.Event(), list[bool]()
     with suppress(OSError):  # whatever needs it will say so
-        os.makedirs(desk.directory, mode=0o700, exist_ok=True)
+        os.makedirs(executor.directory, mode=0o700, exist_ok=True)
     login = Login(
-        site, state_dir=desk.directory, library=library(), on_change=changed.set, on_connect=tries.append
+        site, state_dir=executor.directory, library=library(), on_change=changed.set, on_connect=tries.append
     )
     _hosted[ticket] = site.title, login
     login.start()
@@ -142,7 +142,7 @@ async def _host(
 
 
 async def _connect(
-    desk: Desk, ticket: str, attended: bool, ask: Callable[[str, bool], Awaitable[str]]
+    executor: LocalExecutor, ticket: str, attended: bool, ask: Callable[[str, bool], Awaitable[str]]
 ) -> Status:
     async def prompter(prompt: str, echo: bool) -> str:
         return await ask(prompt, echo)
@@ -152,12 +152,16 @@ async def _connect(
     return _status(login)
 
 
-async def _run(desk: Desk, ticket: str, script: str, scheduler: bool) -> tuple[Reply, str | None]:
+async def _run(
+    executor: LocalExecutor, ticket: str, script: str, scheduler: bool
+) -> tuple[Reply, str | None]:
     login = _login(ticket)
     return await login.run(script, scheduler=scheduler), login.prelude_problem
 
 
-async def _upload(desk: Desk, ticket: str, script: str, read: Callable[[], Awaitable[bytes | None]]) -> Reply:
+async def _upload(
+    executor: LocalExecutor, ticket: str, script: str, read: Callable[[], Awaitable[bytes | None]]
+) -> Reply:
     async def chunks() -> AsyncIterator[bytes]:
         while (chunk := await read()) is not None:
             yield chunk
@@ -165,5 +169,5 @@ async def _upload(desk: Desk, ticket: str, script: str, read: Callable[[], Await
     return await _login(ticket).upload(script, chunks())
 
 
-async def _download(desk: Desk, ticket: str, script: str, sink: Sink) -> Reply:
+async def _download(executor: LocalExecutor, ticket: str, script: str, sink: Sink) -> Reply:
     return await _login(ticket).download(script, sink)

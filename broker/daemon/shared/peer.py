@@ -19,17 +19,13 @@ from msgspec import Struct, msgpack
 
 from broker.model.errors import BrokerError
 from broker.model.units import MIB
-from broker.remote.login import LoginError
+from broker.staging.executor import PeerLostError
 
 log = logging.getLogger(__name__)
 
 LARGEST_MESSAGE = 256 * MIB
 MOST_SERVED = 10_000
 CANCEL_PATIENCE_S = 30
-
-
-class PeerLostError(LoginError):
-    """The worker has ended, or could not be started."""
 
 
 class Signature(NamedTuple):
@@ -66,16 +62,16 @@ Function = Callable[..., Awaitable[Any]]
 
 
 class Peer:
-    """A worker passes `errand`, which turns a function that the daemon names into what is to be called."""
+    """A worker passes `bind`, which turns a function that the daemon names into what is to be called."""
 
     def __init__(
         self,
         streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
         name: str,
-        errand: Callable[[Callable[..., Any]], Function] | None = None,
+        bind: Callable[[Callable[..., Any]], Function] | None = None,
     ) -> None:
         self.lost = asyncio.Event()
-        (self._reader, self._writer), self._name, self._errand = streams, name, errand
+        (self._reader, self._writer), self._name, self._bind = streams, name, bind
         self._numbers = count()
         self._lent: dict[int, tuple[Function, Signature]] = {}
         self._awaited: dict[int, asyncio.Future[_Return | _Raise | None]] = {}
@@ -151,9 +147,9 @@ class Peer:
     async def _serve(self, call: _Call) -> bytes:
         if isinstance(call.target, int):
             function, signature = self._lent[call.target]
-        elif self._errand:
+        elif self._bind:
             named = pickle.loads(call.target)
-            function, signature = self._errand(named), signature_of(named)
+            function, signature = self._bind(named), signature_of(named)
         else:
             raise PermissionError("a worker cannot name a function")
         arguments = []
@@ -183,10 +179,10 @@ class Peer:
         return kind(*map(self._decode, reply.arguments, _fields(kind).values()))
 
     def _encode(self, value: object) -> bytes:
-        return msgpack.encode(value) if self._errand else pickle.dumps(value)
+        return msgpack.encode(value) if self._bind else pickle.dumps(value)
 
     def _decode(self, data: bytes, hint: Any) -> Any:
-        return pickle.loads(data) if self._errand else msgpack.decode(data, type=hint)
+        return pickle.loads(data) if self._bind else msgpack.decode(data, type=hint)
 
     def _send(self, message: Struct) -> None:
         """Each caller waits for its answer, so little is ever unsent."""
@@ -197,9 +193,9 @@ class Peer:
 
 @cache
 def signature_of(function: Callable[..., Any]) -> Signature:
-    """Without the desk, which is the worker's own."""
+    """Without the executor, which is the worker's own."""
     hints = get_type_hints(function, include_extras=True)
-    names = [name for name in inspect.signature(function).parameters if name != "desk"]
+    names = [name for name in inspect.signature(function).parameters if name != "executor"]
     return Signature([hints[name] for name in names], hints["return"])
 
 

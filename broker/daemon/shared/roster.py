@@ -34,7 +34,6 @@ def logins_at(
             user=account.user,
             key=account.key,
             account=account.account or site.account,
-            cache=0,  # it would show one user's inputs to another
         )
     start = f"{site.name}@"
     lingering = {key.removeprefix(start) for key in busy if key.startswith(start)}

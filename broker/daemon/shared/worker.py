@@ -1,4 +1,4 @@
-"""The process that runs one user's errands, under their uid. It ends when the daemon does."""
+"""The process that runs one user's tasks, under their uid. It ends when the daemon does."""
 
 import asyncio
 import inspect
@@ -8,24 +8,27 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from broker.daemon.desk import Desk
 from broker.daemon.shared import hosting
 from broker.daemon.shared.peer import Function, Peer
-from broker.daemon.threads import in_thread
+from broker.staging.executor import LocalExecutor
+from broker.staging.threads import in_thread
 
 LAST_WORK_S = 10
 
 
 async def _work(channel: socket.socket) -> None:
     streams = await asyncio.open_unix_connection(sock=channel, limit=2**21)
-    desk = Desk(os.fsdecode((await streams[0].readuntil(b"\0"))[:-1]), hosting.login_named)
+    directory = os.fsdecode((await streams[0].readuntil(b"\0"))[:-1])
+    executor = LocalExecutor(directory, os.path.basename(directory), hosting.login_named)
 
-    def errand(function: Callable[..., Any]) -> Function:
+    def bind(function: Callable[..., Any]) -> Function:
         return (
-            partial(function, desk) if inspect.iscoroutinefunction(function) else partial(in_thread, function)
+            partial(function, executor)
+            if inspect.iscoroutinefunction(function)
+            else partial(in_thread, function)
         )
 
-    peer = Peer(streams, "the daemon", errand)
+    peer = Peer(streams, "the daemon", bind)
     listening = asyncio.create_task(peer.listen())
     await peer.lost.wait()
     await asyncio.wait([listening], timeout=LAST_WORK_S)

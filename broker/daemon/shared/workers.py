@@ -10,11 +10,12 @@ from collections.abc import Callable, Coroutine
 from contextlib import closing, suppress
 from typing import Any, cast
 
-from broker.daemon.depot import Depot
-from broker.daemon.desk import Deputy, Desk
-from broker.daemon.shared.peer import Peer, PeerLostError
+from broker.daemon.shared.peer import Peer
 from broker.daemon.shared.spawner import is_person
 from broker.model.errors import BrokerError, ForbiddenError
+from broker.staging.executor import LocalExecutor, PeerLostError, UserExecutor
+from broker.staging.url_buffer import UrlBuffer
+from broker.staging.user_store import URL_BUFFER
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ class Workers:
         self._spawner, self._installation = spawner, installation
         self._workers: dict[str, Worker] = {}
 
-    def of(self, user: str) -> Deputy:
+    def of(self, user: str) -> UserExecutor:
         if user not in self._workers:
             try:
                 account = pwd.getpwnam(user)
@@ -38,28 +39,28 @@ class Workers:
                 raise ForbiddenError(f"{user} is a system account, and can have no jobs; use your own")
             directory = f"{account.pw_dir}/.local/state/broker/{self._installation}"
             self._workers[user] = Worker(self._spawner, account, directory)
-        return cast(Deputy, self._workers[user])
+        return cast(UserExecutor, self._workers[user])
 
 
 class Worker:
     def __init__(self, spawner: socket.socket, account: pwd.struct_passwd, directory: str) -> None:
-        self.directory, self.depot = directory, Depot(f"{directory}/depot")
+        self.directory, self.url_buffer = directory, UrlBuffer(f"{directory}/{URL_BUFFER}")
         self._spawner, self._uid, self._name = spawner, account.pw_uid, f"the worker of {account.pw_name}"
         self._peer: Peer | None = None
         self._starting = asyncio.Lock()
         self._next_start = 0.0
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def run(self, errand: Callable[..., Any], /, *arguments: Any, **_: Any) -> Any:
+    async def run(self, task: Callable[..., Any], /, *arguments: Any, **_: Any) -> Any:
         async with self._starting:
             if not self._peer or self._peer.lost.is_set():
                 await asyncio.sleep(self._next_start - time.monotonic())
                 self._next_start = time.monotonic() + RESTART_S
                 self._peer = await self._start()
-        return await self._peer.call(errand, *arguments)
+        return await self._peer.call(task, *arguments)
 
-    async def in_thread(self, errand: Callable[..., Any], *arguments: Any) -> Any:
-        return await self.run(errand, *arguments)
+    async def in_thread(self, task: Callable[..., Any], *arguments: Any) -> Any:
+        return await self.run(task, *arguments)
 
     briefly = in_thread
 
@@ -101,5 +102,5 @@ class Worker:
                 limit.cancel()
 
 
-async def ping(desk: Desk) -> None:
+async def ping(executor: LocalExecutor) -> None:
     pass

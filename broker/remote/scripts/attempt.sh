@@ -76,6 +76,7 @@ end_attempt() {
     name_stop
     outputs count_existing
     [ -z "$unfinished" ] || count=0
+    [ ! -e listing ] || note_unchanged_inputs
     full='' tries=0
     until write_record || [ $((tries += 1)) -gt 30 ]; do
         # Giving up our own script frees a block for the record.
@@ -84,6 +85,13 @@ end_attempt() {
         true >job.sh
     done
     hint "$1" end
+}
+
+# It runs in the background, so that a signal from the scheduler does not have to wait for it.
+# shellcheck source=/dev/null
+note_unchanged_inputs() {
+    (. ../inputs.sh && broker_find_unchanged) &
+    wait $!
 }
 
 # A trap, or in bash a stopped job, makes `wait` return early.

@@ -21,12 +21,6 @@ count_existing() {
     done
 }
 
-# is_complete PATH NAME: whether it has the entries and bytes that a name in the cache ends with.
-is_complete() {
-    [ "${2#*-*-}" = "$(find "$1" -exec env LC_ALL=C ls -ldnq {} + 2>/dev/null |
-        awk '/^-/ { bytes += $5 } END { printf "%d-%.0f", NR, bytes }')" ]
-}
-
 # Sets broker_path to the absolute form of $1, or to the file $2 in it if it is a directory.
 broker_resolve() {
     case $1 in

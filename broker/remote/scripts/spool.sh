@@ -5,18 +5,28 @@
 spool_open() {
     cd "$1" 2>/dev/null && [ -d inbox ] && [ -e "format-$2" ] && return
     for other in "$1"/format-*; do
-        [ ! -e "$other" ] || [ "$other" = "$1/format-$2" ] ||
+        [ ! -e "$other" ] || [ "${other##*-}" -le "$2" ] 2>/dev/null ||
             { echo "$1 was written by a newer broker; upgrade this one" >&2 && return 1; }
     done
-    (umask 077 && mkdir -p "$1/inbox") && cd "$1" && true >"format-$2"
+    (umask 077 && mkdir -p "$1/inbox") && cd "$1" || return
+    [ ! -e format-1 ] || spool_upgrade_from_1 || return
+    true >"format-$2"
+}
+
+# Format 1 cached trees, which its uploads have links to. It also removed inputs that it had counted as outputs.
+spool_upgrade_from_1() {
+    for seen in */*/seen; do
+        [ -s "${seen%/*}/exit" ] || continue
+        sed '1s/.*/produced 0/' "${seen%/*}/exit" >"$seen.exit" && mv "$seen.exit" "${seen%/*}/exit" && rm "$seen"
+    done
+    rm -rf cache format-1
 }
 
 # spool_receive TOKEN TASKS ready|held: unpack stdin. The name is used once, and tickets appear only for a whole upload.
 spool_receive() {
-    mkdir "$1" && cd "$1" && TAR_OPTIONS='' tar xof - || return
+    mkdir "$1" && cd "$1" && (umask 0 && TAR_OPTIONS='' exec tar xof -) || return
     [ -e complete ] || { echo "the upload was cut off" >&2 && return 1; }
     [ -z "$on_arrival" ] || (cd .. && eval "$on_arrival") || return
-    true >received
     slot=0
     while [ $((slot += 1)) -le "$2" ]; do
         true >"$slot/ticket.$3" || return
@@ -108,78 +118,6 @@ spool_mark() {
     esac
 }
 
-# is_lagging PATH...: whether fewer of the attempt's outputs show here than its runner counted.
-is_lagging() {
-    [ ! -e "$attempt/seen" ] && [ -s "$attempt/exit" ] && read -r _ produced <"$attempt/exit" || return
-    count_existing "$@"
-    [ "$count" -lt "$produced" ]
-}
-
-# The job never began, and an input that was cut short must not come home in place of the original.
-is_half_copied() { [ -e "$attempt/copied" ] && read -r _ <"$attempt/copied"; }
-
-# spool_offer ATTEMPT PATH...: name its logs and those of these outputs that exist, for spool_send.
-spool_offer() {
-    attempt=$1
-    shift
-    [ -d "$attempt" ] || { echo "vanished $attempt" >&2 && return 1; }
-    ! is_half_copied || set --
-    [ $# = 0 ] || ! is_lagging "$@" || echo "lagging $attempt" >&2
-    for path in "$attempt/stdout" "$attempt/stderr" "$@"; do
-        exists "$path" && printf '%s\0' "$path"
-    done
-    return 0
-}
-
-# spool_confirm ATTEMPT...: a purge goes file by file, so what was sent is whole only if these are still there.
-spool_confirm() {
-    for attempt; do
-        [ -s "$attempt/exit" ] && [ -e "$attempt/stdout" ] && [ -e "$attempt/stderr" ] || echo "lagging $attempt" >&2
-    done
-}
-
-# spool_drop_inputs ATTEMPT ROOT: remove the inputs that still bear the upload's time, to save sending them back.
-# A rename keeps that time, so if any input is gone, none is trusted.
-spool_drop_inputs() {
-    attempt=$1 root=$2 stamp=${1%/*}/complete moved=''
-    [ -e "$attempt/given" ] || return 0
-    ! is_lagging "$root"/* "$root"/.[!.]* "$root"/..?* && true >"$attempt/seen" || return 0
-    # shellcheck disable=SC2317,SC2329 # The list of inputs calls these.
-    given() { [ -e "$root/$1" ] && [ ! -L "$root/$1" ] || moved=1; }
-    read_given
-    # shellcheck disable=SC2317,SC2329,SC3013 # Every sh in use has -nt and -ot.
-    given() { [ "$root/$1" -nt "$stamp" ] || [ "$root/$1" -ot "$stamp" ] || printf '%s\0' "$root/$1"; }
-    [ -z "$moved" ] || return 0
-    # A swap of two inputs, or `cp -p`, keeps the time too, but not the ctime.
-    settled=${attempt%/*}/received
-    [ ! -e "$attempt/copied" ] || settled=$attempt/copied
-    find "$root" -type f -cnewer "$settled" ! -newer "$stamp" -exec touch {} + 2>/dev/null
-    read_given
-}
-
-# shellcheck source=/dev/null
-read_given() {
-    . "./$attempt/given"
-    [ ! -e "$attempt/copied" ] || [ ! -e "$attempt/shares" ] || while read -r share; do
-        . "./${attempt%/*}/shared/$share.given"
-    done <"$attempt/shares"
-}
-
-# spool_send FORMAT: archive the names on stdin. The format file keeps the list from being empty.
-spool_send() {
-    TAR_OPTIONS=--no-unquote COPYFILE_DISABLE=1 xargs -0 tar cf - "format-$1"
-}
-
-# spool_send_linked PATH...: an output that was named, and is a link, comes as what it points to.
-spool_send_linked() {
-    for path; do
-        [ -L "$path" ] && [ -e "$path" ] || continue
-        if [ -d "$path" ]; then follow='' path=$path/.; else follow=h; fi
-        TAR_OPTIONS=--no-unquote COPYFILE_DISABLE=1 tar "c${follow}f" - "$path" || return
-    done
-    return 0
-}
-
 # spool_uploads DAYS: name the uploads in which nothing has changed for that long, or with 0, all.
 spool_uploads() {
     for upload in b?????????????; do
@@ -198,9 +136,13 @@ spool_disarm() {
 }
 
 # spool_remove UPLOAD-OR-ATTEMPT...: a job may have left directories that cannot be entered or changed.
+# Neither `rm` nor `find` follows a link, so nothing outside the spool is touched.
 # An upload's hints go after it, since its runners can leave more for as long as it exists.
 spool_remove() {
-    rm -rf "$@" 2>/dev/null || { chmod -R u+rwx "$@" && rm -rf "$@"; } 2>/dev/null
+    rm -rf "$@" 2>/dev/null || {
+        find "$@" -type d ! -perm -700 -exec chmod u+rwx {} \;
+        rm -rf "$@"
+    } 2>/dev/null
     hints=
     for path; do
         [ ! -e "$path" ] || echo "$path"

@@ -7,23 +7,12 @@ broker_attempt=$PWD broker_host=$1
 broker_step() { broker_failure=$*; }
 trap 'printf "%s\n" "$broker_failure" >"$broker_attempt/failure"' EXIT
 
-# An input that several jobs use is sent once, and each job gets a copy. `copied` is empty once they are whole.
-broker_copy_shared() {
-    [ -e shares ] || return 0
+# `copied` is empty once the inputs are whole.
+# shellcheck source=/dev/null
+broker_get_inputs() {
+    [ -e unpack ] || return 0
     echo 'not yet' >copied || { rm -f copied; exit 1; }
-    while read -r broker_share; do
-        cp -pR "../shared/$broker_share/." "$1" || exit
-        broker_copies=$1
-        # shellcheck source=/dev/null
-        [ ! -e "../shared/$broker_share.large" ] || . "../shared/$broker_share.large" || exit
-    done <shares
-    true >copied
-}
-
-# broker_adopt PATH NAME: what has been through the cache is read-only, and may be old enough to be purged.
-broker_adopt() {
-    is_complete "../shared/$broker_share/$1" "$2" &&
-        find "$broker_copies/$1" -type f -exec chmod u+w {} + -exec touch -r ../complete {} +
+    . ../inputs.sh && broker_unpack && true >copied
 }
 
 # Prints one line for each of $1 tasks, $2 to a host. The hosts come on stdin.

@@ -56,7 +56,7 @@ class Cluster:
 
     def _answer(self, action):
         match action:
-            case actions.Upload(allocation=allocation, parcels=parcels):
+            case actions.Upload(allocation=allocation, attempts=parcels):
                 self._tickets |= {parcel.place: Sighting(parcel.place) for parcel in parcels}
                 return events.Uploaded(self._name, allocation.token)
             case actions.Submit(allocation=allocation):
@@ -74,7 +74,7 @@ class Cluster:
                         self._pending.remove(place)
                         self._tickets[place] = Sighting(place, recalled_as=name)
                 return events.Recalled(self._name, tuple(self._tickets[place] for place, _ in names))
-            case actions.Collect(pickups=pickups):
+            case actions.Collect(requests=pickups):
                 return events.Collected(self._name, tuple(events.Delivery(each.place) for each in pickups))
             case actions.Cancel(places=places):
                 return events.Cancelled(self._name, places)

@@ -29,7 +29,7 @@ def make_directory(site, allocation):
 
 
 def receive(universe, site, action, whole):
-    allocation, parcels = action.allocation, {parcel.place: parcel for parcel in action.parcels}
+    allocation, parcels = action.allocation, {parcel.place: parcel for parcel in action.attempts}
     site.allocations[allocation.token] = allocation
     for place in map(allocation.place, range(1, allocation.tasks + 1)):
         directory = site.spool[place] = Directory(place, has_inputs=whole)
@@ -143,7 +143,7 @@ def collect(universe, site, action):
     yield from ()
     if universe.happens("cut-off download"):
         return cut_off(action)
-    return events.Collected(action.site, tuple(deliver(universe, site, each) for each in action.pickups))
+    return events.Collected(action.site, tuple(deliver(universe, site, each) for each in action.requests))
 
 
 def cut_off(action):

@@ -38,7 +38,7 @@ class Wire:
         if isinstance(action, actions.Upload | actions.Submit):
             action = copy(action)  # the engine goes on changing its allocation
         errand = Errand(action, getattr(steps, kind.lower())(universe, site, action), universe.life)
-        is_heavy = isinstance(action, actions.Upload) and action.parcels
+        is_heavy = isinstance(action, actions.Upload) and action.attempts
         self._after(universe.parcels_s if is_heavy else 0, lambda: self._request(errand))
 
     def reply(self, event, life):

@@ -15,7 +15,6 @@ from broker.daemon.drmaa import templates
 from broker.daemon.drmaa.fields import Caller, Fields
 from broker.daemon.drmaa.v2 import templates as templates2
 from broker.drmaa import codec, values
-from broker.files import tar
 from broker.formats.options import Surroundings, apply_options, parse_options
 from broker.formats.reading import Options
 from broker.formats.recognise import read_description
@@ -32,6 +31,7 @@ from broker.model.spec import JobSpec
 from broker.model.validation import validate
 from broker.remote import shell
 from broker.remote.reports import parse_report
+from broker.staging import tar
 from tests.adapters.recorded import make_request
 from tests.formats.text_formats import NOW
 

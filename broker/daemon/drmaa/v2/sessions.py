@@ -116,8 +116,8 @@ async def _submit(call: Call, caller: Caller, template: JobTemplate, array: Arra
     key = drmaa.key_of(session.id, call.token)
     settings = daemon.agents.settings
     public = Settings(sites={}, categories=settings.categories, hook=settings.hook)
-    deputy = daemon.agents.deputy(call.user.name)
-    spec = await deputy.briefly(describe, template, caller, array, public, time.time())
+    executor = daemon.agents.executor(call.user.name)
+    spec = await executor.briefly(describe, template, caller, array, public, time.time())
     # The template goes first, so that no crash leaves a job without it.
     fields = encode(codec.write(JobTemplate, template, "the template"))
     await daemon.store.write(drmaa2.keep_template, session, key, fields)

@@ -1,0 +1,77 @@
+"""Which local files a job uses, and what they are called in the gateway's mirror of this machine."""
+
+import os
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from broker.model.errors import InvalidError
+from broker.model.spec import Input, JobSpec, Stream, Workplace
+from broker.staging.inputs import MissingInputError, check_cells, key_of, local_inputs, variants
+from broker.staging.manifest import Entry
+from broker.staging.scan import Scanner
+from broker.staging.urls import is_url, with_paths
+
+
+def local_files(spec: JobSpec, directory: str, top: str, scanner: Scanner) -> Iterator[tuple[str, Entry]]:
+    """Each comes with its absolute path. A job whose results would not lie under `top` is refused."""
+    if spec.workplace is Workplace.IN_PLACE:
+        raise InvalidError("no site shares a remote client's directory; use --site-dir, not --in-place")
+    if late := next((each for each in local_inputs(spec) if each.late), None):
+        raise InvalidError(
+            f"the gateway cannot read {late.source} from this machine later; use --in, or a URL"
+        )
+    has_siblings = any(each.sibling is not None for each in spec.after)  # which may make its inputs
+    seen = set()
+    for index, job in variants(spec := replace(spec, directory=directory)):
+        try:
+            if index is not None:
+                check_cells(spec, index, job)
+        except InvalidError as error:
+            raise InvalidError(f"row {index}: {error}") from None
+        _check_targets(job, top)
+        for each in (*local_inputs(job), *(Input(each.path) for each in job.credentials)):
+            if (key := key_of(job, each)) in seen:
+                continue
+            seen.add(key)
+            try:
+                yield from ((os.path.abspath(path), entry) for path, entry in scanner.with_paths(job, each))
+            except MissingInputError:
+                if not has_siblings:
+                    raise
+
+
+def _check_targets(job: JobSpec, top: str) -> None:
+    targets: list[str | None] = [".", *(each.target for each in job.outputs or ())]
+    targets += [stream.path for stream in (job.stdout, job.stderr) if stream and not stream.at_site]
+    for target in filter(None, targets):
+        path = os.path.abspath(os.path.join(job.result_directory, target))
+        if not is_url(target) and target != os.devnull and os.path.commonpath([path, top]) != top:
+            raise InvalidError(f"a remote client gets results only under {top}, not at {path}; move it there")
+
+
+def mirrored(spec: JobSpec, directory: str, root: str) -> JobSpec:
+    def moved(path: str) -> str:
+        return root + path if path.startswith("/") and path != os.devnull else path
+
+    def moved_stream(stream: Stream | None) -> Stream | None:
+        if not stream or stream.at_site:
+            return stream
+        is_directory = os.path.isdir(os.path.join(directory, spec.out_dir or "", stream.path))
+        return replace(stream, path=moved(stream.path) + "/" * is_directory)
+
+    spec = with_paths(spec)
+    return replace(
+        spec,
+        directory=root + directory,
+        inputs=tuple(
+            replace(each, source=each.source and moved(each.source), text_from=None) for each in spec.inputs
+        ),
+        outputs=spec.outputs
+        and tuple(replace(each, target=each.target and moved(each.target)) for each in spec.outputs),
+        out_dir=spec.out_dir and moved(spec.out_dir),
+        credentials=tuple(replace(each, path=moved(each.path)) for each in spec.credentials),
+        stdin=moved_stream(spec.stdin),
+        stdout=moved_stream(spec.stdout),
+        stderr=moved_stream(spec.stderr),
+    )

@@ -1,0 +1,201 @@
+"""Send a submit's local files to a remote daemon, and bring its results back."""
+
+import hashlib
+import io
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from broker.client.connection import Connection
+from broker.client.remote_paths import local_files, mirrored
+from broker.client.submission import absolute
+from broker.client.wire import Request
+from broker.model.errors import BrokerError, NotFoundError
+from broker.model.spec import JobSpec
+from broker.model.transfers import PIECE, SHELF
+from broker.staging import client_archives
+from broker.staging.user_store import UserStore
+
+_NAME = re.compile(rf"/{re.escape(SHELF)}/([0-9a-f]{{32}})/files")
+
+
+@contextmanager
+def sent(
+    connection: Connection,
+    specs: Iterable[JobSpec],
+    *,
+    key: str | None,
+    keep: bool,
+    on_progress: Callable[[dict[str, object]], None],
+) -> Iterator[list[JobSpec]]:
+    """The jobs as the gateway is to see them. Unless the block submits them, their files are taken back."""
+    specs = list(specs)
+    if not specs:
+        yield specs
+        return
+    directories = [absolute(spec.directory) for spec in specs]
+    top = os.path.commonpath(directories)
+    with _own_store(connection) as store:
+        scanner = store.scanner(
+            lambda count: on_progress({"files": count, "done_bytes": 0, "total_bytes": None}),
+            keeps_links=False,
+        )
+        files = dict(
+            each for pair in zip(specs, directories, strict=True) for each in local_files(*pair, top, scanner)
+        )
+    name = hashlib.sha256(key.encode() if key else os.urandom(16)).hexdigest()[:32]
+    root = connection.json(_request(name))
+    try:
+        _note(connection, name).parent.mkdir(0o700, parents=True, exist_ok=True)
+        _note(connection, name).write_bytes(os.fsencode(top))
+        total, done = sum(each.size for each in files.values()), 0
+        with io.BufferedWriter(_Upload(connection, name), PIECE) as stream:
+            for chunk in client_archives.of_inputs(directories, files):
+                done += stream.write(chunk)
+                on_progress({"done_bytes": min(done, total), "total_bytes": total})
+        connection.fetch(_request(name, "unpack", directory=top))
+        yield [mirrored(*pair, root) for pair in zip(specs, directories, strict=True)]
+    except BaseException:
+        keep = False
+        raise
+    finally:
+        if not keep:
+            with suppress(BrokerError):  # the daemon keeps what a job needs after all
+                connection.fetch(_request(name, "remove"))
+                _note(connection, name).unlink(missing_ok=True)
+
+
+def fetch(
+    connection: Connection, ids: Sequence[str], to: str | None = None, *, asked: bool = True
+) -> list[str]:
+    """Results go where they were submitted from, and then leave the gateway. Returns notes for the user.
+
+    Unless it was `asked` for, nothing is fetched of a submit that came from elsewhere.
+    """
+    notes, jobs = [], dict[str, list[Any]]()
+    for job in dict.fromkeys(each.partition(".")[0] for each in ids):
+        view = connection.json(Request("GET", "jobs", job))
+        if found := _NAME.search(view["spec"].get("directory", "")):
+            jobs.setdefault(found[1], []).append(view)
+        elif asked:
+            raise NotFoundError(f"job {job} was submitted at the gateway, and its results stay there")
+    for name, views in jobs.items():
+        if not (top := to or _noted_top(connection, name)):
+            if asked:
+                raise NotFoundError(
+                    f"job {views[-1]['id']} has been fetched already, or came from another machine; "
+                    "then give --to DIR"
+                )
+            continue
+        try:
+            notes += _download(connection, name, top, views[-1])
+        except NotFoundError:
+            if asked:
+                raise
+        if all(each["state"] == "done" for each in views):  # otherwise `fetch_all` may need the place
+            _note(connection, name).unlink(missing_ok=True)
+    return notes
+
+
+def fetch_all(connection: Connection, ids: Sequence[str], to: str | None = None) -> list[str]:
+    """Bring what failed jobs have left at their sites. A remote client's comes by way of the gateway."""
+    if not connection.gateway:
+        return _bring_kept(connection, ids, to and absolute(to))
+    notes = []
+    for job in ids:
+        view = connection.json(Request("GET", "jobs", job))
+        found = _NAME.search(directory := view["spec"].get("directory", ""))
+        if not found:
+            notes += _bring_kept(connection, [job], None)
+            continue
+        if not (top := to or _noted_top(connection, found[1])):
+            raise NotFoundError(f"job {job} came from another machine; give --to DIR")
+        with suppress(NotFoundError):  # its usual results have been fetched already
+            notes += _download(connection, found[1], top, view)
+        # The job's directory at the gateway is made anew, empty, and takes the files as it took the results.
+        connection.fetch(_request(found[1]))
+        with io.BufferedWriter(_Upload(connection, found[1])) as stream:
+            stream.writelines(client_archives.of_inputs([here := directory[found.end() :]], {}))
+        connection.fetch(_request(found[1], "unpack", directory=here if to else top))
+        try:
+            notes += _bring_kept(connection, [job], None)
+        finally:
+            notes += _download(connection, found[1], top, view)
+    return notes
+
+
+def _bring_kept(connection: Connection, ids: Sequence[str], to: str | None) -> list[str]:
+    notes: list[str] = connection.json(
+        Request("POST", "fetches", body=json.dumps({"ids": ids, "to": to}).encode())
+    )
+    return notes
+
+
+def _download(connection: Connection, name: str, top: str, view: Any) -> list[str]:
+    size = connection.json(_request(name, "pack"))
+    with io.BufferedReader(_Download(connection, name, size)) as stream, _own_store(connection) as store:
+        has_out_dir = "out_dir" in view["spec"]
+        notes = client_archives.deliver_results(
+            stream, store, absolute(top), view["id"], has_out_dir=has_out_dir
+        )
+    connection.fetch(_request(name, "remove"))
+    return notes
+
+
+def _request(*path: str, **rest: Any) -> Request:
+    return Request("POST", "luggage", *path, repeatable=True, **rest)
+
+
+def _note(connection: Connection, name: str) -> Path:
+    """Where results belong is remembered here, so that a gateway cannot choose where they are written."""
+    return Path(connection.paths.state).with_name("luggage") / name
+
+
+def _noted_top(connection: Connection, name: str) -> str | None:
+    note = _note(connection, name)
+    return os.fsdecode(note.read_bytes()) if note.exists() else None
+
+
+@contextmanager
+def _own_store(connection: Connection) -> Iterator[UserStore]:
+    """It has no snapshots, but it knows which files here are renamed copies and other jobs' results."""
+    assert connection.gateway
+    gateway = hashlib.sha256(connection.gateway.url.encode()).hexdigest()[:12]
+    store = UserStore(str(_note(connection, gateway).parent), gateway)
+    with closing(store.database):
+        yield store
+
+
+class _Upload(io.RawIOBase):
+    def __init__(self, connection: Connection, name: str) -> None:
+        self._connection, self._name, self._offset = connection, name, 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        piece = bytes(data[:PIECE])
+        self._connection.fetch(_request(self._name, "inputs", body=piece, offset=self._offset))
+        self._offset += len(piece)
+        return len(piece)
+
+
+class _Download(io.RawIOBase):
+    def __init__(self, connection: Connection, name: str, size: int) -> None:
+        self._connection, self._name, self._size = connection, name, size
+        self._offset, self._piece = 0, io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not (count := self._piece.readinto(buffer)) and self._offset < self._size:
+            request = Request("GET", "luggage", self._name, "results", offset=self._offset)
+            self._piece = io.BytesIO(self._connection.fetch(request))
+            count = self._piece.readinto(buffer)
+        self._offset += count
+        return count

@@ -1,0 +1,124 @@
+# shellcheck shell=sh disable=SC2154
+# A job's inputs, on its node: unpack them from the upload's packs, and find out afterwards which are unchanged.
+# These functions run in the attempt's directory. Names begin with broker_, since this shell becomes the job.
+broker_packs=${PWD%/*}/packs
+
+# broker_range PACK BLOCKS BYTES: skip so many blocks, and print so many bytes.
+broker_range() {
+    { dd bs=512 skip="$2" count=0 2>/dev/null && head -c "$3"; } <"$broker_packs/$1"
+}
+
+# broker_extract DIRECTORY BYTES PACK...: unpack what `broker_ranges` prints.
+# A pack that a purge has cut short could still give a well-formed archive, so the sizes are checked too.
+broker_extract() {
+    [ -d "$1" ] || mkdir -p "$1" || return
+    broker_said=$(
+        exec 3>&1 2>&1
+        cd "./$1" && umask 0 || exit
+        { broker_ranges || echo failed >&3; } | LC_ALL=C TAR_OPTIONS='' tar xof - || echo failed
+    ) || return
+    case $broker_said in *failed*) printf '%s\n' "$broker_said" >&2 && return 1 ;; esac
+    broker_size=$2
+    shift 2
+    # shellcheck disable=SC2046 # The last two words of `wc` are the total and a name.
+    set -- $(cd "$broker_packs" && wc -c "$@")
+    [ $# -ge 2 ] && shift $(($# - 2)) && [ "$1" = "$broker_size" ]
+}
+
+# broker_touch DIRECTORY TIME STAMP NAME...: STAMP is the same time, for a `touch` that takes no fractions.
+broker_touch() (
+    cd "./$1" || exit
+    time=$2 stamp=$3
+    shift 3
+    touch -c -d "$time" "$@" 2>/dev/null || TZ=UTC0 touch -c -t "$stamp" "$@"
+)
+
+# The cache gives way when the disk is full. This upload has its own links to the packs that it needs.
+# shellcheck source=/dev/null
+broker_unpack() {
+    . ./unpack && return
+    case ${broker_said:-} in *'No space left'* | *'uota exceeded'* | *'rote only'*) ;; *) return 1 ;; esac
+    broker_step setup 'its inputs could not be unpacked, since the disk is full'
+    rm -rf ../../cache && . ./unpack
+}
+
+# One line for each file: no program can change a file and keep all of it. Only GNU's `find` can print these.
+broker_status_lines() {
+    LC_ALL=C find work ! -path '*
+*' -printf '%i %s %T@ %C@ %p\n'
+}
+
+# broker_list_inputs NAPS LAYER...: without a listing, all the inputs come home and are compared there.
+# A write within the same tick of the file system's clock would not show, so the job starts in a later one.
+broker_list_inputs() {
+    broker_naps=$1
+    shift
+    true >ticked && broker_status_lines >listing.new 2>/dev/null || return 0
+    until echo "$@" >layers && [ -n "$(find layers -newer ticked)" ]; do
+        [ $((broker_naps -= 1)) -ge 0 ] && sleep 0.01 || return 0
+    done
+    mv listing.new listing || true
+}
+
+# Write `unchanged`, with a path on each line. This runs on the node, since NFS may show others an old status.
+# A large file with a new status and its old size is compared with its pack.
+broker_find_unchanged() {
+    set --
+    read -r numbers <layers || return
+    for layer in $numbers; do set -- "$@" "../layers/$layer.originals"; done
+    broker_status_lines | LC_ALL=C awk '
+        function path(fields, rest) { rest = $0; while (fields--) sub(/^[^ ]* /, "", rest); return rest }
+        FILENAME ~ /originals$/ { size[name = path(3)] = $3; original[name] = $0; next }
+        FILENAME == "listing" { listed[$0]; next }
+        $0 in listed { print path(4); next }
+        (name = path(4)) in size && size[name] == $2 { print original[name] >"doubts" }
+    ' "$@" listing - >unchanged.new && mv unchanged.new unchanged && [ -e doubts ] || return
+    while IFS= read -r doubt; do
+        pack=${doubt%% *} doubt=${doubt#* }
+        blocks=${doubt%% *} doubt=${doubt#* }
+        bytes=${doubt%% *} path=${doubt#* }
+        [ -f "$path" ] && [ ! -L "$path" ] && broker_range "$pack" "$blocks" "$bytes" | cmp -s - "$path" &&
+            printf '%s\n' "$path"
+    done <doubts >alike.new
+    mv alike.new alike
+}
+
+# broker_move_inputs: from the spool into the current directory, which is the user's own.
+# Each file arrives by a rename, so no other job reads half of it.
+broker_move_inputs() {
+    broker_part=.broker-part-${broker_attempt##*/}-$(basename "${broker_attempt%/*}")
+    mv "$broker_attempt/inputs" "$broker_part" && broker_merge "$broker_part" .
+    set -- $?
+    rm -rf "$broker_part"
+    return "$1"
+}
+
+# broker_merge FROM TO. `mv FILE DIRECTORY/` cannot nest a directory in one that another job has just made.
+broker_merge() (
+    for from in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+        exists "$from" || continue
+        to=$2/${from##*/}
+        if [ -d "$from" ] && [ ! -L "$from" ]; then
+            [ -d "$to" ] || ! exists "$to" || broker_set_aside mv "$to" || exit
+            { [ ! -d "$to" ] && mv "$from" "$2/" 2>/dev/null; } || { [ -d "$to" ] && broker_merge "$from" "$to"; } || exit
+        elif ! exists "$to"; then
+            mv -f "$from" "$2/" || exit
+        elif ! broker_is_same "$from" "$to"; then
+            # A hard link keeps the old file under both names until the new one replaces it.
+            { [ -f "$to" ] && [ ! -L "$to" ] && broker_set_aside ln "$to" 2>/dev/null; } ||
+                broker_set_aside mv "$to" || exit
+            mv -f "$from" "$2/" || exit
+        fi
+    done
+)
+
+broker_is_same() {
+    if [ -L "$1" ]; then [ "$(readlink "$1")" = "$(readlink "$2")" ]; else [ -f "$2" ] && cmp -s "$1" "$2"; fi
+}
+
+# broker_set_aside ln|mv PATH
+broker_set_aside() {
+    aside=$2.before-$BROKER_JOB_ID number=1
+    while exists "$aside"; do aside=$2.before-$BROKER_JOB_ID-$((number += 1)); done
+    "$1" "$2" "$aside" && echo "broker: an input replaces $2, which is kept as $aside" >&2
+}

@@ -1,0 +1,79 @@
+"""The archives that pass between a remote client and the gateway, at the client."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO
+
+from broker.model.actions import Outcome, ResultRequest
+from broker.model.errors import InvalidError, UnavailableError
+from broker.model.evidence import Place
+from broker.model.ids import JobId
+from broker.model.spec import JobSpec
+from broker.staging import tar
+from broker.staging.deliver import deliver
+from broker.staging.delta import header_of
+from broker.staging.digests import open_file, read_range
+from broker.staging.inputs import unreadable
+from broker.staging.layers import IMPLIED
+from broker.staging.manifest import Entry
+from broker.staging.unpack import Unpacker
+from broker.staging.user_store import UserStore
+
+
+def of_inputs(directories: Iterable[str], files: Mapping[str, Entry]) -> Iterator[bytes]:
+    """A tar archive in which each has its absolute path."""
+    for path, entry in {**dict.fromkeys(directories, IMPLIED), **files}.items():
+        yield header_of(path.lstrip("/") or ".", entry, 0)
+        if entry.size:
+            yield from _contents(entry)
+            yield tar.padding(entry.size)
+    yield bytes(2 * tar.BLOCK)
+
+
+def _contents(entry: Entry) -> Iterator[bytes]:
+    left = entry.size
+    try:
+        descriptor = open_file(entry.path)
+        try:
+            for data in read_range(descriptor, 0, entry.size):
+                left -= len(data)
+                yield data
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise unreadable(entry.path, error) from None
+    if left:
+        raise InvalidError(f"the input {entry.path} changed while it was being sent; submit again")
+
+
+def deliver_results(
+    stream: IO[bytes], store: UserStore, top: str, job: str, *, has_out_dir: bool
+) -> list[str]:
+    """Deliver as the daemon does, but only under `top`, and with no base, so that nothing is replaced."""
+    job_id = JobId.parse(job)
+    request = ResultRequest(
+        Place("fetch", job_id.number),
+        job_id,
+        JobSpec((), top),
+        outcome=Outcome.DONE,
+        sent_at=None,
+        wants_all=True,
+    )
+    unpacker = Unpacker([request], confined_to=top)
+    try:
+        os.makedirs(top, exist_ok=True)
+        unpacker.read(stream, f"{request.directory}/work/")
+        [results] = unpacker.results.values()
+        results.are_in_out_dir = has_out_dir
+        [delivery] = deliver([results], store, lambda *_: os.devnull)
+        problem = delivery.problem
+    except (OSError, tar.DamagedArchiveError) as error:
+        problem = str(error)
+    finally:
+        unpacker.discard()
+    if problem:
+        raise UnavailableError(
+            f"the results cannot be put into {top} ({problem}); they stay at the gateway "
+            f"for `broker fetch {job} --to DIR`"
+        )
+    return list(delivery.notes)

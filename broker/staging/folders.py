@@ -1,0 +1,93 @@
+"""The directories that one attempt's results go into, and other names for results whose own are taken."""
+
+import os
+from collections.abc import Iterator
+from itertools import count
+from typing import NamedTuple
+
+from broker.staging.ignore import is_spool
+
+
+def tagged(path: str, tag: str, number: int) -> str:
+    """`result.txt` becomes `result.TAG.txt`, then `result.TAG-2.txt`."""
+    stem, suffix = os.path.splitext(path)
+    return _extended(stem, tag, number, suffix[:50])
+
+
+def tagged_names(path: str, job: str) -> Iterator[str]:
+    return (tagged(path, job, number) for number in count(1))
+
+
+def outdated_names(path: str, job: str) -> Iterator[str]:
+    """The tag goes last, so that `*.txt` does not pick up an old version."""
+    return (_extended(path, f"before-{job}", number) for number in count(1))
+
+
+def _extended(path: str, tag: str, number: int, suffix: str = "") -> str:
+    directory, stem = os.path.split(path)
+    ending = f".{tag}{f'-{number}' if number > 1 else ''}{suffix}"
+    while len(os.fsencode(stem + ending)) > 255:
+        stem = stem[:-1]
+    return os.path.join(directory, stem + ending)
+
+
+class Folder(NamedTuple):
+    """All three paths have their links resolved."""
+
+    intended: str
+    actual: str  # it differs if something that is no directory stands in the way
+    existing: str  # the deepest directory on the way to `actual` that was there before this delivery
+    note: str | None = None  # on what stands in the way
+    is_in_spool: bool = False
+
+    @property
+    def is_new(self) -> bool:
+        return self.actual != self.existing
+
+
+class Folders:
+    """With `confined_to`, a link that leads out of that directory counts as standing in the way."""
+
+    def __init__(self, job: str, confined_to: str | None = None) -> None:
+        self._job, self._top = job, confined_to and os.path.realpath(confined_to)
+        self._known: dict[str, Folder] = {"": Folder("", "", "")}
+        if confined_to and self._top:
+            self._known[confined_to.rstrip("/")] = Folder(self._top, self._top, self._top)
+
+    def locate(self, directory: str) -> Folder:
+        """The root directory is the empty path."""
+        missing = []
+        while directory not in self._known:
+            missing.append(directory)
+            directory = directory.rpartition("/")[0]
+        folder = self._known[directory]
+        for each in reversed(missing):
+            folder = self._known[each] = self._step(folder, each.rpartition("/")[2])
+        return folder
+
+    def _step(self, above: Folder, name: str) -> Folder:
+        if name in ("", "."):
+            return above
+        if name == "..":
+            return self.locate(above.intended.rpartition("/")[0])
+        intended, actual = f"{above.intended}/{name}", f"{above.actual}/{name}"
+        if above.is_new or not os.path.lexists(actual):
+            return above._replace(intended=intended, actual=actual)
+        if self._is_usable(actual):
+            real = os.path.realpath(actual).rstrip("/") if os.path.islink(actual) else actual
+            is_in_spool = above.is_in_spool or (os.path.isdir(f"{real}/inbox") and is_spool(os.listdir(real)))
+            return Folder(intended if above.note else real, real, real, above.note, is_in_spool)
+        names = (_extended(actual, self._job, number) for number in count(1))
+        other = next(each for each in names if not os.path.lexists(each) or self._is_usable(each))
+        note = f"{actual} is {_what_it_is(actual)}, so this job's directory is {os.path.basename(other)}"
+        return Folder(intended, other, other if os.path.lexists(other) else above.existing, note)
+
+    def _is_usable(self, path: str) -> bool:
+        is_inside = not self._top or f"{os.path.realpath(path)}/".startswith(f"{self._top.rstrip('/')}/")
+        return os.path.isdir(path) and is_inside
+
+
+def _what_it_is(path: str) -> str:
+    if not os.path.islink(path):
+        return "a file"
+    return f"a link to {os.readlink(path)}" + ("" if os.path.exists(path) else ", which does not exist")

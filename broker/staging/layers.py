@@ -1,0 +1,92 @@
+"""A job's directory as layers of files, one for each input. Jobs with an input in common share its layer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from msgspec.structs import replace as with_fields
+
+from broker.staging.manifest import Entry, Kind, below
+
+FEW_ENTRIES = 64
+IMPLIED = Entry("", Kind.DIRECTORY, 0o755, 0, 0)  # a directory that is there only because a file is in it
+
+
+@dataclass(eq=False)
+class Layer:
+    root: str  # the directory of the attempt that it goes into, such as `work`
+    top: str  # under the root
+    entries: list[Entry]
+    source_key: str = ""  # how the site's cache and placement know the input
+    keeps_place: bool = False  # its results go back to the paths that it was read from
+    is_late: bool = False
+    is_resumed: bool = False  # a failed attempt wrote it, so it counts as the job's own work
+    texts: dict[bytes, bytes] = field(default_factory=dict)  # contents that are no file's, by digest
+
+    @cached_property
+    def by_name(self) -> dict[str, Entry]:
+        """By their paths under the root, with the directories that those imply."""
+        named = {below(self.top, each.name): each for each in self.entries}
+        for directory in {name.rpartition("/")[0] for name in named}:
+            while directory and directory not in named:
+                named[directory] = IMPLIED
+                directory = directory.rpartition("/")[0]
+        return named
+
+    @cached_property
+    def size(self) -> int:
+        return sum(each.size for each in self.entries)
+
+
+class LayerStacker:
+    """A later layer hides what an earlier one has under the same name. Equal results are the same objects."""
+
+    def __init__(self) -> None:
+        self._clashes: dict[tuple[Layer, Layer], set[str]] = {}
+        self._trimmed: dict[tuple[Layer, frozenset[str]], Layer] = {}
+
+    def disjoint(self, layers: list[Layer]) -> list[Layer]:
+        """The same files, in layers that can be unpacked in any order. All have the same root."""
+        visible: list[Layer] = []
+        small: dict[str, Entry] = {}  # of the later layers that have few entries
+        large: list[Layer] = []
+        for layer in reversed(layers):
+            hidden = _clashes(layer.by_name, small) if small else set()
+            for other in large:
+                if (layer, other) not in self._clashes:
+                    self._clashes[layer, other] = _clashes(layer.by_name, other.by_name)
+                hidden |= self._clashes[layer, other]
+            visible.append(layer := self._without(layer, frozenset(hidden)) if hidden else layer)
+            if len(layer.entries) >= FEW_ENTRIES:
+                large.append(layer)
+            elif len(visible) < len(layers):
+                small |= layer.by_name
+        return [layer for layer in reversed(visible) if layer.entries]
+
+    def _without(self, layer: Layer, hidden: frozenset[str]) -> Layer:
+        if (layer, hidden) not in self._trimmed:
+            directories = tuple(f"{name}/" for name in hidden if layer.by_name[name].kind is Kind.DIRECTORY)
+            names = ((below(layer.top, each.name), each) for each in layer.entries)
+            entries = [
+                each for name, each in names if name not in hidden and not name.startswith(directories)
+            ]
+            self._trimmed[layer, hidden] = replace(layer, entries=entries)
+        return self._trimmed[layer, hidden]
+
+
+def _clashes(earlier: dict[str, Entry], later: dict[str, Entry]) -> set[str]:
+    smaller, larger = sorted((earlier, later), key=len)
+    return {
+        name
+        for name, entry in smaller.items()
+        if name in larger and not (entry.kind is larger[name].kind is Kind.DIRECTORY)
+    }
+
+
+def merged(layers: Sequence[Layer]) -> Layer:
+    """One layer with the files of several that are disjoint, and have one root."""
+    whole = Layer(layers[0].root, ".", [], is_resumed=layers[0].is_resumed)
+    for layer in layers:
+        whole.entries += (with_fields(each, name=below(layer.top, each.name)) for each in layer.entries)
+        whole.texts |= layer.texts
+    return whole

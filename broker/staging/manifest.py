@@ -1,0 +1,150 @@
+"""The entries of a tree of files, and how lists of them are stored."""
+
+import os
+import stat
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum
+from typing import Self
+
+from blake3 import blake3
+from msgspec import Struct, msgpack
+
+from broker.staging.database import Database
+
+EMPTY_DIGEST = blake3().digest()
+ENTRIES_PER_CHUNK = 256  # on average
+
+
+class Kind(IntEnum):
+    FILE = 0
+    DIRECTORY = 1
+    LINK = 2
+
+
+class Entry(Struct, gc=False):
+    name: str  # under the top of its tree, which itself has the name ""
+    kind: Kind
+    mode: int
+    size: int
+    mtime_ns: int
+    path: str = ""  # where it is at the gateway, with links resolved
+    identity: bytes = b""
+    digest: bytes = b""  # of a file's contents; empty until they have been read
+    target: str = ""  # of a link. A file or directory has one if a link to it was followed
+
+    @classmethod
+    def of(cls, name: str, path: str, status: os.stat_result, target: str = "") -> Self:
+        mode, mtime_ns = status.st_mode, min(max(status.st_mtime_ns, 0), 2**62)
+        if stat.S_ISREG(mode):
+            digest = b"" if status.st_size else EMPTY_DIGEST
+            identity = identity_of(status)
+            return cls(
+                name, Kind.FILE, mode & 0o777, status.st_size, mtime_ns, path, identity, digest, target
+            )
+        kind = Kind.DIRECTORY if stat.S_ISDIR(mode) else Kind.LINK
+        return cls(name, kind, mode & 0o777, 0, mtime_ns, path, target=target)
+
+
+def identity_of(status: os.stat_result) -> bytes:
+    """No program can change a file and keep its ctime. The device is left out, since a reboot changes it."""
+    return b"%d:%d:%d:%d" % (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def below(top: str, name: str) -> str:
+    """An entry's path, given that of the top of its tree."""
+    if top in ("", "."):
+        return name or "."
+    return f"{top}/{name}" if name else top
+
+
+class Chunk(Struct, frozen=True, gc=False):
+    id: bytes
+    data: bytes
+
+
+_Row = tuple[bytes, Kind, int, int, int, bytes, bytes, bytes, bytes]
+_DECODER = msgpack.Decoder(list[_Row])
+
+
+def chunks_of(entries: Iterable[Entry]) -> list[Chunk]:
+    """The names decide where a chunk ends, so two versions of a tree share most of their chunks."""
+    runs: list[list[_Row]] = [[]]
+    encode = os.fsencode
+    for each in entries:
+        name, target = encode(each.name), encode(each.target) if each.target else b""
+        runs[-1].append(
+            (
+                name,
+                each.kind,
+                each.mode,
+                each.size,
+                each.mtime_ns,
+                encode(each.path),
+                each.identity,
+                each.digest,
+                target,
+            )
+        )
+        if name and not zlib.crc32(name) % ENTRIES_PER_CHUNK:
+            runs.append([])
+    return [Chunk(blake3(data).digest(16), data) for data in map(msgpack.encode, runs)]
+
+
+def _entries(data: bytes) -> Iterator[Entry]:
+    decode = os.fsdecode
+    for name, kind, mode, size, mtime_ns, path, identity, digest, target in _DECODER.decode(data):
+        yield Entry(
+            decode(name),
+            kind,
+            mode,
+            size,
+            mtime_ns,
+            decode(path),
+            identity,
+            digest,
+            decode(target) if target else "",
+        )
+
+
+class Trees:
+    """Lists of entries by key. Each belongs to a holder, which is a manifest or an upload."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def put(self, holder: str, trees: Iterable[tuple[bytes, Sequence[Chunk]]]) -> None:
+        rows = [(key, at, chunk) for key, chunks in trees for at, chunk in enumerate(chunks)]
+        with self._database.transaction():
+            self._database.execute_many(
+                "INSERT OR IGNORE INTO chunks VALUES (?, ?)", ((chunk.id, chunk.data) for *_, chunk in rows)
+            )
+            self._database.execute_many(
+                "INSERT OR REPLACE INTO trees VALUES (?, ?, ?, ?)",
+                ((holder, key, at, chunk.id) for key, at, chunk in rows),
+            )
+
+    def get(self, holder: str, key: bytes) -> list[Entry] | None:
+        rows = self._database.rows(
+            "SELECT data FROM trees JOIN chunks ON id = chunk WHERE holder = ? AND key = ? ORDER BY position",
+            holder,
+            key,
+        )
+        return [entry for (data,) in rows for entry in _entries(data)] if rows else None
+
+    def entries_of_all(self, holders: Sequence[str]) -> Iterator[Entry]:
+        """A chunk that several of the holders have is read once."""
+        ids = {
+            id
+            for (id,) in self._database.rows_among("SELECT chunk FROM trees WHERE holder IN (...)", holders)
+        }
+        for (data,) in self._database.rows_among("SELECT data FROM chunks WHERE id IN (...)", ids):
+            yield from _entries(data)
+
+    def drop(self, holder: str) -> None:
+        with self._database.transaction():
+            ids = self._database.rows("SELECT DISTINCT chunk FROM trees WHERE holder = ?", holder)
+            self._database.execute("DELETE FROM trees WHERE holder = ?", holder)
+            self._database.execute_many(
+                "DELETE FROM chunks WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM trees WHERE chunk = ?1)", ids
+            )

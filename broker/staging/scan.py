@@ -1,0 +1,263 @@
+"""List the files of an input."""
+
+import os
+import stat
+from collections.abc import Callable, Collection, Iterator
+from operator import attrgetter
+from typing import NamedTuple
+
+from broker.model.errors import InvalidError
+from broker.model.spec import Input, JobSpec
+from broker.model.validation import leaves_directory
+from broker.staging.ignore import IGNORE_FILE, IgnoreRules, is_log_or_checkpoint, is_spool, never_travels
+from broker.staging.inputs import MissingInputError, Source, match_name, sources_of, unreadable
+from broker.staging.manifest import Entry, Kind, below
+from broker.staging.write_log import WriteLog, stamp_of
+
+MAX_FILES = 1_000_000
+
+
+class Scanner:
+    """It is made for one submit or one upload, and reads each `.brokerignore` once.
+
+    A link that stays inside its input is listed as a link. Any other is followed, since its target is not at
+    the site. `state` holds the real paths of broker's own state.
+    """
+
+    def __init__(
+        self,
+        writes: WriteLog,
+        state: Collection[str],
+        on_files: Callable[[int], None] = lambda _: None,
+        *,
+        keeps_links: bool = True,
+    ) -> None:
+        self.warnings: dict[str, None] = {}
+        self._writes, self._state, self._on_files, self._keeps_links = writes, state, on_files, keeps_links
+        self._rules: dict[tuple[str, tuple[str, ...], str], IgnoreRules] = {}
+        self._real_directories: dict[str, str] = {}
+        self._count = 0
+
+    def scan(self, spec: JobSpec, each: Input) -> list[Entry]:
+        """A directory comes before what is in it."""
+        return [entry for _, entries in self._sources(spec, each) for entry in entries]
+
+    def with_paths(self, spec: JobSpec, each: Input) -> Iterator[tuple[str, Entry]]:
+        """The same entries, each with its path as the input spells it."""
+        for source, entries in self._sources(spec, each):
+            yield from ((f"{source.path}/{entry.name[len(entries[0].name) :]}", entry) for entry in entries)
+
+    def _sources(self, spec: JobSpec, each: Input) -> list[tuple[Source, list[Entry]]]:
+        found = []
+        for source in sources_of(each, spec.directory):
+            if each.is_pattern and self.ignores(
+                spec, source, "", Kind.DIRECTORY if os.path.isdir(source.path) else Kind.FILE
+            ):
+                continue
+            if not each.is_pattern or self._real_path(source.path) not in self._state:
+                top = self._top(source, match_name(each, source))
+                found.append((source, self._tree(spec, source, top) if top.kind is Kind.DIRECTORY else [top]))
+        if not found:
+            raise MissingInputError(
+                f"no file in {spec.directory} matches the input {each.source!r}, or all that do are "
+                "excluded; correct the pattern"
+            )
+        return found
+
+    def ignores(self, spec: JobSpec, source: Source, name: str, kind: Kind) -> bool:
+        """Whether the rules leave out `name` under a source, or with no name, a pattern's match itself."""
+        rules = self._rules_above(spec, source)
+        if not name:
+            is_ignored = rules.excludes(source.name, is_directory=kind is Kind.DIRECTORY)
+            return is_ignored or any(map(never_travels, source.name.split("/")))
+        rules, path, shown = _rules_at(rules, source), source.path, source.name
+        *parents, last = name.split("/")
+        for part in parents:
+            rules, path, shown = rules.with_file_in(path, shown), f"{path}/{part}", below(shown, part)
+            if never_travels(part) or rules.excludes(shown, is_directory=True):
+                return True
+        rules = rules.with_file_in(path, shown)
+        return never_travels(last) or rules.excludes(below(shown, last), is_directory=kind is Kind.DIRECTORY)
+
+    def _top(self, source: Source, name: str) -> Entry:
+        try:
+            status, target = os.lstat(source.path), ""
+            if stat.S_ISLNK(status.st_mode):
+                status, target = os.stat(source.path), os.readlink(source.path)
+        except OSError as error:
+            raise unreadable(source.path, error) from None
+        _check_kind(source.path, status)
+        self.count(1)
+        return Entry.of(
+            name, os.path.realpath(source.path) if target else self._real_path(source.path), status, target
+        )
+
+    def _real_path(self, path: str) -> str:
+        """With the links in its directory resolved."""
+        directory, base = os.path.split(path)
+        if base in ("", ".", ".."):
+            return os.path.realpath(path)
+        if directory not in self._real_directories:
+            self._real_directories[directory] = os.path.realpath(directory)
+        return os.path.join(self._real_directories[directory], base)
+
+    def _tree(self, spec: JobSpec, source: Source, top: Entry) -> list[Entry]:
+        walk = _Walk(self, self._state, top, keeps_links=self._keeps_links)
+        entries = walk.run(source.name, _rules_at(self._rules_above(spec, source), source))
+        return self._without_own_files(entries, warns=source.name != ".")
+
+    def _without_own_files(self, entries: list[Entry], *, warns: bool) -> list[Entry]:
+        """Leave out the renamed copies, and the trees that `--out-dir` has made further down."""
+        top = entries[0].path
+        own = {path: each for path, each in self._writes.own_files(top).items() if each.lies_below(top)}
+        if not own:
+            return entries
+        kept, needed, out_dirs = [], {""}, set[str]()
+        for each in reversed(entries):
+            is_own = each.path in own and own[each.path].stamp == stamp_of(
+                each.kind, each.size, each.mtime_ns
+            )
+            if not is_own or each.name in needed or each is entries[0]:
+                kept.append(each)
+                needed.add(os.path.dirname(each.name))
+            elif out_dir := own[each.path].out_dir:
+                out_dirs.add(out_dir)
+        if out_dirs and warns and len(kept) == 1:  # nothing else can have been meant
+            return entries
+        if out_dirs and warns:
+            self.warnings[f"{min(out_dirs)} is not sent, since --out-dir made it; to send it, name it"] = None
+        return kept[::-1]
+
+    def _rules_above(self, spec: JobSpec, source: Source) -> IgnoreRules:
+        """The rules that hold in the directory that contains the source."""
+        is_inside = os.path.normpath(source.path) == os.path.normpath(f"{spec.directory}/{source.name}")
+        if source.name == "." and is_inside:
+            return IgnoreRules.of(spec.exclude)
+        return self._rules_in(spec, os.path.dirname(source.name) if is_inside else "")
+
+    def _rules_in(self, spec: JobSpec, name: str) -> IgnoreRules:
+        if (key := (spec.directory, spec.exclude, name)) not in self._rules:
+            outer = self._rules_in(spec, os.path.dirname(name)) if name else IgnoreRules.of(spec.exclude)
+            self._rules[key] = outer.with_file_in(os.path.join(spec.directory, name), name or ".")
+        return self._rules[key]
+
+    def count(self, files: int) -> None:
+        self._count += files
+        if self._count > MAX_FILES:
+            raise InvalidError(
+                f"the inputs hold more than {MAX_FILES:,} files; --exclude some, or archive them"
+            )
+        self._on_files(self._count)
+
+
+def _rules_at(rules: IgnoreRules, source: Source) -> IgnoreRules:
+    return rules if source.name == "." else rules.sparing(source.name)
+
+
+def _check_kind(path: str, status: os.stat_result) -> None:
+    if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
+        raise InvalidError(f"the input {path} is neither a file nor a directory; leave it out with --exclude")
+
+
+class _Directory(NamedTuple):
+    entry: Entry
+    shown: str  # the name that the rules know it by
+    rules: IgnoreRules
+    roots: tuple[Entry, ...]  # the top, and the links that were followed on the way here
+
+
+class _Walk:
+    """Through one directory that is an input."""
+
+    def __init__(self, scanner: Scanner, state: Collection[str], top: Entry, *, keeps_links: bool) -> None:
+        self._scanner, self._state, self._top, self._keeps_links = scanner, state, top, keeps_links
+        self._entries: dict[str, Entry] = {}
+        self._pending: list[_Directory] = []
+        self._links: list[tuple[_Directory, Entry]] = []
+
+    def run(self, shown: str, rules: IgnoreRules) -> list[Entry]:
+        self._pending.append(_Directory(self._top, shown, rules, (self._top,)))
+        while self._pending or self._links:
+            if self._pending:
+                self._list(self._pending.pop())
+            else:  # only now is it known whether a link's target is among the entries
+                self._take_link(*self._links.pop())
+        return list(self._entries.values())
+
+    def _list(self, directory: _Directory) -> None:
+        path = directory.entry.path
+        try:
+            with os.scandir(path) as listing:
+                children = sorted(listing, key=attrgetter("name"))
+        except OSError as error:
+            raise unreadable(path, error) from None
+        names = [child.name for child in children]
+        if directory.entry is not self._top and is_spool(names):
+            return
+        if IGNORE_FILE in names:
+            directory = directory._replace(rules=directory.rules.with_file_in(path, directory.shown))
+        self._scanner.count(len(children))
+        self._entries[directory.entry.name] = directory.entry
+        for child, status in self._wanted(directory, children):
+            name = below(directory.entry.name, child.name)
+            if stat.S_ISLNK(status.st_mode):
+                self._links.append((directory, Entry.of(name, child.path, status, os.readlink(child.path))))
+            else:
+                _check_kind(child.path, status)
+                self._take(directory, Entry.of(name, child.path, status), directory.roots)
+
+    def _wanted(
+        self, directory: _Directory, children: list[os.DirEntry[str]]
+    ) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
+        rules = directory.rules
+        for child in children:
+            if never_travels(child.name) or is_log_or_checkpoint(child.name) or child.path in self._state:
+                continue
+            try:
+                if not any(rules) or not rules.excludes(
+                    below(directory.shown, child.name), is_directory=child.is_dir()
+                ):
+                    yield child, child.stat(follow_symlinks=False)
+            except FileNotFoundError:  # such as an editor's temporary file
+                continue
+            except OSError as error:
+                raise unreadable(child.path, error) from None
+
+    def _take(self, parent: _Directory, entry: Entry, roots: tuple[Entry, ...]) -> None:
+        if entry.kind is Kind.DIRECTORY:
+            shown = below(parent.shown, os.path.basename(entry.name))
+            self._pending.append(_Directory(entry, shown, parent.rules, roots))
+        else:
+            self._entries[entry.name] = entry
+
+    def _take_link(self, parent: _Directory, link: Entry) -> None:
+        real = os.path.realpath(link.path)
+        try:
+            status = os.stat(link.path)
+        except OSError as error:
+            if not self._keeps_links:
+                raise unreadable(link.path, error) from None
+            self._entries[link.name] = link  # it points to nothing, as an editor's lock does
+            return
+        if self._keeps_links and self._stays_inside(parent.roots[-1], link, real):
+            self._entries[link.name] = link
+        elif real not in self._state:
+            _check_kind(link.path, status)
+            if any(
+                f"{each.path}/".startswith(f"{real.rstrip('/')}/") for each in (*parent.roots, parent.entry)
+            ):
+                raise InvalidError(
+                    f"the input {link.path} is a link to a directory that contains it; "
+                    "leave it out with --exclude"
+                )
+            entry = Entry.of(link.name, real, status, link.target)
+            self._take(parent, entry, (*parent.roots, entry))
+
+    def _stays_inside(self, root: Entry, link: Entry, real: str) -> bool:
+        inside = os.path.relpath(real, root.path)
+        way = os.path.normpath(
+            os.path.join(os.path.relpath(os.path.dirname(link.path), root.path), link.target)
+        )
+        if leaves_directory(inside) or leaves_directory(way):
+            return False
+        return inside == "." or below(root.name, inside) in self._entries

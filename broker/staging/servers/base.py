@@ -1,0 +1,70 @@
+"""What a protocol has to offer, and the two ways in which it fails."""
+
+import asyncio
+import errno
+import os
+import socket
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Protocol
+from urllib.parse import unquote, urlsplit
+
+from broker.model.errors import BrokerError, InvalidError, UnavailableError
+from broker.staging.urls import Address
+
+SILENCE_S = 60
+
+Sink = Callable[[bytes], Awaitable[None]]
+
+
+class AbsentError(InvalidError):
+    """The server shows no such file."""
+
+
+class Server(Protocol):
+    """One connection. What fails for good raises InvalidError, and what may pass UnavailableError."""
+
+    async def open(self, address: Address) -> None: ...
+
+    async def listing(self, address: Address) -> list[str] | None:
+        """The names in a directory. None if it is none."""
+
+    async def read(self, address: Address, sink: Sink) -> None: ...
+
+    async def write(self, address: Address, chunks: AsyncIterator[bytes], size: int) -> None:
+        """Whole or not at all, making the directories above it."""
+
+    async def close(self) -> None: ...
+
+    def judge(self, error: Exception) -> BrokerError | None:
+        """What an exception of the library means. Its text may hold a password, so it is not passed on."""
+
+
+def credentials(address: Address) -> tuple[str | None, str | None]:
+    parts = urlsplit(f"//{address.authority}")
+    return parts.username and unquote(parts.username), parts.password and unquote(parts.password)
+
+
+def judge_connection(error: BaseException) -> BrokerError | None:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return InvalidError(
+            f"its certificate is not trusted ({error.verify_message}); "
+            "check the URL, or name its authority in the daemon's SSL_CERT_FILE"
+        )
+    if isinstance(error, socket.gaierror):
+        if error.errno == socket.EAI_NONAME:
+            return InvalidError("no server has this name; correct the URL")
+        return UnavailableError(f"the server's name cannot be looked up ({error.strerror})")
+    if isinstance(error, TimeoutError):
+        return UnavailableError(f"the server was silent for {SILENCE_S} s")
+    if isinstance(error, ssl.SSLError):
+        return UnavailableError(f"TLS failed ({error.reason})")
+    if isinstance(error, OSError | asyncio.IncompleteReadError):
+        return UnavailableError(os.strerror(getattr(error, "errno", None) or errno.ECONNRESET))
+    return None
+
+
+def temporary_beside(path: str) -> str:
+    """The same on every try, so that the next one clears what a crash left."""
+    directory, slash, name = path.rpartition("/")
+    return f"{directory}{slash}.{name[:50]}.broker-part"

@@ -1,0 +1,87 @@
+"""SFTP, with the user's own ssh_config, keys and known_hosts. `/~/` starts a path at home."""
+
+import posixpath
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+from os import fsdecode, fsencode
+from typing import cast
+from urllib.parse import urlsplit
+
+import asyncssh
+
+from broker.model.errors import BrokerError, InvalidError, UnavailableError
+from broker.model.units import MIB
+from broker.staging.servers.base import SILENCE_S, AbsentError, Sink, credentials, temporary_beside
+from broker.staging.urls import Address
+
+_WINDOW = 4 * MIB  # the library reads this much in parallel requests
+
+
+class Sftp:
+    async def open(self, address: Address) -> None:
+        self._open = AsyncExitStack()
+        server, (user, password) = urlsplit(f"//{address.authority}"), credentials(address)
+        host = server.hostname or ""
+        configured = asyncssh.SSHClientConnectionOptions(host=host, config=(), client_keys=None).known_hosts
+        connecting = asyncssh.connect(
+            host,
+            server.port or (),
+            username=user or (),
+            password=password,
+            known_hosts=b"" if configured is None else (),  # the library takes `none` to mean no check
+            connect_timeout=SILENCE_S,
+            keepalive_interval=SILENCE_S / 3,
+        )
+        connection = await self._open.enter_async_context(connecting)
+        self._client = await connection.start_sftp_client()
+
+    async def listing(self, address: Address) -> list[str] | None:
+        if not await self._client.isdir(path := _path(address)):
+            return None
+        return [fsdecode(name) for name in await self._client.listdir(path) if name not in (b".", b"..")]
+
+    async def read(self, address: Address, sink: Sink) -> None:
+        async with self._client.open(_path(address), "rb", encoding=None) as file:
+            while data := cast(bytes, await file.read(_WINDOW)):
+                await sink(data)
+
+    async def write(self, address: Address, chunks: AsyncIterator[bytes], size: int) -> None:
+        path = _path(address)
+        temporary = fsencode(temporary_beside(fsdecode(path)))
+        if not await self._client.isdir(directory := posixpath.dirname(path)):
+            await self._client.makedirs(directory, exist_ok=True)
+        async with self._client.open(temporary, "wb", encoding=None) as file:
+            async for chunk in chunks:
+                await file.write(chunk)
+        try:
+            await self._client.posix_rename(temporary, path)
+        except asyncssh.SFTPOpUnsupported:  # the standard's own rename replaces nothing
+            if await self._client.exists(path):
+                await self._client.remove(path)
+            await self._client.rename(temporary, path)
+
+    async def close(self) -> None:
+        await self._open.aclose()
+
+    def judge(self, error: Exception) -> BrokerError | None:
+        match error:
+            case asyncssh.HostKeyNotVerifiable():
+                return InvalidError(
+                    "its host key is not the one in ~/.ssh/known_hosts; connect once with ssh and check it"
+                )
+            case asyncssh.PermissionDenied():
+                return InvalidError("the server refused the login; check the user, and the key or password")
+            case asyncssh.SFTPNoSuchFile() | asyncssh.SFTPNoSuchPath():
+                return AbsentError("there is no such file; check the URL")
+            case asyncssh.SFTPPermissionDenied():
+                return InvalidError("permission was denied; check the URL and its user")
+            case asyncssh.Error():
+                return UnavailableError(f"SFTP failed ({error.reason})")
+            case ValueError():
+                return InvalidError(f"~/.ssh cannot be used ({error}); correct it")
+        return None
+
+
+def _path(address: Address) -> bytes:
+    path = address.path
+    return fsencode(f".{path[2:]}" if f"{path}/".startswith("/~/") else path)

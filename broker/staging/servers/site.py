@@ -1,0 +1,69 @@
+"""`site://NAME/path`: files at a site, over its own login. `/~/` starts a path at home."""
+
+import os
+from collections.abc import AsyncIterator, Callable
+from shlex import quote
+
+from broker.model.errors import BrokerError, InvalidError, NotFoundError, UnavailableError
+from broker.model.native import Reply
+from broker.remote.login import Login
+from broker.remote.shell import Collector
+from broker.staging.servers.base import AbsentError, Sink, temporary_beside
+from broker.staging.urls import Address
+
+_ABSENT, _DENIED, _NO_DIRECTORY = 70, 71, 72
+
+
+class SiteServer:
+    def __init__(self, login_of: Callable[[str], Login]) -> None:
+        self._login_of = login_of
+
+    async def open(self, address: Address) -> None:
+        try:
+            self._login = self._login_of(address.authority)
+        except NotFoundError as error:
+            raise InvalidError(str(error)) from None
+
+    async def listing(self, address: Address) -> list[str] | None:
+        path, names = quote(_path(address)), Collector()
+        script = f"""[ -d {path} ] || exit {_NO_DIRECTORY}
+            cd {path} && [ -r . ] || exit {_DENIED}
+            for name in * .[!.]* ..?*; do ! exists "$name" || printf '%s\\0' "$name"; done"""
+        reply = await self._login.download(script, names)
+        if reply.status == _NO_DIRECTORY:
+            return None
+        _check(reply)
+        return os.fsdecode(bytes(names.data)).split("\0")[:-1]
+
+    async def read(self, address: Address, sink: Sink) -> None:
+        path = quote(_path(address))
+        script = f"[ -e {path} ] || exit {_ABSENT}; [ -f {path} ] && [ -r {path} ] || exit {_DENIED}"
+        _check(await self._login.download(f"{script}; cat {path}", sink))
+
+    async def write(self, address: Address, chunks: AsyncIterator[bytes], size: int) -> None:
+        path = _path(address)
+        directory, temporary = quote(os.path.dirname(path)), quote(temporary_beside(path))
+        script = f"""mkdir -p {directory} && [ -w {directory} ] || exit {_DENIED}
+            cat >{temporary} && [ $(wc -c <{temporary}) = {size} ] && mv -f {temporary} {quote(path)} ||
+                {{ rm -f {temporary}; exit 1; }}"""
+        _check(await self._login.upload(script, chunks))
+
+    async def close(self) -> None:
+        pass
+
+    def judge(self, error: Exception) -> BrokerError | None:
+        return None
+
+
+def _path(address: Address) -> str:
+    path = address.path
+    return f".{path[2:]}" if f"{path}/".startswith("/~/") else path
+
+
+def _check(reply: Reply) -> None:
+    if reply.status == _ABSENT:
+        raise AbsentError("there is no such file; check the URL")
+    if reply.status == _DENIED:
+        raise InvalidError("permission was denied, or it is no plain file; check the URL")
+    if reply.status:
+        raise UnavailableError(reply.stderr.strip()[:200] or "the transfer was cut off")

@@ -1,0 +1,130 @@
+"""One site's cache of inputs, as the daemon manages it. The site's own listing says what it holds."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from weakref import WeakValueDictionary
+
+from broker.model.errors import BrokerError, UnavailableError
+from broker.model.spool import owner_tag
+from broker.remote.spool import Spool
+from broker.staging.pack import CacheNeeds, CacheView, Plan
+from broker.staging.site_packs import PackName
+
+MOST_PACKS = 2000  # of one user, which bounds the cache's files and the time to list them
+_NAMES_PER_COMMAND = 500
+
+
+class Exchange:
+    """What one upload takes from the cache, and leaves in it."""
+
+    def __init__(
+        self, view: CacheView, listed: list[PackName], damaged: list[str], in_use: Counter[str]
+    ) -> None:
+        self.view, self.listed, self.reused = view, listed, list[str]()
+        self._damaged, self._in_use = damaged, in_use
+
+    def command(self, token: str, plan: Plan) -> str:
+        """It runs in the spool, once the upload has arrived."""
+        own = {each.name: each for each in self.listed if each.owner_tag == self.view.owner_tag}
+        new = [
+            pack for pack in map(PackName.parse, plan.kept) if pack and pack.owner_tag == self.view.owner_tag
+        ]
+        if len(new) < len(plan.kept) or not own.keys() >= set(plan.reused):  # they go into a shell command
+            raise UnavailableError("the list of its cached inputs makes no sense")
+        self.reused = plan.reused
+        self._in_use.update(plan.reused)
+        newest_first = [*new, *(own.pop(name) for name in set(plan.reused)), *own.values()]
+        evicted = surplus(newest_first, self.view.room, {*self._in_use, *plan.kept})
+        self.listed = [each for each in (*new, *self.listed) if each.name not in evicted]
+        steps = [
+            *_calls(f"cache_take {token}", plan.reused),
+            *_calls("cache_remove", [*evicted, *self._damaged]),
+            *_calls(f"cache_keep {token}", plan.kept),
+            *_calls("cache_seal", [*plan.reused, *plan.kept]),
+        ]
+        return " && ".join(steps)
+
+
+class SiteCache:
+    """`on_change` is given the source keys of what the site holds."""
+
+    def __init__(
+        self, spool: Spool, site: str, size: Callable[[], int], on_change: Callable[[frozenset[str]], None]
+    ) -> None:
+        self._spool, self._site, self._size, self._on_change = spool, site, size, on_change
+        self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._in_use: Counter[str] = Counter()
+        self._uploads = 0
+
+    @asynccontextmanager
+    async def upload(self, owner: str, needs: CacheNeeds) -> AsyncIterator[Exchange]:
+        """Two uploads of one input take turns, so that the second finds what the first has sent."""
+        tag = owner_tag(owner)
+        if not needs.wants_listing or not self._size():
+            yield Exchange(CacheView(self._site, tag, 0, []), [], [], self._in_use)
+            return
+        async with AsyncExitStack() as turns:
+            for source in sorted(set(needs.sources)):
+                await turns.enter_async_context(self._turns.setdefault((owner, source), asyncio.Lock()))
+            listed, damaged = await self._list()
+            own = [each.name for each in listed if each.owner_tag == tag]
+            # A pack that another upload is sealing looks damaged for a moment.
+            damaged = [] if self._uploads else damaged
+            exchange = Exchange(CacheView(self._site, tag, self._size(), own), listed, damaged, self._in_use)
+            self._uploads += 1
+            try:
+                yield exchange
+            finally:
+                self._uploads -= 1
+                self._in_use -= Counter(exchange.reused)
+            self._tell(exchange.listed)
+
+    async def review(self, *, empty: bool = False) -> None:
+        """Bring each user's packs within the cache's size, and tell what is left."""
+        with suppress(BrokerError):  # the next review catches up
+            listed, _ = await self._list()
+            evicted: set[str] = set()
+            for tag in {each.owner_tag for each in listed}:
+                own = [each for each in listed if each.owner_tag == tag]
+                evicted |= surplus(own, 0 if empty else self._size(), self._in_use)
+            if evicted:
+                await self._spool.remove_cached(evicted)
+            self._tell(each for each in listed if each.name not in evicted)
+
+    async def clean(self, owner: str, *, frees: bool) -> list[PackName]:
+        """The user's packs, as they were before."""
+        listed, damaged = await self._list()
+        tag = owner_tag(owner)
+        own = [each for each in (*listed, *map(PackName.parse, damaged)) if each and each.owner_tag == tag]
+        if frees and (names := {each.name for each in own} - self._in_use.keys()):
+            await self._spool.remove_cached(names)
+            self._tell(each for each in listed if each.name not in names)
+        return own
+
+    async def _list(self) -> tuple[list[PackName], list[str]]:
+        """The sound packs, the most recently used first, and the names of the others."""
+        sizes = await self._spool.cached()
+        packs = list(filter(None, map(PackName.parse, sizes)))
+        sound = [each for each in packs if sizes[each.name] == each.size]
+        return sound, [each.name for each in packs if sizes[each.name] != each.size]
+
+    def _tell(self, packs: Iterable[PackName]) -> None:
+        self._on_change(frozenset(each.source_key for each in packs))
+
+
+def surplus(newest_first: list[PackName], room: int, spared: Collection[str]) -> set[str]:
+    """The packs that have to go: those used longest ago, except the ones that are `spared`."""
+    evicted = set()
+    for count, pack in enumerate(sorted(newest_first, key=lambda each: each.name not in spared)):
+        if pack.name in spared or (pack.size <= room and count < MOST_PACKS):
+            room -= pack.size
+        else:
+            evicted.add(pack.name)
+    return evicted
+
+
+def _calls(command: str, names: list[str]) -> Iterator[str]:
+    for at in range(0, len(names), _NAMES_PER_COMMAND):
+        yield f"{command} {' '.join(names[at : at + _NAMES_PER_COMMAND])}"

@@ -1,0 +1,169 @@
+"""The contents of snapshots, by hash. They lie in packs, so that many files cost one inode and one sync."""
+
+import os
+import secrets
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from broker.model.errors import UnavailableError
+from broker.model.units import KIB, MIB
+from broker.staging.database import Database
+from broker.staging.digests import read_range
+from broker.staging.fsync import begin_sync, sync
+
+IN_DATABASE = 64 * KIB  # a pack up to this size is a row, which saves two of three syncs
+_BUFFER = 2 * MIB
+
+
+class Location(NamedTuple):
+    pack: str
+    start: int
+    size: int
+
+
+class ContentStore:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.pinned: Counter[str] = Counter()  # the packs that are being written or read; under the lock
+
+    def path_of(self, pack: str) -> str:
+        return f"{self.database.directory}/{pack}.pack"
+
+    def size(self) -> int:
+        return sum(size or 0 for (size,) in self.database.rows("SELECT sum(size) FROM packs"))
+
+    def remove(self, pack: str) -> None:
+        """Its file is left to `remove_strays`, which is called once this has been committed."""
+        self.database.execute("DELETE FROM contents WHERE pack = ?", pack)
+        self.database.execute("DELETE FROM packs WHERE name = ?", pack)
+
+    def remove_strays(self) -> None:
+        """Remove the files that no row names, such as those of a submit that a crash cut off."""
+        with self.database.lock, suppress(OSError):
+            known = {name for (name,) in self.database.rows("SELECT name FROM packs WHERE data IS NULL")}
+            for name, suffix in map(os.path.splitext, os.listdir(self.database.directory)):
+                if suffix == ".pack" and name not in known and not self.pinned[name]:
+                    os.unlink(self.path_of(name))
+
+
+class ContentReader:
+    """What it has found stays in the store until it is closed."""
+
+    def __init__(self, store: ContentStore) -> None:
+        self.found: dict[bytes, Location] = {}
+        self._store, self._pinned = store, set[str]()
+        self._open: tuple[str, int | bytes] | None = None
+
+    def find(self, digests: Collection[bytes]) -> None:
+        query = "SELECT digest, pack, start, size FROM contents WHERE digest IN (...)"
+        with self._store.database.lock:
+            for digest, pack, start, size in self._store.database.rows_among(query, digests):
+                self.found[digest] = Location(pack, start, size)
+                self.pin(pack)
+
+    def pin(self, pack: str) -> None:
+        if pack not in self._pinned:
+            self._pinned.add(pack)
+            with self._store.database.lock:
+                self._store.pinned[pack] += 1
+
+    def read(self, digest: bytes) -> Iterator[bytes]:
+        pack, start, size = self.found[digest]
+        try:
+            source = self._source(pack)
+            for data in (
+                [source[start : start + size]]
+                if isinstance(source, bytes)
+                else read_range(source, start, size)
+            ):
+                size -= len(data)
+                yield data
+            if size:
+                raise OSError(0, "it has been cut short")
+        except OSError as error:
+            with self._store.database.transaction():
+                self._store.remove(pack)  # the next try reads the user's files, if they are unchanged
+            raise UnavailableError(f"{self._store.path_of(pack)} cannot be read ({error.strerror})") from None
+
+    def close(self) -> None:
+        self._close_source()
+        with self._store.database.lock:
+            self._store.pinned -= Counter(self._pinned)
+        self._pinned.clear()
+
+    def _source(self, pack: str) -> int | bytes:
+        if not self._open or self._open[0] != pack:
+            self._close_source()
+            rows = self._store.database.rows("SELECT data FROM packs WHERE name = ? AND data NOTNULL", pack)
+            self._open = pack, rows[0][0] if rows else os.open(self._store.path_of(pack), os.O_RDONLY)
+        return self._open[1]
+
+    def _close_source(self) -> None:
+        if self._open and isinstance(self._open[1], int):
+            os.close(self._open[1])
+        self._open = None
+
+
+class PackWriter:
+    """One new pack. Call `finish`, and then `commit` in a durable transaction; or else `discard`."""
+
+    def __init__(self, store: ContentStore, reader: ContentReader) -> None:
+        self.name, self.size = secrets.token_hex(10), 0
+        self.contents: dict[bytes, Location] = {}
+        self._store, self._path = store, store.path_of(self.name)
+        self._pending, self._written = bytearray(), 0
+        self._descriptor: int | None = None
+        reader.pin(self.name)
+
+    def write(self, chunks: Iterable[bytes]) -> Location:
+        start = self.size
+        for chunk in chunks:
+            self._pending += chunk
+            self.size += len(chunk)
+            if len(self._pending) >= _BUFFER:
+                self._flush()
+        return Location(self.name, start, self.size - start)
+
+    def finish(self) -> None:
+        if self.size > IN_DATABASE:
+            self._flush(is_last=True)
+
+    def commit(self) -> None:
+        database, data = self._store.database, bytes(self._pending) if self.size <= IN_DATABASE else None
+        if self.contents:
+            database.execute("INSERT INTO packs VALUES (?, ?, ?)", self.name, self.size, data)
+            database.execute_many(
+                "INSERT OR REPLACE INTO contents VALUES (?, ?, ?, ?)",
+                sorted((digest, *location) for digest, location in self.contents.items()),
+            )
+
+    def discard(self) -> None:
+        self._close()
+        self.contents.clear()
+        with suppress(OSError):
+            os.unlink(self._path)
+
+    def _flush(self, *, is_last: bool = False) -> None:
+        try:
+            if self._descriptor is None:
+                os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
+                self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            start = self._written
+            while self._pending:
+                self._written += (count := os.write(self._descriptor, self._pending))
+                del self._pending[:count]
+            if is_last:
+                os.fsync(self._descriptor)
+                self._close()
+                sync(os.path.dirname(self._path))
+            else:
+                begin_sync(self._descriptor, start, self._written)
+        except OSError as error:
+            raise self._store.database.unwritable(error.strerror) from None
+
+    def _close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)

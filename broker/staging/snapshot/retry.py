@@ -1,0 +1,193 @@
+"""The snapshot of a retry: a fresh one or the old one, with or without what the failed attempts wrote."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from broker.model.actions import Outcome
+from broker.model.errors import InvalidError, WrongStateError, encodable
+from broker.model.ids import JobId
+from broker.model.spec import Input, JobSpec, Workplace
+from broker.model.views import SnapshotProgress
+from broker.staging.destinations import check_destinations
+from broker.staging.inputs import key_of, local_inputs, resumed_key, text_key, top_name, variants
+from broker.staging.manifest import Entry, Kind, below
+from broker.staging.snapshot.copying import Allowance, Copier
+from broker.staging.snapshot.store import Manifest
+from broker.staging.snapshot.submit import InputSurvey
+from broker.staging.user_store import UserStore
+from broker.staging.write_log import Write
+
+MOST_LISTED = 20
+_HEADER_LINE = re.compile(r"^\s*#(?:!|SBATCH|PBS|BSUB|\$).*", re.MULTILINE)
+
+
+class RetryRequest(NamedTuple):
+    """For the jobs of one submission."""
+
+    spec: JobSpec
+    jobs: list[tuple[JobId, str | None]]  # each with its last manifest
+    same: bool
+    resume: bool
+
+
+class Retaken(NamedTuple):
+    manifests: list[tuple[str | None, list[JobId]]]
+    notes: list[str]
+
+
+def snapshot_for_retry(
+    store: UserStore, request: RetryRequest, sites: Collection[str], allowance: Allowance
+) -> Retaken:
+    check_destinations(request.spec)
+    groups: dict[str | None, list[JobId]] = {}
+    for job, manifest in request.jobs:
+        groups.setdefault(manifest, []).append(job)
+    retry = _Retry(store, request, sites, allowance)
+    retaken = [(retry.snapshot(old, jobs), jobs) for old, jobs in groups.items()]
+    if not request.resume:
+        store.writes.withdraw_failed(job for job, _ in request.jobs if store.database.exists)
+    store.changes.forget([request.jobs[0][0].number])
+    differences = [f"{name} {how}" for name, how in sorted(retry.differences.items())]
+    if len(differences) > MOST_LISTED:
+        differences[MOST_LISTED:] = [f"and {len(differences) - MOST_LISTED:,} more inputs differ"]
+    return Retaken(retaken, list(map(encodable, differences + retry.warnings)))
+
+
+class _Retry:
+    def __init__(
+        self, store: UserStore, request: RetryRequest, sites: Collection[str], allowance: Allowance
+    ) -> None:
+        self.differences: dict[str, str] = {}
+        self.warnings: list[str] = []
+        self._store, self._request, self._allowance = store, request, allowance
+        self._survey = InputSurvey(store, sites, SnapshotProgress())
+
+    def snapshot(self, old: str | None, jobs: list[JobId]) -> str | None:
+        spec, snapshots = self._request.spec, self._store.snapshots
+        if old:
+            snapshots.claim(old, self._allowance.claim)
+        manifest = self._same(old, jobs) if self._request.same else self._fresh(jobs)
+        for job in jobs if self._request.resume and spec.workplace is Workplace.STAGED else ():
+            if resumed := self._resumed(job):
+                manifest.trees[resumed_key(job)] = resumed
+        if not manifest.trees:
+            return None
+        copier = Copier(snapshots, self._store.digests, SnapshotProgress())
+        saved = copier.save([manifest], self._survey.programs, self._allowance)
+        self.warnings += saved.warnings
+        if old and snapshots.has(old) and not self._request.same:
+            self._compare(old, manifest, jobs)
+        return saved.manifests[0]
+
+    def _inputs(self, jobs: list[JobId]) -> dict[bytes, str]:
+        """The key of each input of these jobs, and its name."""
+        return {
+            key_of(job, each): top_name(each, job.directory)
+            for _, job in variants(self._request.spec, _members(jobs))
+            for each in local_inputs(job)
+        }
+
+    def _same(self, old: str | None, jobs: list[JobId]) -> Manifest:
+        snapshots = self._store.snapshots
+        if not old:
+            return Manifest({})
+        if not snapshots.has(old):
+            raise WrongStateError(
+                f"the snapshot of job {jobs[0]} has been freed, by `keep_failed` or `broker clean`; "
+                "retry it without --same"
+            )
+        keys = [*self._inputs(jobs), *map(text_key, self._request.spec.inputs)]
+        trees = {key: tree for key in keys if (tree := snapshots.trees.get(old, key))}
+        return Manifest(trees, snapshots.last_write_of(old))
+
+    def _fresh(self, jobs: list[JobId]) -> Manifest:
+        manifest, _ = self._survey.of(self._request.spec, _members(jobs))
+        written = {
+            each.actual: each
+            for job in jobs
+            for each in self._store.writes.failed_writes(job)
+            if not each.was_there
+        }
+        for key, tree in manifest.trees.items() if written else ():
+            manifest.trees[key] = self._without(tree, written)
+        for each in self._request.spec.inputs:
+            if edited := self._edited_script(each):
+                manifest.trees[text_key(each)] = [edited]
+                self.differences[each.name or ""] = "has changed"
+        return manifest
+
+    def _without(self, tree: list[Entry], written: dict[str, Write]) -> list[Entry]:
+        """A file that the user has edited since is theirs, and so is a path that is named outright."""
+        kept, needed = [], {""}
+        for each in reversed(tree):
+            if each.name in needed or each.path not in written or not self._is_as_written(written[each.path]):
+                kept.append(each)
+                needed.add(os.path.dirname(each.name))
+        return kept[::-1]
+
+    def _is_as_written(self, write: Write) -> bool:
+        with suppress(OSError):
+            if write.kind is Kind.LINK:
+                return os.fsencode(os.readlink(write.actual)) == write.digest
+            return (
+                write.kind is Kind.DIRECTORY or self._store.digests.read(write.actual).digest == write.digest
+            )
+        return False
+
+    def _edited_script(self, each: Input) -> Entry | None:
+        """A batch script travels as text, and the user may have mended the file that it came from."""
+        if not each.text_from or not os.path.isfile(
+            path := os.path.join(self._request.spec.directory, each.text_from)
+        ):
+            return None
+        try:
+            with open(path, encoding="utf-8-sig") as file:
+                text = file.read()
+        except (OSError, UnicodeDecodeError) as error:
+            raise InvalidError(f"{path} cannot be read again ({error}); mend it, or use --same") from None
+        if text == (each.text or "").replace("\r\n", "\n").replace("\r", "\n"):
+            return None
+        if _HEADER_LINE.findall(text) != _HEADER_LINE.findall(each.text or ""):
+            raise InvalidError(
+                f"the directives in {path} have changed, and a retry keeps the job's description; "
+                "submit it anew, or use --same for the old script"
+            )
+        entry = Entry.of("", os.path.realpath(path), os.stat(path))
+        self._survey.programs.add(entry.path)
+        return entry
+
+    def _resumed(self, job: JobId) -> list[Entry]:
+        """The last version of all that the job wrote, as that now is at home."""
+        writes = self._store.writes.of_job(job)
+        entries = {}
+        for each in (each for each in writes if each.outcome is Outcome.FAILED and each.name):
+            with suppress(OSError):  # the user has removed it
+                target = os.readlink(each.actual) if os.path.islink(each.actual) else ""
+                entries[each.name] = Entry.of(each.name, each.actual, os.lstat(each.actual), target)
+        return [entries[name] for name in sorted(entries)]
+
+    def _compare(self, old: str, manifest: Manifest, jobs: list[JobId]) -> None:
+        for key, top in self._inputs(jobs).items():
+            before, now = (
+                {each.name: each for each in tree or () if each.kind is not Kind.DIRECTORY}
+                for tree in (self._store.snapshots.trees.get(old, key), manifest.trees.get(key))
+            )
+            self.differences |= {below(top, name): "is gone" for name in before.keys() - now.keys()}
+            for name, each in now.items():
+                if name not in before:
+                    self.differences[below(top, name)] = "is new"
+                elif _differ(before[name], each):
+                    self.differences[below(top, name)] = "has changed"
+
+
+def _members(jobs: list[JobId]) -> Iterator[int]:
+    return (job.member or 0 for job in jobs)
+
+
+def _differ(one: Entry, other: Entry) -> bool:
+    if one.digest and other.digest:
+        return (one.digest, one.mode) != (other.digest, other.mode)
+    return (one.identity, one.target) != (other.identity, other.target)

@@ -1,0 +1,184 @@
+"""Check the files of a submit, and take its snapshot."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from broker.model.errors import InvalidError, encodable
+from broker.model.resources import Freight
+from broker.model.spec import Input, JobSpec
+from broker.model.views import SnapshotProgress
+from broker.staging.destinations import check_destinations
+from broker.staging.ignore import IgnoreRules
+from broker.staging.inputs import (
+    MissingInputError,
+    check_cells,
+    is_program,
+    is_there_already,
+    key_of,
+    local_inputs,
+    sources_of,
+    stdin_of,
+    top_name,
+    unreadable,
+    variants,
+)
+from broker.staging.manifest import Entry, Kind, below
+from broker.staging.site_packs import LARGE, source_key
+from broker.staging.snapshot.copying import Allowance, Copier
+from broker.staging.snapshot.store import Manifest
+from broker.staging.urls import Address, check_urls, input_name, is_url, stream_url
+from broker.staging.user_store import UserStore
+
+MANY_FILES = 2000  # an input with this many is slow to send, whatever its size
+MOST_FREIGHT = 8
+MOST_FAULTS = 10
+
+
+class Checked(NamedTuple):
+    freight: list[tuple[Freight, ...]]  # for each description, as is the next
+    manifests: list[str | None]
+    warnings: list[str]
+
+
+def check_and_snapshot(
+    store: UserStore,
+    specs: Sequence[JobSpec],
+    sites: Collection[str],
+    allowance: Allowance | None,
+    progress: SnapshotProgress,
+) -> Checked:
+    """Refuse now what would stop an upload later. Without an allowance nothing is copied, as in a dry run."""
+    survey = InputSurvey(store, sites, progress)
+    for spec in specs:
+        check_destinations(spec)
+    manifests, freight = zip(*map(survey.of, specs), strict=True)
+    names, warnings = [None] * len(specs), list(survey.scanner.warnings)
+    if allowance and any(each.trees for each in manifests):
+        saved = Copier(store.snapshots, store.digests, progress).save(manifests, survey.programs, allowance)
+        return Checked(list(freight), saved.manifests, list(map(encodable, warnings + saved.warnings)))
+    return Checked(list(freight), list(names), list(map(encodable, warnings)))
+
+
+class InputSurvey:
+    """It finds the inputs of descriptions, and scans an input once however many jobs name it."""
+
+    def __init__(self, store: UserStore, sites: Collection[str], progress: SnapshotProgress) -> None:
+        def on_files(count: int) -> None:
+            progress.files = count
+
+        self.scanner = store.scanner(on_files)
+        self.programs: set[str] = set()  # by their paths
+        self._store, self._sites = store, sites
+        self._scanned: dict[tuple[str, bytes], list[Entry]] = {}
+        self._last_write: int | None = None
+
+    def of(self, spec: JobSpec, indices: Iterator[int] | None = None) -> tuple[Manifest, tuple[Freight, ...]]:
+        """The manifest of all its jobs or of these, and what will be slow to send."""
+        if spec.after and self._last_write is None:
+            self._last_write = self._store.writes.last_id()
+            self._scanned.clear()  # an earlier scan may have missed writes up to that id
+        trees: dict[bytes, list[Entry]] = {}
+        freight: dict[str, int] = {}
+        faults: list[tuple[int, InvalidError]] = []
+        for number, (index, job) in enumerate(variants(spec, indices)):
+            try:
+                if index is not None:
+                    check_cells(spec, index, job)
+                found = self._inputs_of(job)
+            except InvalidError as error:
+                if index is None:
+                    raise
+                faults.append((index, error))
+                if len(faults) > MOST_FAULTS:
+                    break
+                continue
+            trees |= {key_of(job, each): tree for each, tree in found if not each.late}
+            if number < MOST_FREIGHT and not spec.needs.pack:  # freight would give each job pilots of its own
+                freight |= _freight(job, found)
+        if faults:
+            raise _all_at_once(spec, faults)
+        heaviest = sorted(freight, key=lambda key: (-freight[key], key))[:MOST_FREIGHT]
+        manifest = Manifest(trees, self._last_write if spec.after and trees else None)
+        return manifest, tuple(Freight(key, freight[key]) for key in heaviest)
+
+    def _inputs_of(self, job: JobSpec) -> list[tuple[Input, list[Entry]]]:
+        check_urls(job, self._sites)
+        if job.exclude:
+            IgnoreRules.of(job.exclude)
+        found = []
+        for each in local_inputs(job):
+            try:
+                if is_there_already(job, each):
+                    _check_exists(job, each)
+                else:
+                    found.append((each, self._tree(job, each)))
+            except MissingInputError:
+                if not (each.late or job.after or job.begin):  # otherwise it may be yet to come
+                    raise
+        stdin = stdin_of(job)
+        if any(each == stdin and tree[0].kind is not Kind.FILE for each, tree in found):
+            raise InvalidError(f"standard input is the directory {stdin and stdin.source}; name a file")
+        _check_names(job, [(each, tree) for each, tree in found if each != stdin and not each.late])
+        return found
+
+    def _tree(self, job: JobSpec, each: Input) -> list[Entry]:
+        if (key := (job.directory, key_of(job, each))) not in self._scanned:
+            self._scanned[key] = self.scanner.scan(job, each)
+        if is_program(job, each):
+            self.programs.add(self._scanned[key][0].path)
+        return self._scanned[key]
+
+
+def _check_exists(job: JobSpec, each: Input) -> None:
+    if not (sources := sources_of(each, job.directory)):
+        raise MissingInputError(f"no file in {job.directory} matches the input {each.source!r}; correct it")
+    try:
+        os.stat(sources[0].path)
+    except OSError as error:
+        raise unreadable(sources[0].path, error) from None
+
+
+def _tops(each: Input, tree: list[Entry]) -> Iterator[Entry]:
+    """The entries of what the input names itself, without those that lie inside them."""
+    directory = None
+    for entry in tree if each.is_pattern else tree[:1]:
+        if directory is None or not entry.name.startswith(directory):
+            directory = f"{entry.name}/" if entry.kind is Kind.DIRECTORY else None
+            yield entry
+
+
+def _check_names(job: JobSpec, found: list[tuple[Input, list[Entry]]]) -> None:
+    named = [
+        (input_name(each), str(Address.parse(each.source or "")))
+        for each in job.inputs
+        if is_url(each.source)
+    ]
+    if len(found) + len(named) < 2 and not any(each.is_pattern and each.name for each, _ in found):
+        return
+    local = [
+        (below(top_name(each, job.directory), top.name), top.path)
+        for each, tree in found
+        for top in _tops(each, tree)
+    ]
+    taken: dict[str, str] = {}
+    for name, origin in (*local, *named):
+        if (other := taken.setdefault(name, origin)) != origin:
+            raise InvalidError(f"the inputs {other} and {origin} would both be {name}; rename one")
+
+
+def _freight(job: JobSpec, found: list[tuple[Input, list[Entry]]]) -> dict[str, int]:
+    urls = [*(each.source for each in job.inputs if is_url(each.source)), stream_url(job.stdin)]
+    slow, total = {Address.parse(url).server: 0 for url in filter(None, urls)}, 0
+    for each, tree in found:
+        total += (size := sum(entry.size for entry in tree))
+        if size >= LARGE or len(tree) >= MANY_FILES:
+            slow[source_key(job.directory, each)] = size
+    return slow or ({"many": 0} if total >= LARGE else {})
+
+
+def _all_at_once(spec: JobSpec, faults: list[tuple[int, InvalidError]]) -> InvalidError:
+    """All are told together, so that a table need not be mended one row and one submit at a time."""
+    place = "row" if spec.array and spec.array.rows else "index"
+    lines = [f"{place} {index}: {error}" for index, error in faults[:MOST_FAULTS]]
+    return InvalidError("\n".join(lines + ["and more"] * (len(faults) > MOST_FAULTS)))

@@ -1,0 +1,187 @@
+"""Pipe a tar stream between a user's executor and a spool. Files of URLs pass through the user's buffer."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Literal, TypeVar
+
+from msgspec.structs import replace
+
+from broker.model.actions import Ancestors, AttemptSpec, Outcome, ResultRequest, Upload
+from broker.model.errors import BrokerError, UnavailableError
+from broker.model.events import Delivery
+from broker.model.evidence import Place
+from broker.model.ids import JobId
+from broker.model.sites import title_of
+from broker.model.spec import IfExists
+from broker.model.views import Transfer
+from broker.remote.jobscript import job_script
+from broker.remote.login import LoginError
+from broker.remote.scheduler import Scheduler
+from broker.remote.shell import Sink
+from broker.remote.spool import DiskFullError, Sent, Spool, script
+from broker.staging import user_tasks
+from broker.staging.executor import PeerLostError, UserExecutor
+from broker.staging.inputs import InputError
+from broker.staging.pack import CacheNeeds
+from broker.staging.site_cache import SiteCache
+from broker.staging.url_buffer import outbox
+from broker.staging.urls import urls_of, with_paths
+
+AnyAttempt = TypeVar("AnyAttempt", bound=AttemptSpec)
+
+
+class Staging:
+    """`on_bytes` hears of each transfer's site, direction and size."""
+
+    def __init__(
+        self,
+        executor_of: Callable[[str], UserExecutor],
+        ancestors_of: Callable[[Collection[JobId]], Awaitable[dict[JobId, Ancestors]]],
+        on_bytes: Callable[[str, str, int], None],
+    ) -> None:
+        self.transfers: list[Transfer] = []
+        self.executor_of, self._ancestors_of, self._on_bytes = executor_of, ancestors_of, on_bytes
+
+    async def upload(
+        self, action: Upload, spool: Spool, cache: SiteCache, scheduler: Scheduler, clock_offset_s: float
+    ) -> None:
+        allocation, owner = action.allocation, action.allocation.shape.owner
+        scripts = dict(scheduler.allocation_files(allocation))
+        for attempt in action.attempts:
+            scripts[f"{attempt.place.slot}/job.sh"] = job_script(attempt, allocation, scheduler.adapter)
+        if any(each.spec.inputs or each.spec.stdin or each.manifest for each in action.attempts):
+            scripts["inputs.sh"] = script("inputs.sh")
+        attempts = await self._prepared(action.attempts)
+        request = user_tasks.UploadRequest(allocation.token, attempts, scripts, clock_offset_s)
+
+        async def on_fetched(size: int) -> None:
+            if transfer.total_bytes is None:
+                transfer.done_bytes = size
+
+        async def archive(read: user_tasks.Read) -> AsyncIterator[bytes]:
+            while chunk := await read():
+                transfer.done_bytes += len(chunk)
+                transfer.total_bytes = max(transfer.total_bytes or 0, transfer.done_bytes)
+                yield chunk
+
+        async def ship(needs: CacheNeeds, begin: user_tasks.Begin, read: user_tasks.Read) -> None:
+            async with cache.upload(owner, needs) as exchange:
+                plan = await begin(exchange.view)
+                transfer.done_bytes, transfer.total_bytes = 0, plan.total_bytes
+                await spool.receive(allocation, archive(read), exchange.command(allocation.token, plan))
+
+        try:
+            with self._tracked(action.site, "in", action.attempts) as transfer:
+                await self.executor_of(owner).run(user_tasks.pack, request, on_fetched, ship)
+        except PeerLostError as error:  # the site is not to blame
+            slots = frozenset(attempt.place.slot for attempt in action.attempts)
+            raise InputError(dict.fromkeys(slots, str(error)), slots) if slots else error from None
+        except DiskFullError:
+            await cache.review(empty=True)
+            raise
+
+    async def collect(
+        self, site: str, owner: str, requests: Sequence[ResultRequest], spool: Spool
+    ) -> tuple[Delivery, ...]:
+        return tuple(
+            await self._collect(self.executor_of(owner), site, await self._prepared(requests), spool)
+        )
+
+    async def forget(
+        self, tokens: Iterable[str], kept: Collection[str], owner_of: Callable[[str], str]
+    ) -> None:
+        """These uploads are to be removed. Those that are `kept` leave directories behind."""
+        for token in tokens:
+            with suppress(BrokerError):  # what is left there is the user's own
+                await self.executor_of(owner_of(token)).run(user_tasks.forget_upload, token, token in kept)
+
+    async def _prepared(self, attempts: Sequence[AnyAttempt]) -> list[AnyAttempt]:
+        waiting = [each.job for each in attempts if each.spec.after]
+        ancestors = await self._ancestors_of(waiting) if waiting else {}
+        return [
+            replace(each, spec=with_paths(each.spec), ancestors=ancestors.get(each.job, each.ancestors))
+            for each in attempts
+        ]
+
+    async def _collect(
+        self, executor: UserExecutor, site: str, requests: list[ResultRequest], spool: Spool
+    ) -> list[Delivery]:
+        try:
+            deliveries = await self._bring_home(
+                executor, site, list(map(executor.url_buffer.redirected, requests)), spool
+            )
+            return await self._forward(executor, site, list(zip(requests, deliveries, strict=True)), spool)
+        finally:
+            if outboxes := [outbox(request) for request in requests if urls_of(request.spec)]:
+                await executor.run(user_tasks.forget, outboxes)
+
+    async def _bring_home(
+        self, executor: UserExecutor, site: str, requests: list[ResultRequest], spool: Spool
+    ) -> list[Delivery]:
+        """An output that the site cannot give must not keep the logs back. Batches that fail get split."""
+        try:
+            return await self._receive(executor, site, requests, spool)
+        except UnavailableError as error:
+            if isinstance(error, LoginError) or len(requests) > 1:
+                raise
+            logs_only = replace(requests[0], spec=replace(requests[0].spec, outputs=()), carried=())
+            [delivery] = await self._receive(executor, site, [logs_only], spool)
+            return [replace(delivery, problem=str(error))]
+
+    async def _forward(
+        self, executor: UserExecutor, site: str, arrived: list[tuple[ResultRequest, Delivery]], spool: Spool
+    ) -> list[Delivery]:
+        """An output that a server refuses comes home instead."""
+        deliveries = {request.place: delivery for request, delivery in arrived}
+        onward = [
+            (request, delivery)
+            for request, delivery in arrived
+            if not delivery.problem and not request.superseded and urls_of(request.spec)
+        ]
+        outcomes = await executor.run(user_tasks.forward, onward) if onward else []
+        for (request, _), (delivery, refused) in zip(onward, outcomes, strict=True):
+            deliveries[request.place] = delivery = replace(delivery, place=request.place)
+            if named := [each for each in request.spec.outputs or () if each in refused]:
+                outputs = tuple(replace(each, target=None, if_exists=IfExists.KEEP_BOTH) for each in named)
+                homeward = executor.url_buffer.redirected(
+                    replace(request, spec=replace(request.spec, outputs=outputs), outcome=Outcome.FAILED)
+                )
+                [second] = await self._receive(executor, site, [homeward], spool)
+                notes = delivery.notes + second.notes
+                deliveries[request.place] = replace(delivery, problem=second.problem, notes=notes)
+        return list(deliveries.values())
+
+    async def _receive(
+        self, executor: UserExecutor, site: str, requests: list[ResultRequest], spool: Spool
+    ) -> list[Delivery]:
+        sent = Sent([], [])
+
+        async def send(sink: Sink) -> list[Place]:
+            nonlocal sent
+
+            async def counting(data: bytes) -> None:
+                transfer.done_bytes += len(data)
+                await sink(data)
+
+            with self._tracked(site, "out", requests) as transfer:
+                sent = await spool.send(requests, counting)
+            return sent.lagging
+
+        deliveries = await executor.run(user_tasks.unpack, site, requests, send)
+        # The places are ours: a worker must not speak for another's attempts.
+        return [
+            replace(each, place=place, lagging=place in sent.lagging, vanished=place in sent.vanished)
+            for place, each in zip((request.place for request in requests), deliveries, strict=True)
+        ]
+
+    @contextmanager
+    def _tracked(
+        self, site: str, direction: Literal["in", "out"], attempts: Sequence[AttemptSpec]
+    ) -> Iterator[Transfer]:
+        transfer = Transfer(title_of(site), direction, [str(attempt.job) for attempt in attempts], 0, None)
+        self.transfers.append(transfer)
+        try:
+            yield transfer
+        finally:
+            self.transfers = [each for each in self.transfers if each is not transfer]
+            self._on_bytes(transfer.site, direction, max(transfer.done_bytes, 0))

@@ -1,0 +1,52 @@
+"""All that staging keeps for one user at the gateway."""
+
+import os
+import time
+from collections.abc import Callable
+
+from broker.staging.bases import Bases
+from broker.staging.database import Database
+from broker.staging.digests import Digests
+from broker.staging.scan import Scanner
+from broker.staging.site_packs import SitePackIndex
+from broker.staging.snapshot.changes import Changes
+from broker.staging.snapshot.store import SnapshotStore
+from broker.staging.write_log import WriteLog
+
+LEAST_LOG_S = 7 * 86400  # jobs that are under way together must find each other's writes
+URL_BUFFER = "depot"
+_BESIDE_STATE = ("broker.sock", "broker.log", "luggage")
+
+
+class UserStore:
+    """`state` is the directory of broker's state, and `name` that of the store under it."""
+
+    def __init__(self, state: str, name: str) -> None:
+        self.database = database = Database(f"{state}/{name}")
+        self.digests, self.snapshots, self.changes = (
+            Digests(database),
+            SnapshotStore(database),
+            Changes(database),
+        )
+        self.bases, self.site_packs, self.writes = (
+            Bases(database),
+            SitePackIndex(database),
+            WriteLog(database),
+        )
+        self._state = os.path.realpath(state)
+        self.url_buffer = f"{self._state}/{URL_BUFFER}"
+
+    def scanner(
+        self, on_files: Callable[[int], None] = lambda _: None, *, keeps_links: bool = True
+    ) -> Scanner:
+        beside = (os.path.join(os.path.dirname(self._state), name) for name in _BESIDE_STATE)
+        return Scanner(self.writes, {self._state, *beside}, on_files, keeps_links=keeps_links)
+
+    def prune(self, keep_failed_s: float) -> None:
+        """Forget what has been of no use for long."""
+        if self.database.exists:
+            now = time.time()
+            self.digests.prune()
+            self.bases.prune(now - keep_failed_s)
+            self.writes.prune(now - max(keep_failed_s, LEAST_LOG_S), self.snapshots.oldest_write_needed())
+            self.database.shrink()

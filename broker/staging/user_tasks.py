@@ -1,0 +1,178 @@
+"""The tasks of staging: all of it that touches a user's files or URLs."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from contextlib import ExitStack, aclosing, closing, suppress
+from functools import partial
+from typing import NamedTuple
+
+from broker.model.actions import AttemptSpec, ResultRequest
+from broker.model.errors import UnavailableError
+from broker.model.events import Delivery
+from broker.model.evidence import Place
+from broker.model.spec import JobSpec, Output
+from broker.model.views import Holding, SnapshotProgress
+from broker.remote.shell import Sink
+from broker.staging.deliver import deliver
+from broker.staging.executor import LocalExecutor
+from broker.staging.pack import CacheNeeds, CacheView, Packer, Plan
+from broker.staging.servers.site import SiteServer
+from broker.staging.snapshot.copying import Allowance
+from broker.staging.snapshot.retry import Retaken, RetryRequest, snapshot_for_retry
+from broker.staging.snapshot.store import Review
+from broker.staging.snapshot.submit import Checked, check_and_snapshot
+from broker.staging.tar import CHUNK, DamagedArchiveError
+from broker.staging.threads import in_thread
+from broker.staging.unpack import Unpacker
+from broker.staging.url_copy import Servers
+
+PROGRESS_S = 0.25
+
+Begin = Callable[[CacheView], Awaitable[Plan]]
+Read = Callable[[], Awaitable[bytes]]  # nothing at the end
+
+
+class UploadRequest(NamedTuple):
+    token: str
+    attempts: list[AttemptSpec]
+    scripts: dict[str, str]
+    clock_offset_s: float  # of the site
+
+
+async def take_snapshot(
+    executor: LocalExecutor, specs: Sequence[JobSpec], sites: list[str], allowance: Allowance | None, key: str
+) -> Checked:
+    progress = executor.submits[key] = SnapshotProgress()
+    try:
+        return await in_thread(check_and_snapshot, executor.store, specs, sites, allowance, progress)
+    finally:
+        executor.submits.pop(key, None)
+
+
+async def snapshot_progress(executor: LocalExecutor, key: str) -> SnapshotProgress | None:
+    return executor.submits.get(key)
+
+
+async def retake_snapshot(
+    executor: LocalExecutor, request: RetryRequest, sites: list[str], allowance: Allowance
+) -> Retaken:
+    return await in_thread(snapshot_for_retry, executor.store, request, sites, allowance)
+
+
+async def accept_changes(executor: LocalExecutor, number: int) -> None:
+    await in_thread(executor.store.changes.accept, number)
+
+
+async def review_snapshots(executor: LocalExecutor, review: Review, prunes: bool) -> bool:
+    """Returns whether something is left to free, which a transfer was using."""
+    store = executor.store
+    await in_thread(store.snapshots.review, review)
+    await in_thread(store.changes.forget, [each.number for each in review.ended if each.how != "retried"])
+    if prunes:
+        await in_thread(store.prune, review.keep_failed_s)
+    return store.snapshots.has_more_to_free
+
+
+async def clean_snapshots(executor: LocalExecutor, frees: bool) -> list[Holding]:
+    holdings = await in_thread(executor.store.snapshots.holdings)
+    if frees and executor.store.database.exists:
+        await in_thread(executor.store.snapshots.drop_unneeded)
+    return holdings
+
+
+async def pack(
+    executor: LocalExecutor,
+    request: UploadRequest,
+    on_fetched: Callable[[int], Awaitable[None]],
+    ship: Callable[[CacheNeeds, Begin, Read], Awaitable[None]],
+) -> None:
+    fetched = 0
+    chunks: Generator[bytes, None, None]
+
+    def count(size: int) -> None:
+        nonlocal fetched
+        fetched += size
+
+    async def report() -> None:
+        while True:
+            await asyncio.sleep(PROGRESS_S)
+            await on_fetched(fetched)
+
+    async def begin(cache: CacheView) -> Plan:
+        nonlocal chunks
+        chunks = files.enter_context(closing(packer.chunks()))
+        return await in_thread(packer.plan, cache)
+
+    async def read() -> bytes:
+        return await in_thread(next, chunks, b"")
+
+    try:
+        with ExitStack() as files:
+            reporting = asyncio.create_task(report())
+            try:
+                async with aclosing(Servers(lambda: SiteServer(executor.login_of), count)) as servers:
+                    attempts = await executor.url_buffer.fetch(request.token, request.attempts, servers)
+            finally:
+                reporting.cancel()
+            packer = files.enter_context(
+                closing(Packer(executor.store, attempts, request.scripts, request.clock_offset_s))
+            )
+            await ship(await in_thread(packer.survey), begin, read)
+    finally:
+        await executor.url_buffer.forget([request.token])
+
+
+async def unpack(
+    executor: LocalExecutor,
+    site: str,
+    requests: list[ResultRequest],
+    send: Callable[[Sink], Awaitable[list[Place]]],
+) -> list[Delivery]:
+    """Nothing gets its real name unless the whole stream has arrived. `send` returns those that lag."""
+    unpacker = Unpacker(requests, executor.url_buffer.note_temporary)
+    ours, theirs = socket.socketpair()
+    ours.setblocking(False)
+    ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * CHUNK)
+
+    def read() -> None:
+        with theirs, open(theirs.fileno(), "rb", CHUNK // 4, closefd=False) as stream:
+            unpacker.read(stream)
+
+    async def sink(data: bytes) -> None:
+        with suppress(ConnectionError):  # the reader has given up, and will say why
+            await asyncio.get_running_loop().sock_sendall(ours, data)
+
+    reading = asyncio.ensure_future(in_thread(read))
+    try:
+        with ours:
+            lagging = await send(sink)
+        await reading
+    except BaseException as error:
+        await asyncio.gather(reading, return_exceptions=True)
+        await in_thread(unpacker.discard)
+        if isinstance(error, DamagedArchiveError):
+            raise UnavailableError(f"the archive from {site} is damaged ({error})") from None
+        raise
+    return await in_thread(
+        deliver, list(unpacker.results.values()), executor.store, executor.url_buffer.book, lagging
+    )
+
+
+async def forward(
+    executor: LocalExecutor, arrived: list[tuple[ResultRequest, Delivery]]
+) -> list[tuple[Delivery, list[Output]]]:
+    async with aclosing(Servers(lambda: SiteServer(executor.login_of), lambda _: None)) as servers:
+        return [
+            await executor.url_buffer.forward(request, delivery, servers) for request, delivery in arrived
+        ]
+
+
+async def forget(executor: LocalExecutor, paths: list[str]) -> None:
+    await executor.url_buffer.forget(paths)
+
+
+async def forget_upload(executor: LocalExecutor, token: str, has_kept: bool) -> None:
+    await executor.url_buffer.forget([token])
+    if executor.store.database.exists:
+        await in_thread(partial(executor.store.bases.forget, token, has_kept=has_kept))
