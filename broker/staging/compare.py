@@ -101,7 +101,7 @@ class Comparison:
     def is_earlier_leg(self, path: str) -> bool:
         """Whether the file is one that an earlier leg of this job left."""
         with suppress(OSError):
-            return path in self._legs and self._legs[path] == self._digest(path, os.lstat(path))
+            return path in self._legs and self._digest(path, os.lstat(path)) in self._legs[path]
         return False
 
     def _decide_clash(self, file: ReceivedFile, path: str, status: os.stat_result) -> Decision:
@@ -185,11 +185,13 @@ class Comparison:
         return b""
 
     @cached_property
-    def _legs(self) -> dict[str, bytes]:
-        writes = self._store.writes.of_job(self._request.job) if self._request.spec.continue_until else []
-        return {
-            each.actual: each.digest for each in writes if each.outcome is Outcome.CONTINUED and each.digest
-        }
+    def _legs(self) -> dict[str, set[bytes]]:
+        """The digests of what earlier legs wrote, by path. A crash may have kept the last from arriving."""
+        legs: dict[str, set[bytes]] = {}
+        for each in self._store.writes.of_job(self._request.job) if self._request.spec.continue_until else ():
+            if each.outcome is Outcome.CONTINUED and each.digest:
+                legs.setdefault(each.actual, set()).add(each.digest)
+        return legs
 
     def _given(self, file: ReceivedFile) -> Given | None:
         assert file.name

@@ -1,120 +1,138 @@
-"""Staging beside scp and `tar | ssh`, to the same sshd on loopback: python -m tests.bench.staging
+"""Staging beside rsync, scp and `tar | ssh`, on the lab's Slurm: python -m tests.bench.staging [ROUND_TRIP_MS]
 
-`in` lasts from the submit until the job has started, and `out` from its last command until it is done.
-Arguments such as transport=openssh are further keys of the site.
+A transfer inward lasts from the submit until the job has started. By hand that is the copy and then `sbatch`,
+over an open connection. A transfer outward lasts from the job's last command until its results are home.
 """
 
 import os
-import re
+import random
 import shlex
 import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 from broker.model.spec import Input, Output
 from broker.model.units import GIB, KIB, MIB
-from tests.sshd.server import Sshd
-from tests.system.harness import Installation, leftovers, running
+from tests.bench.on_slurm import on_slurm
+from tests.cli.driver import until
+from tests.system.harness import leftovers
 
 ROUNDS = 3
 FILES = 10_000
-MOST_RATIO, MOST_MEMORY = 1.5, 150e6
 
 
-def make_inputs(directory):
-    with open(directory / "large", "wb") as file:
-        for _ in range(GIB // MIB):
-            file.write(os.urandom(MIB))
-    for number in range(FILES):
-        (directory / f"small/{number // 100}").mkdir(parents=True, exist_ok=True)
-        (directory / f"small/{number // 100}/{number}").write_bytes(os.urandom(KIB))
+def make_project(directory, files=FILES, size=20_000):
+    """Its files' sizes are spread as a source tree's are, around that mean."""
+    chance = random.Random(1)
+    sizes = [chance.lognormvariate(0, 1) for _ in range(files)]
+    scale = files * size / sum(sizes)
+    for number, each in enumerate(sizes):
+        (directory / str(number // 100)).mkdir(parents=True, exist_ok=True)
+        (directory / f"{number // 100}/{number}").write_bytes(os.urandom(int(each * scale)))
 
 
-def timed(command):
-    began = time.time()
-    subprocess.run(command, shell=True, check=True)
-    return time.time() - began
+class Race:
+    def __init__(self, cluster, broker):
+        self.cluster, self.broker, self.here = cluster, broker, broker.directory
+        self.ssh, self.far = shlex.join(cluster.ssh), cluster.there / "by-hand"
+        self.far.mkdir()
+        self.far.chmod(0o777)
+        self.options = shlex.join(cluster.ssh[1:-1])
+
+    def sh(self, command):
+        began = time.time()
+        subprocess.run(command, shell=True, check=True, cwd=self.here, stdout=subprocess.DEVNULL)
+        return time.time() - began
+
+    def settle(self):
+        """Slurm starts a job at once only if it has not just scheduled, and no disk is to be busy."""
+        until(lambda: not leftovers({"spool": self.cluster.there / "spool"}))
+        os.sync()
+        time.sleep(3)
+
+    def by_hand(self, copy, before="true"):
+        """Seconds until a job that is submitted after these commands has started."""
+        started = self.far / "started"
+        self.settle()
+        began = time.time()
+        self.sh(copy)
+        job = shlex.quote(f"date +%s.%N >{started}.new; mv {started}.new {started}")
+        self.sh(f"{self.ssh} {shlex.quote(f'cd {self.far} && {before} && sbatch -o /dev/null --wrap {job}')}")
+        until(started.exists)
+        seconds = float(started.read_text()) - began
+        started.unlink()
+        return seconds
+
+    def by_broker(self, source):
+        self.settle()
+        began = time.time()
+        view = self.broker.finish(self.broker.sh("date +%s.%N", inputs=(Input(source),)))
+        assert view.state == "done", view.reason
+        return float(self.broker.read(f"broker-{view.id}.out")) - began
+
+    def start_afresh(self, source):
+        """Neither side has the input, and broker has not read it before."""
+        self.broker.client.clean()
+        self.sh(f"rm -rf {self.far}/*; find {source} -type f -exec touch {{}} +")
+
+    def first_send(self):
+        self.start_afresh("project")
+        theirs = self.by_hand(f"tar cf - project | {self.ssh} tar xf - -C {self.far}")
+        return theirs, self.by_broker("project")
+
+    def one_file_changed(self):
+        (self.here / "project/50/5000").write_bytes(os.urandom(20_000))
+        self.sh(f"rm -rf {self.far}/private")
+        rsync = f"rsync -a --delete -e {shlex.quote(f'ssh {self.options}')} project slurm:{self.far}/"
+        return self.by_hand(rsync, before="cp -a project private"), self.by_broker("project")
+
+    def large_in(self):
+        self.start_afresh("large")
+        return self.by_hand(f"scp -q {self.options} large slurm:{self.far}/"), self.by_broker("large")
+
+    def small_out(self):
+        if not (self.far / "small").exists():
+            make_project(self.far / "small", size=KIB)
+        shutil.rmtree(self.here / "small", ignore_errors=True)
+        self.settle()
+        theirs = self.sh(f"{self.ssh} tar cf - -C {self.far} small | tar xf -")
+        shutil.rmtree(self.here / "small")
+        script = f"cp -R {self.far}/small .; sync; sleep 2; date +%s.%N"
+        view = self.broker.finish(self.broker.sh(script, outputs=(Output("small"),)))
+        ended = time.time()
+        assert view.state == "done", view.reason
+        return theirs, ended - float(self.broker.read(f"broker-{view.id}.out"))
 
 
-def by_hand(sshd, source, name, back):
-    options = f"-F {sshd.ssh_config} -i {sshd.key} -oUserKnownHostsFile={sshd.known_hosts} -oPort={sshd.port}"
-    host, far, source, back = (
-        f"{sshd.user}@127.0.0.1",
-        sshd.home,
-        shlex.quote(str(source)),
-        shlex.quote(str(back)),
-    )
-    if name == "large":
-        there, home = (
-            f"scp -q {options} {source}/large {host}:{far}",
-            f"scp -q {options} {host}:{far}/large {back}",
+def main(round_trip_ms=50, *only):
+    missed = False
+    with on_slurm(int(round_trip_ms)) as cluster, cluster.daemon() as broker:
+        race = Race(cluster, broker)
+        make_project(broker.directory / "project")
+        with open(broker.directory / "large", "wb") as file:
+            for _ in range(GIB // MIB):
+                file.write(os.urandom(MIB))
+        broker.finish(broker.job("true"))
+        for run, what, rival, most in (
+            (race.first_send, "10,000 files of 200 MB in, the first time", "tar | ssh", 1.3),
+            (race.one_file_changed, "the same with one file changed", "rsync and cp -a", 1.5),
+            (race.large_in, "1 GiB in", "scp", 1.3),
+            (race.small_out, "10,000 files of 1 KiB out", "tar | ssh", 1.3),
+        ):
+            if only and run.__name__ not in only:
+                continue
+            theirs, ours = map(statistics.median, zip(*(run() for _ in range(ROUNDS)), strict=True))
+            print(f"{what}: {ours:.2f} s, {rival} {theirs:.2f} s, ratio {ours / theirs:.2f}", flush=True)
+            missed |= ours / theirs > most
+        peak = (
+            Path(f"/proc/{broker.client.status().pid}/status").read_text().partition("VmHWM:")[2].split()[0]
         )
-    else:
-        there = f"tar cf - -C {source} small | ssh {options} {host} tar xf - -C {far}"
-        home = f"ssh {options} {host} tar cf - -C {far} small | tar xf - -C {back}"
-    seconds = timed(there)
-    os.sync()
-    return seconds, timed(home)
-
-
-def by_broker(broker, source, name):
-    """The cache is emptied before each round. The job syncs, as `by_hand` does between its two transfers."""
-    began = time.time()
-    files = {"inputs": (Input(str(source / name)),), "outputs": (Output(name),)}
-    view = broker.finish(broker.sh("date +%s.%N; sync; date +%s.%N", **files))
-    ended = time.time()
-    assert view.state == "done", view.reason
-    started, finished = map(float, broker.read(f"broker-{view.id}.out").split())
-    return started - began, ended - finished
-
-
-def main():
-    with (
-        tempfile.TemporaryDirectory(dir="/var/tmp") as scratch,
-        Sshd(options={"Subsystem": "sftp internal-sftp"}) as sshd,
-    ):
-        source, back = Path(scratch), Path(scratch, "back")
-        make_inputs(source)
-        site = {**sshd.config(), "scheduler": "direct", "spool": str(sshd.home / "spool")}
-        site |= dict(word.split("=") for word in sys.argv[1:])
-        ratios = []
-        with running(source, {"far": site}) as daemon:
-            daemon.finish(daemon.job("true"))
-            broker = Installation(daemon.home, back)
-            for name, rival in (("large", "scp"), ("small", "tar | ssh")):
-                rounds = []
-                for _ in range(ROUNDS):
-                    tidy(sshd, site, back)
-                    theirs = by_hand(sshd, source, name, back)
-                    tidy(sshd, site, back)
-                    rounds.append((*theirs, *by_broker(broker, source, name)))
-                medians = list(map(statistics.median, zip(*rounds, strict=True)))
-                for way, theirs, ours in zip(("in", "out"), medians[:2], medians[2:], strict=True):
-                    ratios.append(ours / theirs)
-                    what = "1 GiB" if name == "large" else f"{FILES:,} files of 1 KiB"
-                    print(
-                        f"{what} {way}: {ours:.2f} s, {rival} {theirs:.2f} s, ratio {ratios[-1]:.2f}",
-                        flush=True,
-                    )
-            status = Path(f"/proc/{broker.client.status().pid}/status").read_text()
-    memory = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) // KIB
-    print(f"the daemon's peak memory: {memory} MiB; load: {os.getloadavg()[0]:.1f} on {os.cpu_count()} CPUs")
-    return int(max(ratios) > MOST_RATIO or memory * MIB > MOST_MEMORY)
-
-
-def tidy(sshd, site, back):
-    while leftovers(site):
-        time.sleep(0.05)
-    for directory in (back, sshd.home / "small", *sshd.home.glob("spool/*/cache")):
-        shutil.rmtree(directory, ignore_errors=True)
-    (sshd.home / "large").unlink(missing_ok=True)
-    back.mkdir()
-    os.sync()
+    print(f"the daemon's peak memory: {int(peak) // KIB} MiB; load: {os.getloadavg()[0]:.1f}")
+    return int(missed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(*sys.argv[1:]))

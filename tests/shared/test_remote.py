@@ -13,6 +13,7 @@ from broker.model.transfers import PIECE
 from tests.cli.driver import Broker
 from tests.shared.authority import INDEPENDENT, LIMITED, Identity
 from tests.shared.gateway import serving
+from tests.staging.archives import fill, results
 
 pytestmark = pytest.mark.lab
 
@@ -73,6 +74,33 @@ def test_fetch_waits_for_the_end_and_happens_once(gateway, client_of, tmp_path):
     alice("fetch", job, "--to", str(tmp_path / "elsewhere"))
     assert (tmp_path / "elsewhere/result").read_text() == "made\n"
     assert "fetched already" in alice.refusal("fetch", job)
+
+
+def test_files_keep_their_rules_on_the_way_through_the_gateway(gateway, client_of):
+    alice = client_of(ALICE)
+    fill(alice.directory, {"data": "old", "notes.tmp": "", "secret": "", ".brokerignore": "*.tmp"})
+    (alice.directory / "data").chmod(0o640)
+    os.utime(alice.directory / "data", ns=(0, 10**18 + 1))
+    script = "ls; stat -c '%a %.9Y' data; printf new >data"
+    said = alice("run", "--in", ".", "--exclude", "secret", "--", "sh", "-c", script).stdout
+    assert said.split() == ["data", "640", "1000000000.000000001"]
+    job = alice.json("show", "last")["id"]
+    assert {name: text for name, text in results(alice.directory).items() if "data" in name} == {
+        "data": "old",
+        f"data.{job}": "new",
+    }
+    assert alice("run", "--in", ".", "--", "ls").stdout.split() == ["data", "secret"]
+    assert "cannot read data from this machine later" in alice.refusal(
+        "submit", "--in-late", "data", "--", "true"
+    )
+
+
+def test_fetch_all_brings_what_a_failed_job_left_at_its_site(gateway, client_of):
+    alice = client_of(ALICE)
+    alice("run", "--out", "reslt", "--out-dir", "out", "--", "sh", "-c", "printf made >result", status=1)
+    alice("fetch", "--all", "last")
+    assert (alice.directory / "out/result").read_text() == "made"
+    assert not list(gateway.shelf.iterdir())
 
 
 def test_a_refused_submit_leaves_nothing_at_the_gateway(gateway, client_of):

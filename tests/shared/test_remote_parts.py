@@ -4,12 +4,13 @@ import io
 import tarfile
 
 import pytest
-from broker.client.results import put_results
 
 from broker.config.settings import parse_settings
 from broker.daemon.gatekeeper.gridmap import Gridmap
-from broker.model.errors import InvalidError, UnavailableError
+from broker.model.errors import InvalidError
 from broker.staging import client_files
+from broker.staging.client_archives import deliver_results
+from broker.staging.user_store import UserStore
 
 GRIDMAP = rb"""# people
 "/O=Example/CN=Some Name" alice,alice2
@@ -69,18 +70,23 @@ def test_bad_inputs_are_not_unpacked(tmp_path, archive, message):
     assert [each.name for each in tmp_path.rglob("*") if not each.is_dir()] == ["inputs.tar"]
 
 
-@pytest.mark.parametrize("name", ["../out", "link/out"])
-def test_results_stay_in_their_directory(tmp_path, name):
+def put_results(archive, directory, job="7"):
+    store = UserStore(str(directory.parent), "store")
+    return deliver_results(io.BytesIO(archive), store, str(directory), job, has_out_dir=False)
+
+
+@pytest.mark.parametrize(("name", "arrives"), [("../out", []), ("link/out", ["work/link.7/out"])])
+def test_results_stay_in_their_directory(tmp_path, name, arrives):
     (work := tmp_path / "work").mkdir()
     (work / "link").symlink_to(tmp_path)
-    with pytest.raises(UnavailableError, match="leads out"):
-        put_results(io.BytesIO(archive_of(name)), str(work), "7")
-    assert not (tmp_path / "out").exists()
+    put_results(archive_of(name), work)
+    assert [str(each.relative_to(tmp_path)) for each in tmp_path.rglob("out")] == arrives
 
 
 def test_a_result_replaces_nothing_and_comes_once(tmp_path):
-    (tmp_path / "a.txt").write_text("mine")
+    (work := tmp_path / "work").mkdir()
+    (work / "a.txt").write_text("mine")
     for _ in range(2):
-        notes = put_results(io.BytesIO(archive_of("a.txt", content=b"new")), str(tmp_path), "7")
-        assert notes == ["a.txt was taken, so job 7's is a.7.txt"]
-    assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {"a.txt": "mine", "a.7.txt": "new"}
+        notes = put_results(archive_of("a.txt", content=b"new"), work)
+        assert notes == [f"{work}/a.txt was taken, so this job's is a.7.txt"]
+    assert {each.name: each.read_text() for each in work.iterdir()} == {"a.txt": "mine", "a.7.txt": "new"}

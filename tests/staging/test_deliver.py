@@ -1,12 +1,12 @@
 """Archives of results, unpacked and delivered into a directory."""
 
 import io
+import math
 import os
-import time
 
 import pytest
 
-from broker.model.actions import ResultRequest
+from broker.model.actions import Outcome, ResultRequest
 from broker.model.evidence import Place
 from broker.model.ids import JobId
 from broker.model.spec import IfExists, JobSpec, Output, Stream
@@ -14,6 +14,7 @@ from broker.staging import tar
 from broker.staging.append import append
 from broker.staging.deliver import deliver
 from broker.staging.unpack import Unpacker
+from broker.staging.user_store import UserStore
 from tests.staging.archives import archive, contents, hard_link, link
 
 
@@ -23,33 +24,39 @@ def home(tmp_path):
     return tmp_path / "home"
 
 
+def request_for(spec, job, sent_at, outcome=Outcome.DONE):
+    return ResultRequest(Place("t", job), JobId(job), spec, outcome=outcome, sent_at=sent_at)
+
+
 @pytest.fixture
 def bring(home):
-    """Files that are at home already count as older than the job, unless `since` is 0."""
+    """Files that are at home already were there when the job was sent, unless `since` is 0."""
+    store = UserStore(str(home.parent), "store")
 
-    def bring(members, job=7, since=None, **fields):
+    def bring(members, job=7, since=math.inf, outcome=Outcome.DONE, lagging=(), **fields):
         spec = JobSpec(command=("true",), directory=str(home), **fields)
-        since = time.time() + 5 if since is None else since
-        unpacker = Unpacker([ResultRequest(Place("t", job), JobId(job), spec, since)])
+        unpacker = Unpacker([request_for(spec, job, since, outcome)])
         unpacker.read(io.BytesIO(archive(members, f"t/{job}/")))
 
-        def books(pickup, target):
-            return f"{home.parent}/books/{pickup.job}{target.replace('/', '-')}"
+        def books(request, target):
+            return f"{home.parent}/books/{request.job}{target.replace('/', '-')}"
 
-        return deliver(list(unpacker.consignments.values()), books)[0]
+        return deliver(list(unpacker.results.values()), store, books, lagging)[0]
 
-    return bring
+    yield bring
+    store.database.close()
 
 
 @pytest.mark.parametrize(
     ("if_exists", "since", "expected"),
     [
-        (IfExists.KEEP_BOTH, None, {"r.txt": "new", "r.txt.before-7": "old"}),
+        (IfExists.KEEP_BOTH, math.inf, {"r.txt": "new", "r.txt.before-7": "old"}),
         (IfExists.KEEP_BOTH, 0, {"r.txt": "old", "r.7.txt": "new"}),
-        (IfExists.OVERWRITE, None, {"r.txt": "new"}),
+        (IfExists.OVERWRITE, math.inf, {"r.txt": "new"}),
         (IfExists.OVERWRITE, 0, {"r.txt": "old", "r.7.txt": "new"}),
-        (IfExists.KEEP_OLD, None, {"r.txt": "old", "r.7.txt": "new"}),
-        (IfExists.APPEND, None, {"r.txt": "oldnew"}),
+        (IfExists.KEEP_OLD, math.inf, {"r.txt": "old", "r.7.txt": "new"}),
+        (IfExists.OVERWRITE, None, {"r.txt": "old", "r.7.txt": "new"}),
+        (IfExists.APPEND, math.inf, {"r.txt": "oldnew"}),
     ],
 )
 def test_creation_flags_hold_and_a_repeated_delivery_changes_nothing(home, bring, if_exists, since, expected):
@@ -59,6 +66,54 @@ def test_creation_flags_hold_and_a_repeated_delivery_changes_nothing(home, bring
     assert contents(home) == expected
     assert bring({"work/r.txt": "new"}, **fields).problem is None
     assert contents(home) == expected
+
+
+@pytest.mark.parametrize("if_exists", [IfExists.KEEP_BOTH, IfExists.OVERWRITE])
+@pytest.mark.parametrize("fault", ["failed", "missing output", "lagging"])
+def test_only_a_job_that_is_done_replaces_a_file(home, bring, if_exists, fault):
+    (home / "r.txt").write_text("old")
+    outputs = (Output("r.txt", if_exists=if_exists), Output("more", optional=fault != "missing output"))
+    outcome = Outcome.FAILED if fault == "failed" else Outcome.DONE
+    bring(
+        {"work/r.txt": "new"},
+        outputs=outputs,
+        outcome=outcome,
+        lagging=[Place("t", 7)] * (fault == "lagging"),
+    )
+    assert contents(home) == {"r.txt": "old", "r.7.txt": "new"}
+
+
+def test_a_clash_with_another_job_gives_all_results_the_id_and_one_with_the_user_does_not(home, bring):
+    (home / "mine").write_text("the user's")
+    bring({"work/a": "1", "work/mine": "1"}, 1, since=0)
+    [note] = bring({"work/a": "2", "work/d/b": "2", "stdout": "2"}, 2, since=0).notes
+    assert "--out-dir" in note
+    assert contents(home) == {
+        **{"mine": "the user's", "a": "1", "mine.1": "1"},
+        **{"a.2": "2", "d/b.2": "2", "broker-2.out": "2"},
+    }
+
+
+def test_a_result_that_has_the_tagged_name_itself_is_not_overwritten(home, bring):
+    (home / "r.txt").write_text("old")
+    bring({"work/r.txt": "one", "work/r.7.txt": "two"}, since=0)
+    assert contents(home) == {"r.txt": "old", "r.7-2.txt": "one", "r.7.txt": "two"}
+
+
+def test_git_and_pycache_come_back_only_when_named(home, bring):
+    members = {"work/p/.git/HEAD": "h", "work/p/__pycache__/m.pyc": "c", "work/p/r": "r"}
+    assert bring(members).withheld and contents(home) == {"p/r": "r"}
+    bring(members, outputs=(Output("p"),))
+    assert contents(home) == {"p/r": "r"}
+    bring(members, outputs=(Output("p/.git"),))
+    assert contents(home) == {"p/r": "r", "p/.git/HEAD": "h"}
+
+
+def test_nothing_is_delivered_into_a_spool(home, bring):
+    (home / "spool/inbox").mkdir(parents=True)
+    (home / "spool/format-1").touch()
+    bring({"work/spool/token/1/ticket.ready": ""})
+    assert list(contents(home)) == ["spool/format-1"]
 
 
 def test_equal_additions_of_two_jobs_are_both_made(home, bring):
@@ -147,10 +202,9 @@ def test_links_among_the_results_are_kept(home, bring):
 
 
 def test_a_result_that_cannot_be_written_keeps_neither_logs_nor_others_back(home, bring):
-    (home / "d").write_text("a file")
-    delivery = bring({"stdout": "said", "work/d/f": "x", "work/g": "g"})
-    assert f"{home}/d/f cannot be written" in delivery.problem
-    assert contents(home) == {"d": "a file", "broker-7.out": "said", "g": "g"}
+    delivery = bring({"stdout": "said", f"work/{'n' * 300}": "x", "work/g": "g"})
+    assert "nnn cannot be written (File name too long)" in delivery.problem
+    assert contents(home) == {"broker-7.out": "said", "g": "g"}
 
 
 def test_many_files_arrive_and_notes_stay_few(home, bring):
@@ -163,9 +217,9 @@ def test_many_files_arrive_and_notes_stay_few(home, bring):
 def test_a_crash_leaves_no_part_that_the_next_try_does_not_clear(home, bring):
     spec = JobSpec(command=("true",), directory=str(home))
     with pytest.raises(tar.DamagedArchiveError):
-        Unpacker([ResultRequest(Place("t", 7), JobId(7), spec, 0)]).read(
+        Unpacker([request_for(spec, 7, 0)]).read(
             io.BytesIO(archive({"work/a": "a", "work/b": "b" * 5000}, "t/7/")[:3000])
         )
-    assert [name[:12] for name in os.listdir(home)] == [".broker-part"] * 2
+    assert [name[:12] for name in os.listdir(home)] == [".broker-part"]
     bring({"work/b": "b", "work/a": "a"})
     assert contents(home) == {"a": "a", "b": "b"}

@@ -4,17 +4,21 @@ import os
 
 import msgspec
 import pytest
-from broker.staging.large import LARGE
 
-from broker.model.actions import AttemptSpec
 from broker.model.errors import InvalidError
-from broker.model.evidence import Place
-from broker.model.ids import JobId
 from broker.model.indices import Indices
+from broker.model.resources import Needs
 from broker.model.spec import Array, Input, JobSpec, Output, Stream
-from broker.staging.inputs import check_inputs
-from broker.staging.pack import InputError, Packer
+from broker.model.views import SnapshotProgress
+from broker.staging.site_packs import LARGE
+from broker.staging.snapshot.submit import InputSurvey
 from broker.staging.urls import with_paths, without_passwords
+from broker.staging.user_store import UserStore
+
+
+def check_inputs(spec, sites):
+    """Returns the freight."""
+    return InputSurvey(UserStore("/nonexistent", "store"), sites, SnapshotProgress()).of(spec)[1]
 
 
 def job(directory, *sources, **fields):
@@ -26,7 +30,7 @@ def job(directory, *sources, **fields):
     [
         (["absent"], "does not exist"),
         (["pipe"], "neither a file nor a directory"),
-        (["loop"], "a directory that contains it"),
+        (["d"], "a directory that contains it"),
         (["f", "https://example.org/f"], "would both be f"),
         (["gsiftp://me:secret@example.org/f"], "gsiftp is not among file, http"),
         (["file://example.org/f"], "names a host"),
@@ -43,7 +47,8 @@ def job(directory, *sources, **fields):
 def test_refusals(tmp_path, sources, said):
     (tmp_path / "f").touch()
     os.mkfifo(tmp_path / "pipe")
-    (tmp_path / "loop").symlink_to(".")
+    (tmp_path / "d").mkdir()
+    (tmp_path / "d/loop").symlink_to("..")
     with pytest.raises(InvalidError, match=said) as refusal:
         check_inputs(job(tmp_path, *sources), ["alpha"])
     assert "secret" not in str(refusal.value)
@@ -85,15 +90,23 @@ def test_only_slow_inputs_are_freight(tmp_path):
     [large, server] = check_inputs(job(tmp_path, "small", "large", "http://me:secret@example.org/f"), [])
     assert (large.size, server.key) == (LARGE, "http://example.org")
     assert check_inputs(job("/", str(tmp_path / "large")), []) == (large,)
+    assert check_inputs(job(tmp_path, "large", needs=Needs(pack=True)), []) == ()
 
 
-@pytest.mark.parametrize("size", [10, LARGE])
-def test_an_input_that_changes_during_the_upload_fails_only_its_job(tmp_path, size):
-    (tmp_path / "f").write_bytes(bytes(size))
-    specs = {1: job(tmp_path), 2: job(tmp_path, "f")}
-    packer = Packer([AttemptSpec(Place("t", slot), JobId(slot), spec) for slot, spec in specs.items()], {}, 0)
-    packer.survey(LARGE, {})
-    (tmp_path / "f").write_bytes(b"x" * (size if size == LARGE else 5))
-    with pytest.raises(InputError, match="changed while it was being sent") as error:
-        list(packer.chunks())
-    assert list(error.value.reasons) == [2]
+@pytest.mark.parametrize(
+    ("fields", "cell", "said"),
+    [
+        ({"inputs": (Input("data/{x}"),)}, "", "row 1: the column x is empty"),
+        ({"inputs": (Input("{x}/"),)}, " ", "row 1: the column x is empty"),
+        ({"outputs": (Output("{x}"),)}, "", "row 1: the column x is empty"),
+        ({"out_dir": "runs/{x}"}, "", "row 1: the column x is empty"),
+        ({"out_dir": "runs/{x}"}, "../../y", "row 1: --out-dir would be"),
+        ({"out_dir": "{x}"}, "/etc", "row 1: --out-dir would be"),
+        ({"outputs": (Output("{x}"),)}, "../../2/work/y", "row 1: the output .* leaves"),
+    ],
+)
+def test_a_cell_cannot_turn_a_path_into_another(tmp_path, fields, cell, said):
+    (tmp_path / "data").mkdir()
+    array = Array(Indices.of([1]), columns=("x",), rows=((cell,),))
+    with pytest.raises(InvalidError, match=said):
+        check_inputs(JobSpec(("true",), str(tmp_path), array=array, **fields), [])

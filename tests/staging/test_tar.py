@@ -9,18 +9,20 @@ import tarfile
 import pytest
 
 from broker.staging import tar
+from broker.staging.delta import header_of, header_size
+from broker.staging.manifest import Entry, Kind
 
 NAMES = ["a", "x" * 100, "y" * 101, "d" * 90 + "/" + "e" * 90, "å∑😀" * 20, "line\nbreak", "ÿ" * 50, "\udcff"]
 
 
 def read(data):
     archive = tar.Reader(io.BytesIO(data))
-    return [(member, b"".join(archive.contents())) for member in archive]
+    return [(member, b"".join(data for _, data in archive.runs(member))) for member in archive]
 
 
 def written(names=("one", "two")):
     return b"".join(
-        tar.header(name, tar.FILE, 0o640, 700, 9) + b"x" * 700 + tar.padding(700) for name in names
+        tar.header(name, tar.FILE, 0o640, 700, 9 * 10**9) + b"x" * 700 + tar.padding(700) for name in names
     )
 
 
@@ -33,8 +35,17 @@ def test_tarfile_reads_what_we_write():
 @pytest.mark.parametrize("size", [8**11 - 1, 8**11, 2**45])
 def test_sizes_pass_the_limit_of_octal(size):
     header = tar.header("big", tar.FILE, 0o600, size, 0)
-    assert tarfile.TarInfo.frombuf(header, "utf-8", "strict").size == size
+    with tarfile.open(fileobj=io.BytesIO(header), mode="r|") as archive:
+        assert archive.next().size == size
     assert next(iter(tar.Reader(io.BytesIO(header)))).size == size
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("mtime_ns", [10**18, 10**18 + 1])
+def test_the_systems_tar_keeps_our_times_and_the_planner_knows_our_sizes(tmp_path, name, mtime_ns):
+    header = header_of(name, entry := Entry("", Kind.FILE, 0o600, 0, mtime_ns), 0)
+    subprocess.run(["tar", "xf", "-"], input=header, cwd=tmp_path, check=True)
+    assert ((tmp_path / name).stat().st_mtime_ns, header_size(name, entry)) == (mtime_ns, len(header))
 
 
 @pytest.mark.parametrize("dialect", ["gnu", "posix", "ustar"])

@@ -124,7 +124,7 @@ def running(directory, sites, **tables):
 
 def leftovers(site):
     """What is in a site's spool besides the installation's own directory."""
-    own = re.compile(r"inbox|format-\d+|cache")
+    own = re.compile(r"inbox|format-\d+|cache|kept")
     spool = Path(site.get("spool", "/nonexistent"))
     return [path for path in (*spool.glob("*/*"), *spool.glob("*/inbox/*")) if not own.fullmatch(path.name)]
 

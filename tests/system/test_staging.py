@@ -114,8 +114,9 @@ def test_an_array_shares_an_input_and_each_job_has_its_own_copy(here):
 )
 def test_what_the_job_changed_comes_back_whatever_its_time(here, script, changed):
     fill(here.directory, given := {"a": "A", "b": "B"})
-    done(here, here.sh(script, inputs=inputs("a", "b")))
-    assert results(here.directory) == given | changed
+    done(here, job := here.sh(script, inputs=inputs("a", "b")))
+    earlier = {f"{name}.before-{job}": given[name] for name in changed.keys() & given.keys()}
+    assert results(here.directory) == given | changed | earlier
 
 
 def test_an_unchanged_input_is_not_sent_back_nor_put_over_an_edit(here, tmp_path_factory):
@@ -161,7 +162,7 @@ def test_a_named_output_that_is_a_link_comes_as_its_target(here):
     script = "mkdir run3; echo -n r >run3/r; ln -s run3 latest; ln -s $PWD/run3/r best; ln -s nothing broken"
     view = here.finish(here.sh(script, outputs=tuple(map(Output, ("latest", "best", "broken")))))
     assert results(here.directory) == {"latest/r": "r", "best": "r"}
-    assert view.reason.endswith("not produced: broken")
+    assert view.reason.endswith("not produced: broken (it is a link to nothing, which does not exist)")
 
 
 def test_a_missing_output_fails_the_job_and_keeps_nothing_else_back(here):
@@ -171,24 +172,15 @@ def test_a_missing_output_fails_the_job_and_keeps_nothing_else_back(here):
     assert (here.read("a"), here.read(f"broker-{view.id}.out")) == ("a", "said\n")
 
 
-def test_an_input_that_is_gone_at_the_upload_fails_only_its_job(here):
+def test_a_late_input_that_is_gone_at_the_upload_fails_only_its_job(here):
     fill(here.directory, {"in1": "", "in2": ""})
-    job = here.job("cat", "in{index}", inputs=inputs("in{index}"), array=Array(Indices.of([1, 2])), hold=True)
+    late = (Input("in{index}", late=True),)
+    job = here.job("cat", "in{index}", inputs=late, array=Array(Indices.of([1, 2])), hold=True)
     (here.directory / "in2").unlink()
     here.client.control(Control.RELEASE, job)
     first, second = here.client.wait(job)
     assert (first.state, second.state, second.cause) == ("done", "failed", Cause.MISSING_INPUT)
     assert "in2 does not exist" in second.reason
-
-
-def test_results_wait_at_the_site_until_they_can_be_written(here):
-    (here.directory / "d").write_text("in the way")
-    job = here.sh("echo said; mkdir d; echo -n r >d/r")
-    here.reach(job, "staging-out", "not transferred: .*/d/r cannot be written")
-    assert here.read(f"broker-{job}.out") == "said\n"
-    (here.directory / "d").unlink()
-    done(here, job)
-    assert results(here.directory) == {"d/r": "r"}
 
 
 @pytest.mark.lab
@@ -237,8 +229,24 @@ def test_a_full_disk_at_the_site_is_named_and_outlasted(tmp_path):
         assert broker.read(f"broker-{job}.out") == f"{3 * MIB} big\n"
         until(lambda: not leftovers(site))
 
-        fill(broker.directory, {"cached": "x" * 8 * MIB, "wide": "x" * 3 * MIB})
+        fill(broker.directory, {"cached": "x" * 8 * MIB, "wide": "w" * 3 * MIB})
         done(broker, broker.job("true", inputs=inputs("cached")))
-        [entry] = tmp_path.glob("spool/*/cache/*")
-        done(broker, broker.job("true", inputs=tuple(Input("wide", name) for name in "abcde")))
-        assert not entry.exists(), "the cache gives way when the disk is full"
+        until(lambda: not leftovers(site))
+        packs = list(tmp_path.glob("spool/*/cache/*"))
+        done(broker, broker.job("true", inputs=tuple(Input("wide", name) for name in "abcd")))
+        assert packs and not any(map(os.path.exists, packs)), "the cache gives way when the disk is full"
+
+
+@pytest.mark.lab
+def test_a_full_disk_under_the_snapshots_refuses_the_submit_and_leaves_nothing(tmp_path):
+    (tmp_path / "home/state").mkdir(parents=True, mode=0o700)
+    store = tmp_path / "home/state/snapshots"
+    with small_disk(store) as enlarge, running(tmp_path, {"here": local_site(tmp_path)}) as broker:
+        for files in ({"in/big": "x" * 5 * MIB}, {f"in/{n}": str(n) * 100 * KIB for n in range(10, 20)}):
+            fill(broker.directory, files)
+            said = broker.refusal("submit", "--in", "in", "--", "true")
+            assert f"the snapshot store {store}" in said and "No space left on device" in said
+            assert not list(store.rglob("*.pack")) and not broker.client.jobs(all=True)
+            (broker.directory / "in/big").unlink(missing_ok=True)
+        enlarge()
+        broker("run", "--in", "in", "--", "test", "-s", "in/10")

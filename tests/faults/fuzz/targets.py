@@ -147,7 +147,8 @@ def archive(data):
     blocks = (data[at : at + tar.BLOCK] for at in range(0, len(data), tar.BLOCK))
     for each in (b"".join(map(_with_checksum, blocks)), data):
         for member in (reader := tar.Reader(io.BytesIO(each))):
-            assert sum(map(len, reader.contents())) == member.size
+            size = sum(len(data) for _, data in reader.runs(member))
+            assert size == member.size if member.sparse_size is None else size < member.size
 
 
 def _with_checksum(block):

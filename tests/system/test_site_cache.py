@@ -1,16 +1,16 @@
-"""The sites' caches of large inputs."""
+"""The sites' caches, through a daemon. tests/staging/test_delta.py has what is sent of a changed tree."""
 
 import os
 import shutil
 
 import pytest
-from broker.staging.large import LARGE, Version
 
 from broker.model.indices import Indices
 from broker.model.resources import Needs
 from broker.model.spec import Array, Input, Output, Workplace
 from broker.model.states import Cause
-from broker.staging.site_cache import keepers
+from broker.staging.site_cache import surplus
+from broker.staging.site_packs import LARGE, PackName
 from tests.cli.driver import until
 from tests.staging import servers
 from tests.staging.archives import fill, results
@@ -31,11 +31,12 @@ def daemon(tmp_path_factory):
 
 @pytest.fixture
 def broker(daemon, tmp_path):
+    daemon.client.clean()
     return Installation(daemon.home, tmp_path)
 
 
 def entries(broker, site="a"):
-    return sorted((broker.home.parent / site).glob("spool/*/cache/*"), key=os.path.getmtime)
+    return sorted((broker.home.parent / site).glob("spool/*/cache/*[0-9]"), key=os.path.getmtime)
 
 
 def run(broker, script, *sources, needs=AT_A, **fields):
@@ -52,11 +53,10 @@ def test_an_input_is_sent_once_until_it_changes(broker):
     before = broker.metric("broker_staged_bytes_total", direction="out")
     assert [run(broker, "head -c 1 *", "it's big") for _ in range(2)] == [("a", True), ("a", False)]
     assert broker.metric("broker_staged_bytes_total", direction="out") - before < LARGE
-    old, status = entries(broker)[-1], os.stat(broker.directory / "it's big")
+    status = os.stat(broker.directory / "it's big")
     fill(broker.directory, {"it's big": "b" * LARGE})
     os.utime(broker.directory / "it's big", ns=(status.st_atime_ns, status.st_mtime_ns))
     assert run(broker, "head -c 1 *", "it's big") == ("b", True)
-    assert not old.exists()
 
 
 def test_jobs_submitted_together_share_one_transfer_under_any_name(broker):
@@ -85,22 +85,28 @@ def test_a_later_input_replaces_part_of_a_cached_one(broker):
         assert broker.read(f"broker-{job}.out") == "new"
 
 
+def edit(pack):
+    with open(pack, "r+b") as file:
+        file.seek(10_000)
+        file.write(b"X")
+
+
 DAMAGE = {
-    "purged": lambda entry: shutil.rmtree(entry.parent),
-    "a file removed": lambda entry: (entry / "data/e/small").unlink(),
-    "cut short": lambda entry: os.truncate(entry / "data/big", 5),
-    "edited": lambda entry: (entry / "data/e/small").write_text("X"),
+    "purged": lambda pack: shutil.rmtree(pack.parent),
+    "removed": os.unlink,
+    "unsealed": lambda pack: os.unlink(f"{pack}.seal"),
+    "cut short": lambda pack: os.truncate(pack, 5),
+    "edited": edit,
 }
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_cache_is_not_believed(broker, damage):
     fill(broker.directory, {"d/big": "a" * LARGE, "d/e/small": "s"})
-    script, whole = "cat d/e/small; wc -c <d/big", f"s{LARGE}\n"
+    script, whole = "cat d/e/small; tr -d X <d/big | wc -c", f"s{LARGE}\n"
     assert [run(broker, script, "d") for _ in range(2)] == [(whole, True), (whole, False)]
-    for file in entries(broker)[-1].rglob("*"):
-        file.chmod(0o700)
-    DAMAGE[damage](entries(broker)[-1])
+    (pack := max(entries(broker), key=os.path.getsize)).chmod(0o600)
+    DAMAGE[damage](pack)
     assert run(broker, script, "d") == (whole, True)
 
 
@@ -108,7 +114,7 @@ def test_a_damaged_cache_is_not_believed(broker, damage):
 @pytest.mark.parametrize("purged", ["cache", "upload"])
 def test_a_purge_before_the_start_never_leaves_a_job_short_of_its_input(tmp_path, purged):
     """The site's `mv`, with which the runner claims the job, does the purging."""
-    victim = "../../cache" if purged == "cache" else "../shared/0/d/small"
+    victim = "../../cache" if purged == "cache" else "../packs/*-$(ls -S ../packs | tail -n 1 | sed s/.*-//)"
     fill(tmp_path, {"bin/mv": f'#!/bin/sh\n[ "$1" != ticket.ready ] || rm -r {victim}\nexec /bin/mv "$@"\n'})
     (tmp_path / "bin/mv").chmod(0o755)
     with running(tmp_path, {"a": local_site(tmp_path, prelude=f"PATH={tmp_path}/bin:$PATH")}) as broker:
@@ -117,14 +123,14 @@ def test_a_purge_before_the_start_never_leaves_a_job_short_of_its_input(tmp_path
         if purged == "cache":
             assert (broker.read("broker-1.out"), list(tmp_path.glob("spool/*/cache"))) == ("s", [])
         else:
-            assert view.cause is Cause.NOT_STARTED and "its inputs could not be copied" in view.reason
+            assert view.cause is Cause.NOT_STARTED and "its inputs could not be unpacked" in view.reason
 
 
 @pytest.mark.parametrize("end", ["exit 1", "kill -KILL 0"])
-def test_an_input_whose_copying_was_cut_short_does_not_come_home(tmp_path, end):
-    cut_short = f'/bin/cp "$@"; for to; do :; done; echo half >"$to/big"; {end}'
-    fill(tmp_path, {"bin/cp": f'#!/bin/sh\n[ -e "$BROKER_STDOUT" ] || exec /bin/cp "$@"\n{cut_short}\n'})
-    (tmp_path / "bin/cp").chmod(0o755)
+def test_an_input_whose_unpacking_was_cut_short_does_not_come_home(tmp_path, end):
+    cut_short = f'/bin/tar "$@"; echo half >big; {end}'
+    fill(tmp_path, {"bin/tar": f'#!/bin/sh\n[ -e "$BROKER_STDOUT" ] || exec /bin/tar "$@"\n{cut_short}\n'})
+    (tmp_path / "bin/tar").chmod(0o755)
     (there := tmp_path / "there").mkdir()
     given, named = {"big": "a" * LARGE, "small": "s"}, {"outputs": (Output("big"),)}
     with running(tmp_path, {"a": local_site(tmp_path, prelude=f"PATH={tmp_path}/bin:$PATH")}) as broker:
@@ -141,13 +147,13 @@ def test_the_input_used_longest_ago_makes_room(broker):
     order = ["x", "y", "x", "z", "huge", "x", "y"]
     assert [run(broker, "true", name)[1] for name in order] == [True, True, False, True, True, False, True]
     assert len(entries(broker)) == 2
-    assert not any((entry / "data").stat().st_mode & 0o222 for entry in entries(broker))
+    assert not any(entry.stat().st_mode & 0o222 for entry in entries(broker))
 
 
 def test_what_an_upload_is_using_is_not_evicted():
-    new, old, used = Version("k", "new", 1, 6), Version("k", "old", 1, 1), Version("u", "s", 1, 6)
-    assert keepers([new, old, used], 20, []) == {new, used}
-    assert keepers([new, used], 10, [used]) == {used}
+    new, old, used = (PackName(name, "me", "key", 6) for name in ("new", "old", "used"))
+    assert surplus([new, old, used], 12, []) == {"used"}
+    assert surplus([new, old, used], 12, ["used"]) == {"old"}
 
 
 def test_a_size_of_zero_turns_the_cache_off(broker):
