@@ -129,6 +129,8 @@ class Database:
             try:
                 self._connection = self._connection or self._open()
                 yield self._connection
+            except sqlite3.ProgrammingError:
+                raise
             except sqlite3.DatabaseError as error:
                 if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                     raise UnavailableError(

@@ -37,12 +37,9 @@ class Folder(NamedTuple):
     intended: str
     actual: str  # it differs if something that is no directory stands in the way
     existing: str  # the deepest directory on the way to `actual` that was there before this delivery
+    new_tree: str = ""  # the topmost that was not, if there is one
     note: str | None = None  # on what stands in the way
     is_in_spool: bool = False
-
-    @property
-    def is_new(self) -> bool:
-        return self.actual != self.existing
 
 
 class Folders:
@@ -71,16 +68,17 @@ class Folders:
         if name == "..":
             return self.locate(above.intended.rpartition("/")[0])
         intended, actual = f"{above.intended}/{name}", f"{above.actual}/{name}"
-        if above.is_new or not os.path.lexists(actual):
-            return above._replace(intended=intended, actual=actual)
+        if above.new_tree or not os.path.lexists(actual):
+            return above._replace(intended=intended, actual=actual, new_tree=above.new_tree or actual)
         if self._is_usable(actual):
             real = os.path.realpath(actual).rstrip("/") if os.path.islink(actual) else actual
             is_in_spool = above.is_in_spool or (os.path.isdir(f"{real}/inbox") and is_spool(os.listdir(real)))
-            return Folder(intended if above.note else real, real, real, above.note, is_in_spool)
+            return Folder(intended if above.note else real, real, real, "", above.note, is_in_spool)
         names = (_extended(actual, self._job, number) for number in count(1))
         other = next(each for each in names if not os.path.lexists(each) or self._is_usable(each))
         note = f"{actual} is {_what_it_is(actual)}, so this job's directory is {os.path.basename(other)}"
-        return Folder(intended, other, other if os.path.lexists(other) else above.existing, note)
+        existing, new_tree = (other, "") if os.path.lexists(other) else (above.existing, other)
+        return Folder(intended, other, existing, new_tree, note)
 
     def _is_usable(self, path: str) -> bool:
         is_inside = not self._top or f"{os.path.realpath(path)}/".startswith(f"{self._top.rstrip('/')}/")

@@ -7,7 +7,7 @@ tests/lab/up.sh
 tests/sshd/setup.sh
 tests/drmaa/setup.sh
 tests/bench/peers/setup.sh
-for benchmark in peers scale overhead packing staging drmaa matching; do
+for benchmark in peers scale overhead packing staging snapshots drmaa matching; do
     echo "== $benchmark"
     .venv/bin/python -m "tests.bench.$benchmark"
 done

@@ -1,4 +1,4 @@
-"""Staging beside rsync, scp and `tar | ssh`, on the lab's Slurm: python -m tests.bench.staging [ROUND_TRIP_MS]
+"""Staging beside rsync, scp and `tar | ssh`, on the lab's Slurm: python -m tests.bench.staging [RTT_MS]
 
 A transfer inward lasts from the submit until the job has started. By hand that is the copy and then `sbatch`,
 over an open connection. A transfer outward lasts from the job's last command until its results are home.

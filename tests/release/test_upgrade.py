@@ -1,24 +1,18 @@
 """Jobs that the released version left waiting, queued, running and ended finish under this one."""
 
-import subprocess
-from pathlib import Path
-
 import pytest
 
 from broker.model.units import MIB
 from tests.cli.driver import Broker, gated, until
 from tests.lab import lab
+from tests.release.released import unpack_released
 from tests.staging.archives import fill, results
 from tests.system.harness import lab_site, leftovers, open_directory, running
-
-RELEASED = "e9af867"
 
 
 @pytest.mark.lab
 def test_jobs_in_flight_finish_and_cost_no_file(tmp_path):
-    (old := tmp_path / "released").mkdir()
-    archive = subprocess.check_output(["git", "archive", RELEASED, "broker"], cwd=Path(__file__).parents[2])
-    subprocess.run(["tar", "xf", "-"], input=archive, cwd=old, check=True)
+    old = unpack_released(tmp_path / "released")
     with (
         open_directory() as there,
         running(tmp_path, {"slurm": (site := lab_site("slurm", there))}) as broker,
@@ -36,7 +30,8 @@ def test_jobs_in_flight_finish_and_cost_no_file(tmp_path):
         queued = submit("--submit-arg=--hold", "--in", "large", script="wc -c <large >queued")
         child = submit("--after", started, "--in", "data", "--in", "late", script="cat data late >child")
         legs = ("--checkpoint", "state", "--continue-until", "end")
-        leg = f"echo >>state; [ $(wc -l <state) != 2 ] || {{ touch {there}/second; until [ -e {gate} ]; do sleep 0.1; done; }}"
+        pause = f"touch {there}/second; until [ -e {gate} ]; do sleep 0.1; done"
+        leg = f"echo >>state; [ $(wc -l <state) != 2 ] || {{ {pause}; }}"
         long = submit(*legs, "--out", "end", script=f"{leg}; [ $(wc -l <state) != 3 ] || wc -l <state >end")
         released.await_state(started, "running")
         released.await_state(queued, "queued")
@@ -52,7 +47,10 @@ def test_jobs_in_flight_finish_and_cost_no_file(tmp_path):
         assert lab.ssh("slurm", f"scontrol release {native_id}").status == 0
         broker("wait", started, queued, child, long)
         assert results(broker.directory) == given | {
-            **{"late": " and late", f"data.{started}": "new", "child": "new and late", "end": "3\n"},
+            "late": " and late",
+            f"data.{started}": "new",
+            "child": "new and late",
+            "end": "3\n",
             **dict.fromkeys(("size", "queued"), f"{5 * MIB}\n"),
         }
         until(lambda: not leftovers(site))

@@ -89,8 +89,12 @@ def test_a_clash_with_another_job_gives_all_results_the_id_and_one_with_the_user
     [note] = bring({"work/a": "2", "work/d/b": "2", "stdout": "2"}, 2, since=0).notes
     assert "--out-dir" in note
     assert contents(home) == {
-        **{"mine": "the user's", "a": "1", "mine.1": "1"},
-        **{"a.2": "2", "d/b.2": "2", "broker-2.out": "2"},
+        "mine": "the user's",
+        "a": "1",
+        "mine.1": "1",
+        "a.2": "2",
+        "d/b.2": "2",
+        "broker-2.out": "2",
     }
 
 
@@ -185,7 +189,7 @@ def test_an_archive_cannot_write_outside_its_destination(home, bring):
     )
     assert contents(outside) == {"private": "private"}
     assert sorted(os.listdir(home)) == ["absolute", "here"]
-    assert not (home / "absolute").is_symlink()
+    assert all(each.resolve().is_relative_to(home) for each in home.rglob("*"))
     assert "hard link" in delivery.problem
     assert sum("left out" in note for note in delivery.notes) == 4
 

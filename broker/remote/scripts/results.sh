@@ -37,7 +37,7 @@ has_directory() {
 
 # spool_offer_all ROOT PRUNE: name all that the job created or changed. A few files need no process.
 spool_offer_all() {
-    if [ -s "$attempt/unchanged" ] || has_directory "$1"/* "$1"/.[!.]* "$1"/..?*; then
+    if [ -e "$attempt/unchanged" ] || has_directory "$1"/* "$1"/.[!.]* "$1"/..?*; then
         spool_offer_below changed "$2" "$1"
     else
         spool_name "$1"/* "$1"/.[!.]* "$1"/..?*
@@ -58,7 +58,7 @@ spool_offer_below() {
     which=$1 prune=$2
     shift 2
     has_directory "$@" || return 0
-    if [ "$which" = all ] || [ ! -s "$attempt/unchanged" ]; then
+    if [ "$which" = all ] || [ ! -e "$attempt/unchanged" ]; then
         spool_find "-print0 $prune" "$@"
         return 0
     fi

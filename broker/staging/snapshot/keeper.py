@@ -103,3 +103,5 @@ class SnapshotKeeper:
                     self._ended.setdefault(owner, [])
             except BrokerError as error:  # the next review keeps these for as long as a failed job's
                 log.warning("the snapshots of %s stay for now: %s", owner, error)
+            except Exception:  # one user's store must not end the reviews of all
+                log.exception("an unexpected fault in the snapshots of %s", owner)

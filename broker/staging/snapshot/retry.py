@@ -41,7 +41,8 @@ class Retaken(NamedTuple):
 def snapshot_for_retry(
     store: UserStore, request: RetryRequest, sites: Collection[str], allowance: Allowance
 ) -> Retaken:
-    check_destinations(request.spec)
+    if request.spec.workplace is Workplace.STAGED:
+        check_destinations(request.spec)
     groups: dict[str | None, list[JobId]] = {}
     for job, manifest in request.jobs:
         groups.setdefault(manifest, []).append(job)
