@@ -92,16 +92,17 @@ class Reader:
             if block == _ZEROS:
                 continue
             try:
-                member = _parse(block, extended)
-                self._unread, extended = member.size, self._extension(member, extended)
+                _check(block)
+                if block[156] in b"LKxg":
+                    self._read_extension(block, extended)
+                    continue
+                member, extended = _parse(block, extended), {}
             except ValueError:
                 raise DamagedArchiveError("a header is cut off or garbled") from None
-            if member.kind not in b"LKxg":
-                yield member
-                while self._unread:
-                    self._unread -= len(self._read(min(self._unread, CHUNK)))
-            else:
-                self._unread = 0
+            self._unread = member.size
+            yield member
+            while self._unread:
+                self._unread -= len(self._read(min(self._unread, CHUNK)))
             self._read(-member.size % BLOCK)
 
     def runs(self, member: Member) -> Iterator[tuple[int, bytes]]:
@@ -129,21 +130,19 @@ class Reader:
                 raise DamagedArchiveError("a sparse file has too many holes")
         return list(zip(numbers[1::2], numbers[2::2], strict=False))
 
-    def _extension(self, member: Member, extended: dict[bytes, bytes]) -> dict[bytes, bytes]:
-        """What this member, if it is only a header's continuation, says about the next one."""
-        if member.kind not in b"LKxg":
-            return {}
-        if member.size > CHUNK:
+    def _read_extension(self, block: bytes, extended: dict[bytes, bytes]) -> None:
+        """Add what this member, which is only a header's continuation, says about the next one."""
+        kind, size = block[156:157], _number(block[124:136])
+        if not 0 <= size <= CHUNK:
             raise ValueError
-        data = self._read(member.size)
-        if member.kind in _LONG_FIELDS:
-            return extended | {_LONG_FIELDS[member.kind]: data.rstrip(b"\0")}
-        while data and member.kind == tarfile.XHDTYPE:
+        data = self._read(size + -size % BLOCK)[:size]
+        if kind in _LONG_FIELDS:
+            extended[_LONG_FIELDS[kind]] = data.rstrip(b"\0")
+        while data and kind == tarfile.XHDTYPE:
             length = int(data.partition(b" ")[0])
             _, record = data[: max(length - 1, 0)].split(b" ", 1)
             key, value = record.split(b"=", 1)
-            extended, data = extended | {key: value}, data[length:]
-        return extended
+            extended[key], data = value, data[length:]
 
     def _read(self, size: int) -> bytes:
         if len(data := self._stream.read(size)) < size:
@@ -151,16 +150,19 @@ class Reader:
         return data
 
 
-def _parse(block: bytes, extended: dict[bytes, bytes]) -> Member:
+def _check(block: bytes) -> None:
     checksum = _sum(block[:148] + _BLANK_CHECKSUM + block[156:256]) + _sum(block[256:])
     if len(block) < BLOCK or _number(block[148:156]) != checksum:
         raise ValueError
+
+
+def _parse(block: bytes, extended: dict[bytes, bytes]) -> Member:
     name, link = block[:100].partition(b"\0")[0], block[157:257].partition(b"\0")[0]
     if block[345] and block[257:265] == tarfile.POSIX_MAGIC:
         name = block[345:500].partition(b"\0")[0] + b"/" + name
     kind, size = block[156:157].replace(b"\0", FILE), _number(block[124:136])
     mtime_ns, sparse_size = _number(block[136:148]) * 10**9, None
-    if extended and kind not in b"LKxg":
+    if extended:
         name = extended.get(b"GNU.sparse.name") or extended.get(b"path", name)
         link, size = extended.get(b"linkpath", link), int(extended.get(b"size", size))
         if b"mtime" in extended:

@@ -233,8 +233,13 @@ def test_a_full_disk_at_the_site_is_named_and_outlasted(tmp_path):
         done(broker, broker.job("true", inputs=inputs("cached")))
         until(lambda: not leftovers(site))
         packs = list(tmp_path.glob("spool/*/cache/*"))
-        done(broker, broker.job("true", inputs=tuple(Input("wide", name) for name in "abcd")))
+        script = f"test $(cat a b c d | wc -c) = {12 * MIB}"
+        done(broker, broker.sh(script, inputs=tuple(Input("wide", name) for name in "abcd")))
         assert packs and not any(map(os.path.exists, packs)), "the cache gives way when the disk is full"
+
+        view = broker.finish(broker.job("true", inputs=tuple(Input("wide", name) for name in "abcdefg")))
+        assert view.cause in (Cause.NOT_STARTED, Cause.DISK_FULL) and "disk" in view.reason
+        assert set(results(broker.directory)) == {"big", "cached", "wide"}
 
 
 @pytest.mark.lab

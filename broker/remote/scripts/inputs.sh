@@ -17,7 +17,12 @@ broker_extract() {
         cd "./$1" && umask 0 || exit
         { broker_ranges || echo failed >&3; } | LC_ALL=C TAR_OPTIONS='' tar xof - || echo failed
     ) || return
-    case $broker_said in *failed*) printf '%s\n' "$broker_said" >&2 && return 1 ;; esac
+    case $broker_said in
+        *failed*)
+            printf '%s\n' "$broker_said" >&2 # On a full disk this fails too, so nothing depends on it.
+            return 1
+            ;;
+    esac
     broker_size=$2
     shift 2
     # shellcheck disable=SC2046 # The last two words of `wc` are the total and a name.
@@ -39,7 +44,8 @@ broker_unpack() {
     . ./unpack && return
     case ${broker_said:-} in *'No space left'* | *'uota exceeded'* | *'rote only'*) ;; *) return 1 ;; esac
     broker_step setup 'its inputs could not be unpacked, since the disk is full'
-    rm -rf ../../cache && . ./unpack
+    rm -rf ../../cache
+    . ./unpack
 }
 
 # One line for each file: no program can change a file and keep all of it. Only GNU's `find` can print these.
@@ -104,8 +110,8 @@ broker_merge() (
         elif ! exists "$to"; then
             mv -f "$from" "$2/" || exit
         elif ! broker_is_same "$from" "$to"; then
-            # A hard link keeps the old file under both names until the new one replaces it.
-            { [ -f "$to" ] && [ ! -L "$to" ] && broker_set_aside ln "$to" 2>/dev/null; } ||
+            # A link or a copy leaves the name in place, for the jobs that are reading it at this moment.
+            { [ -f "$to" ] && [ ! -L "$to" ] && { broker_set_aside ln "$to" || broker_set_aside 'cp -p' "$to"; }; } ||
                 broker_set_aside mv "$to" || exit
             mv -f "$from" "$2/" || exit
         fi
@@ -116,9 +122,13 @@ broker_is_same() {
     if [ -L "$1" ]; then [ "$(readlink "$1")" = "$(readlink "$2")" ]; else [ -f "$2" ] && cmp -s "$1" "$2"; fi
 }
 
-# broker_set_aside ln|mv PATH
+# broker_set_aside COMMAND PATH: keep what has this path under another name. Another job may have moved it.
 broker_set_aside() {
     aside=$2.before-$BROKER_JOB_ID number=1
     while exists "$aside"; do aside=$2.before-$BROKER_JOB_ID-$((number += 1)); done
-    "$1" "$2" "$aside" && echo "broker: an input replaces $2, which is kept as $aside" >&2
+    if $1 "$2" "$aside" 2>/dev/null; then
+        echo "broker: an input replaces $2, which is kept as $aside" >&2 || true
+    else
+        ! exists "$2"
+    fi
 }

@@ -54,7 +54,7 @@ class ContentReader:
     def __init__(self, store: ContentStore) -> None:
         self.found: dict[bytes, Location] = {}
         self._store, self._pinned = store, set[str]()
-        self._open: tuple[str, int | bytes] | None = None
+        self._rows: dict[str, bytes | None] = {}  # the packs that have been read; None for a file
 
     def find(self, digests: Collection[bytes]) -> None:
         query = "SELECT digest, pack, start, size FROM contents WHERE digest IN (...)"
@@ -70,14 +70,10 @@ class ContentReader:
                 self._store.pinned[pack] += 1
 
     def read(self, digest: bytes) -> Iterator[bytes]:
+        """Several threads may read at once."""
         pack, start, size = self.found[digest]
         try:
-            source = self._source(pack)
-            for data in (
-                [source[start : start + size]]
-                if isinstance(source, bytes)
-                else read_range(source, start, size)
-            ):
+            for data in self._range(pack, start, size):
                 size -= len(data)
                 yield data
             if size:
@@ -88,22 +84,22 @@ class ContentReader:
             raise UnavailableError(f"{self._store.path_of(pack)} cannot be read ({error.strerror})") from None
 
     def close(self) -> None:
-        self._close_source()
         with self._store.database.lock:
             self._store.pinned -= Counter(self._pinned)
         self._pinned.clear()
 
-    def _source(self, pack: str) -> int | bytes:
-        if not self._open or self._open[0] != pack:
-            self._close_source()
-            rows = self._store.database.rows("SELECT data FROM packs WHERE name = ? AND data NOTNULL", pack)
-            self._open = pack, rows[0][0] if rows else os.open(self._store.path_of(pack), os.O_RDONLY)
-        return self._open[1]
-
-    def _close_source(self) -> None:
-        if self._open and isinstance(self._open[1], int):
-            os.close(self._open[1])
-        self._open = None
+    def _range(self, pack: str, start: int, size: int) -> Iterator[bytes]:
+        if pack not in self._rows:
+            rows = self._store.database.rows("SELECT data FROM packs WHERE name = ?", pack)
+            self._rows[pack] = rows[0][0] if rows else None
+        if (data := self._rows[pack]) is not None:
+            yield data[start : start + size]
+            return
+        descriptor = os.open(self._store.path_of(pack), os.O_RDONLY)
+        try:
+            yield from read_range(descriptor, start, size)
+        finally:
+            os.close(descriptor)
 
 
 class PackWriter:
@@ -113,16 +109,16 @@ class PackWriter:
         self.name, self.size = secrets.token_hex(10), 0
         self.contents: dict[bytes, Location] = {}
         self._store, self._path = store, store.path_of(self.name)
-        self._pending, self._written = bytearray(), 0
+        self._pending, self._written = list[bytes](), 0
         self._descriptor: int | None = None
         reader.pin(self.name)
 
     def write(self, chunks: Iterable[bytes]) -> Location:
         start = self.size
         for chunk in chunks:
-            self._pending += chunk
+            self._pending.append(chunk)
             self.size += len(chunk)
-            if len(self._pending) >= _BUFFER:
+            if self.size - self._written >= _BUFFER:
                 self._flush()
         return Location(self.name, start, self.size - start)
 
@@ -131,7 +127,7 @@ class PackWriter:
             self._flush(is_last=True)
 
     def commit(self) -> None:
-        database, data = self._store.database, bytes(self._pending) if self.size <= IN_DATABASE else None
+        database, data = self._store.database, b"".join(self._pending) if self.size <= IN_DATABASE else None
         if self.contents:
             database.execute("INSERT INTO packs VALUES (?, ?, ?)", self.name, self.size, data)
             database.execute_many(
@@ -150,10 +146,11 @@ class PackWriter:
             if self._descriptor is None:
                 os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
                 self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-            start = self._written
-            while self._pending:
-                self._written += (count := os.write(self._descriptor, self._pending))
-                del self._pending[:count]
+            start, left = self._written, memoryview(b"".join(self._pending))
+            self._pending.clear()
+            while left:
+                left = left[os.write(self._descriptor, left) :]
+            self._written = self.size
             if is_last:
                 os.fsync(self._descriptor)
                 self._close()
