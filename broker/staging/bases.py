@@ -10,7 +10,7 @@ from msgspec import msgpack
 from broker.model.evidence import Place
 from broker.staging.database import Database
 from broker.staging.layers import Layer
-from broker.staging.manifest import Entry, Trees, chunks_of
+from broker.staging.manifest import Entry, TreeReader, Trees, chunks_of
 
 _LONGEST_ATTEMPT_S = 366 * 86400
 
@@ -49,7 +49,6 @@ class Bases:
             layer: b"%d" % at
             for at, layer in enumerate({each: None for its in given.values() for each in its})
         }
-        trees = [(key, chunks_of(layer.entries)) for layer, key in keys.items()]
         rows = [
             (
                 token,
@@ -59,24 +58,13 @@ class Bases:
             )
             for slot, its in given.items()
         ]
-        with self._database.transaction():
-            self._trees.put(token, trees)
-            self._database.execute_many("INSERT OR REPLACE INTO bases VALUES (?, ?, ?, ?, NULL)", rows)
-
-    def load(self, place: Place, loaded: dict[tuple[str, bytes], Layer]) -> Base | None:
-        """`loaded` lets the attempts of a batch share their layers. None if nothing was recorded."""
-        if not (rows := self._database.rows("SELECT layers FROM bases WHERE token = ? AND slot = ?", *place)):
-            return None
-        references = msgpack.decode(rows[0][0], type=list[_Reference])
-        for key, top, keeps_place in references:
-            if (place.token, key) not in loaded:
-                entries = self._trees.get(place.token, key) or []
-                loaded[place.token, key] = Layer("", os.fsdecode(top), entries, keeps_place=keeps_place)
-        return Base([loaded[place.token, key] for key, *_ in references])
+        self._trees.put(token, ((key, chunks_of(layer.entries)) for layer, key in keys.items()))
+        self._database.execute_many("INSERT OR REPLACE INTO bases VALUES (?, ?, ?, ?, NULL)", rows)
 
     def forget(self, token: str, *, has_kept: bool) -> None:
         """The upload is gone from its site. Its bases stay while `fetch --all` could need them."""
-        if not self._database.rows("SELECT 1 FROM bases WHERE token = ? LIMIT 1", token):
+        query = "SELECT 1 FROM trees WHERE holder = ?1 UNION SELECT 1 FROM bases WHERE token = ?1"
+        if not self._database.rows(query, token):
             return
         with self._database.transaction():
             if has_kept:
@@ -89,3 +77,22 @@ class Bases:
         query = "SELECT DISTINCT token FROM bases WHERE swept_at < ? OR sent_at < ?"
         for (token,) in self._database.rows(query, cutoff, cutoff - _LONGEST_ATTEMPT_S):
             self.forget(token, has_kept=False)
+
+
+class BaseReader:
+    """For one batch of results, whose attempts share their layers."""
+
+    def __init__(self, database: Database) -> None:
+        self._database, self._trees = database, TreeReader(database)
+        self._layers: dict[tuple[int, bytes, bool], Layer] = {}
+
+    def base_of(self, place: Place) -> Base | None:
+        """None if nothing was recorded."""
+        if not (rows := self._database.rows("SELECT layers FROM bases WHERE token = ? AND slot = ?", *place)):
+            return None
+        layers = []
+        for key, top, keeps_place in msgpack.decode(rows[0][0], type=list[_Reference]):
+            if entries := self._trees.get(place.token, key):
+                layer = Layer("", os.fsdecode(top), entries, keeps_place=keeps_place)
+                layers.append(self._layers.setdefault((id(entries), top, keeps_place), layer))
+        return Base(layers)

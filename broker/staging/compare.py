@@ -12,11 +12,10 @@ from typing import NamedTuple
 from broker.model.actions import Outcome, ResultRequest
 from broker.model.ids import JobId
 from broker.model.spec import IfExists
-from broker.staging.bases import Base, Given
+from broker.staging.bases import Base, BaseReader, Given
 from broker.staging.digests import digest_at, digest_of
 from broker.staging.ignore import is_log_or_checkpoint
 from broker.staging.inputs import local_inputs, top_name
-from broker.staging.layers import Layer
 from broker.staging.manifest import Entry, Kind, identity_of
 from broker.staging.unpack import AttemptResults, ReceivedFile
 from broker.staging.user_store import UserStore
@@ -39,17 +38,17 @@ class Decision(NamedTuple):
 
 
 class Comparison:
-    """For one attempt. `layers` lets the attempts of a batch share what they were given."""
+    """For one attempt."""
 
     def __init__(
         self,
         results: AttemptResults,
         outcome: Outcome,
         store: UserStore,
-        layers: dict[tuple[str, bytes], Layer],
+        bases: BaseReader,
     ) -> None:
         self._request, self._results, self._outcome = results.request, results, outcome
-        self._store, self._layers = store, layers
+        self._store, self._bases = store, bases
         self._at_home: dict[str, Entry] = {}
 
     def is_unchanged_input(self, file: ReceivedFile) -> bool:
@@ -201,7 +200,7 @@ class Comparison:
 
     @cached_property
     def _base(self) -> Base | None:
-        return self._store.bases.load(self._request.place, self._layers)
+        return self._bases.base_of(self._request.place)
 
 
 def _given_without_base(request: ResultRequest, name: str, store: UserStore) -> Given | None:

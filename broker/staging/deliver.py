@@ -11,11 +11,11 @@ from broker.model.errors import BrokerError, encodable
 from broker.model.events import Delivery
 from broker.model.evidence import Place
 from broker.staging.append import append
+from broker.staging.bases import BaseReader
 from broker.staging.compare import Verdict
 from broker.staging.delivery_log import log_steps
 from broker.staging.delivery_plan import DeliveryPlan, Step
 from broker.staging.fsync import sync_all
-from broker.staging.layers import Layer
 from broker.staging.manifest import Kind
 from broker.staging.unpack import AttemptResults, ReceivedFile
 from broker.staging.user_store import UserStore
@@ -48,13 +48,10 @@ def deliver(
 
 
 def _deliver(due: list[AttemptResults], store: UserStore, books: Books, lagging: Collection[Place]) -> None:
-    layers: dict[tuple[str, bytes], Layer] = {}
-    plans = []
+    bases, plans = BaseReader(store.database), []
     for each in due:
         has_failed = each.request.place in lagging or _missing(each)
-        plans.append(
-            DeliveryPlan(each, Outcome.FAILED if has_failed else each.request.outcome, store, layers)
-        )
+        plans.append(DeliveryPlan(each, Outcome.FAILED if has_failed else each.request.outcome, store, bases))
     sync_all([file.temporary for plan in plans for file in plan.files if file.temporary and file.size])
     changed, has_logged = set[str](), False
     for plan in plans:

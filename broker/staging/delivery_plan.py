@@ -7,10 +7,10 @@ from pathlib import Path, PurePosixPath
 
 from broker.model.actions import Outcome
 from broker.model.spec import IfExists
+from broker.staging.bases import BaseReader
 from broker.staging.compare import Comparison, Decision, Verdict
 from broker.staging.folders import outdated_names, tagged_names
 from broker.staging.ignore import is_log_or_checkpoint
-from broker.staging.layers import Layer
 from broker.staging.manifest import Kind
 from broker.staging.unpack import AttemptResults, ReceivedFile
 from broker.staging.user_store import UserStore
@@ -35,12 +35,12 @@ class DeliveryPlan:
         results: AttemptResults,
         outcome: Outcome,
         store: UserStore,
-        layers: dict[tuple[str, bytes], Layer],
+        bases: BaseReader,
     ) -> None:
         self.results, self.outcome = results, outcome
         self.files: list[ReceivedFile] = []  # those that are to be delivered
         self.partial_trees: set[str] = set()  # the new trees that also hold a file which is not
-        self._comparison = Comparison(results, outcome, store, layers)
+        self._comparison = Comparison(results, outcome, store, bases)
         self._job, self._url_buffer, self._taken = str(results.request.job), store.url_buffer, set[str]()
         for file in results.files.values():
             if self._comparison.is_unchanged_input(file) or (

@@ -1,11 +1,14 @@
 """A job's directory as layers of files, one for each input. Jobs with an input in common share its layer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import PurePosixPath
+from posixpath import dirname, join, normpath
 
 from msgspec.structs import replace as with_fields
 
+from broker.model.validation import leaves_directory
 from broker.staging.manifest import Entry, Kind, below
 
 FEW_ENTRIES = 64
@@ -50,7 +53,7 @@ class LayerStacker:
         visible: list[Layer] = []
         small: dict[str, Entry] = {}  # of the later layers that have few entries
         large: list[Layer] = []
-        for layer in reversed(layers):
+        for layer in reversed(list(_through_links(layers))):
             hidden = _clashes(layer.by_name, small) if small else set()
             for other in large:
                 if (layer, other) not in self._clashes:
@@ -72,6 +75,21 @@ class LayerStacker:
             ]
             self._trimmed[layer, hidden] = replace(layer, entries=entries)
         return self._trimmed[layer, hidden]
+
+
+def _through_links(layers: list[Layer]) -> Iterator[Layer]:
+    """An input that lies behind a link of an earlier one goes where that points, and the link stays."""
+    trees: list[Layer] = []
+    for layer in layers:
+        for tree in trees if "/" in layer.top else ():
+            for parent in map(str, PurePosixPath(layer.top).parents):
+                if (link := tree.by_name.get(parent)) and link.kind is Kind.LINK:
+                    top = normpath(join(dirname(parent), link.target, layer.top[len(parent) + 1 :]))
+                    layer = layer if leaves_directory(top) else replace(layer, top=top)
+                    break
+        yield layer
+        if len(layer.entries) > 1:
+            trees.append(layer)
 
 
 def _clashes(earlier: dict[str, Entry], later: dict[str, Entry]) -> set[str]:

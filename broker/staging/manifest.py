@@ -114,23 +114,13 @@ class Trees:
         self._database = database
 
     def put(self, holder: str, trees: Iterable[tuple[bytes, Sequence[Chunk]]]) -> None:
-        rows = [(key, at, chunk) for key, chunks in trees for at, chunk in enumerate(chunks)]
+        chunks, rows = dict[bytes, bytes](), []
+        for key, its in trees:
+            chunks |= {each.id: each.data for each in its if each.id not in chunks}
+            rows += [(holder, key, at, each.id) for at, each in enumerate(its)]
         with self._database.transaction():
-            self._database.execute_many(
-                "INSERT OR IGNORE INTO chunks VALUES (?, ?)", ((chunk.id, chunk.data) for *_, chunk in rows)
-            )
-            self._database.execute_many(
-                "INSERT OR REPLACE INTO trees VALUES (?, ?, ?, ?)",
-                ((holder, key, at, chunk.id) for key, at, chunk in rows),
-            )
-
-    def get(self, holder: str, key: bytes) -> list[Entry] | None:
-        rows = self._database.rows(
-            "SELECT data FROM trees JOIN chunks ON id = chunk WHERE holder = ? AND key = ? ORDER BY position",
-            holder,
-            key,
-        )
-        return [entry for (data,) in rows for entry in _entries(data)] if rows else None
+            self._database.execute_many("INSERT OR IGNORE INTO chunks VALUES (?, ?)", chunks.items())
+            self._database.execute_many("INSERT OR REPLACE INTO trees VALUES (?, ?, ?, ?)", rows)
 
     def entries_of_all(self, holders: Sequence[str]) -> Iterator[Entry]:
         """A chunk that several of the holders have is read once."""
@@ -148,3 +138,26 @@ class Trees:
             self._database.execute_many(
                 "DELETE FROM chunks WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM trees WHERE chunk = ?1)", ids
             )
+
+
+class TreeReader:
+    """It decodes each chunk once and gives equal trees as one list, so that jobs can share their work."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._chunks: dict[bytes, list[Entry]] = {}
+        self._by_ids: dict[tuple[bytes, ...], list[Entry]] = {}
+        self._by_key: dict[tuple[str, bytes], list[Entry] | None] = {}
+
+    def get(self, holder: str, key: bytes) -> list[Entry] | None:
+        if (holder, key) not in self._by_key:
+            with self._database.lock:
+                query = "SELECT chunk FROM trees WHERE holder = ? AND key = ? ORDER BY position"
+                ids = tuple(id for (id,) in self._database.rows(query, holder, key))
+                query = "SELECT id, data FROM chunks WHERE id IN (...)"
+                rows = list(self._database.rows_among(query, [id for id in ids if id not in self._chunks]))
+            self._chunks |= {id: list(_entries(data)) for id, data in rows}
+            if ids and ids not in self._by_ids:
+                self._by_ids[ids] = [entry for id in ids for entry in self._chunks[id]]
+            self._by_key[holder, key] = self._by_ids.get(ids)
+        return self._by_key[holder, key]

@@ -15,7 +15,7 @@ from broker.staging.inputs import InputError
 from broker.staging.snapshot import copying
 from broker.staging.snapshot.store import Ended, Review
 from tests.cli.driver import until
-from tests.staging.archives import fill
+from tests.staging.archives import fill, results
 
 
 def job(rig, *sources, script="cat *", **fields):
@@ -169,3 +169,21 @@ async def test_a_child_keeps_the_version_that_its_parent_wrote_when_a_stranger_r
     (rig.home / "r.before-2").write_text("edited")
     with pytest.raises(InputError, match=r"r\.before-2 has changed"):
         await rig.send(child, JobId(3), manifest)
+
+
+async def test_a_program_behind_a_link_of_another_input_leaves_that_link_whole(rig):
+    fill(rig.home, {"scripts/run": "cat bin/helper", "scripts/helper": "found"})
+    (rig.home / "bin").symlink_to("scripts")
+    inputs = (Input("."), Input("bin/run", executable=True))
+    assert await rig.whole_job(JobSpec(("bin/run",), str(rig.home), inputs=inputs)) == "found"
+    assert set(results(rig.home)) == {"scripts/run", "scripts/helper"}
+
+
+async def test_the_same_snapshot_never_takes_a_new_version_of_a_file_that_it_has_no_copy_of(rig):
+    fill(rig.home, {"a": "first"})
+    rig.store_size = 0
+    manifest = rig.submit(spec := job(rig, "a"))
+    fill(rig.home, {"a": "second"})
+    rig.store_size = MIB
+    with pytest.raises(InputError, match="a has changed"):
+        await rig.send(spec, JobId(1), rig.retry(spec, JobId(1), manifest, same=True))

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from broker.model.indices import Indices
-from broker.model.spec import Array, Dependency
+from broker.model.spec import Array, Dependency, Input
 from broker.model.spool import FORMAT
 from tests.cli.driver import until
 from tests.system.harness import leftovers, local_site, running
@@ -23,6 +23,12 @@ def site_in(root):
     return local_site(root, cpus=2)
 
 
+def dump_of(file):
+    with closing(sqlite3.connect(file)) as database:
+        [version] = database.execute("PRAGMA user_version").fetchone()
+        return "\n".join([*database.iterdump(), f"PRAGMA user_version = {version};"])
+
+
 def make(root, fixture):
     """Jobs that have ended in each way, two that have yet to start, and one with its results in the spool."""
     with running(root, {"here": (site := site_in(root))}) as broker:
@@ -32,7 +38,8 @@ def make(root, fixture):
         until(lambda: not leftovers(site))
         uncollected = broker.sh(AT_SITE, root / "gate", name="uncollected")
         broker.job("true", name="child", after=(Dependency(uncollected),))
-        broker.job("true", name="held", hold=True)
+        (broker.directory / "input").write_text("as submitted")
+        broker.job("cat", "input", name="held", hold=True, inputs=(Input("input"),))
         broker.reach(uncollected, "running")
         shown = broker.json("ps", "--all")
         log = [(each.seq, each.job, each.state) for each in broker.client.events(after=0)]
@@ -40,8 +47,7 @@ def make(root, fixture):
         (root / "gate").touch()
         until(lambda: list(root.glob("spool/*/inbox/*.end")))
 
-    with closing(sqlite3.connect(root / "home/state/broker.db")) as database:
-        dump = "\n".join(database.iterdump())
+    [snapshots] = root.glob("home/state/snapshots/*/index.db")
     spool = {
         str(path.relative_to(root)): path.read_text() if path.is_file() else None
         for path in sorted(root.glob("spool/**/*"))
@@ -49,7 +55,8 @@ def make(root, fixture):
     shutil.rmtree(fixture, ignore_errors=True)
     fixture.mkdir(parents=True)
     for name, text in {
-        "database.sql": dump,
+        "database.sql": dump_of(root / "home/state/broker.db"),
+        "snapshots.sql": dump_of(snapshots),
         "spool.json": json.dumps(spool, indent=1),
         "expected.json": json.dumps({"jobs": shown, "log": log}, indent=1),
     }.items():

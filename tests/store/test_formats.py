@@ -33,6 +33,11 @@ def test_a_stored_format_opens_whole(version, location, tmp_path):
     (file := tmp_path / "home/state/broker.db").parent.mkdir(parents=True)
     with closing(sqlite3.connect(file)) as database:
         database.executescript(stored("database.sql"))
+        [installation] = database.execute("SELECT name FROM installation").fetchone()
+    if has_snapshots := (FIXTURES / str(version) / "snapshots.sql").exists():
+        (index := file.parent / f"snapshots/{installation}/index.db").parent.mkdir(parents=True)
+        with closing(sqlite3.connect(index)) as database:
+            database.executescript(stored("snapshots.sql"))
     expected, store = json.loads(stored("expected.json")), {"url": location} if "://" in location else {}
 
     with running(tmp_path, {"here": (site := site_in(tmp_path))}, store=store) as broker:
@@ -41,6 +46,7 @@ def test_a_stored_format_opens_whole(version, location, tmp_path):
         broker("release", "6")
         broker("wait", "4", "5", "6")
         assert (broker.read("result"), broker.read("broker-4.out")) == ("kept\n", "said\n")
+        assert broker.read("broker-6.out") == "as submitted" * has_snapshots
         shown = broker.json("ps", "--all")
         assert within(expected["jobs"][:4], shown[:4])
         assert [job["name"] for job in shown] == [job["name"] for job in expected["jobs"]]

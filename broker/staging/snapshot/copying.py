@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -37,8 +37,18 @@ class Copier:
         self._packs = [PackWriter(store.contents, self._reader)]  # the first is for the small files
         self._hashed: list[Entry] = []
 
-    def save(self, manifests: Sequence[Manifest], programs: Collection[str], allowance: Allowance) -> Saved:
-        """`programs` are paths that are copied whatever the limits. After a failure, nothing is left."""
+    def save(
+        self,
+        manifests: Sequence[Manifest],
+        programs: Collection[str],
+        allowance: Allowance,
+        earlier: Iterable[list[Entry]] = (),
+    ) -> Saved:
+        """`programs` are paths that are copied whatever the limits. After a failure, nothing is left.
+
+        The `earlier` ones among the trees are from an older snapshot, so their files are not read again.
+        """
+        fixed = {id(each) for tree in earlier for each in tree}
         trees = {id(tree): tree for manifest in manifests for tree in manifest.trees.values()}
         files = [each for tree in trees.values() for each in tree if each.size]
         with closing(self._reader):
@@ -46,7 +56,7 @@ class Copier:
             self._reader.find({each.digest for each in files})
             lacking: dict[tuple[str, bytes], list[Entry]] = {}
             for each in files:
-                if each.digest not in self._reader.found:
+                if each.digest not in self._reader.found and id(each) not in fixed:
                     lacking.setdefault((each.path, each.identity), []).append(each)
             chosen, wanted = _smallest(lacking, programs, MOST_COPIED)
             room = self._store.reserve(wanted, allowance.store_size) if wanted else 0

@@ -13,7 +13,7 @@ from broker.model.spec import Input, JobSpec, Workplace
 from broker.model.views import SnapshotProgress
 from broker.staging.destinations import check_destinations
 from broker.staging.inputs import key_of, local_inputs, resumed_key, text_key, top_name, variants
-from broker.staging.manifest import Entry, Kind, below
+from broker.staging.manifest import Entry, Kind, TreeReader, below
 from broker.staging.snapshot.copying import Allowance, Copier
 from broker.staging.snapshot.store import Manifest
 from broker.staging.snapshot.submit import InputSurvey
@@ -64,6 +64,7 @@ class _Retry:
         self.differences: dict[str, str] = {}
         self.warnings: list[str] = []
         self._store, self._request, self._allowance = store, request, allowance
+        self._trees = TreeReader(store.database)
         self._survey = InputSurvey(store, sites, SnapshotProgress())
 
     def snapshot(self, old: str | None, jobs: list[JobId]) -> str | None:
@@ -71,13 +72,14 @@ class _Retry:
         if old:
             snapshots.claim(old, self._allowance.claim)
         manifest = self._same(old, jobs) if self._request.same else self._fresh(jobs)
+        earlier = list(manifest.trees.values()) if self._request.same else []
         for job in jobs if self._request.resume and spec.workplace is Workplace.STAGED else ():
             if resumed := self._resumed(job):
                 manifest.trees[resumed_key(job)] = resumed
         if not manifest.trees:
             return None
         copier = Copier(snapshots, self._store.digests, SnapshotProgress())
-        saved = copier.save([manifest], self._survey.programs, self._allowance)
+        saved = copier.save([manifest], self._survey.programs, self._allowance, earlier)
         self.warnings += saved.warnings
         if old and snapshots.has(old) and not self._request.same:
             self._compare(old, manifest, jobs)
@@ -101,7 +103,7 @@ class _Retry:
                 "retry it without --same"
             )
         keys = [*self._inputs(jobs), *map(text_key, self._request.spec.inputs)]
-        trees = {key: tree for key in keys if (tree := snapshots.trees.get(old, key))}
+        trees = {key: tree for key in keys if (tree := self._trees.get(old, key))}
         return Manifest(trees, snapshots.last_write_of(old))
 
     def _fresh(self, jobs: list[JobId]) -> Manifest:
@@ -174,7 +176,7 @@ class _Retry:
         for key, top in self._inputs(jobs).items():
             before, now = (
                 {each.name: each for each in tree or () if each.kind is not Kind.DIRECTORY}
-                for tree in (self._store.snapshots.trees.get(old, key), manifest.trees.get(key))
+                for tree in (self._trees.get(old, key), manifest.trees.get(key))
             )
             self.differences |= {below(top, name): "is gone" for name in before.keys() - now.keys()}
             for name, each in now.items():
