@@ -18,7 +18,7 @@ MAX_FILES = 1_000_000
 
 
 class Scanner:
-    """It is made for one submit or one upload, and reads each `.brokerignore` once.
+    """It is made for one submit or one upload, during which it remembers the rules that it has read.
 
     A link that stays inside its input is listed as a link. Any other is followed, since its target is not at
     the site. `state` holds the real paths of broker's own state.
@@ -35,6 +35,7 @@ class Scanner:
         self.warnings: dict[str, None] = {}
         self._writes, self._state, self._on_files, self._keeps_links = writes, state, on_files, keeps_links
         self._rules: dict[tuple[str, tuple[str, ...], str], IgnoreRules] = {}
+        self._inner_rules: dict[tuple[Source, tuple[str, ...], str], IgnoreRules | None] = {}
         self._real_directories: dict[str, str] = {}
         self._count = 0
 
@@ -66,18 +67,24 @@ class Scanner:
 
     def ignores(self, spec: JobSpec, source: Source, name: str, kind: Kind) -> bool:
         """Whether the rules leave out `name` under a source, or with no name, a pattern's match itself."""
-        rules = self._rules_above(spec, source)
+        is_directory, (parent, last) = kind is Kind.DIRECTORY, os.path.split(name)
         if not name:
-            is_ignored = rules.excludes(source.name, is_directory=kind is Kind.DIRECTORY)
+            is_ignored = self._rules_above(spec, source).excludes(source.name, is_directory=is_directory)
             return is_ignored or any(map(never_travels, source.name.split("/")))
-        rules, path, shown = _rules_at(rules, source), source.path, source.name
-        *parents, last = name.split("/")
-        for part in parents:
-            rules, path, shown = rules.with_file_in(path, shown), f"{path}/{part}", below(shown, part)
-            if never_travels(part) or rules.excludes(shown, is_directory=True):
-                return True
-        rules = rules.with_file_in(path, shown)
-        return never_travels(last) or rules.excludes(below(shown, last), is_directory=kind is Kind.DIRECTORY)
+        if (key := (source, spec.exclude, parent)) not in self._inner_rules:
+            self._inner_rules[key] = self._rules_inside(spec, source, parent)
+        if (rules := self._inner_rules[key]) is None or never_travels(last):
+            return True
+        return rules.excludes(below(source.name, name), is_directory=is_directory)
+
+    def _rules_inside(self, spec: JobSpec, source: Source, directory: str) -> IgnoreRules | None:
+        """The rules that hold in a directory under a source. None if they leave that directory out."""
+        if not directory:
+            return _rules_at(self._rules_above(spec, source), source).with_file_in(*source)
+        if self.ignores(spec, source, directory, Kind.DIRECTORY):
+            return None
+        outer = self._inner_rules[source, spec.exclude, os.path.dirname(directory)]
+        return outer and outer.with_file_in(f"{source.path}/{directory}", below(source.name, directory))
 
     def _top(self, source: Source, name: str) -> Entry:
         try:
