@@ -27,15 +27,22 @@ class ContentStore:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.pinned: Counter[str] = Counter()  # the packs that are being written or read; under the lock
+        self.known_size: int | None = None  # kept up to date by submits, since the sum reads every pack's row
 
     def path_of(self, pack: str) -> str:
         return f"{self.database.directory}/{pack}.pack"
 
     def size(self) -> int:
-        return sum(size or 0 for (size,) in self.database.rows("SELECT sum(size) FROM packs"))
+        with self.database.lock:
+            if self.known_size is None:
+                self.known_size = sum(
+                    size or 0 for (size,) in self.database.rows("SELECT sum(size) FROM packs")
+                )
+            return self.known_size
 
     def remove(self, pack: str) -> None:
         """Its file is left to `remove_strays`, which is called once this has been committed."""
+        self.known_size = None
         self.database.execute("DELETE FROM contents WHERE pack = ?", pack)
         self.database.execute("DELETE FROM packs WHERE name = ?", pack)
 
@@ -129,6 +136,7 @@ class PackWriter:
     def commit(self) -> None:
         database, data = self._store.database, b"".join(self._pending) if self.size <= IN_DATABASE else None
         if self.contents:
+            self._store.known_size = self._store.size() + self.size
             database.execute("INSERT INTO packs VALUES (?, ?, ?)", self.name, self.size, data)
             database.execute_many(
                 "INSERT OR REPLACE INTO contents VALUES (?, ?, ?, ?)",
@@ -137,6 +145,8 @@ class PackWriter:
 
     def discard(self) -> None:
         self._close()
+        if self.contents:  # its commit may have been rolled back
+            self._store.known_size = None
         self.contents.clear()
         with suppress(OSError):
             os.unlink(self._path)
