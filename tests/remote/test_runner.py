@@ -1,7 +1,9 @@
-"""The claim, with the real scripts and no daemon, under each `sh`."""
+"""The claim, the record and the end of a job, with the real scripts and no daemon, under each `sh`."""
 
+import gzip
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from broker.remote.jobscript import job_script
 from broker.remote.reports import parse_report
 from broker.remote.spool import library
 from tests.cli.driver import until
+from tests.system.test_running import process_state
 
 
 class Spool:
@@ -30,14 +33,14 @@ class Spool:
         (root / "bin" / "sh").symlink_to(shutil.which(shell))
         self.env = {**os.environ, "PATH": f"{root}/bin:{os.environ['PATH']}"}
 
-    def upload(self, script):
+    def upload(self, script, walltime_s=None):
         spec, adapter = JobSpec(("sh", "-c", script)), Direct(SiteSettings(name="here"))
         allocation = Allocation(
             token="token",
             site="here",
             queue="q",
             shape=spec.shape("me"),
-            layout=Layout(),
+            layout=Layout(walltime_s=walltime_s),
             tasks=1,
             created_at=0,
         )
@@ -48,6 +51,14 @@ class Spool:
             job_script(AttemptSpec(Place("token", 1), JobId(1), spec), allocation, adapter)
         )
         (self.attempt / "ticket.ready").touch()
+
+    def shorten(self, **limits):
+        """Replace constants of the uploaded runner."""
+        path = self.root / "token" / "attempt.sh"
+        path.write_text(path.read_text() + "".join(f"{name}={value}\n" for name, value in limits.items()))
+
+    def read_pid(self):
+        return int(until(lambda: (path := self.root / "pid").exists() and path.read_text()))
 
     def runner(self, *before):
         return subprocess.Popen(
@@ -125,6 +136,68 @@ def test_a_signal_is_passed_on_and_the_jobs_own_code_is_kept(spool):
     assert (spool.sighting().record.code, spool.sighting().record.stop) == (9, "signal")
 
 
+def test_a_job_that_exits_0_between_slurms_cont_and_the_runners_term_was_stopped(spool):
+    spool.upload(f"echo $$ >{spool.root}/pid; until [ -e ../../../gate ]; do sleep 0.05; done")
+    spool.shorten(STOP_PATIENCE=200)
+    runner, pid = spool.runner(), spool.read_pid()
+    runner.send_signal(signal.SIGCONT)
+    (spool.root / "gate").touch()
+    until(lambda: not Path(f"/proc/{pid}").exists())
+    assert spool.sighting().record is None
+    runner.terminate()
+    runner.wait()
+    assert (spool.sighting().record.code, spool.sighting().record.stop) == (0, "signal")
+
+
+def test_a_job_that_was_only_resumed_keeps_its_own_end(spool):
+    spool.upload(f"echo $$ >{spool.root}/pid; until [ -e ../../../gate ]; do sleep 0.05; done; exit 3")
+    spool.shorten(STOP_PATIENCE=0)
+    runner, _ = spool.runner(), spool.read_pid()
+    runner.send_signal(signal.SIGCONT)
+    (spool.root / "gate").touch()
+    runner.wait()
+    assert (spool.sighting().record.code, spool.sighting().record.stop) == (3, None)
+
+
+def test_what_a_script_leaves_behind_its_pipes_is_written_whole(spool):
+    after_script = "while kill -0 $$ 2>/dev/null; do sleep 0.05; done"
+    script = f"exec > >({after_script}; tee log); seq 1000 | tee >({after_script}; gzip >all.gz)"
+    spool.upload(f"exec bash -c '{script}'")
+    spool.runner().wait()
+    numbers = "".join(f"{number}\n" for number in range(1, 1001))
+    assert gzip.decompress((spool.attempt / "work/all.gz").read_bytes()).decode() == numbers
+    assert [(spool.attempt / name).read_text() for name in ("work/log", "stdout")] == [numbers] * 2
+    assert ((spool.attempt / "stderr").read_text(), spool.sighting().record.code) == ("", 0)
+
+
+@pytest.mark.parametrize(
+    ("leftover", "limits", "walltime_s"),
+    [
+        ("sleep 1000", {"LEFTOVER_IDLE": 0, "LEFTOVER_BUSY": 1000}, None),
+        ("while :; do :; done", {"LEFTOVER_IDLE": 1000, "LEFTOVER_BUSY": 0}, None),
+        pytest.param("sleep 1000", {"LEFTOVER_IDLE": 1000, "LEFTOVER_BUSY": 1000}, 8, marks=pytest.mark.slow),
+    ],
+)
+def test_a_leftover_that_never_ends_is_killed_and_the_log_says_so(tmp_path, leftover, limits, walltime_s):
+    spool = Spool(tmp_path, "dash")
+    spool.upload(f"{leftover} & echo $! >{spool.root}/pid", walltime_s)
+    spool.shorten(**limits)
+    spool.runner().wait()
+    until(lambda: process_state(spool.read_pid()) == "Z")
+    assert (spool.sighting().record.code, spool.sighting().record.stop) == (0, None)
+    assert "processes that the job left running were killed" in (spool.attempt / "stderr").read_text()
+
+
+def test_a_cancel_reaches_what_a_job_has_left_running(spool):
+    spool.upload(f"sleep 1000 & echo $$ >{spool.root}/pid")
+    spool.shorten(LEFTOVER_IDLE=1000, LEFTOVER_BUSY=1000)
+    runner, pid = spool.runner(), spool.read_pid()
+    until(lambda: process_state(pid) == "Z")
+    spool.call("spool_mark token/1 cancel")
+    runner.wait()
+    assert spool.sighting().record.stop == "cancel"
+
+
 def test_a_cut_off_record_is_no_record(tmp_path):
     spool = Spool(tmp_path, "dash")
     spool.upload("true")
@@ -136,10 +209,11 @@ def test_a_cut_off_record_is_no_record(tmp_path):
 
 
 @pytest.mark.lab
-def test_a_child_killed_for_memory_shows_though_the_job_exits_0(tmp_path):
+@pytest.mark.parametrize("prefix", ["job_", "step_"], ids=["by job id", "below a SLUID"])
+def test_a_child_killed_for_memory_shows_though_the_job_exits_0(tmp_path, prefix):
     unified = Path("/sys/fs/cgroup/cgroup.controllers").exists()
     own = Path("/proc/self/cgroup").read_text().partition(":memory:")[2].partition("\n")[0]
-    cgroup = Path("/sys/fs/cgroup" if unified else f"/sys/fs/cgroup/memory{own}", f"job_{os.getpid()}")
+    cgroup = Path("/sys/fs/cgroup" if unified else f"/sys/fs/cgroup/memory{own}", f"{prefix}{os.getpid()}")
     if unified:
         Path("/sys/fs/cgroup/cgroup.subtree_control").write_text("+memory")
     cgroup.mkdir()

@@ -1,9 +1,12 @@
 # shellcheck shell=sh disable=SC2154,SC2034
 # Claim the attempt in the current directory, run it, and record how it ended.
 # Short jobs pay for every fork and every new or truncated file, so there are few of either.
+STOP_PATIENCE=5
+LEFTOVER_IDLE=10
+LEFTOVER_BUSY=60
 
 prepare() {
-    job='' told='' packed='' children='' notices=notices
+    job='' told='' packed='' workers='' stopping='' continued_at='' notices=notices
     catch_signals
     read -r nonce </proc/sys/kernel/random/uuid || nonce=$$-$(date +%s)
     read -r host </proc/sys/kernel/hostname || host=$(uname -n)
@@ -18,19 +21,20 @@ catch_signals() {
         # shellcheck disable=SC2064 # The name is meant to be filled in now.
         trap "pass_on $name" "$name"
     done
+    trap 'interrupted=1; read_clock; continued_at=${clock%.*}' CONT
 }
 
 pass_on() {
     interrupted=1 told=$1
+    case $1 in HUP | INT | TERM) stopping=1 ;; esac
     [ -z "$job" ] || signal_group "$1" "$job"
-    # shellcheck disable=SC2086 # A list of pids.
-    [ -z "$children" ] || kill "-$1" $children
+    [ -z "$workers" ] || signal_workers "$1"
 }
 
 # NFS may report a rename that worked as one that failed.
 claim() {
     claimed=ticket.by.$broker_token.$nonce.$broker_id
-    mv ticket.ready "$claimed" || [ -e "$claimed" ]
+    mv ticket.ready "$claimed" || { refresh "$PWD" && [ -e "$claimed" ]; }
 }
 
 hint() { true >"$broker_dir/../inbox/$1.$2"; }
@@ -67,8 +71,10 @@ begin_attempt() {
 end_attempt() {
     await_job
     [ "$code" -le 128 ] || name_signal
+    await_leftovers
     kill -KILL "-$job"
     job=
+    await_stop_signal
     read_clock
     count_memory_kills
     kills=$((kills - kills_before))
@@ -110,6 +116,51 @@ await_job() {
     done
 }
 
+# A script may end before its children do, as with `tee >(gzip >all.gz)`. Those that only sleep get less time.
+await_leftovers() {
+    kill -0 "-$job" || return
+    read_clock
+    ended_at=${clock%.*} busy_at=${clock%.*} pause=0.05
+    while ! is_stopped && read_group_states; do
+        read_clock
+        now=${clock%.*}
+        case $states in *[RD]*) busy_at=$now ;; esac
+        [ ! -e suspend ] || ended_at=$now busy_at=$now
+        if [ $((now - busy_at)) -gt $LEFTOVER_IDLE ] || [ $((now - ended_at)) -gt $LEFTOVER_BUSY ] ||
+            { [ "$now" -gt "$ended_at" ] && is_near_time_limit; }; then
+            echo "broker: processes that the job left running were killed $((now - ended_at)) s after its end;" \
+                "make the job wait for them, or stop them" >>stderr
+            return
+        fi
+        [ "$now" = "$ended_at" ] || pause=0.5
+        sleep $pause || sleep 1
+    done
+}
+
+is_stopped() { [ -n "$stopping" ] || [ -e stopped-time ] || [ -e stopped-cancel ]; }
+
+is_near_time_limit() { [ "$broker_walltime" -gt 0 ] && [ $((now + 2 - ${began%.*})) -ge "$broker_walltime" ]; }
+
+# Sets `states`, and fails once the job's group has only zombies, which some containers never reap.
+# Without `ps`, whatever is left counts as busy.
+read_group_states() {
+    kill -0 "-$job" || return
+    states=$(ps -A -o pgid= -o stat= | awk -v group="$job" '
+        $1 == group && $2 !~ /^Z/ { printf "%s", substr($2, 1, 1) }
+        END { exit !NR }') || states=R
+    [ -n "$states" ]
+}
+
+# Slurm ends a job by sending CONT to all its processes, and then TERM to one after another. A script whose child
+# gets TERM first may go on and exit with 0 before the runner's turn, so after a recent CONT the runner awaits it.
+await_stop_signal() {
+    while [ -n "$continued_at" ] && ! is_stopped; do
+        read_clock
+        [ $((${clock%.*} - continued_at)) -le $STOP_PATIENCE ] || return
+        nap
+    done
+}
+
 # The status cannot tell `exit 137` from SIGKILL, but the shell's notices can.
 name_signal() {
     jobs >>"$notices"
@@ -123,7 +174,7 @@ name_signal() {
 
 name_stop() {
     stop='' warned='' unfinished=''
-    case $told:$code in :* | USR?:0 | XCPU:0) ;; *) stop=signal ;; esac
+    case $stopping:$told:$code in ::* | :*:0) ;; *) stop=signal ;; esac
     [ -e stopped-time ] && stop='time'
     [ -e stopped-cancel ] && stop=cancel
     [ -z "$stop" ] && [ -e failure ] && IFS= read -r stop <failure
@@ -144,7 +195,11 @@ write_record() {
 find_memory_counters() {
     counters=/dev/null
     while IFS=: read -r _ controllers cgroup; do
-        case $cgroup in */job[_./]* | */jobid/* | *htcondor*/*slot* | */torque/* | */UGE/*) ;; *) continue ;; esac
+        case $cgroup in
+            */job[_./]* | */jobid/* | *htcondor*/*slot* | */torque/* | */UGE/*) ;;
+            */step_*) ;; # Slurm 26.05 names the job's level by its SLUID, which has no prefix
+            *) continue ;;
+        esac
         for file in "/sys/fs/cgroup$cgroup/memory.events" "/sys/fs/cgroup/$controllers$cgroup/memory.oom_control"; do
             [ -r "$file" ] && counters=$file
         done

@@ -11,6 +11,13 @@ signal_group() {
     kill "-$1" "-$2" || kill "-$1" "$2"
 }
 
+# NFS trusts an earlier look-up, even a failed one, for up to a minute. Opening a directory or file makes it ask
+# the server again.
+refresh() {
+    { true <"$1"; } 2>/dev/null
+    return 0
+}
+
 exists() { [ -e "$1" ] || [ -L "$1" ]; }
 
 # Sets `count`.

@@ -10,16 +10,25 @@ run_many() {
     worker=0 started=
     while [ $((worker += 1)) -le "$broker_workers" ]; do
         work &
-        started="$started $!"
+        started="$started $worker:$!"
     done
-    children=$started
+    workers=$started
     detach sh ../watcher.sh "$$" "$broker_walltime"
     watcher=$!
-    for child in $children; do
-        while kill -0 "$child"; do wait "$child"; done
+    for child in $workers; do
+        while is_working "$child"; do wait "${child#*:}"; done
     done
     echo over >over
     hint "$broker_token.$broker_slot" over
+}
+
+# is_working NUMBER:PID: a worker leaves a file when it ends, since its pid may then go to another process.
+is_working() { [ ! -e "$home/ended.${1%:*}" ] && kill -0 "${1#*:}"; }
+
+signal_workers() {
+    for signalled in $workers; do
+        ! is_working "$signalled" || kill "-$1" "${signalled#*:}"
+    done
 }
 
 may_start() {
@@ -31,16 +40,30 @@ work() {
     packed=1 nonce=$nonce-$worker notices=$home/notices.$worker
     catch_signals
     take_own_gpus
-    exhausted=
+    exhausted='' idle_scans=0
     while may_start; do
         before=$exhausted
-        for offer in "${broker_dir%/*}"/*/"pool.$broker_pool"; do
-            offer=${offer%/*}
-            case "$exhausted " in *" ${offer##*/} "*) continue ;; esac
-            work_through "$offer" && exhausted="$exhausted ${offer##*/}"
+        for upload in "${broker_dir%/*}"/b*; do
+            case "$exhausted " in *" ${upload##*/} "*) continue ;; esac
+            is_on_offer "$upload" && work_through "$upload" && exhausted="$exhausted ${upload##*/}"
         done
-        [ "$exhausted" != "$before" ] || nap
+        if [ "$exhausted" = "$before" ]; then back_off; else idle_scans=0; fi
     done
+    true >"$home/ended.$worker"
+}
+
+# An upload with a runner of its own is no bundle, so the file server need not be asked about it again.
+is_on_offer() { [ ! -e "$1/run.sh" ] && refresh "$1" && [ -e "$1/pool.$broker_pool" ]; }
+
+# Every scan costs the file server, and a worker may idle for hours beside a busy one.
+# The sleep is in the background, so that a signal does not have to wait for it.
+back_off() {
+    if [ $((idle_scans += 1)) -le 5 ]; then
+        nap
+    else
+        sleep $((idle_scans <= 10 ? 1 : 3)) &
+        wait $!
+    fi
 }
 
 work_through() {

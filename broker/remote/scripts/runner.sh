@@ -12,13 +12,14 @@ await_choice() {
     until=$((${clock%.*} + RACE_PATIENCE))
     while [ -e ticket.held ] && [ -z "$told" ] && [ "${clock%.*}" -lt $until ]; do
         nap
+        refresh "$PWD"
         read_clock
     done
 }
 
 run_one() {
     begin_attempt "$broker_token.$broker_slot"
-    detach sh ../watcher.sh "$$" "$broker_walltime" "$job" "$began" "$warn_before" "$warn_signal" .
+    detach sh ../watcher.sh "$$" "$broker_walltime" "$job" "$began" "$warn_before" "$warn_signal" "../$broker_slot"
     watcher=$!
     end_attempt "$broker_token.$broker_slot"
 }

@@ -22,8 +22,15 @@ read_runner_state() {
     fi
 }
 
-# What we have done to a job is kept in a variable named after it, since the disk may be full.
-note() { eval "done_to_$job=\$1"; }
+# What the watcher has done to a worker's job is kept in a variable, since the disk may be full.
+# The note names the attempt's directory, because a later job may get the same pid.
+note() { eval "note_$worker=\$directory:\$1"; }
+
+# Sets `done_to`: nothing, `suspended`, `gone`, or the time at which the job was told to stop.
+read_note() {
+    eval "done_to=\${note_$worker:-}"
+    case $done_to in "$directory":*) done_to=${done_to##*:} ;; *) done_to= ;; esac
+}
 
 stop_job() {
     note "$now"
@@ -46,9 +53,11 @@ warn_job() {
 # watch_job PID BEGAN WARN_BEFORE WARN_SIGNAL DIRECTORY
 watch_job() {
     job=$1 left=$((${2%.*} + walltime - now)) directory=$5
-    kill -0 "$job" || return
+    read_note
+    [ "$done_to" != gone ] || return
+    signal_group 0 "$job" || { note gone && return; }
     busy=1
-    eval "done_to=\${done_to_$job:-}"
+    refresh "$directory"
     [ $ticks -gt $BEAT_EVERY ] && [ $((ticks % BEAT_EVERY)) != 0 ] || echo $ticks >"$directory/beat"
     if [ "$runner_state" = Z ]; then
         signal_group KILL "$job"
@@ -75,7 +84,7 @@ is_past() {
     [ $((now - ${1%.*})) -gt "$2" ] || { [ $((now - ${1%.*})) = "$2" ] && [ "1${clock#*.}" -ge "1${1#*.}" ]; }
 }
 
-ticks=0 idle=0 runner_state=
+ticks=0 idle=0 worker=1 runner_state=
 while [ "$runner_state" != Z ]; do
     sleep 1
     read_clock
@@ -86,6 +95,7 @@ while [ "$runner_state" != Z ]; do
         continue
     fi
     for current in current.*; do
+        worker=${current#current.}
         # shellcheck disable=SC2086 # Five plain words.
         read -r described <"$current" && [ -n "$described" ] && watch_job $described
     done
