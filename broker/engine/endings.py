@@ -18,7 +18,13 @@ def awaits_verdict(site: Site, job: Job) -> bool:
         return False
     if record.stop or record.memory_kills:
         return record.stop is Stop.SIGNAL
-    return site.settings.wait_for_verdict or record.code in _KILLED_CODES
+    layout = site.allocations[job.attempt.place.token].layout
+    return _verdict_overrules(site, layout) or record.code in _KILLED_CODES
+
+
+def _verdict_overrules(site: Site, layout: Layout) -> bool:
+    """A scheduler may kill the tasks on other nodes, and so end the script, before the runner hears of it."""
+    return site.settings.wait_for_verdict or layout.nodes > 1
 
 
 def ending_of(site: Site, job: Job, layout: Layout) -> Ending:
@@ -26,7 +32,7 @@ def ending_of(site: Site, job: Job, layout: Layout) -> Ending:
     finished = record is not None and not record.stop and record.code not in _KILLED_CODES
     if job.wish and job.wish.kills and not finished:
         return job.wish.ending
-    if verdict and verdict.cause in IMPOSED and (not finished or site.settings.wait_for_verdict):
+    if verdict and verdict.cause in IMPOSED and (not finished or _verdict_overrules(site, layout)):
         return _imposed(verdict.cause, site, layout, f" ({site.name} says: {verdict.reason})")
     if record:
         return _recorded(record, site, layout)
