@@ -24,7 +24,7 @@ centre_start() {
 #!/bin/sh
 exec env -i PATH=/usr/sbin:/usr/bin nsenter -t $(<"$dir/init.pid") --mount --pid --uts --net --ipc "\$@"
 EOF
-    start_door -E /var/log/sshd.log
+    start_door "$dir/enter" /usr/sbin/sshd -i -E /var/log/sshd.log
     await remote "test \$(sinfo -h -N -r -t idle,mix,alloc -o %N | sort -u | wc -l) = ${#CENTRE_NODES[@]}"
     await remember_child boot init sleep
     await remember_child controller boot slurmctld

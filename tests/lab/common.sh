@@ -7,24 +7,23 @@
 
 LAB_DIR=${LAB_DIR:-/var/tmp/broker-lab}
 ACCOUNT=labuser
-SYSTEMS=(slurm slurm2 sge condor centre)
-declare -A SSH_PORT=([slurm]=2201 [sge]=2202 [condor]=2203 [slurm2]=2205 [centre]=2206)
+USUAL_SYSTEMS=(slurm slurm2 sge condor centre)
+SYSTEMS=("${USUAL_SYSTEMS[@]}" nfs)
+declare -A SSH_PORT=([slurm]=2201 [sge]=2202 [condor]=2203 [slurm2]=2205 [centre]=2206 [nfs]=2207)
 PATH=$PATH:/usr/sbin:/sbin
-system='' dir='' chosen=()
+system='' dir=''
 
 die() {
     echo "lab: $*" >&2
     exit 2
 }
 
-# begin [SYSTEM...]: check the arguments, set $chosen, and wait for any other up.sh or down.sh.
+# begin SYSTEM...: check the arguments, and wait for any other up.sh or down.sh.
 begin() {
     local name
     for name; do
         [[ " ${SYSTEMS[*]} " == *" $name "* ]] || die "unknown system '$name'; choose from ${SYSTEMS[*]}"
     done
-    chosen=("$@")
-    ((${#chosen[@]})) || chosen=("${SYSTEMS[@]}")
     ((EUID == 0)) || die "run this as root, on a throwaway machine"
     # The path goes unquoted into configuration files, and into socket names of at most 107 bytes.
     [[ $LAB_DIR =~ ^/[A-Za-z0-9_./-]{1,70}$ ]] || die "LAB_DIR must be a short absolute path without spaces"
@@ -139,14 +138,14 @@ DisableForwarding yes
 Subsystem sftp internal-sftp
 SetEnv $(xargs <"$dir/environment")
 EOF
-    start_door -E "$dir/sshd.log" -f "$dir/sshd_config"
+    start_door "$dir/enter" /usr/sbin/sshd -i -E "$dir/sshd.log" -f "$dir/sshd_config"
 }
 
-# start_door SSHD_OPTION...
-# The box's one door: socat listens on the machine's loopback, and runs sshd inside for each connection.
+# start_door COMMAND...
+# The box's one door: socat listens on the machine's loopback, and runs the command for each connection.
 start_door() {
     detach sshd socat "TCP4-LISTEN:${SSH_PORT[$system]},bind=127.0.0.1,reuseaddr,nodelay,fork,backlog=128" \
-        "EXEC:$dir/enter /usr/sbin/sshd -i $*,nofork"
+        "EXEC:$*,nofork"
 }
 
 is_whole() {

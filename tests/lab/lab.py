@@ -11,13 +11,13 @@ from broker.model.native import Reply
 LAB_DIR = Path(os.environ.get("LAB_DIR", "/var/tmp/broker-lab"))
 SSH_CONFIG = LAB_DIR / "ssh_config"
 ACCOUNT = "labuser"
-# These systems share the machine's files and take any job, which `centre` does not.
+# These systems share the machine's files, which `centre` and `nfs` do not.
 SCHEDULERS = {"slurm": "slurm", "slurm2": "slurm", "sge": "gridengine", "condor": "htcondor"}
 
 
 def site_values(name):
     """The keys of the system's `[sites.NAME]` table."""
-    scheduler = "slurm" if name == "centre" else SCHEDULERS[name]
+    scheduler = "slurm" if name in ("centre", "nfs") else SCHEDULERS[name]
     values = {"host": name, "ssh_config": str(SSH_CONFIG), "scheduler": scheduler}
     if name == "sge":
         values |= {"parallel_environment": "smp", "mpi_environment": "mpi"}

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Start real batch systems behind sshd on loopback. For Debian 12, as root; see README.md.
-#   tests/lab/up.sh [--install-only] [slurm] [slurm2] [sge] [condor] [centre]     (default: all)
+#   tests/lab/up.sh [--install-only] [slurm] [slurm2] [sge] [condor] [centre] [nfs]     (default: all but nfs)
 # A system that is running is left alone. One that has lost a daemon is built afresh.
 # shellcheck source-path=SCRIPTDIR
 set -euo pipefail
@@ -10,6 +10,7 @@ source "$here/slurm.sh"
 source "$here/sge.sh"
 source "$here/condor.sh"
 source "$here/centre.sh"
+source "$here/nfs.sh"
 
 set_up_login() {
     local key name
@@ -43,7 +44,7 @@ replace() { cat >"$1.new" && mv "$1.new" "$1"; }
 bring_up() {
     if is_whole; then
         # A test that was killed may have left the controller frozen.
-        kill -CONT "$(<"$dir/controller.pid")"
+        [ ! -e "$dir/controller.pid" ] || kill -CONT "$(<"$dir/controller.pid")"
     else
         stop_system
         rm -rf --one-file-system "$dir"
@@ -59,10 +60,11 @@ if [ "${1:-}" = --install-only ]; then
     install_only=1
     shift
 fi
+(($#)) || set -- "${USUAL_SYSTEMS[@]}"
 begin "$@"
 set_up_login
 starting=()
-for name in "${chosen[@]}"; do
+for name in "$@"; do
     select_system "$name"
     "${name}_install"
     [ -z "$install_only" ] || continue

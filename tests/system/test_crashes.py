@@ -1,4 +1,4 @@
-"""SIGKILL, or a cut connection, at each step of the protocol on real Slurm. The site counts the runs."""
+"""SIGKILL, or a cut connection, at each step of the protocol on real Slurm, with and without NFS."""
 
 import os
 import subprocess
@@ -12,7 +12,8 @@ from broker.model.indices import Indices
 from broker.model.spec import Array, Input
 from broker.model.states import Control
 from tests.cli.driver import until
-from tests.system.harness import lab_site, leftovers, running
+from tests.nfs.site import guest_directory, in_spool, is_clean, ledger, nfs_site
+from tests.system.harness import lab_site, open_directory, running
 
 pytestmark = pytest.mark.lab
 
@@ -21,6 +22,22 @@ STEPS = [
     *(("Inbox", "after"), ("Sweep", "before"), ("Sweep", "after")),
 ]
 WORK = 'echo $BROKER_JOB_ID >>"$1"; cp data copy-$BROKER_INDEX; sleep $2'
+
+
+@pytest.fixture(params=["slurm", pytest.param("nfs", marks=pytest.mark.slow)])
+def system(request):
+    return request.param
+
+
+@pytest.fixture
+def shared(system):
+    with guest_directory() if system == "nfs" else open_directory() as directory:
+        yield directory
+
+
+@pytest.fixture
+def site(system, shared):
+    return nfs_site(shared) if system == "nfs" else lab_site(system, shared)
 
 
 @contextmanager
@@ -43,7 +60,7 @@ def sabotaged(tmp_path, shared, site, *fault):
 def submit_three(broker, shared, seconds=0):
     (broker.directory / "data").write_bytes(data := os.urandom(5_000_000))
     return broker.sh(
-        WORK, shared / "executions", seconds, inputs=(Input("data"),), array=Array(Indices.span(1, 3))
+        WORK, ledger(shared / "executions"), seconds, inputs=(Input("data"),), array=Array(Indices.span(1, 3))
     ), data
 
 
@@ -52,15 +69,16 @@ def assert_each_ran_once(broker, shared, site, job, data):
     assert sorted((shared / "executions").read_text().split()) == [f"{job}.{index}" for index in (1, 2, 3)]
     assert all((broker.directory / f"copy-{index}").read_bytes() == data for index in (1, 2, 3))
     assert len(os.listdir(broker.directory)) == 1 + 3 * 3, "nothing but the input, the outputs and the logs"
-    until(lambda: not leftovers(site))
+    until(lambda: is_clean(site))
 
 
 @pytest.mark.parametrize("fault", ["kill", "cut"])
 @pytest.mark.parametrize(("step", "moment"), STEPS)
-def test_no_job_is_lost_or_run_twice(tmp_path, shared, fault, step, moment):
-    site = lab_site("slurm", shared, poll="60s" if step == "Inbox" else "1s")
+def test_no_job_is_lost_or_run_twice(tmp_path, shared, site, fault, step, moment):
+    if step == "Inbox":
+        site["poll"] = "60s"
     if (step, moment) == ("Submit", "during"):
-        wait = f"touch {shared}/submitting; until [ -e {shared}/struck ]; do sleep 0.05; done"
+        wait = f"true >{shared}/submitting; until [ -e {shared}/struck ]; do sleep 0.05; done"
         site["prelude"] = f'sbatch() {{ command sbatch "$@"; {wait}; }}'
     with sabotaged(tmp_path, shared, site, fault, step, moment) as (broker, await_fault):
         job, data = submit_three(broker, shared, seconds=int(step == "Inbox"))
@@ -72,8 +90,8 @@ def test_no_job_is_lost_or_run_twice(tmp_path, shared, fault, step, moment):
 @pytest.mark.parametrize(
     ("step", "moment"), [("Recall", "before"), ("Recall", "after"), ("Cancel", "before")]
 )
-def test_a_job_being_taken_back_runs_once(tmp_path, shared, fault, step, moment):
-    site = lab_site("slurm", shared, submit_args=["--begin=now+1hour"])
+def test_a_job_being_taken_back_runs_once(tmp_path, shared, site, fault, step, moment):
+    site["submit_args"] = ["--begin=now+1hour"]
     with sabotaged(tmp_path, shared, site, fault, step, moment) as (broker, await_fault):
         job, data = submit_three(broker, shared)
         broker.reach(job, "queued")
@@ -87,7 +105,7 @@ def test_a_job_being_taken_back_runs_once(tmp_path, shared, fault, step, moment)
         assert_each_ran_once(broker, shared, site, job, data)
 
 
-def test_a_submit_that_timed_out_and_went_through_leaves_only_a_harmless_spare(tmp_path, shared):
+def test_a_submit_that_timed_out_and_went_through_leaves_only_a_harmless_spare(tmp_path, shared, site):
     """The first allocation is also hidden from the listing, so it is submitted again."""
     prelude = f"""
     submits() {{ cat {shared}/ids 2>/dev/null | wc -l; }}
@@ -99,14 +117,14 @@ def test_a_submit_that_timed_out_and_went_through_leaves_only_a_harmless_spare(t
         return 1
     }}
     """
-    site = lab_site("slurm", shared, prelude=prelude)
+    site["prelude"] = prelude
+    ledger(shared / "ids")
     with running(tmp_path, {"slurm": site}) as broker:
         assert_each_ran_once(broker, shared, site, *submit_three(broker, shared))
         assert len((shared / "ids").read_text().split()) == 2
 
 
-def test_jobs_carry_on_while_the_daemon_is_stopped(tmp_path, shared):
-    site = lab_site("slurm", shared)
+def test_jobs_carry_on_while_the_daemon_is_stopped(tmp_path, shared, site):
     with running(tmp_path, {"slurm": site}) as broker:
         job, data = submit_three(broker, shared, seconds=1)
         until(
@@ -114,10 +132,5 @@ def test_jobs_carry_on_while_the_daemon_is_stopped(tmp_path, shared):
         )
         os.kill(broker.client.status().pid, 15)
         until(lambda: broker.log.endswith("stopped\n"))
-        until(
-            lambda: (
-                len(list(Path(site["spool"]).glob("*/*/*/exit"))) + len(list(broker.directory.glob("copy-*")))
-                >= 3
-            )
-        )
+        until(lambda: len(in_spool(site, "*/*/*/exit")) + len(list(broker.directory.glob("copy-*"))) >= 3)
         assert_each_ran_once(broker, shared, site, job, data)

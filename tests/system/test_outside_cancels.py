@@ -1,4 +1,4 @@
-"""Jobs that somebody cancels at the site, with scripts that would exit with 0 if their children went first."""
+"""Jobs that somebody cancels at the site, whose scripts exit with 0 if their children go first."""
 
 import pytest
 

@@ -34,7 +34,7 @@ pass_on() {
 # NFS may report a rename that worked as one that failed.
 claim() {
     claimed=ticket.by.$broker_token.$nonce.$broker_id
-    mv ticket.ready "$claimed" || { refresh "$PWD" && [ -e "$claimed" ]; }
+    mv ticket.ready "$claimed" || { revalidate "$PWD" && [ -e "$claimed" ]; }
 }
 
 hint() { true >"$broker_dir/../inbox/$1.$2"; }

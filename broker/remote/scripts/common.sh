@@ -13,7 +13,7 @@ signal_group() {
 
 # NFS trusts an earlier look-up, even a failed one, for up to a minute. Opening a directory or file makes it ask
 # the server again.
-refresh() {
+revalidate() {
     { true <"$1"; } 2>/dev/null
     return 0
 }

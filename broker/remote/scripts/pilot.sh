@@ -53,7 +53,7 @@ work() {
 }
 
 # An upload with a runner of its own is no bundle, so the file server need not be asked about it again.
-is_on_offer() { [ ! -e "$1/run.sh" ] && refresh "$1" && [ -e "$1/pool.$broker_pool" ]; }
+is_on_offer() { [ ! -e "$1/run.sh" ] && revalidate "$1" && [ -e "$1/pool.$broker_pool" ]; }
 
 # Every scan costs the file server, and a worker may idle for hours beside a busy one.
 # The sleep is in the background, so that a signal does not have to wait for it.

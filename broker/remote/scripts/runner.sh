@@ -12,7 +12,7 @@ await_choice() {
     until=$((${clock%.*} + RACE_PATIENCE))
     while [ -e ticket.held ] && [ -z "$told" ] && [ "${clock%.*}" -lt $until ]; do
         nap
-        refresh "$PWD"
+        revalidate "$PWD"
         read_clock
     done
 }

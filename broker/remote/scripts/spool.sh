@@ -47,7 +47,7 @@ spool_submit() {
 # spool_receipt TOKEN TRY: repeat the latest whole reply up to that try. Status 254 means that there is none.
 spool_receipt() {
     try=$(($2 + 1))
-    refresh "$1"
+    revalidate "$1"
     while [ $((try -= 1)) -ge 0 ]; do
         whole=
         [ ! -e "$1/receipt-$try.status" ] || read -r status whole <"$1/receipt-$try.status"
@@ -82,13 +82,13 @@ spool_report() {
         print_lines 'record ' "$attempt/exit"
         # The results are fetched next, and `tar` does not open a file that it believes to be empty.
         for result in "$attempt/stdout" "$attempt/stderr" "$attempt/work"; do
-            [ -p "$result" ] || refresh "$result"
+            [ -p "$result" ] || revalidate "$result"
         done
     done
 }
 
 # has_record ATTEMPT: the record is read, since NFS may have cached its size while it was empty.
-has_record() { refresh "$1" && { read -r _ <"$1/exit"; } 2>/dev/null; }
+has_record() { revalidate "$1" && { read -r _ <"$1/exit"; } 2>/dev/null; }
 
 # Report the attempts that left a hint. One that announces an end is kept until the record shows too.
 spool_inbox() {
@@ -115,7 +115,7 @@ spool_recall() {
 
 # spool_choose ATTEMPT: let the winner of a race be claimed.
 spool_choose() {
-    mv "$1/ticket.held" "$1/ticket.ready" 2>/dev/null || { refresh "$1" && [ ! -e "$1/ticket.held" ]; }
+    mv "$1/ticket.held" "$1/ticket.ready" 2>/dev/null || { revalidate "$1" && [ ! -e "$1/ticket.held" ]; }
 }
 
 # spool_mark ATTEMPT MARKER

@@ -57,7 +57,7 @@ watch_job() {
     [ "$done_to" != gone ] || return
     signal_group 0 "$job" || { note gone && return; }
     busy=1
-    refresh "$directory"
+    revalidate "$directory"
     [ $ticks -gt $BEAT_EVERY ] && [ $((ticks % BEAT_EVERY)) != 0 ] || echo $ticks >"$directory/beat"
     if [ "$runner_state" = Z ]; then
         signal_group KILL "$job"
