@@ -38,6 +38,17 @@ def end_unseen(broker, job, gate, site):
     return next(Path(site["spool"]).glob("*/*/*/exit")).parent
 
 
+def end_with_daemon_killed(broker, tmp_path, before):
+    """Run a job that writes `result`, under a daemon that is killed before that step."""
+    command = [sys.executable, "-m", "tests.system.saboteur", "kill", before, "before", tmp_path / "struck"]
+    daemon = subprocess.Popen(command, env=broker.env, cwd=Path(__file__).parents[2])
+    until(broker.client.connection.is_up)
+    job = broker.job(*gated(tmp_path / "gate", after="echo r >result"))
+    (tmp_path / "gate").touch()
+    assert daemon.wait() == -9
+    return job
+
+
 def test_sites_that_share_a_home_directory_keep_their_own_news(tmp_path):
     """With no poll to fall back on, a hint that the other site took would leave its job unfinished."""
     site = local_site(tmp_path, poll="1h")
@@ -172,28 +183,18 @@ def test_a_job_is_cancelled_through_another_login_node(tmp_path, shared):
 
 @pytest.mark.parametrize("purged", [("stdout",), ("exit", "work/result")])
 def test_a_job_whose_directory_is_half_purged_is_not_done(tmp_path, purged):
-    site, gate = local_site(tmp_path, grace="1s"), tmp_path / "gate"
-    with running(tmp_path, {"here": site}) as broker:
-        (in_the_way := broker.directory / "sub").touch()
-        job = broker.job(*gated(gate, after="echo r >result; mkdir sub; touch sub/file"))
-        attempt = end_unseen(broker, job, gate, site)
-        broker.reach(job, "staging-out", "not transferred")
-        stop_daemon(broker.paths)
+    with running(tmp_path, {"here": (site := local_site(tmp_path, grace="1s"))}) as broker:
+        job = end_with_daemon_killed(broker, tmp_path, before="Collect")
+        [record] = Path(site["spool"]).glob("*/*/*/exit")
         for name in purged:
-            (attempt / name).unlink()
-        in_the_way.unlink()
+            (record.parent / name).unlink()
         assert broker.finish(job).cause is Cause.MISSING_OUTPUT
 
 
 def test_half_a_result_does_not_stay_at_home_when_the_rest_can_never_come(tmp_path):
     with running(tmp_path, {"here": (site := local_site(tmp_path, grace="1s"))}) as broker:
-        fault = ("kill", "Deliver", "before", tmp_path / "struck")
-        command = [sys.executable, "-m", "tests.system.saboteur", *fault]
-        daemon = subprocess.Popen(command, env=broker.env, cwd=Path(__file__).parents[2])
-        until(broker.client.connection.is_up)
-        job = broker.job(*gated(tmp_path / "gate", after="echo r >result"))
-        (tmp_path / "gate").touch()
-        assert daemon.wait() == -9 and list(broker.directory.glob(".broker-part-*"))
+        job = end_with_daemon_killed(broker, tmp_path, before="Deliver")
+        assert list(broker.directory.glob(".broker-part-*"))
         shutil.rmtree(site["spool"])
         assert broker.finish(job).cause is Cause.VANISHED
         until(lambda: not os.listdir(broker.directory))
