@@ -21,7 +21,7 @@ class Request(Struct, frozen=True, kw_only=True):
     """One allocation to submit: a single job, or a native array with tasks 1 to `tasks`."""
 
     token: str  # the native job name: a letter, then letters and digits
-    script: str  # absolute path of the executable `sh` script that each task runs
+    script: str  # absolute path of the `sh` script that each task runs; the spool may be `noexec`
     queue: str
     layout: Layout
     settings: QueueSettings  # the site's, the queue's and the job's, merged
@@ -51,6 +51,8 @@ class Adapter(ABC):
     hosts_command: ClassVar[str]  # prints the allocation's machines, one a line; repeats are allowed
     # False when nothing queues at the site, so that jobs must wait at the gateway for room.
     has_queue: ClassVar[bool] = True
+    # False when a job does not inherit the submit command's variables, and must read them from the spool.
+    passes_environment: ClassVar[bool] = True
 
     def __init__(self, site: SiteSettings) -> None:
         self.site = site

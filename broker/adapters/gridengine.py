@@ -62,6 +62,7 @@ class GridEngine(Adapter):
     id_expression = '$JOB_ID$([ "${SGE_TASK_ID:-undefined}" = undefined ] || echo ".$SGE_TASK_ID")'
     task_expression = "$SGE_TASK_ID"
     hosts_command = 'if [ -n "${PE_HOSTFILE:-}" ]; then cut -d" " -f1 "$PE_HOSTFILE"; else uname -n; fi'
+    passes_environment = False
 
     def inventory_commands(self) -> Mapping[str, str]:
         return gridengine_inventory.commands(self.site)

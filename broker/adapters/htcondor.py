@@ -62,6 +62,7 @@ class HTCondor(Adapter):
     id_expression = "$BROKER_CONDOR_ID"
     task_expression = "$((${BROKER_CONDOR_ID#*.} + 1))"
     hosts_command = "uname -n"
+    passes_environment = False
 
     def inventory_commands(self) -> Mapping[str, str]:
         return htcondor_inventory.commands(self.site)

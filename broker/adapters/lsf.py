@@ -100,7 +100,7 @@ class Lsf(Adapter):
         stub = f"{request.token}.lsf"
         return NativeSubmission(
             f"{self._bounded('bsub', *words)} <{shlex.quote(stub)}",
-            {stub: f"#!/bin/sh\nexec {shlex.quote(request.script)}\n"},
+            {stub: f"#!/bin/sh\nexec /bin/sh {shlex.quote(request.script)}\n"},
         )
 
     def parse_submit(self, request: Request, reply: Reply) -> SubmitOutcome:

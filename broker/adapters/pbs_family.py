@@ -57,6 +57,7 @@ _REFUSALS: RefusalTable = (
 class PbsFamily(Adapter):
     id_expression = "$PBS_JOBID"
     hosts_command = 'cat "$PBS_NODEFILE"'
+    passes_environment = False
 
     history_options: ClassVar[str]
     max_array_attribute: ClassVar[str]
@@ -141,7 +142,7 @@ class PbsFamily(Adapter):
         stub = f"{request.token}.pbs"
         return NativeSubmission(
             shlex.join([*words, *request.settings.submit_args, stub]),
-            {stub: f"#!/bin/sh\nexec {shlex.quote(request.script)}\n"},
+            {stub: f"#!/bin/sh\nexec /bin/sh {shlex.quote(request.script)}\n"},
         )
 
     def parse_submit(self, request: Request, reply: Reply) -> SubmitOutcome:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import AsyncIterator
 
@@ -18,6 +19,7 @@ from broker.remote.transports.base import LoginError
 log = logging.getLogger(__name__)
 
 SMALL_TRANSFER = MIB
+_LOGIN_RETRY_S = 300
 
 # One line each, whatever is missing. `head -c` came late to POSIX.
 _SURVEY = """printf '%s\\n' "$HOME" "$(id -un || id -u)" "$(uname -n)" "$(uname -s)" "$(uname -r)" \
@@ -33,16 +35,24 @@ class HostFacts(Struct, frozen=True):
     os_version: str
     arch: str
     clock_offset_s: float  # the site's clock minus the gateway's; 0 when too small to measure
+    spool: str | None = None  # the site's `spool` with its variables filled in, if it has any
+    spool_problem: str | None = None  # why they could not be
 
 
 class Calls:
     def __init__(self, site: SiteSettings, pool: Pool) -> None:
         self.pool = pool
-        self.prelude_problem: str | None = None
+        self._login_problem: str | None = None
+        self._login_retry_at = math.inf  # a login that failed may only have been slow
+        self._prelude_problem: str | None = None
         self._site = site
         self._scheduler_lane = asyncio.Lock()
         self._repeat_prelude = False  # it failed, and that mattered
         self._can_count_bytes = False
+
+    @property
+    def prelude_problem(self) -> str | None:
+        return "; ".join(filter(None, (self._login_problem, self._prelude_problem))) or None
 
     async def survey(self) -> HostFacts:
         async with self.pool.shell() as shell, deadline(self._site.timeout):
@@ -63,18 +73,30 @@ class Calls:
             return await shell.run(script, watched=self.pool.cap == 1)  # no other shell could end it
 
     async def run_scheduler(self, script: str) -> Reply:
-        async with (
-            self._scheduler_lane,
-            self.pool.shell(scheduler=True) as shell,
-            deadline(self._site.timeout),
-        ):
-            if self._site.prelude and (not shell.prepared or self._repeat_prelude):
-                await self._prepare(shell)
-            reply = await shell.run(script, watched=True)
-            self._repeat_prelude = bool(reply.status and self.prelude_problem)
-        if self._repeat_prelude:
+        async with self._scheduler_lane:
+            while (reply := await self._run_prepared(script)) is None:
+                log.info("%s: taking a login's environment anew", self._site.name)
+            self._repeat_prelude = bool(reply.status and self._prelude_problem)
+        if reply.status and self.prelude_problem:
             return replace(reply, stderr=f"{reply.stderr}\n{self.prelude_problem}".lstrip())
         return reply
+
+    async def _run_prepared(self, script: str) -> Reply | None:
+        """None if the shell's environment was out of date. The next try gets a new shell."""
+        async with self.pool.shell(scheduler=True) as shell:
+            async with deadline(self._site.timeout):
+                if not shell.prepared:
+                    await self._adopt_login(shell)
+                    await self._run_prelude(shell)
+                    # Taken afterwards, since a profile or the prelude may write to those files.
+                    shell.profiles = await _sum_profiles(shell)
+                elif time.monotonic() > self._login_retry_at or await _sum_profiles(shell) != shell.profiles:
+                    shell.retire()
+                    return None
+                elif self._repeat_prelude:
+                    await self._run_prelude(shell)
+            async with deadline(self._site.timeout):
+                return await shell.run(script, watched=True)
 
     async def upload(self, script: str, chunks: AsyncIterator[bytes]) -> Reply:
         start = bytearray()
@@ -103,10 +125,29 @@ class Calls:
         async with self.pool.big_transfer(), self.pool.shell() as shell:
             return await shell.download(script, sink, self._site.timeout)
 
-    async def _prepare(self, shell: Shell) -> None:
+    async def _adopt_login(self, shell: Shell) -> None:
+        """The scheduler may well work without a login's environment, so the call goes ahead."""
+        seconds = max(1, int(self._site.timeout / 3))  # there may be two tries, and then the prelude
+        problem = (
+            f"the login shell exited in its start-up files, or took more than {seconds} s, so jobs lack "
+            "a login's environment; check that `echo env | $SHELL -l` works there, or raise its `timeout`"
+        )
+        worked = await shell.adopt_login(seconds)
+        if not worked and not self._login_problem:
+            log.warning("%s: %s", self._site.name, problem)
+        self._login_problem = None if worked else problem
+        self._login_retry_at = math.inf if worked else time.monotonic() + _LOGIN_RETRY_S
+
+    async def _run_prelude(self, shell: Shell) -> None:
         """The scheduler may well work after a prelude whose last command failed, so the call goes ahead."""
+        if not self._site.prelude:
+            return
         ended = await shell.run_prelude(self._site.prelude)
         problem = f"the site's `prelude` failed with status {ended.status}: {ended.stdout}".rstrip(": ")
-        if ended.status and problem != self.prelude_problem:
+        if ended.status and problem != self._prelude_problem:
             log.warning("%s: %s", self._site.name, problem)
-        self.prelude_problem = problem if ended.status else None
+        self._prelude_problem = problem if ended.status else None
+
+
+async def _sum_profiles(shell: Shell) -> str:
+    return (await shell.run("broker_sum_profiles", watched=True)).stdout

@@ -37,7 +37,7 @@ def job_script(attempt: AttemptSpec, allocation: Allocation, adapter: Adapter) -
         *_set_variables(spec),
         "trap - EXIT",
         *_look_for_program(spec),
-        f"exec {_command(spec, allocation, adapter)}",
+        f"broker_exec {_command(spec, allocation, adapter)}",
     ]
     # Set-up lines are written for bash, as a rule: `source`, `module`, `conda activate`.
     shell = "$(command -v bash || echo sh)" if spec.needs.software else "sh"

@@ -15,6 +15,7 @@ from broker.remote.calls import Calls, HostFacts
 from broker.remote.pacing import Pacing
 from broker.remote.pool import Pool
 from broker.remote.shell import Sink
+from broker.remote.spool_location import locate_spool
 from broker.remote.transports.base import CredentialsError, HostKeyError, LoginError, Prompter
 from broker.remote.transports.credentials import Credentials, Watch, local_time
 from broker.remote.transports.dialling import dial
@@ -69,7 +70,7 @@ class Login:
 
     @property
     def prelude_problem(self) -> str | None:
-        """How the prelude failed, if it did when it last ran."""
+        """How the login shell or the prelude failed, if they did when they last ran."""
         return self._calls.prelude_problem if self._calls else None
 
     def start(self) -> None:
@@ -81,9 +82,11 @@ class Login:
         async with self._connecting:
             if self.health is not Health.UP:
                 await self._try_hosts(prompter, within_budget=False)
+            else:
+                await self._locate_spool_again()
 
     async def run(self, script: str, *, scheduler: bool = False) -> Reply:
-        """Scheduler calls follow the prelude and one another, and hold up no other call."""
+        """Scheduler calls have a login's environment and the prelude's. They hold up only one another."""
         calls = self._connected()
         return await (calls.run_scheduler(script) if scheduler else calls.run(script))
 
@@ -113,7 +116,10 @@ class Login:
         while True:
             if self.health is Health.UP:
                 self._check_expiry()
-                await self._pause(_EXPIRY_CHECK_S)
+                if await self._pause(_EXPIRY_CHECK_S):
+                    with contextlib.suppress(LoginError):
+                        async with self._connecting:
+                            await self._locate_spool_again()
             elif self._waits_for_a_person():
                 await self._pause(_FILE_CHECK_S)
             elif await self._pause(self._delay()):
@@ -121,6 +127,11 @@ class Login:
                     if not self._calls and not self._waits_for_a_person():
                         with contextlib.suppress(LoginError):
                             await self._try_hosts(None, within_budget=True)
+
+    async def _locate_spool_again(self) -> None:
+        """The variable that was missing may have been set since."""
+        if self.facts and self.facts.spool_problem:
+            self.facts = await locate_spool(self._site, self._connected(), self.facts, self._state_dir)
 
     def _waits_for_a_person(self) -> bool:
         return self.health is Health.NEEDS_LOGIN and not any(watch.changed() for watch in self._remedies)
@@ -164,7 +175,7 @@ class Login:
         pool = Pool(connection, self._library, self._site.timeout, lambda cause: self._lost(pool, cause))
         calls = Calls(self._site, pool)
         try:
-            self.facts = await calls.survey()
+            self.facts = await locate_spool(self._site, calls, await calls.survey(), self._state_dir)
             if self._closed or pool.lost:
                 raise LoginError("the connection has ended")
         except BaseException as error:

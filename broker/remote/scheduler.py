@@ -18,6 +18,8 @@ from broker.remote.login import Login
 from broker.remote.spool import Spool
 
 _CLIENTS = "sbatch qsub bsub condor_submit"
+_ENVIRONMENT = "environment"
+_ENTRY = "enter.sh"
 
 
 async def detect(login: Login, on_call: Callable[[str], None]) -> str:
@@ -70,11 +72,24 @@ class Scheduler:
         writes = "".join(
             f"printf %s {quote(text)} >{quote(name)} && " for name, text in submission.files.items()
         )
+        if not self.adapter.passes_environment:
+            writes += self._write_entry(allocation.token)
         self._on_call("submit")
         reply = await self._spool.submit(
             allocation.token, allocation.doubts, f"{writes}{{ {submission.command}\n}}"
         )
         return self.adapter.parse_submit(request, reply)
+
+    def _write_entry(self, token: str) -> str:
+        """Commands that write a script which takes on the login's variables, and then becomes the runner.
+
+        Options such as `qsub -V` would show the variables to everyone who lists the job.
+        """
+        environment, runner = (quote(f"{self._spool.path}/{token}/{name}") for name in (_ENVIRONMENT, RUNNER))
+        text = quote(f"#!/bin/sh\n. {environment}\nexec /bin/sh {runner}\n")
+        # After a lost reply, a job may be reading these files already.
+        write = f"printf %s {text} >{_ENTRY}.new && chmod +x {_ENTRY}.new && mv {_ENTRY}.new {_ENTRY}"
+        return f"broker_save_environment {_ENVIRONMENT} && {write} && "
 
     async def _earlier_outcome(self, request: Request, doubts: int) -> SubmitOutcome | None:
         """After a lost reply: the receipt, else the token. With neither, a spare does no harm."""
@@ -138,9 +153,10 @@ class Scheduler:
 
     def _request(self, allocation: Allocation) -> Request:
         needs, settings = allocation.shape.needs, self.adapter.site.for_queue(allocation.queue)
+        script = RUNNER if self.adapter.passes_environment else _ENTRY
         return Request(
             token=allocation.token,
-            script=f"{self._spool.path}/{allocation.token}/{RUNNER}",
+            script=f"{self._spool.path}/{allocation.token}/{script}",
             queue=allocation.queue,
             layout=allocation.layout,
             settings=replace(

@@ -14,7 +14,9 @@ from broker.remote.transports.base import Channel, LoginError, last_words
 
 Sink = Callable[[bytes], Awaitable[None]]
 
-_SERVER = files("broker.remote").joinpath("shell.sh").read_text()
+_SERVER = "".join(
+    files("broker.remote").joinpath(name).read_text() for name in ("login_environment.sh", "shell.sh")
+)
 _LARGEST_REPLY = 256 * MIB
 _WRITE_SIZE = 256 * KIB
 
@@ -63,7 +65,8 @@ class Shell:
 
     def __init__(self, channel: Channel) -> None:
         self.pid = 0
-        self.prepared = False  # the prelude has run here
+        self.prepared = False  # it has a login's environment, and the prelude has run here
+        self.profiles = ""  # the checksum of the start-up files that it was prepared from
         self._channel = channel
         self._key = _new_marker()
         self._unread = b""
@@ -86,9 +89,13 @@ class Shell:
             raise LoginError(f"the login shell did not start `sh`: {said}") from None
         self.pid = _number("".join(pid.text.split()[-1:]))
 
+    async def adopt_login(self, seconds: int) -> bool:
+        """False if the login shell gave no environment within that time."""
+        self.prepared = True
+        return not (await self._whole_reply(await self._request("broker_login", str(seconds)))).status
+
     async def run_prelude(self, prelude: str) -> Reply:
         """Returns its status, and the end of what it printed."""
-        self.prepared = True
         output = Collector()
         marker = await self._request("broker_prelude", prelude)
         try:
@@ -147,6 +154,10 @@ class Shell:
         while await self._channel.read():
             pass
         return True
+
+    def retire(self) -> None:
+        """The pool closes it when it comes back."""
+        self._in_call = True
 
     async def close(self) -> None:
         await self._channel.close()

@@ -70,6 +70,14 @@ broker_feed_rest() {
     exit
 }
 
+# Takes a login's environment into this very shell. $2 is the seconds that a login may take.
+broker_login() {
+    echo "$1"
+    broker_adopt_login "$1" "$2" >/dev/null
+    broker_status=$? broker_stderr=''
+    broker_reply "$1"
+}
+
 # Runs in this very shell, so that its settings last. All that it prints counts as stdout.
 broker_prelude() {
     echo "$1"
@@ -91,7 +99,7 @@ broker_end_prelude() {
     broker_prelude_marker=
 }
 
-# Only a login shell is given `module`, and this is none.
+# This shell has a login's variables, but not its functions.
 broker_find_modules() {
     for broker_file in "${MODULESHOME:-/nonexistent}/init/sh" /etc/profile.d/*lmod.sh /etc/profile.d/*modules.sh; do
         command -v module >/dev/null && break

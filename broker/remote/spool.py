@@ -4,7 +4,6 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from functools import cache
 from importlib.resources import files
-from pathlib import PurePosixPath
 from shlex import quote
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from broker.remote.jobscript import locate_log
 from broker.remote.login import Login, LoginError
 from broker.remote.offers import sending
 from broker.remote.reports import parse_report
+from broker.remote.spool_location import from_home
 
 _NO_RECEIPT = 254
 _DF = re.compile(r"\s(\d+)\s+\d+\s+(-?\d+)\s+\d+%\s")
@@ -59,10 +59,11 @@ class Spool:
 
     @property
     def path(self) -> str:
-        if not self._login.facts:
+        if not (facts := self._login.facts):
             raise LoginError(f"{self._site} is not connected")
-        root = "" if self._root == "~" else self._root.removeprefix("~/")
-        return str(PurePosixPath(self._login.facts.home, root, self._name))
+        if facts.spool_problem:
+            raise UnavailableError(facts.spool_problem)
+        return str(from_home(facts.home, facts.spool or self._root) / self._name)
 
     async def space(self) -> Space | None:
         """Bytes on its disk, whether or not the spool has been made yet. Quotas do not show."""

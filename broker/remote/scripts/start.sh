@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2034
-# Becomes the job. `job.sh` supplies `start`, which calls these functions and ends in `exec`.
+# Becomes the job. `job.sh` supplies `start`, which calls these functions and ends in `broker_exec`.
 # Names begin with broker_, since the job's variables and the site's set-up lines share this shell.
 broker_attempt=$PWD broker_host=$1
 
@@ -33,13 +33,25 @@ broker_limit_blocks() {
     esac
 }
 
-# Only a login shell is given `module`, and this is none.
+# This shell has a login's variables, but not its functions.
 broker_find_modules() {
     for broker_file in "${MODULESHOME:-/nonexistent}/init/sh" /etc/profile.d/*lmod.sh /etc/profile.d/*modules.sh; do
         # shellcheck source=/dev/null
         command -v module >/dev/null || { [ -r "$broker_file" ] && . "$broker_file"; }
     done
     return 0
+}
+
+# Becomes the command, with the functions that the login exported, such as `module`.
+broker_exec() {
+    [ -n "${BROKER_FUNCTION_1:-}" ] || exec "$@"
+    case $1 in *=*) set -- nice -n 0 "$@" ;; esac # env would take this program for a variable
+    broker_count=0 broker_function=''
+    while eval "broker_function=\${BROKER_FUNCTION_$((broker_count += 1)):-}" && [ -n "$broker_function" ]; do
+        set -- "$broker_function" "$@"
+        unset "BROKER_FUNCTION_$broker_count"
+    done
+    exec /usr/bin/env "$@" # the job may have set a PATH without it
 }
 
 # shellcheck source=/dev/null

@@ -3,13 +3,17 @@
 import asyncio
 import contextlib
 import os
+import pwd
 from asyncio.subprocess import PIPE, STDOUT, Process, SubprocessStreamProtocol
+from collections.abc import Mapping
 from typing import cast
 
 from broker.model.units import MIB
 from broker.remote.transports.base import Channel, LoginError
 
 _EXIT_WAIT_S = 1
+_INHERITED = ("HOME", "PATH", "LANG", "TZ")
+_LOGIN_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 class ProcessChannel:
@@ -21,7 +25,7 @@ class ProcessChannel:
         self._stdout = process.stdout
 
     @classmethod
-    async def start(cls, *command: str, cwd: str) -> "ProcessChannel":
+    async def start(cls, *command: str, cwd: str, env: Mapping[str, str] | None = None) -> "ProcessChannel":
         """In a session of its own, so that a Ctrl-C meant for the daemon reaches no job."""
         loop = asyncio.get_running_loop()
         try:
@@ -32,6 +36,7 @@ class ProcessChannel:
                 stdout=PIPE,
                 stderr=STDOUT,
                 cwd=cwd,
+                env=env,
                 start_new_session=True,
             )
         except OSError as error:
@@ -65,10 +70,21 @@ class ProcessChannel:
 
 class LocalConnection:
     async def open(self) -> Channel:
-        return await ProcessChannel.start("sh", cwd=os.sep)  # the shell goes home by itself, if it can
+        # The shell goes home by itself, if it can.
+        return await ProcessChannel.start("sh", cwd=os.sep, env=_session_environment())
 
     async def wait_lost(self) -> str:
         return await asyncio.Future[str]()
 
     async def close(self) -> None:
         """Nothing is held but the shells."""
+
+
+def _session_environment() -> dict[str, str]:
+    """About what sshd would set. The daemon's other variables are its first caller's, secrets included."""
+    variables = {"PATH": _LOGIN_PATH, "broker_login_path": _LOGIN_PATH}
+    with contextlib.suppress(KeyError):  # a container may run under a uid that has no account
+        account = pwd.getpwuid(os.getuid())
+        name = account.pw_name
+        variables |= {"HOME": account.pw_dir, "USER": name, "LOGNAME": name, "SHELL": account.pw_shell}
+    return variables | {name: os.environ[name] for name in _INHERITED if name in os.environ}
