@@ -9,7 +9,7 @@ from msgspec import Struct
 from broker.model.errors import UnavailableError
 from broker.model.inventory import Inventory
 from broker.model.native import NativeJob, Reply, SubmitOutcome
-from broker.model.resources import Layout
+from broker.model.resources import Aspect, Layout, Resources
 from broker.model.sites import QueueSettings, SiteSettings
 
 
@@ -28,6 +28,14 @@ class Request(Struct, frozen=True, kw_only=True):
     tasks: int = 1
     reservation: str | None = None
     avoid_hosts: tuple[str, ...] = ()  # a hint: jobs keep failing there
+    resources: Resources = Resources()  # what the job asked for, of which `layout` was made
+    # The job's own options for this scheduler. An aspect that is listed, even with no words, is not to be
+    # written from `layout`.
+    written: Mapping[Aspect, tuple[str, ...]] = {}
+
+    @property
+    def written_words(self) -> list[str]:
+        return [word for words in self.written.values() for word in words]
 
 
 class NativeSubmission(Struct, frozen=True):

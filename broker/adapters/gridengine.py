@@ -22,6 +22,7 @@ from broker.adapters.requests import (
 from broker.model.errors import InvalidError
 from broker.model.inventory import Inventory
 from broker.model.native import Accepted, Advice, NativeJob, Phase, Reply, SubmitOutcome
+from broker.model.resources import Aspect
 from broker.model.states import Cause
 
 # A state is a set of letters. The first row that has one of them decides.
@@ -49,6 +50,7 @@ _REFUSALS: RefusalTable = (
     (r"unable to run job|no suitable queues|rejected|invalid advance reservation", Advice.ELSEWHERE),
 )
 _RESERVED_OPTIONS = r"-(N|t|b|r|sync|clear|verify)$"
+_LOAD_VALUE = re.compile(r"(^|,)((mem|swap|virtual)_(free|used|total)|mf|vf|sf|(np_)?load_\w+|cpu)=")
 
 _JOB_ID = re.compile(
     r"^(?:Your job(?:-array)? )?(\d+)(?:\.\d+-\d+:\d+)?(?: \(.*submitted)?\s*$", re.MULTILINE
@@ -82,7 +84,7 @@ class GridEngine(Adapter):
             "-ar": request.reservation,
             "-t": f"1-{request.tasks}" if request.tasks > 1 else None,
             "-l": ",".join(_resources(request, avoid)),
-            "-w": "e",  # or an impossible job would wait for ever
+            "-w": "e" if _can_be_verified(request) else "n",  # or an impossible job would wait for ever
             "-r": "n",
             "-b": "n",
             "-S": "/bin/sh",
@@ -94,7 +96,7 @@ class GridEngine(Adapter):
         words = ["qsub", "-terse"]
         words += [word for option, value in options.items() if value for word in (option, value)]
         words += _parallel_environment(request)
-        rest = shlex.join([*request.settings.submit_args, request.script])
+        rest = shlex.join([*request.written_words, *request.settings.submit_args, request.script])
         return NativeSubmission(" ".join([shlex.join(words), *_gpu_option(request), rest]))
 
     def parse_submit(self, request: Request, reply: Reply) -> SubmitOutcome:
@@ -140,18 +142,24 @@ class GridEngine(Adapter):
         return shlex.join(["qmod", "-usj", *ids])
 
 
+def _can_be_verified(request: Request) -> bool:
+    """`-w e` leaves out the values that hosts measure, so it refuses every job that asks for one."""
+    words = [*_resources(request, ()), *request.written_words, *request.settings.submit_args]
+    return not any(map(_LOAD_VALUE.search, words))
+
+
 def _resources(request: Request, avoid: Sequence[str]) -> Iterator[str]:
     layout, settings = request.layout, request.settings
-    if layout.walltime_s:
+    if layout.walltime_s and Aspect.TIME not in request.written:
         yield f"h_rt={minutes(layout.walltime_s) * 60}"
-    if memory := layout.memory_per_node:
+    if (memory := layout.memory_per_node) and Aspect.MEMORY not in request.written:
         size = {
             "cpu": mebibytes(memory, layout.cpus_per_node),
             "node": mebibytes(memory),
             "job": mebibytes(memory * layout.nodes),
         }[settings.memory_per or "cpu"]
         yield f"{plain(settings.memory_resource or 'h_vmem', '`memory_resource`')}={size}M"
-    if layout.exclusive:
+    if layout.exclusive and Aspect.EXCLUSIVE not in request.written:
         yield "exclusive=true"
     for feature in layout.features:
         yield f"{plain(feature, 'feature')}=true"
@@ -162,7 +170,7 @@ def _resources(request: Request, avoid: Sequence[str]) -> Iterator[str]:
 def _parallel_environment(request: Request) -> list[str]:
     layout = request.layout
     slots = layout.nodes * layout.cpus_per_node
-    if slots == 1:
+    if slots == 1 or Aspect.CPUS in request.written:
         return []
     key = "mpi_environment" if layout.nodes > 1 else "parallel_environment"
     name = getattr(request.settings, key)
@@ -175,6 +183,8 @@ def _parallel_environment(request: Request) -> list[str]:
 def _gpu_option(request: Request) -> list[str]:
     """As `sh` words. A site counts its GPU resource by the slot, the job or the host, so we ask which."""
     layout = request.layout
+    if Aspect.GPUS in request.written:
+        return []
     if layout.gpu_type:
         raise InvalidError(f"Grid Engine has no GPU types; ask for {layout.gpu_type!r} in `submit_args`")
     if not (gpus := layout.gpus_per_node):

@@ -6,7 +6,24 @@ from math import ceil
 
 from broker.adapters.base import Request
 from broker.model.errors import InvalidError
+from broker.model.resources import Aspect, Shape
 from broker.model.units import MIB
+
+
+def as_written(shape: Shape, scheduler: str) -> dict[Aspect, tuple[str, ...]]:
+    """What `Request.written` is for a job of this shape, at a site with this scheduler."""
+    directives = shape.needs.directives
+    if not directives or directives.scheduler != scheduler:
+        return {}
+    standing = directives.standing(shape.resources)
+    if shape.needs.pack:  # a pilot is sized for many jobs, so it takes only what its layout cannot say
+        rest = (each for items in standing.values() for each in items if not each.translated)
+        return {Aspect.OTHER: tuple(word for each in rest for word in each.words)}
+    if not standing.get(Aspect.TIME):  # a signal before the end may need a limit that no directive gave
+        standing.pop(Aspect.TIME, None)
+    return {
+        aspect: tuple(word for each in items for word in each.words) for aspect, items in standing.items()
+    }
 
 
 def refuse_settings(request: Request, system: str, *keys: str) -> None:
@@ -17,7 +34,7 @@ def refuse_settings(request: Request, system: str, *keys: str) -> None:
 
 def refuse_submit_args(request: Request, reserved: str) -> None:
     """`reserved` matches the options by which jobs are started, found and told apart."""
-    for argument in request.settings.submit_args:
+    for argument in (*request.settings.submit_args, *request.written_words):
         if re.match(reserved, argument):
             raise InvalidError(f"`submit_args` has {argument!r}, which broker must control; remove it")
 

@@ -1,6 +1,8 @@
 """The `sbatch` and `srun` commands for a request."""
 
+import re
 import shlex
+from collections.abc import Callable
 
 from broker.adapters.base import Request
 from broker.adapters.requests import (
@@ -12,7 +14,7 @@ from broker.adapters.requests import (
     refuse_submit_args,
 )
 from broker.model.errors import InvalidError
-from broker.model.resources import Layout
+from broker.model.resources import Aspect, Layout
 
 _RESERVED_OPTIONS = r"-[JaMW]|--(job-name|array|clusters?|wait|wrap|requeue|test-only|quiet)(=|$)"
 
@@ -35,9 +37,9 @@ def sbatch_command(request: Request) -> str:
     }
     words = ["sbatch", "--parsable", "--no-requeue"]
     words += [f"--{option}={value}" for option, value in options.items() if value]
-    words += ["--exclusive"] * request.layout.exclusive
+    words += ["--exclusive"] * (request.layout.exclusive and Aspect.EXCLUSIVE not in request.written)
     look_up, host_options = _host_options(request)
-    rest = shlex.join([*request.settings.submit_args, request.script])
+    rest = shlex.join([*request.written_words, *request.settings.submit_args, request.script])
     return look_up + " ".join([shlex.join(words), *host_options, rest])
 
 
@@ -47,26 +49,57 @@ def launcher(layout: Layout) -> str:
 
 
 def _resource_options(request: Request) -> dict[str, object]:
-    layout, settings = request.layout, request.settings
-    options: dict[str, object] = {
+    """The options for those aspects that the job does not give in its own words."""
+    layout = request.layout
+    builders: dict[Aspect, Callable[[], dict[str, object]]] = {
+        Aspect.CPUS: lambda: _cpu_options(request),
+        Aspect.TIME: lambda: {"time": layout.walltime_s and minutes(layout.walltime_s)},
+        Aspect.FEATURES: lambda: {"constraint": "&".join(plain(each, "feature") for each in layout.features)},
+        Aspect.MEMORY: lambda: _memory_options(request),
+        Aspect.GPUS: lambda: _gpu_options(request),
+    }
+    wanted = (build() for aspect, build in builders.items() if aspect not in request.written)
+    return {option: value for options in wanted for option, value in options.items()}
+
+
+def _cpu_options(request: Request) -> dict[str, object]:
+    layout = request.layout
+    # Since 23.11 the option also sets SLURM_TRES_PER_TASK, and srun then refuses any other count.
+    is_asked = request.resources.cpus_per_task or layout.cpus_per_task > 1
+    return {
         "nodes": layout.nodes,
         "ntasks": layout.tasks,
         "ntasks-per-node": layout.tasks_per_node if layout.nodes > 1 else None,
-        "cpus-per-task": layout.cpus_per_task,
-        "time": layout.walltime_s and minutes(layout.walltime_s),
-        "constraint": "&".join(plain(feature, "feature") for feature in layout.features),
+        "cpus-per-task": layout.cpus_per_task if is_asked else None,
     }
+
+
+def _memory_options(request: Request) -> dict[str, object]:
+    layout, settings = request.layout, request.settings
     if settings.memory_per == "job":
         raise InvalidError('Slurm does not count memory by the job; set `memory_per` to "node" or "cpu"')
-    if layout.memory_per_node and settings.memory_per == "cpu":
-        options["mem-per-cpu"] = f"{mebibytes(layout.memory_per_node, layout.cpus_per_node)}M"
-    elif layout.memory_per_node:
-        options["mem"] = f"{mebibytes(layout.memory_per_node)}M"
-    if layout.gpus_per_node:
-        resource = plain(settings.gpu_resource or "gpu", "`gpu_resource`")
-        kind = f":{plain(layout.gpu_type, 'GPU type')}" if layout.gpu_type else ""
-        options["gres"] = f"{resource}{kind}:{layout.gpus_per_node}"
-    return options
+    if not layout.memory_per_node:
+        return {}
+    if settings.memory_per == "cpu":
+        return {"mem-per-cpu": f"{mebibytes(layout.memory_per_node, layout.cpus_per_node)}M"}
+    return {"mem": f"{mebibytes(layout.memory_per_node)}M"}
+
+
+def _gpu_options(request: Request) -> dict[str, object]:
+    layout = request.layout
+    if not layout.gpus_per_node:
+        return {}
+    resource = plain(request.settings.gpu_resource or "gpu", "`gpu_resource`")
+    kind = f":{plain(layout.gpu_type, 'GPU type')}" if layout.gpu_type else ""
+    return {"gres": f"{resource}{kind}:{layout.gpus_per_node}"}
+
+
+def _may_take_more_nodes(request: Request) -> bool:
+    """Whether the job's own options leave Slurm free to use more nodes than the layout has."""
+    words = request.written.get(Aspect.CPUS)
+    return words is not None and (
+        not request.resources.node_count or any(re.search(r"\d-\d", word) for word in words)
+    )
 
 
 def _host_options(request: Request) -> tuple[str, list[str]]:
@@ -74,7 +107,7 @@ def _host_options(request: Request) -> tuple[str, list[str]]:
     only, avoid = host_choice(request)
     if not only:
         return "", [f"--exclude={','.join(avoid)}"] if avoid else []
-    if len(only) <= request.layout.nodes:
+    if len(only) <= request.layout.nodes and not _may_take_more_nodes(request):
         return "", [f"--nodelist={','.join(only)}"]
     # --nodelist means "all of these" before 23.02, so a choice among them excludes the rest.
     chosen = " ".join(f"-e {host}" for host in only)

@@ -74,7 +74,7 @@ OPTIONS = {
     ),
     "placement": (
         Option("--site", "NAME", "only this site, or one of these", values.names, "needs.sites", True),
-        Option("--queue", "NAME", "only this queue: long, or alpha/long", field="needs.queue"),
+        Option("--queue", "NAME", "only this queue, or one of these: long, or alpha/long", repeats=True),
         Option("--host", "NAME", "only these machines", values.names, "needs.hosts", True),
         Option("--arch", "NAME", "architecture, such as x86_64", _arch, "needs.arch"),
         Option("--software", "NAME", "software that the site sets up", values.names, "needs.software", True),
@@ -163,7 +163,7 @@ def attach_values(words: Iterable[str]) -> list[str]:
 
 
 def given_in(parsed: argparse.Namespace) -> Given:
-    """The job options among what a parser with `add_options` found. Of a single value, the last counts."""
+    """The job options among what a parser with `add_options` found."""
     given = {option.key: _value(option, typed) for option in _ALL if (typed := getattr(parsed, option.key))}
     for one, other in _RIVALS:
         if one in given and other in given:
@@ -184,7 +184,7 @@ def apply_options(
     for option in _ALL:
         if option.field and option.key in given:
             spec = _with_field(spec, option.field, given[option.key])
-    spec = _with_resources(spec, given, batch_script)
+    spec = _with_queues(_with_resources(spec, given, batch_script), given)
     for step in (_with_files, _with_environment, _with_array, _with_handling):
         spec = step(spec, given, surroundings)
     return spec
@@ -199,7 +199,9 @@ def _value(option: Option, typed: Any) -> object:
     except InvalidError as error:
         raise InvalidError(f"{option.flag}: {error}") from None
     if not option.repeats:
-        return parsed[-1]
+        if any(each != parsed[0] for each in parsed):
+            raise InvalidError(f"{option.flag} is given several times, but takes one value; keep one")
+        return parsed[0]
     return tuple(each for value in parsed for each in (value if isinstance(value, list) else [value]))
 
 
@@ -221,6 +223,22 @@ def _with_resources(spec: JobSpec, given: Given, batch_script: bool) -> JobSpec:
     elif spec.command and not batch_script and spec.resources.task_count == 1 < resources.task_count:
         launch = spec.command[0].rpartition("/")[2] not in LAUNCHERS
     return replace(spec, resources=resources, launch=launch)
+
+
+def _with_queues(spec: JobSpec, given: Given) -> JobSpec:
+    """Several queues become a condition, as they do in a batch script."""
+    queues, needs = list(dict.fromkeys(given.get("queue", ()))), spec.needs
+    if len(queues) < 2:
+        return replace(spec, needs=replace(needs, queue=queues[0])) if queues else spec
+    from broker.formats.draft import one_of
+
+    tests = []
+    for site, _, queue in (each.rpartition("/") for each in queues):
+        test = one_of("queue", [queue])
+        tests.append(f"({one_of('site', [site])} && {test})" if site else test)
+    choice = " || ".join(tests)
+    requires = f"({needs.requires}) && ({choice})" if needs.requires else choice
+    return replace(spec, needs=replace(needs, queue=None, requires=requires))
 
 
 def _with_files(spec: JobSpec, given: Given, surroundings: Surroundings) -> JobSpec:

@@ -1,8 +1,10 @@
 """What a job asks of a site, and what that becomes on one queue."""
 
+from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 MAX_RACE = 16
 
@@ -53,6 +55,57 @@ class Resources(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
         return max(on_nodes, self.memory_total or 0) or None
 
 
+class Aspect(StrEnum):
+    """A part of a request that an option on the command line replaces as a whole."""
+
+    CPUS = "cpus"
+    MEMORY = "memory"
+    GPUS = "gpus"
+    TIME = "time"
+    FEATURES = "features"
+    EXCLUSIVE = "exclusive"
+    LIMITS = "limits"
+    OTHER = "other"
+
+    def of(self, resources: Resources) -> tuple[object, ...]:
+        return tuple(getattr(resources, field) for field in _FIELDS.get(self, ()))
+
+    def cleared(self, resources: Resources) -> Resources:
+        return replace(resources, **{field: getattr(Resources(), field) for field in _FIELDS.get(self, ())})
+
+
+_FIELDS = {
+    Aspect.CPUS: ("nodes", "tasks", "tasks_per_node", "cpus_per_task"),
+    Aspect.MEMORY: ("memory_per_node", "memory_total"),
+    Aspect.GPUS: ("gpus_per_node", "gpu_type"),
+    Aspect.TIME: ("walltime_s",),
+    Aspect.FEATURES: ("features",),
+    Aspect.EXCLUSIVE: ("exclusive",),
+}
+
+
+class Directive(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    aspect: Aspect
+    words: tuple[str, ...]
+    translated: bool = True  # otherwise only these words say what it asks for
+
+
+class Directives(Struct, frozen=True, forbid_unknown_fields=True):
+    """A job's options in one scheduler's own words, which a site with that scheduler is given unchanged."""
+
+    scheduler: str
+    read_as: Resources  # where the job's resources differ from these, its owner has overridden the options
+    items: tuple[Directive, ...]
+
+    def standing(self, resources: Resources) -> dict[Aspect, tuple[Directive, ...]]:
+        """Each aspect that has not been overridden, with its options. It may have none."""
+        return {
+            aspect: tuple(each for each in self.items if each.aspect is aspect)
+            for aspect in Aspect
+            if aspect.of(resources) == aspect.of(self.read_as)
+        }
+
+
 class Needs(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Everything besides resources that decides where a job may go and how it is submitted there."""
 
@@ -69,6 +122,7 @@ class Needs(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     qos: str | None = None
     reservation: str | None = None
     submit_args: tuple[str, ...] = ()
+    directives: Directives | None = None
     project: str | None = None  # for fair share and usage; sites never hear of it
     paid: bool = False  # it may go to sites that have a price
     pack: bool = False  # run side by side with others of its shape, inside shared allocations

@@ -58,6 +58,7 @@ def _text_problems(spec: JobSpec) -> Iterator[str]:
 
 def _texts(spec: JobSpec) -> Iterator[tuple[str, str]]:
     needs = spec.needs
+    directives = needs.directives.items if needs.directives else ()
     yield from ((f"word {at} of the command", word) for at, word in enumerate(spec.command, 1))
     yield from ((f"the variable {name}", value) for name, value in spec.env.items())
     streams = [stream.path for stream in (spec.stdin, spec.stdout, spec.stderr) if stream]
@@ -71,6 +72,7 @@ def _texts(spec: JobSpec) -> Iterator[tuple[str, str]]:
         "a credential's path": [each.path for each in spec.credentials],
         "a checkpoint's path": [*spec.checkpoint, spec.continue_until],
         "a scheduler option": [needs.account, needs.qos, needs.reservation, *needs.submit_args],
+        "a directive": [word for each in directives for word in each.words],
         "a cell of the table": [cell for row in spec.array.rows for cell in row] if spec.array else [],
     }
     yield from ((where, text) for where, texts in groups.items() for text in texts if text)

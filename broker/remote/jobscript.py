@@ -1,11 +1,13 @@
 """Write `job.sh`: one attempt's description as the `sh` functions that the runner and `start.sh` call."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from shlex import join, quote
 
 from broker.adapters.base import Adapter
+from broker.adapters.requests import as_written
 from broker.model.actions import AttemptSpec
 from broker.model.records import Allocation
+from broker.model.resources import Aspect
 from broker.model.sites import title_of
 from broker.model.spec import Fact, JobSpec, Limit, Stream, Workplace
 from broker.model.spool import output_root, private_inputs
@@ -13,6 +15,7 @@ from broker.model.units import KIB
 from broker.remote.credentials import name_at_site
 from broker.remote.quoting import output_words
 
+_SLURM_ARRAY = ("ID", "COUNT", "MIN", "MAX", "STEP")
 _ULIMIT = {
     Limit.CORE_SIZE: "broker_limit_blocks -c {count}",
     Limit.FILE_SIZE: "broker_limit_blocks -f {count}",
@@ -27,14 +30,14 @@ _ULIMIT = {
 
 
 def job_script(attempt: AttemptSpec, allocation: Allocation, adapter: Adapter) -> str:
-    spec = attempt.spec
+    spec, written = attempt.spec, as_written(allocation.shape, adapter.name)
     steps = [
         *_facts(attempt, allocation, adapter),
         *_enter_directory(spec),
         *_open_streams(attempt),
         *_set_up_software(spec, adapter),
-        *_set_limits(spec),
-        *_set_variables(spec),
+        *_set_limits(spec, written),
+        *_set_variables(attempt, adapter, written),
         "trap - EXIT",
         *_look_for_program(spec),
         f"broker_exec {_command(spec, allocation, adapter)}",
@@ -157,22 +160,44 @@ def _set_up_software(spec: JobSpec, adapter: Adapter) -> Iterator[str]:
         yield f"eval {quote(adapter.site.software[name])} </dev/null || exit"
 
 
-def _set_limits(spec: JobSpec) -> Iterator[str]:
+def _set_limits(spec: JobSpec, written: Mapping[Aspect, tuple[str, ...]]) -> Iterator[str]:
+    if written.get(Aspect.LIMITS):  # the scheduler has set them, and Grid Engine counts some by the slot
+        return
     for limit, count in spec.limits.items():
         command = _ULIMIT[limit].format(count=count, kib=-(-count // KIB))
         yield _step(f"its {limit} limit cannot be set to {count} there", command)
 
 
-def _set_variables(spec: JobSpec) -> Iterator[str]:
+def _set_variables(
+    attempt: AttemptSpec, adapter: Adapter, written: Mapping[Aspect, tuple[str, ...]]
+) -> Iterator[str]:
+    spec = attempt.spec
+    is_native = bool(written) and not spec.needs.pack
     yield "broker_step setup 'one of its variables cannot be set'"
     for name, fact in spec.fallback_aliases.items():
         # The scheduler's counts are those of the whole pilot. Its id stays, since `srun` acts on that.
-        is_ours = spec.needs.pack and fact not in (Fact.JOB_ID, Fact.ARRAY_ID)
-        yield f'export {name}="${fact}"' if is_ours else f'export {name}="${{{name}:-${fact}}}"'
+        if spec.needs.pack and fact not in (Fact.JOB_ID, Fact.ARRAY_ID):
+            yield f'export {name}="${fact}"'
+        elif not (is_native and name.startswith("SLURM_")):  # Slurm sets some only if they were asked for
+            yield f'export {name}="${{{name}:-${fact}}}"'
+    if spec.needs.pack and "SLURM_CPUS_PER_TASK" in spec.fallback_aliases:
+        yield "unset SLURM_TRES_PER_TASK"  # it is the pilot's, and srun stops if the two disagree
     yield from (f'export {name}="${fact}"' for name, fact in spec.aliases.items())
+    if written and attempt.job.member is None:
+        yield from _leave_native_array(spec, adapter)
     yield from (f"export {name}={quote(value)}" for name, value in spec.env.items())
     for each in spec.credentials:
         yield f'export {each.variable}="${{broker_attempt%/*}}/credentials/{name_at_site(each.path)}"'
+
+
+def _leave_native_array(spec: JobSpec, adapter: Adapter) -> Iterator[str]:
+    """Single jobs of one shape share a native array, and must not take themselves for its tasks."""
+    if adapter.name == "slurm":
+        yield "unset SLURM_ARRAY_JOB_ID " + " ".join(f"SLURM_ARRAY_TASK_{each}" for each in _SLURM_ARRAY)
+    elif adapter.name == "gridengine":
+        # In a job of several tasks SGE_TASK_ID is no alias, since `qrsh -inherit` needs the true one.
+        names = ["FIRST", "LAST", "STEPSIZE", *["ID"] * ("SGE_TASK_ID" in spec.aliases)]
+        yield "export " + " ".join(f"SGE_TASK_{each}=undefined" for each in names)
 
 
 def _look_for_program(spec: JobSpec) -> Iterator[str]:

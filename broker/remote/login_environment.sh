@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2016
+# shellcheck shell=sh disable=SC2016,SC2089,SC2090,SC2030,SC2031
 # Give the scheduler's shell, and so every job, the environment that a person gets by logging in.
 
 # Prints the exported variables as `sh` commands. Those that match `skipped` are left out, and those that match

@@ -112,7 +112,7 @@ class Pool:
             self._spawn(self._grow())
 
     def _choose(self, scheduler: bool) -> Shell | None:
-        """What the login and the prelude have changed is kept from other calls, if there are several shells."""
+        """The scheduler's environment is kept from other calls, unless there can be only one shell."""
         plain = [shell for shell in self._idle if not shell.prepared]
         prepared = [shell for shell in self._idle if shell.prepared]
         usable = prepared + plain if scheduler or self.cap == 1 else plain

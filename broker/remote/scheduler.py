@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from broker.adapters.base import Adapter, NativeSubmission, Request
 from broker.adapters.registry import adapter_class, adapter_names
+from broker.adapters.requests import as_written
 from broker.model.actions import Watched
 from broker.model.errors import InvalidError, UnavailableError
 from broker.model.evidence import Marker, Place, Sighting
@@ -168,6 +169,8 @@ class Scheduler:
             tasks=allocation.tasks,
             reservation=needs.reservation,
             avoid_hosts=allocation.avoid_hosts,
+            resources=allocation.shape.resources,
+            written=as_written(allocation.shape, self.adapter.name),
         )
 
     async def _ask(self, kind: str, command: str) -> Reply:

@@ -5,6 +5,7 @@ from datetime import datetime
 import pytest
 
 from broker.formats.options import OPTIONS, Surroundings, apply_options, parse_options
+from broker.matching.expressions import parse_expression
 from broker.model.errors import InvalidError
 from broker.model.indices import Indices
 from broker.model.resources import Needs, Resources
@@ -229,3 +230,25 @@ def test_any_words_give_a_job_or_a_refusal():
         except InvalidError:
             outcomes.add(InvalidError)
     assert outcomes == {JobSpec, InvalidError}
+
+
+def test_several_queues_are_all_allowed():
+    needs = applied(
+        "--queue a --queue alpha/b --requires 'cpus > 1'", JobSpec((), needs=Needs(queue="c"))
+    ).needs
+    allowed = {
+        (site, queue)
+        for site in ("alpha", "beta")
+        for queue in "abc"
+        if parse_expression(needs.requires).holds({"site": site, "queue": queue, "cpus": 2})
+    }
+    assert (needs.queue, allowed) == (None, {("alpha", "a"), ("beta", "a"), ("alpha", "b")})
+    assert not parse_expression(needs.requires).holds({"site": "alpha", "queue": "a", "cpus": 1})
+    assert applied("--queue a --queue a").needs == Needs(queue="a")
+
+
+@pytest.mark.parametrize("line", ["--account a --account b", "--mem 1G --mem 2G", "--array 1-2 --array 3"])
+def test_a_second_value_is_never_dropped(line):
+    with pytest.raises(InvalidError, match=f"{line.split()[0]} is given several times"):
+        applied(line)
+    assert applied("--mem 1G --mem 1024M") == applied("--mem 1G")

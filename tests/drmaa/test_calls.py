@@ -224,7 +224,8 @@ def test_each_refusal_has_its_number(session, call, number, words):
     [
         ({"remote_command": ""}, 17, "drmaa_remote_command"),
         ({"native_specification": "--cpus 9999"}, 17, "fits no site"),
-        ({"native_specification": "-l h_rt=60 -frobnicate"}, 14, "-frobnicate"),
+        ({"native_specification": "-l h_rt=60 -frobnicate"}, 17, "written for gridengine"),
+        ({"native_specification": "--portable -l h_rt=60 -frobnicate"}, 14, "-frobnicate"),
         ({"job_category": "pear"}, 14, "did you mean pair?"),
         ({"output_path": ":$drmaa_incr_ph$"}, 15, "bulk job"),
     ],

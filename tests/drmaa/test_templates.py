@@ -71,11 +71,11 @@ def test_a_native_specification_is_translated_for_any_site(native, expected):
 @pytest.mark.parametrize(
     ("native", "words"),
     [
-        ("--frobnicate=1", "--frobnicate"),
-        ("-l h_rt=60,fancy=1", "-l fancy"),
+        ("--portable --frobnicate=1", "--frobnicate"),
+        ("--portable -l h_rt=60,fancy=1", "-l fancy"),
         ("-c 4 -p", "-p"),
         ("-l h_rt=60 -pe smp", "-pe lacks"),
-        ("-l h_rt=60 -frobnicate", "-frobnicate"),
+        ("--portable -l h_rt=60 -frobnicate", "-frobnicate"),
         ("--cpus many", "--cpus"),
         ("--time soon", "--time"),
         ("--name 'open", "quotes"),
@@ -91,6 +91,21 @@ def test_an_option_that_is_not_understood_is_named(native, words):
     with pytest.raises(BrokerError, match="the native specification") as refusal:
         spec_of(native_specification=native)
     assert words in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("native", "schedulers", "words"),
+    [
+        ("--mem=100 --frobnicate=1", ("slurm",), ("--frobnicate=1",)),
+        ("--cpus 2 --licenses 'a b'", ("slurm",), ("--licenses", "a b")),
+        ("-l h_rt=60,fancy=1", ("gridengine",), ("-l", "fancy=1")),
+        ("-l walltime=60,fancy=1", ("pbs", "torque"), ("-l", "fancy=1")),
+        ("-W 1:00 -alloc_flags smt4", ("lsf",), ("-alloc_flags", "smt4")),
+    ],
+)
+def test_an_unknown_option_goes_to_its_kind_of_scheduler(native, schedulers, words):
+    needs = spec_of(native_specification=native).needs
+    assert (needs.schedulers, needs.submit_args) == (schedulers, words)
 
 
 def test_attributes_override_the_native_specification_which_overrides_the_category():

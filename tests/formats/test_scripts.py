@@ -39,7 +39,7 @@ def test_slurm_script():
         "gpu_type": "a100",
         "features": ["ib", "avx2"],
     }
-    assert stated(job.needs) == {
+    assert stated(replace(job.needs, directives=None)) == {
         "queue": "long",
         "account": "proj42",
         "schedulers": ["slurm"],
@@ -49,7 +49,8 @@ def test_slurm_script():
     assert (job.begin, job.after, job.launch) == (moment(2030, 3, 17, 18), (Dependency("7"),), False)
     member = expand(job, JobId(12, 5))
     assert (member.stdout, member.join_streams) == (Stream("logs/fold-12_5.out"), True)
-    assert member.env == {"MODE": "fast", "SLURM_ARRAY_TASK_COUNT": "3"}
+    bounds = {"COUNT": "3", "MIN": "1", "MAX": "9", "STEP": "4"}
+    assert member.env == {"MODE": "fast"} | {f"SLURM_ARRAY_TASK_{key}": each for key, each in bounds.items()}
 
 
 def test_pbs_pro_script():
@@ -89,7 +90,7 @@ def test_grid_engine_script():
     job = sample("gridengine.sh")
     assert job.command == ("/bin/bash", "./gridengine.sh")
     assert stated(job.resources) == {"cpus_per_task": 8, "memory_total": 4 * GIB, "walltime_s": 36000}
-    assert stated(job.needs) == {
+    assert stated(replace(job.needs, directives=None)) == {
         "queue": "long",
         "hosts": ["n1"],
         "arch": "x86_64",
@@ -100,7 +101,8 @@ def test_grid_engine_script():
     }
     assert expand(job, JobId(12, 5)).stdout == Stream("fold.12.5", append=True)
     assert (job.priority, job.after) == (-10, (Dependency("7", any_end=True),))
-    assert job.env == {"SGE_TASK_STEPSIZE": "4"}
+    bounds = {"SGE_TASK_FIRST": "1", "SGE_TASK_LAST": "9", "SGE_TASK_STEPSIZE": "4"}
+    assert expand(job, JobId(12, 5)).env == bounds
 
 
 def test_lsf_script():
@@ -181,7 +183,9 @@ def test_units_and_shapes(directive, resources, portable):
 )
 def test_what_only_its_scheduler_knows_is_passed_there_and_refused_elsewhere(directive, words):
     reading = read(script(directive))
-    assert list(reading.jobs[0].needs.submit_args) == words
+    needs = reading.jobs[0].needs
+    kept = [each for each in needs.directives.items if not each.translated] if needs.directives else []
+    assert [*needs.submit_args, *(word for each in kept for word in each.words)] == words
     assert [each.line for each in reading.elements if each.fate is Fate.PASSED] == [2]
     assert refusal(script(directive), portable=True).line == 2
 
@@ -335,7 +339,7 @@ def test_every_dialect_can_be_translated(scheduler, words):
 )
 def test_an_option_that_cannot_be_translated_is_named(words, named):
     with pytest.raises(InvalidError, match=named):
-        translate_options("gridengine", words.split(), BARE)
+        translate_options("gridengine", words.split(), BARE, portable=True)
 
 
 @pytest.mark.parametrize("portable", [False, True])
@@ -357,11 +361,17 @@ def test_a_warning_before_the_limit_is_ours_to_send(directive, alert, walltime_s
     assert (job.alert, job.resources.walltime_s, job.needs.submit_args) == (alert, walltime_s, ())
 
 
+SLURM_BOUNDS = {
+    f"SLURM_ARRAY_TASK_{key}": each
+    for key, each in {"MIN": "5", "MAX": "9", "STEP": "2", "COUNT": "3"}.items()
+}
+
+
 @pytest.mark.parametrize(
     ("directive", "variables"),
     [
-        ("#SBATCH -a 1-2", {"SLURM_ARRAY_TASK_MIN": "5", "SLURM_ARRAY_TASK_MAX": "9"}),
-        ("#SBATCH -t 5", {"SLURM_ARRAY_TASK_MIN": "5", "SLURM_ARRAY_TASK_MAX": "9"}),
+        ("#SBATCH -a 1-2", SLURM_BOUNDS),
+        ("#SBATCH -t 5", SLURM_BOUNDS),
         ("#$ -cwd", {"SGE_TASK_FIRST": "5", "SGE_TASK_LAST": "9", "SGE_TASK_STEPSIZE": "2"}),
     ],
 )

@@ -19,6 +19,8 @@ from broker.model.spec import JobSpec
 MAX_LENGTH = 16_384
 
 _OURS = {option.flag: option for group in options.OPTIONS.values() for option in group}
+_SAME_IN_SLURM = ("--nodes", "--cpus-per-task")
+_OUR_LAYOUT = ("--cpus", "--tasks", "--tasks-per-node")
 # Several schedulers may know all the options given. Then the first pattern that is found decides.
 _HABITS = (
     ("lsf", re.compile(r" -R ?\w+\[| -[MW] ?\d")),
@@ -46,6 +48,7 @@ def read_native(text: str) -> Native:
     staged, dialect = False, None
     ours: list[str] = []
     theirs: list[str] = []
+    shared: list[str] = []
     while rest:
         flag = rest[0].partition("=")[0]
         if rest[0] == "--staged":
@@ -54,14 +57,22 @@ def read_native(text: str) -> Native:
             dialect = "=".join(_take(rest, with_value=True)).partition("=")[2]
         elif flag in _OURS:
             words = _take(rest, with_value=bool(_OURS[flag].metavar))
-            (ours if _is_ours(flag, words) else theirs).extend(words)
+            if not _is_ours(flag, words):
+                theirs += words
+            else:
+                (shared if flag in _SAME_IN_SLURM else ours).extend(words)
         else:
             theirs.append(rest.popleft())
+    if theirs and dialect is None:
+        dialect = _dialect_of(theirs)
+    # Slurm gets a layout in the caller's words only if it gets all of them.
+    if dialect == "slurm" and not any(word.partition("=")[0] in _OUR_LAYOUT for word in ours):
+        theirs = shared + theirs
+    else:
+        ours += shared
     given = options.parse_options(ours) if ours else {}
     if staged and given.keys() & {"in_place", "site_dir"}:
         raise InvalidError("--staged contradicts --in-place and --site-dir; keep one")
-    if theirs and dialect is None:
-        dialect = _dialect_of(theirs)
     return Native(staged, given, dialect, tuple(theirs))
 
 
@@ -85,7 +96,13 @@ def apply_native(native: Native, spec: JobSpec, caller: Caller, now: float, utc_
     if native.dialect is None:
         return spec
     return translate_options(
-        native.dialect, native.words, spec, now=now, utc_offset_s=utc_offset_s, environ=caller.environ
+        native.dialect,
+        native.words,
+        spec,
+        now=now,
+        utc_offset_s=utc_offset_s,
+        environ=caller.environ,
+        portable="portable" in native.given,
     )
 
 
@@ -114,17 +131,20 @@ _NOWHERE = options.Surroundings(now=0, environ={}, exists=lambda _: False, read=
 
 
 def _dialect_of(words: list[str]) -> str:
-    """The scheduler that knows all these options or, for the sake of the refusal, most of them."""
+    """The scheduler that knows all these options, or else most of them."""
     text = f" {' '.join(words)} "
     likely = [name for name, habit in _HABITS if habit.search(text)]
     return min(likely, key=lambda name: _faults(name, words))
 
 
-def _faults(scheduler: str, words: list[str]) -> int:
+def _faults(scheduler: str, words: list[str]) -> tuple[int, int]:
+    """How many options it does not know. Among equals, the one that knows more `-l` items is better."""
     dialect = DIALECTS[scheduler]
     try:
         items = list(dialect.itemise(list(split_options(dialect, words, None))))
     except InvalidError:
         flags = (dialect.synonyms.get(word, word.partition("=")[0]) for word in words if word.startswith("-"))
-        return 1 + sum(flag not in dialect.rules for flag in flags)
-    return sum(item.name not in dialect.rules for item in items)
+        return 1 + sum(flag not in dialect.rules for flag in flags), 0
+    unknown = sum(item.name not in dialect.rules for item in items)
+    resources = sum(item.name in dialect.rules for item in items if item.name.startswith("-l "))
+    return unknown, -resources if unknown else 0

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
 from posixpath import join, normpath
 
 from msgspec import ValidationError, convert
@@ -16,7 +17,8 @@ from broker.formats.reading import Fate
 from broker.formats.scripts.dialect import Action, Job, NativeOnlyError, Option, Rule
 from broker.model.errors import InvalidError
 from broker.model.placeholders import JOB_ID
-from broker.model.spec import Alert, Dependency, Limit, Notice, Stream, Workplace
+from broker.model.resources import Aspect
+from broker.model.spec import Alert, Array, Dependency, Limit, Notice, Stream, Workplace
 
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?)([kmgtp]?)(i?b|w)?", re.ASCII | re.IGNORECASE)
 _LIST_ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|[^,])+""")
@@ -51,10 +53,15 @@ def seconds(text: str, units: tuple[int, ...] = (86400, 3600, 60, 1)) -> int:
     return within(total, MAX_SECONDS, "time limit")
 
 
-def least_of_range(job: Job, text: str, separator: str = "-") -> int:
+def least_of_range(job: Job, text: str, separator: str = "-", *, is_kept: bool = False) -> int:
+    """`is_kept`: the job's own scheduler is given the whole range."""
     least, ranged, most = text.partition(separator)
     smallest = count(least or "1")
-    if ranged and (not most or integer(most, least=smallest) > smallest):
+    if (
+        ranged
+        and (not most or integer(most, least=smallest) > smallest)
+        and (job.options.portable or not is_kept)
+    ):
         job.ledger.warn(f"the job gets the least of the range {text}, which is {smallest}")
     return smallest
 
@@ -81,6 +88,11 @@ def label(key: str) -> Rule:
 
 def rules(names: str, action: Action, arity: int = 1) -> dict[str, Rule]:
     return dict.fromkeys(names.split(), Rule(action, arity))
+
+
+def aspects(**names: str) -> dict[str, Aspect]:
+    """From the options of each aspect, separated by commas."""
+    return {name.strip(): Aspect(aspect) for aspect, text in names.items() for name in text.split(",")}
 
 
 def native(job: Job, value: str) -> None:
@@ -117,6 +129,12 @@ def array(job: Job, text: str) -> None:
     if job.spec.array:
         raise InvalidError("the job is an array already; give its indices once")
     job.set(array=replace(option_values.array(text), index_name=None))
+
+
+def step_of(array: Array, typed: str) -> str:
+    """The distance between the first two indices, or else the one that was typed."""
+    first, *second = islice(array.indices, 2)
+    return str(second[0] - first) if second else typed.partition("%")[0].partition(":")[2] or "1"
 
 
 def throttle(job: Job, text: str) -> Outcome | None:

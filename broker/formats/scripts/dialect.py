@@ -8,6 +8,7 @@ from msgspec import Struct
 from broker.formats.draft import Draft, Ledger, Outcome
 from broker.formats.reading import Options
 from broker.model.errors import InvalidError
+from broker.model.resources import Aspect, Directive
 from broker.model.spec import Fact, JobSpec
 
 
@@ -34,6 +35,7 @@ class Job(Draft):
         self.environ = environ  # the submitter's variables, where they are known
         self.given: dict[str, str] = {}  # every option's last value, by name
         self.submit_args = list(spec.needs.submit_args)
+        self.directives: list[Directive] = []
         self.features = dict.fromkeys(spec.resources.features)
 
 
@@ -57,9 +59,11 @@ class Dialect(Struct, frozen=True, kw_only=True):
     fallback_aliases: dict[str, Fact]
     schedulers: Callable[[Job], tuple[str, ...]]
     synonyms: Mapping[str, str] = {}
+    # The options that a site with this scheduler gets as they were written. Without any, all are translated.
+    aspects: Mapping[str, Aspect] = {}
     # Splits an option that holds a list of requests into one option for each.
     itemise: Callable[[list[Option]], Iterable[Option]] = list
-    # Variables that are provided only to a script that names them.
+    # Variables that a translated script is given only if it names them.
     on_demand: Callable[[Job], dict[str, str]] = lambda job: {}
     attaches_values: bool = True  # -N2 is -N 2
     reads_whole_script: bool = False  # directives count after the first command too

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
 
 from broker.formats.draft import MAX_SECONDS, Outcome, ignored, within, yes_or_no
 from broker.formats.option_values import integer
@@ -21,6 +20,7 @@ _SHORTCUTS |= {
     "-l gpus": "-l gpu",
     "-l ngpus": "-l gpu",
 }
+_SITE_MEMORY = ("s_vmem", "h_data", "h_rss", "virtual_free", "m_mem_free", "mem", "mem_req", "tmem")
 _NOTIFY_S = 60  # a queue's usual time between a warning and the kill
 _SYSTEMS = {"lx": "linux", "sol": "sunos", "darwin": "darwin", "fbsd": "freebsd"}
 # Sites name their parallel environments freely. These words mark one that spans machines.
@@ -49,10 +49,12 @@ def _itemise(options: list[Option]) -> Iterator[Option]:
 
 def _parallel_environment(job: Job, text: str) -> Outcome:
     name, _, slots = text.partition(" ")
-    wanted = do.least_of_range(job, slots)
+    wanted = do.least_of_range(job, slots, is_kept=True)
     spans = _SPANS_MACHINES.search(name)
     job.ask(tasks=wanted if spans else None, cpus_per_task=None if spans else wanted)
     shape = "MPI tasks" if spans else "CPUs of one machine"
+    if not job.options.portable:
+        return Outcome(Fate.USED, f"matched as {shape}, and given to Grid Engine as written")
     return Outcome(Fate.USED, f"as {shape}; the site's settings name the parallel environment")
 
 
@@ -147,8 +149,7 @@ def _array_variables(job: Job) -> dict[str, str]:
     array = job.options.array or job.spec.array
     if not array:
         return {}
-    first, *second = islice(array.indices, 2)
-    step = str(second[0] - first) if second else job.given.get("-t", "").partition(":")[2] or "1"
+    step = do.step_of(array, job.given.get("-t", ""))
     return {"SGE_TASK_FIRST": FIRST_INDEX, "SGE_TASK_LAST": LAST_INDEX, "SGE_TASK_STEPSIZE": step}
 
 
@@ -191,10 +192,7 @@ _RULES = {
     "-l h_stack": do.limit(Limit.STACK_SIZE),
     "-l h_fsize": do.limit(Limit.FILE_SIZE),
     **{f"-l {name}": Rule(_memory, late=True) for name in ("h_vmem", "mem_free")},
-    **{
-        f"-l {name}": Rule(_site_memory, late=True)
-        for name in ("s_vmem", "h_data", "h_rss", "virtual_free", "m_mem_free", "mem", "mem_req", "tmem")
-    },
+    **{f"-l {name}": Rule(_site_memory, late=True) for name in _SITE_MEMORY},
     "-l s_rt": Rule(_soft_time, late=True),
     "-notify": Rule(_notify, 0, late=True),
     "-soft -l": Rule(do.hint),
@@ -214,6 +212,15 @@ GRID_ENGINE = Dialect(
     prefix="#$",
     rules=_RULES,
     itemise=_itemise,
+    aspects=do.aspects(
+        cpus="-pe",
+        memory=", ".join(f"-l {name}" for name in ("h_vmem", "mem_free", *_SITE_MEMORY)),
+        gpus="-l gpu",
+        time="-l h_rt",
+        exclusive="-l exclusive",
+        limits="-l h_cpu, -l h_stack, -l h_fsize",
+        other="-p",
+    ),
     schedulers=lambda job: ("gridengine",),
     variables=r"SGE_\w+|PE_HOSTFILE",
     commands=("qrsh",),

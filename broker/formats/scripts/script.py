@@ -10,7 +10,7 @@ from typing import NamedTuple
 from broker.formats.draft import Ledger, ignored, with_unix_line_ends
 from broker.formats.reading import Options, Reading
 from broker.formats.scripts.dialect import Dialect, Job, Option
-from broker.formats.scripts.translation import DIALECTS, MAX_OPTIONS, apply_options
+from broker.formats.scripts.translation import DIALECTS, MAX_OPTIONS, apply_options, keep_as_written
 from broker.formats.scripts.words import split_options
 from broker.model.errors import InvalidError
 from broker.model.spec import Fact, Input, JobSpec
@@ -55,12 +55,14 @@ def read(text: str, path: str, options: Options, include: Callable[[str], bytes]
     dialect, name = first.dialect, PurePosixPath(path).name
     job = Job(JobSpec((), name=name), ledger, options)
     apply_options(dialect, _options(dialect, directives, ledger), job)
+    is_native = first.counts and not options.portable
     with ledger.at(first.line):
         job.inputs.append(Input(name=name, text=text, executable=True))
         job.set(command=(*_interpreter(lines, job.given.get("-S"), dialect), f"./{name}"))
-        _provide_variables(dialect, text, job)
-        if first.counts and not options.portable:
+        if is_native:
             job.need(schedulers=dialect.schedulers(job))
+            keep_as_written(dialect, job)
+        _provide_variables(dialect, text, job)
         spec = job.finish()
     _check_body(dialect, lines, job)
     return ledger.reading(f"{dialect.title} script", [spec])
@@ -147,7 +149,9 @@ def _provide_variables(dialect: Dialect, text: str, job: Job) -> None:
     if dialect.prefix == "#SBATCH" and "SLURM_JOBID" in text:  # unasked, it makes Open MPI look for Slurm
         fallbacks["SLURM_JOBID"] = Fact.JOB_ID
     job.set(aliases=aliases, fallback_aliases=fallbacks)
-    job.env = {name: value for name, value in dialect.on_demand(job).items() if name in text} | job.env
+    is_native = job.spec.needs.directives is not None
+    extras = {name: value for name, value in dialect.on_demand(job).items() if is_native or name in text}
+    job.env = extras | job.env
 
 
 def _check_body(dialect: Dialect, lines: list[str], job: Job) -> None:

@@ -101,6 +101,12 @@ def _memory_per_cpu(job: Job, text: str) -> None:
     do.total_memory(job, do.size(text, MIB), job.spec.resources.total_cpus or 1)
 
 
+def _overcommit(job: Job, value: str) -> None:
+    """The tasks share one CPU on each node, so their number says nothing of where the job fits."""
+    job.ask(nodes=job.spec.resources.node_count, tasks=None, tasks_per_node=None)
+    raise NativeOnlyError
+
+
 def _constraint(job: Job, text: str) -> None:
     if not re.fullmatch(r"[\w.:-]+([&,][\w.:-]+)*", text):
         raise NativeOnlyError
@@ -185,14 +191,21 @@ def _export(job: Job, text: str) -> Outcome | None:
 
 
 def _array_variables(job: Job) -> dict[str, str]:
-    bounds = {"SLURM_ARRAY_TASK_MIN": FIRST_INDEX, "SLURM_ARRAY_TASK_MAX": LAST_INDEX}
-    return (bounds if job.spec.array or job.options.array else {}) | {"SLURM_ARRAY_TASK_COUNT": ARRAY_SIZE}
+    count = {"SLURM_ARRAY_TASK_COUNT": ARRAY_SIZE}
+    if not (array := job.options.array or job.spec.array):
+        return count if job.options.portable else {}
+    step = do.step_of(array, job.given.get("--array", ""))
+    return count | {
+        "SLURM_ARRAY_TASK_MIN": FIRST_INDEX,
+        "SLURM_ARRAY_TASK_MAX": LAST_INDEX,
+        "SLURM_ARRAY_TASK_STEP": step,
+    }
 
 
 _RULES = {
     "--job-name": do.NAME,
     "--time": Rule(_time),
-    "--nodes": Rule(lambda job, value: job.ask(nodes=do.least_of_range(job, value))),
+    "--nodes": Rule(lambda job, value: job.ask(nodes=do.least_of_range(job, value, is_kept=True))),
     "--ntasks": do.resource("tasks"),
     "--ntasks-per-node": do.resource("tasks_per_node"),
     "--cpus-per-task": do.resource("cpus_per_task"),
@@ -244,7 +257,8 @@ _RULES = {
     **do.rules("--ntasks-per-core --ntasks-per-socket --ntasks-per-gpu --gpus-per-socket", do.native),
     **do.rules("--threads-per-core --cores-per-socket --sockets-per-node --gres-flags --nodefile", do.native),
     **do.rules("--extra-node-info --core-spec --network --container", do.native),
-    **do.rules("--overcommit --contiguous --propagate --reboot", do.native, 0),
+    "--overcommit": Rule(_overcommit, 0, late=True),
+    **do.rules("--contiguous --propagate --reboot", do.native, 0),
 }
 _SHORT = """
     A account  a array  B extra-node-info  b begin  C constraint  c cpus-per-task  D chdir  d dependency
@@ -259,6 +273,15 @@ SLURM = Dialect(
     prefix="#SBATCH",
     rules=_RULES,
     synonyms={f"-{short}": f"--{long}" for short, long in re.findall(r"(\w) (\S+)", _SHORT)} | _OLD_NAMES,
+    aspects=do.aspects(
+        cpus="--nodes, --ntasks, --ntasks-per-node, --cpus-per-task, --cpus-per-gpu, --ntasks-per-gpu",
+        memory="--mem, --mem-per-cpu, --mem-per-gpu",
+        gpus="--gres, --gpus, --gpus-per-node, --gpus-per-task, --gpus-per-socket",
+        time="--time",
+        features="--constraint",
+        exclusive="--exclusive",
+        other="--nice, --comment",
+    ),
     schedulers=lambda job: ("slurm",),
     variables=r"SLURMD?_\w+",
     commands=("srun", "scontrol", "sbcast"),

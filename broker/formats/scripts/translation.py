@@ -1,6 +1,9 @@
 """Apply a scheduler's options to a job."""
 
+import re
 from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
 
 from broker.formats.draft import Ledger, Outcome, ignored, suggestion
 from broker.formats.reading import Fate, FormatError, Options
@@ -11,11 +14,13 @@ from broker.formats.scripts.pbs import PBS
 from broker.formats.scripts.slurm import SLURM
 from broker.formats.scripts.words import split_options
 from broker.model.errors import InvalidError
+from broker.model.resources import Aspect, Directive, Directives, Resources
 from broker.model.spec import JobSpec
 
 DIALECTS = {"slurm": SLURM, "pbs": PBS, "torque": PBS, "gridengine": GRID_ENGINE, "lsf": LSF}
 
 MAX_OPTIONS = 2000
+_NOTHING = Resources()
 
 
 def translate_options(
@@ -26,23 +31,77 @@ def translate_options(
     now: float = 0,
     utc_offset_s: int = 0,
     environ: Mapping[str, str] | None = None,
+    portable: bool = False,
 ) -> JobSpec:
-    """`spec` with these options of `sbatch`, `qsub` or `bsub` applied, for a site of any kind.
+    """`spec` with these options of `sbatch`, `qsub` or `bsub` applied. -V copies `environ`.
 
-    Raises InvalidError naming an option that is unknown or cannot be carried over. -V copies `environ`.
+    It can go to a site of any kind, unless an option is unknown or only that scheduler can honour it.
+    With `portable`, such an option is refused.
     """
     if scheduler not in DIALECTS:
         raise InvalidError(f"the options of {scheduler!r} cannot be read; use those of {', '.join(DIALECTS)}")
-    dialect, ledger = DIALECTS[scheduler], Ledger(scheduler)
-    job = Job(spec, ledger, Options(portable=True, now=now, utc_offset_s=utc_offset_s), environ)
-    try:
-        with ledger.at(None):
+    dialect, words, spec = DIALECTS[scheduler], list(words), _without_directives(spec)
+
+    def read(*, portable: bool) -> Job:
+        options = Options(portable=portable, now=now, utc_offset_s=utc_offset_s)
+        job = Job(spec, Ledger(scheduler), options, environ)
+        with job.ledger.at(None):
             apply_options(dialect, list(split_options(dialect, words, None)), job)
+        return job
+
+    try:
+        try:
+            job = read(portable=True)
+        except FormatError:
+            if portable:
+                raise
+            job = read(portable=False)  # a fault that is not about portability is raised again
+        with job.ledger.at(None):
+            if not job.options.portable:
+                _require_scheduler(dialect, job)
+            # Grid Engine's sites name their environments and resources freely, so a job that may go to any
+            # of them takes the names from the site's settings.
+            if dialect is not GRID_ENGINE or not job.options.portable:
+                keep_as_written(dialect, job, before=spec.resources)
             if dialect is GRID_ENGINE:
                 job.set(command=command_under_shell(job))
             return job.finish()
     except FormatError as error:
         raise InvalidError(error.problem) from None
+
+
+def _without_directives(spec: JobSpec) -> JobSpec:
+    """A job holds one set of them, so those of an earlier set are translated or become submit arguments."""
+    needs = spec.needs
+    if not needs.directives:
+        return spec
+    standing = needs.directives.standing(spec.resources).values()
+    words = (word for items in standing for each in items if not each.translated for word in each.words)
+    return replace(spec, needs=replace(needs, directives=None, submit_args=(*needs.submit_args, *words)))
+
+
+def _require_scheduler(dialect: Dialect, job: Job) -> None:
+    own, earlier = dialect.schedulers(job), job.spec.needs.schedulers
+    if not (both := tuple(name for name in own if not earlier or name in earlier)):
+        raise InvalidError(f"it needs {dialect.title}, and other options need {earlier[0]}; keep one kind")
+    job.need(schedulers=both)
+
+
+def keep_as_written(dialect: Dialect, job: Job, before: Resources = _NOTHING) -> None:
+    """Record the options for a site with this scheduler. `before` is what the job had asked for already."""
+    if not dialect.aspects:
+        return
+    [scheduler], submit_args = dialect.schedulers(job), list(job.spec.needs.submit_args)
+    # The words alone do not say all of an aspect that something else has a part in, so that is translated.
+    mixed = [aspect for aspect in Aspect if aspect.of(before) != aspect.of(_NOTHING)]
+    items = [each for each in job.directives if each.aspect not in mixed]
+    for each in job.directives:
+        if each.aspect in mixed and not each.translated:
+            submit_args += each.words
+    read_as = job.spec.resources
+    for aspect in mixed:
+        read_as = aspect.cleared(read_as)
+    job.need(directives=Directives(scheduler, read_as, tuple(items)), submit_args=tuple(submit_args))
 
 
 def apply_options(dialect: Dialect, options: list[Option], job: Job) -> None:
@@ -70,15 +129,28 @@ def _apply(dialect: Dialect, option: Option, job: Job) -> Outcome | None:
             job.ledger.warn(f"{option.name} is passed to {dialect.title} as written; {guess}")
         return _pass_through(dialect, option, job)
     try:
-        return rule.action(job, option.value)
+        outcome = rule.action(job, option.value)
     except NativeOnlyError as native:
         if not job.options.portable:
             return _pass_through(dialect, option, job)
         if native.hint:
+            if dialect.aspects:
+                job.directives.append(Directive(Aspect.OTHER, option.words))
             return ignored(f"only a hint to {dialect.title}")
         raise InvalidError(
             f"only {dialect.title} can honour this as written; remove it, or keep the job on {dialect.title}"
         ) from None
+    if aspect := _aspect(dialect, option, job):
+        job.directives.append(Directive(aspect, option.words))
+    return outcome
+
+
+def _aspect(dialect: Dialect, option: Option, job: Job) -> Aspect | None:
+    if option.name == "--gres" and not re.fullmatch(r"(gres[:/])?gpu(:[^,]*)?", option.value):
+        return None  # it names other resources, which --gpus must not replace
+    if option.name in ("--nice", "-p") and job.spec.priority > 0:
+        return None  # only an operator may raise a priority at the site
+    return dialect.aspects.get(option.name)
 
 
 def _guess(dialect: Dialect, name: str) -> str:
@@ -91,5 +163,8 @@ def _guess(dialect: Dialect, name: str) -> str:
 
 
 def _pass_through(dialect: Dialect, option: Option, job: Job) -> Outcome:
-    job.submit_args += option.words
+    if aspect := _aspect(dialect, option, job):
+        job.directives.append(Directive(aspect, option.words, translated=False))
+    else:
+        job.submit_args += option.words
     return Outcome(Fate.PASSED, f"to {dialect.title}, as written")
