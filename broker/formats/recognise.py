@@ -39,7 +39,10 @@ def read_description(
         reader = import_module(f"broker.formats.{name}")
         if reader.recognises(text):
             check_size(data, path)
-            reading: Reading = reader.read(decode(data, encoding, path), path, options, include)
+            # A shell takes any bytes, so only a script's directives have to be text.
+            is_script = name == "scripts" and encoding != "utf-16"
+            text = data.decode(encoding, "surrogateescape") if is_script else decode(data, encoding, path)
+            reading: Reading = reader.read(text, path, options, include)
             return reading
     _, dot, suffix = path.lower().rpartition(".")
     if dot and suffix in _EXPECTED_BY_SUFFIX:

@@ -41,6 +41,12 @@ class Input(Described, frozen=True):
     executable: bool = False
     late: bool = False  # `source` is read when the job is sent, and not at the submit
     text_from: str | None = None  # the file that `text` was read from, which a retry reads again
+    encoding: Literal["utf-8", "latin-1"] = "utf-8"  # of `text`; Latin-1 carries any bytes through JSON
+
+    @property
+    def data(self) -> bytes:
+        """The contents of the file that is made of `text`."""
+        return (self.text or "").encode(self.encoding, "surrogateescape")
 
 
 class Output(Described, frozen=True):

@@ -98,6 +98,8 @@ def file_problems(spec: JobSpec) -> Iterator[str]:
             yield "an input needs either a source or a text; set exactly one"
         if each.text is not None and not each.name:
             yield "an input given as text needs a name in the job's directory"
+        if each.encoding == "latin-1" and max(each.text or " ") > "\xff":
+            yield f"the text of the input {each.name!r} is not Latin-1; leave its encoding out"
         if each.name and leaves_directory(each.name):
             yield f"the input name {each.name!r} leaves the job's directory; use a relative path without .."
     for output in spec.outputs or ():

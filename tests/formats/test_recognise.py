@@ -1,9 +1,12 @@
 import subprocess
 import sys
 
+import msgspec
 import pytest
 
-from broker.formats.reading import MAX_FILE_BYTES
+from broker.formats.reading import MAX_FILE_BYTES, Options
+from broker.formats.recognise import read_description
+from broker.model.spec import JobSpec
 from tests.formats.jsdl_documents import document, posix, read, refusal
 
 SCRIPT = "#!/bin/sh\n#SBATCH --time=10\ndate\n"
@@ -57,8 +60,10 @@ def test_xml_is_never_a_program():
 
 
 def test_a_description_that_is_not_text_or_too_large_is_refused():
-    error = refusal(SCRIPT.encode() + b"echo caf\xe9\n", path="run")
-    assert (error.line, "UTF-8" in error.problem) == (4, True)
+    error = refusal(b"#!/bin/sh\n#SBATCH -t 5\n#SBATCH -J caf\xe9\n", path="run")
+    assert (error.line, "UTF-8" in error.problem) == (3, True)
+    error = refusal(b"EXECUTABLE = /bin/echo\nARGUMENTS = caf\xe9\n", path="run")
+    assert (error.line, "UTF-8" in error.problem) == (2, True)
     assert "at most 16M" in refusal(SCRIPT + "x" * MAX_FILE_BYTES, path="run").problem
 
 
@@ -72,3 +77,16 @@ def test_a_script_does_not_load_the_xml_readers():
     ).stdout.split()
     assert "broker.formats.scripts" in loaded
     assert not {"lxml", "broker.formats.jsdl", "broker.formats.rsl"} & set(loaded)
+
+
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+def test_a_script_keeps_bytes_that_are_not_utf8(line_end):
+    data = b"#!/bin/sh\n#SBATCH -J caf\xc3\xa9 # Andr\xe9\necho \xe9\xff\n"
+    [job] = read_description(data.replace(b"\n", line_end), "run", Options(), bytes).jobs
+    job = msgspec.json.decode(msgspec.json.encode(job), type=JobSpec)
+    assert (job.name, job.inputs[0].data) == ("caf\xe9", data)
+
+
+def test_an_archive_at_the_end_of_a_script_stays_whole():
+    data = b"#!/bin/sh\n#SBATCH -t 5\nexit\n" + bytes(range(256)) + b"\r\n"
+    assert read_description(data, "run", Options(), bytes).jobs[0].inputs[0].data == data

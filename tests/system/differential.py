@@ -5,6 +5,10 @@ import shlex
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from broker.cli.describing import read_job_file
+from broker.model.errors import FitsNowhereError, InvalidError
 from tests.drmaa.wire import Session
 from tests.lab import lab
 from tests.system.harness import Installation
@@ -44,7 +48,8 @@ _OF_ONE_RUN = re.compile(
     r"record (JobId|ArrayJobId|Priority|\w+Time|LastSchedEval|Scheduler|AllocNode:Sid|NodeList|BatchHost"
     r"|job_number|exec_file|submission_time|scheduling info)"
     r"|variable (PWD|HOSTNAME|SSH_\w+|TMP|TMPDIR|JOB_ID|JOB_SCRIPT|PE_HOSTFILE|SGE_JOB_SPOOL_DIR"
-    r"|SGE_O_WORKDIR|SGE_CWD_PATH|SLURMD_NODENAME|CUDA_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ROCR_VISIBLE_DEVICES"
+    r"|SGE_O_WORKDIR|SGE_CWD_PATH|SLURMD_NODENAME|CUDA_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+    r"|ROCR_VISIBLE_DEVICES|ZE_AFFINITY_MASK"
     r"|SLURM_(JOB_?ID|ARRAY_JOB_ID|(JOB_)?NODELIST|SUBMIT_DIR|TASK_PID|TOPOLOGY_ADDR|JOB_GPUS|JOB_\w+_TIME))"
 )
 # These follow from the nodes that happen to be free, if the request leaves their number open.
@@ -143,11 +148,13 @@ def _through_broker(broker, case):
         native = f"--staged --site {case.site} {case.options} {case.usual}"
         job = Session(broker).run("./probe.sh", native_specification=native)
     else:
-        with broker.start("submit", "--site", case.site, "probe.sh") as submit:
-            job, refusal = submit.communicate()
-        if submit.returncode:
-            return refusal
-    for each in broker.client.wait(job.strip()):
+        try:  # not by the command, whose start would cost more than the job
+            [spec] = read_job_file(str(broker.directory / "probe.sh")).jobs
+            needs = replace(spec.needs, sites=(case.site,))
+            job = broker.client.submit(replace(spec, needs=needs, directory=str(broker.directory)))
+        except (FitsNowhereError, InvalidError) as refusal:
+            return str(refusal)
+    for each in broker.client.wait(job):
         if each.state != "done":
             return each.reason
     return {path.name: path.read_text() for path in broker.directory.glob("report.*")}

@@ -21,6 +21,7 @@ _BY_PREFIX = {dialect.prefix: dialect for dialect in DIALECTS.values()}
 _DIRECTIVE = re.compile(r"\s*(#SBATCH(?!\S)|#PBS(?!\S)|#BSUB(?!\S)|#\$(?=\s*[-\u2013]))(.*)")
 # After "# " a word in lower case starts prose, such as the usage note "# sbatch --array=1-5 job.sh".
 _LOOKALIKE = re.compile(r"\s*(#[!$]?[A-Za-z]{2,8}|#? ?[A-Z]{3,8}|#[ !]\$|\$#)\s*--?[A-Za-z]")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _SHEBANG = re.compile(r"\s*#!\s*(/\S+)(.*)")
 
 
@@ -40,8 +41,8 @@ def recognises(text: str) -> bool:
 
 
 def read(text: str, path: str, options: Options, include: Callable[[str], bytes]) -> Reading:
-    text, ledger = with_unix_line_ends(text), Ledger(path)
-    lines = text.split("\n")
+    """Bytes that are not UTF-8 come as surrogates, as from `os.fsdecode`."""
+    ledger, lines = Ledger(path), with_unix_line_ends(text).split("\n")
     directives = []
     for directive in _directives(lines):
         directives.append(directive)
@@ -57,7 +58,7 @@ def read(text: str, path: str, options: Options, include: Callable[[str], bytes]
     apply_options(dialect, _options(dialect, directives, ledger), job)
     is_native = first.counts and not options.portable
     with ledger.at(first.line):
-        job.inputs.append(Input(name=name, text=text, executable=True))
+        job.inputs.append(_as_input(name, text))
         job.set(command=(*_interpreter(lines, job.given.get("-S"), dialect), f"./{name}"))
         if is_native:
             job.need(schedulers=dialect.schedulers(job))
@@ -66,6 +67,21 @@ def read(text: str, path: str, options: Options, include: Callable[[str], bytes]
         spec = job.finish()
     _check_body(dialect, lines, job)
     return ledger.reading(f"{dialect.title} script", [spec])
+
+
+def _as_input(name: str, text: str) -> Input:
+    if not _STRAY_BYTE.search(text):
+        return Input(name=name, text=with_unix_line_ends(text), executable=True)
+    if "\r" in text.partition("\n")[0]:  # otherwise a CR may be part of an archive at the script's end
+        text = with_unix_line_ends(text)
+    data = text.encode(errors="surrogateescape")
+    return Input(name=name, text=data.decode("latin-1"), encoding="latin-1", executable=True)
+
+
+def _as_text(words: list[str]) -> list[str]:
+    if any(map(_STRAY_BYTE.search, words)):
+        raise InvalidError("a directive or the #! line is not Unicode text; save the file as UTF-8")
+    return words
 
 
 def _is_command(line: str) -> bool:
@@ -123,18 +139,19 @@ def _words(text: str) -> list[str]:
     if len(text) > MAX_DIRECTIVE_LENGTH:
         raise InvalidError(f"a directive holds at most {MAX_DIRECTIVE_LENGTH:,} characters; split it")
     try:
-        return shlex.split(text.replace("\xa0", " "), comments=True)
+        words = shlex.split(text.replace("\xa0", " "), comments=True)
     except ValueError:
         raise InvalidError(
             "the directive ends inside quotes or with a backslash; finish it on this line"
         ) from None
+    return _as_text(words)
 
 
 def _interpreter(lines: list[str], shell: str | None, dialect: Dialect) -> list[str]:
     """A `#!` line counts anywhere before the first command, since people put it below the directives."""
     first = next((line for line in lines if _SHEBANG.match(line) or _is_command(line)), "")
     shebang = _SHEBANG.match(first)
-    named = [shebang[1], *shebang[2].split()] if shebang else [dialect.default_shell]
+    named = _as_text([shebang[1], *shebang[2].split()]) if shebang else [dialect.default_shell]
     chosen = shell.split(",")[0].partition("@")[0] if shell and dialect.prefix in ("#PBS", "#$") else named[0]
     return named if chosen == named[0] else [chosen]
 
