@@ -19,6 +19,7 @@ from broker.remote.transports.base import LoginError
 log = logging.getLogger(__name__)
 
 SMALL_TRANSFER = MIB
+_LEAST_LOGIN_S = 10
 _LOGIN_RETRY_S = 300
 
 # One line each, whatever is missing. `head -c` came late to POSIX.
@@ -84,9 +85,10 @@ class Calls:
     async def _run_prepared(self, script: str) -> Reply | None:
         """None if the shell's environment was out of date. The next try gets a new shell."""
         async with self.pool.shell(scheduler=True) as shell:
+            if is_new := not shell.prepared:
+                await self._adopt_login(shell)
             async with deadline(self._site.timeout):
-                if not shell.prepared:
-                    await self._adopt_login(shell)
+                if is_new:
                     await self._run_prelude(shell)
                     # Taken afterwards, since a profile or the prelude may write to those files.
                     shell.profiles = await _sum_profiles(shell)
@@ -127,12 +129,13 @@ class Calls:
 
     async def _adopt_login(self, shell: Shell) -> None:
         """The scheduler may well work without a login's environment, so the call goes ahead."""
-        seconds = max(1, int(self._site.timeout / 3))  # there may be two tries, and then the prelude
+        seconds = max(_LEAST_LOGIN_S, int(self._site.timeout / 2))
         problem = (
             f"the login shell exited in its start-up files, or took more than {seconds} s, so jobs lack "
             "a login's environment; check that `echo env | $SHELL -l` works there, or raise its `timeout`"
         )
-        worked = await shell.adopt_login(seconds)
+        async with deadline(2 * seconds + self._site.timeout):  # there may be two tries
+            worked = await shell.adopt_login(seconds)
         if not worked and not self._login_problem:
             log.warning("%s: %s", self._site.name, problem)
         self._login_problem = None if worked else problem

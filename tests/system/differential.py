@@ -31,6 +31,8 @@ _GRID_ENGINE = rf"""index=${{SGE_TASK_ID/undefined/single}}{_PROBE}
 qstat -j "$JOB_ID" | sed -nE 's/^([a-z_ -]+): +(.*)/record \1=\2/p'
 [ -z "$PE_HOSTFILE" ] || echo "answer hosts=$(cut -d' ' -f2,3 "$PE_HOSTFILE")"
 """
+# A DRMAA job's JOB_ID and SGE_TASK_ID are those that the library gave to its caller.
+_NATIVE_IDS = 'JOB_ID=$(basename "${SGE_JOB_SPOOL_DIR%.*}") SGE_TASK_ID=undefined\n'
 
 # The differences that docs/batch-scripts.md allows, by the first cell of its table's rows.
 ALLOWED = {
@@ -78,6 +80,8 @@ class Case(NamedTuple):
             ("#SBATCH", "-a 3-7:4", _SLURM) if self.is_slurm else ("#$", "-t 3-7:4", _GRID_ENGINE)
         )
         lines = [self.options, self.usual, array * (self.way == "array")] if self.way != "drmaa" else []
+        if self.way == "drmaa" and not self.is_slurm:
+            body = _NATIVE_IDS + body
         return "\n".join(["#!/bin/bash", *(f"{prefix} {line}" for line in lines if line), body, "echo end"])
 
     @property
@@ -163,7 +167,7 @@ def _through_broker(broker, case):
 def _compare(case, native, ours):
     if isinstance(native, str) or isinstance(ours, str):
         refusals = tuple(each if isinstance(each, str) else None for each in (native, ours))
-        return {} if all(refusals) else {"refusal": refusals}
+        return {} if all(refusals) and "no-such" in case.options else {"refusal": refusals}
     if sorted(native) != sorted(ours):
         return {"files": (sorted(native), sorted(ours))}
     found = {}

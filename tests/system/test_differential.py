@@ -25,7 +25,7 @@ SLURM = [
     *("-N 2 -n 4 --ntasks-per-node=2 -m cyclic", "--hint=nomultithread", "--switches=1", "--tmp=0"),
     *("--ntasks-per-core=1", "--ntasks-per-socket=1", "--sockets-per-node=1", "--cores-per-socket=1"),
     *("--threads-per-core=1", "-B 1:1:1", "--mem-bind=none", "--propagate=STACK", "--wait-all-nodes=1"),
-    *("-w node2", "-N 2 -w node[1-2]", "-x node1", "--acctg-freq=task=10", "--profile=none", "-L none:1"),
+    *("-w node2", "-N 2 -w node[1-2]", "-x node1", "--acctg-freq=task=10", "--profile=none", "-L no-such:1"),
 ]
 # Only the site `slurm` has features and GPUs.
 SLURM_EQUIPMENT = [
@@ -40,7 +40,7 @@ SLURM_EQUIPMENT = [
 ]
 GRID_ENGINE = [
     *("-l h_rt=90", "-l h_rt=0:5:0,h_vmem=1G", "-l mem_free=100M", "-l virtual_free=100M", "-l s_vmem=2G"),
-    *("-pe smp 2", "-pe smp 2-2", "-pe mpi 4", "-pe smp 2 -l h_vmem=1G", "-pe 'sm*' 2", "-pe none 2"),
+    *("-pe smp 2", "-pe smp 2-2", "-pe mpi 4", "-pe smp 2 -l h_vmem=1G", "-pe sm* 2", "-pe no-such 2"),
     *("-l h_cpu=100", "-pe smp 2 -l h_cpu=100", "-l h_stack=16M", "-l h_fsize=1G", "-l h_data=2G"),
     *("-l ngpus=1", "-l ssd=true", "-soft -l ssd=true -hard", "-P lab", "-A why", "-p -5", "-R y", "-js 1"),
     *("-v A=1", "-ac key=value"),
@@ -68,6 +68,7 @@ SAMPLE = [
 def daemon(tmp_path_factory):
     with open_directory() as shared:
         sites = {name: lab_site(name, shared) for name in ("slurm", "sge")}
+        sites["sge"]["gpu_resource"] = "ngpus"
         sites["centre"] = lab.site_values("centre") | QUICK | {"spool": f"$SCRATCH/{shared.name}"}
         try:
             with running(tmp_path_factory.mktemp("differential"), sites) as broker:

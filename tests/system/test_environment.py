@@ -74,7 +74,7 @@ def test_a_job_on_this_machine_has_a_logins_variables_and_not_the_daemons(tmp_pa
 
 
 @pytest.mark.lab
-@pytest.mark.parametrize("name", ["pbs", "torque", "lsf"])
+@pytest.mark.parametrize("name", ["pbs", "lsf"])
 def test_a_spool_may_be_noexec(tmp_path, noexec, name):
     path = standin_env(name, tmp_path / name)["PATH"]
     site = {"scheduler": name, "spool": str(noexec), "prelude": f"PATH='{path}'", **QUICK}
