@@ -40,14 +40,14 @@ ALLOWED = {
     "streams": "record (StdOut|StdErr|std..._path_list|merge)|variable SGE_STD..._PATH",
     "directory": "record (WorkDir|cwd|sge_o_workdir)|variable OLDPWD",
     "script": "record (Command|script_file|shell_list|SubmitLine)|variable (SHLVL|_)",
-    "array": "record (ArrayTaskId|ArrayTaskThrottle|job-array tasks)",
+    "array": "record (ArrayJobId|ArrayTaskId|ArrayTaskThrottle|job-array tasks)",
     "requeue": "record (Requeue|restart)",
     "queue": "record (hard_queue_list|verify_suitable_queues)",
     "variables": "record env_list|variable (BROKER_.*|SLURM_EXPORT_ENV|SLURM_GET_USER_ENV)",
 }
 # These differ between any two native runs. They must still be there in both, or in neither.
 _OF_ONE_RUN = re.compile(
-    r"record (JobId|ArrayJobId|Priority|\w+Time|LastSchedEval|Scheduler|AllocNode:Sid|NodeList|BatchHost"
+    r"record (JobId|Priority|\w+Time|LastSchedEval|Scheduler|AllocNode:Sid|NodeList|BatchHost"
     r"|job_number|exec_file|submission_time|scheduling info)"
     r"|variable (PWD|HOSTNAME|SSH_\w+|TMP|TMPDIR|JOB_ID|JOB_SCRIPT|PE_HOSTFILE|SGE_JOB_SPOOL_DIR"
     r"|SGE_O_WORKDIR|SGE_CWD_PATH|SLURMD_NODENAME|CUDA_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"

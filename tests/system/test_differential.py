@@ -10,7 +10,7 @@ from tests.system.differential import ALLOWED, Case, differences
 from tests.system.harness import QUICK, lab_site, open_directory, running
 
 SLURM = [
-    *("-t 5", "--time=1:30", "--time-min=2 -t 5", "--nice=5", "--comment=why", "--export=ALL,A=1"),
+    *("-t 5", "--time=1:30", "--time-min=5 -t 5", "--nice=5", "--comment=why", "--export=ALL,A=1"),
     *("-N 2", "-N 1-2", "-n 3", "-n 10", "-c 2", "--ntasks-per-node=2", "--mincpus=2"),
     *("-N 1 --ntasks-per-node=4", "-N 2 --ntasks-per-node=2 -c 2", "-N 2 -n 3", "-N 1 -n 2 -c 2"),
     *(
@@ -20,7 +20,8 @@ SLURM = [
         "-N 1 -n 4 --mem-per-cpu=200M",
         "-c 2 --mem-per-cpu=200M",
     ),
-    *("--exclusive", "--exclusive=user", "--exclusive --mem-per-cpu=200M", "-N 2 --exclusive"),
+    # A job that has node4 to itself gets its GPUs too, so two runs could differ.
+    *(f"--exclusive{rest} -x node4" for rest in ("", "=user", " --mem-per-cpu=200M", " -N 2")),
     *("-s", "-N 1 -n 12 -O", "--contiguous -N 2", "--spread-job -N 2 -n 2", "--use-min-nodes -N 1-2", "-k"),
     *("-N 2 -n 4 --ntasks-per-node=2 -m cyclic", "--hint=nomultithread", "--switches=1", "--tmp=0"),
     *("--ntasks-per-core=1", "--ntasks-per-socket=1", "--sockets-per-node=1", "--cores-per-socket=1"),
