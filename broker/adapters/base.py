@@ -9,7 +9,7 @@ from msgspec import Struct
 from broker.model.errors import UnavailableError
 from broker.model.inventory import Inventory
 from broker.model.native import NativeJob, Reply, SubmitOutcome
-from broker.model.resources import Layout
+from broker.model.resources import Aspect, Layout, Resources
 from broker.model.sites import QueueSettings, SiteSettings
 
 
@@ -21,13 +21,21 @@ class Request(Struct, frozen=True, kw_only=True):
     """One allocation to submit: a single job, or a native array with tasks 1 to `tasks`."""
 
     token: str  # the native job name: a letter, then letters and digits
-    script: str  # absolute path of the executable `sh` script that each task runs
+    script: str  # absolute path of the `sh` script that each task runs; the spool may be `noexec`
     queue: str
     layout: Layout
     settings: QueueSettings  # the site's, the queue's and the job's, merged
     tasks: int = 1
     reservation: str | None = None
     avoid_hosts: tuple[str, ...] = ()  # a hint: jobs keep failing there
+    resources: Resources = Resources()  # what the job asked for, of which `layout` was made
+    # The job's own options for this scheduler. An aspect that is listed, even with no words, is not to be
+    # written from `layout`.
+    written: Mapping[Aspect, tuple[str, ...]] = {}
+
+    @property
+    def written_words(self) -> list[str]:
+        return [word for words in self.written.values() for word in words]
 
 
 class NativeSubmission(Struct, frozen=True):
@@ -51,6 +59,8 @@ class Adapter(ABC):
     hosts_command: ClassVar[str]  # prints the allocation's machines, one a line; repeats are allowed
     # False when nothing queues at the site, so that jobs must wait at the gateway for room.
     has_queue: ClassVar[bool] = True
+    # False when a job does not inherit the submit command's variables, and must read them from the spool.
+    passes_environment: ClassVar[bool] = True
 
     def __init__(self, site: SiteSettings) -> None:
         self.site = site

@@ -58,6 +58,7 @@ def _text_problems(spec: JobSpec) -> Iterator[str]:
 
 def _texts(spec: JobSpec) -> Iterator[tuple[str, str]]:
     needs = spec.needs
+    directives = needs.directives.items if needs.directives else ()
     yield from ((f"word {at} of the command", word) for at, word in enumerate(spec.command, 1))
     yield from ((f"the variable {name}", value) for name, value in spec.env.items())
     streams = [stream.path for stream in (spec.stdin, spec.stdout, spec.stderr) if stream]
@@ -71,6 +72,7 @@ def _texts(spec: JobSpec) -> Iterator[tuple[str, str]]:
         "a credential's path": [each.path for each in spec.credentials],
         "a checkpoint's path": [*spec.checkpoint, spec.continue_until],
         "a scheduler option": [needs.account, needs.qos, needs.reservation, *needs.submit_args],
+        "a directive": [word for each in directives for word in each.words],
         "a cell of the table": [cell for row in spec.array.rows for cell in row] if spec.array else [],
     }
     yield from ((where, text) for where, texts in groups.items() for text in texts if text)
@@ -96,6 +98,8 @@ def file_problems(spec: JobSpec) -> Iterator[str]:
             yield "an input needs either a source or a text; set exactly one"
         if each.text is not None and not each.name:
             yield "an input given as text needs a name in the job's directory"
+        if each.encoding == "latin-1" and max(each.text or " ") > "\xff":
+            yield f"the text of the input {each.name!r} is not Latin-1; leave its encoding out"
         if each.name and leaves_directory(each.name):
             yield f"the input name {each.name!r} leaves the job's directory; use a relative path without .."
     for output in spec.outputs or ():
