@@ -7,10 +7,11 @@ import re
 from collections.abc import Iterator, Sequence
 
 from broker.adapters.base import Request, UnsoundReplyError
-from broker.model.native import MAX_NATIVE_ARRAY, Advice, Doubtful, Refused, Reply
+from broker.model.native import MAX_NATIVE_ARRAY, Advice, Doubtful, Limit, Refused, Reply
 
 # Patterns tried in order on a failed submit. None stands for: the job may have been created.
-RefusalTable = Sequence[tuple[str, Advice | None]]
+# A Limit stands for Advice.WAIT at such a limit.
+RefusalTable = Sequence[tuple[str, Advice | Limit | None]]
 
 _COMMAND_NOT_FOUND = 127
 _LONGEST_COMPLAINT = 500
@@ -48,9 +49,13 @@ def sort_refusal(request: Request, reply: Reply, table: RefusalTable) -> Refused
     if reply.status == _COMMAND_NOT_FOUND:
         return Refused(Advice.WAIT, f"{reason}; put the command on the PATH with the site's `prelude`")
     text = f"{reply.stderr}\n{reply.stdout}"
-    advice = next((advice for pattern, advice in table if re.search(pattern, text, re.IGNORECASE)), None)
-    if advice is None:
+    matches = [advice for pattern, advice in table if re.search(pattern, text, re.IGNORECASE)]
+    if not matches:
+        return Doubtful(reason, Limit.UNKNOWN)
+    if (advice := matches[0]) is None:
         return Doubtful(reason)
+    if isinstance(advice, Limit):
+        return Refused(Advice.WAIT, reason, advice)
     if advice is Advice.ELSEWHERE and request.avoid_hosts:
         return Refused(Advice.WAIT, f"{reason} (while avoiding {', '.join(request.avoid_hosts)})")
     return Refused(advice, reason)

@@ -13,7 +13,7 @@ from broker.adapters.requests import (
     minutes,
 )
 from broker.model.inventory import Inventory
-from broker.model.native import Accepted, Advice, NativeJob, Phase, Reply, SubmitOutcome
+from broker.model.native import Accepted, Advice, Limit, NativeJob, Phase, Reply, SubmitOutcome
 from broker.model.resources import Layout
 from broker.model.states import Cause
 
@@ -41,29 +41,39 @@ _ENDINGS = {
     "BOOT_FAIL": Cause.NODE_FAILURE,
     "PREEMPTED": Cause.PREEMPTED,
 }
+# A site's filter may print any words, so Slurm's own are looked for only after this.
+_FAILED = "submission failed: .*"
+_NO_ANSWER = "timed out|zero bytes|unable to contact|unexpected m|connection|communication|message receive"
+_OVERLOAD = "temporarily|submissions disabled|rate limit|try again|standby mode|I/O error writing"
+_FILTERED = "cli_filter plugin terminated"  # sbatch has sent nothing
 _REFUSALS: RefusalTable = (
     (r"\(connect failure\)", Advice.WAIT),
     # The controller may have acted on a request whose answer never came.
-    (r"timed out|zero bytes|unable to contact|unexpected m|connection|communication|message receive", None),
-    (r"(Max|Grp)Submit|temporarily|submissions disabled|rate limit|try again|standby mode", Advice.WAIT),
-    (r"authentication error|munge|I/O error writing|required partition not available", Advice.WAIT),
+    (f"{_FAILED}({_NO_ANSWER})", None),
+    (r"GrpSubmit|MaxSubmitJobsPerAccount", Limit.GROUP),
+    (r"MaxSubmit", Limit.USER),
+    (f"{_FAILED}({_OVERLOAD}|authentication error|required partition not available)|munge", Advice.WAIT),
+    (rf"(?s)(\blater\b|temporar).*(submission failed|{_FILTERED})", Limit.UNKNOWN),
     # Also a bad account, which another partition may accept, and a policy error without its reason code.
-    (r"submission failed|invalid partition", Advice.ELSEWHERE),
+    (f"submission failed|invalid partition|{_FILTERED}", Advice.ELSEWHERE),
+    (_NO_ANSWER, None),
+    (_OVERLOAD, Limit.UNKNOWN),
     (r"unrecognized option|ambiguous|requires an argument|invalid|batch script", Advice.FAIL),
     (r"unable to open file", Advice.WAIT),  # the file system lags
 )
+# Pending reasons that waiting cannot cure, from Slurm's job_state_reason.c. InvalidAccount is not among
+# them, since a cluster without accounting can show it for a job that then starts.
+_NEVER_STARTS = re.compile(
+    r"(QOS|Assoc)Max\w+Per(Job|JobLimit|Node)|QOSMin\w+|QOSNotAllowed|InvalidQOS|AccountNotAllowed"
+    r"|Partition(Config|NodeLimit|TimeLimit)|MaxMemPerLimit|BadConstraints"
+    r"|.*(not|not.in.group).permitted.to.use.this.partition.*"
+)
 
+_CLIENTS = ("sbatch", "squeue", "sinfo", "scontrol", "scancel", "sacct")
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", re.MULTILINE)
 _ROW = re.compile(
     r"(?P<job>\d+(?:\+\d+)?)(?:_(?P<tasks>[^|]+))?\|(?P<state>[^|]+)\|(?P<queue>[^|]*)\|(?P<why>[^|]*)\|(?P<name>.*)"
 )
-
-
-def _isolated(command: str) -> str:
-    """Slurm's commands take options from the environment: SQUEUE_PARTITION alone would hide jobs."""
-    variables = "(SBATCH|SQUEUE|SINFO|SCANCEL|SACCT|SCONTROL|SLURM_ARRAY)_[A-Z0-9_]*"
-    forget = f"unset SLURM_CLUSTERS $(env | sed -nE 's/^({variables})=.*/\\1/p')"
-    return f"({forget}\n{command})"
 
 
 class Slurm(Adapter):
@@ -73,14 +83,24 @@ class Slurm(Adapter):
     task_expression = "$SLURM_ARRAY_TASK_ID"
     hosts_command = 'scontrol show hostnames "$SLURM_JOB_NODELIST"'
 
+    def _isolated(self, command: str) -> str:
+        """Slurm's commands take options from the environment: SQUEUE_PARTITION alone would hide jobs."""
+        variables = "(SBATCH|SQUEUE|SINFO|SCANCEL|SACCT|SCONTROL|SLURM_ARRAY)_[A-Z0-9_]*"
+        lines = [f"unset SLURM_CLUSTERS $(env | sed -nE 's/^({variables})=.*/\\1/p')"]
+        if self.site.cluster:
+            # SLURM_CLUSTERS will not do: sacct ignores it, and sbatch would hand it to the job.
+            option = shlex.quote(f"--clusters={self.site.cluster}")
+            lines += [f'{name}() {{ command {name} {option} "$@"; }}' for name in _CLIENTS if name in command]
+        return "({})".format("\n".join([*lines, command]))
+
     def inventory_commands(self) -> Mapping[str, str]:
-        return {name: _isolated(command) for name, command in slurm_inventory.COMMANDS.items()}
+        return {name: self._isolated(command) for name, command in slurm_inventory.COMMANDS.items()}
 
     def parse_inventory(self, replies: Mapping[str, Reply]) -> Inventory:
         return slurm_inventory.parse(replies, self.site)
 
     def submission(self, request: Request) -> NativeSubmission:
-        return NativeSubmission(_isolated(slurm_submission.sbatch_command(request)))
+        return NativeSubmission(self._isolated(slurm_submission.sbatch_command(request)))
 
     def parse_submit(self, request: Request, reply: Reply) -> SubmitOutcome:
         numbers = _JOB_ID.findall(reply.stdout)
@@ -92,7 +112,7 @@ class Slurm(Adapter):
 
     def status_command(self) -> str:
         # By user, because a listing by id fails once that job is purged. --all reaches hidden partitions.
-        return _isolated("squeue --me --all --array --states=all --noheader --format='%i|%T|%P|%r|%j'")
+        return self._isolated("squeue --me --all --array --states=all --noheader --format='%i|%T|%P|%r|%j'")
 
     def parse_status(self, reply: Reply) -> list[NativeJob]:
         # squeue can fail and exit 0. Not every `error:` counts: a stale slurm.conf causes harmless ones.
@@ -103,7 +123,7 @@ class Slurm(Adapter):
     def history_command(self, jobs: Sequence[NativeJob], age_s: int) -> str:
         numbers = ",".join(sorted({job.id.partition("_")[0] for job in jobs}))
         # Ids are reused, and sacct searches from 1970 unless told otherwise.
-        return _isolated(
+        return self._isolated(
             'SLURM_BITSTR_LEN=0 sacct --noheader --parsable2 --allocations --user="$(id -u)"'
             f" --starttime=now-{minutes(age_s) + 1}minutes --jobs={shlex.quote(numbers)}"
             " --format=JobID,State,Partition,Reason,JobName"
@@ -123,10 +143,16 @@ class Slurm(Adapter):
         words = [
             f"{number}_[{','.join(tasks)}]" if all(tasks) else number for number, tasks in tasks_of.items()
         ]
-        return _isolated(shlex.join(["scancel", *words]))
+        return self._isolated(shlex.join(["scancel", *words]))
 
     def launcher(self, layout: Layout) -> str:
         return slurm_submission.launcher(layout)
+
+
+def _limit(why: str) -> Limit | None:
+    if re.fullmatch(r"QOSMax\w+PerUser(Limit)?|Max\w+RunMinsPerUser", why):
+        return Limit.USER
+    return Limit.GROUP if re.match(r"QOS|Assoc|Max\w+PerAccount", why) else None
 
 
 def _jobs(row: re.Match[str]) -> Iterator[NativeJob]:
@@ -138,6 +164,10 @@ def _jobs(row: re.Match[str]) -> Iterator[NativeJob]:
         phase = Phase.HELD
     elif phase in (Phase.PENDING, Phase.HELD) and re.search("failed.requeued.held", why):
         phase, cause = Phase.STUCK, Cause.NOT_STARTED
+    # A filter can put a job in several partitions. The reason is then that of only one of them.
+    is_conclusive = state == "PENDING" and "," not in row["queue"]
+    if is_conclusive and _NEVER_STARTS.fullmatch(why):
+        phase, cause = Phase.STUCK, Cause.REFUSED
     if state in ("PENDING", "RUNNING"):
         reason = why
     else:  # `why` may be left over from the wait
@@ -154,4 +184,6 @@ def _jobs(row: re.Match[str]) -> Iterator[NativeJob]:
             reason=reason,
             cause=cause,
             queue=row["queue"] or None,
+            is_booting=state == "CONFIGURING",
+            limit=_limit(why) if is_conclusive else None,
         )

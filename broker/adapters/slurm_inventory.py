@@ -2,11 +2,15 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import islice, product
 
+from msgspec.structs import replace
+
+from broker.adapters import slurm_access
 from broker.adapters.base import UnsoundReplyError
 from broker.adapters.replies import clock_seconds, complaint, integer, real, task_count, whole_output
+from broker.adapters.slurm_access import Record, names
 from broker.model.inventory import Inventory, Machine, MachineState, Maintenance, Queue, canonical_arch
 from broker.model.native import Reply
 from broker.model.sites import SiteSettings
@@ -16,50 +20,101 @@ COMMANDS = {
     "nodes": "scontrol --all --details --oneliner show node",
     "partitions": "scontrol --all --oneliner show partition",
     "backlog": "SLURM_BITSTR_LEN=0 squeue --all --noheader --states=PENDING --format='%i|%P|%C|%r'",
-    "config": "scontrol show config | grep -E '^(MaxArraySize|SchedulerParameters|SLURM_VERSION) '",
+    "config": "config=$(scontrol show config)\n"
+    'echo "$config" |'
+    " grep -E '^(MaxArraySize|SchedulerParameters|SLURM_VERSION|PreemptType|PrivateData) '\n"
+    "case $config in *preempt/qos*)\n"
+    '    echo "PreemptedQos = $(sacctmgr -nP show qos format=preempt | paste -sd, -)"\n'
+    "esac",
     "reservations": "SLURM_TIME_FORMAT=%s scontrol --oneliner show reservation",
     "groups": "id -Gn",
-    # The database is asked only where the answer matters.
-    "accounts": "scontrol --all show partition | grep -E 'DenyAccounts=|AllowAccounts='"
-    " | grep -qv 'Accounts=ALL '"
-    ' && sacctmgr --noheader --parsable2 show associations user="$(id -un)" format=account',
+    "accounts": slurm_access.ACCOUNTS_COMMAND,
 }
-
-Record = dict[str, str]
 
 _DOWN = {"DOWN", "ERROR", "FAIL", "FUTURE", "INVAL", "INVALID_REG", "NOT_RESPONDING", "UNKNOWN", "*"}
 _DRAINING = {"DRAIN", "DRAINED", "DRAINING", "MAINT", "MAINTENANCE", "RESERVED", "REBOOT_ISSUED"}
-# Pending jobs that would not take a CPU if one came free.
+_SWITCHED_OFF = {"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"}
+_SPOKEN_FOR = {"PLANNED", "BLOCKED"}
+_SHARED_GPU_RESOURCES = ("shard", "mps")
 _MOST_HOSTS = 200_000
+# Pending jobs that would not take a CPU if one came free.
 _NOT_COMPETING = re.compile("Held|held|Dependency|BeginTime|JobArrayTaskLimit|^(QOS|Assoc|Partition)")
 
 
 def parse(replies: Mapping[str, Reply], site: SiteSettings) -> Inventory:
-    nodes = _records(replies["nodes"], "NodeName")
+    config = dict(re.findall(r"^(\w+) *= *(\S+)", replies["config"].stdout, re.MULTILINE))
+    private = names(config, "PrivateData")
+    nodes, partitions = _nodes_and_partitions(replies, site, private)
     members = defaultdict(list)
-    for node in nodes:
-        for name in node.get("Partitions", "").split(","):
+    for node in nodes.values():
+        for name in names(node, "Partitions"):
             members[name].append(node["NodeName"])
-    groups, accounts = (set(replies[name].stdout.split()) for name in ("groups", "accounts"))
+    groups = set(replies["groups"].stdout.split())
+    accounts = slurm_access.lineages(replies["accounts"].stdout, config.get("SLURM_VERSION"))
+    preemptible = slurm_access.preemptible(partitions, members, config)
     jobs, cpus = _backlog(replies["backlog"])
+    known = {name: _machine(node, site.gpu_resource or "gpu") for name, node in nodes.items()}
     queues, warnings = [], []
-    for partition in _records(replies["partitions"], "PartitionName"):
+    for partition in partitions:
         name = partition["PartitionName"]
-        if name not in site.queues and (bar := _bar(partition, groups, accounts)):
+        if name not in site.queues and (bar := slurm_access.bar(partition, groups, accounts)):
             warnings.append(f"partition {name} is left out: {bar}. List it under `queues` to use it anyway")
-        else:
-            queues.append(_queue(partition, tuple(members[name]), jobs[name], cpus[name]))
+            continue
+        described = {} if members[name] else _described_machines(name, site)
+        known |= described
+        queue = replace(
+            _queue(partition, [nodes[each] for each in members[name]]),
+            machines=tuple(members[name] or described),
+            pending_jobs=jobs[name],
+            pending_cpus=cpus[name],
+            hides_backlog="jobs" in private,
+            preemptible=name in preemptible,
+        )
+        queues.append(queue)
+        if not queue.schedules_memory:
+            warnings.append(f"partition {name} does not schedule memory (RealMemory=1), so jobs ask for none")
     usable = {name for queue in queues for name in queue.machines}
-    gpu_resource = site.gpu_resource or "gpu"
-    config = dict(re.findall(r"(\w+) *= *([^,\s]+)", replies["config"].stdout))
     return Inventory(
         queues=tuple(queues),
-        machines=tuple(_machine(node, gpu_resource) for node in nodes if node["NodeName"] in usable),
+        machines=tuple(machine for name, machine in known.items() if name in usable),
         maintenance=_maintenance(replies["reservations"]),
         version=config.get("SLURM_VERSION"),
         max_array_size=_max_array_size(replies["config"].stdout),
         warnings=tuple(warnings),
     )
+
+
+def _nodes_and_partitions(
+    replies: Mapping[str, Reply], site: SiteSettings, private: Sequence[str]
+) -> tuple[dict[str, Record], list[Record]]:
+    """Where PrivateData denies a listing, the config has to stand in for it."""
+
+    def is_denied(listing: str) -> bool:
+        return listing in private and "permission denied" in complaint(replies[listing])
+
+    if not is_denied("nodes") and not is_denied("partitions"):
+        nodes = {node["NodeName"]: node for node in _records(replies["nodes"], "NodeName")}
+        return nodes, _records(replies["partitions"], "PartitionName")
+    described = [name for name in site.queues if site.for_queue(name).machines]
+    if is_denied("partitions") and described:
+        return {}, [{"PartitionName": name} for name in described]
+    if not is_denied("partitions") and (described or site.machines):
+        return {}, _records(replies["partitions"], "PartitionName")
+    raise UnsoundReplyError(
+        f"Slurm does not list what it has (PrivateData={','.join(private)}); describe each partition under "
+        f"[sites.{site.title}.queues.NAME], as in machines = {{ count = 100, cpus = 64 }}"
+    )
+
+
+def _described_machines(queue: str, site: SiteSettings) -> dict[str, Machine]:
+    """Nothing is known to be free on them, so jobs are queued there as on a full partition."""
+    if not (each := site.for_queue(queue).machines):
+        return {}
+    gpus = {"": each.gpus} if each.gpus else {}
+    return {
+        name: Machine(name=name, cpus=each.cpus, free_cpus=0, memory_bytes=each.memory, gpus=gpus)
+        for name in (f"{queue}-{number}" for number in range(1, each.count + 1))
+    }
 
 
 def _records(reply: Reply, first_key: str) -> list[Record]:
@@ -74,49 +129,36 @@ def _records(reply: Reply, first_key: str) -> list[Record]:
     return records
 
 
-def _names(record: Record, key: str) -> list[str]:
-    text = record.get(key, "")
-    return [] if text in ("", "(null)", "ALL") else text.split(",")
-
-
-def _bar(partition: Record, groups: set[str], accounts: set[str]) -> str | None:
-    """Why this user cannot, or is not meant to, submit there."""
-    for key, meaning in (
-        ("Hidden", "is hidden"),
-        ("RootOnly", "is for root"),
-        ("ReqResv", "needs a reservation"),
-    ):
-        if partition.get(key) == "YES":
-            return f"it {meaning}"
-    for key, own in (("AllowGroups", groups), ("AllowAccounts", accounts)):
-        if own and (allowed := _names(partition, key)) and own.isdisjoint(allowed):
-            return f"it has {key}={partition[key]}"
-    if accounts and accounts.issubset(_names(partition, "DenyAccounts")):
-        return f"it has DenyAccounts={partition['DenyAccounts']}"
-    return None
-
-
-def _queue(partition: Record, machines: tuple[str, ...], pending_jobs: int, pending_cpus: int) -> Queue:
+def _queue(partition: Record, nodes: Sequence[Record]) -> Queue:
     state = partition.get("State", "UP")
     return Queue(
         name=partition["PartitionName"],
-        machines=machines,
+        machines=tuple(node["NodeName"] for node in nodes),
         is_default=partition.get("Default") == "YES",
         closed=None if state == "UP" else f"the partition's state is {state}",
         max_walltime_s=clock_seconds(partition.get("MaxTime")),
         default_walltime_s=clock_seconds(partition.get("DefaultTime")),
         max_nodes=integer(partition.get("MaxNodes")),
         max_memory_per_node=(integer(partition.get("MaxMemPerNode")) or 0) * MIB or None,
-        pending_jobs=pending_jobs,
-        pending_cpus=pending_cpus,
+        # From 26.05 the second key says what the first did.
+        whole_nodes=partition.get("OverSubscribe") == "EXCLUSIVE"
+        or partition.get("Exclusive") in ("NODE", "TOPO"),
+        schedules_memory=not nodes or any(node.get("RealMemory") != "1" for node in nodes),
+        boots_nodes=any(_flags(node) & _SWITCHED_OFF for node in nodes),
     )
+
+
+def _flags(node: Record) -> set[str]:
+    flags = set(re.findall(r"\w+|\*", node.get("State", "")))
+    # A node that boots does not respond yet, which is no fault.
+    return flags - {"NOT_RESPONDING", "*"} if flags & _SWITCHED_OFF else flags
 
 
 def _machine(node: Record, gpu_resource: str) -> Machine:
     def count(key: str) -> int:
         return integer(node.get(key)) or 0
 
-    flags = set(re.findall(r"\w+|\*", node.get("State", "")))
+    flags = _flags(node)
     state = (
         MachineState.DOWN
         if flags & _DOWN
@@ -124,7 +166,7 @@ def _machine(node: Record, gpu_resource: str) -> Machine:
         if flags & _DRAINING
         else MachineState.UP
     )
-    is_up = state is MachineState.UP
+    is_ready = state is MachineState.UP and flags.isdisjoint(_SWITCHED_OFF | _SPOKEN_FOR)
     cpus = count("CPUEfctv") or count("CPUTot")  # CPUEfctv is new in 22.05
     # RealMemory is 1 where the site does not schedule memory.
     memory = (count("RealMemory") - count("MemSpecLimit")) * MIB if count("RealMemory") > 1 else None
@@ -135,12 +177,12 @@ def _machine(node: Record, gpu_resource: str) -> Machine:
         name=node["NodeName"],
         state=state,
         cpus=cpus,
-        free_cpus=max(0, cpus - count("CPUAlloc")) if is_up else 0,
+        free_cpus=max(0, cpus - count("CPUAlloc")) if is_ready else 0,
         memory_bytes=memory,
         free_memory_bytes=memory and max(0, memory - count("AllocMem") * MIB),
         gpus=dict(gpus),
-        free_gpus=max(0, free_gpus) if is_up else 0,
-        features=tuple(_names(node, "AvailableFeatures")),
+        free_gpus=max(0, free_gpus - _shared_gpus(node, gpus.total())) if is_ready else 0,
+        features=tuple(names(node, "AvailableFeatures")),
         arch=canonical_arch(node["Arch"]) if "Arch" in node else None,
         os=system.lower() or None,
         os_version=release or None,
@@ -160,6 +202,18 @@ def _gpus(gres: str, resource: str) -> Counter[str]:
             number = int(details.pop()) if details and re.fullmatch(r"\d{1,18}", details[-1]) else 1
             gpus[next((word for word in details if word != "no_consume"), "")] += number
     return +gpus
+
+
+def _shared_gpus(node: Record, gpus: int) -> int:
+    """Those that serve a shard, and so cannot be had whole."""
+    used, taken = node.get("GresUsed", ""), 0
+    for resource in _SHARED_GPU_RESOURCES:
+        # Newer versions give each card's share, as in `shard:a100:3(2/4,1/4,0/4)`.
+        if cards := ",".join(re.findall(rf"\b{resource}:[^(,]*\(([^)]*/\d+)\)", used)):
+            taken += len(re.findall(r"\b[1-9]\d*/", cards))
+        elif offered := _gpus(node.get("Gres", ""), resource).total():
+            taken += -(-_gpus(used, resource).total() * gpus // offered)
+    return taken
 
 
 def _backlog(reply: Reply) -> tuple[Counter[str], Counter[str]]:
@@ -183,7 +237,7 @@ def _maintenance(reply: Reply) -> tuple[Maintenance, ...]:
     return tuple(
         Maintenance(name=each["ReservationName"], start=start, end=end, machines=_hosts(each["Nodes"]))
         for each in found
-        if "MAINT" in _names(each, "Flags") and each.get("Nodes", "(null)") not in ("", "(null)")
+        if "MAINT" in names(each, "Flags") and each.get("Nodes", "(null)") not in ("", "(null)")
         if (start := integer(each.get("StartTime"))) and (end := integer(each.get("EndTime")))
     )
 
@@ -196,12 +250,12 @@ def _hosts(hostlist: str) -> tuple[str, ...]:
         every = (str(n).zfill(len(low)) for low, high in spans for n in range(int(low), int(high or low) + 1))
         return list(islice(every, _MOST_HOSTS))
 
-    names: list[str] = []
+    hosts: list[str] = []
     for pattern in re.findall(r"(?:[^,[]|\[[^]]*\])+", hostlist):
         pieces = enumerate(re.split(r"[][]", pattern))
         parts = product(*(numbers(piece) if at % 2 else [piece] for at, piece in pieces))
-        names += map("".join, islice(parts, _MOST_HOSTS - len(names)))
-    return tuple(names)
+        hosts += map("".join, islice(parts, _MOST_HOSTS - len(hosts)))
+    return tuple(hosts)
 
 
 def _max_array_size(config: str) -> int | None:

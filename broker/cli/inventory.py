@@ -27,16 +27,18 @@ _SITE_COLUMNS: Columns = {
     "AGE": lambda site: duration(site["age_s"]),
     "REASON": lambda site: site["reason"] or _expiry(site["credentials_expire_at"]),
 }
+_QUEUE_KINDS = {"preemptible": "preemptible", "whole_nodes": "whole nodes"}
 _QUEUE_COLUMNS: Columns = {
     "QUEUE": lambda queue: f"{queue['site']}/{queue['name']}{'*' if queue['is_default'] else ''}",
     "MACHINES": lambda queue: len(queue["machines"]),
     "FREE CPUS": lambda queue: _share(queue["free_cpus"], queue["cpus"]),
-    "PENDING": lambda queue: queue["pending_jobs"],
+    "PENDING": lambda queue: None if queue["hides_backlog"] else queue["pending_jobs"],
     "MAX TIME": lambda queue: duration(queue["max_walltime_s"]),
     "MAX NODES": lambda queue: queue["max_nodes"],
     "MAX CPUS": lambda queue: queue["max_cpus"],
     "MAX MEM": lambda queue: size(queue["max_memory_per_node"]),
     "AGE": lambda queue: duration(queue["age_s"]),
+    "KIND": lambda queue: ", ".join(word for key, word in _QUEUE_KINDS.items() if queue[key]) or None,
     "CLOSED": lambda queue: queue["closed"],
 }
 _MACHINE_COLUMNS: Columns = {

@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from broker.adapters.registry import adapter_names
+from broker.adapters.registry import adapter_class, adapter_names
+from broker.adapters.slurm import Slurm
 from broker.config import values
 from broker.config.document import BadKeyError, Reader, line_of, parse, read_entries, read_keys, read_text
 from broker.config.files import FileSettings, read_files
@@ -19,10 +20,11 @@ from broker.config.store import StoreSettings, read_store
 from broker.model.errors import InvalidError
 from broker.model.native import MAX_NATIVE_ARRAY
 from broker.model.scheduling import Scheduling
-from broker.model.sites import Community, QueueSettings, SiteSettings
+from broker.model.sites import Community, Machines, QueueSettings, SiteSettings
 
 _SITE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}")
 _SSH_KEYS = ("port", "user", "key", "known_hosts", "ssh_config", "transport")
+_MOST_MACHINES = 100_000
 _LOGIN_FILES = ("key", "known_hosts", "ssh_config")
 _LOGIN_KEYS = ("user", *_LOGIN_FILES, "transport", "spool", "account", "qos")
 
@@ -93,7 +95,16 @@ def parse_site(name: str, table: object, directory: str) -> SiteSettings:
             raise BadKeyError((key,), "a site without `host` is this machine; add `host`, or remove this key")
     if "budget" in found and not found.get("price"):
         raise BadKeyError(("budget",), "nothing is spent without a `price`; add that, or remove this key")
-    return SiteSettings(name=name, **found)
+    site = SiteSettings(name=name, **found)
+    _check_slurm_keys(site)
+    return site
+
+
+def _check_slurm_keys(site: SiteSettings) -> None:
+    given: list[tuple[str, ...]] = [(key,) for key in ("cluster", "machines") if getattr(site, key)]
+    given += [("queues", name, "machines") for name, queue in site.queues.items() if queue.machines]
+    if given and not (site.scheduler and issubclass(adapter_class(site.scheduler), Slurm)):
+        raise BadKeyError(given[0], 'only Slurm has a use for this; set `scheduler = "slurm"`, or remove it')
 
 
 def parse_login(table: Mapping[str, object]) -> dict[str, Any]:
@@ -137,6 +148,25 @@ def _community(name: str, table: object, directory: str) -> Community:
     return Community(**found)
 
 
+def _cluster(value: object) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", name := values.word(value)) or name == "all":
+        raise InvalidError("name one cluster, as `sacctmgr show clusters` does; give each a site of its own")
+    return name
+
+
+def _machines(table: object) -> Machines:
+    readers: dict[str, Reader] = {
+        "count": partial(values.count, most=_MOST_MACHINES),
+        "cpus": values.count,
+        "memory": values.size,
+        "gpus": values.whole,
+    }
+    found = read_keys(table, readers)
+    if not found.keys() >= {"count", "cpus"}:
+        raise InvalidError("give their `count` and the `cpus` of each, as in { count = 100, cpus = 64 }")
+    return Machines(**found)
+
+
 def _names(value: object) -> tuple[str, ...]:
     if value == []:
         raise InvalidError("it is empty; name one, or remove the key")
@@ -164,6 +194,7 @@ _QUEUE_READERS: dict[str, Reader] = {
     "memory_per": partial(values.choice, known=("cpu", "node", "job")),
     "memory_unit": partial(values.choice, known=("KB", "MB", "GB")),
     "gpu_resource": values.word,
+    "machines": _machines,
 }
 
 
@@ -178,6 +209,7 @@ def _site_readers(directory: str) -> dict[str, Reader]:
         "ssh_config": local_path,
         "transport": partial(values.choice, known=("asyncssh", "openssh")),
         "scheduler": lambda value: values.choice(value, adapter_names()),
+        "cluster": _cluster,
         "spool": values.word,
         "cache": values.size_or_zero,
         "prelude": values.script,

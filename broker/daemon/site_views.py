@@ -1,7 +1,7 @@
 """Sites, queues and machines as clients see them."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import asdict, replace
 
@@ -9,7 +9,7 @@ from broker.daemon.job_views import moment
 from broker.engine.site import WHOLE_SITE, Site
 from broker.engine.world import World
 from broker.model.callers import Caller
-from broker.model.inventory import Machine, MachineState
+from broker.model.inventory import Machine, MachineState, Queue
 from broker.model.sites import title_of
 from broker.model.states import ON_THE_WAY, STARTED, Health
 from broker.model.views import MachineView, QueueView, SiteView, Verdict
@@ -40,6 +40,9 @@ def site_view(site: Site, login: Login | None) -> SiteView:
         state=_state(site),
         reason=(f"`broker site add {site.name}` adds your login" if _is_definition(site) else site.obstacle())
         or site.poll_problem
+        or next(
+            (f"a cancel failed, and is tried again: {why}" for why in site.cancel_problems.values()), None
+        )
         or next((each.reason for each in site.ceilings.values()), None),
         scheduler=site.settings.scheduler or site.record.scheduler,
         version=inventory.version if inventory else None,
@@ -47,7 +50,7 @@ def site_view(site: Site, login: Login | None) -> SiteView:
         cpus=sum(machine.cpus for machine in up) if inventory else None,
         free_cpus=sum(machine.free_cpus for machine in up) if inventory else None,
         gpus=sum(sum(machine.gpus.values()) for machine in up) if inventory else None,
-        pending_jobs=sum(queue.pending_jobs for queue in inventory.queues) if inventory else None,
+        pending_jobs=_pending_jobs(inventory.queues) if inventory else None,
         queued=sum(site.states[state] for state in ON_THE_WAY),
         running=sum(site.states[state] for state in STARTED),
         age_s=_age(site) if inventory else None,
@@ -79,6 +82,10 @@ def machine_views(site: Site) -> list[MachineView]:
         )
         for machine in _machines(site)
     ]
+
+
+def _pending_jobs(queues: Sequence[Queue]) -> int | None:
+    return None if any(each.hides_backlog for each in queues) else sum(each.pending_jobs for each in queues)
 
 
 def _is_definition(site: Site) -> bool:

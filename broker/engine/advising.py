@@ -79,8 +79,8 @@ def _about_to_start(world: World, entry: Entry, queued_at: set[str]) -> bool:
 
 def _starts_at(world: World, original: Shape, line: Line) -> str | None:
     bids, _ = offers.gather(world, line)
-    prompt = [offer.site for offer in bids if offer.startable > 0 and offer.room]
-    return next((site for site in prompt if original not in world.sites[site].stalled), None)
+    prompt = [(offer.site, offer.prospect.queue) for offer in bids if offer.startable > 0 and offer.room]
+    return next((site for site, queue in prompt if not world.sites[site].is_stalled(queue, original)), None)
 
 
 def _variants(shape: Shape) -> Iterator[tuple[str, Shape]]:

@@ -2,10 +2,10 @@
 
 import heapq
 
-from broker.engine import pilots
+from broker.engine import pilots, refusals
 from broker.engine.agenda import backoff
 from broker.engine.recalling import abandon, disband, take_back
-from broker.engine.site import Ceiling, Pause, Site
+from broker.engine.site import Pause, Site
 from broker.engine.world import World
 from broker.model.events import Cached, Cancelled, InputsUnreadable, SubmitAnswered, Swept, Uploaded
 from broker.model.native import Accepted, Advice, Doubtful, Refused
@@ -14,7 +14,6 @@ from broker.model.states import ON_THE_WAY, Cause, State
 
 MAX_DOUBTS = 4
 MAX_FETCHES = 66  # an hour's worth
-REFUSAL_MEMORY_S = 600
 
 
 def on_uploaded(world: World, event: Uploaded) -> None:
@@ -85,8 +84,8 @@ def on_submit_answered(world: World, event: SubmitAnswered) -> None:
             _accept(world, site, allocation, ids)
         case Refused() as refusal:
             _refuse(world, site, allocation, refusal)
-        case Doubtful(reason) if allocation.doubts >= MAX_DOUBTS:
-            _refuse(world, site, allocation, Refused(Advice.WAIT, reason))
+        case Doubtful(reason, limit) if allocation.doubts >= MAX_DOUBTS:
+            _refuse(world, site, allocation, Refused(Advice.WAIT, reason, limit))
         case Doubtful(reason):
             _doubt(world, site, allocation, reason)
 
@@ -108,6 +107,7 @@ def _doubt(world: World, site: Site, allocation: Allocation, reason: str) -> Non
 def _accept(world: World, site: Site, allocation: Allocation, ids: tuple[str, ...]) -> None:
     allocation.stage, allocation.answered_at = Stage.ANSWERED, world.now
     world.save_allocation(allocation)
+    refusals.note_acceptance(site, allocation)
     for slot, native_id in enumerate(ids, 1):
         if pilot := allocation.pilots.get(slot):
             pilot.native_id = pilot.native_id or native_id
@@ -133,22 +133,12 @@ def _refuse(world: World, site: Site, allocation: Allocation, refusal: Refused) 
     world.save_allocation(allocation)
     jobs = [job for job in site.members[allocation.token].values() if job.state in ON_THE_WAY]
     if refusal.advice is Advice.WAIT:
-        # The limit lies between what the scheduler holds and what we asked for. Try the middle next.
-        others = [
-            each
-            for each in site.allocations.values()
-            if each.queue == allocation.queue and each.role is not Role.BUNDLE
-        ]
-        held = sum(bool(pilot.native_id) for each in others for pilot in each.pilots.values()) + sum(
-            bool(job.attempt.native_id) for each in others for job in site.members[each.token].values()
-        )
-        until, reason = world.now + site.settings.poll, f"it takes no more for now: {refusal.reason}"
-        site.ceilings[allocation.queue] = Ceiling(held + allocation.tasks // 2, until, reason)
+        refusals.note_limit(world, site, allocation, refusal)
     elif allocation.workers > 1:
         site.narrow_queues.add(allocation.queue)  # it may only lack a way to ask for several CPUs
     else:
         queue = allocation.queue if refusal.advice is Advice.ELSEWHERE else None
-        rule_out(world, allocation, queue, f"it refused the job: {refusal.reason}")
+        refusals.rule_out(world, allocation, queue, f"it refused the job: {refusal.reason}")
     disband(world, allocation)
     # An earlier, doubted submit may have got through, so even a refused job has to be won back.
     for job in jobs:
@@ -162,6 +152,7 @@ def on_cancelled(world: World, event: Cancelled) -> None:
         pilots.reinstate(world, site, sighting)
     for token, slot in event.places:
         site.cancels.answered(token)
+        site.cancel_problems.pop(token, None)
         if allocation := site.allocations.get(token):
             allocation.unwanted.discard(slot)
             world.save_allocation(allocation)
@@ -173,10 +164,3 @@ def on_swept(world: World, event: Swept) -> None:
         if allocation := site.allocations.get(token):
             world.close(allocation)
     site.sweeps.failed(event.busy, world.now)
-
-
-def rule_out(world: World, allocation: Allocation, queue: str | None, reason: str) -> None:
-    """Keep its shape from a queue, or from the whole site. A job that is left with nowhere to go fails."""
-    if line := world.lines.get(allocation.shape):
-        line.refusals[allocation.site, queue] = Pause(world.now + REFUSAL_MEMORY_S, reason)
-        line.fits.pop(allocation.site, None)

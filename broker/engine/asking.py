@@ -39,9 +39,17 @@ def ask(world: World, site: Site, line: Line) -> Answer:
     if not answers:
         return Answer(verdicts)
     # A site's queues share machines, so only one of them takes part in a round.
-    best, *others = sorted(answers, key=lambda answer: answer.offer.order_in_site() if answer.offer else ())
+    best, *others = sorted(answers, key=lambda answer: _order_in_site(site, line, answer))
     best.verdicts += [other.verdicts[0] for other in others] + verdicts
     return best
+
+
+def _order_in_site(site: Site, line: Line, answer: Answer) -> tuple[float, ...]:
+    """A queue without room is passed over. So, among equals, is one that the shape has just had to leave."""
+    offer = answer.offer
+    assert offer, "only bids are ordered"
+    was_left = offer.prospect.queue in site.passed_over.get(line.shape, ())
+    return not offer.room, *offer.order_in_site(was_left)
 
 
 def _fit(site: Site, line: Line, inventory: Inventory) -> Fit:
@@ -112,7 +120,7 @@ def _bid(world: World, site: Site, line: Line, candidate: Candidate, supply: Sup
         limit_s=line.shape.resources.walltime_s,
     )
     room, most_ready = _room(world, site, line, prospect)
-    room = max(int(min(room, _allowance(site, queue), _affordable(world, site, candidate))), 0)
+    room = max(int(min(room, _allowance(site, line, queue), _affordable(world, site, candidate))), 0)
     offer = Offer(site.name, candidate, supply.capacity, prospect.startable, room, prospect, world.policy)
     return Answer([_verdict(site, line, offer)], offer, (*offer.order(prospect), site.position), most_ready)
 
@@ -127,14 +135,18 @@ def _startable(site: Site, line: Line, candidate: Candidate, supply: Supply) -> 
     startable = supply.startable(
         added, max(queue.pending_cpus - site.tallies[queue.name].queued_at_survey, 0)
     )
-    return min(startable, -site.on_the_way[line.shape]) if line.shape in site.stalled else startable
+    if queue.hides_backlog and startable <= 0:
+        startable -= supply.capacity  # a full queue is taken to have one round waiting, rather than none
+    return (
+        min(startable, -site.on_the_way[line.shape]) if site.is_stalled(queue.name, line.shape) else startable
+    )
 
 
 def _gaps(site: Site, line: Line, queue: str, supply: Supply) -> int:
     if (
         not supply.idle
         or not site.record.has_queue
-        or line.shape in site.stalled
+        or site.is_stalled(queue, line.shape)
         or line.shape in site.passed_over
     ):
         return 0
@@ -169,12 +181,12 @@ def _transfer_s(world: World, site: Site, line: Line) -> float:
     return sum(each.size for each in line.shape.freight if each.key not in there) / TYPICAL_BYTES_PER_S
 
 
-def _allowance(site: Site, queue: str) -> int:
+def _allowance(site: Site, line: Line, queue: str) -> int:
     inventory = site.record.inventory
     limits = [site.settings.max_array, site.settings.max_queued - site.queued]
     if inventory and inventory.max_array_size is not None:
         limits.append(max(inventory.max_array_size, 1))
-    if ceiling := site.ceilings.get(queue):
+    if ceiling := site.ceiling_for(queue, line.shape):
         limits.append(ceiling.jobs - site.tallies[queue].jobs)
     return min(limits)
 
@@ -183,12 +195,16 @@ def _verdict(site: Site, line: Line, offer: Offer) -> Verdict:
     starts, queue = offer.startable > 0 and offer.room > 0, offer.candidate.queue.name
     if starts:
         reason = f"it has room for {offer.startable}"
-    elif queue in site.ceilings and _allowance(site, queue) <= 0:
-        reason = site.ceilings[queue].reason
+    elif (ceiling := site.ceiling_for(queue, line.shape)) and _allowance(site, line, queue) <= 0:
+        reason = ceiling.reason
     elif site.queued >= site.settings.max_queued:
         reason = f"{site.queued} of our jobs are queued there, which is its `max_queued`"
     elif site.reserved and site.reserved.shape != line.shape:
         reason = "what comes free is kept for a job that has waited for long"
+    elif offer.candidate.queue.boots_nodes:
+        reason = "no machine that is switched on has room"
+    elif offer.candidate.queue.hides_backlog:
+        reason = "it is full, and does not show how many wait"
     elif offer.startable < 0 and site.record.has_queue:
         reason = f"it is full, with {-offer.startable} in line"
     else:

@@ -42,14 +42,14 @@ def _all_that_offers_read(site: Site, now: float) -> object:
         site.siblings and (site.taken_by_siblings(), [each.queued + each.running for each in site.siblings]),
         dict(site.states),
         dict(site.on_the_way),
-        set(site.stalled),
-        set(site.passed_over),
+        dict(site.stalled),
+        dict(site.passed_over),
         set(site.avoided),
         [
             (queue, each.added(), each.queued_at_survey, each.jobs)
             for queue, each in site.tallies.items()
             if each != _NO_JOBS
         ],
-        [(queue, ceiling.jobs) for queue, ceiling in site.ceilings.items()],
+        [(key, ceiling.jobs) for key, ceiling in site.ceilings.items()],
         now // CLOCK_S if site.maintenance else None,
     )

@@ -35,7 +35,7 @@ LITTER_S = 5
 
 
 def dispatch(world: World, site: Site) -> None:
-    if site.health is not Health.UP or not site.allocations:
+    if site.health is not Health.UP or not (site.allocations or site.streaks):
         return
     now, name, act = world.now, site.name, world.actions.append
 
@@ -125,7 +125,7 @@ def _poll(world: World, site: Site) -> None:
             ]
             oldest = min(oldest, allocation.created_at)
     watched += [Watched(place, None) for place in site.rivals]  # in case its hint was lost
-    if watched:
+    if watched or any(streak.awaits_listing for streak in site.streaks.values()):
         site.polling, site.polled_at = True, world.now
         world.actions.append(Poll(site.name, tuple(watched), int(world.now - oldest) + 1))
 
@@ -150,7 +150,9 @@ def on_action_failed(world: World, event: ActionFailed) -> None:
         case Mark(markers=markers):
             site.marks.failed([watched.place for watched, _ in markers], now)
         case Cancel(places=places, pilots=pilots):
-            site.cancels.failed([place.token for place in places + pilots], now)
+            tokens = tuple(place.token for place in places + pilots if place.token in site.allocations)
+            site.cancels.failed(tokens, now)
+            site.cancel_problems |= dict.fromkeys(tokens, event.reason)
         case Sweep(tokens=tokens):
             site.sweeps.failed(tokens, now)
 

@@ -16,6 +16,7 @@ from broker.engine import (
     migrating,
     placing,
     recalling,
+    refusals,
     siting,
 )
 from broker.engine.world import World
@@ -117,7 +118,7 @@ class Engine:
                 siting.expire(world, site)
         if abs(world.now - self._rebalanced_at) >= REBALANCE_S:
             self._rebalanced_at = world.now
-            placing.forget_old_refusals(world)
+            refusals.forget_old(world)
             migrating.rebalance(world)
 
     def _settle(self) -> None:

@@ -4,7 +4,7 @@ from broker.engine import dependencies, offers, ordering
 from broker.engine.line import Entry, Match
 from broker.engine.world import World
 from broker.model.ids import JobId
-from broker.model.records import Job
+from broker.model.records import Attempt, Job
 from broker.model.states import AT_SITE, Health, State
 from broker.model.units import format_duration
 
@@ -29,11 +29,21 @@ def waiting_reason(world: World, job_id: JobId) -> str:
 
 
 def site_trouble(world: World, job: Job) -> str | None:
-    """Why what we know of a job at a site may be out of date."""
+    """Why what we know of a job at a site may be out of date, or why a scheduler still lists it."""
     site = world.sites.get(job.attempt.site) if job.state in AT_SITE else None
     if site and site.health is not Health.UP:
         return f"{site.name} is out of reach ({site.reason or site.health}), so this may be out of date"
-    return None
+    return next(filter(None, (_cancel_trouble(world, attempt) for attempt in reversed(job.attempts))), None)
+
+
+def _cancel_trouble(world: World, attempt: Attempt) -> str | None:
+    site, (token, slot) = world.sites.get(attempt.site), attempt.place
+    if not site or token not in site.cancel_problems or slot not in site.allocations[token].unwanted:
+        return None
+    native = f"its native job {attempt.native_id}" if attempt.native_id else "its native job"
+    return (
+        f"{native} could not be removed from {site.name} ({site.cancel_problems[token]}); that is tried again"
+    )
 
 
 def last_match(world: World, entry: Entry, state: State) -> Match:

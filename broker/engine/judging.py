@@ -4,11 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
-from broker.engine import pilots
-from broker.engine.allocating import rule_out
+from broker.engine import pilots, refusals
 from broker.engine.endings import IMPOSED, awaits_verdict, ending_of
 from broker.engine.recalling import settle, take_back, won
-from broker.engine.site import WHOLE_SITE, Site
+from broker.engine.site import MAX_DROPS, WHOLE_SITE, Site
 from broker.engine.world import World
 from broker.model.events import Chosen, Marked, Polled, Recalled, Sighted
 from broker.model.evidence import Marker, Place, Sighting
@@ -17,7 +16,6 @@ from broker.model.records import Allocation, Attempt, Ending, Gate, Job, Role, S
 from broker.model.states import STARTED, Cause, State
 
 MARKER_PATIENCE_S = 20  # after this, a cancel that the runner has not obeyed goes to the scheduler
-MAX_DROPS = 5
 KILLED_GRACE_S = 5  # the record of a job that the scheduler killed would add little
 
 _SUSPENDED_BY_OWNER = "suspended on request; `broker resume` lets it go on"
@@ -100,7 +98,7 @@ def _start(world: World, site: Site, job: Job, sighting: Sighting) -> None:
     for rival in list(job.rivals):
         world.drop_rival(job, rival)
     site.vigils.pop(attempt.place, None)
-    site.stalled.discard(world.allocation_of(job).shape)
+    site.stalled.pop(world.allocation_of(job).shape, None)
     if job.wish and not job.wish.kills:
         if job.wish.state is State.HELD:
             job.notes.append("it started before it could be held")
@@ -125,18 +123,39 @@ def on_polled(world: World, event: Polled) -> None:
     site = world.sites[event.site]
     site.polling, site.poll_problem = False, None
     on_sighted(world, event)
+    refusals.note_listing(world, site, event.listed)
     listed, history = _Natives(event.listed), _Natives(event.history)
     for sighting in event.sightings:
         job = site.job_at(sighting.place)
         if allocation := _of_pilot(site, sighting.place):
             pilots.poll(world, site, allocation, sighting, listed.by_place[sighting.place])
+        elif sighting.place in site.rivals:
+            _poll_rival(world, site, sighting.place, listed.by_place[sighting.place])
         elif job and not job.attempt.ending and _is_in_the_listing(world, job, sighting):
             natives = listed.of(job.attempt)
-            if alive := next((native for native in natives if native.phase not in _OVER), None):
+            is_unclaimed = job.attempt.started_at is None and not sighting.vanished
+            if is_unclaimed and (said := refusals.bar_among(world, site, natives)):
+                _barred(world, site, job, said)
+            elif alive := next((native for native in natives if native.phase not in _OVER), None):
                 _confirm(world, site, job, alive, sighting)
             else:
                 _note_verdict(world, site, job, natives + history.of(job.attempt))
                 _miss(world, site, job, sighting)
+
+
+def _barred(world: World, site: Site, job: Job, said: str) -> None:
+    """The native job is cancelled only once the ticket is ours, since a limit may be raised meanwhile."""
+    refusals.note_bar(world, site, world.allocation_of(job), said)
+    if not job.wish:
+        reason = f"{site.name}'s queue {job.attempt.queue} can never start it: {said}"
+        take_back(world, job, State.WAITING, Ending(Cause.REFUSED, reason))
+
+
+def _poll_rival(world: World, site: Site, place: Place, natives: list[NativeJob]) -> None:
+    if said := refusals.bar_among(world, site, natives):
+        job = site.rivals[place]
+        refusals.note_bar(world, site, site.allocations[place.token], said)
+        world.drop_rival(job, next(rival for rival in job.rivals if rival.place == place))
 
 
 def _is_in_the_listing(world: World, job: Job, sighting: Sighting) -> bool:
@@ -167,6 +186,7 @@ class _Natives:
 def _confirm(world: World, site: Site, job: Job, native: NativeJob, sighting: Sighting) -> None:
     vigil, attempt = site.vigils[sighting.place], job.attempt
     vigil.scheduler_reason, vigil.heartbeat = native.reason, sighting.heartbeat
+    vigil.is_booting, vigil.at_limit = native.is_booting, native.limit is not None
     if attempt.record and native.phase is not Phase.RUNNING:
         conclude(world, site, job)  # requeued against our wish, so no verdict will come
         return
@@ -245,9 +265,15 @@ def _dropped(world: World, site: Site, job: Job) -> None:
     """Its allocation has gone and its ticket has not."""
     attempt = job.attempt
     said = attempt.verdict.reason if attempt.verdict else "it is no longer listed"
+    if attempt.verdict and attempt.verdict.cause is Cause.CANCELLED and not job.restored:
+        reason = (
+            f"it was cancelled from outside, at {site.name}, before it started ({site.name} says: {said})"
+        )
+        take_back(world, job, State.WAITING, Ending(Cause.CANCELLED, reason))
+        return
     reason = f"its allocation at {site.name} ended without starting it ({said})"
     raced = world.allocation_of(job).role is Role.RACING  # it may have tired of waiting for our choice
-    if not raced and (not attempt.verdict or attempt.verdict.cause is not Cause.CANCELLED):
+    if not raced and not job.restored:
         hint = "does the queue take such jobs, and do its nodes see the `spool`?"
         site.strike(WHOLE_SITE, f"{reason}; {hint}", world.now)
         drops = sum(
@@ -255,7 +281,7 @@ def _dropped(world: World, site: Site, job: Job) -> None:
             for each in job.attempts
         )
         if drops + 1 >= MAX_DROPS:
-            rule_out(
+            refusals.rule_out(
                 world, world.allocation_of(job), attempt.queue, f"it keeps dropping the job ({said}); {hint}"
             )
     take_back(world, job, State.WAITING, Ending(Cause.DROPPED, reason))

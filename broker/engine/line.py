@@ -142,6 +142,8 @@ class Line:
     ready_count: int = 0
     fits: dict[str, Fit] = field(default_factory=dict)
     refusals: dict[tuple[str, str | None], Pause] = field(default_factory=dict)  # by site and queue
+    # By site and queue, the tokens of the allocations whose pilots ended unstarted since one last started.
+    dropped_pilots: dict[tuple[str, str], set[str]] = field(default_factory=dict)
     match: Match | None = None
     answers: dict[str, Answer] = field(default_factory=dict)  # by site
     with_room: dict[str, Answer] = field(default_factory=dict)

@@ -11,16 +11,19 @@ from broker.engine.world import World
 from broker.matching.policies import Prospect
 from broker.matching.ranking import Offer, in_turn
 from broker.model.records import Allocation, Ending, Job, Role, Stage
+from broker.model.resources import Shape
 from broker.model.states import Cause, State
 
 
 def rebalance(world: World) -> None:
     stuck: dict[Line, list[Job]] = {}
     for site in world.sites.values():
-        stalled = set()
+        stalled: dict[Shape, frozenset[str]] = {}
         for allocation in site.allocations.values() if site.queued else ():
             if jobs := _long_queued(world, site, allocation):
-                stalled.add(allocation.shape)
+                stalled[allocation.shape] = stalled.get(allocation.shape, frozenset()) | _stalled_queues(
+                    site, allocation, jobs
+                )
                 stuck.setdefault(world.lines[allocation.shape], []).extend(jobs)
         if stalled != site.stalled:
             site.stalled, site.has_news = stalled, True
@@ -32,13 +35,27 @@ def rebalance(world: World) -> None:
             _move(world, line, movable, spoken_for=line.ready_count + sum(bool(job.wish) for job in jobs))
 
 
+def _stalled_queues(site: Site, allocation: Allocation, jobs: list[Job]) -> frozenset[str]:
+    """Jobs that wait for machines would do no better in another queue of the same machines."""
+    own = frozenset({allocation.queue})
+    if any((vigil := site.vigils.get(job.attempt.place)) and vigil.at_limit for job in jobs):
+        return own
+    return site.within.get(allocation.queue, own)
+
+
 def _long_queued(world: World, site: Site, allocation: Allocation) -> list[Job]:
     answered_at = allocation.answered_at
     if allocation.role is not Role.NATIVE:  # packed and raced jobs find the first free site in their own ways
         return []
     if allocation.stage is not Stage.ANSWERED or world.now - (answered_at or 0) < site.settings.move_after:
         return []
-    return [job for job in site.members[allocation.token].values() if job.state is State.QUEUED]
+    if (
+        allocation.queue in site.booting_queues
+        and site.listed_at < (answered_at or 0) + site.settings.move_after
+    ):
+        return []  # only the next poll tells whether nodes are booting for it
+    queued = [job for job in site.members[allocation.token].values() if job.state is State.QUEUED]
+    return [job for job in queued if not ((vigil := site.vigils.get(job.attempt.place)) and vigil.is_booting)]
 
 
 def _queued_s(world: World, job: Job) -> float:
@@ -68,7 +85,7 @@ def _move(world: World, line: Line, jobs: list[Job], spoken_for: int) -> None:
         if world.policy.should_move(here, there, _queued_s(world, job)) if here else there.starts_at_once:
             job.moves += 1
             site = world.sites[job.attempt.site]
-            site.passed_over.add(line.shape)
+            site.passed_over[line.shape] = site.passed_over.get(line.shape, frozenset()) | {job.attempt.queue}
             site.has_news = True
             ending = Ending(Cause.TAKEN_BACK, "another queue can start it sooner")
             take_back(world, job, State.WAITING, ending)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from broker.engine.site import WHOLE_SITE, Site
+from broker.engine import refusals
+from broker.engine.site import MAX_DROPS, WHOLE_SITE, Site
 from broker.engine.world import World
 from broker.model.evidence import Sighting
 from broker.model.native import NativeJob, Phase
@@ -19,6 +20,8 @@ def see(world: World, site: Site, allocation: Allocation, sighting: Sighting) ->
         site.count_pilots(allocation, 1)
         world.save_allocation(allocation)
         world.stirred = True
+        if line := world.lines.get(allocation.shape):
+            line.dropped_pilots.pop((site.name, allocation.queue), None)
 
 
 def poll(
@@ -28,6 +31,10 @@ def poll(
     place = sighting.place
     pilot, vigil = allocation.pilots[place.slot], site.vigils[place]
     its_own = [each for each in listed if pilot.started_at is None or each.id == pilot.native_id]
+    if pilot.started_at is None and (said := refusals.bar_among(world, site, its_own)):
+        refusals.note_bar(world, site, allocation, said)
+        retire(world, allocation, [place.slot], cancel=True)
+        return
     if alive := next((each for each in its_own if each.phase not in (Phase.ENDED, Phase.STUCK)), None):
         vigil.scheduler_reason, vigil.missing_since = alive.reason, None
         return
@@ -40,8 +47,18 @@ def poll(
         vigil.missing_since, vigil.heartbeat = world.now, sighting.heartbeat
     if its_own or world.now > vigil.missing_since + site.settings.grace:
         if pilot.started_at is None:
-            site.strike(WHOLE_SITE, "allocations for packed jobs end without starting", world.now)
+            _note_drop(world, site, allocation, its_own[0].reason if its_own else "no longer listed")
         retire(world, allocation, [place.slot], cancel=pilot.started_at is None)
+
+
+def _note_drop(world: World, site: Site, allocation: Allocation, said: str) -> None:
+    reason = f"allocations for packed jobs end without starting ({said})"
+    site.strike(WHOLE_SITE, reason, world.now)
+    if line := world.lines.get(allocation.shape):
+        dropped = line.dropped_pilots.setdefault((site.name, allocation.queue), set())
+        dropped.add(allocation.token)
+        if len(dropped) >= MAX_DROPS:
+            refusals.rule_out(world, allocation, allocation.queue, reason)
 
 
 def retire(world: World, allocation: Allocation, slots: Iterable[int], *, cancel: bool) -> None:

@@ -55,10 +55,3 @@ def _give_up(world: World, line: Line) -> None:
         line.set_ready(entry, entry.ready_count(world.now))
     line.refusals.clear()
     line.fits.clear()
-
-
-def forget_old_refusals(world: World) -> None:
-    for line in world.lines.values():
-        for site, queue in [key for key, refusal in line.refusals.items() if refusal.until <= world.now]:
-            del line.refusals[site, queue]
-            line.fits.pop(site, None)

@@ -5,7 +5,7 @@ from broker.engine.line import Entry
 from broker.engine.world import World
 from broker.model.actions import StopUpload
 from broker.model.records import Allocation, Ending, Job, Role, Stage, Wish
-from broker.model.states import AT_GATEWAY, State
+from broker.model.states import AT_GATEWAY, Cause, State
 
 
 def take_back(world: World, job: Job, state: State, ending: Ending) -> None:
@@ -58,7 +58,9 @@ def _leave_unstarted(world: World, job: Job, reason: str) -> None:
     job.wish = None
     if wish:
         attempt.ending, attempt.ended_at = wish.ending, world.now
-        settle(world, job, wish.state, wish.ending)
+        # A cancel at the site is not a wish that kills, since a spare allocation may yet start the job.
+        state = State.CANCELLED if wish.ending.cause is Cause.CANCELLED else wish.state
+        settle(world, job, state, wish.ending)
     else:
         world.move(job, State.WAITING, reason)
     if not attempt.native_id:

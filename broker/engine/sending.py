@@ -16,6 +16,7 @@ from broker.model.inventory import MachineState
 from broker.model.placeholders import expand
 from broker.model.records import Allocation, Attempt, Gate, Job, Role, Stage
 from broker.model.resources import Shape
+from broker.model.sites import title_of
 from broker.model.states import State
 
 MAX_UPLOADS = 4
@@ -52,9 +53,12 @@ def send(world: World, line: Line, offer: Offer, count: int, role: Role = Role.N
     if not allocation.layout.walltime_s and any(entry.submission.spec.alert for entry in entries):
         # The runner can only warn of a limit that it knows.
         allocation.layout = replace(allocation.layout, walltime_s=offer.candidate.queue.max_walltime_s)
+    note = _memory_note(line.shape, offer)
     for slot, job in enumerate(jobs, 1):
         job.attempts.append(attempt_at(world, allocation, slot))
         job.cause = None
+        if note and note not in job.notes:
+            job.notes.append(note)
         if role is not Role.BUNDLE:  # until a packed job starts, idle workers could fetch it back
             job.shuns = None
         world.join(job)
@@ -64,6 +68,13 @@ def send(world: World, line: Line, offer: Offer, count: int, role: Role = Role.N
         line.set_ready(entry, entry.ready_count(world.now))
     upload(world, allocation, jobs)
     return jobs
+
+
+def _memory_note(shape: Shape, offer: Offer) -> str | None:
+    queue = offer.candidate.queue
+    if queue.schedules_memory or not shape.resources.total_memory:
+        return None
+    return f"{title_of(offer.site)}/{queue.name} does not schedule memory, so none was reserved for the job"
 
 
 def allocate(

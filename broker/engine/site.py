@@ -14,8 +14,16 @@ from broker.model.sites import SiteSettings
 from broker.model.states import ON_THE_WAY, STARTED, Health, State
 
 STRIKES = 3
+MAX_DROPS = 5  # allocations that end without starting, after which their queue is ruled out
 AVOID_S = 600
 WHOLE_SITE = ""
+
+# A queue, and which of its jobs a limit holds for: all, those of one account and QOS, or those of one shape.
+LimitKey = tuple[str, tuple[str | None, str | None] | Shape | None]
+
+
+def limit_keys(queue: str, shape: Shape) -> tuple[LimitKey, LimitKey, LimitKey]:
+    return (queue, None), (queue, (shape.needs.account, shape.needs.qos)), (queue, shape)
 
 
 @dataclass
@@ -33,6 +41,15 @@ class Ceiling:
     reason: str
 
 
+@dataclass
+class Streak:
+    """How often a limit has refused a single job, each time followed by a listing that showed no job."""
+
+    refusals: int = 0
+    awaits_listing: bool = False
+    until: float = 0
+
+
 @dataclass(frozen=True)
 class Reserved:
     """Room that other shapes may not take."""
@@ -46,6 +63,8 @@ class Vigil:
     """What the polls have seen of one attempt."""
 
     scheduler_reason: str = ""
+    is_booting: bool = False
+    at_limit: bool = False
     heartbeat: str = ""
     missing_since: float | None = None
     was_stuck: bool = False  # so the cancel that the scheduler tells of next is our own
@@ -90,13 +109,17 @@ class Site:
     queued: int = 0  # our tasks at the scheduler, as is the next
     running: int = 0
     narrow_queues: set[str] = field(default_factory=set)  # they refuse a pilot of several workers
+    booting_queues: set[str] = field(default_factory=set)  # they switch machines on for a job
     vigils: defaultdict[Place, Vigil] = field(default_factory=lambda: defaultdict(Vigil))
     states: Counter[State] = field(default_factory=Counter)
     tallies: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     neighbours: dict[str, list[str]] = field(default_factory=dict)  # the queues that share machines with each
+    within: dict[str, frozenset[str]] = field(default_factory=dict)  # the queues that have no other machines
     on_the_way: Counter[Shape] = field(default_factory=Counter)
-    stalled: set[Shape] = field(default_factory=set)  # queued for long, whatever the inventory says
-    passed_over: set[Shape] = field(default_factory=set)  # moved away since the inventory
+    # The queues in which a shape has waited for long, whatever the inventory says.
+    stalled: dict[Shape, frozenset[str]] = field(default_factory=dict)
+    # The queues that a shape has been moved away from since the inventory.
+    passed_over: dict[Shape, frozenset[str]] = field(default_factory=dict)
     free_at_survey: int = 0  # CPUs
 
     uploads: dict[str, Allocation] = field(default_factory=dict)  # under way
@@ -107,16 +130,20 @@ class Site:
     marks: Agenda[Place] = field(default_factory=Agenda)
     pickups: Agenda[Place] = field(default_factory=Agenda)
     cancels: Agenda[str] = field(default_factory=Agenda)
+    cancel_problems: dict[str, str] = field(default_factory=dict)  # by token
     sweeps: Agenda[str] = field(default_factory=Agenda)
     litter: list[Place] = field(default_factory=list)  # finished attempts of unfinished allocations
     swept_at: float = 0
     polled_at: float = -math.inf
+    listed_at: float = -math.inf  # when the last poll that was answered was sent
     polling: bool = False
     poll_problem: str | None = None
 
     pause: Pause | None = None
     upload_failures: int = 0
-    ceilings: dict[str, Ceiling] = field(default_factory=dict)  # by queue
+    ceilings: dict[LimitKey, Ceiling] = field(default_factory=dict)
+    streaks: dict[LimitKey, Streak] = field(default_factory=dict)
+    idle_since: float | None = None  # jobs have waited at a limit on the user since then, and none has run
     strikes: Counter[str] = field(default_factory=Counter)  # by host
     avoided: dict[str, Pause] = field(default_factory=dict)
 
@@ -133,6 +160,13 @@ class Site:
         """On a plain host, no scheduler counts what the other logins' jobs hold."""
         siblings = () if self.record.has_queue else self.siblings
         return Amount.total(tally.added() for site in siblings for tally in site.tallies.values())
+
+    def ceiling_for(self, queue: str, shape: Shape) -> Ceiling | None:
+        keys = limit_keys(queue, shape) if self.ceilings else ()
+        return min(filter(None, map(self.ceilings.get, keys)), key=lambda each: each.jobs, default=None)
+
+    def is_stalled(self, queue: str, shape: Shape) -> bool:
+        return queue in self.stalled.get(shape, ())
 
     def job_at(self, place: Place) -> Job | None:
         return self.members.get(place.token, {}).get(place.slot)
@@ -153,6 +187,7 @@ class Site:
 
     def close(self, token: str) -> None:
         del self.allocations[token], self.members[token]
+        self.cancel_problems.pop(token, None)
         for agenda in (self.submits, self.cancels, self.sweeps):
             agenda.keep(token, False)
 
@@ -208,7 +243,7 @@ class Site:
             self.on_the_way[allocation.shape] += change
             if not self.on_the_way[allocation.shape]:
                 del self.on_the_way[allocation.shape]
-                self.stalled.discard(allocation.shape)
+                self.stalled.pop(allocation.shape, None)
         elif state in STARTED:
             self.running += change
             tally.started = tally.started.plus(amount, change)
@@ -217,6 +252,7 @@ class Site:
         """Remember how much of what the inventory shows is our own."""
         queues = self.record.inventory.queues if self.record.inventory else ()
         self.passed_over.clear()
+        self.booting_queues = {queue.name for queue in queues if queue.boots_nodes}
         self.free_at_survey = (
             sum(each.free_cpus for each in self.record.inventory.machines) if self.record.inventory else 0
         )
@@ -224,6 +260,10 @@ class Site:
         self.neighbours = {
             name: [other for other in machines if other == name or not own.isdisjoint(machines[other])]
             for name, own in machines.items()
+        }
+        self.within = {
+            name: frozenset(other for other in others if machines[other] <= machines[name])
+            for name, others in self.neighbours.items()
         }
         for tally in self.tallies.values() if self.record.has_queue else ():
             tally.started_at_survey, tally.queued_at_survey = tally.started, tally.on_the_way.cpus

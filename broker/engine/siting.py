@@ -123,6 +123,7 @@ def on_resume(world: World, event: ResumeAsked) -> None:
     site.record.drained = site.record.abandoned = False
     site.pause = None
     site.ceilings.clear()
+    site.streaks.clear()
     site.strikes.clear()
     site.avoided.clear()
     world.save_site(site)
@@ -160,9 +161,9 @@ def expire(world: World, site: Site) -> None:
     site.has_news = True
     if site.pause and site.pause.until <= world.now:
         site.pause = None
-    for queue, ceiling in [each for each in site.ceilings.items() if each[1].until <= world.now]:
+    for key, ceiling in [each for each in site.ceilings.items() if each[1].until <= world.now]:
         ceiling.jobs, ceiling.until = 2 * ceiling.jobs + 1, world.now + site.settings.poll
         if ceiling.jobs > site.settings.max_queued + site.running:
-            del site.ceilings[queue]
+            del site.ceilings[key]
     for host in [host for host, pause in site.avoided.items() if pause.until <= world.now]:
         del site.avoided[host]

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from broker.matching.expressions import parse_expression
 from broker.matching.facts import CHANGING_FACTS, facts_for
+from broker.matching.gpu_slices import whole_cards
 from broker.matching.layout import MisfitError, lay_out
 from broker.model.inventory import Inventory, Machine, MachineState, Queue, canonical_arch
 from broker.model.resources import Layout, Needs, Shape
@@ -101,8 +102,12 @@ class _Fitting(Struct):
             raise MisfitError(f"the job needs {asked}, and the limit is {format_duration(limit)}")
         chosen, obstacle = self._chosen_machines()
         restricted = len(chosen) < len(self.members)
+        resources, chosen = whole_cards(resources, chosen, queue_is_named=self._is_named())
         layout, able = lay_out(resources, self.queue, chosen, name_hosts=restricted)
         self._check_limits(layout)
+        self._check_consent()
+        if not self.queue.schedules_memory:
+            layout = replace(layout, memory_per_node=None)
         if needs.reservation:  # to other jobs, the machines of a reservation are draining
             able = tuple(
                 replace(each, state=MachineState.UP) if each.state is MachineState.DRAINING else each
@@ -110,6 +115,24 @@ class _Fitting(Struct):
             )
         rank = max(_expression(needs.rank).score(self._facts(each)) for each in able) if needs.rank else None
         return Candidate(self.queue, layout, able, rank, obstacle or self.queue.closed)
+
+    def _is_named(self) -> bool:
+        """A script's list of queues arrives as a requirement, such as `queue == "a" || queue == "b"`."""
+        needs = self.shape.needs
+        return bool(needs.queue) or any(
+            f"{mark}{self.queue.name}{mark}" in (needs.requires or "") for mark in "\"'"
+        )
+
+    def _check_consent(self) -> None:
+        """A queue that may kill a job, or charges for more than it uses, has to be chosen by a person."""
+        queue = self.queue
+        if queue.is_default or queue.name in self.site.queues or self._is_named():
+            return
+        remedy = "name it with --queue, or list it under the site's `queues`"
+        if queue.preemptible:
+            raise MisfitError(f"its jobs can be preempted; to accept that, {remedy}")
+        if queue.whole_nodes and not self.shape.resources.exclusive:
+            raise MisfitError(f"it gives only whole nodes; to accept that, give --exclusive, {remedy}")
 
     def _chosen_machines(self) -> tuple[Sequence[Machine], str | None]:
         """Those that meet the needs which a scheduler cannot be told."""

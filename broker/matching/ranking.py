@@ -31,8 +31,8 @@ class Offer(Struct, frozen=True):
         is_full, score = rank is not None and not prospect.starts_at_once, self.policy.score(prospect)
         return is_full, -(rank or 0), sum(score.values()), prospect.wait_s, prospect.load
 
-    def order_in_site(self) -> tuple[float, ...]:
-        return *self.order(self.prospect)[:4], not self.candidate.queue.is_default, -self.capacity
+    def order_in_site(self, was_left: bool) -> tuple[float, ...]:
+        return *self.order(self.prospect)[:4], was_left, not self.candidate.queue.is_default, -self.capacity
 
 
 def customary(shape: Shape, candidates: Sequence[Candidate]) -> list[Candidate]:

@@ -58,6 +58,11 @@ class Queue(Struct, frozen=True, kw_only=True):
     slots: int | None = None  # CPUs that it may use at once, where that is fewer than its machines have
     pending_jobs: int = 0  # of all users, held ones aside
     pending_cpus: int = 0
+    hides_backlog: bool = False  # the two figures above then leave out other users' jobs
+    preemptible: bool = False  # its jobs give way to those of other queues
+    whole_nodes: bool = False  # it gives, and charges for, whole machines
+    schedules_memory: bool = True  # where it does not, a request for memory would be refused
+    boots_nodes: bool = False  # some of its machines are switched off until a job needs them
 
 
 class Maintenance(Struct, frozen=True, kw_only=True):

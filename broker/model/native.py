@@ -26,6 +26,14 @@ class Phase(StrEnum):
     ENDED = "ended"
 
 
+class Limit(StrEnum):
+    """Whose jobs a limit counts. One that is too low for any job has the same words as one that is full."""
+
+    USER = "user"
+    GROUP = "group"
+    UNKNOWN = "unknown"  # the words are the site's own, and may be about this job alone
+
+
 class NativeJob(Struct, frozen=True, kw_only=True):
     """One job of the batch system, or one task of its arrays."""
 
@@ -36,6 +44,12 @@ class NativeJob(Struct, frozen=True, kw_only=True):
     reason: str = ""  # in the scheduler's words
     cause: Cause | None = None  # for one that ended or is stuck, where the scheduler tells
     queue: str | None = None
+    is_booting: bool = False  # it is pending, but has been given its nodes
+    limit: Limit | None = None  # it is pending for such a limit, and not for lack of nodes
+
+    @property
+    def can_never_start(self) -> bool:
+        return self.phase is Phase.STUCK and self.cause is Cause.REFUSED
 
 
 class Accepted(Struct, frozen=True, tag=True):
@@ -51,12 +65,14 @@ class Advice(StrEnum):
 class Refused(Struct, frozen=True, tag=True):
     advice: Advice
     reason: str
+    limit: Limit | None = None  # with WAIT. Without one it is an outage, which is always waited out
 
 
 class Doubtful(Struct, frozen=True, tag=True):
     """The job may or may not have been created."""
 
     reason: str
+    limit: Limit | None = None  # what it counts as if it is repeated
 
 
 SubmitOutcome = Accepted | Refused | Doubtful

@@ -35,6 +35,15 @@ class Community(Struct, frozen=True, kw_only=True):
     groups: tuple[str, ...] = ()
 
 
+class Machines(Struct, frozen=True, kw_only=True):
+    """A queue's machines, all alike, for a site that does not list them."""
+
+    count: int
+    cpus: int
+    memory: int | None = None
+    gpus: int = 0
+
+
 class QueueSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How to submit. A queue's values replace its site's, but `submit_args` add up."""
 
@@ -49,6 +58,7 @@ class QueueSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     memory_per: Literal["cpu", "node", "job"] | None = None  # what that resource counts
     memory_unit: Literal["KB", "MB", "GB"] | None = None  # of LSF's bare numbers
     gpu_resource: str | None = None
+    machines: Machines | None = None  # Slurm
 
 
 class SiteSettings(QueueSettings, frozen=True, kw_only=True):
@@ -63,6 +73,7 @@ class SiteSettings(QueueSettings, frozen=True, kw_only=True):
     transport: Literal["asyncssh", "openssh"] = "asyncssh"
 
     scheduler: str | None = None  # detected when left out
+    cluster: str | None = None  # Slurm, where the login node serves several
     spool: str = "~/.broker"
     cache: int = 4 * 2**30  # the most bytes of one user's inputs to keep there
     prelude: str = ""

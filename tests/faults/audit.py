@@ -12,6 +12,7 @@ class Audit:
         self.runs = defaultdict(list)  # of each job, since a person last asked for another
         self.excused_runs = []
         self.cancelled, self.held = set(), set()  # jobs, on request
+        self.cancelled_in_queue = set()  # places, by someone at the site
         self.wiped = set()  # jobs whose directory was removed
         self.abandoned = set()  # places, with their site
         self.forgotten = set()  # tokens, from before a restore
@@ -85,8 +86,12 @@ class Audit:
         if record and any(attempt.place in self.abandoned for attempt in record.attempts):
             return True
         if cause is Cause.REFUSED:
-            return sum(each.ending.cause is Cause.DROPPED for each in record.attempts) if record else True
+            return not record or any(
+                each.ending.cause in (Cause.DROPPED, Cause.REFUSED) for each in record.attempts
+            )
         last = record.attempt.place if record and record.attempts else None
+        if state is State.CANCELLED and last in self.cancelled_in_queue:
+            return True
         return any(run.directory.place == last and run.is_over and run.code != 0 for run in runs)
 
     def check_nothing_is_left(self, universe):

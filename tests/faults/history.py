@@ -67,6 +67,9 @@ class History(Universe):
         super().on_end(site, run)
         self.audit.check_end(run)
 
+    def on_outside_cancel(self, task):
+        self.audit.cancelled_in_queue.add(task.place)
+
     def commit(self, changes):
         for job in changes.jobs.values():
             self._changed_at = self.now
@@ -176,7 +179,8 @@ class History(Universe):
 
     def _sites_are_busy(self):
         return self.wire or any(
-            site.down_until > self.now or any(task.phase is not Phase.STUCK for task in site.live())
+            site.down_until > self.now
+            or any(task.as_listed().phase is not Phase.STUCK for task in site.live())
             for site in self.clusters.values()
         )
 

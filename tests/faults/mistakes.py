@@ -216,7 +216,7 @@ def remove_the_directory_before_the_commit():
 
 @mistake(LOST, NO_OUTPUTS, TWICE)
 def wait_for_no_lagging_output():
-    return patch.object(finishing, "_lag_is_over", lambda *_: True)
+    return patch.object(finishing, "lag_is_over", lambda *_: True)
 
 
 # Evidence.

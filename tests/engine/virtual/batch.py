@@ -2,12 +2,13 @@
 
 from itertools import count, islice
 
-from broker.model.native import Accepted, Advice, Doubtful, NativeJob, Phase, Refused
+from broker.model.native import Accepted, Advice, Doubtful, Limit, NativeJob, Phase, Refused
 from broker.model.states import Cause
 from tests.engine.virtual import runner
 from tests.engine.virtual.site import Task
 
 FORGOTTEN_RUN_S = 10  # longer than `grace`, so that only its heartbeat speaks for it
+NEVER_STARTS = {"phase": Phase.STUCK, "cause": Cause.REFUSED, "reason": "QOSMaxWallDurationPerJobLimit"}
 _KILLS = {
     "requeued": None,
     "preempted": Cause.PREEMPTED,
@@ -17,16 +18,21 @@ _KILLS = {
 
 
 def submit(universe, site, allocation):
-    live = site.live()
+    live, ruling = site.live(), site.policy and site.policy(allocation)
+    if isinstance(ruling, Refused | Doubtful):
+        return ruling
     if site.refusal or len(live) + allocation.tasks > site.limit or universe.happens("overloaded"):
-        return site.refusal or Refused(Advice.WAIT, "QOSMaxSubmitJobPerUser")
+        return site.refusal or Refused(Advice.WAIT, "QOSMaxSubmitJobPerUser", Limit.USER)
     taken = {task.id for task in live}.union(site.strangers)
     ids = tuple(islice((id for id in map(str, count()) if id not in taken), allocation.tasks))
     if any(task.id in ids for task in site.tasks):
         universe.count("reused native id")
     if any(task.place.token == allocation.token for task in site.tasks):
         universe.count("spare allocation")
-    site.tasks += [Task(id, allocation.place(slot), allocation.layout.cpus) for slot, id in enumerate(ids, 1)]
+    site.tasks += [
+        Task(id, allocation.place(slot), allocation.layout.cpus, shown=ruling or {})
+        for slot, id in enumerate(ids, 1)
+    ]
     return Doubtful("socket timed out") if universe.happens("submit times out") else Accepted(ids)
 
 
@@ -65,8 +71,16 @@ def schedule(universe, site):
 
 
 def _try_to_start(universe, site, task):
-    if universe.happens("dropped while queued", task):
+    if task.shown:
+        if universe.happens("limit is raised", task):
+            task.shown = {}
+    elif universe.happens("dropped while queued", task):
         end(universe, site, task, None)
+    elif universe.happens("cancelled while queued", task):
+        end(universe, site, task, Cause.CANCELLED)
+        universe.on_outside_cancel(task)
+    elif universe.happens("can never start", task):
+        task.shown = NEVER_STARTS
     elif universe.happens("stuck in an error state", task):
         task.phase = Phase.STUCK
     elif task.cpus <= site.free_cpus():

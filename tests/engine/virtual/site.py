@@ -103,11 +103,14 @@ class Task:
     is_forgotten: bool = False  # it runs on, unlisted
     patient_until: float = 0  # for a held ticket, or for more packed jobs
     running: list = field(default_factory=list)
+    shown: dict = field(default_factory=dict)  # fields of its listing, while it is pending
 
     def as_listed(self):
         token, slot = self.place
         reason = self.cause or "Priority"
-        return NativeJob(id=self.id, name=token, task=slot, phase=self.phase, cause=self.cause, reason=reason)
+        fields = {"phase": self.phase, "cause": self.cause, "reason": reason}
+        shown = self.shown if self.phase is Phase.PENDING else {}
+        return NativeJob(id=self.id, name=token, task=slot, **fields | shown)
 
 
 @dataclass
@@ -121,6 +124,11 @@ class Cluster:
     blocked: bool = False  # other people's jobs fill it
     limit: int = 10**6
     refusal: Refused | Doubtful | None = None
+    queues: dict = field(default_factory=lambda: {"q": {"is_default": True}})  # each one's fields
+    policy: object = (
+        None  # (allocation) -> a refusal, or fields to list its tasks with while they never start
+    )
+    cancel_problem: str | None = None
     outcome: object = None  # (job, host) -> exit code, or a Cause that leaves no record
     run_s: float = 3
 
@@ -148,9 +156,12 @@ class Cluster:
             Machine(name=host, cpus=self.cpus, free_cpus=free, memory_bytes=self.memory)
             for host in self.hosts
         )
-        pending = sum(task.cpus for task in self.tasks if task.phase is Phase.PENDING)
-        queue = Queue(name="q", machines=self.hosts, is_default=True, pending_cpus=pending)
-        return Inventory(queues=(queue,), machines=machines)
+        pending = sum(task.cpus for task in self.tasks if task.phase is Phase.PENDING and not task.shown)
+        queues = tuple(
+            Queue(name=name, machines=self.hosts, pending_cpus=pending, **its)
+            for name, its in self.queues.items()
+        )
+        return Inventory(queues=queues, machines=machines)
 
 
 def cluster(name, settings=None, **traits):

@@ -167,6 +167,8 @@ def cancel(universe, site, action):
     at_work = pilots_at_work(sightings)
     unclear = {each.place for each in sightings if each.claimed_by is None and not each.recalled_as}
     yield
+    if site.cancel_problem or universe.happens("cancel fails"):
+        return _failure(action, site.cancel_problem or "the cancel failed")
     places = action.places + action.pilots
     spared = {
         task.id: task.place for task in site.live() if task.place in unclear and task.phase is Phase.RUNNING

@@ -57,6 +57,9 @@ class Universe:
     def on_end(self, site, run):
         self.note("ends", run)
 
+    def on_outside_cancel(self, task):
+        """For an audit."""
+
     def restart(self):
         """What is under way at the sites goes on, but its replies reach nobody."""
         self.life += 1
