@@ -12,7 +12,8 @@ class Audit:
         self.runs = defaultdict(list)  # of each job, since a person last asked for another
         self.excused_runs = []
         self.cancelled, self.held = set(), set()  # jobs, on request
-        self.cancelled_in_queue = set()  # places, by someone at the site
+        self.cancelled_at_site = set()  # places, by someone there
+        self.barred = set()  # shapes that a queue said it can never start
         self.wiped = set()  # jobs whose directory was removed
         self.abandoned = set()  # places, with their site
         self.forgotten = set()  # tokens, from before a restore
@@ -86,11 +87,10 @@ class Audit:
         if record and any(attempt.place in self.abandoned for attempt in record.attempts):
             return True
         if cause is Cause.REFUSED:
-            return not record or any(
-                each.ending.cause in (Cause.DROPPED, Cause.REFUSED) for each in record.attempts
-            )
+            was_dropped = not record or any(each.ending.cause is Cause.DROPPED for each in record.attempts)
+            return was_dropped or submission.spec.shape(submission.owner) in self.barred
         last = record.attempt.place if record and record.attempts else None
-        if state is State.CANCELLED and last in self.cancelled_in_queue:
+        if state is State.CANCELLED and last in self.cancelled_at_site:
             return True
         return any(run.directory.place == last and run.is_over and run.code != 0 for run in runs)
 

@@ -68,7 +68,10 @@ class History(Universe):
         self.audit.check_end(run)
 
     def on_outside_cancel(self, task):
-        self.audit.cancelled_in_queue.add(task.place)
+        self.audit.cancelled_at_site.add(task.place)
+
+    def on_bar(self, site, task):
+        self.audit.barred.add(site.allocations[task.place.token].shape)
 
     def commit(self, changes):
         for job in changes.jobs.values():

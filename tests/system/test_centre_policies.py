@@ -114,6 +114,7 @@ def test_a_mix_of_300_jobs_that_meets_every_limit(tmp_path):
         assert run_mix(broker, divisor=1) == 300
 
 
+@pytest.mark.slow
 def test_a_job_that_one_partition_can_never_start_runs_in_the_next(tmp_path):
     with own_qos("MaxWall=00:01:00") as short, own_qos("") as free:
         queues = {"batch": {"qos": short}, "preempt": {"qos": free}}
@@ -123,6 +124,7 @@ def test_a_job_that_one_partition_can_never_start_runs_in_the_next(tmp_path):
     assert "QOSMaxWallDurationPerJobLimit" in view.attempts[0].reason
 
 
+@pytest.mark.slow
 def test_the_filter_refuses_a_job_without_an_account_in_its_own_words(tmp_path):
     with at_centre(tmp_path, account=None) as broker:
         view = broker.finish(broker.job("true"))

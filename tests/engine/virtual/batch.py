@@ -81,6 +81,7 @@ def _try_to_start(universe, site, task):
         universe.on_outside_cancel(task)
     elif universe.happens("can never start", task):
         task.shown = NEVER_STARTS
+        universe.on_bar(site, task)
     elif universe.happens("stuck in an error state", task):
         task.phase = Phase.STUCK
     elif task.cpus <= site.free_cpus():
@@ -101,6 +102,8 @@ def _interfere(universe, site, task):
         if universe.happens(mishap, task):
             gently = cause is not Cause.NODE_FAILURE and universe.random.random() < 0.5
             runner.kill(universe, site, task, mishap, gently)
+            if cause is Cause.CANCELLED and not task.has_claimed:
+                universe.on_outside_cancel(task)
             if cause:
                 end(universe, site, task, cause)
             else:

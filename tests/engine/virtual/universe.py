@@ -58,7 +58,10 @@ class Universe:
         self.note("ends", run)
 
     def on_outside_cancel(self, task):
-        """For an audit."""
+        """For an audit, as is the next."""
+
+    def on_bar(self, site, task):
+        pass
 
     def restart(self):
         """What is under way at the sites goes on, but its replies reach nobody."""
