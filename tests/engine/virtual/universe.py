@@ -57,6 +57,12 @@ class Universe:
     def on_end(self, site, run):
         self.note("ends", run)
 
+    def on_outside_cancel(self, task):
+        """For an audit, as is the next."""
+
+    def on_bar(self, site, task):
+        pass
+
     def restart(self):
         """What is under way at the sites goes on, but its replies reach nobody."""
         self.life += 1
