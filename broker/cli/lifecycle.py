@@ -31,10 +31,20 @@ def serve(args: Args) -> int:
     return 0
 
 
-@command(examples=["stop"])
-def stop(_: Args) -> None:
+@command(
+    argument("--gone", metavar="HOST", help="the daemon on this other machine has ended without a stop"),
+    examples=["stop", "stop --gone login1"],
+)
+def stop(args: Args) -> None:
     """Stop the daemon, and wait until it has gone. Jobs carry on at the sites; the next daemon finds them."""
-    if not stop_daemon(locate()):
+    if args.gone:
+        from broker.daemon.state_lock import forget_holder
+
+        if forget_holder(locate().state, args.gone):
+            print(f"the daemon on {args.gone} counts as ended; the next command starts one here")
+        else:
+            complain("no daemon is running")
+    elif not stop_daemon(locate()):
         complain("no daemon is running")
 
 

@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from broker.client.connection import Connection
 from broker.client.wire import ConnectionLostError, Request
+from broker.config.holder import read_holder
 from broker.config.paths import Paths
 from broker.model.errors import BrokerError, UnavailableError
 
@@ -26,7 +27,8 @@ def start_daemon(connection: Connection) -> None:
     """Return once a daemon answers. Of several clients one starts it, and the others wait for that one."""
     paths = connection.paths
     with _open_log(paths) as log:
-        fcntl.flock(log, fcntl.LOCK_EX)
+        with suppress(OSError):  # where there are no locks, the daemon says so
+            fcntl.flock(log, fcntl.LOCK_EX)
         began = time.monotonic()
         while not connection.is_up():
             log.seek(0, os.SEEK_END)
@@ -50,6 +52,9 @@ def stop_daemon(paths: Paths) -> bool:
     """Stop the daemon and wait until its process has gone. False if none was running."""
     connection = Connection(paths, autostart=False)
     if not connection.is_up():
+        with suppress(PermissionError):  # a service's state is closed to its users
+            if (holder := read_holder(paths.state)) and holder.is_elsewhere:
+                raise UnavailableError(holder.refusal(paths.state))
         return False
     try:
         status = b"".join(connection.chunks(Request("GET", "status")))

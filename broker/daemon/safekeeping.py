@@ -12,8 +12,16 @@ from sqlalchemy import Connection, update
 
 from broker.config.paths import Paths
 from broker.config.settings import Settings, load_settings
-from broker.daemon.custody import location, sole_use_of, sqlite_path
+from broker.daemon.custody import (
+    check_file,
+    check_file_has_tables,
+    has_had_store,
+    location,
+    record_location,
+    sqlite_path,
+)
 from broker.daemon.shared.privileges import become_service
+from broker.daemon.state_lock import check_not_used_elsewhere, sole_use_of
 from broker.engine.restoring import distrust
 from broker.model.errors import InvalidError, NotFoundError, UnavailableError, WrongStateError
 from broker.model.states import AT_SITE, State
@@ -55,8 +63,12 @@ def back_up(paths: Paths, file: str) -> int:
     """Returns how many submissions the backup holds."""
     settings = _settings(paths)
     where = sqlite_path(paths) if os.path.exists(sqlite_path(paths)) else settings.store.url
-    if not where:
+    if not where and not has_had_store(paths):
         raise NotFoundError(f"there is no store in {paths.state} to back up; check BROKER_HOME")
+    if not where or not is_url(where):
+        check_not_used_elsewhere(paths.state)  # SQLite's write-ahead log is safe within one machine only
+        check_file(paths)
+        where = sqlite_path(paths)
     with closing(open_database(where)) as database:
         return backups.write_backup(database, os.path.realpath(file))
 
@@ -71,12 +83,15 @@ def restore(paths: Paths, file: str) -> Restored:
         backups.read_backup(os.path.abspath(file), new)
         if is_url(where):
             with closing(open_database(where)) as database:
-                return _restore_to_server(paths, new, database)
+                restored = _restore_to_server(paths, new, database)
+            record_location(paths, where)
+            return restored
         restored = new.write(lambda connection: _make_safe(connection, _numbers_in_file(where)))
         new.close()
         backups.sync(draft)
-        replaced = _set_aside(paths) if os.path.exists(where) else None
+        replaced = _set_aside(paths) if any(map(os.path.exists, (where, f"{where}-wal"))) else None
         backups.put_in_place(draft, where)
+        record_location(paths, where)
         return restored._replace(replaced=replaced)
 
 
@@ -98,6 +113,7 @@ def move_to_server(paths: Paths) -> Moved:
     if not os.path.exists(path := sqlite_path(paths)):
         raise NotFoundError(f"there is nothing to move: {path} does not exist")
     with sole_use_of(paths.state), closing(SQLite(path)) as old, closing(open_database(url)) as database:
+        check_file_has_tables(paths)
         old.check_integrity()
         old.claim()
         database.claim()
@@ -110,7 +126,9 @@ def move_to_server(paths: Paths) -> Moved:
             )
         count = database.read(backups.count_submissions)
         old.close()
-        return Moved(count, database.name, _set_aside(paths))
+        replaced = _set_aside(paths)
+        record_location(paths, url)
+        return Moved(count, database.name, replaced)
 
 
 def _overwrite(database: Database, new: SQLite) -> None:
@@ -138,7 +156,7 @@ def _numbers(connection: Connection) -> _Numbers:
 
 def _numbers_in_file(path: str) -> _Numbers:
     """It may be damaged, which is why it is being replaced."""
-    if os.path.exists(path):
+    if os.path.exists(path) and os.path.getsize(path):
         with closing(SQLite(path, journal=None)) as database, suppress(UnavailableError):
             return database.read(_numbers)
     return _Numbers()

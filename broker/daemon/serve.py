@@ -26,6 +26,7 @@ from broker.daemon.routes.service import reload
 from broker.daemon.service_manager import ServiceManager
 from broker.daemon.shared.agents import SharedAgents
 from broker.daemon.shared.privileges import become_service, start_spawner
+from broker.daemon.state_lock import exit_when_taken_over
 from broker.engine.engine import REVIEW_S
 from broker.model.errors import BrokerError
 from broker.model.records import Changes
@@ -77,6 +78,7 @@ async def _run(
     await daemon.hooks.mark(settings)
     await loop.start(agents)
     async with AsyncExitStack() as parts:
+        parts.callback(asyncio.create_task(exit_when_taken_over(paths.state)).cancel)
         await parts.enter_async_context(metrics_port(daemon))
         parts.push_async_callback(agents.close)
         await daemon.hooks.configure(settings)

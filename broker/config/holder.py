@@ -1,0 +1,37 @@
+"""The file that names the process which uses a state directory. Clients read it too, so it imports little."""
+
+import os
+from typing import NamedTuple
+
+
+class Holder(NamedTuple):
+    host: str
+    pid: str
+
+    @property
+    def is_elsewhere(self) -> bool:
+        return self.host != os.uname().nodename
+
+    def refusal(self, state: str) -> str:
+        return (
+            f"the daemon of {state} runs on {self.host} (process {self.pid}), and answers only there; "
+            f"work on {self.host}, or run `broker stop` there. If that machine is down or the process is "
+            f"gone, `broker stop --gone {self.host}` lets a daemon start here"
+        )
+
+
+def this_process() -> Holder:
+    return Holder(os.uname().nodename, str(os.getpid()))
+
+
+def holder_path(state: str) -> str:
+    return os.path.join(state, "holder")
+
+
+def read_holder(state: str) -> Holder | None:
+    try:
+        with open(holder_path(state), errors="replace") as file:
+            host, _, pid = file.read().strip().partition("\n")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return Holder(host or "unknown", pid or "unknown")
