@@ -81,10 +81,8 @@ def check_file(paths: Paths) -> None:
 
 def check_file_has_tables(paths: Paths) -> None:
     if not os.path.exists(path := sqlite_path(paths)):
-        moved = (
-            "" if _recorded(paths) else f"If it was moved, put `url` back under [store] in {paths.config}. "
-        )
-        raise _lost(paths, f"{path} is missing", moved)
+        advice = f"If it was moved, put `url` back under [store] in {paths.config}. "
+        raise _lost(paths, f"{path} is missing", "" if _recorded(paths) else advice)
     # SQLite deletes the write-ahead log of an empty file as it opens it, and that log may be all there is.
     if not os.path.getsize(path):
         raise _lost(paths, f"{path} is empty")

@@ -3,6 +3,7 @@
 import grp
 import os
 import pwd
+import re
 from contextlib import suppress
 
 from broker.config.service import Service
@@ -10,6 +11,15 @@ from broker.model.callers import Caller
 from broker.model.errors import ForbiddenError
 
 CALLER = "caller"
+
+
+def later_owner(name: str, uid: int) -> str:
+    """The owner's name for an account whose name has belonged to another uid."""
+    return f"{name}~{uid}"
+
+
+def account_name(owner: str) -> str:
+    return re.sub(r"~\d+\Z", "", owner)
 
 
 def sole_owner() -> Caller:

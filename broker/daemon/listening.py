@@ -15,12 +15,12 @@ from broker.client.connection import dial
 from broker.config.paths import SocketAddress
 from broker.daemon.context import Daemon
 from broker.daemon.doorway import doorway
-from broker.daemon.identity import CALLER, caller_of
+from broker.daemon.identity import CALLER
 from broker.daemon.routes import health
 from broker.daemon.routes.routing import refusal
 from broker.daemon.routes.service import ALL_ROUTES, application
+from broker.daemon.shared.agents import SharedAgents
 from broker.model.errors import BrokerError, UnavailableError, WrongStateError
-from broker.staging.threads import in_thread
 
 _CREDENTIALS = struct.Struct("3I")  # pid, uid, gid
 _LAST_REPLIES_S = 0.1
@@ -41,8 +41,8 @@ def _by_peer(daemon: Daemon) -> Middleware:
     async def identify(request: web.Request, handler: Handler) -> web.StreamResponse:
         uid = _uid_of(request)
         try:
-            if service := daemon.agents.settings.service:
-                request[CALLER] = await in_thread(caller_of, uid, service)
+            if isinstance(daemon.agents, SharedAgents):
+                request[CALLER] = await daemon.agents.identify(uid)
             elif uid in (os.geteuid(), 0):
                 request[CALLER] = daemon.owner
             else:

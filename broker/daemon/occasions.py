@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from broker.daemon.identity import account_name
 from broker.daemon.job_views import JobViewer, moment
 from broker.model.ids import JobId
 from broker.model.records import Logged, Submission
@@ -39,7 +40,7 @@ class Occasion(Struct, kw_only=True):
             "JOB_ID": job.id,
             "JOB_NAME": job.name,
             "INDICES": self.indices,
-            "OWNER": job.owner,
+            "OWNER": account_name(job.owner),
             "STATE": job.state,
             "REASON": job.reason,
             "EXIT_CODE": job.exit_code,
@@ -109,7 +110,7 @@ def _mail_at_start(record: queries.Found, entry: Logged) -> tuple[str, ...]:
     if not notice or not notice.on_start or (entry.job.member or 0) != next(iter(submission.indices)):
         return ()
     begins = any(attempt.started_at == entry.time for job in record.jobs for attempt in job.attempts)
-    return notice.addresses or (submission.owner,) if begins else ()
+    return notice.addresses or (account_name(submission.owner),) if begins else ()
 
 
 def _mail_at_end(submission: Submission, entry: Logged, is_last: bool) -> tuple[str, ...]:
@@ -118,4 +119,5 @@ def _mail_at_end(submission: Submission, entry: Logged, is_last: bool) -> tuple[
     if not notice or (is_array and not is_last):
         return ()
     done = set(submission.counts if is_array else [entry.state]) == {State.DONE}
-    return notice.addresses or (submission.owner,) if (notice.on_done if done else notice.on_failure) else ()
+    addresses = notice.addresses or (account_name(submission.owner),)
+    return addresses if (notice.on_done if done else notice.on_failure) else ()

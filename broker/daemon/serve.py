@@ -24,6 +24,7 @@ from broker.daemon.loop import Loop
 from broker.daemon.metrics import Metrics
 from broker.daemon.routes.service import reload
 from broker.daemon.service_manager import ServiceManager
+from broker.daemon.shared.account_watch import watch_accounts
 from broker.daemon.shared.agents import SharedAgents
 from broker.daemon.shared.privileges import become_service, start_spawner
 from broker.daemon.state_lock import exit_when_taken_over
@@ -93,6 +94,8 @@ async def _run(
         await parts.enter_async_context(remote_port(daemon))
         await parts.enter_async_context(api_socket(daemon, inherited))
         parts.callback(asyncio.create_task(upkeep.run(daemon)).cancel)
+        if isinstance(agents, SharedAgents):
+            parts.callback(asyncio.create_task(watch_accounts(agents)).cancel)
         gc.freeze()  # so that collections do not walk the jobs and the libraries again and again
         gc.enable()
         log.info("listening on %s", paths.socket)

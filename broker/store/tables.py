@@ -88,6 +88,14 @@ logins = Table(
     Column("record", Text, nullable=False),
 )
 
+# The uid that each name of a shared service's users had when it was first seen.
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("uid", BigInteger, nullable=False),
+)
+
 # How far each follower of the log has got.
 cursors = Table(
     "cursors",

@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import secrets
 import shutil
 import subprocess
 import sysconfig
@@ -51,7 +52,7 @@ def python_for_all():
 class Person:
     def __init__(self, service, name):
         self.service, self.name, self.account = service, name, pwd.getpwnam(name)
-        self.directory = service.root / f"work-{name}"
+        self.directory = service.root / f"work-{name}-{self.account.pw_uid}"
         self.directory.mkdir(mode=0o700)
         shutil.chown(self.directory, name)
 
@@ -98,6 +99,23 @@ class Person:
 
     def write(self, name, text):
         return owned(self.directory / name, text, self.name)
+
+
+@contextmanager
+def passing_account(*options, name=None):
+    """An account that a test may lock or delete, with a uid that no earlier one has had."""
+    name = name or f"broker-t-{secrets.token_hex(4)}"
+    with open_directory() as home:
+        uid = 2_000_000 + secrets.randbelow(10**9)
+        # Without -l, useradd makes room in lastlog for every uid below this one.
+        adding = ["useradd", "-l", "-M", "-N", "-u", str(uid), "-d", home, "-s", "/bin/sh", *options, name]
+        subprocess.run(adding, check=True, capture_output=True)
+        os.chown(home, uid, -1)
+        home.chmod(0o700)
+        try:
+            yield name
+        finally:
+            subprocess.run(["userdel", "--force", name], capture_output=True)
 
 
 def owned(path, text, user):

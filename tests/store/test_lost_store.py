@@ -30,7 +30,8 @@ def start(paths):
 @pytest.fixture
 def used(tmp_path):
     """A home with one job, and a backup of it."""
-    assert start(paths := home_for(tmp_path)) == 0
+    paths = home_for(tmp_path)
+    assert start(paths) == 0
     with closing(SQLite(custody.sqlite_path(paths))) as database:
         add(database)
     safekeeping.back_up(paths, str(tmp_path / "backup"))

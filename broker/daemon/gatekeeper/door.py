@@ -12,14 +12,14 @@ from aiohttp.typedefs import Handler, Middleware
 from broker.daemon.context import Daemon
 from broker.daemon.gatekeeper.chains import identity_of, verified_chain
 from broker.daemon.gatekeeper.trust import Trust
-from broker.daemon.identity import CALLER, caller_of
+from broker.daemon.identity import CALLER
 from broker.daemon.listening import running
 from broker.daemon.routes.routing import refusal
 from broker.daemon.routes.service import ALL_ROUTES, application
+from broker.daemon.shared.agents import SharedAgents
 from broker.daemon.shared.spawner import is_person
 from broker.model.callers import Caller
 from broker.model.errors import BrokerError, ForbiddenError, UnavailableError
-from broker.staging.threads import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def _by_certificate(daemon: Daemon, trust: Trust) -> Middleware:
             if not tls or tls.context is not trust.context.get():
                 raise UnavailableError("the service's certificates have changed since you connected; repeat")
             name = identity_of(verified_chain(tls))
-            request[CALLER] = await in_thread(_caller, daemon, name, trust.gridmap.get().account_of(name))
+            request[CALLER] = await _caller(daemon, name, trust.gridmap.get().account_of(name))
         except BrokerError as error:
             log.warning("a remote client at %s is refused: %r", request.remote, str(error))
             response: web.StreamResponse = refusal(error)
@@ -65,11 +65,12 @@ def _by_certificate(daemon: Daemon, trust: Trust) -> Middleware:
     return identify
 
 
-def _caller(daemon: Daemon, name: str, account: str | None) -> Caller:
+async def _caller(daemon: Daemon, name: str, account: str | None) -> Caller:
     if account is None:
         raise ForbiddenError(f'"{name}" is not in the grid-mapfile; ask the administrator to add it')
-    if service := daemon.agents.settings.service:
-        caller = caller_of(account, service)
+    service = daemon.agents.settings.service
+    if isinstance(daemon.agents, SharedAgents):
+        caller = await daemon.agents.identify(account)
     elif account == daemon.owner.name:
         caller = daemon.owner
     else:

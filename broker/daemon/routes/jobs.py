@@ -9,6 +9,7 @@ from broker.daemon.context import Daemon
 from broker.daemon.job_views import moment
 from broker.daemon.occasions import NO_HOOK
 from broker.daemon.routes.routing import Routes
+from broker.daemon.shared.agents import SharedAgents
 from broker.daemon.site_views import titled
 from broker.engine import advising, explaining
 from broker.model.callers import Caller
@@ -64,7 +65,16 @@ async def list_jobs(
         views = [viewer.one(each) for each in found if _has_any(each, states)]
     else:
         views = [view for each in found for view in viewer.each(each, states)]
+    _name_barred_owners(daemon, views)
     return [view for view in views if not site or set(site) & set((view.site or "").split(","))]
+
+
+def _name_barred_owners(daemon: Daemon, views: list[JobView]) -> None:
+    """The engine knows only that no login takes such an owner's jobs."""
+    if isinstance(daemon.agents, SharedAgents) and (barred := daemon.agents.accounts.barred):
+        for view in views:
+            if view.state is State.WAITING and view.owner in barred:
+                view.reason = f"{barred[view.owner]}; restore it, or cancel the job"
 
 
 def _has_any(found: queries.Found, states: tuple[State, ...]) -> bool:
@@ -82,6 +92,7 @@ async def show_job(daemon: Daemon, caller: Caller, id: str) -> JobView:
     found = await find_one(daemon, caller, id)
     view, spec = daemon.viewer.one(found), found.submission.spec
     view.spec = without_passwords(spec if view.counts else expand(spec, found.id))
+    _name_barred_owners(daemon, [view])
     if spec.notice and not daemon.agents.settings.hook:
         view.notes = [*view.notes, NO_HOOK]
     return view

@@ -6,13 +6,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from broker.model.callers import Caller
-from broker.model.sites import COMMUNITY, SiteSettings
+from broker.model.sites import COMMUNITY, Community, SiteSettings
 
 Own = Mapping[tuple[str, str], Mapping[str, Any]]  # the keys that people have set, by owner and site
 
 
 def is_open_to(site: SiteSettings, user: Caller) -> bool:
     return not site.groups or not user.groups.isdisjoint(site.groups)
+
+
+def _is_member(user: Caller, account: Community) -> bool:
+    return user.name in account.users or not user.groups.isdisjoint(account.groups)
 
 
 def logins_at(
@@ -25,7 +29,7 @@ def logins_at(
     holders = {user.name for user in admitted if not site.host or (user.name, site.name) in own}
     others = [user for user in admitted if user.name not in holders]
     for name, account in accounts.items():
-        members = {u.name for u in others if u.name in account.users or u.groups.intersection(account.groups)}
+        members = {user.name for user in others if _is_member(user, account)}
         others = [user for user in others if user.name not in members]
         yield replace(
             site,

@@ -1,21 +1,50 @@
 """The only part of a shared service that stays root. It is run as a script, with the standard library alone.
 
 Each request on its input is a uid, with a socket and a pipe. It starts a worker for that user on those.
+A uid with only a socket asks whether that account is locked or has expired.
 """
 
+import ctypes
 import os
 import pwd
 import signal
 import socket
 import subprocess
 import sys
+import time
+from contextlib import suppress
 
 FIRST_UID, NOBODY = 1000, 65534
+USABLE = "is usable"
 _WORKER = (sys.executable, "-I", "-m", "broker.daemon.shared.worker")
 
 
 def is_person(uid: int) -> bool:
     return uid >= FIRST_UID and uid != NOBODY
+
+
+class _Shadow(ctypes.Structure):
+    """The start of `struct spwd`. Python's own module for it is gone from 3.13."""
+
+    _fields_ = (
+        *((name, ctypes.c_char_p) for name in ("name", "password")),
+        *((name, ctypes.c_long) for name in ("changed", "least", "most", "warn", "inactive", "expire")),
+    )
+
+
+def _state_of(uid: int) -> str:
+    """A bare ! or * is how an account with only keys looks, so only a hash behind the ! counts as a lock."""
+    getspnam = ctypes.CDLL(None).getspnam
+    getspnam.restype = ctypes.POINTER(_Shadow)
+    try:
+        found = getspnam(os.fsencode(pwd.getpwuid(uid).pw_name))
+    except KeyError:
+        return "is gone"
+    if found and 0 <= found.contents.expire <= time.time() // 86400:
+        return "has expired"
+    if found and (password := found.contents.password or b"").startswith(b"!") and b"$" in password:
+        return "is locked"
+    return USABLE
 
 
 def _start(uid: int, service_uid: int, channel: int, errors: int) -> subprocess.Popen[bytes]:
@@ -49,7 +78,12 @@ def _main(service_uid: int) -> None:
     workers: list[subprocess.Popen[bytes]] = []
     signal.signal(signal.SIGCHLD, lambda *_: [worker.poll() for worker in workers])
     while (request := socket.recv_fds(daemon, 16, 2))[0]:
-        uid, (channel, errors), *_ = request
+        uid, descriptors, *_ = request
+        if len(descriptors) == 1:
+            with suppress(OSError), socket.socket(fileno=descriptors[0]) as asker:
+                asker.send(_state_of(int(uid)).encode())
+            continue
+        channel, errors = descriptors
         workers = [worker for worker in workers if worker.poll() is None]
         try:
             workers.append(_start(int(uid), service_uid, channel, errors))

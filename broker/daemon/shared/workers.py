@@ -10,10 +10,12 @@ from collections.abc import Callable, Coroutine
 from contextlib import closing, suppress
 from typing import Any, cast
 
+from broker.daemon.shared.accounts import Accounts
 from broker.daemon.shared.peer import Peer
 from broker.daemon.shared.spawner import is_person
 from broker.model.errors import BrokerError, ForbiddenError
 from broker.staging.executor import LocalExecutor, PeerLostError, UserExecutor
+from broker.staging.threads import in_thread
 from broker.staging.url_buffer import UrlBuffer
 from broker.staging.user_store import URL_BUFFER
 
@@ -25,27 +27,36 @@ MOST_LOGGED = 200  # lines
 
 
 class Workers:
-    def __init__(self, spawner: socket.socket, installation: str) -> None:
-        self._spawner, self._installation = spawner, installation
+    def __init__(self, spawner: socket.socket, installation: str, accounts: Accounts) -> None:
+        self._spawner, self._installation, self._accounts = spawner, installation, accounts
         self._workers: dict[str, Worker] = {}
 
     def of(self, user: str) -> UserExecutor:
         if user not in self._workers:
-            try:
-                account = pwd.getpwnam(user)
-            except KeyError:
-                raise PeerLostError(f"the account {user} is gone; cancel its jobs") from None
+            account = _entry_of(self._accounts, user)
             if not is_person(account.pw_uid) or account.pw_uid == os.geteuid():
                 raise ForbiddenError(f"{user} is a system account, and can have no jobs; use your own")
             directory = f"{account.pw_dir}/.local/state/broker/{self._installation}"
-            self._workers[user] = Worker(self._spawner, account, directory)
+            self._workers[user] = Worker(self._spawner, self._accounts, user, directory)
         return cast(UserExecutor, self._workers[user])
+
+    def items(self) -> list[tuple[str, "Worker"]]:
+        return list(self._workers.items())
+
+
+def _entry_of(accounts: Accounts, user: str) -> pwd.struct_passwd:
+    if not (entry := accounts.entry_of(user)):
+        raise PeerLostError(f"the account {user} is gone; cancel its jobs")
+    return entry
 
 
 class Worker:
-    def __init__(self, spawner: socket.socket, account: pwd.struct_passwd, directory: str) -> None:
+    def __init__(self, spawner: socket.socket, accounts: Accounts, user: str, directory: str) -> None:
         self.directory, self.url_buffer = directory, UrlBuffer(f"{directory}/{URL_BUFFER}")
-        self._spawner, self._uid, self._name = spawner, account.pw_uid, f"the worker of {account.pw_name}"
+        self._spawner, self._accounts, self._user = spawner, accounts, user
+        self._name = f"the worker of {user}"
+        self._is_dismissed = False
+        self._groups: set[int] = set()  # that its process has
         self._peer: Peer | None = None
         self._starting = asyncio.Lock()
         self._next_start = 0.0
@@ -53,11 +64,31 @@ class Worker:
 
     async def run(self, task: Callable[..., Any], /, *arguments: Any, **_: Any) -> Any:
         async with self._starting:
+            if self._is_dismissed and (cause := self._accounts.barred.get(self._user)):
+                raise PeerLostError(cause)
             if not self._peer or self._peer.lost.is_set():
                 await asyncio.sleep(self._next_start - time.monotonic())
                 self._next_start = time.monotonic() + RESTART_S
                 self._peer = await self._start()
         return await self._peer.call(task, *arguments)
+
+    def set_dismissed(self, is_dismissed: bool) -> None:
+        """A dismissed worker ends, and does not start again while its user is barred."""
+        self._is_dismissed = is_dismissed
+        if is_dismissed and self._peer:
+            self._peer.close()
+
+    async def end_if_outdated(self) -> None:
+        """A process keeps the uid and the groups that it started with, so it must not outlast either."""
+        if (peer := self._peer) and not peer.lost.is_set():
+            with suppress(PeerLostError):
+                if self._groups <= (await in_thread(self._identity))[1]:
+                    return
+            peer.close()
+
+    def _identity(self) -> tuple[int, set[int]]:
+        entry = _entry_of(self._accounts, self._user)
+        return entry.pw_uid, set(os.getgrouplist(entry.pw_name, entry.pw_gid))
 
     async def in_thread(self, task: Callable[..., Any], *arguments: Any) -> Any:
         return await self.run(task, *arguments)
@@ -65,10 +96,11 @@ class Worker:
     briefly = in_thread
 
     async def _start(self) -> Peer:
+        uid, self._groups = await in_thread(self._identity)
         (ours, theirs), (heard, said) = socket.socketpair(), socket.socketpair()
         try:
             with theirs, said:
-                socket.send_fds(self._spawner, [b"%d" % self._uid], [theirs.fileno(), said.fileno()])
+                socket.send_fds(self._spawner, [b"%d" % uid], [theirs.fileno(), said.fileno()])
         except OSError as error:
             ours.close()
             heard.close()
