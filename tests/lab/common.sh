@@ -7,8 +7,8 @@
 
 LAB_DIR=${LAB_DIR:-/var/tmp/broker-lab}
 ACCOUNT=labuser
-SYSTEMS=(slurm slurm2 sge condor)
-declare -A SSH_PORT=([slurm]=2201 [sge]=2202 [condor]=2203 [slurm2]=2205)
+SYSTEMS=(slurm slurm2 sge condor centre)
+declare -A SSH_PORT=([slurm]=2201 [sge]=2202 [condor]=2203 [slurm2]=2205 [centre]=2206)
 PATH=$PATH:/usr/sbin:/sbin
 system='' dir='' chosen=()
 
@@ -69,6 +69,31 @@ detach() {
     birth "$(<"$base.pid")" >"$base.birth" || die "$system: $1 ended at once; see $base.out"
 }
 
+# remember_child NAME PARENT PROGRAM: keep track of a daemon that another one has started.
+remember_child() {
+    pgrep -o -P "$(<"$dir/$2.pid")" -x "$3" >"$dir/$1.pid" && birth "$(<"$dir/$1.pid")" >"$dir/$1.birth"
+}
+
+debian_mirror() {
+    apt update >&2
+    # shellcheck disable=SC2016  # apt expands the field itself
+    apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p
+}
+
+# install_debian_13 ROOT MMDEBSTRAP_OPTION...: make a root file system, unless it is there.
+install_debian_13() {
+    [ ! -d "$1" ] || return 0
+    need mmdebstrap
+    rm -rf --one-file-system "$1.part"
+    # Packages run their scripts here. The namespaces keep their mounts and processes off the machine.
+    unshare --mount --propagation private --pid --fork --mount-proc --uts --ipc \
+        mmdebstrap --variant=apt --dpkgopt=force-unsafe-io "${@:2}" trixie "$1.part" "$(debian_mirror)" \
+        >"$1.log" 2>&1 || die "Debian 13 could not be installed; see $1.log"
+    # These files are copies of the machine's.
+    rm -f "$1.part"/etc/{resolv.conf,hostname,apt/sources.list} "$1.log"
+    mv "$1.part" "$1"
+}
+
 # start_box SET_UP_SCRIPT [UNSHARE_OPTION...]
 # A box is a private network with nothing but loopback, and a host name. Batch systems cannot all be told
 # where to listen, so each lives in a box, and `$dir/enter COMMAND` runs a command there.
@@ -101,7 +126,6 @@ daemon() { detach "$1" "$dir/enter" "${@:2}"; }
 
 remote() { ssh -n -F "$LAB_DIR/ssh_config" "$system" "$@"; }
 
-# The box's one door: socat listens on the machine's loopback, and runs sshd inside for each connection.
 start_sshd() {
     cat >"$dir/sshd_config" <<EOF
 HostKey $LAB_DIR/host_key
@@ -115,8 +139,14 @@ DisableForwarding yes
 Subsystem sftp internal-sftp
 SetEnv $(xargs <"$dir/environment")
 EOF
+    start_door -E "$dir/sshd.log" -f "$dir/sshd_config"
+}
+
+# start_door SSHD_OPTION...
+# The box's one door: socat listens on the machine's loopback, and runs sshd inside for each connection.
+start_door() {
     detach sshd socat "TCP4-LISTEN:${SSH_PORT[$system]},bind=127.0.0.1,reuseaddr,nodelay,fork,backlog=128" \
-        "EXEC:$dir/enter /usr/sbin/sshd -i -E $dir/sshd.log -f $dir/sshd_config,nofork"
+        "EXEC:$dir/enter /usr/sbin/sshd -i $*,nofork"
 }
 
 is_whole() {

@@ -6,14 +6,11 @@ CONDOR_ROOT=${CONDOR_ROOT:-/opt/broker-lab-condor}
 
 condor_install() {
     [ ! -d "$CONDOR_ROOT" ] || return 0
-    local mirror packages=condor,openssh-server,bash,dash,coreutils,util-linux,grep,sed,mawk,procps,hostname
+    local packages=condor,openssh-server,bash,dash,coreutils,util-linux,grep,sed,mawk,procps,hostname
     packages+=,libc-bin,tar,gzip,findutils,diffutils
     need mmdebstrap
-    apt-get -qq update
-    # shellcheck disable=SC2016  # apt expands the field itself
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
     rm -rf --one-file-system "$CONDOR_ROOT.part"
-    mmdebstrap -q --variant=extract --include="$packages" trixie "$CONDOR_ROOT.part" "$mirror"
+    mmdebstrap -q --variant=extract --include="$packages" trixie "$CONDOR_ROOT.part" "$(debian_mirror)"
     ln -sf mawk "$CONDOR_ROOT.part/usr/bin/awk"
     mv "$CONDOR_ROOT.part" "$CONDOR_ROOT"
 }
@@ -31,10 +28,7 @@ condor_start() {
 }
 
 # The master starts it, and starts it again when it dies.
-condor_find_controller() {
-    pgrep -P "$(<"$dir/master.pid")" -x condor_schedd >"$dir/controller.pid" &&
-        birth "$(<"$dir/controller.pid")" >"$dir/controller.birth"
-}
+condor_find_controller() { remember_child controller master condor_schedd; }
 
 condor_configuration() {
     cat <<EOF

@@ -11,14 +11,18 @@ from broker.model.native import Reply
 LAB_DIR = Path(os.environ.get("LAB_DIR", "/var/tmp/broker-lab"))
 SSH_CONFIG = LAB_DIR / "ssh_config"
 ACCOUNT = "labuser"
+# These systems share the machine's files and take any job, which `centre` does not.
 SCHEDULERS = {"slurm": "slurm", "slurm2": "slurm", "sge": "gridengine", "condor": "htcondor"}
 
 
 def site_values(name):
     """The keys of the system's `[sites.NAME]` table."""
-    values = {"host": name, "ssh_config": str(SSH_CONFIG), "scheduler": SCHEDULERS[name]}
+    scheduler = "slurm" if name == "centre" else SCHEDULERS[name]
+    values = {"host": name, "ssh_config": str(SSH_CONFIG), "scheduler": scheduler}
     if name == "sge":
         values |= {"parallel_environment": "smp", "mpi_environment": "mpi"}
+    if name == "centre":
+        values |= {"account": "lab"}
     return values
 
 

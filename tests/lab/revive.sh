@@ -9,6 +9,7 @@ source "$(dirname "$0")/condor.sh"
 (($# == 2)) || die "name a system, and controller or sshd"
 select_system "$1"
 [ -e "$dir/$2.pid" ] || die "$system has no $2; start it with up.sh"
+[ -e "$dir/$2.command" ] || [ "$system" = condor ] || die "$system cannot revive its $2; start it afresh with up.sh"
 if [ "$system $2" = 'condor controller' ]; then
     await condor_find_controller
 elif ! alive "$dir/$2.pid"; then

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Start real batch systems behind sshd on loopback. For Debian 12, as root; see README.md.
-#   tests/lab/up.sh [--install-only] [slurm] [slurm2] [sge] [condor]     (default: all)
+#   tests/lab/up.sh [--install-only] [slurm] [slurm2] [sge] [condor] [centre]     (default: all)
 # A system that is running is left alone. One that has lost a daemon is built afresh.
 # shellcheck source-path=SCRIPTDIR
 set -euo pipefail
@@ -9,6 +9,7 @@ source "$here/common.sh"
 source "$here/slurm.sh"
 source "$here/sge.sh"
 source "$here/condor.sh"
+source "$here/centre.sh"
 
 set_up_login() {
     local key name
