@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import os
-from typing import Any
-from urllib.parse import urlsplit
 
 import asyncssh
 
@@ -21,8 +19,8 @@ from broker.remote.transports.base import (
     keepalive_interval,
 )
 from broker.remote.transports.credentials import Credentials, known_hosts_entry
+from broker.remote.transports.ssh_config import Target, config_for_asyncssh, resolve
 
-_DEFAULT_KEYS = ["~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"]
 _MOST_JUMPS = 8
 
 
@@ -87,100 +85,67 @@ class BuiltinConnection:
 
     async def _reach(self, host: str, port: int | None, user: str | None, jumps_left: int) -> None:
         """Jumps are made here, not by asyncssh, so that each gets the same checks and prompts."""
-        options = await asyncio.to_thread(self._resolve, host, port, user)
-        if isinstance(options.tunnel, str) and not self._hops:
+        target = await resolve(host, port, user, self._site.ssh_config)
+        if target.jumps and not self._hops:
             if not jumps_left:
                 raise LoginError(f"ProxyJump for {host} leads in a circle; correct ssh_config")
-            for jump in options.tunnel.split(","):
-                address = urlsplit("//" + jump.removeprefix("ssh://"))
-                name = jump if jump.lower() == address.hostname else address.hostname  # aliases have case
-                await self._reach(name or jump, address.port, address.username, jumps_left - 1)
-        await self._log_in(host, options, is_target=jumps_left == _MOST_JUMPS)
+            for jump in target.jumps:
+                await self._reach(*jump, jumps_left - 1)
+        await self._log_in(host, target, is_login_node=jumps_left == _MOST_JUMPS)
 
-    def _resolve(self, host: str, port: int | None, user: str | None) -> asyncssh.SSHClientConnectionOptions:
-        try:
-            return asyncssh.SSHClientConnectionOptions(
-                host=host, port=port or (), username=user or (), config=self._config, client_keys=None
-            )
-        except (OSError, ValueError) as error:
-            raise LoginError(
-                f'cannot use ssh_config: {error}; correct it, or set transport = "openssh"'
-            ) from None
-
-    @property
-    def _config(self) -> Any:
-        return [self._site.ssh_config] if self._site.ssh_config else ()
-
-    async def _log_in(self, host: str, options: asyncssh.SSHClientConnectionOptions, is_target: bool) -> None:
-        account = f"{options.username}@{host}"
-        files = _known_hosts_files(options, self._site.known_hosts if is_target else None)
+    async def _log_in(self, host: str, target: Target, is_login_node: bool) -> None:
+        account = f"{target.user}@{host}"
+        chosen = self._site.known_hosts if is_login_node else None
+        files = ([chosen] if chosen else target.known_hosts) + target.global_known_hosts
         self._credentials.host_key_files.add(files)
         trusted = await asyncio.to_thread(_read_known_hosts, files)
-        client = self._authenticator(account, options, self._site.key if is_target else None)
+        client = self._authenticator(account, target, self._site.key if is_login_node else None)
         try:
-            hop = await asyncssh.connect(
-                host,
-                options.port,
-                username=options.username,
-                config=self._config,
-                tunnel=self._hops[-1] if self._hops else None,
-                client_factory=lambda: client,
-                client_keys=None,
-                known_hosts=trusted,
-                encryption_algs=() if options.config.get("Ciphers") else "^aes128-gcm@openssh.com",
-                compression_algs=["none"],
-                login_timeout=0,  # the caller's deadline stops while a person types
-                keepalive_interval=keepalive_interval(self._site),
-                keepalive_count_max=KEEPALIVES_MISSED,
-            )
+            with config_for_asyncssh(target, self._site.ssh_config) as config:
+                hop = await asyncssh.connect(
+                    host,
+                    target.port,
+                    username=target.user,
+                    config=config,
+                    tunnel=self._hops[-1] if self._hops else None,
+                    client_factory=lambda: client,
+                    client_keys=None,
+                    known_hosts=trusted,
+                    encryption_algs=() if target.names_ciphers else "^aes128-gcm@openssh.com",
+                    compression_algs=["none"],
+                    login_timeout=0,  # the caller's deadline stops while a person types
+                    keepalive_interval=keepalive_interval(self._site),
+                    keepalive_count_max=KEEPALIVES_MISSED,
+                )
         except asyncssh.HostKeyNotVerifiable:
-            raise self._host_key_error(host, options, trusted, files[0]) from None
+            raise self._host_key_error(host, target, trusted, files[0]) from None
         except (OSError, asyncssh.Error) as error:
             if isinstance(error, asyncssh.PermissionDenied) or "authentication failures" in str(error):
                 details = f" ({'; '.join(client.obstacles)})" if client.obstacles else ""
                 raise self._credentials.refused(f"{account} refused the login{details}") from None
-            raise LoginError(f"cannot reach {host} on port {options.port}: {_cause(error)}") from None
+            raise LoginError(f"cannot reach {host} on port {target.port}: {_cause(error)}") from None
         self._hops.append(hop)
         self._lost = client.lost
 
-    def _authenticator(
-        self, account: str, options: asyncssh.SSHClientConnectionOptions, key: str | None
-    ) -> Authenticator:
-        keys = [key] if key else _paths(options, "IdentityFile", _DEFAULT_KEYS)
-        agent = options.config.get("IdentityAgent", "SSH_AUTH_SOCK")
-        if agent == "SSH_AUTH_SOCK":
-            agent = os.environ.get("SSH_AUTH_SOCK")
+    def _authenticator(self, account: str, target: Target, key: str | None) -> Authenticator:
+        keys = [key] if key else target.keys
         return Authenticator(
             account,
             keys=keys,
-            certificates=self._credentials.use(keys, _paths(options, "CertificateFile", [])),
-            agent_path=os.path.expanduser(str(agent)) if agent else None,
-            only_these_keys=bool(key or options.config.get("IdentitiesOnly")),
+            certificates=self._credentials.use(keys, target.certificates),
+            agent_path=target.agent,
+            only_these_keys=bool(key) or target.only_these_keys,
             prompter=self._prompter,
         )
 
     def _host_key_error(
-        self,
-        host: str,
-        options: asyncssh.SSHClientConnectionOptions,
-        trusted: asyncssh.SSHKnownHosts,
-        file: str,
+        self, host: str, target: Target, trusted: asyncssh.SSHKnownHosts, file: str
     ) -> HostKeyError:
-        port = None if options.port == 22 else options.port
-        if any(trusted.match(options.host_key_alias or options.host, "", port)):
-            entry = known_hosts_entry(options.host, options.port, options.host_key_alias)
+        port = None if target.port == 22 else target.port
+        if any(trusted.match(target.host_key_alias or target.hostname, "", port)):
+            entry = known_hosts_entry(target.hostname, target.port, target.host_key_alias)
             return self._credentials.changed_host(host, entry, file)
-        return self._credentials.unknown_host(host, options.port, file)
-
-
-def _paths(options: asyncssh.SSHClientConnectionOptions, keyword: str, default: list[str]) -> list[str]:
-    given: Any = options.config.get(keyword)
-    return [os.path.expanduser(path) for path in given or default]
-
-
-def _known_hosts_files(options: asyncssh.SSHClientConnectionOptions, chosen: str | None) -> list[str]:
-    own = [chosen] if chosen else _paths(options, "UserKnownHostsFile", ["~/.ssh/known_hosts"])
-    return own + _paths(options, "GlobalKnownHostsFile", ["/etc/ssh/ssh_known_hosts"])
+        return self._credentials.unknown_host(host, target.port, file)
 
 
 def _read_known_hosts(files: list[str]) -> asyncssh.SSHKnownHosts:
