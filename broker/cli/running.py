@@ -10,6 +10,7 @@ from broker.cli.command import Args
 from broker.cli.describing import JobCommand, describe
 from broker.cli.output import View, complain, printable, write_bytes
 from broker.cli.phrases import state_and_reason
+from broker.cli.standard_input import with_piped_input
 from broker.cli.submit_progress import cancel, submit_jobs
 from broker.cli.waiting import await_end, fetch_if_remote, report
 from broker.client.connection import Connection
@@ -24,11 +25,17 @@ _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 def _run(args: Args) -> int:
     """Submit a job, show its output and errors as they come, and exit with its code. Ctrl-C cancels it.
 
-    The output of an array or a workflow is shown job by job, once all have ended.
+    The output of an array or a workflow is shown job by job, once all have ended. What is piped in is read
+    to its end first, and becomes the job's standard input.
     """
     specs = describe(args)
     connection = Connection()
     connection.ensure_daemon()
+    with with_piped_input(args, specs, connection) as fed:
+        return _submit_and_follow(connection, fed)
+
+
+def _submit_and_follow(connection: Connection, specs: list[JobSpec]) -> int:
     ids = submit_jobs(connection, specs)["ids"]
     try:
         if len(specs) == 1 and not specs[0].array:

@@ -3,6 +3,7 @@
 from broker.cli.command import JSON, Args, flag
 from broker.cli.describing import JobCommand, describe
 from broker.cli.output import View, print_json, printable_lines, say
+from broker.cli.standard_input import with_redirected_input
 from broker.cli.submit_progress import submit_jobs
 from broker.client.connection import Connection
 from broker.client.submission import plan_request, with_files
@@ -15,7 +16,7 @@ def _submit(args: Args) -> None:
     what it says. Results come back to this directory. %N after an array lets N of its jobs out at a time.
     """
     connection = Connection()
-    specs = describe(args)
+    specs = with_redirected_input(args, describe(args))
     if args.dry_run:
         with with_files(connection, specs, keep=False) as sent:
             reply = connection.json(plan_request(sent))
