@@ -14,7 +14,7 @@ from broker.cli.command import Args, argument, command, flag
 from broker.cli.describing import PROGRAM, located, read_job_file
 from broker.cli.output import print_fields, print_table, say, warn
 from broker.cli.programs import with_local_program
-from broker.cli.summary import spec_fields, without_password
+from broker.cli.summary import spec_fields
 from broker.formats.reading import Caution, FormatError, Reading
 from broker.model.errors import InvalidError
 from broker.model.ids import JobId
@@ -22,6 +22,8 @@ from broker.model.placeholders import ARRAY_ID, expand
 from broker.model.spec import JobSpec
 from broker.model.units import plural
 from broker.model.validation import validate
+from broker.staging.redaction import redacted, redacted_text, secret_values
+from broker.staging.urls import without_password
 
 _SCHEMES = ("file", "http", "https", "ftp", "sftp", "site")
 _FILE = argument("file", metavar="FILE", help="a job file in any format")
@@ -48,7 +50,7 @@ def check(args: Args) -> None:
     obstacles = dict.fromkeys(message for spec in reading.jobs for message in _obstacles(spec))
     for caution in (*reading.warnings, *(Caution(None, message) for message in obstacles)):
         sys.stdout.flush()
-        warn(located(args.file, caution))
+        warn(redacted_text(located(args.file, caution)))
 
 
 @command(
@@ -89,21 +91,25 @@ def _read(path: str, *, strict: bool, portable: bool) -> Reading:
 def _print_reading(path: str, reading: Reading) -> None:
     count = sum(len(spec.array.indices) if spec.array else 1 for spec in reading.jobs)
     say(f"{path}: {reading.format}, {plural(count, 'job')}")
-    for spec in reading.jobs:
+    for spec in map(redacted, reading.jobs):
         print()
         print_fields({"name": spec.title, **spec_fields(spec)})
     if reading.elements:
+        secrets = {value for spec in reading.jobs for value in secret_values(spec)}
         print()
         print_table(
             ("LINE", "ELEMENT", "FATE", "DETAIL"),
-            ((each.line, each.name, each.fate, without_password(each.detail)) for each in reading.elements),
+            (
+                (each.line, redacted_text(each.name, secrets), each.fate, redacted_text(each.detail, secrets))
+                for each in reading.elements
+            ),
         )
 
 
 def _print_jobs_as_json(reading: Reading) -> None:
     """One job at a time, since an array may have a million."""
     separator = "["
-    for spec in reading.jobs:
+    for spec in map(redacted, reading.jobs):
         for index in spec.array.indices if spec.array else [None]:
             # There is no id yet, so its placeholder stands for itself.
             job = expand(spec, JobId(cast(int, ARRAY_ID), index))
@@ -114,7 +120,7 @@ def _print_jobs_as_json(reading: Reading) -> None:
 
 def _job_json(spec: JobSpec, index: int | None, format_name: str) -> dict[str, object]:
     def hidden(url: str | None) -> str | None:
-        return url and without_password(url)
+        return url and without_password(url)  # a placeholder may have completed it
 
     asked = spec.resources
     streams = {"stdin": spec.stdin, "stdout": spec.stdout, "stderr": spec.stderr}

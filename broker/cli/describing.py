@@ -86,9 +86,13 @@ def describe(args: Args) -> list[JobSpec]:
 
 
 def _named_by_row(spec: JobSpec) -> JobSpec:
-    """People know a sample by its first cell, not by its number. A URL's password must not be listed."""
-    if spec.array and all(len(row[0]) <= _LONGEST_LABEL and "://" not in row[0] for row in spec.array.rows):
-        return replace(spec, name=f"{spec.title} {{{spec.array.columns[0]}}}")
+    """People know a sample by its first cell, not by its number. Names are listed, also at the site."""
+    from broker.staging.redaction import secret_columns
+
+    if not (array := spec.array) or array.columns[0] in secret_columns(spec):
+        return spec
+    if all(len(row[0]) <= _LONGEST_LABEL and "://" not in row[0] for row in array.rows):
+        return replace(spec, name=f"{spec.title} {{{array.columns[0]}}}")
     return spec
 
 

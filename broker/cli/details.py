@@ -1,16 +1,21 @@
 """show and why."""
 
-from broker.cli.command import ID, JSON, Args, command
+from broker.cli.command import ID, JSON, Args, command, flag
 from broker.cli.output import View, print_fields, print_json, print_table, say
 from broker.cli.phrases import duration, elapsed, local_time, place, state_and_reason, tally
 from broker.client.connection import Connection
 from broker.client.wire import Request
 
 
-@command(ID, JSON, examples=["show 12", "show last --json"])
+@command(
+    ID,
+    flag("--secrets", help="also the values of variables, and passwords and tokens"),
+    JSON,
+    examples=["show 12", "show last --json"],
+)
 def show(args: Args) -> None:
     """Show a job's state, what it asked for, and every attempt to run it."""
-    job = Connection().json(Request("GET", "jobs", args.id))
+    job = Connection().json(Request("GET", "jobs", args.id, secrets=args.secrets))
     if args.json:
         print_json(job)
         return

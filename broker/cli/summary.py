@@ -1,7 +1,6 @@
 """A job's description in a person's words, for `show` and `check`."""
 
 import os
-import re
 import shlex
 from datetime import datetime
 
@@ -11,11 +10,8 @@ from broker.model.spec import Array, Dependency, Input, JobSpec, Output, Stream,
 from broker.model.units import format_duration, format_size, plural
 
 
-def without_password(url: str) -> str:
-    return re.sub(r"(://[^/:]*):[^/]*@", r"\1:***@", url)
-
-
 def spec_fields(spec: JobSpec) -> dict[str, object]:
+    """The caller has hidden its secrets."""
     needs = spec.needs
     fields: dict[str, object] = {
         "command": shlex.join(spec.command) + (" (once for each task)" if spec.launch else ""),
@@ -89,11 +85,11 @@ def _input(each: Input) -> str:
     if each.source is None:
         return f"{each.name} (its text travels with the job)"
     name = f" as {each.name}" if each.name not in (None, each.source) else ""
-    return without_password(each.source) + name + " (read when the job is sent)" * each.late
+    return each.source + name + " (read when the job is sent)" * each.late
 
 
 def _output(each: Output) -> str:
-    target = f" to {without_password(each.target)}" if each.target else ""
+    target = f" to {each.target}" if each.target else ""
     return each.name + target + (" (if there)" if each.optional else "")
 
 
@@ -101,7 +97,7 @@ def _stream(stream: Stream | None) -> str | None:
     if not stream:
         return None
     is_default = os.path.normpath(stream.path) == "."
-    path = "a file in its directory" if is_default else without_password(stream.path)
+    path = "a file in its directory" if is_default else stream.path
     return path + (" at the site" if stream.at_site else "")
 
 

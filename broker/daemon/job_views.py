@@ -13,9 +13,12 @@ from broker.model.ids import JobId
 from broker.model.placeholders import expand
 from broker.model.records import Attempt, Job, Logged, Submission
 from broker.model.sites import title_of
+from broker.model.spec import JobSpec
 from broker.model.spool import directory_name
 from broker.model.states import AT_GATEWAY, Cause, State
 from broker.model.views import AttemptView, JobView, Transition
+from broker.staging.redaction import secret_columns
+from broker.staging.urls import without_columns, without_password
 from broker.store.queries import Found
 
 # An array is in the first of these states that any of its jobs is in.
@@ -51,6 +54,7 @@ class JobViewer:
 
     def __init__(self, world: World, installation: str) -> None:
         self._world, self._installation = world, installation
+        self._naming: dict[int, JobSpec] = {}  # by submission, without the table's secret columns
 
     def each(self, found: Found, states: Collection[State] = tuple(State)) -> list[JobView]:
         """One view for every job, by index."""
@@ -77,7 +81,7 @@ class JobViewer:
         attempts = [job.attempt for job in found.jobs if job.attempts and job.state not in AT_GATEWAY]
         return JobView(
             id=str(submission.number),
-            name=submission.spec.title,
+            name=without_password(submission.spec.title),
             owner=submission.owner,
             state=state,
             reason=example.reason,
@@ -97,14 +101,20 @@ class JobViewer:
         )
 
     def _base(self, submission: Submission, job_id: JobId, state: State) -> JobView:
-        spec = submission.spec
         return JobView(
             id=str(job_id),
-            name=expand(spec, job_id).title if "{" in spec.title else spec.title,
+            name=self._name(submission, job_id),
             owner=submission.owner,
             state=state,
             submitted_at=moment(submission.submitted_at),
         )
+
+    def _name(self, submission: Submission, job_id: JobId) -> str:
+        if "{" not in (spec := submission.spec).title:
+            return without_password(spec.title)
+        if submission.number not in self._naming:
+            self._naming[submission.number] = without_columns(spec, secret_columns(spec))
+        return without_password(expand(self._naming[submission.number], job_id).title)
 
     def _unplaced(self, submission: Submission, index: int, state: State) -> JobView:
         job_id = submission.job_id(index)

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, Self
 from urllib.parse import quote, unquote, urlsplit
 
@@ -20,6 +20,9 @@ _FILE_URL = re.compile(r"file:(?://(?:localhost)?)?(/(?!/).*)", re.IGNORECASE | 
 _BEFORE_PASSWORD = r"(://[^/:\s\[]{0,256}:)(?!\d+/)"
 _PASSWORD = re.compile(_BEFORE_PASSWORD + r"(.{0,1024})@", re.DOTALL)  # as typed, with / or @ unescaped
 _PASSWORD_IN_TEXT = re.compile(_BEFORE_PASSWORD + r"(\S{0,1024})@")
+_QUERY = re.compile(r"(\Ahttps?://[^?]*\?)(.+)", re.IGNORECASE | re.DOTALL)
+_QUERY_IN_TEXT = re.compile(r"""(https?://[^\s?]{0,2048}\?)([^\s'"]+)""", re.IGNORECASE)
+_TOKEN_AS_USER = re.compile(r"(https?://)([^\s/:@?]{1,1024})(?=@)", re.IGNORECASE)
 
 
 class Address(NamedTuple):
@@ -77,27 +80,48 @@ def is_url(place: str | None) -> bool:
 
 
 def without_password(text: str) -> str:
-    return (_PASSWORD if is_url(text) else _PASSWORD_IN_TEXT).sub(r"\1***@", text)
+    """A web address also loses its query and a user's name that stands alone, since either may be a token."""
+    if "://" not in text:
+        return text
+    password, query = (_PASSWORD, _QUERY) if is_url(text) else (_PASSWORD_IN_TEXT, _QUERY_IN_TEXT)
+    return query.sub(r"\1***", _TOKEN_AS_USER.sub(r"\1***", password.sub(r"\1***@", text)))
 
 
 def without_passwords(spec: JobSpec) -> JobSpec:
     """For showing. A table's cell may be the password of a URL, or a URL with one."""
-    placeholders = "".join(found[2] for url in _places(spec) if (found := _PASSWORD.search(url)))
-    if (array := spec.array) and "{" in placeholders:
-        secret = [f"{{{column}}}" in placeholders for column in array.columns]
-        rows = [tuple("***" if secret[at] else cell for at, cell in enumerate(row)) for row in array.rows]
-        spec = replace(spec, array=replace(array, rows=tuple(rows)))
-
-    def hidden(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: hidden(each) for key, each in value.items()}
-        if isinstance(value, list | tuple):
-            return list(map(hidden, value))
-        return without_password(value) if isinstance(value, str) else value
-
     if b"://" not in msgspec.json.encode(spec):
         return spec
-    return msgspec.convert(hidden(msgspec.to_builtins(spec)), JobSpec)
+    return with_texts(without_columns(spec, columns_in_passwords(spec)), without_password)
+
+
+def columns_in_passwords(spec: JobSpec) -> set[str]:
+    """The table's columns that stand only in those parts of some URL that are not shown."""
+    texts = [text for text in (*_places(spec), *spec.command, *spec.env.values()) if "{" in text]
+    return {
+        column
+        for column in (spec.array.columns if spec.array else ())
+        for text in texts
+        if f"{{{column}}}" in text and f"{{{column}}}" not in without_password(text)
+    }
+
+
+def without_columns(spec: JobSpec, columns: Collection[str]) -> JobSpec:
+    if not (array := spec.array) or not columns:
+        return spec
+    secret = [column in columns for column in array.columns]
+    rows = [tuple("***" if secret[at] else cell for at, cell in enumerate(row)) for row in array.rows]
+    return replace(spec, array=replace(array, rows=tuple(rows)))
+
+
+def with_texts(spec: JobSpec, change: Callable[[str], str]) -> JobSpec:
+    def changed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: changed(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(changed, value))
+        return change(value) if isinstance(value, str) else value
+
+    return msgspec.convert(changed(msgspec.to_builtins(spec)), JobSpec)
 
 
 def with_paths(spec: JobSpec) -> JobSpec:

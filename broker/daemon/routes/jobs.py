@@ -13,11 +13,11 @@ from broker.daemon.shared.agents import SharedAgents
 from broker.daemon.site_views import titled
 from broker.engine import advising, explaining
 from broker.model.callers import Caller
-from broker.model.errors import NotFoundError
+from broker.model.errors import ForbiddenError, NotFoundError
 from broker.model.placeholders import expand
 from broker.model.states import State
 from broker.model.views import Explanation, JobView
-from broker.staging.urls import without_passwords
+from broker.staging.redaction import shown
 from broker.store import queries
 
 routes = Routes()
@@ -87,11 +87,19 @@ def _has_any(found: queries.Found, states: tuple[State, ...]) -> bool:
 
 
 @routes.get("/v1/jobs/{id}")
-async def show_job(daemon: Daemon, caller: Caller, id: str) -> JobView:
-    """One job with its description, or a whole array with the counts of its jobs."""
+async def show_job(daemon: Daemon, caller: Caller, id: str, secrets: bool = False) -> JobView:
+    """One job with its description, or a whole array with the counts of its jobs.
+
+    Variables' values and other secrets are hidden, unless the job's owner asks for `secrets`.
+    """
     found = await find_one(daemon, caller, id)
     view, spec = daemon.viewer.one(found), found.submission.spec
-    view.spec = without_passwords(spec if view.counts else expand(spec, found.id))
+    if not secrets:
+        view.spec = shown(spec, None if view.counts else found.id)
+    elif caller.is_alone or caller.name == view.owner:
+        view.spec = spec if view.counts else expand(spec, found.id)
+    else:
+        raise ForbiddenError(f"only {view.owner} may see the secrets of job {view.id}; leave out --secrets")
     _name_barred_owners(daemon, [view])
     if spec.notice and not daemon.agents.settings.hook:
         view.notes = [*view.notes, NO_HOOK]
