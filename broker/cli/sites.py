@@ -9,7 +9,7 @@ from getpass import getpass
 from pathlib import Path
 
 from broker.cli.command import JSON, Args, Command, argument, command, flag
-from broker.cli.output import print_json, printable_lines, say
+from broker.cli.output import View, print_json, printable_lines, say
 from broker.cli.phrases import state_and_reason
 from broker.client.connection import Connection
 from broker.client.wire import Request
@@ -46,7 +46,7 @@ _PLAIN_KEYS = ("port", "user", "scheduler", "transport", "spool", "prelude", "ac
     ],
 )
 def site_add(args: Args) -> None:
-    """Add a site to the config. Without --scheduler, log in first and find out which one it has.
+    """Add a site to the config. Without --scheduler, log in and find out its scheduler, accounts and disks.
 
     On a shared service, add or replace your own login at one of its sites.
     """
@@ -58,12 +58,15 @@ def site_add(args: Args) -> None:
         _add_login(connection, args, values)
         return
     check_name_is_free(connection.paths.config, args.name)
-    if "scheduler" not in values:
+    if logs_in := "scheduler" not in values:
         values["scheduler"] = _detect(connection, args.name, values)
     with _editing_config(connection):
         add_site(connection.paths.config, args.name, values)
     say(f"added {args.name} ({values['scheduler']}) to {connection.paths.config}")
-    say(f"`broker site check {args.name}` tries a job there")
+    if logs_in:
+        for finding in connection.json(Request("GET", "sites", args.name, "findings")):
+            _print_step(finding)
+    say(f"`broker site check {args.name}` tries a job there; after editing the config, `broker reload` first")
 
 
 def _add_login(connection: Connection, args: Args, values: dict[str, object]) -> None:
@@ -148,17 +151,24 @@ def site_remove(args: Args) -> None:
 
 @command(_NAME, JSON, examples=["site check alpha"])
 def site_check(args: Args) -> int:
-    """Log in, read the inventory and run a probe job. Names what is wrong, and then exits 1."""
+    """Log in, read the inventory and run a probe job. Names what is wrong, and then exits 1.
+
+    It also lists your accounts, QOS, scratch space and modules there, with what to put in the config.
+    """
     steps = []
     for step in Connection().records(Request("POST", "sites", args.name, "checks")):
         steps.append(step)
         if not args.json:
-            detail = printable_lines(step["detail"]).replace("\n", "\n" + " " * 22)
-            mark = "ok" if step["ok"] else "note" if step["step"] == "warning" else "FAILED"
-            print(f"{mark:<7} {step['step']:<13} {detail}", flush=True)
+            _print_step(step)
     if args.json:
         print_json(steps)
     return 0 if steps and steps[-1]["ok"] else 1
+
+
+def _print_step(step: View) -> None:
+    detail = printable_lines(step["detail"]).replace("\n", "\n" + " " * 22)
+    mark = "ok" if step["ok"] else "note" if step["step"] == "warning" else "FAILED"
+    print(f"{mark:<7} {step['step']:<13} {detail}", flush=True)
 
 
 @command(_NAME, examples=["site login alpha"])

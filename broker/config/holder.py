@@ -1,6 +1,7 @@
 """The file that names the process which uses a state directory. Clients read it too, so it imports little."""
 
 import os
+from functools import cache
 from typing import NamedTuple
 
 
@@ -20,7 +21,9 @@ class Holder(NamedTuple):
         )
 
 
+@cache
 def this_process() -> Holder:
+    """It stays the same if the machine is renamed meanwhile."""
     return Holder(os.uname().nodename, str(os.getpid()))
 
 

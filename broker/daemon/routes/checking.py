@@ -16,6 +16,7 @@ from broker.daemon.routes.controls import apply_control
 from broker.daemon.routes.jobs import explain_job, show_job
 from broker.daemon.routes.routing import Routes
 from broker.daemon.routes.submitting import submit
+from broker.daemon.site_advice import findings
 from broker.model.callers import Caller
 from broker.model.errors import BrokerError, UnavailableError
 from broker.model.ids import JobId
@@ -51,7 +52,22 @@ async def check_site(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerato
         if check is _scheduler and (inventory := daemon.loop.world.sites[agent.name].record.inventory):
             for warning in filter(None, (agent.login.prelude_problem, *inventory.warnings)):
                 yield CheckStep("warning", False, warning)
+            for finding in await _findings(daemon, agent):
+                yield finding
     yield CheckStep("result", True, f"{name} runs jobs")
+
+
+@routes.get("/v1/sites/{name}/findings")
+async def list_findings(daemon: Daemon, caller: Caller, name: str) -> list[CheckStep]:
+    """The caller's accounts, QOS, scratch space and modules there, and what to put in the config."""
+    await daemon.agents.first_contact(caller)
+    return await _findings(daemon, daemon.agents[daemon.agents.key_for(caller, name)])
+
+
+async def _findings(daemon: Daemon, agent: Agent) -> list[CheckStep]:
+    return await findings(
+        agent, agent.settings.scheduler or daemon.loop.world.sites[agent.name].record.scheduler
+    )
 
 
 async def _login(daemon: Daemon, caller: Caller, agent: Agent) -> str:
