@@ -95,13 +95,13 @@ def without_passwords(spec: JobSpec) -> JobSpec:
 
 
 def columns_in_passwords(spec: JobSpec) -> set[str]:
-    """The table's columns that stand only in those parts of some URL that are not shown."""
+    """The table's columns that stand in a part of some URL that is not shown."""
     texts = [text for text in (*_places(spec), *spec.command, *spec.env.values()) if "{" in text]
     return {
         column
         for column in (spec.array.columns if spec.array else ())
         for text in texts
-        if f"{{{column}}}" in text and f"{{{column}}}" not in without_password(text)
+        if text.count(f"{{{column}}}") > without_password(text).count(f"{{{column}}}")
     }
 
 

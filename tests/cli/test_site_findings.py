@@ -32,6 +32,7 @@ def test_following_the_advice_makes_a_centre_work(own):
 
 
 @pytest.mark.lab
+@pytest.mark.slow
 def test_a_spool_that_is_noexec_and_nearly_full(own, tmp_path):
     (disk := tmp_path / "disk").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m,noexec", "tmpfs", disk], check=True)

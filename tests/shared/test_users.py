@@ -84,6 +84,14 @@ def test_a_job_on_the_gateway_its_files_and_its_hook_are_its_owners(service):
     assert {each.stat().st_mode & 0o077 for each in (service.root / "spools").iterdir()} == {0}
 
 
+def test_piped_input_reaches_a_job(service):
+    piping = (
+        "import sys; from subprocess import run\n"
+        "run([sys.executable, *'-m broker run --site here -- cat'.split()], input=b'x', check=True)"
+    )
+    assert service.ada.python("-c", piping) == "x"
+
+
 def test_only_the_spawner_is_root(service):
     assert uid_of(service.process.pid) == pwd.getpwnam(ACCOUNT).pw_uid
     processes = Path(f"/proc/{service.process.pid}/task/{service.process.pid}/children").read_text().split()
@@ -135,10 +143,13 @@ def test_neither_anothers_file_nor_the_services_key_can_be_an_input(service):
 def test_links_made_after_the_submit_lead_nowhere(service):
     eve = service.eve
     eve.write("bait", "")
-    job = eve("submit", "--hold", "--in", "bait", "--", "cat", "bait")
+    fixed = eve("submit", "--hold", "--in", "bait", "--", "cat", "bait")
+    job = eve("submit", "--hold", "--in-late", "bait", "--", "cat", "bait")
     (eve.directory / "bait").unlink()
     (eve.directory / "bait").symlink_to(service.key)
-    eve("release", job)
+    eve("release", fixed, job)
+    eve("wait", fixed)
+    assert eve("logs", fixed) == ""
     eve("wait", job, status=1)
     assert "Permission denied" in eve.json("show", job)["reason"]
 
@@ -246,6 +257,7 @@ def test_administrators_see_and_control_all_and_it_is_logged(service):
     assert "Permission denied" in service.bob("backup", "copy.db", status=2)
     assert job in [each["id"] for each in ops.json("ps")]
     assert "ask them" in ops("logs", job, status=2)
+    assert f"only {service.bob.name} may see" in ops("show", job, "--secrets", status=2)
     ops("cancel", job)
     ops("reload")
     assert service.bob.json("show", job)["state"] == "cancelled"

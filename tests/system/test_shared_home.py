@@ -50,6 +50,7 @@ def test_the_second_node_starts_no_daemon_until_it_is_told_that_the_first_is_gon
 
 
 @pytest.mark.lab
+@pytest.mark.slow
 def test_a_daemon_that_was_stopped_leaves_the_home_to_any_node(tmp_path):
     with running(tmp_path, {"here": local_site(tmp_path)}) as broker:
         with daemon_on("login1", broker):
