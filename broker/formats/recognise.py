@@ -9,6 +9,7 @@ from collections.abc import Callable
 from importlib import import_module
 
 from broker.formats.reading import MAX_FILE_BYTES, FormatError, Options, Reading
+from broker.formats.script_file import script_text
 from broker.model.units import format_size
 
 _TEXT_READERS = ("scripts", "rsl", "gridway", "dag")
@@ -39,9 +40,7 @@ def read_description(
         reader = import_module(f"broker.formats.{name}")
         if reader.recognises(text):
             check_size(data, path)
-            # A shell takes any bytes, so only a script's directives have to be text.
-            is_script = name == "scripts" and encoding != "utf-16"
-            text = data.decode(encoding, "surrogateescape") if is_script else decode(data, encoding, path)
+            text = script_text(data, path) if name == "scripts" else decode(data, encoding, path)
             reading: Reading = reader.read(text, path, options, include)
             return reading
     _, dot, suffix = path.lower().rpartition(".")

@@ -209,7 +209,7 @@ def _given_without_base(request: ResultRequest, name: str, store: UserStore) -> 
     for each in reversed(spec.inputs):
         top = top_name(each, spec.directory)
         if each.text is not None and top == name:
-            data = os.fsencode(each.text)
+            data = each.data
             return Given(Entry("", Kind.FILE, 0, len(data), 0, digest=digest_of([data])), keeps_place=False)
         if each in local_inputs(spec) and not each.is_pattern and f"{name}/".startswith(f"{top}/"):
             with suppress(OSError):

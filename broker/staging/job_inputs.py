@@ -1,6 +1,5 @@
 """Work out what an attempt is given: its snapshot, what its ancestors wrote, and its late inputs."""
 
-import codecs
 import os
 import time
 from dataclasses import replace
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace as with_fields
 
+from broker.formats.script_file import script_as_run
 from broker.model.actions import Ancestors, AttemptSpec
 from broker.model.errors import InvalidError
 from broker.model.spec import Input, JobSpec
@@ -108,13 +108,12 @@ class InputResolver:
         return layers
 
     def _text(self, each: Input, root: str, edited: list[Entry] | None) -> Layer:
-        top, data = top_name(each, ""), os.fsencode(each.text or "")
+        top, data = top_name(each, ""), each.data
         if edited:
             self._reader.find([edited[0].digest])
             if edited[0].digest not in self._reader.found:
                 return Layer(root, top, _as_input(each, edited))
-            data = b"".join(self._reader.read(edited[0].digest))
-            data = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+            data = script_as_run(b"".join(self._reader.read(edited[0].digest)), edited[0].path)
         mode, digest = 0o755 if each.executable else 0o644, digest_of([data])
         entry = Entry("", Kind.FILE, mode, len(data), time.time_ns(), digest=digest)
         return Layer(root, top, [entry], texts={digest: data})

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from broker.formats.draft import Ledger, ignored, with_unix_line_ends
 from broker.formats.reading import Options, Reading
+from broker.formats.script_file import STRAY_BYTE, script_input
 from broker.formats.scripts.dialect import Dialect, Job, Option
 from broker.formats.scripts.translation import DIALECTS, MAX_OPTIONS, apply_options, keep_as_written
 from broker.formats.scripts.words import split_options
 from broker.model.errors import InvalidError
-from broker.model.spec import Fact, Input, JobSpec
+from broker.model.spec import Fact, JobSpec
 
 MAX_DIRECTIVE_LENGTH = 16_384
 
@@ -21,7 +22,6 @@ _BY_PREFIX = {dialect.prefix: dialect for dialect in DIALECTS.values()}
 _DIRECTIVE = re.compile(r"\s*(#SBATCH(?!\S)|#PBS(?!\S)|#BSUB(?!\S)|#\$(?=\s*[-\u2013]))(.*)")
 # After "# " a word in lower case starts prose, such as the usage note "# sbatch --array=1-5 job.sh".
 _LOOKALIKE = re.compile(r"\s*(#[!$]?[A-Za-z]{2,8}|#? ?[A-Z]{3,8}|#[ !]\$|\$#)\s*--?[A-Za-z]")
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _SHEBANG = re.compile(r"\s*#!\s*(/\S+)(.*)")
 
 
@@ -58,7 +58,7 @@ def read(text: str, path: str, options: Options, include: Callable[[str], bytes]
     apply_options(dialect, _options(dialect, directives, ledger), job)
     is_native = first.counts and not options.portable
     with ledger.at(first.line):
-        job.inputs.append(_as_input(name, text))
+        job.inputs.append(script_input(name, text))
         job.set(command=(*_interpreter(lines, job.given.get("-S"), dialect), f"./{name}"))
         if is_native:
             job.need(schedulers=dialect.schedulers(job))
@@ -69,17 +69,8 @@ def read(text: str, path: str, options: Options, include: Callable[[str], bytes]
     return ledger.reading(f"{dialect.title} script", [spec])
 
 
-def _as_input(name: str, text: str) -> Input:
-    if not _STRAY_BYTE.search(text):
-        return Input(name=name, text=with_unix_line_ends(text), executable=True)
-    if "\r" in text.partition("\n")[0]:  # otherwise a CR may be part of an archive at the script's end
-        text = with_unix_line_ends(text)
-    data = text.encode(errors="surrogateescape")
-    return Input(name=name, text=data.decode("latin-1"), encoding="latin-1", executable=True)
-
-
 def _as_text(words: list[str]) -> list[str]:
-    if any(map(_STRAY_BYTE.search, words)):
+    if any(map(STRAY_BYTE.search, words)):
         raise InvalidError("a directive or the #! line is not Unicode text; save the file as UTF-8")
     return words
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from broker.formats.script_file import script_as_run
 from broker.model.actions import Outcome
 from broker.model.errors import InvalidError, WrongStateError, encodable
 from broker.model.ids import JobId
@@ -21,7 +22,7 @@ from broker.staging.user_store import UserStore
 from broker.staging.write_log import Write
 
 MOST_LISTED = 20
-_HEADER_LINE = re.compile(r"^\s*#(?:!|SBATCH|PBS|BSUB|\$).*", re.MULTILINE)
+_HEADER_LINE = re.compile(rb"^\s*#(?:!|SBATCH|PBS|BSUB|\$).*", re.MULTILINE)
 
 
 class RetryRequest(NamedTuple):
@@ -147,13 +148,15 @@ class _Retry:
         ):
             return None
         try:
-            with open(path, encoding="utf-8-sig") as file:
-                text = file.read()
-        except (OSError, UnicodeDecodeError) as error:
-            raise InvalidError(f"{path} cannot be read again ({error}); mend it, or use --same") from None
-        if text == (each.text or "").replace("\r\n", "\n").replace("\r", "\n"):
+            with open(path, "rb") as file:
+                data = script_as_run(file.read(), path)
+        except OSError as error:
+            raise InvalidError(
+                f"{path} cannot be read again ({error.strerror}); mend it, or use --same"
+            ) from None
+        if data == each.data:
             return None
-        if _HEADER_LINE.findall(text) != _HEADER_LINE.findall(each.text or ""):
+        if _HEADER_LINE.findall(data) != _HEADER_LINE.findall(each.data):
             raise InvalidError(
                 f"the directives in {path} have changed, and a retry keeps the job's description; "
                 "submit it anew, or use --same for the old script"
