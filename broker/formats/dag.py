@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from broker.formats import gridway
 from broker.formats.draft import Ledger, Outcome, ignored, suggestion
 from broker.formats.option_values import integer, retries
-from broker.formats.reading import Fate, Options, Reading
-from broker.formats.recognise import check_size, decode
+from broker.formats.reading import Fate, Options, Reading, decode
+from broker.formats.recognise import check_size
 from broker.model.errors import InvalidError
 from broker.model.spec import Dependency, JobSpec, Workplace
 

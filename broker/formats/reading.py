@@ -53,3 +53,11 @@ class Reading(Struct, kw_only=True):
     jobs: list[JobSpec]  # parents before children; `directory` is left for the client to set
     elements: list[Element] = []
     warnings: list[Caution] = []
+
+
+def decode(data: bytes, encoding: str, path: str) -> str:
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise FormatError(path, line, "this line is not valid Unicode text; save the file as UTF-8") from None

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from importlib import import_module
 
-from broker.formats.reading import MAX_FILE_BYTES, FormatError, Options, Reading
+from broker.formats.reading import MAX_FILE_BYTES, FormatError, Options, Reading, decode
 from broker.formats.script_file import script_text
 from broker.model.units import format_size
 
@@ -61,14 +61,6 @@ def check_size(data: bytes, path: str) -> None:
             None,
             f"a job file may be at most {format_size(MAX_FILE_BYTES)}; move its data into an input file",
         )
-
-
-def decode(data: bytes, encoding: str, path: str) -> str:
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise FormatError(path, line, "this line is not valid Unicode text; save the file as UTF-8") from None
 
 
 def _candidates(text: str) -> tuple[str, ...]:

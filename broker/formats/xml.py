@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 from lxml import etree
 
-from broker.formats.reading import MAX_NESTING, FormatError
-from broker.formats.recognise import check_size, decode
+from broker.formats.reading import MAX_NESTING, FormatError, decode
+from broker.formats.recognise import check_size
 
 Xml: TypeAlias = etree._Element
 

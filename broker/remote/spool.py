@@ -89,6 +89,9 @@ class Spool:
         damaged = set(re.findall(r"^damaged (\S+)$", listing, re.MULTILINE))
         return {name: None if name in damaged else int(size) for size, name in _PACK.findall(listing)}
 
+    async def receive_pack(self, name: str, size: int, chunks: AsyncIterator[bytes]) -> None:
+        self._checked(await self._login.upload(self._inside(f"cache_receive {quote(name)} {size}"), chunks))
+
     async def remove_cached(self, names: Iterable[str]) -> None:
         await self._run_if_made(f"cache_remove {' '.join(map(quote, names))}")
 

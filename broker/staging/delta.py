@@ -13,7 +13,7 @@ from broker.staging.layers import FEW_ENTRIES, Layer
 from broker.staging.manifest import Entry, Kind
 from broker.staging.site_packs import LARGE, SMALL_INPUTS, Member, Pack, PackName, SitePackIndex, member_key
 
-LARGEST_PACK = 64 * MIB  # of several files, so that the cache can make room in steps
+LARGEST_PACK = 32 * MIB  # of several files, so that packs can travel side by side and be evicted in steps
 # Each range and each new time costs the site a process or two at every start. Below these sizes, and beyond
 # these counts, sending the bytes again is quicker.
 WORTH_A_RANGE, FREE_RANGES = 256 * KIB, 128

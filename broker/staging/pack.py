@@ -11,7 +11,7 @@ from broker.model.actions import AttemptSpec
 from broker.model.errors import BrokerError, InvalidError, encodable
 from broker.model.spec import Workplace
 from broker.model.spool import CLOSING_MARKER, input_root
-from broker.model.units import KIB
+from broker.model.units import KIB, MIB
 from broker.staging import recipes, tar
 from broker.staging.delta import DeltaPlanner, Recipe, header_of, without_future
 from broker.staging.digests import digest_of, open_file, read_range
@@ -25,6 +25,7 @@ from broker.staging.user_store import UserStore
 
 TINY = 32 * KIB  # such a layer is sent for each job, which costs less than the processes that would unpack it
 WORTH_CACHING = 128 * KIB  # of a whole upload, since asking what the site has costs a round trip
+WORTH_A_STREAM = 8 * MIB  # SSH limits each stream's bytes in flight, so several are quicker over a long way
 _HEADERS = 3 * tar.BLOCK
 
 
@@ -46,6 +47,7 @@ class Plan(NamedTuple):
     total_bytes: int
     reused: list[str]  # packs that the upload takes from the cache
     kept: list[str]  # packs that it brings, and that the cache is to keep
+    ahead: list[str]  # packs that go into the cache before it, each in a stream of its own
 
 
 class _Member(NamedTuple):
@@ -73,6 +75,7 @@ class Packer:
         self._texts: dict[bytes, bytes] = {}
         self._direct: list[_Member] = []
         self._packs: list[Pack] = []
+        self._ahead: dict[str, Pack] = {}
         self._directories: set[str] = set()
 
     def survey(self) -> CacheNeeds:
@@ -119,15 +122,17 @@ class Packer:
         except BrokerError as error:
             raise _blame(dict.fromkeys(self._given, error)) from None
         direct = sum(_HEADERS + each.entry.size for each in self._direct)
-        return Plan(
-            direct + sum(each.size for each in self._packs),
-            [each.name for each in planner.reused],
-            [each.name for each in kept],
-        )
+        total = direct + sum(each.size for each in self._packs)
+        if len(large := [each for each in kept if each.size >= WORTH_A_STREAM]) > 1:
+            self._ahead = {each.name: each for each in large}
+            self._packs = [each for each in self._packs if each.name not in self._ahead]
+        brought = [each.name for each in kept if each.name not in self._ahead]
+        return Plan(total, [each.name for each in planner.reused], brought, list(self._ahead))
 
-    def chunks(self) -> Generator[bytes, None, None]:
+    def chunks(self, pack: str | None) -> Generator[bytes, None, None]:
+        """Those of a pack that goes ahead, or else those of the upload itself."""
         pending, size = [], 0
-        for piece in self._pieces():
+        for piece in self._members(self._ahead[pack].parts) if pack else self._pieces():
             pending.append(piece)
             if (size := size + len(piece)) >= tar.CHUNK:
                 yield b"".join(pending)

@@ -13,6 +13,7 @@ from broker.staging.pack import CacheNeeds, CacheView, Plan
 from broker.staging.site_packs import PackName
 
 MOST_PACKS = 2000  # of one user, which bounds the cache's files and the time to list them
+STREAMS = 4  # for the packs of one upload
 _NAMES_PER_COMMAND = 500
 
 
@@ -28,21 +29,20 @@ class Exchange:
     def command(self, token: str, plan: Plan) -> str:
         """It runs in the spool, once the upload has arrived."""
         own = {each.name: each for each in self.listed if each.owner_tag == self.view.owner_tag}
-        new = [
-            pack for pack in map(PackName.parse, plan.kept) if pack and pack.owner_tag == self.view.owner_tag
-        ]
-        if len(new) < len(plan.kept) or not own.keys() >= set(plan.reused):  # they go into a shell command
+        added = [*plan.kept, *plan.ahead]
+        new = [pack for pack in map(PackName.parse, added) if pack and pack.owner_tag == self.view.owner_tag]
+        if len(new) < len(added) or not own.keys() >= set(plan.reused):  # they go into a shell command
             raise UnavailableError("the list of its cached inputs makes no sense")
-        self.reused = plan.reused
-        self._in_use.update(plan.reused)
+        self.reused = [*plan.reused, *plan.ahead]
+        self._in_use.update(self.reused)
         newest_first = [*new, *(own.pop(name) for name in set(plan.reused)), *own.values()]
         evicted = surplus(newest_first, self.view.room, {*self._in_use, *plan.kept})
         self.listed = [each for each in (*new, *self.listed) if each.name not in evicted]
         steps = [
-            *_calls(f"cache_take {token}", plan.reused),
+            *_calls(f"cache_take {token}", self.reused),
             *_calls("cache_remove", [*evicted, *self._damaged]),
             *_calls(f"cache_keep {token}", plan.kept),
-            *_calls("cache_seal", [*plan.reused, *plan.kept]),
+            *_calls("cache_seal", [*self.reused, *plan.kept]),
         ]
         return " && ".join(steps)
 
@@ -80,6 +80,21 @@ class SiteCache:
                 self._uploads -= 1
                 self._in_use -= Counter(exchange.reused)
             self._tell(exchange.listed)
+
+    async def send_ahead(self, names: list[str], chunks_of: Callable[[str], AsyncIterator[bytes]]) -> None:
+        """Put these packs into the cache, several at a time. Those that arrive outlast a failure."""
+        pending = filter(None, map(PackName.parse, names))
+
+        async def send() -> None:
+            for pack in pending:
+                await self._spool.receive_pack(pack.name, pack.size, chunks_of(pack.name))
+
+        try:
+            async with asyncio.TaskGroup() as streams:
+                for _ in names[:STREAMS]:
+                    streams.create_task(send())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
 
     async def review(self, *, empty: bool = False) -> None:
         """Bring each user's packs within the cache's size, and tell what is left."""

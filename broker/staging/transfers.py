@@ -58,8 +58,8 @@ class Staging:
             if transfer.total_bytes is None:
                 transfer.done_bytes = size
 
-        async def archive(read: user_tasks.Read) -> AsyncIterator[bytes]:
-            while chunk := await read():
+        async def stream(read: user_tasks.Read, pack: str | None) -> AsyncIterator[bytes]:
+            while chunk := await read(pack):
                 transfer.done_bytes += len(chunk)
                 transfer.total_bytes = max(transfer.total_bytes or 0, transfer.done_bytes)
                 yield chunk
@@ -68,7 +68,9 @@ class Staging:
             async with cache.upload(owner, needs) as exchange:
                 plan = await begin(exchange.view)
                 transfer.done_bytes, transfer.total_bytes = 0, plan.total_bytes
-                await spool.receive(allocation, archive(read), exchange.command(allocation.token, plan))
+                on_arrival = exchange.command(allocation.token, plan)
+                await cache.send_ahead(plan.ahead, lambda pack: stream(read, pack))
+                await spool.receive(allocation, stream(read, None), on_arrival)
 
         try:
             with self._tracked(action.site, "in", action.attempts) as transfer:

@@ -30,7 +30,8 @@ from broker.staging.url_copy import Servers
 PROGRESS_S = 0.25
 
 Begin = Callable[[CacheView], Awaitable[Plan]]
-Read = Callable[[], Awaitable[bytes]]  # nothing at the end
+# The next bytes of a pack that goes ahead, or else of the upload. There are none at the end.
+Read = Callable[[str | None], Awaitable[bytes]]
 
 
 class UploadRequest(NamedTuple):
@@ -88,7 +89,7 @@ async def pack(
     ship: Callable[[CacheNeeds, Begin, Read], Awaitable[None]],
 ) -> None:
     fetched = 0
-    chunks: Generator[bytes, None, None]
+    streams: dict[str | None, Generator[bytes, None, None]] = {}
 
     def count(size: int) -> None:
         nonlocal fetched
@@ -100,12 +101,12 @@ async def pack(
             await on_fetched(fetched)
 
     async def begin(cache: CacheView) -> Plan:
-        nonlocal chunks
-        chunks = files.enter_context(closing(packer.chunks()))
         return await in_thread(packer.plan, cache)
 
-    async def read() -> bytes:
-        return await in_thread(next, chunks, b"")
+    async def read(pack: str | None) -> bytes:
+        if pack not in streams:
+            streams[pack] = files.enter_context(closing(packer.chunks(pack)))
+        return await in_thread(next, streams[pack], b"")
 
     try:
         with ExitStack() as files:

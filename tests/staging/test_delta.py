@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from broker.model.errors import UnavailableError
 from broker.model.spec import Input, JobSpec
 from broker.model.units import KIB, MIB
 
@@ -68,6 +69,19 @@ async def test_a_copy_under_another_name_is_not_sent_again(project, send):
     await send()
     shutil.copytree(project, project.with_name("copy"))
     assert await send("copy") < 20 * KIB
+
+
+async def test_large_packs_go_side_by_side_and_outlast_a_cut_upload(rig, project, send, monkeypatch):
+    for number in range(6):
+        (project / f"large{number}").write_bytes(random.Random(number).randbytes(8 * MIB))
+
+    async def cut_off(*_):
+        raise UnavailableError("cut off")
+
+    with monkeypatch.context() as patch, pytest.raises(UnavailableError):
+        patch.setattr(rig.spool, "receive", cut_off)
+        await send()
+    assert await send() < 2 * MIB
 
 
 async def test_the_cache_has_no_file_for_each_input(rig, project, send):

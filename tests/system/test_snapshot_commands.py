@@ -70,13 +70,17 @@ def test_an_automatic_retry_keeps_the_snapshot(here, tmp_path_factory):
     assert here("run", "--retries", "1", "--in", "data", *sh(script)).stdout == "first"
 
 
-def test_a_retry_reads_a_mended_batch_script_but_not_new_directives(here):
-    script = "#!/bin/sh\r\n#SBATCH --time={}\r\n{}\r\n"
-    fill(here.directory, {"job.sh": script.format(1, "exit 1")})
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "latin-1", "utf-16"])
+def test_a_retry_reads_a_mended_batch_script_but_not_new_directives(here, encoding):
+    def save(minutes, command):
+        script = f"#!/bin/sh\r\n#SBATCH --time={minutes}\r\n# résumé\r\n{command}\r\n"
+        (here.directory / "job.sh").write_bytes(script.encode(encoding))
+
+    save(1, "exit 1")
     here("wait", job := here.submit("--portable", "job.sh"), status=1)
-    fill(here.directory, {"job.sh": script.format(2, "echo mended")})
+    save(2, "echo mended")
     assert "the directives in" in here.refusal("retry", job)
-    fill(here.directory, {"job.sh": script.format(1, "echo mended")})
+    save(1, "echo mended")
     assert "job.sh has changed" in here("retry", job).stdout
     here("wait", job)
     assert here("logs", job).stdout == "mended\n"

@@ -42,6 +42,15 @@ cache_keep() (
     exit 0
 ) 2>/dev/null
 
+# cache_receive NAME BYTES: take a pack from stdin. It has no seal, and so counts as damaged, until it is whole.
+cache_receive() {
+    mkdir -p cache && (umask 277 && exec cat >"cache/$1") && [ $(($(wc -c <"cache/$1"))) = "$2" ] &&
+        cache_seal "$1" && return
+    rm -f "cache/$1"
+    echo "a pack of inputs did not arrive whole" >&2
+    return 1
+}
+
 # cache_seal NAME...: mark them as used now, which also keeps a purge by age from them.
 cache_seal() (
     cd cache || exit 0
