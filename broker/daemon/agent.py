@@ -206,7 +206,7 @@ class Agent:
         if action.kept:
             await self.spool.keep(action.kept)
         await self._staging.forget(action.tokens, {place.token for place, _ in action.kept}, self._owner_of)
-        left = await self.spool.remove(action.tokens, action.places)
+        left = await self.spool.sweep(action.tokens, action.places)
         return events.Swept(
             self.name, tuple(set(action.tokens) - left), tuple(left.intersection(action.tokens))
         )

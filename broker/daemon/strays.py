@@ -28,7 +28,7 @@ class Strays:
     async def remove(self, idle_days: int) -> None:
         if strays := self._unknown(await self._spool.tokens(idle_days)):
             log.info("%s: removing %d idle uploads that no job has", self._site, len(strays))
-            await self._spool.remove(strays, ())
+            await self._spool.remove(strays)
 
     def _unknown(self, listed: set[str]) -> list[str]:
         """An upload is committed before it is made, so no listing runs ahead."""

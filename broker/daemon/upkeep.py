@@ -10,6 +10,7 @@ from functools import partial
 from broker.daemon.context import Daemon
 from broker.model.errors import BrokerError
 from broker.model.events import Tick
+from broker.model.spool import LEAST_STRAY_DAYS
 from broker.model.states import Health
 from broker.staging.kept import expire_kept
 from broker.store import forgetting
@@ -19,7 +20,6 @@ log = logging.getLogger(__name__)
 CONFIRM_S = 1
 QUICKEST_ROUND_S, SLOWEST_ROUND_S = 1, 6 * 3600
 SUBMISSIONS_PER_SECOND = 5000
-LEAST_STRAY_DAYS = 30  # a directory that no record names may be of a job that a restore has lost sight of
 
 
 async def run(daemon: Daemon) -> None:

@@ -17,14 +17,22 @@ def directory_of(job: JobId) -> str:
 
 
 def continues(spec: JobSpec, job: Job, ending: Ending) -> bool:
-    """Whether this leg ended as a leg should: on its own, on its signal, or at the time limit."""
+    """Whether this leg ended as a leg should: on its own, on its signal, at the time limit, or requeued."""
     record = job.attempt.record
-    if not spec.continue_until or job.wish or job.legs + 1 >= MAX_LEGS or (record and not record.unfinished):
+    if job.wish or job.legs + 1 >= MAX_LEGS:
+        return False
+    if record and record.requeued:
+        return ending.cause is not Cause.CANCELLED
+    if not spec.continue_until or (record and not record.unfinished):
         return False
     if not record:
         return ending.cause is Cause.TIME_LIMIT
     by_itself = ending.cause in (Cause.EXITED, Cause.SIGNAL) and (record.code == 0 or record.warned)
     return by_itself or ending.cause in (Cause.TIME_LIMIT, Cause.PREEMPTED)
+
+
+def requeues(job: Job) -> int:
+    return sum(bool(each.record and each.record.requeued) for each in job.attempts)
 
 
 def with_checkpoint(spec: JobSpec, job: Job) -> JobSpec:
@@ -53,7 +61,9 @@ def as_leg(spec: JobSpec, job: Job) -> JobSpec:
         kept = stream and (stream.at_site or stream.append)
         return stream if stream and kept else Stream(f"broker-{job.id}.attempt-{len(job.attempts)}.{suffix}")
 
-    outputs = spec.outputs
-    if outputs is not None:
+    outputs, record = spec.outputs, job.attempt.record
+    if record and record.requeued and spec.workplace is Workplace.STAGED:
+        outputs = None  # it may go on from any of its files
+    elif outputs is not None:
         outputs = tuple(replace(each, optional=True) for each in (*outputs, *carried(spec, job)))
     return replace(spec, outputs=outputs, stdout=log(spec.stdout, "out"), stderr=log(spec.stderr, "err"))

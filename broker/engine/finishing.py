@@ -9,7 +9,7 @@ from broker.model.events import Collected, Delivery
 from broker.model.evidence import Place, Stop
 from broker.model.records import Attempt, Ending, Job
 from broker.model.spec import JobSpec, Workplace
-from broker.model.spool import kept_name
+from broker.model.spool import LEAST_STRAY_DAYS, kept_name
 from broker.model.states import Cause, State
 
 MAX_INTERRUPTIONS = 5
@@ -54,6 +54,7 @@ def on_collected(world: World, event: Collected) -> None:
         job.notes += [note for note in delivery.notes if note not in job.notes]
         if delivery.refusal and not _succeeded(job.attempt, ending):
             job.notes.append(f"a result came home instead of going to {delivery.refusal}")
+        _tell_of_successors(site, job)
         job.attempt.logs |= delivery.logs
         world.save(job)
         if delivery.problem:
@@ -68,6 +69,15 @@ def on_collected(world: World, event: Collected) -> None:
             _end_leg(world, site, job, delivery)
         else:
             _finish(world, site, job, _with_outputs(spec, job, ending, delivery), delivery)
+
+
+def _tell_of_successors(site: Site, job: Job) -> None:
+    if job.attempt.record and (directory := job.attempt.record.shared_directory):
+        note = (
+            f"it submitted jobs of its own at {site.name}, which broker does not follow. Copy their results "
+            f"from {directory} there, which stays for at least {LEAST_STRAY_DAYS} days after its last change"
+        )
+        job.notes += [] if note in job.notes else [note]
 
 
 def _end_leg(world: World, site: Site, job: Job, delivery: Delivery) -> None:
@@ -104,6 +114,8 @@ def lag_is_over(site: Site, place: Place) -> bool:
 
 def _keep_directory(world: World, job: Job) -> None:
     attempt, allocation = job.attempt, world.allocation_of(job)
+    if attempt.record and attempt.record.shared_directory:  # it stays where it is
+        return
     attempt.kept = True
     name = kept_name(allocation.shape.owner, job.id, attempt.place, attempt.ended_at or 0)
     allocation.kept[attempt.place.slot] = name
@@ -114,6 +126,8 @@ def _keep_directory(world: World, job: Job) -> None:
 def _with_outputs(spec: JobSpec, job: Job, ending: Ending, delivery: Delivery) -> Ending:
     if not _succeeded(job.attempt, ending):
         return ending
+    if job.attempt.record and job.attempt.record.requeued:
+        return Ending(Cause.MISSING_OUTPUT, f"it asked to be requeued once more after {job.legs + 1} legs")
     if job.attempt.record and job.attempt.record.unfinished:
         reason = f"there is still no {spec.continue_until} after {job.legs + 1} legs; check --continue-until"
         return Ending(Cause.MISSING_OUTPUT, reason)

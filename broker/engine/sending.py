@@ -6,7 +6,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from broker.engine import offers
-from broker.engine.continuing import with_checkpoint
+from broker.engine.continuing import requeues, with_checkpoint
 from broker.engine.line import Line
 from broker.engine.site import WHOLE_SITE, Site
 from broker.engine.world import World
@@ -108,7 +108,8 @@ def upload(world: World, allocation: Allocation, jobs: Sequence[Job]) -> None:
     for slot, job in enumerate(jobs, 1):
         submission = world.entries[job.id.number].submission
         spec = with_checkpoint(expand(submission.spec, job.id), job)
-        attempts.append(AttemptSpec(allocation.place(slot), job.id, spec, submission.manifest_of(job.id)))
+        place, manifest = allocation.place(slot), submission.manifest_of(job.id)
+        attempts.append(AttemptSpec(place, job.id, spec, manifest, requeues=requeues(job)))
     world.save_allocation(allocation)
     world.actions.append(Upload(allocation.site, allocation, tuple(attempts)))
 

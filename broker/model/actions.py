@@ -34,6 +34,7 @@ class AttemptSpec(Struct, frozen=True):
     spec: JobSpec
     manifest: str | None = None  # of its snapshot
     ancestors: Ancestors = Ancestors()  # filled in by staging, since the engine forgets finished jobs
+    requeues: int = 0  # earlier attempts that asked to go on, and whose files this one gets
 
 
 class Upload(Action, frozen=True):

@@ -31,7 +31,9 @@ class ExitRecord(Struct, frozen=True, omit_defaults=True):
     memory_kills: int = 0
     disk_full: bool = False
     warned: bool = False  # it was sent its signal before the time limit
-    unfinished: bool = False  # it has a file to continue until, and that is not there
+    unfinished: bool = False  # it has a file to continue until, and that is not there; or it is `requeued`
+    requeued: bool = False  # it has asked the scheduler to run it again
+    shared_directory: str = ""  # its directory at the site, if it has submitted native jobs from there
     walltime_s: float | None = None
     cpu_s: float | None = None
 

@@ -9,6 +9,8 @@ from broker.model.ids import JobId
 from broker.model.spec import JobSpec, Workplace
 
 FORMAT = 2
+# A directory that no record names may serve a job's own successor, or a job that a restore has lost sight of.
+LEAST_STRAY_DAYS = 30
 CLOSING_MARKER = "complete"
 KEPT = "kept"  # the directory for failed attempts' directories
 

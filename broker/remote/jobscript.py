@@ -13,6 +13,7 @@ from broker.model.spec import Fact, JobSpec, Limit, Stream, Workplace
 from broker.model.spool import output_root, private_inputs
 from broker.model.units import KIB
 from broker.remote.credentials import name_at_site
+from broker.remote.intercepts import intercepted
 from broker.remote.quoting import output_words
 
 _SLURM_ARRAY = ("ID", "COUNT", "MIN", "MAX", "STEP")
@@ -38,6 +39,7 @@ def job_script(attempt: AttemptSpec, allocation: Allocation, adapter: Adapter) -
         *_set_up_software(spec, adapter),
         *_set_limits(spec, written),
         *_set_variables(attempt, adapter, written),
+        *_intercept_calls(attempt, adapter),
         "trap - EXIT",
         *_look_for_program(spec),
         f"broker_exec {_command(spec, allocation, adapter)}",
@@ -188,6 +190,13 @@ def _set_variables(
     yield from (f"export {name}={quote(value)}" for name, value in spec.env.items())
     for each in spec.credentials:
         yield f'export {each.variable}="${{broker_attempt%/*}}/credentials/{name_at_site(each.path)}"'
+
+
+def _intercept_calls(attempt: AttemptSpec, adapter: Adapter) -> Iterator[str]:
+    if intercepted(attempt.spec, adapter.name):
+        yield "PATH=$broker_attempt/bin:$PATH"
+    if attempt.requeues:
+        yield f"export SLURM_RESTART_COUNT={attempt.requeues}"
 
 
 def _leave_native_array(spec: JobSpec, adapter: Adapter) -> Iterator[str]:

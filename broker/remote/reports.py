@@ -73,6 +73,8 @@ def _record(lines: list[str]) -> ExitRecord | None:
             disk_full=bool(fields["full"]),
             warned=bool(fields["warned"]),
             unfinished=bool(fields["unfinished"]),
+            requeued=bool(fields.get("requeued")),
+            shared_directory=fields.get("shared_directory", ""),
             walltime_s=round(walltime, 2),
             cpu_s=round(cpu, 3),
         )

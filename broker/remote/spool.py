@@ -163,10 +163,13 @@ class Spool:
             *([each.place for each in requests if (kind, each.directory) in remarks] for kind in Sent._fields)
         )
 
-    async def remove(self, tokens: Iterable[str], places: Iterable[Place]) -> set[str]:
-        """Returns what could not be removed."""
+    async def sweep(self, tokens: Iterable[str], places: Iterable[Place]) -> set[str]:
+        """Remove those that jobs have finished with. Returns what could not be removed."""
         paths = [*tokens, *map(_directory, places)]
-        return set((await self._run_if_made(f"spool_remove {' '.join(paths)}")).split())
+        return set((await self._run_if_made(f"spool_sweep {' '.join(paths)}")).split())
+
+    async def remove(self, tokens: Iterable[str]) -> None:
+        await self._run_if_made(f"spool_remove {' '.join(tokens)}")
 
     async def tokens(self, idle_days: int = 0) -> set[str]:
         """The uploads in which nothing has changed for so long."""

@@ -187,7 +187,7 @@ class Comparison:
     def _legs(self) -> dict[str, set[bytes]]:
         """The digests of what earlier legs wrote, by path. A crash may have kept the last from arriving."""
         legs: dict[str, set[bytes]] = {}
-        for each in self._store.writes.of_job(self._request.job) if self._request.spec.continue_until else ():
+        for each in self._store.writes.of_job(self._request.job):
             if each.outcome is Outcome.CONTINUED and each.digest:
                 legs.setdefault(each.actual, set()).add(each.digest)
         return legs

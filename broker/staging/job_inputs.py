@@ -8,9 +8,9 @@ from typing import NamedTuple
 from msgspec.structs import replace as with_fields
 
 from broker.formats.script_file import script_as_run
-from broker.model.actions import Ancestors, AttemptSpec
+from broker.model.actions import Ancestors, AttemptSpec, Outcome
 from broker.model.errors import InvalidError
-from broker.model.spec import Input, JobSpec
+from broker.model.spec import Input, JobSpec, Workplace
 from broker.model.spool import input_root, private_inputs
 from broker.staging.digests import digest_of
 from broker.staging.inputs import (
@@ -68,6 +68,9 @@ class InputResolver:
                 stack += self._of_input(attempt, each, root)
         if attempt.manifest and (resumed := self._trees.get(attempt.manifest, resumed_key(attempt.job))):
             stack.append(Layer(root, ".", resumed, is_resumed=True))
+        if attempt.requeues and spec.workplace is Workplace.STAGED:
+            left = self._store.writes.at_home(attempt.job, Outcome.CONTINUED)
+            stack += [Layer(root, ".", left, is_late=True, is_resumed=True)] if left else []
         if stdin := stdin_of(spec):
             apart += self._stacker.disjoint(self._of_input(attempt, stdin, "."))
         return [

@@ -14,6 +14,7 @@ from broker.model.ids import JobId
 from broker.model.sites import title_of
 from broker.model.spec import IfExists
 from broker.model.views import Transfer
+from broker.remote.intercepts import intercepted
 from broker.remote.jobscript import job_script
 from broker.remote.login import LoginError
 from broker.remote.scheduler import Scheduler
@@ -49,7 +50,9 @@ class Staging:
         scripts = dict(scheduler.allocation_files(allocation))
         for attempt in action.attempts:
             scripts[f"{attempt.place.slot}/job.sh"] = job_script(attempt, allocation, scheduler.adapter)
-        if any(each.spec.inputs or each.spec.stdin or each.manifest for each in action.attempts):
+            for name in intercepted(attempt.spec, scheduler.adapter.name):
+                scripts[f"{attempt.place.slot}/bin/{name}"] = script("intercept.sh")
+        if any(map(_has_inputs, action.attempts)):
             scripts["inputs.sh"] = script("inputs.sh")
         attempts = await self._prepared(action.attempts)
         request = user_tasks.UploadRequest(allocation.token, attempts, scripts, clock_offset_s)
@@ -187,3 +190,7 @@ class Staging:
         finally:
             self.transfers = [each for each in self.transfers if each is not transfer]
             self._on_bytes(transfer.site, direction, max(transfer.done_bytes, 0))
+
+
+def _has_inputs(attempt: AttemptSpec) -> bool:
+    return bool(attempt.spec.inputs or attempt.spec.stdin or attempt.manifest or attempt.requeues)

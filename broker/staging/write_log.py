@@ -5,12 +5,13 @@ import os
 import threading
 import time
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from broker.model.actions import Ancestors, Outcome
 from broker.model.ids import JobId
 from broker.staging.database import Database, range_under
-from broker.staging.manifest import Kind
+from broker.staging.manifest import Entry, Kind
 
 _COLUMNS = (
     "number, member, name, path, actual, kind, mode, size, mtime, digest, outcome, was_there, follows, id"
@@ -89,6 +90,15 @@ class WriteLog:
     def of_job(self, job: JobId) -> list[Write]:
         query = f"{_SELECT} WHERE number = ? AND member IS ? AND outcome IS NOT NULL ORDER BY id"
         return list(map(_write, self._database.rows(query, *job)))
+
+    def at_home(self, job: JobId, outcome: Outcome) -> list[Entry]:
+        """The last version of all that the job's attempts with this outcome wrote, as that now is."""
+        entries = {}
+        for each in (each for each in self.of_job(job) if each.outcome is outcome and each.name):
+            with suppress(OSError):  # the user has removed it
+                target = os.readlink(each.actual) if os.path.islink(each.actual) else ""
+                entries[each.name] = Entry.of(each.name, each.actual, os.lstat(each.actual), target)
+        return [entries[name] for name in sorted(entries)]
 
     def recent_at(self, path: str) -> list[Write]:
         """The latest that came home under this very name."""

@@ -84,7 +84,7 @@ def test_a_retry_reads_a_mended_batch_script_but_not_new_directives(here, encodi
     assert "job.sh has changed" in here("retry", job).stdout
     here("wait", job)
     assert here("logs", job).stdout == "mended\n"
-    assert list(results(here.directory)) == ["job.sh"]
+    assert [each.name for each in here.directory.glob("job*")] == ["job.sh"]
 
 
 def test_a_retry_whose_input_is_gone_is_refused_and_same_still_works(here):

@@ -173,13 +173,15 @@ name_signal() {
 }
 
 name_stop() {
-    stop='' warned='' unfinished=''
+    stop='' warned='' unfinished='' requeued='' shared_directory=''
     case $stopping:$told:$code in ::* | :*:0) ;; *) stop=signal ;; esac
     [ -e stopped-time ] && stop='time'
     [ -e stopped-cancel ] && stop=cancel
     [ -z "$stop" ] && [ -e failure ] && IFS= read -r stop <failure
     [ -e warned ] && warned=1
     [ -z "$goal" ] || ("$goal") || unfinished=1
+    [ ! -e requeued ] || requeued=1 unfinished=1
+    [ ! -e successors ] || shared_directory=$PWD/work
 }
 
 # The count of outputs comes first, where `is_lagging` reads it.
@@ -187,7 +189,7 @@ write_record() {
     {
         printf '%s %s\n' produced "$count" code "$code" signal "$signal" stop "$stop" memory_kills "$kills" \
             full "$full" warned "$warned" unfinished "$unfinished" began "$began" ended "$clock" \
-            cpu_before "${cpu_before:-}" && times && echo end
+            requeued "$requeued" shared_directory "$shared_directory" cpu_before "${cpu_before:-}" && times && echo end
     } >./exit
 }
 

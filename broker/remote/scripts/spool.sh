@@ -144,6 +144,23 @@ spool_disarm() {
     done
 }
 
+# spool_sweep UPLOAD-OR-ATTEMPT...: remove them, except attempts whose jobs have submitted others from there.
+spool_sweep() {
+    unused=
+    for swept; do
+        case $swept in
+            */*) [ -e "$swept/successors" ] || unused="$unused $swept" ;;
+            *)
+                count_existing "$swept"/[0-9]*/successors
+                [ "$count" != 0 ] || { unused="$unused $swept" && continue; }
+                for part in "$swept"/*/; do [ -e "$part/successors" ] || unused="$unused ${part%/}"; done
+                ;;
+        esac
+    done
+    # shellcheck disable=SC2086 # Tokens and numbers.
+    [ -z "$unused" ] || spool_remove $unused
+}
+
 # spool_remove UPLOAD-OR-ATTEMPT...: a job may have left directories that cannot be entered or changed.
 # Neither `rm` nor `find` follows a link, so nothing outside the spool is touched.
 # An upload's hints go after it, since its runners can leave more for as long as it exists.

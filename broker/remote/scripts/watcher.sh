@@ -65,6 +65,8 @@ watch_job() {
         [ $((now - done_to)) -lt $KILL_AFTER ] || signal_group KILL "$job"
     elif [ -e "$directory/cancel" ]; then
         stop_job cancel
+    elif [ -e "$directory/requeued" ]; then
+        stop_job requeue
     elif [ "$walltime" -gt 0 ] && is_past "$2" "$walltime"; then
         stop_job time
     elif [ -e "$directory/suspend" ] || [ "$runner_state" = T ]; then

@@ -75,7 +75,7 @@ class _Retry:
         manifest = self._same(old, jobs) if self._request.same else self._fresh(jobs)
         earlier = list(manifest.trees.values()) if self._request.same else []
         for job in jobs if self._request.resume and spec.workplace is Workplace.STAGED else ():
-            if resumed := self._resumed(job):
+            if resumed := self._store.writes.at_home(job, Outcome.FAILED):
                 manifest.trees[resumed_key(job)] = resumed
         if not manifest.trees:
             return None
@@ -164,16 +164,6 @@ class _Retry:
         entry = Entry.of("", os.path.realpath(path), os.stat(path))
         self._survey.programs.add(entry.path)
         return entry
-
-    def _resumed(self, job: JobId) -> list[Entry]:
-        """The last version of all that the job wrote, as that now is at home."""
-        writes = self._store.writes.of_job(job)
-        entries = {}
-        for each in (each for each in writes if each.outcome is Outcome.FAILED and each.name):
-            with suppress(OSError):  # the user has removed it
-                target = os.readlink(each.actual) if os.path.islink(each.actual) else ""
-                entries[each.name] = Entry.of(each.name, each.actual, os.lstat(each.actual), target)
-        return [entries[name] for name in sorted(entries)]
 
     def _compare(self, old: str, manifest: Manifest, jobs: list[JobId]) -> None:
         for key, top in self._inputs(jobs).items():
