@@ -87,7 +87,8 @@ class Audit:
         if record and any(attempt.place in self.abandoned for attempt in record.attempts):
             return True
         if cause is Cause.REFUSED:
-            was_dropped = not record or any(each.ending.cause is Cause.DROPPED for each in record.attempts)
+            endings = filter(None, (each.ending for each in record.attempts)) if record else ()
+            was_dropped = not record or any(each.cause is Cause.DROPPED for each in endings)
             return was_dropped or submission.spec.shape(submission.owner) in self.barred
         last = record.attempt.place if record and record.attempts else None
         if state is State.CANCELLED and last in self.cancelled_at_site:

@@ -71,10 +71,10 @@ def schedule(universe, site):
 
 
 def _try_to_start(universe, site, task):
-    if task.shown:
-        if universe.happens("limit is raised", task):
-            task.shown = {}
-    elif universe.happens("dropped while queued", task):
+    if task.shown and not universe.happens("limit is raised", task):
+        return
+    task.shown = {}
+    if universe.happens("dropped while queued", task):
         end(universe, site, task, None)
     elif universe.happens("cancelled while queued", task):
         end(universe, site, task, Cause.CANCELLED)
