@@ -11,7 +11,7 @@ from broker.model.native import Reply
 
 COMMANDS = {
     "queues": "bqueues -l",
-    "slots": "bhosts -w",
+    "slots": "bhosts -w -X",  # without -X, a condensed host group is one row
     "hardware": "lshosts -w",
     "gpus": "bhosts -w -gpu",
     "groups": "bmgroup -w -r",

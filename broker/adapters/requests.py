@@ -6,11 +6,11 @@ from math import ceil
 
 from broker.adapters.base import Request
 from broker.model.errors import InvalidError
-from broker.model.resources import Aspect, Shape
+from broker.model.resources import Aspect, Layout, Shape
 from broker.model.units import MIB
 
 
-def as_written(shape: Shape, scheduler: str) -> dict[Aspect, tuple[str, ...]]:
+def as_written(shape: Shape, layout: Layout, scheduler: str) -> dict[Aspect, tuple[str, ...]]:
     """What `Request.written` is for a job of this shape, at a site with this scheduler."""
     directives = shape.needs.directives
     if not directives or directives.scheduler != scheduler:
@@ -21,6 +21,8 @@ def as_written(shape: Shape, scheduler: str) -> dict[Aspect, tuple[str, ...]]:
         return {Aspect.OTHER: tuple(word for each in rest for word in each.words)}
     if not standing.get(Aspect.TIME):  # a signal before the end may need a limit that no directive gave
         standing.pop(Aspect.TIME, None)
+    if shape.resources.total_memory and not layout.memory_per_node:  # the queue does not schedule memory
+        standing.pop(Aspect.MEMORY, None)
     return {
         aspect: tuple(word for each in items for word in each.words) for aspect, items in standing.items()
     }

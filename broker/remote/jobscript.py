@@ -31,7 +31,7 @@ _ULIMIT = {
 
 
 def job_script(attempt: AttemptSpec, allocation: Allocation, adapter: Adapter) -> str:
-    spec, written = attempt.spec, as_written(allocation.shape, adapter.name)
+    spec, written = attempt.spec, as_written(allocation.shape, allocation.layout, adapter.name)
     steps = [
         *_facts(attempt, allocation, adapter),
         *_enter_directory(spec),

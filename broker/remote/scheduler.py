@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from broker.adapters.base import Adapter, NativeSubmission, Request
 from broker.adapters.registry import adapter_class, adapter_names
+from broker.adapters.replies import complaint
 from broker.adapters.requests import as_written
 from broker.model.actions import Watched
 from broker.model.errors import InvalidError, UnavailableError
@@ -131,7 +132,11 @@ class Scheduler:
         listed, started = await self.listing(), (Phase.RUNNING, Phase.SUSPENDED)
         spared = [job for job in listed if (job.name, job.task) in unless_started and job.phase in started]
         if ids := self._live_ids([job for job in listed if job not in spared], places):
-            await self._ask("cancel", self.adapter.cancel_command(ids))
+            reply = await self._ask("cancel", self.adapter.cancel_command(ids))
+            # qdel also fails for a job that has just ended, and scancel can fail with status 0.
+            is_doubtful = reply.status != 0 or "error" in reply.stderr
+            if is_doubtful and set(ids).intersection(self._live_ids(await self.listing(), places)):
+                raise UnavailableError(complaint(reply))
         return spared
 
     async def follow_markers(self, markers: Sequence[tuple[Watched, Marker]]) -> None:
@@ -170,7 +175,7 @@ class Scheduler:
             reservation=needs.reservation,
             avoid_hosts=allocation.avoid_hosts,
             resources=allocation.shape.resources,
-            written=as_written(allocation.shape, self.adapter.name),
+            written=as_written(allocation.shape, allocation.layout, self.adapter.name),
         )
 
     async def _ask(self, kind: str, command: str) -> Reply:

@@ -26,14 +26,15 @@ OWN = {
 }
 
 
-def told(spec, scheduler="slurm"):
+def told(spec, scheduler="slurm", **laid_out):
     """The options of the submit command, without those that every job has."""
     spec = msgspec.json.decode(msgspec.json.encode(spec), type=JobSpec)
     layout, _ = lay_out(spec.resources, Queue(name="short", machines=()), MACHINES, name_hosts=False)
+    layout = msgspec.structs.replace(layout, **laid_out)
     settings = {"submit_args": spec.needs.submit_args}
     if scheduler == "gridengine":
         settings["parallel_environment"] = "sites"
-    written = as_written(spec.shape("me"), scheduler)
+    written = as_written(spec.shape("me"), layout, scheduler)
     request = make_request(settings, layout=layout, resources=spec.resources, written=written)
     command = adapter_class(scheduler)(SiteSettings(name="a")).submission(request).command
     if scheduler == "slurm":
@@ -122,3 +123,10 @@ def test_another_scheduler_gets_the_translation():
 
 def test_a_job_without_directives_is_stored_as_before():
     assert msgspec.json.encode(Needs(queue="a")) == b'{"queue":"a"}'
+
+
+@pytest.mark.parametrize("option", ["--mem=1G", "--mem-per-cpu=1G"])
+def test_a_scripts_memory_is_left_out_where_the_queue_schedules_none(option):
+    spec = script(f"#SBATCH {option}")
+    assert option in told(spec)
+    assert "--mem" not in told(spec, memory_per_node=None)

@@ -13,7 +13,7 @@ OPTIONS = {
     "bjobs": ("-o -u", "-a -noheader"),
     "bacct": ("", "-l"),
     "bqueues": ("-u", "-l -w"),
-    "bhosts": ("", "-w -gpu"),
+    "bhosts": ("", "-w -X -gpu"),
     "bmgroup": ("", "-w -r"),
     "bparams": ("", "-a"),
     "lshosts": ("", "-w"),
