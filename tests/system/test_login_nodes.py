@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -20,8 +21,8 @@ from tests.system.test_running import AWKWARD
 pytestmark = pytest.mark.lab
 
 POSIX_TOOLS = """
-    awk cat chmod cp cut date dd df du find grep head id kill ln ls mkdir mv ps rm sed sleep sort tail touch
-    uname wc xargs
+    awk cat chmod cmp cp cut date dd df du find grep head id kill ln ls mkdir mv ps readlink rm sed sleep sort
+    tail touch tr uname wc xargs
 """
 
 
@@ -39,6 +40,14 @@ def toolbox(directory, **programs):
         else:
             (directory / name).symlink_to(shutil.which(program))
     return directory
+
+
+@contextmanager
+def with_only(path):
+    """A login sets PATH anew, so the profile has to narrow it again."""
+    with Sshd(env={"PATH": path}) as sshd:
+        (sshd.home / ".profile").write_text(f"PATH={path}\n")
+        yield sshd
 
 
 def exercise(broker):
@@ -75,7 +84,7 @@ def test_a_login_shell_that_prints(tmp_path, shell, start_up):
 
 def test_a_busybox_userland(tmp_path):
     with (
-        Sshd(env={"PATH": BASE / "busybox"}) as sshd,
+        with_only(BASE / "busybox") as sshd,
         running(tmp_path, {"busybox": plain_host(sshd)}) as broker,
     ):
         exercise(broker)
@@ -86,7 +95,7 @@ def test_a_userland_like_bsds(tmp_path, shared):
     env = 'case $1 in --?*) exit 1 ;; esac\nexec /usr/bin/env "$@"\n'
     tools = {name: name for name in [*POSIX_TOOLS.split(), "getconf", "nohup", "true"]}
     path = toolbox(shared, sh="bash", tar="bsdtar", env=env, **tools)
-    with Sshd(env={"PATH": path}) as sshd, running(tmp_path, {"bsd": plain_host(sshd)}) as broker:
+    with with_only(path) as sshd, running(tmp_path, {"bsd": plain_host(sshd)}) as broker:
         exercise(broker)
 
 

@@ -191,3 +191,10 @@ def test_a_retried_job_keeps_each_attempts_logs_and_only_the_last_results(here, 
         "2\n",
         "2\n",
     ]
+
+
+def test_a_script_that_is_not_utf8_runs_byte_for_byte(here):
+    script = b'#!/bin/sh\n#SBATCH -t 5\n# Andr\xe9\ncp "$0" copy\n'
+    (here.directory / "job.sh").write_bytes(script)
+    here("run", "--portable", "job.sh")
+    assert (here.directory / "copy").read_bytes() == script
