@@ -1,6 +1,6 @@
 """Credentials for jobs, through a real daemon."""
 
-import shutil
+import socket
 
 import pytest
 
@@ -16,6 +16,13 @@ def broker(tmp_path_factory):
     directory = tmp_path_factory.mktemp("credentials")
     with running(directory, {"here": local_site(directory, cpus=2)}) as installation:
         yield installation
+
+
+@pytest.fixture
+def server_that_is_down():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{reserved.getsockname()[1]}/"
 
 
 def copies(broker):
@@ -38,12 +45,13 @@ def test_they_reach_the_job_privately_and_are_kept_nowhere(broker):
     assert [each.name for each in files if SECRET.encode() in each.read_bytes()] == ["token"]
 
 
-def test_one_is_refreshed_across_a_restart_and_removed_though_results_are_stuck(broker, tmp_path):
-    token, gate, work = tmp_path / "token", tmp_path / "gate", tmp_path / "work"
+def test_one_is_refreshed_across_a_restart_and_removed_though_results_are_stuck(
+    broker, tmp_path, server_that_is_down
+):
+    token, gate = tmp_path / "token", tmp_path / "gate"
     token.write_text("first")
-    work.mkdir()
-    command = gated(gate, after='cat "$BEARER_TOKEN_FILE"')
-    job = broker("submit", "--credential", str(token), "--", *command, cwd=work).stdout.strip()
+    command = gated(gate, after='cat "$BEARER_TOKEN_FILE"; echo >result')
+    job = broker.submit("--credential", str(token), "--out", f"result={server_that_is_down}", "--", *command)
     broker.reach(job, "running")
     with copies(broker)[0].open() as opened:
         token.write_text("second")
@@ -58,14 +66,11 @@ def test_one_is_refreshed_across_a_restart_and_removed_though_results_are_stuck(
     broker.client.status()
     await_content(broker, "third")
 
-    shutil.rmtree(work)
-    work.touch()
     gate.touch()
     until(lambda: not copies(broker))
     assert broker.client.job(job).state == "staging-out"
     assert b"".join(broker.client.logs(job)) == b"third"
-    work.unlink()
-    work.mkdir()
+    broker("cancel", job)
 
 
 def test_a_job_whose_credential_has_gone_by_its_turn_fails(broker):
