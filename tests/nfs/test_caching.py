@@ -13,7 +13,7 @@ from tests.lab import lab
 from tests.nfs.site import in_spool, ledger, nfs_site
 from tests.system.harness import running
 
-pytestmark = [pytest.mark.lab, pytest.mark.slow]
+pytestmark = [pytest.mark.lab, pytest.mark.slow, pytest.mark.exclusive]
 
 BOUND_S = 3
 

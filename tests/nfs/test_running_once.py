@@ -13,7 +13,7 @@ from tests.cli.driver import until
 from tests.nfs.site import is_clean, ledger, nfs_site
 from tests.system.harness import running
 
-pytestmark = [pytest.mark.lab, pytest.mark.slow, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.lab, pytest.mark.slow, pytest.mark.exclusive, pytest.mark.timeout(1200)]
 
 
 @pytest.fixture
