@@ -122,11 +122,11 @@ class Needs(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     qos: str | None = None
     reservation: str | None = None
     submit_args: tuple[str, ...] = ()
-    directives: Directives | None = None
     project: str | None = None  # for fair share and usage; sites never hear of it
     paid: bool = False  # it may go to sites that have a price
     pack: bool = False  # run side by side with others of its shape, inside shared allocations
     race: Annotated[int, Meta(ge=1, le=MAX_RACE)] = 1  # queue at this many sites; the first to start runs it
+    directives: Directives | None = None
 
 
 class Freight(Struct, frozen=True):

@@ -16,8 +16,7 @@ LISTING = "account|a|short\naccount|a|long,short\naccount|b|\nqos|short|01:00:00
 
 @pytest.mark.lab
 def test_following_the_advice_makes_a_centre_work(own):
-    adding = ("--ssh-config", str(SSH_CONFIG), "--prelude", ". /etc/profile")
-    said = own("site", "add", "centre", *adding).stdout
+    said = own("site", "add", "centre", "--ssh-config", str(SSH_CONFIG)).stdout
     assert "standard (at most 02:00:00 a job and 10 jobs)" in said
     assert "$SCRATCH is /scratch/labuser" in said and "Lmod" in said
     lines = re.findall(r"put `(.*)` under \[sites.centre\]", said)

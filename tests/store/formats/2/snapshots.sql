@@ -1,0 +1,36 @@
+BEGIN TRANSACTION;
+CREATE TABLE bases (token, slot, layers, sent_at, swept_at, PRIMARY KEY (token, slot));
+CREATE TABLE changes (number, path, accepted, PRIMARY KEY (number, path)) WITHOUT ROWID;
+CREATE TABLE chunks (id PRIMARY KEY, data);
+INSERT INTO "chunks" VALUES(X'B23FF90406C16C8CFAAF2171F2EBCCE4',X'9199C40000CD01A40CCF18F5E5090DEF4865C41B2F746D702F746D7077716438393977672F776F726B2F696E707574C432313630373937383A31323A313739383539353435333235353633323939373A31373938353935343533323535363332393937C420719A0E97534F87C89F2399030EA5CD593492AF8F38F25EBBCA02585368DF12E6C400');
+CREATE TABLE contents (digest PRIMARY KEY, pack, start, size) WITHOUT ROWID;
+INSERT INTO "contents" VALUES(X'719A0E97534F87C89F2399030EA5CD593492AF8F38F25EBBCA02585368DF12E6','ef42c95fbeb0d21078c1',0,12);
+CREATE TABLE digests (path PRIMARY KEY, identity, digest, read_at) WITHOUT ROWID;
+CREATE TABLE failures (
+    number, manifest, ended_at, PRIMARY KEY (number, manifest)) WITHOUT ROWID;
+CREATE TABLE manifests (name PRIMARY KEY, last_write) WITHOUT ROWID;
+INSERT INTO "manifests" VALUES('e404d14fb0e19416226b3cec',NULL);
+CREATE TABLE needs (pack, manifest, size, PRIMARY KEY (pack, manifest)) WITHOUT ROWID;
+INSERT INTO "needs" VALUES('ef42c95fbeb0d21078c1','e404d14fb0e19416226b3cec',12);
+CREATE TABLE own_files (path PRIMARY KEY, stamp, out_dir) WITHOUT ROWID;
+CREATE TABLE packs (name PRIMARY KEY, size, data);
+INSERT INTO "packs" VALUES('ef42c95fbeb0d21078c1',12,X'6173207375626D6974746564');
+CREATE TABLE site_members (key, pack, start, header, size, name, mode, mtime);
+CREATE TABLE site_packs (name PRIMARY KEY, site, sent_at) WITHOUT ROWID;
+CREATE TABLE syncs (id INTEGER PRIMARY KEY, count);
+CREATE TABLE trees (
+    holder, key, position, chunk, PRIMARY KEY (holder, key, position)) WITHOUT ROWID;
+INSERT INTO "trees" VALUES('e404d14fb0e19416226b3cec',X'5B22696E707574222C66616C73652C66616C73652C5B5D5D',0,X'B23FF90406C16C8CFAAF2171F2EBCCE4');
+CREATE TABLE writes (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, number, member, name, path, renamed, actual,
+    kind, mode, size, mtime, digest, outcome, was_there, follows, written_at);
+CREATE INDEX trees_by_chunk ON trees (chunk);
+CREATE INDEX contents_by_pack ON contents (pack);
+CREATE INDEX needs_by_manifest ON needs (manifest);
+CREATE INDEX site_members_by_key ON site_members (key);
+CREATE INDEX site_members_by_pack ON site_members (pack);
+CREATE INDEX writes_by_path ON writes (path, renamed, number);
+CREATE INDEX writes_by_job ON writes (number, member);
+DELETE FROM "sqlite_sequence";
+COMMIT;
+PRAGMA user_version = 1;
