@@ -24,7 +24,7 @@ STEPS = [
 WORK = 'echo $BROKER_JOB_ID >>"$1"; cp data copy-$BROKER_INDEX; sleep $2'
 
 
-@pytest.fixture(params=["slurm", pytest.param("nfs", marks=pytest.mark.slow)])
+@pytest.fixture(params=["slurm", pytest.param("nfs", marks=[pytest.mark.slow, pytest.mark.exclusive])])
 def system(request):
     return request.param
 
