@@ -41,7 +41,10 @@ def site_rejection(shape: Shape, site: SiteSettings, scheduler: str | None) -> s
     if not site.enabled:
         return "it is disabled in the config"
     if needs.schedulers and scheduler and scheduler not in needs.schedulers:
-        return f"it runs {scheduler}, and the job is written for {needs.schedulers[0]}; try --portable"
+        items = needs.directives.items if needs.directives else ()
+        only = [word for each in items if not each.translated for word in each.words]
+        remedy = f"only that may know {' '.join(only)}" if only else "try --portable"
+        return f"it runs {scheduler}, and the job is written for {needs.schedulers[0]}; {remedy}"
     if missing := [name for name in needs.software if name not in site.software]:
         return f"its `software` in the config has no {', '.join(missing)}"
     if shape.shared_directory and not _shares(site, shape.shared_directory):

@@ -113,6 +113,7 @@ def test_sighup_reloads_and_a_bad_config_changes_nothing(broker, manager):
     assert not manager.heard("WATCHDOG=1")
 
 
+@pytest.mark.slow
 def test_the_watchdog_goes_hungry_while_a_commit_hangs(broker, manager):
     def feeds_in_a_stall():
         """Ten are due in a second. One may be owed for the turn in which it got stuck."""

@@ -45,6 +45,7 @@ def test_they_reach_the_job_privately_and_are_kept_nowhere(broker):
     assert [each.name for each in files if SECRET.encode() in each.read_bytes()] == ["token"]
 
 
+@pytest.mark.slow
 def test_one_is_refreshed_across_a_restart_and_removed_though_results_are_stuck(
     broker, tmp_path, server_that_is_down
 ):

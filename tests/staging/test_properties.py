@@ -18,9 +18,10 @@ from msgspec.structs import replace
 
 from broker.engine import continuing
 from broker.model.actions import Outcome
+from broker.model.evidence import Place
 from broker.model.ids import JobId
 from broker.model.indices import Indices
-from broker.model.records import Job
+from broker.model.records import Attempt, Job
 from broker.model.spec import Array, Dependency, Input, JobSpec, Output
 from broker.model.states import State
 from broker.staging import deliver
@@ -259,7 +260,7 @@ async def legs(story):
     submitted, manifest = story.inputs(), story.rig.submit(spec)
     job, of_legs = Job(id=JobId(1), state=State.RUNNING), set()
     for leg in (1, 2, 3):
-        job.attempts.append(None)
+        job.attempts.append(Attempt(site="here", queue="default", place=Place("b", leg), placed_at=0))
         request, written = await story.run(continuing.with_checkpoint(spec, job), job.id, manifest, None)
         assert story.seen.pop("state", ("",))[0] == "leg\n" * job.legs
         assert story.seen == submitted
@@ -314,12 +315,10 @@ async def play(root, story, seed, crash_at=None, site_ahead_s=0):
     return told.has_crashed
 
 
-@pytest.mark.parametrize(
-    "first", [0, *(pytest.param(at, marks=pytest.mark.slow) for at in range(12, 120, 12))]
-)
+@pytest.mark.parametrize("first", [0, *(pytest.param(at, marks=pytest.mark.slow) for at in range(4, 120, 4))])
 @pytest.mark.parametrize("story", STORIES)
 async def test_no_story_costs_a_file_whatever_the_clocks(tmp_path, story, first):
-    for seed in range(first, first + 12):
+    for seed in range(first, first + 4):
         print("seed", seed)
         crash_at = random.Random(seed).randrange(20) if seed % 2 else None
         await play(tmp_path / str(seed), story, seed, crash_at, site_ahead_s=(0, 3600, -3600)[seed % 3])

@@ -148,6 +148,7 @@ def test_a_queued_job_that_is_cancelled_at_the_site_is_not_submitted_again(tmp_p
     assert "cancelled from outside, at centre, before it started" in view.reason
 
 
+@pytest.mark.slow
 def test_a_named_cluster_runs_a_job_whose_environment_does_not_name_it(tmp_path):
     with own_qos("") as qos, at_centre(tmp_path, qos=qos, cluster="centre") as broker:
         job = broker.sh('echo "$SLURM_CLUSTER_NAME ${SLURM_CLUSTERS-unset}"')

@@ -72,8 +72,16 @@ def assert_each_ran_once(broker, shared, site, job, data):
     until(lambda: is_clean(site))
 
 
-@pytest.mark.parametrize("fault", ["kill", "cut"])
-@pytest.mark.parametrize(("step", "moment"), STEPS)
+def with_both_faults(steps):
+    """The quick suite has each step once, and the faults in turns."""
+    return [
+        pytest.param(*step, fault, marks=[pytest.mark.slow] * ((number + turn) % 2))
+        for number, step in enumerate(steps)
+        for turn, fault in enumerate(("kill", "cut"))
+    ]
+
+
+@pytest.mark.parametrize(("step", "moment", "fault"), with_both_faults(STEPS))
 def test_no_job_is_lost_or_run_twice(tmp_path, shared, site, fault, step, moment):
     if step == "Inbox":
         site["poll"] = "60s"
@@ -86,9 +94,9 @@ def test_no_job_is_lost_or_run_twice(tmp_path, shared, site, fault, step, moment
         assert_each_ran_once(broker, shared, site, job, data)
 
 
-@pytest.mark.parametrize("fault", ["kill", "cut"])
 @pytest.mark.parametrize(
-    ("step", "moment"), [("Recall", "before"), ("Recall", "after"), ("Cancel", "before")]
+    ("step", "moment", "fault"),
+    with_both_faults([("Recall", "before"), ("Recall", "after"), ("Cancel", "before")]),
 )
 def test_a_job_being_taken_back_runs_once(tmp_path, shared, site, fault, step, moment):
     site["submit_args"] = ["--begin=now+1hour"]

@@ -47,7 +47,7 @@ def test_site_check_names_a_variable_that_the_site_lacks(tmp_path):
 
 
 @pytest.mark.lab
-@pytest.mark.parametrize("shell", ["bash", "tcsh"])
+@pytest.mark.parametrize("shell", [pytest.param("bash", marks=pytest.mark.slow), "tcsh"])
 def test_module_works_in_a_job_whatever_the_login_shell(tmp_path, shell):
     with Sshd(shell) as sshd, running(tmp_path, {"host": sshd.config(scheduler="direct", **QUICK)}) as broker:
         fill(sshd.home, {".bash_profile": "export PLACE=north\n", ".login": "setenv PLACE north\n"})
@@ -57,7 +57,7 @@ def test_module_works_in_a_job_whatever_the_login_shell(tmp_path, shell):
 
 
 @pytest.mark.lab
-@pytest.mark.parametrize("site", ["sge", "condor"])
+@pytest.mark.parametrize("site", ["sge", pytest.param("condor", marks=pytest.mark.slow)])
 def test_variables_reach_jobs_whose_scheduler_passes_none_on(tmp_path, shared, site):
     with running(tmp_path, {site: lab_site(site, shared, prelude="export PLACE='far north'")}) as broker:
         for options in ((), ("--pack",)):
@@ -74,7 +74,7 @@ def test_a_job_on_this_machine_has_a_logins_variables_and_not_the_daemons(tmp_pa
 
 
 @pytest.mark.lab
-@pytest.mark.parametrize("name", ["pbs", "lsf"])
+@pytest.mark.parametrize("name", ["pbs", pytest.param("lsf", marks=pytest.mark.slow)])
 def test_a_spool_may_be_noexec(tmp_path, noexec, name):
     path = standin_env(name, tmp_path / name)["PATH"]
     site = {"scheduler": name, "spool": str(noexec), "prelude": f"PATH='{path}'", **QUICK}

@@ -248,7 +248,8 @@ def test_modes_times_and_holes_come_home(broker):
         assert file.read() == b"\0end"
 
 
-@pytest.mark.parametrize("count", [24, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [24, 200])
 def test_packed_jobs_with_large_inputs_of_their_own_share_allocations(broker, count):
     for number in range(count):
         (broker.directory / f"in{number}").write_bytes(os.urandom(4 * MIB))

@@ -73,6 +73,7 @@ def exercise(broker):
     ("shell", "start_up"),
     [("bash", ".bashrc"), ("tcsh", ".tcshrc"), ("zsh", ".zshenv"), ("fish", ".config/fish/config.fish")],
 )
+@pytest.mark.slow
 def test_a_login_shell_that_prints(tmp_path, shell, start_up):
     with Sshd(shell) as sshd:
         (sshd.home / start_up).parent.mkdir(parents=True, exist_ok=True)
@@ -100,6 +101,7 @@ def test_a_userland_like_bsds(tmp_path, shared):
 
 
 @pytest.mark.parametrize("transport", ["asyncssh", "openssh"])
+@pytest.mark.slow
 def test_a_server_that_allows_one_session(tmp_path, transport):
     with Sshd(options={"MaxSessions": 1}) as sshd:
         with running(tmp_path, {"strict": plain_host(sshd, transport=transport)}) as broker:
@@ -107,7 +109,7 @@ def test_a_server_that_allows_one_session(tmp_path, transport):
         assert sshd.count("Accepted publickey") == 1
 
 
-@pytest.mark.parametrize("skew", ["+3h", "-3h"])
+@pytest.mark.parametrize("skew", ["+3h", pytest.param("-3h", marks=pytest.mark.slow)])
 def test_a_skewed_clock(tmp_path, skew):
     library = next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"))
     env = {"LD_PRELOAD": library, "FAKETIME": skew, "NO_FAKE_STAT": 1}

@@ -118,7 +118,10 @@ def test_a_checkpointing_job_finishes_across_three_allocations_on_two_sites(tmp_
 
 
 @pytest.mark.lab
-@pytest.mark.parametrize("name", ["slurm", "sge", "condor"])
+@pytest.mark.parametrize(
+    "name",
+    ["slurm", pytest.param("sge", marks=pytest.mark.slow), pytest.param("condor", marks=pytest.mark.slow)],
+)
 def test_packed_jobs_run_once_each_in_a_few_allocations(tmp_path, shared, name):
     site = lab_site(name, shared)
     with running(tmp_path, {name: site}) as broker:

@@ -33,7 +33,9 @@ sbatch --hold --parsable --wrap 'cat made >again; command -v sbatch >found' >suc
 """
 
 
-@pytest.mark.parametrize(("then", "options"), [("exit 0", ()), (":", ("--out", "result"))])
+@pytest.mark.parametrize(
+    ("then", "options"), [("exit 0", ()), pytest.param(":", ("--out", "result"), marks=pytest.mark.slow)]
+)
 def test_a_script_that_requeues_itself_goes_on_with_its_files(tmp_path, shared, then, options):
     with running(tmp_path, {"slurm": lab_site("slurm", shared)}) as broker:
         (broker.directory / "job.sh").write_text(REQUEUES % then)

@@ -178,6 +178,7 @@ def test_hold_and_cancel_take_a_queued_job_off_the_site(broker, site, delay, lis
 
 
 @pytest.mark.parametrize("name", ["pbs", "torque", "lsf"])
+@pytest.mark.slow
 def test_the_whole_path_against_a_stand_in(tmp_path, name):
     site = standin_site(name, tmp_path)
     with running(tmp_path, {name: site}) as broker:

@@ -137,6 +137,7 @@ def test_a_file_that_went_out_through_a_link_comes_back_through_it(here, tmp_pat
     }
 
 
+@pytest.mark.slow
 def test_snapshots_go_with_their_jobs_and_clean_frees_the_rest(tmp_path):
     with running(tmp_path, {"here": (site := local_site(tmp_path))}) as broker:
         fill(broker.directory, {name: name[0] * MIB for name in ("done", "failed", "waiting")})

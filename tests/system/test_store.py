@@ -102,6 +102,7 @@ def test_a_newer_spool_is_refused(tmp_path):
 
 
 @pytest.mark.lab
+@pytest.mark.slow
 def test_a_move_to_postgresql_and_its_restarts_under_load_lose_nothing(tmp_path, server):
     sites, accepted = {"here": local_site(tmp_path)}, []
 
@@ -136,6 +137,7 @@ def test_a_move_to_postgresql_and_its_restarts_under_load_lose_nothing(tmp_path,
 
 
 @pytest.mark.lab
+@pytest.mark.slow
 def test_a_daemon_that_has_lost_the_database_stops(tmp_path, server):
     sites, store = {"here": local_site(tmp_path)}, {"url": server.new_database()}
     with (

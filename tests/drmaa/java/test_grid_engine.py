@@ -61,6 +61,7 @@ def test_api(class_path):
 @pytest.mark.lab
 @pytest.mark.slow
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_jobs(class_path, tmp_path, shared):
     """The cases mostly sleep, so several sessions run at once."""
     sleeper = shared / "suspendable_sleeper.sh"
