@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 export PATH=$PWD/.venv/bin:$PATH
 
-wanted='not slow' setups=(tests/*/setup.sh)
+wanted='not slow' setups=(tests/*/setup.sh tests/{daemon,drmaa}/*/setup.sh)
 [ "${1:-}" != --full ] || wanted='(slow or not slow)' setups+=(tests/*/setup-full.sh)
 # Hundreds of tests start the command, and not every machine lets Python keep bytecode by itself.
 python -m compileall -q broker

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from broker.client.hints import Any, NoReturn
+from broker.client.lazy_typing import Any, NoReturn
 from broker.model.errors import InvalidError
 
 Args = argparse.Namespace

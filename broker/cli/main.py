@@ -11,26 +11,26 @@ from broker.model.errors import BrokerError, InvalidError
 
 EXIT_REFUSED, EXIT_INTERRUPTED, EXIT_BROKEN_PIPE = 2, 130, 141
 
-# heading -> command -> (module of this package, summary). The module has a `Command` of the same name,
+# heading -> command -> (module in `commands`, summary). The module has a `Command` of the same name,
 # with _ for a space. A command with no summary is left out of the help.
 SECTIONS = {
     "start jobs": {
-        "submit": ("submitting", "submit a job file, a script or a command, and print its id"),
-        "run": ("running", "submit, show the output, and exit with the job's code"),
-        "check": ("checking", "show how a job file is understood"),
-        "convert": ("checking", "write a job file as JSDL"),
-        "simulate": ("simulating", "compare policies on a workload trace"),
+        "submit": ("submit", "submit a job file, a script or a command, and print its id"),
+        "run": ("run", "submit, show the output, and exit with the job's code"),
+        "check": ("check", "show how a job file is understood"),
+        "convert": ("check", "write a job file as JSDL"),
+        "simulate": ("simulate", "compare policies on a workload trace"),
     },
     "follow jobs": {
         "ps": ("jobs", "list jobs"),
-        "show": ("details", "show all about a job"),
+        "show": ("show", "show all about a job"),
         "logs": ("jobs", "print a job's output"),
-        "wait": ("waiting", "wait until jobs have ended"),
-        "fetch": ("fetching", "bring what a failed job left at its site, or a remote daemon's results"),
-        "why": ("details", "explain where a job goes, or why it waits"),
+        "wait": ("wait", "wait until jobs have ended"),
+        "fetch": ("fetch", "bring what a failed job left at its site, or a remote daemon's results"),
+        "why": ("show", "explain where a job goes, or why it waits"),
         "events": ("jobs", "list changes of state"),
-        "top": ("watching", "watch sites, users and jobs"),
-        "usage": ("accounting", "add up core-hours, GPU-hours, waits and cost"),
+        "top": ("top", "watch sites, users and jobs"),
+        "usage": ("usage", "add up core-hours, GPU-hours, waits and cost"),
         "web": ("web", "serve a page of sites and jobs for your browser"),
     },
     "steer jobs": {
@@ -56,22 +56,22 @@ SECTIONS = {
         "site remove": ("sites", "take a site out of the config"),
     },
     "DRMAA": {
-        "drmaa lib": ("bindings", "print the path of the DRMAA 1.0 library for C and Python"),
-        "drmaa lib2": ("bindings", "print the path of the DRMAA 2 library for C and Python"),
-        "drmaa jar": ("bindings", "print the path of the DRMAA 1.0 library for Java"),
+        "drmaa lib": ("drmaa", "print the path of the DRMAA 1.0 library for C and Python"),
+        "drmaa lib2": ("drmaa", "print the path of the DRMAA 2 library for C and Python"),
+        "drmaa jar": ("drmaa", "print the path of the DRMAA 1.0 library for Java"),
     },
     "daemon": {
-        "serve": ("lifecycle", "run the daemon in the foreground"),
-        "reload": ("lifecycle", "make the daemon read the config again"),
-        "stop": ("lifecycle", "stop the daemon; jobs carry on at the sites"),
-        "backup": ("data", "copy the store to a file"),
-        "restore": ("data", "replace the store with a backup"),
-        "store move": ("data", "move the store from SQLite to PostgreSQL"),
-        "socket": ("lifecycle", ""),
+        "serve": ("daemon", "run the daemon in the foreground"),
+        "reload": ("daemon", "make the daemon read the config again"),
+        "stop": ("daemon", "stop the daemon; jobs carry on at the sites"),
+        "backup": ("store", "copy the store to a file"),
+        "restore": ("store", "replace the store with a backup"),
+        "store move": ("store", "move the store from SQLite to PostgreSQL"),
+        "socket": ("daemon", ""),
     },
     "help": {
-        "doctor": ("diagnosing", "print what a bug report needs, without secrets"),
-        "completion": ("completing", "print the completion script for bash, zsh or fish"),
+        "doctor": ("doctor", "print what a bug report needs, without secrets"),
+        "completion": ("completion", "print the completion script for bash, zsh or fish"),
     },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
@@ -80,7 +80,7 @@ _ONLY_HERE = ("site add", "site remove", "stop", "backup", "restore", "store mov
 
 def main(argv: list[str] | None = None) -> int:
     if "_ARGCOMPLETE" in os.environ:
-        import_module("broker.cli.completing").answer_shell()
+        import_module("broker.cli.commands.completion").answer_shell()
     words = sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -99,7 +99,9 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def find_command(name: str) -> Command:
-    command: Command = getattr(import_module(f"broker.cli.{COMMANDS[name][0]}"), name.replace(" ", "_"))
+    command: Command = getattr(
+        import_module(f"broker.cli.commands.{COMMANDS[name][0]}"), name.replace(" ", "_")
+    )
     return command
 
 
@@ -124,7 +126,7 @@ def _dispatch(words: list[str]) -> int:
             if name in _ONLY_HERE and os.environ.get("BROKER_URL") and "--help" not in words:
                 raise InvalidError(f"`broker {name}` works only on the daemon's machine; unset BROKER_URL")
             return find_command(name).invoke(name, words[length:])
-    from broker.cli.overview import answer_without_command
+    from broker.cli.help import answer_without_command
 
     return answer_without_command(words, SECTIONS)
 

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
-from broker.client.hints import Any
+from broker.client.lazy_typing import Any
 
 # A view of broker.model.views, as JSON. Decoding into those types would triple a command's start-up time.
 View = dict[str, Any]

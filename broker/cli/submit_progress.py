@@ -58,7 +58,7 @@ def _progress(poll: Callable[[], View | None]) -> Iterator[None]:
 
     def draw() -> None:
         if not ended.wait(MOMENT_S):
-            from broker.cli.bars import draw_snapshot
+            from broker.cli.progress import draw_snapshot
 
             draw_snapshot(updates())
 

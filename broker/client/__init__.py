@@ -1,6 +1,6 @@
 """The Python client of the daemon's socket API: `Client` and `AsyncClient`. See docs/api.md."""
 
-from broker.client.hints import TYPE_CHECKING
+from broker.client.lazy_typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from broker.client.asynchronous import AsyncClient

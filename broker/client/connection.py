@@ -7,13 +7,13 @@ import time
 from collections.abc import Iterable, Iterator
 from io import BufferedReader
 
-from broker.client.hints import TYPE_CHECKING, Any
+from broker.client.lazy_typing import TYPE_CHECKING, Any
 from broker.client.wire import ConnectionLostError, Request, about_jobs, refusal
 from broker.config.paths import Paths, SocketAddress, locate
 from broker.model.errors import UnavailableError
 
 if TYPE_CHECKING:
-    from broker.client.gateway import Gateway
+    from broker.client.tls import TlsEndpoint
 
 RESTART_GRACE_S = 5  # left to whoever restarts a daemon, before a client starts one itself
 PATIENCE_S = 60  # for a daemon that the client may not start
@@ -46,11 +46,11 @@ class Connection:
         self._spare: dict[int, _socket.socket] = {}  # by process, so that a forked child leaves it alone
         self.paths = paths or locate()
         self.autostart = autostart and not self.paths.are_shared
-        self.gateway: Gateway | None = None
+        self.gateway: TlsEndpoint | None = None
         if not paths and (url := os.environ.get("BROKER_URL")):
-            from broker.client import gateway  # TLS is slow to import
+            from broker.client import tls
 
-            self.gateway, self.autostart = gateway.Gateway(url), False
+            self.gateway, self.autostart = tls.TlsEndpoint(url), False
 
     def __del__(self) -> None:
         for peer in self._spare.values():
@@ -78,7 +78,7 @@ class Connection:
             )
         if not self.autostart:
             raise UnavailableError(f"no daemon listens on {self.paths.socket}; start one with `broker serve`")
-        from broker.client.personal import start_daemon
+        from broker.client.autostart import start_daemon
 
         start_daemon(self)
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from broker.config.paths import Paths
-from broker.daemon.agents import Agents
-from broker.daemon.drmaa.sessions import Sessions
-from broker.daemon.hooks import Hooks
-from broker.daemon.job_views import JobViewer
-from broker.daemon.limits import Limits
-from broker.daemon.loop import Loop
-from broker.daemon.metrics import Metrics
+from broker.daemon.api.drmaa.sessions import Sessions
+from broker.daemon.api.rate_limits import RateLimiter
+from broker.daemon.hooks.runner import HookRunner
+from broker.daemon.loop import MainLoop
+from broker.daemon.metrics.counters import Metrics
+from broker.daemon.sites.registry import AgentRegistry
+from broker.daemon.views.jobs import JobViewer
 from broker.model.callers import Caller
 from broker.model.views import Submitted
 from broker.staging.snapshot.keeper import SnapshotKeeper
@@ -25,8 +25,8 @@ class Daemon:
     owner: Caller  # the account that it runs as
     installation: str
     store: Store
-    loop: Loop
-    agents: Agents
+    loop: MainLoop
+    agents: AgentRegistry
     metrics: Metrics
     metrics_address: str | None = None
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
@@ -34,12 +34,12 @@ class Daemon:
     fetching: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     prompts: dict[str, asyncio.Future[str]] = field(default_factory=dict)  # unanswered, by ticket
     last_checked: tuple[str, float] = "", 0  # the directory of the latest submit, and when it answered
-    limits: Limits = field(default_factory=Limits)
+    limits: RateLimiter = field(default_factory=RateLimiter)
     drmaa: Sessions = field(default_factory=Sessions)
 
     @cached_property
-    def hooks(self) -> Hooks:
-        return Hooks(self.store, self.loop, self.installation, self.agents.executor)
+    def hooks(self) -> HookRunner:
+        return HookRunner(self.store, self.loop, self.installation, self.agents.executor)
 
     @cached_property
     def snapshots(self) -> SnapshotKeeper:

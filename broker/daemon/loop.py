@@ -9,15 +9,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from broker.config.policies import load_policy
-from broker.daemon.bells import Bells
+from broker.daemon.notifier import ChangeNotifier
 from broker.engine.engine import Engine
-from broker.engine.world import World
+from broker.engine.state.world import World
 from broker.model.actions import Action
 from broker.model.errors import BrokerError, UnavailableError
 from broker.model.events import Event, Tick
 from broker.model.records import Changes
-from broker.store import writing
-from broker.store.database import CommitInDoubtError, OustedError
+from broker.store import commit
+from broker.store.database import CommitInDoubtError, LostOwnershipError
 from broker.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ _IN_DOUBT = "this may have taken effect or not (see `broker ps --all` before you
 Prepared = Callable[[], Awaitable[Event]]
 
 
-class Hands(Protocol):
+class ActionExecutor(Protocol):
     """What carries the engine's actions out."""
 
     def start(self, actions: Sequence[Action]) -> None: ...
@@ -44,16 +44,16 @@ class _Pending(NamedTuple):
     answer: asyncio.Future[Any] | None
 
 
-class Loop:
+class MainLoop:
     def __init__(self, store: Store, on_commit: Callable[[Changes, float], None]) -> None:
-        self.bells = Bells()
+        self.bells = ChangeNotifier()
         self.problem: str | None = None
         self.turned_at = time.monotonic()
         self._store, self._on_commit = store, on_commit
         self._pending: deque[_Pending] = deque()
         self._wake = asyncio.Event()
         self._engine: Engine
-        self._hands: Hands
+        self._hands: ActionExecutor
 
     @property
     def world(self) -> World:
@@ -74,7 +74,7 @@ class Loop:
     async def tick(self) -> None:
         self._wake.set()
 
-    async def start(self, hands: Hands) -> None:
+    async def start(self, hands: ActionExecutor) -> None:
         self._hands = hands
         for answer in await self._step(await self._reload()):
             if isinstance(answer, BrokerError):
@@ -112,7 +112,7 @@ class Loop:
         if step.changes:
             began = time.monotonic()
             write = self._store.write_little if len(step.changes) <= FEW_RECORDS else self._store.write
-            await write(writing.commit, step.changes)
+            await write(commit.commit, step.changes)
             self.problem = None
             self._on_commit(step.changes, time.monotonic() - began)
             self.bells.ring({*step.changes.submissions, *(job.number for job in step.changes.jobs)})
@@ -120,7 +120,7 @@ class Loop:
         return step.answers[1:]
 
     async def _reload(self) -> list[Event]:
-        snapshot = await self._store.write(writing.load)
+        snapshot = await self._store.write(commit.load)
         self._engine = Engine(snapshot, seed=secrets.randbits(128), now=time.time(), policies=load_policy)
         return await self._hands.start_over()
 
@@ -135,7 +135,7 @@ class Loop:
             outcome = _IN_DOUBT if isinstance(error, CommitInDoubtError) else "nothing was changed"
             for pending in batch:
                 _answer(pending, UnavailableError(f"{outcome}, because {problem}"))
-            if isinstance(error, OustedError):
+            if isinstance(error, LostOwnershipError):
                 raise error
             await self._hands.start_over()
             await asyncio.sleep(RECOVERY_PAUSE_S)

@@ -12,26 +12,26 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from broker.config.paths import Paths
 from broker.config.settings import Settings, load_settings
-from broker.daemon import upkeep
-from broker.daemon.agents import Agents
+from broker.daemon import housekeeping
+from broker.daemon.api.identity import sole_owner
+from broker.daemon.api.listeners import api_socket, bind_for_all, metrics_port
+from broker.daemon.api.routes.service import reload
+from broker.daemon.api.tls.listener import remote_port
 from broker.daemon.context import Daemon
-from broker.daemon.custody import own_store
-from broker.daemon.gatekeeper.door import remote_port
-from broker.daemon.gauges import Gauges
-from broker.daemon.identity import sole_owner
-from broker.daemon.listening import api_socket, bind_for_all, metrics_port
-from broker.daemon.loop import Loop
-from broker.daemon.metrics import Metrics
-from broker.daemon.routes.service import reload
-from broker.daemon.service_manager import ServiceManager
-from broker.daemon.shared.account_watch import watch_accounts
-from broker.daemon.shared.agents import SharedAgents
-from broker.daemon.shared.privileges import become_service, start_spawner
+from broker.daemon.loop import MainLoop
+from broker.daemon.metrics.counters import Metrics
+from broker.daemon.metrics.gauges import Gauges
+from broker.daemon.multiuser.account_watch import watch_accounts
+from broker.daemon.multiuser.privileges import become_service, start_spawner
+from broker.daemon.multiuser.registry import MultiuserRegistry
+from broker.daemon.sites.registry import AgentRegistry
 from broker.daemon.state_lock import exit_when_taken_over
+from broker.daemon.store_location import own_store
+from broker.daemon.systemd import ServiceManager
 from broker.engine.engine import REVIEW_S
 from broker.model.errors import BrokerError
 from broker.model.records import Changes
-from broker.store import writing
+from broker.store import commit
 from broker.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -67,11 +67,11 @@ async def _run(
         metrics.on_commit(changes, seconds)
         daemon.snapshots.note_committed(changes.submissions.values())
 
-    loop = Loop(store, on_commit)
+    loop = MainLoop(store, on_commit)
     timers = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
-    installation = await store.read(writing.installation_name)
+    installation = await store.read(commit.installation_name)
     common = settings, installation, paths.state, loop, timers, metrics, store
-    agents = SharedAgents(*common, spawner) if spawner else Agents(*common)
+    agents = MultiuserRegistry(*common, spawner) if spawner else AgentRegistry(*common)
     daemon = Daemon(paths, sole_owner(), installation, store, loop, agents, metrics)
     metrics.registry.register(Gauges(daemon))
     _handle_signals(daemon, manager)
@@ -93,8 +93,8 @@ async def _run(
         await agents.connect()
         await parts.enter_async_context(remote_port(daemon))
         await parts.enter_async_context(api_socket(daemon, inherited))
-        parts.callback(asyncio.create_task(upkeep.run(daemon)).cancel)
-        if isinstance(agents, SharedAgents):
+        parts.callback(asyncio.create_task(housekeeping.run(daemon)).cancel)
+        if isinstance(agents, MultiuserRegistry):
             parts.callback(asyncio.create_task(watch_accounts(agents)).cancel)
         gc.freeze()  # so that collections do not walk the jobs and the libraries again and again
         gc.enable()

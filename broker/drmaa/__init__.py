@@ -1,6 +1,6 @@
 """DRMAA 2 for Python (see docs/drmaa2.md), and the bindings in c/ and java/."""
 
-from broker.client.hints import TYPE_CHECKING
+from broker.client.lazy_typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from broker.drmaa.api import *  # noqa: F403

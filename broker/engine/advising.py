@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from broker.engine import offers, ordering
-from broker.engine.line import Entry, Line
-from broker.engine.world import World
+from broker.engine.placement import offers, priority
+from broker.engine.state.shape_queue import LiveSubmission, ShapeQueue
+from broker.engine.state.world import World
 from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.resources import Shape
@@ -16,13 +16,13 @@ from broker.model.units import format_duration, format_size
 from broker.model.views import Ahead
 
 
-def ahead_of(world: World, entry: Entry, job_id: JobId) -> Ahead | None:
+def ahead_of(world: World, entry: LiveSubmission, job_id: JobId) -> Ahead | None:
     """The ready jobs that go first and could take the same sites. None if it is not ready itself."""
     own = _ahead_in_array(entry, job_id)
     if own is None or entry.ready_count(world.now) <= 0:
         return None
     others = 0
-    for party in ordering.parties(world):
+    for party in priority.parties(world):
         rivals = _rivals(world, entry.line, party.lines)
         if entry.line in party.lines:
             return Ahead(own + sum(line.count_before(entry.turn) for line in rivals), others)
@@ -30,7 +30,7 @@ def ahead_of(world: World, entry: Entry, job_id: JobId) -> Ahead | None:
     return None
 
 
-def _ahead_in_array(entry: Entry, job_id: JobId) -> int | None:
+def _ahead_in_array(entry: LiveSubmission, job_id: JobId) -> int | None:
     index, unplaced = job_id.member, entry.unblocked()
     if index is None:
         return 0
@@ -41,15 +41,15 @@ def _ahead_in_array(entry: Entry, job_id: JobId) -> int | None:
     return len(entry.returned) + len(unplaced & Indices.span(0, index)) - 1
 
 
-def _rivals(world: World, line: Line, lines: list[Line]) -> list[Line]:
-    def sites(each: Line) -> set[str]:
+def _rivals(world: World, line: ShapeQueue, lines: list[ShapeQueue]) -> list[ShapeQueue]:
+    def sites(each: ShapeQueue) -> set[str]:
         return {verdict.site for verdict in offers.match(world, each).verdicts if verdict.fit != "never"}
 
     wanted = sites(line)
     return [each for each in lines if each is line or wanted & sites(each)]
 
 
-def advice(world: World, entry: Entry, job_id: JobId) -> list[str]:
+def advice(world: World, entry: LiveSubmission, job_id: JobId) -> list[str]:
     """For a job that is ready to go, or queued."""
     jobs = list(entry.jobs.values()) if job_id.member is None else [entry.jobs.get(job_id.member)]
     queued_at = {job.attempt.site for job in jobs if job and job.state in ON_THE_WAY}
@@ -62,22 +62,22 @@ def advice(world: World, entry: Entry, job_id: JobId) -> list[str]:
     if not in_line and starts_at and starts_at not in queued_at:
         return [f"{starts_at} has room: `broker migrate {job_id}` takes it back and places it anew"]
     lines = []
-    if not starts_at and not ordering.cap_reason(world, entry.line):
+    if not starts_at and not priority.cap_reason(world, entry.line):
         for change, shape in _variants(entry.line.shape):
-            if site := _starts_at(world, entry.line.shape, Line(shape, ready_count=1)):
+            if site := _starts_at(world, entry.line.shape, ShapeQueue(shape, ready_count=1)):
                 lines.append(f"{change}, it would start now at {site}")
-    if in_line and (priority := _priority_to_lead(world, entry)):
-        lines.append(f"with --priority {priority}, it would go before your other jobs")
+    if in_line and (leading := _priority_to_lead(world, entry)):
+        lines.append(f"with --priority {leading}, it would go before your other jobs")
     return lines
 
 
-def _about_to_start(world: World, entry: Entry, queued_at: set[str]) -> bool:
+def _about_to_start(world: World, entry: LiveSubmission, queued_at: set[str]) -> bool:
     """It was sent where there was room. That this room now counts as taken is its own doing."""
     had_room = {each.site for each in entry.match.verdicts if each.fit == "now"} if entry.match else set()
     return queued_at <= had_room and not any(entry.line.shape in world.sites[at].stalled for at in queued_at)
 
 
-def _starts_at(world: World, original: Shape, line: Line) -> str | None:
+def _starts_at(world: World, original: Shape, line: ShapeQueue) -> str | None:
     bids, _ = offers.gather(world, line)
     prompt = [(offer.site, offer.prospect.queue) for offer in bids if offer.startable > 0 and offer.room]
     return next((site for site, queue in prompt if not world.sites[site].is_stalled(queue, original)), None)
@@ -105,8 +105,8 @@ def _variants(shape: Shape) -> Iterator[tuple[str, Shape]]:
             yield f"with {option} {show(half)}", replace(shape, resources=replace(resources, **{field: half}))
 
 
-def _priority_to_lead(world: World, entry: Entry) -> int | None:
+def _priority_to_lead(world: World, entry: LiveSubmission) -> int | None:
     """For the same job, submitted now."""
-    lines = next(party.lines for party in ordering.parties(world) if entry.line in party.lines)
+    lines = next(party.lines for party in priority.parties(world) if entry.line in party.lines)
     first = min(line.first().turn for line in _rivals(world, entry.line, lines))
     return math.floor((world.now - first[0]) / world.scheduling.ageing) + 1 if first < entry.turn else None

@@ -5,21 +5,19 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from broker.engine import (
-    accepting,
-    allocating,
-    controls,
+from broker.engine.lifecycle import (
+    allocations,
+    completion,
     dependencies,
-    dispatching,
-    finishing,
-    judging,
-    migrating,
-    placing,
-    recalling,
+    dispatch,
+    evidence,
+    recall,
     refusals,
-    siting,
+    site_events,
 )
-from broker.engine.world import World
+from broker.engine.placement import place, rebalance
+from broker.engine.requests import controls, submit
+from broker.engine.state.world import World
 from broker.matching.policies import BUILT_IN, Policy
 from broker.model import events
 from broker.model.actions import Action
@@ -59,7 +57,7 @@ class Engine:
             dependencies.follow(world, entry)
         for allocation in snapshot.allocations:
             if allocation.stage is Stage.UPLOADING:
-                recalling.abandon(world, allocation, "its upload was interrupted")
+                recall.abandon(world, allocation, "its upload was interrupted")
             elif allocation.stage is Stage.UPLOADED:
                 allocation.doubts += 1
                 world.save_allocation(allocation)
@@ -71,7 +69,7 @@ class Engine:
         self._settle()
         if world.stirred and not self._awaits_burst():
             self._placed_at = world.now
-            placing.place(world)
+            place.place(world)
             self._settle()
             world.stirred = False
         self._dispatch()
@@ -87,7 +85,7 @@ class Engine:
         for site in world.sites.values():
             if site.has_work or to_all:
                 site.has_work = False
-                dispatching.dispatch(world, site)
+                dispatch.dispatch(world, site)
 
     def _awaits_burst(self) -> bool:
         now = self.world.now
@@ -115,11 +113,11 @@ class Engine:
         if abs(world.now - self._reviewed_at) >= REVIEW_S:
             self._reviewed_at, world.stirred = world.now, True
             for site in world.sites.values():
-                siting.expire(world, site)
+                site_events.expire(world, site)
         if abs(world.now - self._rebalanced_at) >= REBALANCE_S:
             self._rebalanced_at = world.now
             refusals.forget_old(world)
-            migrating.rebalance(world)
+            rebalance.rebalance(world)
 
     def _settle(self) -> None:
         """Bring the lines up to date, and forget what has finished."""
@@ -138,27 +136,27 @@ def _on_tick(world: World, event: events.Tick) -> None:
 
 _HANDLERS: dict[type[events.Event], Callable[[World, Any], object]] = {
     events.Tick: _on_tick,
-    events.SubmitAsked: accepting.on_submit,
+    events.SubmitAsked: submit.on_submit,
     events.ControlAsked: controls.on_control,
     events.RetryAsked: controls.on_retry,
-    events.Configured: siting.on_configured,
-    events.DrainAsked: siting.on_drain,
-    events.ResumeAsked: siting.on_resume,
-    events.AbandonAsked: siting.on_abandon,
-    events.HealthChanged: siting.on_health_changed,
-    events.Surveyed: siting.on_surveyed,
-    events.SurveyFailed: siting.on_survey_failed,
-    events.Uploaded: allocating.on_uploaded,
-    events.InputsUnreadable: allocating.on_inputs_unreadable,
-    events.Cached: allocating.on_cached,
-    events.SubmitAnswered: allocating.on_submit_answered,
-    events.Cancelled: allocating.on_cancelled,
-    events.Swept: allocating.on_swept,
-    events.Sighted: judging.on_sighted,
-    events.Recalled: judging.on_recalled,
-    events.Polled: judging.on_polled,
-    events.Chosen: judging.on_chosen,
-    events.Marked: judging.on_marked,
-    events.Collected: finishing.on_collected,
-    events.ActionFailed: dispatching.on_action_failed,
+    events.Configured: site_events.on_configured,
+    events.DrainAsked: site_events.on_drain,
+    events.ResumeAsked: site_events.on_resume,
+    events.AbandonAsked: site_events.on_abandon,
+    events.HealthChanged: site_events.on_health_changed,
+    events.Surveyed: site_events.on_surveyed,
+    events.SurveyFailed: site_events.on_survey_failed,
+    events.Uploaded: allocations.on_uploaded,
+    events.InputsUnreadable: allocations.on_inputs_unreadable,
+    events.Cached: allocations.on_cached,
+    events.SubmitAnswered: allocations.on_submit_answered,
+    events.Cancelled: allocations.on_cancelled,
+    events.Swept: allocations.on_swept,
+    events.Sighted: evidence.on_sighted,
+    events.Recalled: evidence.on_recalled,
+    events.Polled: evidence.on_polled,
+    events.Chosen: evidence.on_chosen,
+    events.Marked: evidence.on_marked,
+    events.Collected: completion.on_collected,
+    events.ActionFailed: dispatch.on_action_failed,
 }

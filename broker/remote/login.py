@@ -11,14 +11,14 @@ from broker.model.native import Reply
 from broker.model.sites import SiteSettings
 from broker.model.states import Health
 from broker.model.units import format_duration
-from broker.remote.calls import Calls, HostFacts
-from broker.remote.pacing import Pacing
-from broker.remote.pool import Pool
+from broker.remote.command_runner import CommandRunner, HostFacts
+from broker.remote.reconnect import ReconnectPolicy
 from broker.remote.shell import Sink
+from broker.remote.shell_pool import ShellPool
 from broker.remote.spool_location import locate_spool
 from broker.remote.transports.base import CredentialsError, HostKeyError, LoginError, Prompter
-from broker.remote.transports.credentials import Credentials, Watch, local_time
-from broker.remote.transports.dialling import dial
+from broker.remote.transports.connect import dial
+from broker.remote.transports.login_files import LoginFiles, Watch, local_time
 
 __all__ = ["HostFacts", "Login", "LoginError", "Prompter"]
 
@@ -57,11 +57,11 @@ class Login:
         self._on_change = on_change
         self._on_connect = on_connect
         self._hosts: deque[str | None] = deque(site.host or [None])
-        self._pacing = Pacing(site.max_connects_per_hour, len(self._hosts))
-        self._credentials = Credentials(site)
+        self._pacing = ReconnectPolicy(site.max_connects_per_hour, len(self._hosts))
+        self._credentials = LoginFiles(site)
         self._remedies: list[Watch] = []  # files whose change is worth another try
         self._announced_expiry: float | None = None
-        self._calls: Calls | None = None
+        self._calls: CommandRunner | None = None
         self._connecting = asyncio.Lock()
         self._changed = asyncio.Event()
         self._keeper: asyncio.Task[None] | None = None
@@ -107,7 +107,7 @@ class Login:
         self.health, self.reason = Health.DOWN, "the login is closed"
         await asyncio.gather(*self._closings)
 
-    def _connected(self) -> Calls:
+    def _connected(self) -> CommandRunner:
         if not self._calls:
             raise LoginError(f"{self._site.name} is not connected: {self.reason or 'still connecting'}")
         return self._calls
@@ -153,7 +153,7 @@ class Login:
 
     async def _try_hosts(self, prompter: Prompter | None, within_budget: bool) -> None:
         await asyncio.gather(*map(asyncio.shield, self._closings))  # a dying master must not be adopted
-        self._credentials = Credentials(self._site)
+        self._credentials = LoginFiles(self._site)
         failures: list[LoginError] = []
         for _ in range(len(self._hosts)):
             if failures and within_budget and not self._pacing.allows(time.monotonic()):
@@ -172,8 +172,8 @@ class Login:
         if host:
             self._pacing.note_try(time.monotonic())
         connection = await dial(self._site, host, self._credentials, prompter, self._state_dir)
-        pool = Pool(connection, self._library, self._site.timeout, lambda cause: self._lost(pool, cause))
-        calls = Calls(self._site, pool)
+        pool = ShellPool(connection, self._library, self._site.timeout, lambda cause: self._lost(pool, cause))
+        calls = CommandRunner(self._site, pool)
         try:
             self.facts = await locate_spool(self._site, calls, await calls.survey(), self._state_dir)
             if self._closed or pool.lost:
@@ -201,7 +201,7 @@ class Login:
         self._report(Health.NEEDS_LOGIN if self._remedies else Health.DOWN, reason)
         return LoginError(reason)
 
-    def _lost(self, pool: Pool, cause: str) -> None:
+    def _lost(self, pool: ShellPool, cause: str) -> None:
         if self._calls and self._calls.pool is pool:
             reason = f"lost the connection to {self.host or 'this machine'}: {cause}"
             self._disconnect()

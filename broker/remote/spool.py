@@ -16,9 +16,9 @@ from broker.model.spool import FORMAT, KEPT, directory_name, kept_since
 from broker.remote.credentials import LISTING, Copy, listed, removing, writing
 from broker.remote.jobscript import locate_log
 from broker.remote.login import Login, LoginError
-from broker.remote.offers import sending
-from broker.remote.reports import parse_report
+from broker.remote.result_archives import sending
 from broker.remote.spool_location import from_home
+from broker.remote.spool_report import parse_report
 
 _NO_RECEIPT = 254
 _DF = re.compile(r"\s(\d+)\s+\d+\s+(-?\d+)\s+\d+%\s")

@@ -10,7 +10,7 @@ from string import Template
 from msgspec.structs import replace
 
 from broker.model.sites import SiteSettings
-from broker.remote.calls import Calls, HostFacts
+from broker.remote.command_runner import CommandRunner, HostFacts
 from broker.remote.transports.base import LoginError
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,9 @@ def from_home(home: str, spool: str) -> PurePosixPath:
     return PurePosixPath(home, "" if spool == "~" else spool.removeprefix("~/"))
 
 
-async def locate_spool(site: SiteSettings, calls: Calls, facts: HostFacts, state_dir: str) -> HostFacts:
+async def locate_spool(
+    site: SiteSettings, calls: CommandRunner, facts: HostFacts, state_dir: str
+) -> HostFacts:
     """`facts`, with the spool or with the reason why there is none.
 
     A variable may change between two logins. Jobs would then seem lost, so the last place is remembered,
@@ -44,7 +46,7 @@ async def locate_spool(site: SiteSettings, calls: Calls, facts: HostFacts, state
     return replace(facts, spool=spool, spool_problem=problem)
 
 
-async def _expand(site: SiteSettings, calls: Calls) -> tuple[str | None, str | None]:
+async def _expand(site: SiteSettings, calls: CommandRunner) -> tuple[str | None, str | None]:
     """The path, or else the problem."""
     template, setting = Template(site.spool), f'{site.title} has `spool = "{site.spool}"`'
     if not template.is_valid():
@@ -58,7 +60,7 @@ async def _expand(site: SiteSettings, calls: Calls) -> tuple[str | None, str | N
     return template.substitute(values), None
 
 
-async def _has_uploads(calls: Calls, spool: PurePosixPath) -> bool:
+async def _has_uploads(calls: CommandRunner, spool: PurePosixPath) -> bool:
     return not (await calls.run(f'set -- {quote(str(spool))}/{_ANY_UPLOAD}; [ -d "$1" ]')).status
 
 

@@ -5,8 +5,8 @@ from html import escape
 from typing import NamedTuple
 
 from broker.model.units import format_duration
-from broker.simulation.comparing import Result, Service
-from broker.simulation.contenders import BASELINES, DEFAULT
+from broker.simulation.comparison import Result, Service
+from broker.simulation.placers import BASELINES, DEFAULT
 
 _NAMES, _BARS, _FIGURES, _MARGIN = 150, 130, 64, 16  # widths
 _ROW, _HEADING = 17, 40  # heights

@@ -38,7 +38,7 @@ async def with_checked_credentials(spec: JobSpec, executor: UserExecutor) -> Job
     return spec
 
 
-class Credentials:
+class CredentialSync:
     """`uploads` gives the tokens at the site. `in_use` gives, for some of them, each credential that an
     unfinished attempt needs, with its owner and path."""
 

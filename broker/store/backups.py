@@ -10,7 +10,7 @@ from sqlalchemy import Connection, func, select
 
 from broker.model.errors import InvalidError, NotFoundError
 from broker.model.records import Job, Logged
-from broker.store import copying, queries, tables, versions, writing
+from broker.store import commit, copy, queries, schema_version, tables
 from broker.store.database import Database
 from broker.store.rows import read_submission
 from broker.store.sqlite import SQLite
@@ -33,10 +33,10 @@ def write_backup(database: Database, path: str) -> int:
 
 
 def _fill(source: Connection, target: Connection, name: str) -> int:
-    if not (revision := versions.revision_of(source, name)):
+    if not (revision := schema_version.revision_of(source, name)):
         raise NotFoundError(f"the database {name} is empty; no daemon has used it yet")
-    versions.migrate(target, name, revision)
-    copying.copy(source, target)
+    schema_version.migrate(target, name, revision)
+    copy.copy(source, target)
     return count_submissions(target)
 
 
@@ -52,7 +52,7 @@ def read_backup(path: str, into: SQLite) -> None:
 
 
 def decode_everything(connection: Connection) -> None:
-    writing.load(connection)
+    commit.load(connection)
     for row in connection.execute(queries.WITH_SPEC):
         read_submission(row)
     for table, kind in ((tables.jobs, Job), (tables.transitions, Logged)):
@@ -109,6 +109,6 @@ def _is_backup(path: str) -> bool:
     """A store that is in use, ours or another's, is in WAL mode. Byte 18 says so."""
     if not _is_sqlite(path) or _header(path)[18:19] != b"\1":
         return False
-    with closing(SQLite(path, journal=None)) as backup, suppress(versions.VersionError):
-        return bool(backup.read(lambda connection: versions.revision_of(connection, path)))
+    with closing(SQLite(path, journal=None)) as backup, suppress(schema_version.VersionError):
+        return bool(backup.read(lambda connection: schema_version.revision_of(connection, path)))
     return False

@@ -9,7 +9,7 @@ from msgspec import DecodeError
 from sqlalchemy import Connection
 
 from broker.model.errors import UnavailableError
-from broker.store import versions
+from broker.store import schema_version
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ class CommitInDoubtError(StoreError):
     """The commit was sent, and whether it happened could not be found out."""
 
 
-class OustedError(StoreError):
+class LostOwnershipError(StoreError):
     """This process may not write to the database, now or later."""
 
 
@@ -46,7 +46,7 @@ class Database(ABC):
 
     def claim(self) -> None:
         """Become its only writer, and bring its schema up to date."""
-        self.write(lambda connection: versions.migrate(connection, self.name))
+        self.write(lambda connection: schema_version.migrate(connection, self.name))
 
     def confirm(self) -> None:  # noqa: B027
         """Raise OustedError unless the claim still holds."""
@@ -59,8 +59,8 @@ class Database(ABC):
             f"the database {self.name} is damaged ({evidence}); `broker restore` puts a sound backup in place"
         )
 
-    def behind(self) -> OustedError:
-        return OustedError(
+    def behind(self) -> LostOwnershipError:
+        return LostOwnershipError(
             f"the database {self.name} has lost commits, so it may not know of jobs that have run; "
             "`broker backup FILE` and then `broker restore FILE` make it safe to use"
         )

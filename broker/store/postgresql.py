@@ -19,8 +19,8 @@ from sqlalchemy import Connection, NullPool, create_engine, func, select, update
 from sqlalchemy.exc import DBAPIError
 
 from broker.model.errors import InvalidError
-from broker.store import versions
-from broker.store.database import CommitInDoubtError, Database, OustedError, StoreError, T, Work
+from broker.store import schema_version
+from broker.store.database import CommitInDoubtError, Database, LostOwnershipError, StoreError, T, Work
 from broker.store.tables import tenure
 
 log = logging.getLogger(__name__)
@@ -78,13 +78,13 @@ class PostgreSQL(Database):
     def claim(self) -> None:
         def sign() -> None:
             if not (connection := self._lock()):
-                raise OustedError(
+                raise LostOwnershipError(
                     f"another daemon uses the database {self.name}; stop that one first. "
                     "If its machine is gone, PostgreSQL lets go of it within a minute"
                 )
             with connection.begin():
                 self._check_server(connection)
-                versions.migrate(connection, self.name)
+                schema_version.migrate(connection, self.name)
                 signing = update(tenure).values(holder=self._holder).returning(tenure.c.commits)
                 self._commits = connection.execute(signing).scalar_one()
 
@@ -122,7 +122,7 @@ class PostgreSQL(Database):
 
         try:
             return self._patiently(transact)
-        except (_InterruptedError, OustedError) as error:
+        except (_InterruptedError, LostOwnershipError) as error:
             if sent:
                 raise CommitInDoubtError(str(error)) from None
             raise
@@ -172,7 +172,7 @@ class PostgreSQL(Database):
             with self._readers.connect() as reader:
                 row = reader.execute(select(tenure)).one()
             if row.holder != self._holder:
-                raise OustedError(
+                raise LostOwnershipError(
                     f"another daemon ({row.holder}) has taken the database {self.name} over; "
                     "its jobs are in that one's hands"
                 )

@@ -10,7 +10,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from sqlalchemy import Connection, select
 
 from broker.store.database import Work
-from broker.store.opening import open_database
+from broker.store.open import open_database
 from broker.store.tables import tenure
 
 P = ParamSpec("P")

@@ -12,8 +12,8 @@ from pathlib import Path
 import msgspec
 
 from broker.model.units import format_duration
-from broker.simulation.comparing import evaluate
-from broker.simulation.contenders import BASELINES, DEFAULT, EVERYWHERE, STANDARD
+from broker.simulation.comparison import evaluate
+from broker.simulation.placers import BASELINES, DEFAULT, EVERYWHERE, STANDARD
 from broker.simulation.plot import draw, format_slowdown
 from broker.simulation.swf import HALVES, read_trace
 from broker.simulation.workload import Setting, build_scenario

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from broker.daemon.site_advice import advice_on_accounts
+from broker.daemon.sites.config_advice import advice_on_accounts
 from broker.model.sites import SiteSettings
 from broker.remote.site_facts import parse_facts
 from tests.lab.lab import SSH_CONFIG

@@ -3,8 +3,8 @@
 import pytest
 
 from broker.cli.main import main
-from broker.cli.phrases import state_and_reason
-from broker.cli.summary import spec_fields
+from broker.cli.spec_text import spec_fields
+from broker.cli.wording import state_and_reason
 from broker.model.resources import Needs
 from broker.model.spec import JobSpec
 

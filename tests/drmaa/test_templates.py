@@ -5,8 +5,8 @@ from functools import reduce
 
 import pytest
 
-from broker.daemon.drmaa.fields import Caller
-from broker.daemon.drmaa.templates import describe
+from broker.daemon.api.drmaa.fields import DrmaaCaller
+from broker.daemon.api.drmaa.templates import describe
 from broker.model.errors import BrokerError
 from broker.model.indices import Indices
 from broker.model.spec import Notice, Stream, Workplace
@@ -20,7 +20,7 @@ def spec_of(indices=None, environ=("PATH=/mine", "TZ=Europe/Berlin"), **attribut
         f"drmaa_{name}": value if name.startswith("v_") else [value]
         for name, value in {"remote_command": "work", **attributes}.items()
     }
-    caller = Caller("/project/run", "/home/me", [each.encode() for each in environ])
+    caller = DrmaaCaller("/project/run", "/home/me", [each.encode() for each in environ])
     return describe(template, caller, indices, {"big": "--mem 8G --cpus 4 --name big"}, NOW)
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from broker.engine import advising, explaining
+from broker.engine import advising, explain
 from broker.model import events
 from broker.model.ids import JobId
 from broker.model.indices import Indices
@@ -54,7 +54,7 @@ class Scheduled(Universe):
         return [attempt.site for job in jobs for attempt in job.attempts]
 
     def reason(self, number):
-        return explaining.waiting_reason(self.engine.world, JobId(number))
+        return explain.waiting_reason(self.engine.world, JobId(number))
 
     def ahead(self, number, member=None):
         world = self.engine.world

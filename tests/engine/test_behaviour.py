@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from broker.engine import explaining
+from broker.engine import explain
 from broker.model import events
 from broker.model.errors import FitsNowhereError, InvalidError, NotFoundError, WrongStateError
 from broker.model.ids import JobId
@@ -63,7 +63,7 @@ def test_a_job_whose_site_was_removed_says_so():
     universe.ask(events.DrainAsked("a"))
     number = universe.submit(needs=Needs(sites=("a",)))
     universe.ask(events.Configured((b.settings,)))
-    assert explaining.waiting_reason(universe.engine.world, JobId(number)).startswith(
+    assert explain.waiting_reason(universe.engine.world, JobId(number)).startswith(
         "the config no longer has a;"
     )
 
@@ -89,7 +89,7 @@ def test_queues_stay_shallow_and_an_array_stays_a_range():
     universe.run(30)
     assert counts(universe, number) == {State.RUNNING: 4, State.QUEUED: 4, State.WAITING: 999_992}
     assert len(universe.store.jobs) == 8
-    assert "a/q: it is full" in explaining.waiting_reason(universe.engine.world, JobId(number, 99))
+    assert "a/q: it is full" in explain.waiting_reason(universe.engine.world, JobId(number, 99))
 
 
 def test_max_queued_and_max_array_are_kept():
@@ -143,7 +143,7 @@ def test_an_unreachable_site_keeps_its_jobs_while_others_carry_on():
         {"done"},
         {"waiting"},
     ]
-    assert explaining.waiting_reason(universe.engine.world, JobId(waits)) == "a/q: no route"
+    assert explain.waiting_reason(universe.engine.world, JobId(waits)) == "a/q: no route"
 
 
 def test_a_per_user_limit_means_waiting_and_costs_no_retry():
@@ -238,7 +238,7 @@ def test_a_site_whose_nodes_keep_failing_is_avoided_for_a_while():
     universe.settle()
     number = universe.submit(needs=Needs(sites=("a",)))
     universe.run(500)
-    assert "jobs keep failing there" in explaining.waiting_reason(universe.engine.world, JobId(number))
+    assert "jobs keep failing there" in explain.waiting_reason(universe.engine.world, JobId(number))
     universe.run(120)
     assert universe.executions[JobId(number)] == 1
 

@@ -4,8 +4,10 @@ from collections import Counter
 
 import pytest
 
-from broker.engine import board, dispatching, offers
 from broker.engine.engine import Engine
+from broker.engine.lifecycle import dispatch
+from broker.engine.placement import offers
+from broker.engine.state import site_changes
 from broker.model import events
 from broker.model.ids import JobId
 from broker.model.indices import Indices
@@ -19,12 +21,12 @@ from tests.engine.virtual.mishaps import MISHAPS
 @pytest.fixture
 def visits(monkeypatch):
     """How often each site is looked at for the board, or dispatched to."""
-    seen, look, dispatch = Counter(), board._all_that_offers_read, dispatching.dispatch
+    seen, look, real = Counter(), site_changes._all_that_offers_read, dispatch.dispatch
     monkeypatch.setattr(
-        board, "_all_that_offers_read", lambda site, now: seen.update([site.name]) or look(site, now)
+        site_changes, "_all_that_offers_read", lambda site, now: seen.update([site.name]) or look(site, now)
     )
     monkeypatch.setattr(
-        dispatching, "dispatch", lambda world, site: seen.update([site.name]) or dispatch(world, site)
+        dispatch, "dispatch", lambda world, site: seen.update([site.name]) or real(world, site)
     )
     return seen
 
@@ -71,7 +73,7 @@ def test_no_site_that_is_skipped_has_news_or_work(monkeypatch):
         engine.world.changes, engine.world.actions = timed.changes, timed.actions
         whole = step(engine, [tick, *news])
         for site in engine.world.sites.values():
-            dispatching.dispatch(engine.world, site)
+            dispatch.dispatch(engine.world, site)
         assert not engine.world.actions
         return whole
 

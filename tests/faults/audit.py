@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from broker.engine.finishing import MAX_INTERRUPTIONS
+from broker.engine.lifecycle.completion import MAX_INTERRUPTIONS
 from broker.model.states import Cause, State
 
 
@@ -96,7 +96,7 @@ class Audit:
         return any(run.directory.place == last and run.is_over and run.code != 0 for run in runs)
 
     def check_nothing_is_left(self, universe):
-        """Only what no record can name may stay in a spool. daemon/strays.py removes that later."""
+        """Only what no record can name may stay in a spool. daemon/sites/orphans.py removes that later."""
         for name, site in universe.clusters.items():
             left = {place.token for place in site.spool} - site.swept - self.forgotten
             assert not left, f"something was left behind: {left} in the spool of {name}"

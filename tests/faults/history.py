@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from broker.engine import restoring
+from broker.engine.lifecycle import restore
 from broker.model import events
 from broker.model.errors import WrongStateError
 from broker.model.evidence import Marker
@@ -162,7 +162,7 @@ class History(Universe):
         self.audit.forgotten.update(self.store.allocations, *(s.allocations for s in self.clusters.values()))
         self.audit.restored_below = self.store.next_number
         skip_ids(backup, self.store)
-        backup.commit(restoring.distrust(backup.load(), seed=self.random.getrandbits(64), now=self.now))
+        backup.commit(restore.distrust(backup.load(), seed=self.random.getrandbits(64), now=self.now))
         self.store = backup
         self.restart()
 

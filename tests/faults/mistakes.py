@@ -9,7 +9,9 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from broker.engine import allocating, engine, finishing, judging, recalling, restoring, world
+from broker.engine import engine
+from broker.engine.lifecycle import allocations, completion, evidence, recall, restore
+from broker.engine.state import world
 from broker.model import actions, events
 from broker.model.evidence import ExitRecord
 from broker.model.records import Changes
@@ -114,7 +116,7 @@ def submit_before_the_uploads_success_is_committed():
 
 @mistake(TWICE, UNSTOPPED)
 def take_a_lost_reply_for_a_refusal():
-    return patch.object(allocating, "_doubt", lambda world, _, *rest: recalling.abandon(world, *rest))
+    return patch.object(allocations, "_doubt", lambda world, _, *rest: recall.abandon(world, *rest))
 
 
 # Step 4: the runner's claim.
@@ -216,7 +218,7 @@ def remove_the_directory_before_the_commit():
 
 @mistake(LOST, NO_OUTPUTS, TWICE)
 def wait_for_no_lagging_output():
-    return patch.object(finishing, "lag_is_over", lambda *_: True)
+    return patch.object(completion, "lag_is_over", lambda *_: True)
 
 
 # Evidence.
@@ -232,7 +234,7 @@ def believe_an_id_without_its_token():
     def of(real, natives, attempt):
         return [job for jobs in natives.by_place.values() for job in jobs if job.id == attempt.native_id]
 
-    return instead(judging._Natives, "of", of)
+    return instead(evidence._Natives, "of", of)
 
 
 @mistake("another's job was cancelled", KILLED)
@@ -245,8 +247,8 @@ def judge_by_the_allocation_and_not_by_the_claim():
     def miss(real, world, site, job, sighting):
         return real(world, site, job, replace(sighting, heartbeat=""))  # which would make up for it
 
-    by_place = patch.object(judging._Natives, "of", lambda natives, attempt: natives.by_place[attempt.place])
-    return _both(by_place, instead(judging, "_miss", miss))
+    by_place = patch.object(evidence._Natives, "of", lambda natives, attempt: natives.by_place[attempt.place])
+    return _both(by_place, instead(evidence, "_miss", miss))
 
 
 @mistake(LOST, TWICE, KILLED)
@@ -261,7 +263,7 @@ def ignore_the_heartbeat():
 
 @mistake(TWICE, UNSTOPPED, KILLED)
 def send_an_unlisted_job_on_without_its_claim():
-    return patch.object(judging, "take_back", lambda world, job, *_: recalling.won(world, job))
+    return patch.object(evidence, "take_back", lambda world, job, *_: recall.won(world, job))
 
 
 @mistake(LOST, TWICE, KILLED)
@@ -271,7 +273,7 @@ def take_a_failed_poll_for_an_end():
         site = world.sites[event.site]
         for watched in event.action.attempts if isinstance(event.action, actions.Poll) else ():
             if (job := site.job_at(watched.place)) and job.state is State.RUNNING:
-                judging.conclude(world, site, job)
+                evidence.conclude(world, site, job)
 
     return on_event(events.ActionFailed, on_failure)
 
@@ -288,7 +290,7 @@ def move_jobs_from_an_unreachable_site():
 
 @mistake(TWICE)
 def retry_unasked():
-    return patch.object(finishing, "will_repeat", lambda world, job, ending: ending.cause is Cause.LOST)
+    return patch.object(completion, "will_repeat", lambda world, job, ending: ending.cause is Cause.LOST)
 
 
 # Racing and packing.
@@ -318,7 +320,7 @@ def cancel_a_pilot_that_is_at_work():
 
 @mistake(TWICE)
 def hold_nothing_after_a_restore():
-    return patch.object(restoring, "distrust", lambda *_, **__: Changes())
+    return patch.object(restore, "distrust", lambda *_, **__: Changes())
 
 
 @mistake(TWICE)
@@ -338,7 +340,7 @@ def _places(event):
 def _win(world, site, places):
     for job in filter(None, map(world.sites[site].job_at, places)):
         if job.state in ON_THE_WAY:
-            recalling.won(world, job)
+            recall.won(world, job)
 
 
 @contextmanager

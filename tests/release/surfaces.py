@@ -23,9 +23,9 @@ from broker.cli.main import COMMANDS, find_command, main
 from broker.client.connection import Connection
 from broker.client.wire import Request
 from broker.config.settings import parse_settings
-from broker.daemon.occasions import Occasion
-from broker.daemon.routes import openapi as api_description
-from broker.daemon.routes.service import ALL_ROUTES
+from broker.daemon.api.routes import openapi as api_description
+from broker.daemon.api.routes.service import ALL_ROUTES
+from broker.daemon.hooks.payload import HookEvent
 from broker.drmaa.building import DRMAA_1, DRMAA_2, build_library
 from broker.model.errors import BrokerError, InvalidError
 from tests.cli.driver import until
@@ -102,7 +102,7 @@ def json_fields(broker):
             status = main([*before.split(), "--json", *dashes.split(), *after.split()])
         name = "a refusal" if status == 2 else re.match(r"site \w+|submit --dry-run|\w+", call)[0]
         yield from (f"{name}: {path}" for path in _paths(json.loads(printed.getvalue()), ""))
-    yield from (f"the hook's input: .{field.encode_name}" for field in msgspec.structs.fields(Occasion))
+    yield from (f"the hook's input: .{field.encode_name}" for field in msgspec.structs.fields(HookEvent))
 
 
 def _paths(value, path):

@@ -19,8 +19,8 @@ from broker.model.sites import SiteSettings
 from broker.model.spec import JobSpec
 from broker.remote.allocation_scripts import RUNNER, allocation_scripts
 from broker.remote.jobscript import job_script
-from broker.remote.reports import parse_report
 from broker.remote.spool import library
+from broker.remote.spool_report import parse_report
 from tests.cli.driver import until
 from tests.system.test_running import process_state
 

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import pytest
 
 from broker.cli.main import main
-from broker.simulation.contenders import STANDARD
+from broker.simulation.placers import STANDARD
 from tests.bench import placement
 from tests.simulation.traces import SMALL
 

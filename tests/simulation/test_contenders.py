@@ -4,19 +4,19 @@ import pytest
 
 from broker.matching.policies import BUILT_IN
 from broker.model.scheduling import Scheduling
-from broker.simulation import contenders
-from broker.simulation.comparing import Service, evaluate, run
+from broker.simulation import placers
+from broker.simulation.comparison import Service, evaluate, run
 from broker.simulation.gateway import Gateway
 from broker.simulation.grid import Grid, Start
 from broker.simulation.workload import Setting, build_scenario
 from tests.simulation.traces import job, random_jobs, scenario
 
-DEFAULT = contenders.DEFAULT
+DEFAULT = placers.DEFAULT
 
 
 def starts(name, made):
     grid = Grid(made)
-    grid.run(contenders.entrants(name, made)[0](grid))
+    grid.run(placers.entrants(name, made)[0](grid))
     return grid.starts
 
 
@@ -24,7 +24,7 @@ def ours(name, made):
     return [(start.site, start.wait_s) for start in starts(name, made) if start.job.site is None]
 
 
-@pytest.mark.parametrize("name", [*contenders.YARDSTICKS, *BUILT_IN])
+@pytest.mark.parametrize("name", [*placers.YARDSTICKS, *BUILT_IN])
 def test_each_job_runs_once_within_the_cpus_of_its_site(name):
     made = build_scenario(random_jobs(2), Setting(load=0.9), seed=3)
     started = starts(name, made)
@@ -49,7 +49,7 @@ def test_the_engine_moves_a_job_that_a_person_would_leave_stuck():
         assert ours(name, made) == [("site1", 8901)]
     [(site, wait_s)] = ours(DEFAULT, made)
     assert site == "site2" and 501 < wait_s < 501 + 60 + 5
-    assert ours(contenders.EVERYWHERE, made) == [("site2", 501)]
+    assert ours(placers.EVERYWHERE, made) == [("site2", 501)]
 
 
 @pytest.mark.parametrize("name", ["least-loaded-at-submit", "gridway", DEFAULT])
@@ -83,7 +83,7 @@ def test_gridway_leaves_a_queue_after_ten_minutes():
 
 def test_the_best_single_site_is_chosen_in_hindsight_among_those_that_fit():
     made = scenario((8, 4, 1), job(1, 500, 8, 0), job(1, 100, 4, 1), job(2, 10, 2))
-    assert evaluate(contenders.SINGLE_SITE, [made]).ours.mean_wait_s == 99
+    assert evaluate(placers.SINGLE_SITE, [made]).ours.mean_wait_s == 99
 
 
 def test_slowdown_is_bounded_at_ten_seconds():

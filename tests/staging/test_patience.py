@@ -1,6 +1,6 @@
 """How long the engine waits for a server that has an input, in virtual time."""
 
-from broker.engine.allocating import MAX_FETCHES
+from broker.engine.lifecycle.allocations import MAX_FETCHES
 from broker.model.actions import Upload
 from broker.model.events import InputsUnreadable
 from broker.model.states import Cause, State

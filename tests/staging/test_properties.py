@@ -16,7 +16,7 @@ from shlex import quote
 import pytest
 from msgspec.structs import replace
 
-from broker.engine import continuing
+from broker.engine.lifecycle import checkpoints
 from broker.model.actions import Outcome
 from broker.model.evidence import Place
 from broker.model.ids import JobId
@@ -261,11 +261,11 @@ async def legs(story):
     job, of_legs = Job(id=JobId(1), state=State.RUNNING), set()
     for leg in (1, 2, 3):
         job.attempts.append(Attempt(site="here", queue="default", place=Place("b", leg), placed_at=0))
-        request, written = await story.run(continuing.with_checkpoint(spec, job), job.id, manifest, None)
+        request, written = await story.run(checkpoints.with_checkpoint(spec, job), job.id, manifest, None)
         assert story.seen.pop("state", ("",))[0] == "leg\n" * job.legs
         assert story.seen == submitted
         if leg < 3:
-            carried, as_leg = continuing.carried(request.spec, job), continuing.as_leg(request.spec, job)
+            carried, as_leg = checkpoints.carried(request.spec, job), checkpoints.as_leg(request.spec, job)
             request = replace(request, spec=as_leg, carried=carried, outcome=Outcome.CONTINUED)
             del written["state"]
         await story.collect(request, may_vanish=of_legs - texts(submitted))

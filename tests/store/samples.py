@@ -10,7 +10,7 @@ from broker.model.indices import MAX_INDEX, Indices
 from broker.model.records import Allocation, Changes, Job, Logged, SiteRecord, Submission
 from broker.model.spec import JobSpec
 from broker.model.states import State
-from broker.store import tables, writing
+from broker.store import commit, tables
 
 TEXT = 'it\'s "a" \\u0000 %s :name ? é 🧪\n'
 
@@ -63,7 +63,7 @@ def every_record():
 
 def fill_every_table(connection):
     """Tables that a commit leaves empty get a made-up row."""
-    writing.commit(connection, every_record())
+    commit.commit(connection, every_record())
     for table in tables.metadata.sorted_tables:
         if not connection.execute(select(table)).first():
             row = {column.name: column.type.python_type(7) for column in table.c}
@@ -81,9 +81,9 @@ def contents(connection):
 def add(database, state=State.DONE, *, ended_at=100.0, key=None, **fields):
     """Commit a submission whose jobs are all in one state. Returns its number."""
 
-    def commit(connection):
+    def add(connection):
         spec = JobSpec(command=("work",), **fields)
-        submission = Submission(number=writing.next_number(connection), owner="me", submitted_at=1, spec=spec)
+        submission = Submission(number=commit.next_number(connection), owner="me", submitted_at=1, spec=spec)
         submission.key, submission.counts = key, {state: len(submission.indices)}
         submission.ended_at = ended_at if state.is_final else None
         ids = list(map(submission.job_id, submission.indices))
@@ -95,10 +95,10 @@ def add(database, state=State.DONE, *, ended_at=100.0, key=None, **fields):
             jobs={job: Job(id=job, state=state) for job in ids if state.is_final},
             log=[Logged(1, job, state) for job in ids],
         )
-        writing.commit(connection, changes)
+        commit.commit(connection, changes)
         return submission.number
 
-    return database.write(commit)
+    return database.write(add)
 
 
 def home_for(directory, location=""):

@@ -10,9 +10,9 @@ from broker.model.ids import JobId
 from broker.model.records import Changes, Job, Logged, Submission
 from broker.model.spec import JobSpec
 from broker.model.states import State
-from broker.store import queries, store, writing
+from broker.store import commit, queries, store
 from broker.store.database import StoreError
-from broker.store.opening import open_database
+from broker.store.open import open_database
 
 ADA = Caller("ada", 1000)
 LIVE = 20
@@ -51,8 +51,8 @@ REQUESTS = {
     "a busy user's events": lambda connection: queries.log_entries(connection, [], LIVE, 5, "bob"),
     "events": lambda connection: queries.log_entries(connection, [7], None, 50),
     "key": lambda connection: queries.by_key(connection, "ada", "k7"),
-    "submit": lambda connection: writing.commit(connection, accepted([10**6], State.WAITING)),
-    "restart": writing.load,
+    "submit": lambda connection: commit.commit(connection, accepted([10**6], State.WAITING)),
+    "restart": commit.load,
 }
 
 
@@ -70,7 +70,7 @@ def young_and_old(tmp_path_factory):
                 accepted(range(1, LIVE), State.QUEUED),
                 accepted(range(LIVE, LIVE + finished), State.DONE, "bob"),
             ):
-                database.write(lambda connection, changes=changes: writing.commit(connection, changes))
+                database.write(lambda connection, changes=changes: commit.commit(connection, changes))
         yield young, old
 
 
@@ -108,10 +108,10 @@ async def test_small_commits_stay_on_the_loop_only_while_the_disk_is_quick(tmp_p
 def test_a_commit_that_fails_in_the_driver_is_explained_and_leaves_nothing(tmp_path):
     def twice(connection):
         for _ in range(2):
-            writing.commit(connection, accepted([1], State.WAITING))
+            commit.commit(connection, accepted([1], State.WAITING))
 
     with closing(open_database(str(tmp_path / "db"))) as database:
         database.claim()
         with pytest.raises(StoreError, match="cannot be used"):
             database.write(twice)
-        assert database.read(writing.load).submissions == []
+        assert database.read(commit.load).submissions == []

@@ -9,7 +9,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text, update
 
-from broker.daemon.identity import sole_owner
+from broker.daemon.api.identity import sole_owner
 from broker.model.errors import UnavailableError
 from broker.model.ids import JobId
 from broker.model.indices import Indices
@@ -17,7 +17,7 @@ from broker.model.records import Changes
 from broker.model.spec import Array
 from broker.model.states import State
 from broker.model.usage import Usage
-from broker.store import cursors, drmaa, drmaa2, queries, tables, usage, versions, writing
+from broker.store import commit, cursors, drmaa, drmaa2, queries, schema_version, tables, usage
 from broker.store.database import StoreError
 from broker.store.sqlite import SQLite
 from broker.store.store import Store
@@ -26,16 +26,16 @@ from tests.store.samples import TEXT, add, contents, every_record
 
 def test_every_record_comes_back_as_it_was_committed(database):
     changes = every_record()
-    database.write(lambda connection: writing.commit(connection, changes))
-    snapshot = database.read(writing.load)
+    database.write(lambda connection: commit.commit(connection, changes))
+    snapshot = database.read(commit.load)
     assert (snapshot.next_number, snapshot.submissions) == (8, changes.accepted)
     for kind in ("jobs", "allocations", "sites"):
         assert getattr(snapshot, kind) == list(getattr(changes, kind).values())
     assert database.read(lambda c: queries.log_entries(c, (), 0, 9)) == [(1, *changes.log)]
     assert database.read(lambda c: queries.by_key(c, TEXT, TEXT)) == [7]
 
-    database.write(lambda c: writing.commit(c, Changes(allocations={"token": None}, sites={"site": None})))
-    snapshot = database.read(writing.load)
+    database.write(lambda c: commit.commit(c, Changes(allocations={"token": None}, sites={"site": None})))
+    snapshot = database.read(commit.load)
     assert (snapshot.allocations, snapshot.sites) == ([], [])
 
 
@@ -75,7 +75,7 @@ def test_usage_sessions_and_cursors_are_kept(database):
 def test_a_transaction_that_fails_leaves_nothing(database):
     before = database.read(contents)
     with pytest.raises(StoreError):
-        database.write(lambda c: [writing.commit(c, every_record()) for _ in range(2)])
+        database.write(lambda c: [commit.commit(c, every_record()) for _ in range(2)])
     assert database.read(contents) == before
     assert add(database) == 1
 
@@ -90,7 +90,7 @@ def test_a_reader_sees_one_moment(database):
 
 
 def test_the_migrations_have_one_head_and_build_the_declared_tables(database):
-    assert len(versions.scripts().get_heads()) == 1
+    assert len(schema_version.scripts().get_heads()) == 1
     assert database.read(lambda c: compare_metadata(MigrationContext.configure(c), tables.metadata)) == []
 
 
@@ -115,7 +115,7 @@ def test_a_garbled_record_is_reported_as_damage(database):
     add(database, State.HELD)
     database.write(lambda connection: connection.execute(update(tables.specs).values(spec='{"comm')))
     with pytest.raises(StoreError, match=r"is damaged .*broker restore"):
-        database.read(writing.load)
+        database.read(commit.load)
 
 
 @pytest.mark.parametrize("spoil", [lambda data: data[:5000], lambda data: b"x" * 99 + data[99:]])

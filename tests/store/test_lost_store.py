@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from broker.admin import backup
 from broker.config.settings import load_settings
-from broker.daemon import custody, safekeeping
+from broker.daemon import store_location
 from broker.model.errors import BrokerError
 from broker.store import backups
-from broker.store.opening import open_database
+from broker.store.open import open_database
 from broker.store.sqlite import SQLite
 from tests.store.samples import add, home_for
 
@@ -21,8 +22,8 @@ def start(paths):
     """Returns how many submissions the daemon would find."""
     settings = load_settings(paths.config)
     with (
-        custody.own_store(paths, settings),
-        closing(open_database(custody.location(paths, settings))) as store,
+        store_location.own_store(paths, settings),
+        closing(open_database(store_location.location(paths, settings))) as store,
     ):
         return store.read(backups.count_submissions)
 
@@ -32,9 +33,9 @@ def used(tmp_path):
     """A home with one job, and a backup of it."""
     paths = home_for(tmp_path)
     assert start(paths) == 0
-    with closing(SQLite(custody.sqlite_path(paths))) as database:
+    with closing(SQLite(store_location.sqlite_path(paths))) as database:
         add(database)
-    safekeeping.back_up(paths, str(tmp_path / "backup"))
+    backup.back_up(paths, str(tmp_path / "backup"))
     return paths
 
 
@@ -46,21 +47,21 @@ def without_tables(path):
 
 @pytest.mark.parametrize("lose", [os.unlink, lambda path: os.truncate(path, 0), without_tables])
 def test_a_lost_file_is_refused_until_a_restore(used, tmp_path, lose):
-    lose(custody.sqlite_path(used))
-    for use in (start, start, lambda paths: safekeeping.back_up(paths, str(tmp_path / "backup"))):
+    lose(store_location.sqlite_path(used))
+    for use in (start, start, lambda paths: backup.back_up(paths, str(tmp_path / "backup"))):
         with pytest.raises(BrokerError, match=r"broker\.db is (missing|empty).*`broker restore FILE`"):
             use(used)
-    safekeeping.restore(used, str(tmp_path / "backup"))
+    backup.restore(used, str(tmp_path / "backup"))
     assert start(used) == 1
 
 
 def test_an_empty_file_needs_no_record_and_its_log_is_kept(used, tmp_path):
     os.unlink(f"{used.state}/store")
-    os.truncate(path := custody.sqlite_path(used), 0)
+    os.truncate(path := store_location.sqlite_path(used), 0)
     Path(f"{path}-wal").write_text("the last commits")
     with pytest.raises(BrokerError, match="is empty"):
         start(used)
-    kept = safekeeping.restore(used, str(tmp_path / "backup")).replaced
+    kept = backup.restore(used, str(tmp_path / "backup")).replaced
     assert Path(f"{kept}-wal").read_text() == "the last commits"
 
 
@@ -72,14 +73,14 @@ def test_moving_the_state_away_starts_again(used, tmp_path):
 @pytest.mark.lab
 def test_a_config_that_has_lost_its_url_or_names_an_empty_database_is_refused(used, tmp_path, server):
     home_for(tmp_path, url := server.new_database())
-    kept = safekeeping.move_to_server(used).replaced
+    kept = backup.move_to_server(used).replaced
     home_for(tmp_path)
     with pytest.raises(BrokerError, match=r"in the PostgreSQL database .* has no `url` under \[store\]"):
         start(used)
-    shutil.copy(kept, custody.sqlite_path(used))
+    shutil.copy(kept, store_location.sqlite_path(used))
     with pytest.raises(BrokerError, match="in the PostgreSQL database"):
         start(used)
-    os.unlink(custody.sqlite_path(used))
+    os.unlink(store_location.sqlite_path(used))
 
     home_for(tmp_path, server.new_database())
     with pytest.raises(BrokerError, match=r"is empty.*Check `url`"):
@@ -91,5 +92,5 @@ def test_a_config_that_has_lost_its_url_or_names_an_empty_database_is_refused(us
     os.unlink(f"{used.state}/store")
     with pytest.raises(BrokerError, match="If it was moved, put `url` back"):
         start(used)
-    safekeeping.restore(used, str(tmp_path / "backup"))
+    backup.restore(used, str(tmp_path / "backup"))
     assert start(used) == 1

@@ -11,7 +11,7 @@ from sqlalchemy import text
 from broker.config.settings import parse_settings
 from broker.model.errors import BrokerError
 from broker.store import backups
-from broker.store.database import CommitInDoubtError, OustedError, StoreError
+from broker.store.database import CommitInDoubtError, LostOwnershipError, StoreError
 from broker.store.postgresql import PostgreSQL
 from broker.store.store import Store
 from tests.store.samples import add
@@ -40,7 +40,7 @@ def relay(server):
 
 def test_one_writer_is_admitted(server, claim):
     first = claim(url := server.new_database())
-    with pytest.raises(OustedError, match="another daemon uses"):
+    with pytest.raises(LostOwnershipError, match="another daemon uses"):
         claim(url)
     assert add(first) == 1
 
@@ -52,7 +52,7 @@ def test_the_lock_is_taken_again_only_if_nobody_has_been_there(server, claim):
     server.drop_connections(url)
     claim(url).close()
     for call in (first.confirm, lambda: add(first)):
-        with pytest.raises(OustedError, match=r"has taken the database .* over"):
+        with pytest.raises(LostOwnershipError, match=r"has taken the database .* over"):
             call()
     assert add(claim(url)) == 2
 
@@ -82,7 +82,7 @@ def test_a_database_that_has_lost_commits_is_not_used_again(server, claim):
     server.sql("UPDATE tenure SET commits = commits - 1", url)
     server.drop_connections(url)
     for call in (database.confirm, lambda: Store(url)):
-        with pytest.raises(OustedError, match="has lost commits"):
+        with pytest.raises(LostOwnershipError, match="has lost commits"):
             call()
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from broker.cli.describing import read_job_file
+from broker.cli.job_spec import read_job_file
 from broker.model.errors import FitsNowhereError, InvalidError
 from tests.drmaa.wire import Session
 from tests.lab import lab

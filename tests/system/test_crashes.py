@@ -43,7 +43,7 @@ def site(system, shared):
 @contextmanager
 def sabotaged(tmp_path, shared, site, *fault):
     with running(tmp_path, {"slurm": site}) as broker:
-        command = [sys.executable, "-m", "tests.system.saboteur", *fault, shared / "struck"]
+        command = [sys.executable, "-m", "tests.system.faulty_daemon", *fault, shared / "struck"]
         with open(broker.paths.log, "ab") as log:
             daemon = subprocess.Popen(command, env=broker.env, stderr=log, cwd=Path(__file__).parents[2])
         until(broker.client.connection.is_up)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from broker.engine.sending import MAX_UPLOADS
+from broker.engine.placement.start_upload import MAX_UPLOADS
 from broker.model.indices import Indices
 from broker.model.resources import Resources
 from broker.model.spec import Array, IfExists, Input, Output, Stream

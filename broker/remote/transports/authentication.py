@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Sequence
 import asyncssh
 
 from broker.remote.transports.base import Prompter
-from broker.remote.transports.credentials import read_certificates
+from broker.remote.transports.login_files import read_certificates
 
 _PASSPHRASE_TRIES = 3  # checked here, so the site does not count them
 

@@ -18,7 +18,7 @@ from broker.remote.transports.base import (
     Prompter,
     keepalive_interval,
 )
-from broker.remote.transports.credentials import Credentials, known_hosts_entry
+from broker.remote.transports.login_files import LoginFiles, known_hosts_entry
 from broker.remote.transports.ssh_config import Target, config_for_asyncssh, resolve
 
 _MOST_JUMPS = 8
@@ -52,7 +52,7 @@ class _SessionChannel:
 
 
 class BuiltinConnection:
-    def __init__(self, site: SiteSettings, credentials: Credentials, prompter: Prompter | None) -> None:
+    def __init__(self, site: SiteSettings, credentials: LoginFiles, prompter: Prompter | None) -> None:
         self._site = site
         self._credentials = credentials
         self._prompter = prompter

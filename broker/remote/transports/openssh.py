@@ -26,8 +26,8 @@ from broker.remote.transports.base import (
     keepalive_interval,
     last_words,
 )
-from broker.remote.transports.credentials import Credentials, known_hosts_entry
 from broker.remote.transports.local import ProcessChannel
+from broker.remote.transports.login_files import LoginFiles, known_hosts_entry
 
 _MASTER_OPTIONS = (
     "ControlMaster=yes",
@@ -49,7 +49,7 @@ class OpensshConnection:
     """`ssh` runs in a private directory, where our sockets have names that are short enough to bind."""
 
     def __init__(
-        self, site: SiteSettings, credentials: Credentials, prompter: Prompter | None, state_dir: str
+        self, site: SiteSettings, credentials: LoginFiles, prompter: Prompter | None, state_dir: str
     ) -> None:
         self._site = site
         self._credentials = credentials

@@ -19,8 +19,8 @@ from broker.model import events
 from broker.model.records import Snapshot
 from broker.model.scheduling import DAY
 from broker.model.states import State
-from broker.store import writing
-from broker.store.opening import open_database
+from broker.store import commit
+from broker.store.open import open_database
 from tests.bench.scale.farm import NODES, Calendar, Cluster
 from tests.bench.scale.measuring import Process, figure, row
 from tests.bench.scale.standins import usual_job
@@ -66,7 +66,7 @@ class Gateway:
         step = self.engine.step([events.Tick(calendar.now), *filter(None, news)])
         stepped = time.process_time()
         if step.changes:
-            self._database.write(lambda connection: writing.commit(connection, step.changes))
+            self._database.write(lambda connection: commit.commit(connection, step.changes))
         ended = time.process_time()
         assert not any(isinstance(answer, Exception) for answer in step.answers)
         for action in step.actions:

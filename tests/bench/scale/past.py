@@ -5,10 +5,10 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
-from broker.daemon.custody import sqlite_path
+from broker.daemon.store_location import sqlite_path
 from broker.model.ids import JobId
 from broker.model.records import Changes
-from broker.store import queries, writing
+from broker.store import commit, queries
 from broker.store.sqlite import SQLite
 from tests.bench.scale.standins import usual_job
 
@@ -35,7 +35,7 @@ def fill(broker, record, count):
         database.read(lambda connection: connection.exec_driver_sql("PRAGMA cache_size = 100000"))
         for first in range(1, count + 1, AT_ONCE):
             changes = _copies(*record, range(first, min(first + AT_ONCE, count + 1)))
-            database.write(lambda connection, changes=changes: writing.commit(connection, changes))
+            database.write(lambda connection, changes=changes: commit.commit(connection, changes))
 
 
 def _copies(submission, job, log, numbers):

@@ -27,7 +27,7 @@ JOB_EXCEPTIONS = {
 
 @pytest.fixture(scope="module")
 def class_path(jar, programs, tmp_path_factory):
-    assert SOURCES.is_dir(), "run tests/drmaa/setup.sh and tests/java/setup.sh"
+    assert SOURCES.is_dir(), "run tests/drmaa/setup.sh and tests/drmaa/java/setup.sh"
     sources = [*api_tests(), JOB_TESTS, SOURCES / "com/sun/grid/Settings.java"]
     classes = jvm.compile_java(sources, [DEBIAN_JAR, JUNIT_JAR], tmp_path_factory.mktemp("junit"))
     return [jar, programs, classes, JUNIT_JAR]

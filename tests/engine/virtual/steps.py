@@ -1,4 +1,4 @@
-"""What daemon/agent.py, remote/scheduler.py and spool.sh do for each action.
+"""What daemon/sites/agent.py, remote/scheduler.py and spool.sh do for each action.
 
 Each is a generator that yields between two calls to the site: anything may happen there, and the rest may
 never be done. It returns the event that answers the action.
@@ -198,7 +198,7 @@ def sweep(universe, site, action):
 
 
 def disarm(site, known):
-    """daemon/strays.py: take the tickets of the uploads that no record names."""
+    """daemon/sites/orphans.py: take the tickets of the uploads that no record names."""
     for place, directory in site.spool.items():
         if place.token not in known and directory.ticket in (HELD, READY):
             directory.ticket = Recalled("stray")

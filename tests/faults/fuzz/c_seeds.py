@@ -2,7 +2,7 @@
 
 import sys
 
-from broker.daemon.drmaa.fields import encode
+from broker.daemon.api.drmaa.fields import encode
 from broker.drmaa import codec, values
 from tests.faults.fuzz.harvest import keep
 from tests.faults.fuzz.seeds import RECORDS_BY_KIND, TEMPLATE_2

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
 
-from broker.daemon.drmaa.fields import encode
+from broker.daemon.api.drmaa.fields import encode
 from broker.drmaa import codec, values
 from tests.adapters.standins.driver import FIXTURES
 from tests.faults.fuzz.targets import BETWEEN_REPLIES, MARKER, RECORDS, SCHEDULERS, adapter

@@ -11,9 +11,9 @@ import msgspec
 
 from broker.adapters.registry import adapter_class
 from broker.config.settings import parse_settings
-from broker.daemon.drmaa import templates
-from broker.daemon.drmaa.fields import Caller, Fields
-from broker.daemon.drmaa.v2 import templates as templates2
+from broker.daemon.api.drmaa import templates
+from broker.daemon.api.drmaa.fields import DrmaaCaller, Fields
+from broker.daemon.api.drmaa.v2 import templates as templates2
 from broker.drmaa import codec, values
 from broker.formats.options import Surroundings, apply_options, parse_options
 from broker.formats.reading import Options
@@ -30,7 +30,7 @@ from broker.model.sites import SiteSettings
 from broker.model.spec import JobSpec
 from broker.model.validation import validate
 from broker.remote import shell
-from broker.remote.reports import parse_report
+from broker.remote.spool_report import parse_report
 from broker.staging import tar
 from tests.adapters.recorded import make_request
 from tests.formats.text_formats import NOW
@@ -41,7 +41,7 @@ MARKER = "@marker"
 BETWEEN_REPLIES = "\f"
 RECORDS = (values.JobInfo, list[values.MachineInfo], values.News)
 
-_CALLER = Caller("/nonexistent/work", "/nonexistent/home", [b"PATH=/bin", b"A=1"])
+_CALLER = DrmaaCaller("/nonexistent/work", "/nonexistent/home", [b"PATH=/bin", b"A=1"])
 _FACTS = {"cpus": 8, "memory": 2**34, "arch": "x86_64", "load": 0.5, "os_version": "5.14", "gpu": True}
 
 

@@ -1,0 +1,1 @@
+"""Backup, restore and diagnosis. They work without a running daemon."""

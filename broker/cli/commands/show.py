@@ -1,0 +1,122 @@
+"""show and why."""
+
+from broker.cli.command import ID, JSON, Args, command, flag
+from broker.cli.output import View, print_fields, print_json, print_table, say
+from broker.cli.wording import duration, elapsed, local_time, place, state_and_reason, tally
+from broker.client.connection import Connection
+from broker.client.wire import Request
+
+
+@command(
+    ID,
+    flag("--secrets", help="also the values of variables, and passwords and tokens"),
+    JSON,
+    examples=["show 12", "show last --json"],
+)
+def show(args: Args) -> None:
+    """Show a job's state, what it asked for, and every attempt to run it."""
+    job = Connection().json(Request("GET", "jobs", args.id, secrets=args.secrets))
+    if args.json:
+        print_json(job)
+        return
+    import msgspec
+
+    from broker.cli.spec_text import spec_fields
+    from broker.model.spec import JobSpec
+
+    latest = job["attempts"][-1] if job["attempts"] and not job["ended_at"] else {}
+    print_fields(
+        {
+            "job": job["id"],
+            "name": job["name"],
+            "owner": job["owner"],
+            "state": state_and_reason(job),
+            "jobs": tally(job["counts"] or {}),
+            "exit code": job["exit_code"],
+            "note": job["notes"],
+            "where": place(job),
+            "site directory": latest.get("directory"),
+            "submitted": local_time(job["submitted_at"]),
+            "started": local_time(job["started_at"]),
+            "ended": local_time(job["ended_at"]),
+            **(spec_fields(msgspec.convert(job["spec"], JobSpec)) if job["spec"] else {}),
+        }
+    )
+    if job["attempts"]:
+        print()
+        print_table(
+            ("ATTEMPT", "WHERE", "NATIVE ID", "HOST", "RAN", "CPU", "EXIT", "OUTCOME"),
+            (_attempt_row(number, attempt) for number, attempt in enumerate(job["attempts"], 1)),
+        )
+
+
+def _attempt_row(number: int, attempt: View) -> tuple[object, ...]:
+    verdict = attempt["verdict"] and f"the scheduler says {attempt['verdict']}"
+    return (
+        number,
+        place(attempt),
+        attempt["native_id"],
+        attempt["host"],
+        duration(attempt["walltime_s"]) or elapsed(attempt["started_at"], attempt["ended_at"]),
+        duration(attempt["cpu_s"]),
+        attempt["exit_code"],
+        "; ".join(filter(None, (attempt["reason"] or attempt["cause"], verdict))),
+    )
+
+
+@command(ID, JSON, examples=["why 12", "why last --json"])
+def why(args: Args) -> None:
+    """Print a job's place in line, what matching made of each queue, and what would help."""
+    explanation = Connection().json(Request("GET", "jobs", args.id, "why"))
+    if args.json:
+        print_json(explanation)
+        return
+    where = f" ({place(explanation)})" if explanation["site"] else ""
+    verb = "has" if explanation["state"] == "failed" else "is"
+    say(f"Job {explanation['id']}{where} {verb} {state_and_reason(explanation)}")
+    if explanation["ahead"]:
+        print(_place_in_line(**explanation["ahead"]))
+    if explanation["verdicts"]:
+        age = elapsed(explanation["matched_at"])
+        say("")
+        say(f"As matched {age} ago by {explanation['policy']}, for which the lowest score wins:")
+        print_verdicts(explanation["verdicts"])
+    if explanation["scheduler_reason"]:
+        print()
+        say(f"The scheduler says: {explanation['scheduler_reason']}")
+    if explanation["advice"]:
+        print("\nWhat would help:")
+    for line in explanation["advice"]:
+        say(f"  {line}")
+
+
+def _place_in_line(own: int, others: int) -> str:
+    if not own + others:
+        return "It is next in line at the gateway."
+    whose = [f"{own} of yours"] * bool(own) + [f"{others} with more of their fair share left"] * bool(others)
+    return f"It is number {own + others + 1} in line at the gateway, after {' and '.join(whose)}."
+
+
+def _score(parts: dict[str, float]) -> str:
+    def figure(value: float) -> str:
+        return f"{value:.0f}" if abs(value) >= 100 else f"{round(value, 2):g}"
+
+    named = " + ".join(f"{name} {figure(part)}" for name, part in parts.items())
+    return f"{figure(sum(parts.values()))} = {named}" if len(parts) > 1 else named
+
+
+def print_verdicts(verdicts: list[View]) -> None:
+    print_table(
+        ("WHERE", "FIT", "WAIT", "RANK", "SCORE", "REASON"),
+        (
+            (
+                place(each),
+                each["fit"],
+                duration(each["expected_wait_s"]),
+                None if each["rank"] is None else f"{each['rank']:g}",
+                _score(each["score"]),
+                each["reason"],
+            )
+            for each in verdicts
+        ),
+    )

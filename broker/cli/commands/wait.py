@@ -1,0 +1,83 @@
+"""wait, and the report on how jobs ended that `run` shares."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from broker.cli.command import IDS, JSON, Args, command
+from broker.cli.output import View, complain, print_json, printable
+from broker.cli.wording import state_and_reason
+from broker.client.connection import Connection
+from broker.client.wire import listings_of
+
+_MOST_LINES = 20
+_LONG_TRANSFER_BYTES = 16 * 1024 * 1024
+
+
+@command(IDS, JSON, examples=["wait 12", "wait 12 13.2 && echo all done", "wait last --json"])
+def wait(args: Args) -> int:
+    """Wait until the jobs have ended. Exits 0 if all are done; else names the others and exits 1."""
+    jobs = await_end(connection := Connection(), args.ids)
+    fetch_if_remote(connection, jobs)
+    if args.json:
+        print_json(jobs)
+    report(jobs)
+    if os.isatty(2) and (failed := next((job["id"] for job in jobs if job["exit_code"]), None)):
+        again = f"`broker retry {' '.join(args.ids)}` runs the failed ones again"
+        complain(f"`broker logs --stderr {failed}` shows what it said, and {again}")
+    return int(any(job["state"] != "done" for job in jobs))
+
+
+def await_end(connection: Connection, ids: list[str], *, discreet: bool = False) -> list[View]:
+    """Wait, and return the jobs as they ended, with arrays expanded.
+
+    A terminal gets progress bars; if `discreet`, only during a long transfer, when a job prints nothing.
+    """
+    ids = connection.pinned(ids)
+
+    def is_drawn(update: View) -> bool:
+        sizes = (each["total_bytes"] or each["done_bytes"] for each in update["transfers"])
+        return not update["finished"] and (not discreet or max(sizes, default=0) > _LONG_TRANSFER_BYTES)
+
+    for drawn, updates in groupby(_telling_of_holds(connection.progress(ids)), is_drawn):
+        if drawn and os.isatty(2):
+            from broker.cli.progress import draw_progress
+
+            draw_progress(updates)
+    return [job for request in listings_of(ids) for job in connection.json(request)]
+
+
+def _telling_of_holds(updates: Iterable[View]) -> Iterator[View]:
+    """A job that is held unasked waits for its owner, who would otherwise wait for it."""
+    told: list[str] = []
+    for update in updates:
+        for line in update["held"]:
+            if line not in told:
+                complain(printable(line))
+        told = update["held"]
+        yield update
+
+
+def fetch_if_remote(connection: Connection, jobs: list[View]) -> None:
+    if connection.gateway:
+        from broker.cli.commands.fetch import fetch_own
+
+        fetch_own(connection, [job["id"] for job in jobs])
+
+
+def report(jobs: list[View]) -> None:
+    notes = [f"job {job['id']}: {note}" for job in jobs for note in job["notes"]]
+    label = "job {id} ({name})" if len({job["name"] for job in jobs}) > 1 else "job {id}"
+    failures = [f"{label.format(**job)} {state_and_reason(job)}" for job in jobs if job["state"] != "done"]
+    for lines, kind, listing in (
+        (notes, "notes", "`broker show ID` has each job's"),
+        (
+            failures,
+            "jobs that are not done",
+            "`broker ps --state failed --state cancelled --expand` lists them",
+        ),
+    ):
+        for line in lines[:_MOST_LINES]:
+            complain(printable(line))
+        if len(lines) > _MOST_LINES:
+            complain(f"and {len(lines) - _MOST_LINES} more {kind}; {listing}")

@@ -1,0 +1,123 @@
+"""From what was typed, and the files that it names, to job descriptions."""
+
+import os
+import time
+from functools import cache
+from typing import Any
+
+from msgspec.structs import replace
+
+from broker.cli.command import Args, Argument, Command, Handler, Parser, argument
+from broker.cli.local_program import check_is_program, with_local_program
+from broker.cli.output import warn
+from broker.cli.warnings import likely_slips
+from broker.client.submission import current_directory
+from broker.formats.options import Surroundings, add_options, apply_options, array_in, attach_values, given_in
+from broker.formats.reading import MAX_FILE_BYTES, Caution, Options, Reading
+from broker.model.errors import InvalidError
+from broker.model.spec import JobSpec
+from broker.model.validation import validate
+
+PROGRAM = "program"  # the format of a file that is no job description
+_LONGEST_LABEL = 60
+
+
+class JobCommand(Command):
+    """A command that takes `[OPTIONS] FILE [-- ARGS]` or `[OPTIONS] -- COMMAND...`."""
+
+    def __init__(self, handler: Handler, *arguments: Argument, examples: list[str]) -> None:
+        file = argument("file", metavar="FILE", nargs="*", help="a job file in any format, or a program")
+        usage = "%(prog)s [OPTIONS] FILE [-- ARGS]\n       %(prog)s [OPTIONS] -- COMMAND..."
+        super().__init__(handler, (file, *arguments, add_options), examples, usage)
+
+    def parse(self, parser: Parser, words: list[str]) -> Args:
+        cut = words.index("--") if "--" in words else len(words)
+        args, unknown = parser.parse_known_args(attach_values(words[:cut]))
+        if options := [word for word in unknown if word.startswith("-")]:
+            parser.error(f"there is no option {options[0]} (the job's own arguments go after --)")
+        if extra := args.file[1:] + unknown:
+            parser.error(
+                f"{extra[0]!r} is one word too many: a command and its arguments go after --, "
+                "and --in takes one path or one quoted pattern"
+            )
+        args.file = args.file[0] if args.file else None
+        args.words = tuple(words[cut + 1 :])
+        if args.file is None and not args.words:
+            parser.error("name a job file, or give a command after --")
+        return args
+
+
+def describe(args: Args) -> list[JobSpec]:
+    """The jobs that a `JobCommand` was given. Warnings go to standard error."""
+    current_directory()
+    given = given_in(args)
+    # A table may be a pipe, which can be read only once.
+    surroundings = Surroundings(
+        now=time.time(), environ=os.environ, exists=os.path.lexists, read=cache(read_file)
+    )
+    if args.file is None:
+        reading = Reading(format=PROGRAM, jobs=[JobSpec(())])
+    elif os.path.exists(args.file):
+        reading = read_job_file(
+            args.file,
+            portable="portable" in given,
+            array=array_in(given, surroundings),
+            continue_until=given.get("continue_until"),
+        )
+    else:
+        raise InvalidError(f"{args.file}: there is no such file; to run a command, put -- before it")
+    for caution in reading.warnings:
+        warn(located(args.file, caution))
+    specs = []
+    for described in reading.jobs:
+        spec = replace(described, command=described.command + args.words)
+        spec = apply_options(spec, given, surroundings, batch_script=_is_batch_script(reading))
+        if reading.format == PROGRAM:
+            spec = with_local_program(spec, is_file=args.file is not None)
+        elif _is_batch_script(reading):
+            inputs = (replace(each, text_from=args.file) if each.text else each for each in spec.inputs)
+            spec = replace(spec, inputs=tuple(inputs))
+        validate(spec)
+        specs.append(spec)
+    slips = (slip for spec in specs for slip in likely_slips(spec, typed=reading.format == PROGRAM))
+    for slip in dict.fromkeys(slips):
+        warn(slip)
+    return [_named_by_row(spec) if "each" in given and not spec.name else spec for spec in specs]
+
+
+def _named_by_row(spec: JobSpec) -> JobSpec:
+    """People know a sample by its first cell, not by its number. Names are listed, also at the site."""
+    from broker.staging.redaction import secret_columns
+
+    if not (array := spec.array) or array.columns[0] in secret_columns(spec):
+        return spec
+    if all(len(row[0]) <= _LONGEST_LABEL and "://" not in row[0] for row in array.rows):
+        return replace(spec, name=f"{spec.title} {{{array.columns[0]}}}")
+    return spec
+
+
+def read_job_file(path: str, **choices: Any) -> Reading:
+    from broker.formats.recognise import read_description
+
+    options = Options(now=time.time(), utc_offset_s=time.localtime().tm_gmtoff, **choices)
+    if reading := read_description(read_file(path), path, options, read_file):
+        return reading
+    check_is_program(path)
+    return Reading(format=PROGRAM, jobs=[JobSpec((path if "/" in path else f"./{path}",))])
+
+
+def read_file(path: str) -> bytes:
+    """Enough of the file for its reader to tell whether it is past the limit."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InvalidError(f"{path}: cannot read it: {error.strerror}") from None
+
+
+def located(path: str, caution: Caution) -> str:
+    return f"{path}:{caution.line}: {caution.message}" if caution.line else f"{path}: {caution.message}"
+
+
+def _is_batch_script(reading: Reading) -> bool:
+    return reading.format.endswith(" script")

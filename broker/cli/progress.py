@@ -1,0 +1,67 @@
+"""Progress bars, for a terminal only: rich is slow to import."""
+
+from collections.abc import Iterable
+from itertools import chain
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
+
+from broker.cli.output import View, printable
+from broker.cli.wording import tally
+from broker.model.states import State
+from broker.model.units import format_size
+
+
+def _bars() -> Progress:
+    return Progress(
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=30),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[detail]}", markup=False),
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=5,
+    )
+
+
+def draw_snapshot(updates: Iterable[View]) -> None:
+    """A bar for the inputs of a submit, from the first update until the last."""
+    rest = iter(updates)
+    if not (first := next(rest, None)):
+        return
+    with _bars() as bars:
+        inputs = bars.add_task("inputs", total=None, detail="")
+        for update in chain([first], rest):
+            done, total = update["done_bytes"], update["total_bytes"]
+            copied = f", {format_size(done)} of {format_size(total)}" if total else ""
+            bars.update(
+                inputs, total=total, completed=done, detail=f"{update['files']:,} files{copied}", refresh=True
+            )
+
+
+def draw_progress(updates: Iterable[View]) -> None:
+    """A bar for the jobs and one for each transfer under way, until the updates end."""
+    with _bars() as bars:
+        jobs = bars.add_task("jobs", total=None, detail="")
+        moving: dict[tuple[str, ...], TaskID] = {}
+        for update in updates:
+            counts = update["counts"]
+            ended = sum(count for state, count in counts.items() if State(state).is_final)
+            bars.update(jobs, total=sum(counts.values()), completed=ended, detail=tally(counts))
+            transfers = {
+                (each["site"], each["direction"], *each["jobs"]): each for each in update["transfers"]
+            }
+            for key in moving.keys() - transfers.keys():
+                bars.remove_task(moving.pop(key))
+            for key, transfer in transfers.items():
+                label, detail = _describe(transfer)
+                if key not in moving:
+                    moving[key] = bars.add_task(label, total=transfer["total_bytes"], detail=detail)
+                bars.update(moving[key], completed=transfer["done_bytes"], detail=detail)
+
+
+def _describe(transfer: View) -> tuple[str, str]:
+    label = f"{'to' if transfer['direction'] == 'in' else 'from'} {printable(transfer['site'])}"
+    total = f" of {format_size(transfer['total_bytes'])}" if transfer["total_bytes"] else ""
+    return label, format_size(transfer["done_bytes"]) + total

@@ -1,0 +1,24 @@
+"""Ask the daemon, if one runs, without starting it and without waiting long."""
+
+import json
+import signal
+from typing import Any
+
+from broker.client.connection import Connection
+from broker.client.wire import Request
+from broker.model.errors import UnavailableError
+
+
+def peek(request: Request, patience_s: float) -> list[dict[str, Any]]:
+    """A reply of one value comes as a list of one."""
+
+    def give_up(*_: object) -> None:
+        raise UnavailableError(f"the daemon did not answer within {patience_s:g}s")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, patience_s)
+    try:
+        reply = json.loads(b"".join(Connection(autostart=False).chunks(request)))
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    return reply if isinstance(reply, list) else [reply]

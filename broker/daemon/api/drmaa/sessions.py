@@ -1,0 +1,103 @@
+"""What the daemon remembers of DRMAA sessions. All of it can be lost: the store has the facts."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from broker.daemon.notifier import Subscription
+from broker.model.ids import JobId
+from broker.model.indices import Indices
+from broker.store import drmaa
+from broker.store.store import Store
+
+T = TypeVar("T")
+
+_BACKLOGS_KEPT, _CLOSED_KEPT = 256, 10_000
+_BURST_GAP_S = 0.1
+
+
+class Backlog:
+    """A session's jobs that are yet to be reaped, so that a wait for any of them need not read them all."""
+
+    def __init__(self, session: str) -> None:
+        self._session = session
+        self._seq: int | None = None
+        self._unfinished: set[int] = set()
+        self._ended: dict[int, tuple[Indices, bool]] = {}  # and whether it is an array
+        self._lock = asyncio.Lock()
+
+    async def next_ended(self, store: Store) -> JobId | None:
+        """A job that had ended when last seen. It is given again until it is dropped."""
+        async with self._lock:
+            if not self._ended:
+                self._seq, changed = await store.read(drmaa.unreaped_since, self._session, self._seq)
+                for each in changed:
+                    (self._unfinished.add if each.is_live else self._unfinished.discard)(each.number)
+                    if each.ended:
+                        self._ended[each.number] = each.ended, each.is_array
+        for number, (indices, is_array) in self._ended.items():
+            return JobId(number, indices.runs[0][0] if is_array else None)
+        return None
+
+    async def start_over(self) -> None:
+        """After many jobs were reaped at once, which would otherwise be found out one by one."""
+        async with self._lock:
+            self._seq, self._ended = None, {}
+
+    def drop(self, job: JobId) -> None:
+        if entry := self._ended.get(job.number):
+            self._ended[job.number] = entry[0] - Indices.of([job.member or 0]), entry[1]
+            if not self._ended[job.number][0]:
+                del self._ended[job.number]
+
+    @property
+    def has_unfinished(self) -> bool:
+        return bool(self._unfinished)
+
+
+class Sessions:
+    """A handle stands for one opening of a session, by one process."""
+
+    def __init__(self) -> None:
+        self._backlogs: dict[str, Backlog] = {}
+        self._closed: dict[str, None] = {}
+        self._waiting: defaultdict[str, set[Subscription]] = defaultdict(set)
+        self._submitted_at: float | None = None
+
+    def note_submit(self) -> bool:
+        """Whether it follows close on another, with no wait between them."""
+        last, self._submitted_at = self._submitted_at, time.monotonic()
+        return last is not None and self._submitted_at - last < _BURST_GAP_S
+
+    def backlog(self, session: str) -> Backlog:
+        backlog = self._backlogs.pop(session, None) or Backlog(session)
+        _keep(self._backlogs, session, backlog, _BACKLOGS_KEPT)
+        return backlog
+
+    def is_closed(self, handle: str) -> bool:
+        return handle in self._closed
+
+    def close(self, handle: str) -> None:
+        _keep(self._closed, handle, None, _CLOSED_KEPT)
+        for bell in self._waiting.get(handle, ()):
+            bell.ring(0)
+
+    @contextmanager
+    def ringing_at_close(self, handle: str, bell: Subscription) -> Iterator[None]:
+        self._submitted_at = None
+        self._waiting[handle].add(bell)
+        try:
+            yield
+        finally:
+            self._waiting[handle].remove(bell)
+            if not self._waiting[handle]:
+                del self._waiting[handle]
+
+
+def _keep(newest: dict[str, T], key: str, value: T, most: int) -> None:
+    newest[key] = value
+    if len(newest) > most:
+        del newest[next(iter(newest))]

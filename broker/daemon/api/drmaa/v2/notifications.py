@@ -1,0 +1,74 @@
+"""Notifications, from the log that also serves `broker events`."""
+
+import time
+from collections.abc import Iterator
+
+from sqlalchemy import Connection
+
+from broker.daemon.api.drmaa.v2.call import Call
+from broker.daemon.api.drmaa.v2.infos import job_state
+from broker.drmaa.values import Event, News, Notification
+from broker.model.callers import Caller
+from broker.model.records import Attempt, Logged
+from broker.model.states import State
+from broker.store import drmaa, drmaa2, queries
+
+PAGE = 1000
+LONGEST_WAIT_S = 20  # so that a listener that has been replaced comes to an end
+
+
+async def news(call: Call, after: int) -> News:
+    """What has happened after this point of the log, once there is any. From -1: only the present point."""
+    store, until = call.daemon.store, time.monotonic() + LONGEST_WAIT_S
+    if after < 0:
+        return News(await store.read(queries.last_seq))
+    with call.daemon.loop.bells.on() as bell:
+        while True:
+            found = await store.read(_news_after, after, call.user)
+            if found.notifications or time.monotonic() >= until:
+                return found
+            if found.sequence == after:
+                await bell.wait(until - time.monotonic())
+            after = found.sequence
+
+
+def _news_after(connection: Connection, after: int, user: Caller) -> News:
+    entries = queries.log_entries(connection, (), after, PAGE)
+    names = (
+        {session.id: user.chosen(session.name) for session in drmaa2.sessions(connection)} if entries else {}
+    )
+    submissions = queries.by_number(connection, {entry.job.number for _, entry in entries})
+    sessions = {number: names.get(drmaa.session_of(its) or "") for number, its in submissions.items()}
+    named = {entry.job for _, entry in entries if sessions[entry.job.number] and not entry.indices}
+    attempts = {job.id: job.attempts for each in queries.find(connection, list(named)) for job in each.jobs}
+    notifications = [
+        notification
+        for _, entry in entries
+        if (session := sessions[entry.job.number])
+        for notification in _notifications(entry, attempts.get(entry.job, []), session)
+    ]
+    return News(entries[-1][0] if entries else after, notifications)
+
+
+def _notifications(entry: Logged, attempts: list[Attempt], session: str) -> Iterator[Notification]:
+    ran_before = any(each.started_at and each.started_at <= entry.time for each in attempts)
+    if (event := _event(entry, attempts)) is not None:
+        ids = [f"{entry.job}.{index}" for index in entry.indices] if entry.indices else [str(entry.job)]
+        yield from (Notification(event, id, session, job_state(entry.state, ran_before)) for id in ids)
+
+
+def _event(entry: Logged, attempts: list[Attempt]) -> Event | None:
+    """None for a step between two of our states that are one and the same to DRMAA."""
+    match entry.state:
+        case State.STAGING_IN:
+            queues = [(each.site, each.queue) for each in attempts if each.placed_at <= entry.time]
+            return Event.MIGRATED if len(set(queues[-2:])) == 2 else None
+        case State.WAITING if entry.site:
+            earlier = [each for each in attempts if each.placed_at < entry.time]
+            return Event.NEW_STATE if earlier and earlier[-1].started_at else None
+        case State.QUEUED | State.STAGING_OUT:
+            return None
+    return Event.NEW_STATE
+
+
+CALLS = (news,)

@@ -1,0 +1,81 @@
+"""Blocked calls. They sleep until a commit changes one of their jobs, and then read the store."""
+
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from broker.daemon.api.drmaa.outcomes import state_of
+from broker.daemon.context import Daemon
+from broker.model.errors import BrokerError
+from broker.model.ids import JobId
+from broker.store import drmaa, queries
+from broker.store.queries import Found
+
+_LONGEST_SLEEP_S = 86400
+
+
+class TimedOutError(BrokerError):
+    pass
+
+
+class ClosedError(BrokerError):
+    pass
+
+
+class Waiter(NamedTuple):
+    daemon: Daemon
+    handle: str
+    deadline: float | None  # on the monotonic clock
+
+    @contextmanager
+    def watching(self, numbers: Collection[int] = ()) -> Iterator[Callable[[], Awaitable[set[int]]]]:
+        """Gives a function that sleeps until some of these submissions, or of all, have changed."""
+        sessions = self.daemon.drmaa
+
+        async def changes() -> set[int]:
+            if sessions.is_closed(self.handle):
+                raise ClosedError("the session was closed during the wait")
+            left = _LONGEST_SLEEP_S if self.deadline is None else self.deadline - time.monotonic()
+            if left <= 0:
+                raise TimedOutError("the time ran out; the jobs carry on, and can be waited for again")
+            return await bell.wait(min(left, _LONGEST_SLEEP_S))
+
+        with self.daemon.loop.bells.on(numbers) as bell, sessions.ringing_at_close(self.handle, bell):
+            yield changes
+
+    async def until_all_ended(self, ids: Sequence[JobId]) -> None:
+        with self.watching([each.number for each in ids]) as changes:
+            pending, unread = set(ids), ids
+            while True:
+                counts = await self.daemon.store.read(queries.counts, unread) if unread else {}
+                pending -= {each for each in unread if all(state.is_final for state in counts[each])}
+                if not pending:
+                    return
+                changed = await changes()
+                unread = [each for each in pending if each.number in changed]
+
+    async def reap(self, job: JobId, token: str) -> Found | None:
+        """The job, once it has ended. None if another call has reaped it."""
+        with self.watching([job.number]) as changes:
+            while not state_of(found := await self._find(job)).is_final:
+                await changes()
+        return found if await self.daemon.store.write(drmaa.reap, job, token) else None
+
+    async def reap_any(self, session: str, token: str) -> Found | None:
+        """None once the session has no job left to reap."""
+        store, backlog = self.daemon.store, self.daemon.drmaa.backlog(session)
+        with self.watching() as changes:
+            while (job := await backlog.next_ended(store)) or backlog.has_unfinished:
+                if not job:
+                    await changes()
+                    continue
+                found = await self._find(job)
+                won = state_of(found).is_final and await store.write(drmaa.reap, job, token)
+                backlog.drop(job)  # if it was retried meanwhile, the log brings it back
+                if won:
+                    return found
+        return None
+
+    async def _find(self, job: JobId) -> Found:
+        return (await self.daemon.store.read(queries.find, [job]))[0]

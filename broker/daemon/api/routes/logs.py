@@ -1,0 +1,113 @@
+"""A job's output: from the site while it is there, and from home afterwards."""
+
+from collections.abc import AsyncGenerator
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from broker.daemon.api.routes.jobs import find_one
+from broker.daemon.api.routes.router import Routes
+from broker.daemon.context import Daemon
+from broker.model.actions import AttemptSpec
+from broker.model.callers import Caller
+from broker.model.errors import ForbiddenError, InvalidError, NotFoundError, UnavailableError
+from broker.model.placeholders import expand
+from broker.model.records import Attempt, Job, Submission
+from broker.model.spec import Workplace
+from broker.model.states import AT_SITE, State
+from broker.model.units import MIB
+from broker.staging.destinations import stream_of
+from broker.store import queries
+
+routes = Routes()
+
+FOLLOW_S = 0.5
+PIECE = 4 * MIB
+
+
+@routes.get("/v1/jobs/{id}/logs")
+async def read_logs(
+    daemon: Daemon,
+    caller: Caller,
+    id: str,
+    stream: Literal["stdout", "stderr"] = "stdout",
+    offset: Annotated[int, Meta(ge=0, lt=2**62)] = 0,
+    follow: bool = False,
+) -> AsyncGenerator[bytes, None]:
+    """The output of the latest attempt from `offset` on. With `follow`, until the job has ended."""
+    job_id, submission, _ = await find_one(daemon, caller, id)
+    if not caller.is_alone and submission.owner != caller.name:
+        # A log can be made to name any file that its owner can read.
+        raise ForbiddenError(
+            f"the output of job {job_id} is among {submission.owner}'s files; ask them for it"
+        )
+    if submission.spec.array and job_id.member is None:
+        first = next(iter(submission.indices))
+        raise InvalidError(f"job {job_id} is an array; name one of its jobs, such as {job_id}.{first}")
+    await daemon.agents.enrol(caller)
+    reading = None
+    with daemon.loop.bells.on([job_id.number]) as bell:
+        while True:
+            [found] = await daemon.store.read(queries.find, [job_id])
+            job = found.jobs[0] if found.jobs else None
+            ended = (
+                job.state.is_final
+                if job
+                else not any(
+                    (job_id.member or 0) in indices
+                    for state, indices in found.submission.unplaced.items()
+                    if not state.is_final
+                )
+            )
+            attempt = (
+                next((each for each in reversed(job.attempts) if each.started_at), None) if job else None
+            )
+            if job and attempt:
+                offset, reading = (offset if reading in (None, attempt.place) else 0), attempt.place
+                while piece := await _piece(
+                    daemon, submission, job, attempt, stream, offset, patient=follow and not ended
+                ):
+                    offset += len(piece)
+                    yield piece
+            if ended or not follow:
+                return
+            await bell.wait(FOLLOW_S if job and job.state in AT_SITE else None)
+
+
+async def _piece(
+    daemon: Daemon,
+    submission: Submission,
+    job: Job,
+    attempt: Attempt,
+    log: str,
+    offset: int,
+    *,
+    patient: bool,
+) -> bytes:
+    parcel = AttemptSpec(attempt.place, job.id, expand(submission.spec, job.id))
+    stream = stream_of(parcel.spec, log)
+    stays_at_site = stream and stream.at_site and parcel.spec.workplace is not Workplace.STAGED
+    if attempt is not job.attempt or job.state not in AT_SITE:
+        if path := attempt.logs.get(log):
+            return await daemon.agents.executor(submission.owner).in_thread(_read_at_home, path, offset)
+        if not stays_at_site:
+            return b""
+    if patient and job.state is State.STAGING_OUT:
+        return b""  # it will be home in a moment
+    try:
+        return await daemon.agents[attempt.site].spool.read_log(parcel, log, offset, PIECE)
+    except UnavailableError:
+        if patient:
+            return b""
+        raise
+
+
+def _read_at_home(path: str, offset: int) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            return file.read(PIECE)
+    except OSError as error:
+        raise NotFoundError(
+            f"the log came home to {path}, which cannot be read now ({error.strerror})"
+        ) from None

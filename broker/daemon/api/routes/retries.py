@@ -1,0 +1,98 @@
+"""Retry jobs: take their new snapshots, and then have the engine start them again."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from broker.daemon.api.routes.files import bring_kept
+from broker.daemon.context import Daemon
+from broker.engine.lifecycle.dependencies import parent_of
+from broker.model.callers import Caller
+from broker.model.errors import InvalidError, NotFoundError
+from broker.model.events import RetryAsked
+from broker.model.ids import JobId
+from broker.model.indices import Indices
+from broker.model.records import Submission
+from broker.model.views import Controlled
+from broker.staging import user_tasks
+from broker.staging.snapshot.keeper import Claim
+from broker.staging.snapshot.retry import Retaken, RetryRequest
+from broker.store import queries
+
+
+async def retry_jobs(
+    daemon: Daemon, caller: Caller, ids: Sequence[JobId], *, same: bool, resume: bool
+) -> Controlled:
+    found = await daemon.store.read(queries.find, ids, queries.UNSUCCESSFUL)
+    notes: list[str] = []
+    if resume:  # part of what the failed attempts wrote may still be at their sites
+        with suppress(NotFoundError):
+            notes += await bring_kept(daemon, caller, found, None, removes=True) or []
+    manifests: dict[int, list[tuple[str | None, Indices]]] = {}
+    retried = _unsuccessful(found)
+    with ExitStack() as claims:
+        for submission, jobs in retried:
+            claim = claims.enter_context(daemon.snapshots.claim(submission.owner))
+            request = RetryRequest(
+                submission.spec, [(job, submission.manifest_of(job)) for job in jobs], same, resume
+            )
+            retaken = await _retake(daemon, submission, request, claim)
+            manifests[submission.number] = [
+                (name, Indices.of(job.member or 0 for job in its)) for name, its in retaken.manifests
+            ]
+            notes += [f"job {submission.number}: {note}" for note in retaken.notes]
+
+        async def event() -> RetryAsked:
+            return replace(await daemon.store.read(_retry_event, ids), manifests=manifests)
+
+        count = await daemon.loop.ask(event)
+    for submission, _ in retried:
+        daemon.snapshots.note_replaced(
+            submission.owner, submission.number, [name for name, _ in submission.manifests]
+        )
+    return Controlled(count, notes)
+
+
+async def _retake(daemon: Daemon, submission: Submission, request: RetryRequest, claim: Claim) -> Retaken:
+    executor, sites = daemon.agents.executor(submission.owner), list(daemon.agents.settings.sites)
+    try:
+        retaken = await executor.run(user_tasks.retake_snapshot, request, sites, claim.allowance)
+    except InvalidError as error:
+        raise InvalidError(f"job {submission.number} cannot be retried: {error}") from None
+    claim.manifests.extend(name for name, _ in retaken.manifests)
+    return retaken
+
+
+def _unsuccessful(found: list[queries.Found]) -> list[tuple[Submission, list[JobId]]]:
+    """The failed and cancelled ones among the jobs that were named, by submission."""
+    submissions, members = dict[int, Submission](), dict[int, set[int]]()
+    for each in found:
+        submissions[number := each.id.number] = each.submission
+        its = members.setdefault(number, set())
+        its.update(job.id.member or 0 for job in each.jobs)
+        for state in queries.UNSUCCESSFUL:
+            unplaced = each.submission.unplaced.get(state, Indices())
+            its.update(unplaced if each.id.member is None else unplaced & Indices.of([each.id.member]))
+    return [
+        (submissions[number], list(map(submissions[number].job_id, sorted(its))))
+        for number, its in members.items()
+        if its
+    ]
+
+
+def _retry_event(connection: Connection, ids: Sequence[JobId]) -> RetryAsked:
+    found = queries.find(connection, ids, queries.UNSUCCESSFUL)
+    submissions = {
+        each.id.number: each.submission
+        for each in found
+        if set(each.submission.counts) & set(queries.UNSUCCESSFUL)
+    }
+    parents = {
+        parent_of(each).number for submission in submissions.values() for each in submission.spec.after
+    }
+    jobs = {job.id: job for each in found for job in each.jobs}
+    return RetryAsked(
+        tuple(ids), tuple(submissions.values()), tuple(jobs.values()), queries.standings(connection, parents)
+    )

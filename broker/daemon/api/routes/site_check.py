@@ -1,0 +1,170 @@
+"""`site check`: try each thing that a job depends on, in order, and name the first that fails."""
+
+import asyncio
+import os
+import secrets
+import shutil
+import tempfile
+import time
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from pathlib import Path
+
+from broker.daemon.api.routes.controls import apply_control
+from broker.daemon.api.routes.jobs import explain_job, show_job
+from broker.daemon.api.routes.router import Routes
+from broker.daemon.api.routes.submit import submit
+from broker.daemon.context import Daemon
+from broker.daemon.sites.agent import SiteAgent
+from broker.daemon.sites.config_advice import findings
+from broker.model.callers import Caller
+from broker.model.errors import BrokerError, UnavailableError
+from broker.model.ids import JobId
+from broker.model.resources import Needs, Resources
+from broker.model.sites import holder_of
+from broker.model.spec import Input, JobSpec, Output
+from broker.model.states import Cause, Control, Health, State
+from broker.model.units import format_duration, plural
+from broker.model.views import CheckStep, JobView, SubmitRequest
+
+routes = Routes()
+
+PROBE_PATIENCE_S = 180
+
+
+@routes.post("/v1/sites/{name}/checks")
+async def check_site(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerator[CheckStep, None]:
+    """Log in, take the inventory, write to the spool and run a probe job."""
+    await daemon.agents.enrol(caller)
+    agent = daemon.agents[daemon.agents.key_for(caller, name)]
+    for step, check in (
+        ("login", _login),
+        ("scheduler", _scheduler),
+        ("spool", _spool),
+        ("probe job", _probe),
+    ):
+        try:
+            yield CheckStep(step, True, await check(daemon, caller, agent))
+        except BrokerError as error:
+            yield CheckStep(step, False, str(error))
+            yield CheckStep("result", False, f"{name} cannot run jobs until its {step} works")
+            return
+        if check is _scheduler and (inventory := daemon.loop.world.sites[agent.name].record.inventory):
+            for warning in filter(None, (agent.login.prelude_problem, *inventory.warnings)):
+                yield CheckStep("warning", False, warning)
+            for finding in await _findings(daemon, agent):
+                yield finding
+    yield CheckStep("result", True, f"{name} runs jobs")
+
+
+@routes.get("/v1/sites/{name}/findings")
+async def list_findings(daemon: Daemon, caller: Caller, name: str) -> list[CheckStep]:
+    """The caller's accounts, QOS, scratch space and modules there, and what to put in the config."""
+    await daemon.agents.first_contact(caller)
+    return await _findings(daemon, daemon.agents[daemon.agents.key_for(caller, name)])
+
+
+async def _findings(daemon: Daemon, agent: SiteAgent) -> list[CheckStep]:
+    return await findings(
+        agent, agent.settings.scheduler or daemon.loop.world.sites[agent.name].record.scheduler
+    )
+
+
+async def _login(daemon: Daemon, caller: Caller, agent: SiteAgent) -> str:
+    await daemon.agents.first_contact(caller)
+    if holder_of(agent.name) or caller.is_admin:  # failed tries could get a community account locked
+        await agent.login.connect()
+    elif agent.login.health is not Health.UP:
+        raise UnavailableError(f"{agent.login.reason or 'it is connecting'}; tell an administrator")
+    facts = agent.login.facts
+    assert facts, "it has just connected"
+    skew = (
+        f"; its clock is off by {format_duration(abs(facts.clock_offset_s))}" if facts.clock_offset_s else ""
+    )
+    return f"{facts.user}@{facts.hostname}, {facts.os} {facts.arch}{skew}"
+
+
+async def _scheduler(daemon: Daemon, caller: Caller, agent: SiteAgent) -> str:
+    await agent.survey()
+    site = daemon.loop.world.sites[agent.name]
+    if site.survey_problem or not (inventory := site.record.inventory):
+        raise UnavailableError(site.survey_problem or "it gave no inventory")
+    name = " ".join(filter(None, (site.record.scheduler, inventory.version)))
+    return f"{name}: {plural(len(inventory.queues), 'queue')}, {plural(len(inventory.machines), 'machine')}"
+
+
+async def _spool(daemon: Daemon, caller: Caller, agent: SiteAgent) -> str:
+    await agent.spool.try_writing()
+    return agent.spool.path
+
+
+async def _probe(daemon: Daemon, caller: Caller, agent: SiteAgent) -> str:
+    site = daemon.loop.world.sites[agent.name]
+    if site.record.drained or site.record.abandoned:
+        raise UnavailableError(site.obstacle())
+    executor = daemon.agents.executor(caller.name)
+    directory, word = await executor.in_thread(_make_directory, executor.directory), secrets.token_hex(8)
+    spec = JobSpec(
+        command=("cp", "there", "back"),
+        directory=directory,
+        name="site-check",
+        resources=Resources(walltime_s=120),
+        needs=Needs(sites=(agent.title,), paid=True),
+        inputs=(Input(name="there", text=word),),
+        outputs=(Output("back"),),
+        priority=2**31 - 1,
+    )
+    [job] = (await submit(daemon, caller, SubmitRequest([spec]))).ids
+    try:
+        view = await _outcome(daemon, caller, job)
+        if view.state is not State.DONE:
+            raise UnavailableError(await _complaint(daemon, caller, view))
+        if await executor.in_thread(_read_back, directory) != word:
+            raise UnavailableError(f"job {job} ran, but its output came home changed")
+        return (
+            f"job {job} ran on {view.attempts[-1].host} in the queue {view.queue}, and its output came home"
+        )
+    except BaseException:
+        with suppress(BrokerError):
+            await asyncio.shield(apply_control(daemon, caller, Control.CANCEL, [JobId.parse(job)]))
+        raise
+    finally:
+        await asyncio.shield(executor.briefly(_remove, directory))
+
+
+def _make_directory(parent: str) -> str:
+    try:
+        os.makedirs(parent, mode=0o700, exist_ok=True)
+        return tempfile.mkdtemp(prefix="probe-", dir=parent)
+    except OSError as error:
+        raise UnavailableError(f"{parent} cannot be written ({error.strerror})") from None
+
+
+def _read_back(directory: str) -> str:
+    return Path(directory, "back").read_text()
+
+
+def _remove(directory: str) -> None:
+    shutil.rmtree(directory, ignore_errors=True)
+
+
+async def _outcome(daemon: Daemon, caller: Caller, job: str) -> JobView:
+    """As it stands once it has ended, has been sent back by the site, or has waited too long."""
+    deadline = time.monotonic() + PROBE_PATIENCE_S
+    with daemon.loop.bells.on([int(job)]) as bell:
+        while True:
+            view = await show_job(daemon, caller, job)
+            if view.state.is_final or any(each.cause for each in view.attempts[:1] if not each.started_at):
+                return view
+            if time.monotonic() > deadline:
+                return view
+            await bell.wait(deadline - time.monotonic())
+
+
+async def _complaint(daemon: Daemon, caller: Caller, view: JobView) -> str:
+    if view.state.is_final:
+        return f"job {view.id} is {view.state}: {view.reason}"
+    if view.attempts and view.attempts[0].cause is Cause.DROPPED:
+        return f"{view.attempts[0].reason}; set `spool` to a directory that the compute nodes share"
+    reason = (await explain_job(daemon, caller, view.id)).scheduler_reason or view.reason
+    return f"job {view.id} was still {view.state} after {format_duration(PROBE_PATIENCE_S)}: {reason}"

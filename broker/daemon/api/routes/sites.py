@@ -1,0 +1,157 @@
+"""Look at sites, open and close them, and log in to them."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import AsyncGenerator
+
+from msgspec.structs import replace
+
+from broker.config.document import BadKeyError
+from broker.config.settings import parse_site
+from broker.daemon.api.routes.router import Routes
+from broker.daemon.context import Daemon
+from broker.daemon.views import sites as site_views
+from broker.engine.state.site import Site
+from broker.model import events
+from broker.model.callers import Caller
+from broker.model.errors import BrokerError, ForbiddenError, InvalidError, NotFoundError
+from broker.model.sites import holder_of
+from broker.model.views import (
+    Answer,
+    Detection,
+    DetectionRequest,
+    LoginResult,
+    MachineView,
+    Prompt,
+    QueueView,
+    SiteView,
+)
+from broker.remote.login import Login
+from broker.remote.scheduler import detect
+
+routes = Routes()
+
+
+def view_of(daemon: Daemon, site: Site) -> SiteView:
+    agent = daemon.agents.get(site.name)
+    return site_views.site_view(site, agent.login if agent else None)
+
+
+async def _sites(daemon: Daemon, caller: Caller, names: tuple[str, ...]) -> list[Site]:
+    await daemon.agents.first_contact(caller)
+    world = daemon.loop.world
+    return [world.sites[daemon.agents.key_for(caller, name)] for name in names] or site_views.seen_by(
+        world, caller
+    )
+
+
+@routes.get("/v1/sites")
+async def list_sites(daemon: Daemon, caller: Caller) -> list[SiteView]:
+    """Every site, with its health and what its last inventory showed. Administrators see all logins too."""
+    sites = await _sites(daemon, caller, ())
+    logins = [each for site in sites for each in site.siblings if caller.is_admin and "@" in each.name]
+    return [view_of(daemon, site) for site in sites] + [
+        replace(view_of(daemon, login), name=login.name) for login in logins
+    ]
+
+
+@routes.get("/v1/queues")
+async def list_queues(daemon: Daemon, caller: Caller, site: tuple[str, ...] = ()) -> list[QueueView]:
+    """The queues of the sites named, or of all."""
+    return [view for each in await _sites(daemon, caller, site) for view in site_views.queue_views(each)]
+
+
+@routes.get("/v1/machines")
+async def list_machines(daemon: Daemon, caller: Caller, site: tuple[str, ...] = ()) -> list[MachineView]:
+    """The machines of the sites named, or of all."""
+    return [view for each in await _sites(daemon, caller, site) for view in site_views.machine_views(each)]
+
+
+@routes.post("/v1/sites/{name}/drain")
+async def drain_site(daemon: Daemon, caller: Caller, name: str) -> SiteView:
+    """Send it no more jobs. Those that are there carry on."""
+    return await _change(daemon, caller, events.DrainAsked(name))
+
+
+@routes.post("/v1/sites/{name}/resume")
+async def resume_site(daemon: Daemon, caller: Caller, name: str) -> SiteView:
+    """Undo a drain or an abandon, and forget its recent failures."""
+    return await _change(daemon, caller, events.ResumeAsked(name))
+
+
+@routes.post("/v1/sites/{name}/abandon")
+async def abandon_site(daemon: Daemon, caller: Caller, name: str) -> SiteView:
+    """Give it up. Jobs not seen to start go elsewhere, at the risk of running twice; the rest fail."""
+    return await _change(daemon, caller, events.AbandonAsked(name))
+
+
+async def _change(daemon: Daemon, caller: Caller, event: events.SiteEvent) -> SiteView:
+    caller.check_admin("open or close a site")
+    await daemon.loop.ask(event)
+    site = daemon.loop.world.sites[event.site]
+    for login in site.siblings if site.name == site.settings.title else ():
+        await daemon.loop.ask(replace(event, site=login.name))
+    return view_of(daemon, daemon.loop.world.sites[event.site])
+
+
+@routes.post("/v1/sites/{name}/login")
+async def log_in(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerator[Prompt | LoginResult, None]:
+    """Connect now. Each prompt of the site waits for its answer on /v1/answers."""
+    await daemon.agents.enrol(caller)
+    key = daemon.agents.key_for(caller, name)
+    if not holder_of(key):
+        caller.check_admin("log a community account in")
+    login = daemon.agents[key].login
+    news: asyncio.Queue[Prompt | LoginResult] = asyncio.Queue()
+
+    async def prompter(prompt: str, echo: bool) -> str:
+        ticket = secrets.token_hex(8)
+        answer = daemon.prompts[caller.private(ticket)] = asyncio.Future[str]()
+        news.put_nowait(Prompt(prompt, echo, ticket))
+        try:
+            return await answer
+        finally:
+            daemon.prompts.pop(caller.private(ticket), None)
+
+    async def connect() -> None:
+        try:
+            await login.connect(prompter)
+            news.put_nowait(LoginResult(True, f"connected to {login.host or 'this machine'}"))
+        except BrokerError as error:
+            news.put_nowait(LoginResult(False, str(error)))
+
+    connecting = asyncio.create_task(connect())
+    try:
+        while isinstance(item := await news.get(), Prompt):
+            yield item
+        yield item
+    finally:
+        connecting.cancel()
+
+
+@routes.post("/v1/answers")
+async def answer_prompt(daemon: Daemon, caller: Caller, body: Answer) -> None:
+    """Answer one prompt of a login. The answer is passed on and not kept."""
+    if not (waiting := daemon.prompts.pop(caller.private(body.ticket), None)):
+        raise NotFoundError("the site has stopped waiting for this answer; run `broker site login` again")
+    waiting.set_result(body.answer)
+
+
+@routes.post("/v1/detections")
+async def detect_scheduler(daemon: Daemon, caller: Caller, body: DetectionRequest) -> Detection:
+    """Connect to a site that is not in the config yet, and find its batch system."""
+    if not caller.is_alone:
+        raise ForbiddenError(f"the sites of a shared service are defined in {daemon.paths.config}")
+    try:
+        site = parse_site(body.name, body.values, os.path.dirname(daemon.paths.config))
+    except BadKeyError as error:
+        raise InvalidError(str(error)) from None
+    login = Login(
+        site, state_dir=daemon.paths.state, library="", on_change=lambda: None, on_connect=lambda _: None
+    )
+    try:
+        await login.connect()
+        return Detection(site.scheduler or await detect(login, lambda _: None))
+    finally:
+        await login.close()

@@ -1,0 +1,82 @@
+"""Serve the API on a TLS port, and tell the routes who is calling."""
+
+import logging
+import os
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from broker.daemon.api.identity import CALLER
+from broker.daemon.api.listeners import running
+from broker.daemon.api.routes.router import refusal
+from broker.daemon.api.routes.service import ALL_ROUTES, application
+from broker.daemon.api.tls.chains import identity_of, verified_chain
+from broker.daemon.api.tls.trust import Trust
+from broker.daemon.context import Daemon
+from broker.daemon.multiuser.registry import MultiuserRegistry
+from broker.daemon.multiuser.spawner import is_person
+from broker.model.callers import Caller
+from broker.model.errors import BrokerError, ForbiddenError, UnavailableError
+
+log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def remote_port(daemon: Daemon) -> AsyncIterator[None]:
+    if not (remote := daemon.agents.settings.remote):
+        yield
+        return
+    trust = Trust(ssl.PROTOCOL_TLS_SERVER)
+    trust.use(remote)
+    app = application(daemon, ALL_ROUTES)
+    app.middlewares.append(_by_certificate(daemon, trust))
+    async with running(app) as runner:
+        try:
+            await web.TCPSite(runner, *remote.listen, ssl_context=trust).start()
+        except OSError as error:
+            raise UnavailableError(
+                f"cannot serve remote clients on {remote.listen[0]}:{remote.listen[1]} ({error.strerror}); "
+                f"change `listen` under [remote] in {daemon.paths.config}"
+            ) from None
+        log.info("listening for remote clients on %s:%d", *runner.addresses[0][:2])
+        yield
+
+
+def _by_certificate(daemon: Daemon, trust: Trust) -> Middleware:
+    @web.middleware
+    async def identify(request: web.Request, handler: Handler) -> web.StreamResponse:
+        tls = request.get_extra_info("ssl_object")
+        try:
+            if not tls or tls.context is not trust.context.get():
+                raise UnavailableError("the service's certificates have changed since you connected; repeat")
+            name = identity_of(verified_chain(tls))
+            request[CALLER] = await _caller(daemon, name, trust.gridmap.get().account_of(name))
+        except BrokerError as error:
+            log.warning("a remote client at %s is refused: %r", request.remote, str(error))
+            response: web.StreamResponse = refusal(error)
+        else:
+            response = await handler(request)
+        response.force_close()
+        return response
+
+    return identify
+
+
+async def _caller(daemon: Daemon, name: str, account: str | None) -> Caller:
+    if account is None:
+        raise ForbiddenError(f'"{name}" is not in the grid-mapfile; ask the administrator to add it')
+    service = daemon.agents.settings.service
+    if isinstance(daemon.agents, MultiuserRegistry):
+        caller = await daemon.agents.identify(account)
+    elif account == daemon.owner.name:
+        caller = daemon.owner
+    else:
+        raise ForbiddenError(f'"{name}" is mapped to {account}, but this daemon serves only its owner')
+    if caller.uid == 0 or (service and (caller.uid == os.geteuid() or not is_person(caller.uid))):
+        raise ForbiddenError(
+            f'"{name}" is mapped to {account}, which no remote client may be; ask for an account of your own'
+        )
+    return caller

@@ -1,0 +1,1 @@
+"""The completion hook: when it runs, and what it is told."""

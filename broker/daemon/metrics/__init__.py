@@ -1,0 +1,1 @@
+"""What the daemon exports to Prometheus."""

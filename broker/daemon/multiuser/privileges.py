@@ -1,0 +1,61 @@
+"""The few things that a shared service does as root, before it reads a byte from anyone."""
+
+import grp
+import os
+import pwd
+import socket
+import subprocess
+import sys
+
+from broker.config.paths import Paths
+from broker.config.service import Service
+from broker.daemon.multiuser import spawner
+from broker.model.errors import ForbiddenError, InvalidError, UnavailableError
+
+
+def account_of(paths: Paths, service: Service) -> pwd.struct_passwd:
+    try:
+        account = pwd.getpwnam(service.user)
+        if service.admin_group:
+            grp.getgrnam(service.admin_group)
+    except KeyError as error:
+        raise InvalidError(f"{paths.config}: under [service], {error.args[0]}; create it") from None
+    if account.pw_uid == 0:
+        raise InvalidError(f"{paths.config}: `user` under [service] cannot be root; make an account for it")
+    return account
+
+
+def start_spawner(paths: Paths, service: Service) -> socket.socket:
+    """It ends when the socket that is returned is closed."""
+    if os.geteuid() != 0:
+        raise ForbiddenError(f"{paths.config} has [service], so root has to start it; ask an administrator")
+    uid = account_of(paths, service).pw_uid
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        command = (sys.executable, "-I", spawner.__file__, str(uid))
+        subprocess.Popen(command, stdin=theirs.fileno(), cwd="/", env={}, start_new_session=True)
+    ours.setblocking(False)
+    return ours
+
+
+def become_service(paths: Paths, service: Service | None) -> None:
+    """For good. Nothing in the state directory may come to be root's."""
+    if not service or os.geteuid() != 0:
+        return
+    account = account_of(paths, service)
+    try:
+        if not os.path.exists(paths.state):
+            os.makedirs(paths.state, mode=0o700)
+            os.chown(paths.state, account.pw_uid, account.pw_gid)
+    except OSError as error:
+        raise UnavailableError(f"cannot make {paths.state} ({error.strerror})") from None
+    os.initgroups(account.pw_name, account.pw_gid)
+    os.setgid(account.pw_gid)
+    os.setuid(account.pw_uid)
+    os.umask(0o077)
+    os.environ.update(HOME=account.pw_dir, USER=account.pw_name, LOGNAME=account.pw_name)
+    os.environ.pop("SSH_AUTH_SOCK", None)
+    if not os.access(sys.modules[__name__].__file__ or "", os.R_OK) or not os.access(os.__file__, os.R_OK):
+        raise InvalidError(
+            f"{service.user} cannot read {sys.prefix} or its Python; install them for everyone"
+        )

@@ -1,0 +1,195 @@
+"""The agents of a shared service: one for each community account, and one for each user's own login."""
+
+import logging
+import socket
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+
+from broker.config.settings import Settings
+from broker.daemon.loop import MainLoop
+from broker.daemon.metrics.counters import Metrics
+from broker.daemon.multiuser import site_logins
+from broker.daemon.multiuser.accounts import Accounts
+from broker.daemon.multiuser.login_proxy import LoginProxy
+from broker.daemon.multiuser.spawner import is_person
+from broker.daemon.multiuser.workers import Workers
+from broker.daemon.sites.registry import AgentRegistry
+from broker.model.callers import Caller
+from broker.model.errors import ForbiddenError, InvalidError, NotFoundError, WrongStateError
+from broker.model.events import ControlAsked, Event
+from broker.model.records import Job
+from broker.model.sites import SiteSettings, holder_of, title_of
+from broker.model.states import ON_THE_WAY, Control
+from broker.remote.login import Login
+from broker.staging.executor import UserExecutor
+from broker.store import logins
+from broker.store.store import Store
+
+log = logging.getLogger(__name__)
+
+
+class MultiuserRegistry(AgentRegistry):
+    def __init__(
+        self,
+        settings: Settings,
+        installation: str,
+        state_dir: str,
+        loop: MainLoop,
+        timers: AsyncIOScheduler,
+        metrics: Metrics,
+        store: Store,
+        spawner: socket.socket,
+    ) -> None:
+        super().__init__(settings, installation, state_dir, loop, timers, metrics, store)
+        self.accounts = Accounts(store, spawner)
+        self._store, self._workers = store, Workers(spawner, installation, self.accounts)
+        self._enrolled: set[str] = set()  # those who have had work here since the start
+        self._users: dict[str, Caller] = {}  # the enrolled who are not barred
+        self._own: dict[tuple[str, str], Mapping[str, Any]] | None = None
+
+    def executor(self, owner: str) -> UserExecutor:
+        return self._workers.of(owner)
+
+    async def start_over(self) -> list[Event]:
+        if self._own is None:
+            self._own = dict(await self._store.read(logins.every))
+            await self.accounts.load()
+            self._enrolled = {entry.submission.owner for entry in self._loop.world.entries.values()}
+            await self._look_up(self.settings)
+            self._wanted = self._logins(self.settings)
+        return await super().start_over()
+
+    async def configure(self, settings: Settings) -> None:
+        await self._look_up(settings)
+        await super().configure(settings)
+        self._take_back()
+
+    async def identify(self, account: int | str) -> Caller:
+        assert self.settings.service
+        return await self.accounts.identify(account, self.settings.service)
+
+    async def review_accounts(self) -> None:
+        """Follow what has changed in the machine's accounts and groups."""
+        await self._look_up(self.settings)
+        async with self._configuring:
+            await self._adopt(self.settings)
+        self._take_back()
+        for _, worker in self._workers.items():
+            await worker.end_if_outdated()
+
+    async def dismiss_barred(self) -> None:
+        """A barred user's worker stays only to take their jobs back from sites, and bring results home."""
+        barred, sites = self.accounts.barred, self._loop.world.sites.values()
+        busy = {each.shape.owner for site in sites if barred for each in site.allocations.values()}
+        dismissed = barred.keys() - busy
+        for owner, worker in self._workers.items():
+            worker.set_dismissed(owner in dismissed)
+        if dismissed and any(holder_of(name) in dismissed for name in self._wanted):
+            async with self._configuring:
+                await self._adopt(self.settings)
+
+    def _take_back(self) -> None:
+        """Jobs that have not started leave the logins that their owners may no longer use."""
+        for entry in self._loop.world.entries.values():
+            for job in entry.jobs.values():
+                if (
+                    job.state in ON_THE_WAY
+                    and not job.wish
+                    and self._is_misplaced(job, entry.submission.owner)
+                ):
+                    self._loop.post(ControlAsked(Control.HOLD, (job.id,)))
+                    if not job.restored:  # a restored job may have run, and so stays held
+                        self._loop.post(ControlAsked(Control.RELEASE, (job.id,)))
+
+    def _is_misplaced(self, job: Job, owner: str) -> bool:
+        """A job stays queued at a community account when its owner adds a login of their own."""
+        for attempt in (job.attempt, *job.rivals):
+            logins = map(self._wanted.get, (attempt.site, f"{title_of(attempt.site)}@{owner}"))
+            if attempt.site in self._wanted and not any(each and each.admits(owner) for each in logins):
+                return True
+        return False
+
+    async def enrol(self, caller: Caller) -> None:
+        """A user's logins are opened when they first need them, and follow their groups."""
+        is_served = is_person(caller.uid) and caller.name not in self.accounts.barred
+        if is_served and self._users.get(caller.name) != caller:
+            async with self._configuring:
+                self._enrolled.add(caller.name)
+                self._users[caller.name] = caller
+                await self._adopt(self.settings)
+        elif self._configuring.locked():  # perhaps for this caller
+            async with self._configuring:
+                pass
+
+    def key_for(self, caller: Caller, name: str) -> str:
+        for site in self._wanted.values():
+            if site.admits(caller.name) and name in (site.title, site.name):
+                return site.name
+        if caller.is_admin and name in self._agents and not holder_of(name):
+            return name
+        self._site_for(caller, name)
+        raise NotFoundError(f"you have no login at {name}; add one with `broker site add {name} --user NAME`")
+
+    async def set_login(self, caller: Caller, name: str, keys: Mapping[str, Any] | None) -> None:
+        self.executor(caller.name)
+        await self.enrol(caller)
+        site = self._site_for(caller, name)
+        if not site.host:
+            raise InvalidError(f"{name} is the gateway itself, where your jobs run as you; it needs no login")
+        async with self._configuring:
+            assert self._own is not None, "the daemon has started"
+            old, known = (
+                self._own.get((caller.name, name)),
+                self._loop.world.sites.get(f"{name}@{caller.name}"),
+            )
+            if keys is None and old is None:
+                raise NotFoundError(f"you have no login of your own at {name}; see `broker sites`")
+            moves = keys is None or any(keys.get(key) != (old or {}).get(key) for key in ("user", "spool"))
+            if moves and known and (count := known.states.total()):
+                raise WrongStateError(f"{name} still has {count} of your jobs; wait for them, or cancel them")
+            await self._store.write(logins.put, caller.name, name, keys)
+            if keys is None:
+                del self._own[caller.name, name]
+            else:
+                self._own[caller.name, name] = keys
+            await self._adopt(self.settings)
+
+    def _site_for(self, caller: Caller, name: str) -> SiteSettings:
+        if not (site := self.settings.sites.get(name)):
+            raise NotFoundError(
+                f"there is no site {name!r}; an administrator adds it to the service's config"
+            )
+        if not site_logins.is_open_to(site, caller):
+            raise ForbiddenError(f"{name} is for the groups {', '.join(site.groups)}; ask to join one")
+        return site
+
+    async def _look_up(self, settings: Settings) -> None:
+        assert settings.service
+        for name in self._enrolled | self.accounts.looked_up | dict(self._workers.items()).keys():
+            before = self.accounts.barred.get(name)
+            if not (caller := await self.accounts.look_up(name, settings.service)):
+                self._users.pop(name, None)
+                if (cause := self.accounts.barred[name]) != before:
+                    log.warning("%s, so its jobs do not start", cause)
+            elif name in self._enrolled:
+                self._users[name] = caller
+
+    def _logins(self, settings: Settings) -> dict[str, SiteSettings]:
+        busy = [name for name, site in self._loop.world.sites.items() if site.allocations]
+        return {
+            login.name: login
+            for site in settings.sites.values()
+            for login in site_logins.logins_at(site, self._users.values(), self._own or {}, busy)
+        }
+
+    def _needs_agent(self, site: SiteSettings) -> bool:
+        return site.name != site.title
+
+    def _login(
+        self, site: SiteSettings, on_change: Callable[[], None], on_connect: Callable[[bool], None]
+    ) -> Login:
+        if holder := holder_of(site.name):
+            return LoginProxy(site, lambda: self.executor(holder), on_change=on_change, on_connect=on_connect)
+        return super()._login(site, on_change, on_connect)

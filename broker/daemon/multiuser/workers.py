@@ -1,0 +1,138 @@
+"""The daemon's end of each user's worker, which is started when it is first needed, and again if it ends."""
+
+import asyncio
+import logging
+import os
+import pwd
+import socket
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import closing, suppress
+from typing import Any, cast
+
+from broker.daemon.multiuser.accounts import Accounts
+from broker.daemon.multiuser.rpc import RpcChannel
+from broker.daemon.multiuser.spawner import is_person
+from broker.model.errors import BrokerError, ForbiddenError
+from broker.staging.executor import LocalExecutor, PeerLostError, UserExecutor
+from broker.staging.threads import in_thread
+from broker.staging.url_buffer import UrlBuffer
+from broker.staging.user_store import URL_BUFFER
+
+log = logging.getLogger(__name__)
+
+PING_S, SILENCE_S = 10, 60  # its user can stop a worker, and must not hold up others with that
+RESTART_S = 2
+MOST_LOGGED = 200  # lines
+
+
+class Workers:
+    def __init__(self, spawner: socket.socket, installation: str, accounts: Accounts) -> None:
+        self._spawner, self._installation, self._accounts = spawner, installation, accounts
+        self._workers: dict[str, WorkerExecutor] = {}
+
+    def of(self, user: str) -> UserExecutor:
+        if user not in self._workers:
+            account = _entry_of(self._accounts, user)
+            if not is_person(account.pw_uid) or account.pw_uid == os.geteuid():
+                raise ForbiddenError(f"{user} is a system account, and can have no jobs; use your own")
+            directory = f"{account.pw_dir}/.local/state/broker/{self._installation}"
+            self._workers[user] = WorkerExecutor(self._spawner, self._accounts, user, directory)
+        return cast(UserExecutor, self._workers[user])
+
+    def items(self) -> list[tuple[str, "WorkerExecutor"]]:
+        return list(self._workers.items())
+
+
+def _entry_of(accounts: Accounts, user: str) -> pwd.struct_passwd:
+    if not (entry := accounts.entry_of(user)):
+        raise PeerLostError(f"the account {user} is gone; cancel its jobs")
+    return entry
+
+
+class WorkerExecutor:
+    def __init__(self, spawner: socket.socket, accounts: Accounts, user: str, directory: str) -> None:
+        self.directory, self.url_buffer = directory, UrlBuffer(f"{directory}/{URL_BUFFER}")
+        self._spawner, self._accounts, self._user = spawner, accounts, user
+        self._name = f"the worker of {user}"
+        self._is_dismissed = False
+        self._groups: set[int] = set()  # that its process has
+        self._peer: RpcChannel | None = None
+        self._starting = asyncio.Lock()
+        self._next_start = 0.0
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def run(self, task: Callable[..., Any], /, *arguments: Any, **_: Any) -> Any:
+        async with self._starting:
+            if self._is_dismissed and (cause := self._accounts.barred.get(self._user)):
+                raise PeerLostError(cause)
+            if not self._peer or self._peer.lost.is_set():
+                await asyncio.sleep(self._next_start - time.monotonic())
+                self._next_start = time.monotonic() + RESTART_S
+                self._peer = await self._start()
+        return await self._peer.call(task, *arguments)
+
+    def set_dismissed(self, is_dismissed: bool) -> None:
+        """A dismissed worker ends, and does not start again while its user is barred."""
+        self._is_dismissed = is_dismissed
+        if is_dismissed and self._peer:
+            self._peer.close()
+
+    async def end_if_outdated(self) -> None:
+        """A process keeps the uid and the groups that it started with, so it must not outlast either."""
+        if (peer := self._peer) and not peer.lost.is_set():
+            with suppress(PeerLostError):
+                if self._groups <= (await in_thread(self._identity))[1]:
+                    return
+            peer.close()
+
+    def _identity(self) -> tuple[int, set[int]]:
+        entry = _entry_of(self._accounts, self._user)
+        return entry.pw_uid, set(os.getgrouplist(entry.pw_name, entry.pw_gid))
+
+    async def in_thread(self, task: Callable[..., Any], *arguments: Any) -> Any:
+        return await self.run(task, *arguments)
+
+    briefly = in_thread
+
+    async def _start(self) -> RpcChannel:
+        uid, self._groups = await in_thread(self._identity)
+        (ours, theirs), (heard, said) = socket.socketpair(), socket.socketpair()
+        try:
+            with theirs, said:
+                socket.send_fds(self._spawner, [b"%d" % uid], [theirs.fileno(), said.fileno()])
+        except OSError as error:
+            ours.close()
+            heard.close()
+            raise PeerLostError(
+                f"the spawner does not answer ({error.strerror}); restart the service"
+            ) from None
+        streams = await asyncio.open_unix_connection(sock=ours, limit=2**21)
+        streams[1].write(os.fsencode(self.directory) + b"\0")
+        peer = RpcChannel(streams, self._name)
+        for work in (peer.listen(), self._log(heard), self._watch(peer)):
+            self._keep(work)
+        return peer
+
+    def _keep(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _log(self, errors: socket.socket) -> None:
+        reader, writer = await asyncio.open_unix_connection(sock=errors)
+        with closing(writer), suppress(OSError, ValueError):
+            for _ in range(MOST_LOGGED):
+                if line := await reader.readline():
+                    log.warning("%s: %.500r", self._name, line.decode(errors="replace").rstrip())
+
+    async def _watch(self, peer: RpcChannel) -> None:
+        with suppress(BrokerError), closing(peer):
+            while True:
+                await asyncio.sleep(PING_S)
+                limit = asyncio.get_running_loop().call_later(SILENCE_S, peer.close)
+                await peer.call(ping)
+                limit.cancel()
+
+
+async def ping(executor: LocalExecutor) -> None:
+    pass

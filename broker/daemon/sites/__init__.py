@@ -1,0 +1,1 @@
+"""One agent for each site, which carries the engine's actions out there."""

@@ -1,0 +1,170 @@
+"""Records as clients see them."""
+
+from collections.abc import Collection, Iterator
+from datetime import UTC, datetime
+from typing import overload
+
+from msgspec.structs import replace
+
+from broker.engine import explain
+from broker.engine.requests.submit import HELD_REASON
+from broker.engine.state.world import World
+from broker.model.ids import JobId
+from broker.model.placeholders import expand
+from broker.model.records import Attempt, Job, Logged, Submission
+from broker.model.sites import title_of
+from broker.model.spec import JobSpec
+from broker.model.spool import directory_name
+from broker.model.states import AT_GATEWAY, Cause, State
+from broker.model.views import AttemptView, JobView, Transition
+from broker.staging.redaction import secret_columns
+from broker.staging.urls import without_columns, without_password
+from broker.store.queries import Found
+
+# An array is in the first of these states that any of its jobs is in.
+_PRECEDENCE = (
+    *(State.RUNNING, State.STAGING_OUT, State.SUSPENDED, State.QUEUED, State.STAGING_IN),
+    *(State.WAITING, State.HELD, State.FAILED, State.CANCELLED, State.DONE),
+)
+_SENT_BACK = (Cause.TAKEN_BACK, Cause.DROPPED, Cause.REFUSED)
+
+
+@overload
+def moment(seconds: float) -> datetime: ...
+@overload
+def moment(seconds: float | None) -> datetime | None: ...
+def moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def transition(seq: int, entry: Logged) -> Transition:
+    return Transition(
+        seq=seq,
+        time=moment(entry.time),
+        job=str(entry.job),
+        indices=str(entry.indices) if entry.indices else None,
+        state=entry.state,
+        reason=entry.reason,
+        site=entry.site and title_of(entry.site),
+    )
+
+
+class JobViewer:
+    """The store says where a job stands. Why it waits changes too often to store, so the engine is asked."""
+
+    def __init__(self, world: World, installation: str) -> None:
+        self._world, self._installation = world, installation
+        self._naming: dict[int, JobSpec] = {}  # by submission, without the table's secret columns
+
+    def each(self, found: Found, states: Collection[State] = tuple(State)) -> list[JobView]:
+        """One view for every job, by index."""
+        views = {
+            job.id.member or 0: self._placed(found.submission, job)
+            for job in found.jobs
+            if job.state in states
+        }
+        for state, indices in found.submission.unplaced.items():
+            if state in states:
+                wanted = (
+                    indices if found.id.member is None else [found.id.member] * (found.id.member in indices)
+                )
+                views |= {index: self._unplaced(found.submission, index, state) for index in wanted}
+        return [views[index] for index in sorted(views)]
+
+    def one(self, found: Found) -> JobView:
+        """A job, or an array taken as a whole."""
+        submission = found.submission
+        if found.id.member is not None or not submission.spec.array:
+            return self.each(found)[0]
+        state = next(state for state in _PRECEDENCE if state in submission.counts)
+        example = next(self._examples(found, state))
+        attempts = [job.attempt for job in found.jobs if job.attempts and job.state not in AT_GATEWAY]
+        return JobView(
+            id=str(submission.number),
+            name=without_password(submission.spec.title),
+            owner=submission.owner,
+            state=state,
+            reason=example.reason,
+            cause=example.cause,
+            exit_code=example.exit_code,
+            site=",".join(sorted({title_of(attempt.site) for attempt in attempts})) or None,
+            submitted_at=moment(submission.submitted_at),
+            started_at=moment(min(filter(None, (attempt.started_at for attempt in attempts)), default=None)),
+            ended_at=moment(submission.ended_at),
+            counts=submission.counts,
+        )
+
+    def _examples(self, found: Found, state: State) -> Iterator[JobView]:
+        yield from (self._placed(found.submission, job) for job in found.jobs if job.state is state)
+        yield from (
+            self._unplaced(found.submission, index, state) for index in found.submission.unplaced[state]
+        )
+
+    def _base(self, submission: Submission, job_id: JobId, state: State) -> JobView:
+        return JobView(
+            id=str(job_id),
+            name=self._name(submission, job_id),
+            owner=submission.owner,
+            state=state,
+            submitted_at=moment(submission.submitted_at),
+        )
+
+    def _name(self, submission: Submission, job_id: JobId) -> str:
+        if "{" not in (spec := submission.spec).title:
+            return without_password(spec.title)
+        if submission.number not in self._naming:
+            self._naming[submission.number] = without_columns(spec, secret_columns(spec))
+        return without_password(expand(self._naming[submission.number], job_id).title)
+
+    def _unplaced(self, submission: Submission, index: int, state: State) -> JobView:
+        job_id = submission.job_id(index)
+        view = self._base(submission, job_id, state)
+        if ending := submission.endings.get(state):
+            return replace(
+                view, reason=ending.reason, cause=ending.cause, ended_at=moment(submission.ended_at)
+            )
+        view.reason = HELD_REASON if state is State.HELD else explain.waiting_reason(self._world, job_id)
+        return view
+
+    def _placed(self, submission: Submission, job: Job) -> JobView:
+        view = self._base(submission, job.id, job.state)
+        view.reason, view.cause, view.notes = job.reason, job.cause, job.notes
+        view.attempts, view.ended_at = (
+            list(map(self._attempt, job.attempts[:-1] + job.rivals + job.attempts[-1:])),
+            moment(job.ended_at),
+        )
+        if job.state is State.WAITING:
+            now = explain.waiting_reason(self._world, job.id)
+            view.reason = now if (job.reason or "") in now else f"{job.reason}; now {now}"
+        elif trouble := explain.site_trouble(self._world, job):
+            view.reason = f"{job.reason}; {trouble}" if job.reason else trouble
+        last = view.attempts[-1] if view.attempts else None
+        if last and job.state not in AT_GATEWAY and (last.started_at or last.cause not in _SENT_BACK):
+            view.site, view.queue, view.native_id = last.site, last.queue, last.native_id
+            view.started_at, view.exit_code = last.started_at, last.exit_code
+        return view
+
+    def _attempt(self, attempt: Attempt) -> AttemptView:
+        record, ending = attempt.record, attempt.ending
+        site = self._world.sites.get(attempt.site)
+        ran = record if ending and ending.cause is not Cause.NOT_STARTED else None
+        spool = site.settings.spool if site else "SPOOL"
+        return AttemptView(
+            site=title_of(attempt.site),
+            queue=attempt.queue,
+            native_id=attempt.native_id,
+            host=attempt.host,
+            directory="/".join(
+                (spool, directory_name(self._installation, attempt.site), *map(str, attempt.place))
+            ),
+            placed_at=moment(attempt.placed_at),
+            started_at=moment(attempt.started_at),
+            ended_at=moment(attempt.ended_at),
+            cause=ending.cause if ending else None,
+            reason=ending.reason if ending else None,
+            exit_code=ran.code if ran else None,
+            signal=ran.signal if ran else None,
+            walltime_s=ran.walltime_s if ran else None,
+            cpu_s=ran.cpu_s if ran else None,
+            verdict=attempt.verdict.reason if attempt.verdict else None,
+        )

@@ -1,0 +1,1 @@
+"""The steps that take an attempt from its upload to its end."""

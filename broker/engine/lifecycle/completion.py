@@ -1,0 +1,205 @@
+"""From an attempt's end to the job's: results come home, then it is done, failed, or tried again."""
+
+from broker.engine.lifecycle.checkpoints import continues, directory_of
+from broker.engine.lifecycle.evidence import vanish
+from broker.engine.lifecycle.recall import settle
+from broker.engine.state.site import WHOLE_SITE, Site
+from broker.engine.state.world import World
+from broker.model.events import Collected, Delivery
+from broker.model.evidence import Place, Stop
+from broker.model.records import Attempt, Ending, Job
+from broker.model.spec import JobSpec, Workplace
+from broker.model.spool import LEAST_STRAY_DAYS, kept_name
+from broker.model.states import Cause, State
+
+MAX_INTERRUPTIONS = 5
+AT_ONCE_S = 10
+
+_INTERRUPTIONS = {Cause.NODE_FAILURE, Cause.PREEMPTED}
+_FUTILE_TO_REPEAT = {Cause.TIME_LIMIT, Cause.MEMORY, Cause.CANCELLED, Cause.DEADLINE}
+_NODE_FAULTS = {Cause.NODE_FAILURE, Cause.LOST}
+
+
+def will_repeat(world: World, job: Job, ending: Ending) -> bool:
+    """A job runs again only if it asked for retries. Interruptions have a budget of their own."""
+    spec = world.entries[job.id.number].submission.spec
+    retries = spec.retries
+    if (
+        not (retries or spec.continue_until)
+        or job.wish
+        or _succeeded(job.attempt, ending)
+        or ending.cause in _FUTILE_TO_REPEAT
+    ):
+        return False
+    if ending.cause in _INTERRUPTIONS:
+        return job.interruptions < MAX_INTERRUPTIONS
+    return job.retries_used < retries
+
+
+def _succeeded(attempt: Attempt, ending: Ending) -> bool:
+    return ending.cause is Cause.EXITED and attempt.record is not None and attempt.record.code == 0
+
+
+def finished_well(attempt: Attempt, ending: Ending) -> bool:
+    """Whether the job is done, provided that its outputs are there."""
+    return _succeeded(attempt, ending) and not (attempt.record and attempt.record.unfinished)
+
+
+def on_collected(world: World, event: Collected) -> None:
+    site = world.sites[event.site]
+    for delivery in event.deliveries:
+        job = site.job_at(delivery.place)
+        if not job or not (ending := job.attempt.ending):
+            continue
+        job.notes += [note for note in delivery.notes if note not in job.notes]
+        if delivery.refusal and not _succeeded(job.attempt, ending):
+            job.notes.append(f"a result came home instead of going to {delivery.refusal}")
+        _tell_of_successors(site, job)
+        job.attempt.logs |= delivery.logs
+        world.save(job)
+        if delivery.problem:
+            _keep_trying(world, site, job, delivery.problem)
+        elif (delivery.lagging or delivery.vanished) and not lag_is_over(site, delivery.place):
+            vigil = site.vigils[delivery.place]
+            vigil.short_since = vigil.short_since or world.now
+            site.pickups.failed([delivery.place], world.now)
+        elif delivery.vanished:
+            vanish(world, site, job)
+        elif continues(spec := world.entries[job.id.number].submission.spec, job, ending):
+            _end_leg(world, site, job, delivery)
+        else:
+            _finish(world, site, job, _with_outputs(spec, job, ending, delivery), delivery)
+
+
+def _tell_of_successors(site: Site, job: Job) -> None:
+    if job.attempt.record and (directory := job.attempt.record.shared_directory):
+        note = (
+            f"it submitted jobs of its own at {site.name}, which broker does not follow. Copy their results "
+            f"from {directory} there, which stays for at least {LEAST_STRAY_DAYS} days after its last change"
+        )
+        job.notes += [] if note in job.notes else [note]
+
+
+def _end_leg(world: World, site: Site, job: Job, delivery: Delivery) -> None:
+    if delivery.not_produced:
+        reason = f"it is unfinished and wrote no {', '.join(delivery.not_produced)} to continue from"
+        ending = Ending(Cause.MISSING_OUTPUT, f"{reason}; check --checkpoint and --signal")
+        _finish(world, site, job, ending, delivery)
+        return
+    job.legs += 1
+    job.suspended_by_owner = False
+    job.notes = [note for note in job.notes if directory_of(job.id) not in note]
+    job.attempt.ending = Ending(Cause.CONTINUED, f"leg {job.legs} ended unfinished")
+    world.move(job, State.WAITING, f"to be continued, after leg {job.legs}")
+
+
+def _keep_trying(world: World, site: Site, job: Job, problem: str) -> None:
+    if job.wish and job.wish.kills and job.wish.made_at > (job.attempt.ended_at or 0):
+        job.notes.append(f"its results were given up: {problem}")
+        if world.entries[job.id.number].submission.spec.workplace is Workplace.STAGED:
+            _keep_directory(world, job)
+        settle(world, job, job.wish.state, job.wish.ending)
+        return
+    site.pickups.failed([job.attempt.place], world.now)
+    world.move(
+        job, State.STAGING_OUT, f"not transferred: {problem}. Its results stay at {site.name} meanwhile"
+    )
+
+
+def lag_is_over(site: Site, place: Place) -> bool:
+    """The time is counted to when the site was asked: a slow reply has given its file system no more."""
+    short_since = site.vigils[place].short_since if place in site.vigils else None
+    return short_since is not None and (site.pickups.asked_at(place) or 0) > short_since + site.settings.grace
+
+
+def _keep_directory(world: World, job: Job) -> None:
+    attempt, allocation = job.attempt, world.allocation_of(job)
+    if attempt.record and attempt.record.shared_directory:  # it stays where it is
+        return
+    attempt.kept = True
+    name = kept_name(allocation.shape.owner, job.id, attempt.place, attempt.ended_at or 0)
+    allocation.kept[attempt.place.slot] = name
+    world.save_allocation(allocation)
+    job.notes.append(f"`broker fetch --all {job.id}` brings the files that did not come home")
+
+
+def _with_outputs(spec: JobSpec, job: Job, ending: Ending, delivery: Delivery) -> Ending:
+    if not _succeeded(job.attempt, ending):
+        return ending
+    if job.attempt.record and job.attempt.record.requeued:
+        return Ending(Cause.MISSING_OUTPUT, f"it asked to be requeued once more after {job.legs + 1} legs")
+    if job.attempt.record and job.attempt.record.unfinished:
+        reason = f"there is still no {spec.continue_until} after {job.legs + 1} legs; check --continue-until"
+        return Ending(Cause.MISSING_OUTPUT, reason)
+    if delivery.not_produced:
+        names = ", ".join(delivery.not_produced)
+        return Ending(
+            Cause.MISSING_OUTPUT, f"it exited with code 0, but this output was not produced: {names}"
+        )
+    if delivery.refusal:
+        said = f"it exited with code 0, but a result came home instead of going to {delivery.refusal}"
+        return Ending(Cause.MISSING_OUTPUT, said)
+    if delivery.lagging:
+        return Ending(Cause.MISSING_OUTPUT, "some files that it wrote were gone before they could be fetched")
+    return ending
+
+
+def _finish(world: World, site: Site, job: Job, ending: Ending, delivery: Delivery) -> None:
+    job.attempt.ending = ending
+    job.suspended_by_owner = False
+    _blame(world, site, job, ending)
+    allocation = world.allocation_of(job)
+    interrupted = not job.attempt.record or job.attempt.record.stop is Stop.SIGNAL
+    if (allocation.doubts or interrupted) and not job.attempt.pilot:
+        allocation.unwanted.add(job.attempt.place.slot)  # there may be a spare, or it may have been requeued
+        world.save_allocation(allocation)
+    if _succeeded(job.attempt, ending):
+        job.cause = Cause.EXITED
+        world.move(job, State.DONE)
+    elif will_repeat(world, job, ending):
+        if ending.cause in _INTERRUPTIONS:
+            job.interruptions += 1
+        else:
+            job.retries_used += 1
+        world.move(job, State.WAITING, f"to be tried again, after {ending.reason}")
+    else:
+        _fail(world, job, ending, delivery)
+
+
+def _fail(world: World, job: Job, ending: Ending, delivery: Delivery) -> None:
+    spec = world.entries[job.id.number].submission.spec
+    may_have_more = spec.outputs is not None or delivery.withheld
+    if spec.workplace is Workplace.STAGED and may_have_more and ending.cause is not Cause.NOT_STARTED:
+        _keep_directory(world, job)
+    if job.wish:
+        settle(world, job, job.wish.state, job.wish.ending)
+    else:
+        settle(world, job, State.CANCELLED if ending.cause is Cause.CANCELLED else State.FAILED, ending)
+
+
+def _blame(world: World, site: Site, job: Job, ending: Ending) -> None:
+    attempt = job.attempt
+    if _succeeded(attempt, ending):
+        site.acquit(WHOLE_SITE)
+        site.acquit(attempt.host or WHOLE_SITE)
+        # Only now is it clear that this job's quick failures elsewhere were not its own fault.
+        for earlier in job.attempts[-1 - job.retries_used : -1]:
+            if _failed_at_once(earlier) and (earlier.site, earlier.host) != (attempt.site, attempt.host):
+                _strike(world, earlier, earlier.host, f"job {job.id} failed there and worked elsewhere")
+    elif ending.cause in _NODE_FAULTS:
+        _strike(world, attempt, attempt.host, ending.reason)
+    elif ending.cause is Cause.DISK_FULL or (attempt.record and attempt.record.stop is Stop.SOFTWARE):
+        _strike(world, attempt, WHOLE_SITE, ending.reason)
+
+
+def _failed_at_once(attempt: Attempt) -> bool:
+    return (
+        attempt.record is not None
+        and attempt.record.code != 0
+        and (attempt.record.walltime_s or 0) < AT_ONCE_S
+    )
+
+
+def _strike(world: World, attempt: Attempt, host: str | None, reason: str) -> None:
+    if site := world.sites.get(attempt.site):
+        site.strike(host or WHOLE_SITE, reason, world.now)

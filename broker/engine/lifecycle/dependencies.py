@@ -1,0 +1,100 @@
+"""Jobs that wait for other jobs. A parent always has the lower number, so there can be no cycle."""
+
+from collections.abc import Mapping
+
+from broker.engine.state.shape_queue import NONE, LiveSubmission
+from broker.engine.state.world import World
+from broker.model.errors import InvalidError, NotFoundError
+from broker.model.events import Standing
+from broker.model.ids import JobId
+from broker.model.indices import Indices
+from broker.model.records import Ending
+from broker.model.spec import Dependency, JobSpec
+from broker.model.states import AT_GATEWAY, Cause, State
+
+
+def parent_of(dependency: Dependency) -> JobId:
+    return JobId.parse(dependency.job or "")
+
+
+def check_parent(spec: JobSpec, dependency: Dependency, parent: JobId, standing: Standing | None) -> None:
+    if not standing or (
+        parent.member is not None and (not standing.is_array or parent.member not in standing.indices)
+    ):
+        raise NotFoundError(f"there is no job {parent} to wait for; `broker ps --all` lists the jobs")
+    if dependency.by_index and spec.array:
+        if not standing.is_array or parent.member is not None:
+            raise InvalidError(
+                f"job {parent} is not an array, so it cannot be followed index by index; use --after"
+            )
+        if extra := spec.array.indices - standing.indices:
+            raise InvalidError(f"the array {parent} has no index {extra}; give both arrays the same indices")
+
+
+def attach(world: World, entry: LiveSubmission, parents: Mapping[int, Standing]) -> None:
+    """Work out what a submission still waits for."""
+    submission = entry.submission
+    submission.awaiting = []
+    for dependency in submission.spec.after:
+        parent = parent_of(dependency)
+        standing = parents[parent.number]
+        wanted = standing.indices if parent.member is None else Indices.of([parent.member])
+        submission.awaiting.append(wanted - standing.done)
+    for at, dependency in enumerate(submission.spec.after):
+        number = parent_of(dependency).number
+        _hear(world, entry, at, parents[number].unsuccessful, is_array=parents[number].is_array, done=False)
+    follow(world, entry)
+
+
+def follow(world: World, entry: LiveSubmission) -> None:
+    for dependency in entry.submission.spec.after:
+        if parent := world.entries.get(parent_of(dependency).number):
+            parent.children[entry.submission.number] = None
+
+
+def spread_news(world: World) -> None:
+    """Tell children of their parents' ends. Failures travel on down the graph."""
+    while world.ended:
+        parent, indices, state = world.ended.pop()
+        is_array = parent.submission.spec.array is not None
+        for child in filter(None, map(world.entries.get, sorted(parent.children))):
+            for at, dependency in enumerate(child.submission.spec.after):
+                if parent_of(dependency).number == parent.submission.number:
+                    _hear(world, child, at, indices, is_array=is_array, done=state is State.DONE)
+
+
+def _hear(
+    world: World, child: LiveSubmission, at: int, ended: Indices, *, is_array: bool, done: bool
+) -> None:
+    submission = child.submission
+    dependency = submission.spec.after[at]
+    if not (ended := ended & submission.awaiting[at]):
+        return
+    submission.awaiting[at] -= ended
+    world.touch(child)
+    world.stirred = True
+    if done or dependency.any_end:
+        return
+    parent = parent_of(dependency).number
+    which = "its counterpart in" if dependency.by_index else "a job of" if is_array else "job"
+    ending = Ending(
+        Cause.DEPENDENCY,
+        f"{which} {parent} did not succeed; once that is mended, "
+        f"`broker retry {parent} {submission.number}` runs both",
+    )
+    for state in sorted(AT_GATEWAY):
+        doomed = child.unplaced(state)
+        world.move_unplaced(
+            child, doomed & ended if dependency.by_index else doomed, state, State.FAILED, ending
+        )
+
+
+def awaited_by(entry: LiveSubmission, index: int | None) -> list[str]:
+    """The parents that keep this job, or any job of the submission, from going."""
+    submission = entry.submission
+    return [
+        dependency.job or ""
+        for dependency, awaited in zip(submission.spec.after, submission.awaiting, strict=True)
+        if awaited != NONE
+        and (not dependency.by_index or (index in awaited if index is not None else not entry.unblocked()))
+    ]

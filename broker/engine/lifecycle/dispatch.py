@@ -1,0 +1,163 @@
+"""Turn what a site is owed into actions, one for each batch, and put it off again when an action fails."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from broker.engine.lifecycle import allocations, checkpoints
+from broker.engine.lifecycle.completion import finished_well, lag_is_over, will_repeat
+from broker.engine.state.site import Site
+from broker.engine.state.world import World
+from broker.model.actions import (
+    Cancel,
+    Choose,
+    Collect,
+    Mark,
+    Outcome,
+    Poll,
+    Recall,
+    ResultRequest,
+    Submit,
+    Sweep,
+    Upload,
+    Watched,
+)
+from broker.model.events import ActionFailed, SubmitAnswered
+from broker.model.evidence import Place
+from broker.model.native import Doubtful
+from broker.model.placeholders import expand
+from broker.model.records import Job, Role, Stage
+from broker.model.states import Health
+
+SETTLE_S = 1  # a job that has just been submitted is not worth a status query
+OVERTAKE_S = 1  # small results do not wait for a large transfer for longer than this
+LITTER_S = 5
+
+
+def dispatch(world: World, site: Site) -> None:
+    if site.health is not Health.UP or not (site.allocations or site.streaks):
+        return
+    now, name, act = world.now, site.name, world.actions.append
+
+    def jobs_at(places: list[Place]) -> list[Job]:
+        return [site.members[token][slot] for token, slot in places]
+
+    for token in site.submits.take(now, overtake_after=0):
+        act(Submit(name, site.allocations[token]))
+    if jobs := jobs_at(site.recalls.take(now)):
+        act(Recall(name, tuple((job.attempt.place, job.attempt.recall_name or "") for job in jobs)))
+    if places := site.choices.take(now):
+        act(Choose(name, tuple(places)))
+    if jobs := jobs_at(site.marks.take(now)):
+        act(Mark(name, tuple((_watched(job), job.wanted_marker) for job in jobs)))
+    for jobs in _by_owner(site, site.pickups.take(now, most=200, overtake_after=OVERTAKE_S)):
+        act(Collect(name, tuple(_result_request(world, site, job) for job in jobs)))
+    if tokens := site.cancels.take(now):
+        act(_cancel(site, tokens))
+    _sweep(world, site)
+    _poll(world, site)
+
+
+def _by_owner(site: Site, places: list[Place]) -> Iterable[list[Job]]:
+    """At a community account, one user's results must not wait for another's."""
+    batches: dict[str, list[Job]] = {}
+    for token, slot in places:
+        batches.setdefault(site.allocations[token].shape.owner, []).append(site.members[token][slot])
+    return batches.values()
+
+
+def _cancel(site: Site, tokens: list[str]) -> Cancel:
+    places: list[Place] = []
+    pilots: list[Place] = []
+    for allocation in (site.allocations[token] for token in tokens):
+        for slot in allocation.unwanted:
+            is_retired = allocation.role is Role.PILOT and slot not in allocation.pilots
+            (pilots if is_retired else places).append(allocation.place(slot))
+    return Cancel(site.name, tuple(places), tuple(pilots))
+
+
+def _watched(job: Job) -> Watched:
+    return Watched(job.attempt.place, job.attempt.native_id)
+
+
+def _result_request(world: World, site: Site, job: Job) -> ResultRequest:
+    attempt = job.attempt
+    spec = checkpoints.with_checkpoint(expand(world.entries[job.id.number].submission.spec, job.id), job)
+    assert attempt.ending, "only an attempt that has ended is collected"
+    request = ResultRequest(
+        attempt.place,
+        job.id,
+        spec,
+        outcome=Outcome.DONE if finished_well(attempt, attempt.ending) else Outcome.FAILED,
+        sent_at=attempt.placed_at if attempt.has_base else None,
+        may_lag=not lag_is_over(site, attempt.place),
+    )
+    if checkpoints.continues(spec, job, attempt.ending):
+        leg, carried = checkpoints.as_leg(spec, job), checkpoints.carried(spec, job)
+        return replace(request, spec=leg, carried=carried, outcome=Outcome.CONTINUED)
+    superseded = len(job.attempts) if will_repeat(world, job, attempt.ending) else None
+    return replace(request, superseded=superseded, recorded=bool(attempt.record))
+
+
+def _sweep(world: World, site: Site) -> None:
+    tokens = site.sweeps.take(world.now)
+    if tokens or (site.litter and world.now > site.swept_at + LITTER_S):
+        litter = tuple(place for place in site.litter if site.members.get(place.token))
+        site.litter, site.swept_at = [], world.now
+        places = [*litter, *(Place(token, slot) for token in tokens for slot in site.allocations[token].kept)]
+        kept = {
+            place: name for place in places if (name := site.allocations[place.token].kept.get(place.slot))
+        }
+        if tokens or litter:
+            world.actions.append(Sweep(site.name, tuple(tokens), litter, tuple(kept.items())))
+
+
+def _poll(world: World, site: Site) -> None:
+    if site.polling or world.now < site.polled_at + site.settings.poll:
+        return
+    # An attempt whose submit is unanswered is left out: its absence from the listing would mean nothing.
+    watched, oldest = [], world.now
+    for token, allocation in site.allocations.items():
+        if allocation.stage is Stage.ANSWERED and world.now >= (allocation.answered_at or 0) + SETTLE_S:
+            watched += [_watched(job) for job in site.members[token].values() if not job.attempt.ending]
+            watched += [
+                Watched(allocation.place(slot), each.native_id) for slot, each in allocation.pilots.items()
+            ]
+            oldest = min(oldest, allocation.created_at)
+    watched += [Watched(place, None) for place in site.rivals]  # in case its hint was lost
+    if watched or any(streak.awaits_listing for streak in site.streaks.values()):
+        site.polling, site.polled_at = True, world.now
+        world.actions.append(Poll(site.name, tuple(watched), int(world.now - oldest) + 1))
+
+
+def on_action_failed(world: World, event: ActionFailed) -> None:
+    site, now = world.sites[event.site], world.now
+    match event.action:
+        case Upload(allocation=sent):
+            allocations.upload_failed(world, site, sent.token, event.reason)
+        case Submit(allocation=sent):
+            allocations.on_submit_answered(
+                world, SubmitAnswered(site.name, sent.token, Doubtful(event.reason))
+            )
+        case Poll():
+            site.polling, site.poll_problem = False, event.reason
+        case Collect(requests=requests):
+            _put_off_pickups(world, site, [request.place for request in requests], event.reason)
+        case Recall(names=names):
+            site.recalls.failed([place for place, _ in names], now)
+        case Choose(places=places):
+            site.choices.failed(places, now)
+        case Mark(markers=markers):
+            site.marks.failed([watched.place for watched, _ in markers], now)
+        case Cancel(places=places, pilots=pilots):
+            tokens = tuple(place.token for place in places + pilots if place.token in site.allocations)
+            site.cancels.failed(tokens, now)
+            site.cancel_problems |= dict.fromkeys(tokens, event.reason)
+        case Sweep(tokens=tokens):
+            site.sweeps.failed(tokens, now)
+
+
+def _put_off_pickups(world: World, site: Site, places: list[Place], reason: str) -> None:
+    site.pickups.failed(places, world.now)
+    for job in filter(None, map(site.job_at, places)):
+        world.move(job, job.state, f"not transferred: {reason}. Its results stay at {site.name} meanwhile")

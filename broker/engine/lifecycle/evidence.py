@@ -1,0 +1,299 @@
+"""Weigh what the spool and the scheduler say of an attempt. Absence alone never ends one."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+
+from broker.engine.lifecycle import pilots, refusals
+from broker.engine.lifecycle.end_reason import IMPOSED, awaits_verdict, ending_of
+from broker.engine.lifecycle.recall import settle, take_back, won
+from broker.engine.state.site import MAX_DROPS, WHOLE_SITE, Site
+from broker.engine.state.world import World
+from broker.model.events import Chosen, Marked, Polled, Recalled, Sighted
+from broker.model.evidence import Marker, Place, Sighting
+from broker.model.native import NativeJob, Phase
+from broker.model.records import Allocation, Attempt, Ending, Gate, Job, Role, Stage
+from broker.model.states import STARTED, Cause, State
+
+MARKER_PATIENCE_S = 20  # after this, a cancel that the runner has not obeyed goes to the scheduler
+KILLED_GRACE_S = 5  # the record of a job that the scheduler killed would add little
+
+_SUSPENDED_BY_OWNER = "suspended on request; `broker resume` lets it go on"
+_OVER = (Phase.ENDED, Phase.STUCK)
+
+
+def on_sighted(world: World, event: Sighted) -> None:
+    site = world.sites[event.site]
+    for sighting in event.sightings:
+        job = site.job_at(sighting.place)
+        if sighting.waiting:
+            entrant = job or site.rivals.get(sighting.place)
+            if entrant and entrant.attempt.gate is Gate.HELD and not entrant.wish:
+                world.choose(entrant, sighting.place)
+        elif job and not job.attempt.ending:
+            _see(world, site, job, sighting)
+        elif allocation := _of_pilot(site, sighting.place):
+            pilots.see(world, site, allocation, sighting)
+
+
+def _of_pilot(site: Site, place: Place) -> Allocation | None:
+    allocation = site.allocations.get(place.token)
+    return allocation if allocation and place.slot in allocation.pilots else None
+
+
+def on_chosen(world: World, event: Chosen) -> None:
+    for job in filter(None, map(world.sites[event.site].job_at, event.places)):
+        job.attempt.gate = Gate.OPEN
+        world.save(job)
+
+
+def on_recalled(world: World, event: Recalled) -> None:
+    on_sighted(world, event)
+    # Those still on the agenda showed no winner.
+    world.sites[event.site].recalls.failed([sighting.place for sighting in event.sightings], world.now)
+
+
+def on_marked(world: World, event: Marked) -> None:
+    site = world.sites[event.site]
+    for place, marker in event.markers:
+        site.marks.answered(place)
+        if job := site.job_at(place):
+            job.attempt.marker = marker
+            if job.state in STARTED and marker is Marker.SUSPEND:
+                world.move(job, State.SUSPENDED, _SUSPENDED_BY_OWNER)
+            elif job.state in STARTED:
+                world.move(job, State.RUNNING)
+            world.save(job)
+
+
+def _see(world: World, site: Site, job: Job, sighting: Sighting) -> None:
+    attempt = job.attempt
+    if sighting.recalled_as and sighting.recalled_as == attempt.recall_name:
+        won(world, job)
+    elif sighting.recalled_as:
+        # Only a daemon with another history of this job can have done that: ours before a restore.
+        attempt.ending = Ending(Cause.LOST, "it may have run elsewhere; check, then `broker release` it")
+        settle(world, job, State.HELD, attempt.ending)
+    elif sighting.claimed_by is not None:
+        if attempt.started_at is None:
+            _start(world, site, job, sighting)
+        if sighting.host and not attempt.host:
+            attempt.host = _machine_name(site, sighting.host)
+            world.save(job)
+        if sighting.record and not attempt.record:
+            attempt.record, attempt.ended_at = sighting.record, world.now
+            if awaits_verdict(site, job):
+                world.move(job, State.STAGING_OUT, f"it has ended, and {site.name}'s scheduler is asked how")
+            else:
+                conclude(world, site, job)
+
+
+def _start(world: World, site: Site, job: Job, sighting: Sighting) -> None:
+    attempt = job.attempt
+    attempt.started_at = world.now
+    attempt.native_id = sighting.claimed_by or attempt.native_id  # a spare allocation may have won
+    attempt.pilot = sighting.claimant if world.allocation_of(job).role is Role.BUNDLE else None
+    attempt.verdict = None
+    attempt.gate = Gate.OPEN  # after a restore, we may not know that it was chosen
+    for rival in list(job.rivals):
+        world.drop_rival(job, rival)
+    site.vigils.pop(attempt.place, None)
+    site.stalled.pop(world.allocation_of(job).shape, None)
+    if job.wish and not job.wish.kills:
+        if job.wish.state is State.HELD:
+            job.notes.append("it started before it could be held")
+        job.wish = None
+    world.move(job, State.RUNNING)
+
+
+def _machine_name(site: Site, host: str) -> str:
+    machines = site.record.inventory.machines if site.record.inventory else ()
+    short = host.partition(".")[0]
+    return next((machine.name for machine in machines if machine.name.partition(".")[0] == short), host)
+
+
+def conclude(world: World, site: Site, job: Job, ending: Ending | None = None) -> None:
+    attempt = job.attempt
+    attempt.ending = ending or ending_of(site, job, world.allocation_of(job).layout)
+    attempt.ended_at = attempt.ended_at or world.now
+    world.move(job, State.STAGING_OUT, f"its files are on their way from {site.name}")
+
+
+def on_polled(world: World, event: Polled) -> None:
+    site = world.sites[event.site]
+    site.polling, site.poll_problem = False, None
+    on_sighted(world, event)
+    refusals.note_listing(world, site, event.listed)
+    listed, history = _Natives(event.listed), _Natives(event.history)
+    for sighting in event.sightings:
+        job = site.job_at(sighting.place)
+        if allocation := _of_pilot(site, sighting.place):
+            pilots.poll(world, site, allocation, sighting, listed.by_place[sighting.place])
+        elif sighting.place in site.rivals:
+            _poll_rival(world, site, sighting.place, listed.by_place[sighting.place])
+        elif job and not job.attempt.ending and _is_in_the_listing(world, job, sighting):
+            natives = listed.of(job.attempt)
+            is_unclaimed = job.attempt.started_at is None and not sighting.vanished
+            if is_unclaimed and (said := refusals.bar_among(world, site, natives)):
+                _barred(world, site, job, said)
+            elif alive := next((native for native in natives if native.phase not in _OVER), None):
+                _confirm(world, site, job, alive, sighting)
+            else:
+                _note_verdict(world, site, job, natives + history.of(job.attempt))
+                _miss(world, site, job, sighting)
+
+
+def _barred(world: World, site: Site, job: Job, said: str) -> None:
+    """The native job is cancelled only once the ticket is ours, since a limit may be raised meanwhile."""
+    refusals.note_bar(world, site, world.allocation_of(job), said)
+    if not job.wish:
+        reason = f"{site.name}'s queue {job.attempt.queue} can never start it: {said}"
+        take_back(world, job, State.WAITING, Ending(Cause.REFUSED, reason))
+
+
+def _poll_rival(world: World, site: Site, place: Place, natives: list[NativeJob]) -> None:
+    if said := refusals.bar_among(world, site, natives):
+        job = site.rivals[place]
+        refusals.note_bar(world, site, site.allocations[place.token], said)
+        world.drop_rival(job, next(rival for rival in job.rivals if rival.place == place))
+
+
+def _is_in_the_listing(world: World, job: Job, sighting: Sighting) -> bool:
+    """Not a packed job that awaits its pilot, nor a race's winner whose submit is still unanswered."""
+    allocation = world.allocation_of(job)
+    if allocation.role is Role.BUNDLE:
+        return job.attempt.started_at is not None or sighting.vanished
+    return allocation.stage is Stage.ANSWERED
+
+
+class _Natives:
+    """Ids are reused, so one is believed only under its token."""
+
+    def __init__(self, natives: Iterable[NativeJob]) -> None:
+        self.by_place: defaultdict[Place, list[NativeJob]] = defaultdict(list)
+        self._by_id: defaultdict[tuple[str, str | None], list[NativeJob]] = defaultdict(list)
+        for native in natives:
+            self.by_place[Place(native.name, native.task)].append(native)
+            self._by_id[native.name, native.id].append(native)
+
+    def of(self, attempt: Attempt) -> list[NativeJob]:
+        """Once there is a claim, only the allocation that it names counts."""
+        if attempt.started_at is None:
+            return self.by_place[attempt.place]
+        return self._by_id[attempt.pilot or attempt.place.token, attempt.native_id]
+
+
+def _confirm(world: World, site: Site, job: Job, native: NativeJob, sighting: Sighting) -> None:
+    vigil, attempt = site.vigils[sighting.place], job.attempt
+    vigil.scheduler_reason, vigil.heartbeat = native.reason, sighting.heartbeat
+    vigil.is_booting, vigil.at_limit = native.is_booting, native.limit is not None
+    if attempt.record and native.phase is not Phase.RUNNING:
+        conclude(world, site, job)  # requeued against our wish, so no verdict will come
+        return
+    vigil.missing_since = None
+    if job.restored and job.state in STARTED and native.phase is Phase.RUNNING:
+        job.restored = False  # it has been here all along
+        world.save(job)
+    _note_marker(world, job, sighting)
+    if job.wish and job.wish.kills and world.now - job.wish.made_at > MARKER_PATIENCE_S:
+        _remove_natively(world, job)
+    if job.state is State.QUEUED and not job.wish:
+        held = "held" if native.phase is Phase.HELD else "queued"
+        reason = f"{held} at {site.name}" + (f": {native.reason}" if native.reason else "")
+        if reason != job.reason:
+            world.move(job, State.QUEUED, reason)
+    elif job.state in STARTED and not job.suspended_by_owner and attempt.marker is Marker.RUN:
+        suspended = native.phase is Phase.SUSPENDED
+        if suspended != (job.state is State.SUSPENDED):
+            reason = f"suspended by {site.name}'s scheduler, and goes on when that resumes it"
+            world.move(job, *((State.SUSPENDED, reason) if suspended else (State.RUNNING,)))
+
+
+def _remove_natively(world: World, job: Job) -> None:
+    allocation = world.allocation_of(job)
+    allocation.unwanted.add(job.attempt.place.slot)
+    world.save_allocation(allocation)
+
+
+def _note_verdict(world: World, site: Site, job: Job, natives: list[NativeJob]) -> None:
+    over, vigil = [native for native in natives if native.phase in _OVER], site.vigils[job.attempt.place]
+    if any(native.phase is Phase.STUCK for native in over):
+        vigil.was_stuck = True
+        _remove_natively(world, job)
+    elif vigil.was_stuck:
+        return
+    if telling := next((native for native in over if native.cause), over[0] if over else None):
+        job.attempt.verdict = Ending(telling.cause or Cause.LOST, telling.reason)
+        world.save(job)
+
+
+def _note_marker(world: World, job: Job, sighting: Sighting) -> None:
+    """A request that we had given up on may have got through. The marker is then set again."""
+    attempt = job.attempt
+    if attempt.marker is not Marker.CANCEL and sighting.suspended != (attempt.marker is Marker.SUSPEND):
+        attempt.marker = Marker.SUSPEND if sighting.suspended else Marker.RUN
+        world.save(job)
+
+
+def _miss(world: World, site: Site, job: Job, sighting: Sighting) -> None:
+    """The scheduler does not show the attempt as alive."""
+    vigil, attempt = site.vigils[sighting.place], job.attempt
+    if sighting.claimed_by is not None and not attempt.record:
+        _note_marker(world, job, sighting)
+    beats = sighting.heartbeat != vigil.heartbeat
+    if vigil.missing_since is None or beats:
+        vigil.missing_since, vigil.heartbeat = world.now, sighting.heartbeat
+    killed = attempt.verdict is not None and attempt.verdict.cause in IMPOSED
+    # Counted to when the site was asked: a slow reply has given its file system no more time.
+    overdue = site.polled_at > vigil.missing_since + min(
+        site.settings.grace, KILLED_GRACE_S if killed else math.inf
+    )
+    if attempt.record:
+        if attempt.verdict or overdue:
+            conclude(world, site, job)
+    elif sighting.vanished:
+        if overdue:
+            vanish(world, site, job)
+    elif attempt.started_at is not None:
+        if overdue:
+            conclude(world, site, job)
+    elif (attempt.verdict or overdue) and not job.wish:
+        _dropped(world, site, job)
+
+
+def _dropped(world: World, site: Site, job: Job) -> None:
+    """Its allocation has gone and its ticket has not."""
+    attempt = job.attempt
+    said = attempt.verdict.reason if attempt.verdict else "it is no longer listed"
+    if attempt.verdict and attempt.verdict.cause is Cause.CANCELLED and not job.restored:
+        reason = (
+            f"it was cancelled from outside, at {site.name}, before it started ({site.name} says: {said})"
+        )
+        take_back(world, job, State.WAITING, Ending(Cause.CANCELLED, reason))
+        return
+    reason = f"its allocation at {site.name} ended without starting it ({said})"
+    raced = world.allocation_of(job).role is Role.RACING  # it may have tired of waiting for our choice
+    if not raced and not job.restored:
+        hint = "does the queue take such jobs, and do its nodes see the `spool`?"
+        site.strike(WHOLE_SITE, f"{reason}; {hint}", world.now)
+        drops = sum(
+            each.site == site.name and each.ending is not None and each.ending.cause is Cause.DROPPED
+            for each in job.attempts
+        )
+        if drops + 1 >= MAX_DROPS:
+            refusals.rule_out(
+                world, world.allocation_of(job), attempt.queue, f"it keeps dropping the job ({said}); {hint}"
+            )
+    take_back(world, job, State.WAITING, Ending(Cause.DROPPED, reason))
+
+
+def vanish(world: World, site: Site, job: Job) -> None:
+    """With the ticket gone, nobody can tell whether the job ran."""
+    reason = (
+        f"its directory at {site.name} was removed, so it may have run; `broker retry {job.id}` runs it again"
+    )
+    job.attempt.ending, job.attempt.ended_at = Ending(Cause.VANISHED, reason), world.now
+    if job.wish and job.wish.kills:
+        settle(world, job, job.wish.state, job.wish.ending)
+    else:
+        settle(world, job, State.HELD if job.restored else State.FAILED, job.attempt.ending)

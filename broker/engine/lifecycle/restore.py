@@ -1,0 +1,38 @@
+"""Make an old snapshot safe to go on from. Anything may have happened to its jobs since it was taken."""
+
+from broker.engine.lifecycle.recall import take_back
+from broker.engine.state.world import UNTRACED, World
+from broker.matching.policies import BUILT_IN
+from broker.model.records import Changes, Gate, Job, Snapshot, Stage
+from broker.model.states import AT_GATEWAY, State
+
+_UNANSWERED = (Stage.UPLOADING, Stage.UPLOADED)
+
+
+def distrust(snapshot: Snapshot, *, seed: int, now: float) -> Changes:
+    """Hold what was at the gateway. What was at a site goes on there, but is never sent anywhere again."""
+    world = World(snapshot, seed, now, BUILT_IN.__getitem__)
+    # Such an upload may since have been submitted, or given up with its tickets left. Only a claim tells.
+    unanswered = {each.token: each for each in snapshot.allocations if each.stage in _UNANSWERED}
+    for allocation in unanswered.values():
+        allocation.stage, allocation.answered_at = Stage.ANSWERED, now
+        allocation.doubts += 1
+        world.save_allocation(allocation)
+    for entry in world.entries.values():
+        world.move_unplaced(entry, entry.unplaced(State.WAITING), State.WAITING, State.HELD, UNTRACED.reason)
+        if entry.unplaced(State.HELD):
+            entry.submission.endings[State.HELD] = UNTRACED
+            world.touch(entry)
+        for job in list(entry.jobs.values()):
+            job.restored = True
+            if job.state in AT_GATEWAY or _is_undecided(job, job.attempt.place.token in unanswered):
+                take_back(world, job, State.HELD, UNTRACED)
+            world.save(job)
+    return world.changes
+
+
+def _is_undecided(job: Job, unanswered: bool) -> bool:
+    """Whether another history may have sent the job elsewhere and left this ticket as it was."""
+    if job.attempt.started_at is not None or (job.wish and job.wish.kills):
+        return False
+    return unanswered or job.attempt.gate is Gate.HELD

@@ -1,0 +1,1 @@
+"""The choice of the next job to leave the gateway, and of its site."""

@@ -1,0 +1,222 @@
+"""What one site would do for a shape. Whatever this reads of the site, the board has to watch."""
+
+import math
+
+from broker.engine.state.shape_queue import CachedOffer, Fit, ShapeQueue
+from broker.engine.state.site import Site
+from broker.engine.state.usage import highest_cost
+from broker.engine.state.world import World
+from broker.matching.estimates import Amount, Supply
+from broker.matching.feasibility import Candidate, Rejection, assess_queues, site_rejection
+from broker.matching.history import TYPICAL_RUN_S
+from broker.matching.maintenance import clear_of
+from broker.matching.policies import Prospect
+from broker.matching.ranking import Offer, customary
+from broker.model.inventory import Inventory
+from broker.model.views import Verdict
+
+TYPICAL_BYTES_PER_S = 20e6
+
+
+def ask(world: World, site: Site, line: ShapeQueue) -> CachedOffer:
+    refusal = line.refusals.get((site.name, None))
+    scheduler = site.settings.scheduler or site.record.scheduler
+    if reason := refusal.reason if refusal else site_rejection(line.shape, site.settings, scheduler):
+        return CachedOffer([Verdict(site=site.name, fit="never", reason=reason)])
+    if not site.record.inventory:
+        reason = site.obstacle() or "its inventory is being read"
+        return CachedOffer([Verdict(site=site.name, fit="unknown", reason=reason)])
+    fit = line.fits.get(site.name) or line.fits.setdefault(site.name, _fit(site, line, site.record.inventory))
+    verdicts = [
+        Verdict(site=site.name, queue=each.queue, fit="never", reason=each.reason) for each in fit.rejections
+    ]
+    answers = []
+    for candidate, supply in (_around_maintenance(world, site, line, *option) for option in fit.options):
+        if obstacle := site.obstacle() or _obstacle(world, site, candidate, supply):
+            verdicts.append(Verdict(site=site.name, queue=candidate.queue.name, fit="later", reason=obstacle))
+        else:
+            answers.append(_bid(world, site, line, candidate, supply))
+    if not answers:
+        return CachedOffer(verdicts)
+    # A site's queues share machines, so only one of them takes part in a round.
+    best, *others = sorted(answers, key=lambda answer: _order_in_site(site, line, answer))
+    best.verdicts += [other.verdicts[0] for other in others] + verdicts
+    return best
+
+
+def _order_in_site(site: Site, line: ShapeQueue, answer: CachedOffer) -> tuple[float, ...]:
+    """A queue without room is passed over. So, among equals, is one that the shape has just had to leave."""
+    offer = answer.offer
+    assert offer, "only bids are ordered"
+    was_left = offer.prospect.queue in site.passed_over.get(line.shape, ())
+    return not offer.room, *offer.order_in_site(was_left)
+
+
+def _fit(site: Site, line: ShapeQueue, inventory: Inventory) -> Fit:
+    candidates, rejections = [], []
+    for result in assess_queues(line.shape, site.settings, site.record.scheduler or "", inventory):
+        if isinstance(result, Rejection):
+            rejections.append(result)
+        elif refusal := line.refusals.get((site.name, result.queue.name)):
+            rejections.append(Rejection(result.queue.name, refusal.reason))
+        else:
+            candidates.append(result)
+    usual = customary(line.shape, candidates)
+    for candidate in candidates:
+        if not any(candidate is each for each in usual):
+            reason = "a more usual queue fits; name this one with --queue, or give --time"
+            rejections.append(Rejection(candidate.queue.name, reason))
+    return Fit([(candidate, Supply.of(candidate)) for candidate in usual], rejections)
+
+
+def _around_maintenance(
+    world: World, site: Site, line: ShapeQueue, candidate: Candidate, supply: Supply
+) -> tuple[Candidate, Supply]:
+    windows = [window for window in site.maintenance if window.name != line.shape.needs.reservation]
+    clear = clear_of(candidate, windows, world.now) if windows else candidate
+    return clear, supply if clear.machines is candidate.machines else Supply.of(clear)
+
+
+def _obstacle(world: World, site: Site, candidate: Candidate, supply: Supply) -> str | None:
+    if not supply.capacity:
+        return candidate.obstacle or "the machines that the job needs are down or draining"
+    if site.avoided and all(machine.name in site.avoided for machine in candidate.machines):
+        return site.avoided[candidate.machines[0].name].reason
+    if _affordable(world, site, candidate) < 1:
+        cost, spent = (
+            highest_cost(site, candidate.queue.name, candidate.layout),
+            world.ledger.spent[site.settings.title],
+        )
+        return (
+            f"the job may cost {cost:.2f}, and of its `budget` of {site.settings.budget:.2f}, {spent:.2f} is "
+            f"spent and {max(world.ledger.budget_left(site) or 0, 0):.2f} not committed; "
+            "raise that, or give a shorter --time"
+        )
+    return candidate.obstacle
+
+
+def _affordable(world: World, site: Site, candidate: Candidate) -> float:
+    left = world.ledger.budget_left(site)
+    if left is None or not (cost := highest_cost(site, candidate.queue.name, candidate.layout)):
+        return math.inf
+    return math.floor(round(left / cost, 6))
+
+
+def _bid(world: World, site: Site, line: ShapeQueue, candidate: Candidate, supply: Supply) -> CachedOffer:
+    history, queue = world.history, candidate.queue.name
+    prospect = Prospect(
+        site=site.settings,
+        queue=queue,
+        position=site.position,
+        last_turn=site.last_turn,
+        cpus=supply.need.cpus,
+        capacity=supply.capacity,
+        startable=_startable(site, line, candidate, supply),
+        run_s=line.run_s,
+        turnover_s=TYPICAL_RUN_S,
+        past_wait_s=history.wait_s(site.name, queue, candidate.layout.cpus),
+        transfer_s=_transfer_s(world, site, line),
+        gaps=_gaps(site, line, queue, supply),
+        limit_s=line.shape.resources.walltime_s,
+    )
+    room, most_ready = _room(world, site, line, prospect)
+    room = max(int(min(room, _allowance(site, line, queue), _affordable(world, site, candidate))), 0)
+    offer = Offer(site.name, candidate, supply.capacity, prospect.startable, room, prospect, world.policy)
+    return CachedOffer(
+        [_verdict(site, line, offer)], offer, (*offer.order(prospect), site.position), most_ready
+    )
+
+
+def _startable(site: Site, line: ShapeQueue, candidate: Candidate, supply: Supply) -> int:
+    queue = candidate.queue
+    added = Amount.total(site.tallies[name].added() for name in site.neighbours[queue.name])
+    if site.siblings:
+        added = added.plus(site.taken_by_siblings())
+    if site.reserved and site.reserved.shape != line.shape:
+        added = added.plus(site.reserved.need)
+    startable = supply.startable(
+        added, max(queue.pending_cpus - site.tallies[queue.name].queued_at_survey, 0)
+    )
+    if queue.hides_backlog and startable <= 0:
+        startable -= supply.capacity  # a full queue is taken to have one round waiting, rather than none
+    return (
+        min(startable, -site.on_the_way[line.shape]) if site.is_stalled(queue.name, line.shape) else startable
+    )
+
+
+def _gaps(site: Site, line: ShapeQueue, queue: str, supply: Supply) -> int:
+    if (
+        not supply.idle
+        or not site.record.has_queue
+        or site.is_stalled(queue, line.shape)
+        or line.shape in site.passed_over
+    ):
+        return 0
+    tallies = [site.tallies[name] for name in site.neighbours[queue]]
+    taken = sum(tally.added().cpus - tally.queued_at_survey for tally in tallies)
+    return max(min((supply.free.cpus - taken) // supply.need.cpus, supply.idle), 0)
+
+
+def _room(world: World, site: Site, line: ShapeQueue, prospect: Prospect) -> tuple[int, float]:
+    """How many jobs to send, unless more than the second figure are ready: those wait for a larger batch."""
+    at_once = max(prospect.startable, 0)
+    if not site.record.has_queue:
+        return at_once, math.inf
+    # All shapes share the depth. If each had its own, the site's order would count instead of ours.
+    ours = min(site.queued, site.tallies[prospect.queue].on_the_way.cpus // prospect.cpus)
+    own, in_line = site.on_the_way[line.shape], max(-prospect.startable, 0)
+    depth = min(world.policy.depth(prospect), site.settings.max_queued)
+    spare = max(depth - min(max(ours, own), in_line), 0)
+    spare = min(spare, site.settings.max_queued - site.queued - at_once)
+    if at_once or spare >= depth // 2 or (spare and world.is_starving(line)):
+        return at_once + spare, math.inf
+    if depth and not own and site.queued < site.settings.max_queued:
+        return max(spare, 1), math.inf  # only the site knows whether this shape could slip past the others
+    return spare, spare  # topped up by halves, to keep arrays large
+
+
+def _transfer_s(world: World, site: Site, line: ShapeQueue) -> float:
+    """What large inputs took before says nothing, since the site that was sent them now has them."""
+    if not any(each.size for each in line.shape.freight):
+        return world.history.transfer_s(line.shape, site.name)
+    there = site.cached.union(each.key for upload in site.uploads.values() for each in upload.shape.freight)
+    return sum(each.size for each in line.shape.freight if each.key not in there) / TYPICAL_BYTES_PER_S
+
+
+def _allowance(site: Site, line: ShapeQueue, queue: str) -> int:
+    inventory = site.record.inventory
+    limits = [site.settings.max_array, site.settings.max_queued - site.queued]
+    if inventory and inventory.max_array_size is not None:
+        limits.append(max(inventory.max_array_size, 1))
+    if ceiling := site.ceiling_for(queue, line.shape):
+        limits.append(ceiling.jobs - site.tallies[queue].jobs)
+    return min(limits)
+
+
+def _verdict(site: Site, line: ShapeQueue, offer: Offer) -> Verdict:
+    starts, queue = offer.startable > 0 and offer.room > 0, offer.candidate.queue.name
+    if starts:
+        reason = f"it has room for {offer.startable}"
+    elif (ceiling := site.ceiling_for(queue, line.shape)) and _allowance(site, line, queue) <= 0:
+        reason = ceiling.reason
+    elif site.queued >= site.settings.max_queued:
+        reason = f"{site.queued} of our jobs are queued there, which is its `max_queued`"
+    elif site.reserved and site.reserved.shape != line.shape:
+        reason = "what comes free is kept for a job that has waited for long"
+    elif offer.candidate.queue.boots_nodes:
+        reason = "no machine that is switched on has room"
+    elif offer.candidate.queue.hides_backlog:
+        reason = "it is full, and does not show how many wait"
+    elif offer.startable < 0 and site.record.has_queue:
+        reason = f"it is full, with {-offer.startable} in line"
+    else:
+        reason = "it is full"
+    return Verdict(
+        site=site.name,
+        queue=queue,
+        fit="now" if starts else "later",
+        reason=reason,
+        expected_wait_s=offer.policy.wait_s(offer.prospect),
+        score=offer.policy.score(offer.prospect),
+        rank=offer.candidate.rank,
+    )

@@ -1,0 +1,128 @@
+"""Open an allocation at a site and start its upload."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from broker.engine.lifecycle.checkpoints import requeues, with_checkpoint
+from broker.engine.placement import offers
+from broker.engine.state.shape_queue import ShapeQueue
+from broker.engine.state.site import WHOLE_SITE, Site
+from broker.engine.state.world import World
+from broker.matching.ranking import Offer
+from broker.model.actions import AttemptSpec, Upload
+from broker.model.inventory import MachineState
+from broker.model.placeholders import expand
+from broker.model.records import Allocation, Attempt, Gate, Job, Role, Stage
+from broker.model.resources import Shape
+from broker.model.sites import title_of
+from broker.model.states import State
+
+MAX_UPLOADS = 4
+GATHER_S = 1  # at most, jobs gather behind the upload and submit of their shape, to go as one array
+_UNANSWERED = (Stage.UPLOADING, Stage.UPLOADED)
+
+
+def is_uploading(world: World, site: Site, shape: Shape) -> bool:
+    """Each owner has an allowance, and another for slow uploads, so that small jobs pass those."""
+    uploads = [
+        other
+        for other in site.uploads.values()
+        if other.role is not Role.PILOT and other.shape.owner == shape.owner
+    ]
+    alike = sum(bool(other.shape.freight) == bool(shape.freight) for other in uploads)
+    recent = takewhile(
+        lambda each: world.now - each.created_at < GATHER_S, reversed(site.allocations.values())
+    )
+    return alike >= MAX_UPLOADS or any(
+        other.shape == shape and other.role is not Role.PILOT and other.stage in _UNANSWERED
+        for other in recent
+    )
+
+
+def send(world: World, line: ShapeQueue, offer: Offer, count: int, role: Role = Role.NATIVE) -> list[Job]:
+    """The next jobs of the line, as one allocation."""
+    picked = line.pick(offer.site, count)
+    if not picked:
+        return []
+    match = offers.for_the_record(world, line)
+    jobs = [world.materialise(entry, job_id) for entry, job_id in picked]
+    entries = {entry: None for entry, _ in picked}
+    allocation = allocate(world, line.shape, offer, len(jobs), role, jobs)
+    if not allocation.layout.walltime_s and any(entry.submission.spec.alert for entry in entries):
+        # The runner can only warn of a limit that it knows.
+        allocation.layout = replace(allocation.layout, walltime_s=offer.candidate.queue.max_walltime_s)
+    note = _memory_note(line.shape, offer)
+    for slot, job in enumerate(jobs, 1):
+        job.attempts.append(attempt_at(world, allocation, slot))
+        job.cause = None
+        if note and note not in job.notes:
+            job.notes.append(note)
+        if role is not Role.BUNDLE:  # until a packed job starts, idle workers could fetch it back
+            job.shuns = None
+        world.join(job)
+        world.move(job, State.STAGING_IN, f"its files are on their way to {offer.site}")
+    for entry in entries:
+        entry.match = match
+        line.set_ready(entry, entry.ready_count(world.now))
+    upload(world, allocation, jobs)
+    return jobs
+
+
+def _memory_note(shape: Shape, offer: Offer) -> str | None:
+    queue = offer.candidate.queue
+    if queue.schedules_memory or not shape.resources.total_memory:
+        return None
+    return f"{title_of(offer.site)}/{queue.name} does not schedule memory, so none was reserved for the job"
+
+
+def allocate(
+    world: World, shape: Shape, offer: Offer, tasks: int, role: Role, jobs: Sequence[Job] = ()
+) -> Allocation:
+    site = world.sites[offer.site]
+    allocation = Allocation(
+        token=world.random_name(),
+        site=site.name,
+        queue=offer.candidate.queue.name,
+        shape=shape,
+        layout=offer.candidate.layout,
+        tasks=tasks,
+        created_at=world.now,
+        avoid_hosts=_hosts_to_avoid(site, offer, jobs),
+        role=role,
+    )
+    world.open(allocation)
+    site.uploads[allocation.token] = allocation
+    return allocation
+
+
+def attempt_at(world: World, allocation: Allocation, slot: int) -> Attempt:
+    gate = Gate.HELD if allocation.role is Role.RACING else Gate.OPEN
+    place = allocation.place(slot)
+    return Attempt(site=allocation.site, queue=allocation.queue, place=place, placed_at=world.now, gate=gate)
+
+
+def upload(world: World, allocation: Allocation, jobs: Sequence[Job]) -> None:
+    attempts = []
+    for slot, job in enumerate(jobs, 1):
+        submission = world.entries[job.id.number].submission
+        spec = with_checkpoint(expand(submission.spec, job.id), job)
+        place, manifest = allocation.place(slot), submission.manifest_of(job.id)
+        attempts.append(AttemptSpec(place, job.id, spec, manifest, requeues=requeues(job)))
+    world.save_allocation(allocation)
+    world.actions.append(Upload(allocation.site, allocation, tuple(attempts)))
+
+
+def _hosts_to_avoid(site: Site, offer: Offer, jobs: Sequence[Job]) -> tuple[str, ...]:
+    """Those with strikes, and those on which these jobs have failed before, as long as others are up."""
+    shunned = set(site.avoided) - {WHOLE_SITE}
+    failed_on = {each.host for job in jobs if not job.legs for each in job.attempts if each.site == site.name}
+    if not shunned and not failed_on:
+        return ()
+    names = {machine.name for machine in offer.candidate.machines}
+    up = {machine.name for machine in offer.candidate.machines if machine.state is MachineState.UP}
+    for hosts in (names & (shunned | failed_on), names & shunned):
+        if len(up - hosts) >= offer.candidate.layout.nodes:
+            return tuple(sorted(hosts))
+    return ()

@@ -1,0 +1,1 @@
+"""What people ask of the engine: submit, cancel, hold and retry."""

@@ -1,0 +1,1 @@
+"""The jobs and sites that the engine holds in memory, and their indexes."""

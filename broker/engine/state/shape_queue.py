@@ -1,0 +1,225 @@
+"""The jobs of one shape that wait at the gateway, and what matching made of them."""
+
+import heapq
+import math
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any
+
+from broker.engine.state.site import Pause
+from broker.matching.estimates import Supply
+from broker.matching.feasibility import Candidate, Rejection
+from broker.matching.ranking import Offer
+from broker.model.ids import JobId
+from broker.model.indices import Indices
+from broker.model.records import Job, Submission
+from broker.model.resources import Shape
+from broker.model.scheduling import DAY
+from broker.model.spec import JobSpec
+from broker.model.states import AT_SITE, State
+from broker.model.views import Verdict
+
+NONE = Indices()
+DEADLINE_LEAD_S = DAY  # a job goes before newcomers from this long before its last chance to start
+
+Turn = tuple[float, int]
+
+
+def _remove(mapping: dict[Any, Any], key: object) -> None:
+    mapping.pop(key, None)
+    if not mapping:
+        mapping.clear()  # frees its table
+
+
+@dataclass
+class Fit:
+    """A shape against one inventory of one site."""
+
+    options: list[tuple[Candidate, Supply]]
+    rejections: list[Rejection]
+
+
+@dataclass
+class CachedOffer:
+    """One site's. The offer's verdict comes first."""
+
+    verdicts: list[Verdict]
+    offer: Offer | None = None
+    order: tuple[float, ...] = ()
+    most_ready: float = math.inf  # with more jobs ready than this, they wait for room for a larger batch
+
+
+@dataclass
+class Match:
+    time: float
+    verdicts: list[Verdict]
+
+
+@dataclass(eq=False, slots=True)
+class LiveSubmission:
+    """A live submission."""
+
+    submission: Submission
+    line: "ShapeQueue"
+    jobs: dict[int, Job] = field(default_factory=dict)  # its live ones that have been placed, by index
+    returned: dict[int, Job] = field(default_factory=dict)  # those of them that wait again
+    match: Match | None = None  # the one that last placed any of them
+    children: dict[int, None] = field(default_factory=dict)  # an empty set takes three times the memory
+    fetch_failures: dict[int, int] = field(default_factory=dict)  # by index
+    rests_until: float = 0  # after a server failed to give an input
+
+    @property
+    def turn(self) -> Turn:
+        """When it counts as having arrived. All age alike, so the order never has to be worked out again."""
+        submission, spec = self.submission, self.submission.spec
+        arrival = max(submission.submitted_at, spec.begin or 0)
+        if spec.deadline:
+            arrival = min(arrival, spec.deadline - (spec.resources.walltime_s or 0) - DEADLINE_LEAD_S)
+        return arrival - spec.priority * self.line.ageing, submission.number
+
+    def unplaced(self, state: State) -> Indices:
+        return self.submission.unplaced.get(state, NONE)
+
+    def set_unplaced(self, state: State, indices: Indices) -> None:
+        if indices:
+            self.submission.unplaced[state] = indices
+        else:
+            _remove(self.submission.unplaced, state)
+            self.submission.endings.pop(state, None)
+
+    def recount(self, old: State, new: State, count: int) -> None:
+        counts = self.submission.counts
+        counts[new] = counts.get(new, 0) + count
+        counts[old] -= count
+        if not counts[old]:
+            del counts[old]
+
+    def index(self, job: Job, change: int) -> None:
+        """Take a job's record out before it changes state, and put it in afterwards."""
+        index = job.id.member or 0
+        if change < 0:
+            _remove(self.jobs, index)
+            _remove(self.returned, index)
+        elif not job.state.is_final:
+            self.jobs[index] = job
+            if job.state is State.WAITING:
+                self.returned[index] = job
+
+    def unblocked(self) -> Indices:
+        """The unplaced jobs whose parents have ended."""
+        ready = self.unplaced(State.WAITING)
+        for dependency, awaited in zip(self.submission.spec.after, self.submission.awaiting, strict=True):
+            if awaited:
+                ready = ready - awaited if dependency.by_index else NONE
+        return ready
+
+    def ready_count(self, now: float) -> int:
+        submission = self.submission
+        if State.WAITING not in submission.counts or max(submission.spec.begin or 0, self.rests_until) > now:
+            return 0
+        count = len(self.returned) + len(self.unblocked())
+        if submission.spec.array and (throttle := submission.spec.array.throttle):
+            return min(count, throttle - sum(submission.counts.get(state, 0) for state in AT_SITE))
+        return count
+
+    def shunned(self) -> list[str]:
+        """The sites that its waiting jobs are being moved away from."""
+        return list(dict.fromkeys(job.shuns for job in self.returned.values() if job.shuns))
+
+    def ready_for(self, site: str) -> Iterator[JobId]:
+        returned = [job.id for job in self.returned.values() if job.shuns != site]
+        return chain(returned, map(self.submission.job_id, self.unblocked()))
+
+
+@dataclass(eq=False)
+class ShapeQueue:
+    shape: Shape
+    ageing: float = DAY
+    live: int = 0  # submissions
+    latest_spec: JobSpec | None = None
+    ready_count: int = 0
+    fits: dict[str, Fit] = field(default_factory=dict)
+    refusals: dict[tuple[str, str | None], Pause] = field(default_factory=dict)  # by site and queue
+    # By site and queue, the tokens of the allocations whose pilots ended unstarted since one last started.
+    dropped_pilots: dict[tuple[str, str], set[str]] = field(default_factory=dict)
+    match: Match | None = None
+    answers: dict[str, CachedOffer] = field(default_factory=dict)  # by site
+    with_room: dict[str, CachedOffer] = field(default_factory=dict)
+    seen: int = 0  # the version of the board that they are from
+    run_s: float = 0  # what they all take a job's time to be
+    run_s_since: float = -math.inf
+    placed_by: Match | None = None
+    terms: object = None  # what else they depend on
+    unserved_since: float | None = None
+    is_behind_cap: bool = False  # what its owner's cap leaves is kept for an earlier, larger job
+    _ready: dict[LiveSubmission, int] = field(default_factory=dict)
+    _turns: list[tuple[Turn, int, LiveSubmission]] = field(default_factory=list)
+    _pushes: int = 0  # keeps the heap from comparing entries
+
+    def set_ready(self, entry: LiveSubmission, count: int) -> None:
+        self.ready_count += count - self._ready.get(entry, 0)
+        if count and entry not in self._ready:
+            self._pushes += 1
+            heapq.heappush(self._turns, (entry.turn, self._pushes, entry))
+        if count:
+            self._ready[entry] = count
+        else:
+            self._ready.pop(entry, None)
+        if not self.ready_count:
+            self.unserved_since = None
+
+    def start_afresh(self, ageing: float) -> None:
+        """The config has changed."""
+        for known in (self.fits, self.refusals, self.answers, self.with_room):
+            known.clear()
+        self.match, self.placed_by, self.seen = None, None, 0
+        if ageing != self.ageing:
+            self.ageing = ageing
+            self._turns = sorted((entry.turn, -at, entry) for at, entry in enumerate(self._ready))
+
+    def first(self) -> LiveSubmission:
+        while self._turns[0][2] not in self._ready:
+            heapq.heappop(self._turns)
+        return self._turns[0][2]
+
+    def entries(self) -> list[LiveSubmission]:
+        return list(self._ready)
+
+    def count_until(self, time: float, most: int) -> int:
+        """The ready jobs whose turn is no later than that."""
+        count = 0
+        with closing(self._in_turn()) as entries:
+            for entry in entries:
+                if count >= most or entry.turn[0] > time:
+                    break
+                count += self._ready[entry]
+        return min(count, most)
+
+    def count_before(self, turn: Turn) -> int:
+        return sum(count for entry, count in self._ready.items() if entry.turn < turn)
+
+    def pick(self, site: str, count: int) -> list[tuple[LiveSubmission, JobId]]:
+        """The next jobs in turn. They stay in line until their state changes."""
+        with closing(self._in_turn()) as entries:
+            ready = (
+                (each, job) for each in entries for job in islice(each.ready_for(site), self._ready[each])
+            )
+            picked = list(islice(ready, count))
+        if picked:
+            self.unserved_since = None
+        return picked
+
+    def _in_turn(self) -> Generator[LiveSubmission, None, None]:
+        """It borrows from the heap, so close it before the line is used again."""
+        visited = {}
+        try:
+            while self._turns:
+                turn = heapq.heappop(self._turns)
+                if (entry := turn[2]) in self._ready and entry not in visited:
+                    visited[entry] = turn
+                    yield entry
+        finally:
+            for turn in visited.values():
+                heapq.heappush(self._turns, turn)

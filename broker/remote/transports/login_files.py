@@ -1,0 +1,103 @@
+"""The files that a connect depends on: whether they have changed, when they expire, and what to fix."""
+
+import os
+import shlex
+import time
+from collections.abc import Iterable
+
+import asyncssh
+
+from broker.model.sites import SiteSettings
+from broker.remote.transports.base import CredentialsError, HostKeyError
+
+_FOREVER = 2**63  # a certificate without an end has the largest 64-bit time
+
+
+class Watch:
+    """Files as they were just before they were read."""
+
+    def __init__(self) -> None:
+        self._stamps: dict[str, object] = {}
+
+    def add(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self._stamps.setdefault(path, _stamp(path))
+
+    def changed(self) -> bool:
+        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+
+
+def _stamp(path: str) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode
+
+
+class LoginFiles:
+    """Filled in by a transport as it connects."""
+
+    def __init__(self, site: SiteSettings) -> None:
+        self._site = site
+        self._certificates: list[str] = []
+        self.identity_files = Watch()
+        self.host_key_files = Watch()
+        for watch in (self.identity_files, self.host_key_files):
+            watch.add([site.ssh_config or os.path.expanduser("~/.ssh/config")])
+
+    def use(self, keys: list[str], certificates: list[str]) -> list[str]:
+        """Returns all the places where certificates for these keys may be."""
+        found = certificates + [f"{key}-cert.pub" for key in keys]
+        self._certificates += found
+        self.identity_files.add(keys + found)
+        return found
+
+    def expire_at(self) -> float | None:
+        """When the last of the certificates runs out, as the files are now."""
+        # asyncssh offers no public way to the date.
+        ends = [getattr(each, "_valid_before", _FOREVER) for each in read_certificates(self._certificates)]
+        return float(max(ends)) if ends and max(ends) < _FOREVER else None
+
+    def refused(self, cause: str) -> CredentialsError:
+        login = f"run `broker site login {self._site.name}`"
+        if self._site.key and not os.access(self._site.key, os.R_OK):
+            return CredentialsError(f"{cause}: cannot read {self._site.key}; correct `key`, or {login}")
+        if (end := self.expire_at()) is not None and end <= time.time():
+            return CredentialsError(
+                f"{cause}: the certificate expired at {local_time(end)}; renew it, or {login}"
+            )
+        return CredentialsError(f"{cause}; check `user` and `key`, or {login} to answer its prompts")
+
+    def unknown_host(self, host: str, port: int, known_hosts: str) -> HostKeyError:
+        command = ["ssh", *(["-F", self._site.ssh_config] if self._site.ssh_config else [])]
+        command += ["-p", str(port), "-o", f"UserKnownHostsFile={known_hosts}", host]
+        return HostKeyError(
+            f"the host key of {host} is not in {known_hosts}; run `{shlex.join(command)}` once, "
+            "and accept the key if its fingerprint is the one that the site publishes"
+        )
+
+    def changed_host(self, host: str, entry: str, known_hosts: str) -> HostKeyError:
+        command = shlex.join(["ssh-keygen", "-f", known_hosts, "-R", entry])
+        return HostKeyError(
+            f"the host key of {host} has changed from the one in {known_hosts}, so this may be another "
+            f"machine; if the site confirms a new key, run `{command}`, then accept the new one with `ssh`"
+        )
+
+
+def known_hosts_entry(host: str, port: int, alias: str | None) -> str:
+    return alias or (host if port == 22 else f"[{host}]:{port}")
+
+
+def read_certificates(paths: list[str]) -> list[asyncssh.SSHCertificate]:
+    certificates = []
+    for path in paths:
+        try:
+            certificates.append(asyncssh.read_certificate(path))
+        except (OSError, ValueError):
+            continue  # most keys have none
+    return certificates
+
+
+def local_time(epoch: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(epoch))

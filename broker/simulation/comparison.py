@@ -1,0 +1,72 @@
+"""Run a contender through scenarios, and measure what became of our jobs and of other people's."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+from msgspec import Struct
+
+from broker.simulation.grid import Grid, Start
+from broker.simulation.placers import Entrant, entrants
+from broker.simulation.workload import Scenario
+
+BOUND_S = 10  # a shorter job counts as this long, or its slowdown would drown all others
+
+
+class Service(Struct, frozen=True):
+    slowdown: float  # the mean of the bounded slowdowns
+    mean_wait_s: float
+    p95_wait_s: float
+
+    @classmethod
+    def of(cls, starts: Sequence[Start]) -> "Service":
+        waits = sorted(start.wait_s for start in starts)
+        slowdown = fmean(max((wait + job.run_s) / max(job.run_s, BOUND_S), 1) for job, _, wait in starts)
+        return cls(slowdown, fmean(waits), waits[math.ceil(0.95 * len(waits)) - 1])
+
+    @classmethod
+    def mean(cls, services: Sequence["Service"]) -> "Service":
+        return cls(*(fmean(getattr(each, name) for each in services) for name in cls.__struct_fields__))
+
+
+class Run(Struct, frozen=True):
+    seed: int
+    ours: Service
+    others: Service | None
+    moves_per_job: float
+
+
+class Result(Struct, frozen=True):
+    """Means over the runs."""
+
+    policy: str
+    ours: Service
+    others: Service | None
+    moves_per_job: float
+    runs: list[Run]
+
+
+def evaluate(name: str, scenarios: Sequence[Scenario]) -> Result:
+    runs = [
+        min((run(scenario, each) for each in entrants(name, scenario)), key=lambda run: run.ours.slowdown)
+        for scenario in scenarios
+    ]
+    others = [each.others for each in runs if each.others]
+    return Result(
+        name,
+        Service.mean([each.ours for each in runs]),
+        Service.mean(others) if others else None,
+        fmean(each.moves_per_job for each in runs),
+        runs,
+    )
+
+
+def run(scenario: Scenario, entrant: Entrant) -> Run:
+    grid = Grid(scenario)
+    placer = entrant(grid)
+    grid.run(placer)
+    ours = [start for start in grid.starts if start.job.site is None]
+    others = [start for start in grid.starts if start.job.site is not None]
+    return Run(
+        scenario.seed, Service.of(ours), Service.of(others) if others else None, placer.moves / len(ours)
+    )

@@ -1,0 +1,56 @@
+"""Who takes part in a comparison."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from broker.config.policies import load_policy, policy_name
+from broker.matching.policies import LeastLoaded
+from broker.model.errors import InvalidError
+from broker.model.scheduling import Scheduling
+from broker.simulation import by_hand
+from broker.simulation.gateway import Gateway
+from broker.simulation.grid import Grid, Placer
+from broker.simulation.gridway import GridWay
+from broker.simulation.queue_everywhere import Everywhere
+from broker.simulation.workload import Scenario
+
+Entrant = Callable[[Grid], Placer]
+
+DEFAULT = Scheduling().policy
+SINGLE_SITE = "best-single-site"
+EVERYWHERE = "queue-everywhere"
+_UNMOVED = Scheduling(max_moves=0)
+_BASELINES: dict[str, Entrant] = {
+    "random": by_hand.AtRandom,
+    "least-loaded-at-submit": by_hand.LeastLoaded,
+    "gridway": GridWay,
+    "gridway-uncapped": partial(GridWay, max_running_user=math.inf),
+}
+_PARTS_OF_DEFAULT: dict[str, Entrant] = {
+    "late-binding": lambda grid: Gateway(grid, LeastLoaded(), _UNMOVED),
+    "no-migration": lambda grid: Gateway(grid, load_policy(DEFAULT), _UNMOVED),
+}
+_ENTRANTS: dict[str, Entrant] = {**_BASELINES, **_PARTS_OF_DEFAULT, EVERYWHERE: Everywhere}
+BASELINES = (SINGLE_SITE, *_BASELINES)
+YARDSTICKS = (SINGLE_SITE, *_ENTRANTS)
+STANDARD = (*BASELINES, *_PARTS_OF_DEFAULT, DEFAULT)
+
+
+def known_name(typed: str) -> str:
+    name = typed.strip().lower()
+    try:
+        return name if name in YARDSTICKS else policy_name(name)
+    except InvalidError as error:
+        raise InvalidError(f"--policy: {error}\nTo compare with: {', '.join(YARDSTICKS)}") from None
+
+
+def entrants(name: str, scenario: Scenario) -> Sequence[Entrant]:
+    """Of several, the one that turns out best stands for the name."""
+    if name == SINGLE_SITE:
+        widest = max(job.cpus for job in scenario.arrivals if job.site is None)
+        return [partial(by_hand.OneSite, site=at) for at, cpus in enumerate(scenario.cpus) if cpus >= widest]
+    if entrant := _ENTRANTS.get(name):
+        return [entrant]
+    policy = load_policy(name)
+    return [lambda grid: Gateway(grid, policy, Scheduling(policy=name))]

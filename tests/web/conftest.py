@@ -1,0 +1,3 @@
+from tests.daemon.conftest import broker
+
+__all__ = ["broker"]
