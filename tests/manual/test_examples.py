@@ -24,15 +24,15 @@ ELSEWHERE = {
     "python3 -m venv /opt": "changes the machine; tests/daemon/multiuser runs the units",
     "install -o broker": "tests/daemon/multiuser",
     "broker sites  ": "tests/daemon/multiuser",
-    "export BROKER_URL": "tests/ops",
+    "export BROKER_URL": "tests/daemon/api",
     "sudo -u postgres": "tests/system/test_store.py",
     "lib=$(dirname": "tests/drmaa/v2",
     "broker site login": "tests/cli/test_site_login.py",
     "broker simulate": "needs a trace that is not ours; tests/simulation",
     "python -m tests.": "benchmarks",
     ".venv/bin/python -m tests.release.snapshot": "rewrites the checkout; tests/release",
-    "broker web": "tests/ops",
-    "ssh -t -L": "tests/ops",
+    "broker web": "tests/web",
+    "ssh -t -L": "tests/web",
 }
 TYPED = [each for each in examples("sh", "console") if not each.script.startswith(tuple(ELSEWHERE))]
 SMALLER = {r"\b12\b": "last", "1-200%20": "1-3%2"}
