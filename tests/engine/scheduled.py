@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from broker.engine import advising, explain
+from broker.engine import explain
 from broker.model import events
 from broker.model.ids import JobId
 from broker.model.indices import Indices
@@ -58,9 +58,9 @@ class Scheduled(Universe):
 
     def ahead(self, number, member=None):
         world = self.engine.world
-        ahead = advising.ahead_of(world, world.entries[number], JobId(number, member))
+        ahead = explain.ahead_of(world, world.entries[number], JobId(number, member))
         return ahead and (ahead.own, ahead.others)
 
     def advice(self, number):
         world = self.engine.world
-        return advising.advice(world, world.entries[number], JobId(number))
+        return explain.advice(world, world.entries[number], JobId(number))

@@ -11,7 +11,7 @@ from broker.daemon.hooks.payload import NO_HOOK
 from broker.daemon.multiuser.registry import MultiuserRegistry
 from broker.daemon.views.jobs import moment
 from broker.daemon.views.sites import titled
-from broker.engine import advising, explain
+from broker.engine import explain
 from broker.model.callers import Caller
 from broker.model.errors import ForbiddenError, NotFoundError
 from broker.model.placeholders import expand
@@ -113,7 +113,7 @@ async def explain_job(daemon: Daemon, caller: Caller, id: str) -> Explanation:
     view = daemon.viewer.one(found)
     entry = world.entries.get(found.id.number)
     waits = State.WAITING in (view.counts or [view.state])
-    match = explain.last_match(world, entry, State.WAITING if waits else view.state) if entry else None
+    match = explain.last_match(world, entry, waits) if entry else None
     reason = view.reason
     if waits and view.counts and view.state is not State.WAITING:
         reason = f"{view.counts[State.WAITING]} of its jobs wait: {explain.waiting_reason(world, found.id)}"
@@ -129,6 +129,6 @@ async def explain_job(daemon: Daemon, caller: Caller, id: str) -> Explanation:
             filter(None, (explain.scheduler_reason(world, job) for job in found.jobs)), None
         ),
         policy=world.scheduling.policy,
-        ahead=advising.ahead_of(world, entry, found.id) if entry and waits else None,
-        advice=advising.advice(world, entry, found.id) if entry else [],
+        ahead=explain.ahead_of(world, entry, found.id) if entry and waits else None,
+        advice=explain.advice(world, entry, found.id) if entry else [],
     )

@@ -1,0 +1,234 @@
+"""All that the daemon may read of the engine's state. Queries return plain values and change nothing.
+
+The engine may be one commit ahead of the store.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from broker.engine import explain
+from broker.engine.requests import submit
+from broker.engine.state.site import WHOLE_SITE, Site
+from broker.engine.state.world import World
+from broker.model.evidence import Place
+from broker.model.ids import JobId
+from broker.model.inventory import Machine
+from broker.model.records import Allocation, Job, SiteRecord, Submission
+from broker.model.resources import Shape
+from broker.model.sites import SiteSettings, holder_of
+from broker.model.states import AT_GATEWAY, AT_SITE, Health, State
+from broker.model.usage import HOUR
+from broker.model.views import Ahead, UserView, Verdict
+
+_TRIAL_TOKEN = "b" + "0" * 13
+
+
+class SiteStatus(Struct, frozen=True, kw_only=True):
+    settings: SiteSettings
+    record: SiteRecord
+    health: Health
+    is_configured: bool
+    is_avoided: bool
+    obstacle: str | None
+    survey_problem: str | None
+    other_problem: str | None
+    job_counts: Counter[State]
+    machines: list[Machine]
+    other_logins: list[str]
+
+    @property
+    def name(self) -> str:
+        return self.settings.name
+
+
+class Prospects(Struct, frozen=True):
+    """What `broker why` says of a job's placement."""
+
+    matched_at: float | None = None
+    verdicts: list[Verdict] = []
+    ahead: Ahead | None = None
+    advice: list[str] = []
+
+
+class Queries:
+    def __init__(self, world: World) -> None:
+        self._world = world
+
+    @property
+    def policy(self) -> str:
+        return self._world.scheduling.policy
+
+    # Jobs
+
+    def submissions(self) -> Iterator[Submission]:
+        """Return the submissions that have unfinished jobs."""
+        return (entry.submission for entry in self._world.entries.values())
+
+    def submission_count(self) -> int:
+        return len(self._world.entries)
+
+    def submission(self, number: int) -> Submission | None:
+        entry = self._world.entries.get(number)
+        return entry.submission if entry else None
+
+    def jobs(self, job_id: JobId) -> list[Job]:
+        """Return the unfinished jobs under this id. A job that was never placed has no record."""
+        entry = self._world.entries.get(job_id.number)
+        if not entry or job_id.member is None:
+            return list(entry.jobs.values()) if entry else []
+        return [job] if (job := entry.jobs.get(job_id.member)) else []
+
+    def job_counts(self) -> Counter[tuple[State, str]]:
+        """Count unfinished jobs by state and site. The gateway's name is the empty string."""
+        world = self._world
+        counts = Counter({(state, ""): world.gateway_states[state] for state in sorted(AT_GATEWAY)})
+        for site in world.sites.values():
+            counts.update({(state, site.settings.title): site.states[state] for state in AT_SITE})
+        return counts
+
+    def earliest_arrivals(self) -> Iterator[tuple[State, str, float]]:
+        """Yield since when jobs have been in a state at a site. Jobs that may not start yet are left out."""
+        for line in self._world.lines.values():
+            if ready := [entry.submission for entry in line.entries()]:
+                yield State.WAITING, "", min(max(each.submitted_at, each.spec.begin or 0) for each in ready)
+        for site in self._world.sites.values():
+            earliest: dict[State, float] = {}
+            for members in site.members.values():
+                for job in members.values():
+                    attempt = job.attempts[-1]
+                    since = attempt.ended_at or attempt.started_at or attempt.placed_at
+                    if since < earliest.setdefault(job.state, since):
+                        earliest[job.state] = since
+            yield from ((state, site.settings.title, since) for state, since in earliest.items())
+
+    def user(self, name: str, counts: dict[State, int]) -> UserView:
+        scheduling, account = self._world.scheduling, self._world.ledger.shares.users[name]
+        return UserView(
+            name=name,
+            counts=counts,
+            cpus=account.cpus,
+            core_hours=account.spent(self._world.now, scheduling.half_life) / HOUR,
+            share=scheduling.for_user(name).share,
+        )
+
+    # Explanations
+
+    def reason_at_gateway(self, job_id: JobId, state: State) -> str:
+        return submit.HELD_REASON if state is State.HELD else explain.waiting_reason(self._world, job_id)
+
+    def forced_holds(self, job_id: JobId) -> list[Job]:
+        """Return the jobs under this id that are held for another reason than their owner's request."""
+        held = (job for job in self.jobs(job_id) if job.state is State.HELD)
+        return [job for job in held if job.reason not in (None, submit.HELD_REASON)]
+
+    def site_trouble(self, job: Job) -> str | None:
+        return explain.site_trouble(self._world, job)
+
+    def scheduler_reason(self, job: Job) -> str | None:
+        return explain.scheduler_reason(self._world, job)
+
+    def prospects(self, job_id: JobId, *, is_waiting: bool) -> Prospects:
+        world = self._world
+        if not (entry := world.entries.get(job_id.number)):
+            return Prospects()
+        match = explain.last_match(world, entry, is_waiting)
+        ahead = explain.ahead_of(world, entry, job_id) if is_waiting else None
+        return Prospects(match.time, match.verdicts, ahead, explain.advice(world, entry, job_id))
+
+    def has_shape(self, shape: Shape) -> bool:
+        """Tell whether an unfinished job has this shape, which has then passed a trial already."""
+        return shape in self._world.lines
+
+    def trial(self, shape: Shape, jobs: int) -> tuple[list[Allocation], list[Verdict]]:
+        """Return the allocations that `jobs` jobs of this shape could get, the best first."""
+        offers, match = submit.trial(self._world, shape)
+        allocations = [
+            Allocation(
+                token=_TRIAL_TOKEN,
+                site=offer.site,
+                queue=offer.candidate.queue.name,
+                shape=shape,
+                layout=offer.candidate.layout,
+                tasks=max(min(jobs, offer.room), 1),
+                created_at=0,
+            )
+            for offer in sorted(offers, key=lambda offer: not offer.room)
+        ]
+        return allocations, match.verdicts
+
+    # Sites. In a shared service, each login at a site counts as a site of its own.
+
+    def site_settings(self) -> dict[str, SiteSettings]:
+        return {name: site.settings for name, site in self._world.sites.items()}
+
+    def site(self, name: str) -> SiteStatus:
+        site = self._world.sites[name]
+        cancels = (f"a cancel failed, and is tried again: {why}" for why in site.cancel_problems.values())
+        limits = (each.reason for each in site.ceilings.values())
+        return SiteStatus(
+            settings=site.settings,
+            record=site.record,
+            health=site.health,
+            is_configured=site.configured,
+            is_avoided=WHOLE_SITE in site.avoided,
+            obstacle=site.obstacle(),
+            survey_problem=site.survey_problem,
+            other_problem=site.poll_problem or next(cancels, None) or next(limits, None),
+            job_counts=site.states.copy(),
+            machines=_machines(site),
+            other_logins=[each.name for each in site.siblings],
+        )
+
+    def one_login_per_site(self) -> list[str]:
+        """Pick each site's least healthy community account, or else the healthiest login of any user."""
+
+        def rank(site: Site) -> tuple[bool, bool, float]:
+            is_common, is_up = not holder_of(site.name), site.health is Health.UP
+            return is_common, is_up != is_common, site.record.surveyed_at or 0
+
+        sites = self._world.sites.values()
+        logins = (site for site in sites if site.settings.members is None or "@" in site.name)
+        return list({site.settings.title: site.name for site in sorted(logins, key=rank)}.values())
+
+    def spool_of(self, name: str) -> str | None:
+        site = self._world.sites.get(name)
+        return site.settings.spool if site else None
+
+    def allocations(self, name: str | None = None) -> dict[str, Allocation]:
+        """Return one site's allocations by token, or those of all sites. The result must not be changed."""
+        if name is None:
+            return {t: each for site in self._world.sites.values() for t, each in site.allocations.items()}
+        site = self._world.sites.get(name)
+        return site.allocations if site else {}
+
+    def native_task_count(self, name: str) -> int:
+        site = self._world.sites.get(name)
+        return site.queued + site.running if site else 0
+
+    def job_count(self, name: str) -> int:
+        site = self._world.sites.get(name)
+        return site.states.total() if site else 0
+
+    def places(self, name: str) -> list[Place]:
+        return self._world.sites[name].places()
+
+    def unended_attempts(self, name: str, tokens: Collection[str]) -> Iterator[tuple[str, Submission]]:
+        """Yield the token and submission of each attempt under these tokens, and of each raced attempt."""
+        if not (site := self._world.sites.get(name)):
+            return
+        jobs = [(token, job) for token in tokens for job in site.members.get(token, {}).values()]
+        for token, job in jobs + [(place.token, job) for place, job in site.rivals.items()]:
+            if not job.attempt.ending and (submission := self.submission(job.id.number)):
+                yield token, submission
+
+
+def _machines(site: Site) -> list[Machine]:
+    machines = site.record.inventory.machines if site.record.inventory else ()
+    if site.record.has_queue:
+        return list(machines)
+    # A plain host has no scheduler that counts the CPUs of our jobs.
+    used = sum(tally.added().cpus for tally in site.tallies.values()) + site.taken_by_siblings().cpus
+    return [replace(machine, free_cpus=max(machine.free_cpus - used, 0)) for machine in machines]
