@@ -30,7 +30,7 @@ from broker.store.database import Database
 from broker.store.open import is_url, open_database
 from broker.store.sqlite import SQLite
 
-# More than will have been given out between a backup and its restore.
+# A restore skips more numbers than can have been given out since the backup, so that none is used twice.
 ID_GAP, LOG_GAP = 1_000_000, 1_000_000_000
 
 
@@ -38,7 +38,7 @@ class Restored(NamedTuple):
     held: int
     at_sites: int
     next_id: int
-    replaced: str | None  # where the store that was there now is
+    replaced: str | None  # The store that was replaced has been moved here.
 
 
 class Moved(NamedTuple):
@@ -60,13 +60,13 @@ def _settings(paths: Paths) -> Settings:
 
 
 def back_up(paths: Paths, file: str) -> int:
-    """Returns how many submissions the backup holds."""
+    """Return how many submissions the backup holds."""
     settings = _settings(paths)
     where = sqlite_path(paths) if os.path.exists(sqlite_path(paths)) else settings.store.url
     if not where and not has_had_store(paths):
         raise NotFoundError(f"there is no store in {paths.state} to back up; check BROKER_HOME")
     if not where or not is_url(where):
-        check_not_used_elsewhere(paths.state)  # SQLite's write-ahead log is safe within one machine only
+        check_not_used_elsewhere(paths.state)  # SQLite's write-ahead log is safe within one machine only.
         check_file(paths)
         where = sqlite_path(paths)
     with closing(open_database(where)) as database:
@@ -107,7 +107,7 @@ def _restore_to_server(paths: Paths, new: SQLite, database: Database) -> Restore
 
 
 def move_to_server(paths: Paths) -> Moved:
-    """If it is interrupted, the file is still the store, and it can be run again."""
+    """If the move is interrupted, the file is still the store, and the move can be run again."""
     if not (url := _settings(paths).store.url):
         raise InvalidError(f"first name the database in {paths.config}, as `url` under [store]")
     if not os.path.exists(path := sqlite_path(paths)):
@@ -155,7 +155,7 @@ def _numbers(connection: Connection) -> _Numbers:
 
 
 def _numbers_in_file(path: str) -> _Numbers:
-    """It may be damaged, which is why it is being replaced."""
+    """The file may be damaged, since it is being replaced, so a failure to read it is no error."""
     if os.path.exists(path) and os.path.getsize(path):
         with closing(SQLite(path, journal=None)) as database, suppress(UnavailableError):
             return database.read(_numbers)

@@ -34,7 +34,7 @@ _JOB_FIELDS = ("id", "state", "site", "cause", "exit_code", "counts", "reason")
 
 
 def diagnose(paths: Paths) -> dict[str, list[str]]:
-    """The lines of the report, by heading."""
+    """Return the lines of the report, by heading."""
     table = _config_table(paths)
     redactor = Redactor(table["sites"] if isinstance(table.get("sites"), dict) else ())
     return {
@@ -52,7 +52,7 @@ def _versions() -> Iterator[str]:
     yield f"{platform.python_implementation()} {platform.python_version()} on {platform.platform()}"
     for requirement in requires("gridbroker") or ():
         name = re.split(r"[^\w-]", requirement)[0]
-        with suppress(PackageNotFoundError):  # an extra
+        with suppress(PackageNotFoundError):  # An extra may not be installed.
             yield f"{name} {version(name)}"
 
 
@@ -122,4 +122,4 @@ def _end_of_log(paths: Paths) -> list[str]:
             start = log.seek(max(log.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
             return log.read().decode(errors="replace").splitlines()[bool(start) :]
     except OSError:
-        return []  # `files` says why
+        return []  # The report's section on files says why.

@@ -32,7 +32,7 @@ class Redactor:
         self._known = {*re.findall(r"[a-z][\w'-]*", " ".join(texts).lower()), *map(str.lower, harmless)}
 
     def text(self, text: str) -> str:
-        """What stands in quotes came from outside, whatever its words."""
+        """Text in quotes came from outside, so it is hidden even if its words are broker's own."""
         kept = " ".join(map(self._word, _QUOTED.sub(HIDDEN, text).split()))
         return re.sub(r"\*\*\*(?: \*\*\*)+", HIDDEN, kept)
 
@@ -42,7 +42,7 @@ class Redactor:
                 yield entry[0] + self.text(line[entry.end() :])
             elif frame := _FRAME.fullmatch(line):
                 yield f"  {frame[1]}, {frame[2]}"
-            elif line[:1].strip():  # not a traceback's lines of source
+            elif line[:1].strip():  # Indented lines are a traceback's source, and are left out.
                 yield self.text(line)
 
     def _word(self, word: str) -> str:

@@ -1,1 +1,1 @@
-"""The wiring: main loop, timers, routes and metrics."""
+"""The daemon: the main loop around the engine, the sites' agents, and the API."""

@@ -1,4 +1,4 @@
-"""The parts of a running daemon, as the routes find them."""
+"""The parts of a running daemon, which every route is given."""
 
 import asyncio
 from collections import defaultdict
@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from broker.config.paths import Paths
-from broker.daemon.api.drmaa.sessions import Sessions
-from broker.daemon.api.rate_limits import RateLimiter
+from broker.config.settings import Settings
+from broker.daemon.drmaa_sessions import Sessions
 from broker.daemon.hooks.runner import HookRunner
 from broker.daemon.loop import MainLoop
 from broker.daemon.metrics.counters import Metrics
+from broker.daemon.multiuser.rate_limits import RateLimiter
 from broker.daemon.sites.registry import AgentRegistry
 from broker.daemon.views.jobs import JobViewer
 from broker.model.callers import Caller
@@ -22,7 +23,7 @@ from broker.store.store import Store
 @dataclass
 class Daemon:
     paths: Paths
-    owner: Caller  # the account that it runs as
+    owner: Caller  # This is the account that the daemon runs as.
     installation: str
     store: Store
     loop: MainLoop
@@ -32,10 +33,13 @@ class Daemon:
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     submits: dict[tuple[str, str], asyncio.Task[Submitted]] = field(default_factory=dict)  # by owner and key
     fetching: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
-    prompts: dict[str, asyncio.Future[str]] = field(default_factory=dict)  # unanswered, by ticket
-    last_checked: tuple[str, float] = "", 0  # the directory of the latest submit, and when it answered
+    prompts: dict[str, asyncio.Future[str]] = field(default_factory=dict)  # by ticket, until answered
     limits: RateLimiter = field(default_factory=RateLimiter)
     drmaa: Sessions = field(default_factory=Sessions)
+
+    @property
+    def settings(self) -> Settings:
+        return self.agents.settings
 
     @cached_property
     def hooks(self) -> HookRunner:
@@ -45,10 +49,10 @@ class Daemon:
     def snapshots(self) -> SnapshotKeeper:
         return SnapshotKeeper(
             self.agents.executor,
-            lambda: (entry.submission for entry in self.loop.world.entries.values()),
-            lambda: self.agents.settings.files,
+            lambda: self.loop.queries.submissions(),
+            lambda: self.settings.files,
         )
 
     @property
     def viewer(self) -> JobViewer:
-        return JobViewer(self.loop.world, self.installation)
+        return JobViewer(self.loop.queries, self.installation)

@@ -1,4 +1,4 @@
-"""Wake whoever waits for a job when a commit has changed it."""
+"""Wake the requests that wait for a job when a commit has changed it."""
 
 import asyncio
 from collections import defaultdict
@@ -8,43 +8,43 @@ from contextlib import contextmanager, suppress
 
 class Subscription:
     def __init__(self) -> None:
-        self._rung = asyncio.Event()
+        self._notified = asyncio.Event()
         self._numbers: set[int] = set()
 
-    def ring(self, number: int) -> None:
+    def notify(self, number: int) -> None:
         self._numbers.add(number)
-        self._rung.set()
+        self._notified.set()
 
     async def wait(self, timeout: float | None = None) -> set[int]:
-        """The submissions that have changed since the last call. None of them, if the time ran out."""
+        """Return the submissions that have changed since the last call, or none if the time runs out."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                await self._rung.wait()
-        self._rung.clear()
+                await self._notified.wait()
+        self._notified.clear()
         numbers, self._numbers = self._numbers, set()
         return numbers
 
 
 class ChangeNotifier:
     def __init__(self) -> None:
-        self._bells: defaultdict[int | None, set[Subscription]] = defaultdict(set)
+        self._subscriptions: defaultdict[int | None, set[Subscription]] = defaultdict(set)
 
     @contextmanager
-    def on(self, numbers: Collection[int] = ()) -> Iterator[Subscription]:
-        """For these submissions, or for all. Enter before reading the store, so that no change is missed."""
-        bell = Subscription()
+    def subscribe(self, numbers: Collection[int] = ()) -> Iterator[Subscription]:
+        """Follow these submissions, or all. Subscribe before reading the store, or a change may be missed."""
+        subscription = Subscription()
         keys: Collection[int | None] = set(numbers) or [None]
         for key in keys:
-            self._bells[key].add(bell)
+            self._subscriptions[key].add(subscription)
         try:
-            yield bell
+            yield subscription
         finally:
             for key in keys:
-                self._bells[key].remove(bell)
-                if not self._bells[key]:
-                    del self._bells[key]
+                self._subscriptions[key].remove(subscription)
+                if not self._subscriptions[key]:
+                    del self._subscriptions[key]
 
-    def ring(self, numbers: Collection[int]) -> None:
+    def notify(self, numbers: Collection[int]) -> None:
         for number in numbers:
-            for bell in (*self._bells.get(number, ()), *self._bells.get(None, ())):
-                bell.ring(number)
+            for subscription in (*self._subscriptions.get(number, ()), *self._subscriptions.get(None, ())):
+                subscription.notify(number)

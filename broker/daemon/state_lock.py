@@ -1,4 +1,4 @@
-"""One process at a time uses a state directory, even one that several machines mount.
+"""The lock that keeps a state directory to one process, even if several machines mount it.
 
 A POSIX lock keeps out the processes of this machine, and on NFS and GPFS those of others. Lustre with
 `localflock` keeps every lock to one machine, so the file `holder` names the machine as well.
@@ -42,7 +42,7 @@ def check_not_used_elsewhere(state: str) -> None:
 
 
 def forget_holder(state: str, host: str) -> bool:
-    """Take the user's word that the daemon on `host` has ended. False if no daemon is recorded."""
+    """Take the user's word that the daemon on `host` has ended. Return False if none is recorded."""
     if not (holder := read_holder(state)):
         return False
     if holder.host != host:
@@ -54,10 +54,12 @@ def forget_holder(state: str, host: str) -> bool:
 
 
 async def exit_when_taken_over(state: str) -> None:
-    """The exit is abrupt: closing SQLite would fold up a write-ahead log that is now another daemon's."""
+    """Exit abruptly, because closing SQLite would checkpoint a write-ahead log that another daemon uses."""
     while True:
         await asyncio.sleep(WATCH_S)
-        with suppress(OSError):  # a file server that is away has given the directory to nobody
+        with suppress(
+            OSError
+        ):  # An unreachable file server does not mean that another daemon has taken over.
             if await in_thread(read_holder, state) != this_process():
                 log.error("%s no longer names this daemon, so it ends; jobs carry on", holder_path(state))
                 os._exit(os.EX_TEMPFAIL)
@@ -92,7 +94,7 @@ def _lock(state: str) -> BinaryIO:
 
 
 def _sign(state: str) -> None:
-    """Of two machines that link the same name at once, only one succeeds, whatever their locks do."""
+    """Create the holder file with `link`, which only one machine can win even where locks do not work."""
     path = holder_path(state)
     try:
         with backups.draft_beside(path) as draft:
@@ -105,7 +107,7 @@ def _sign(state: str) -> None:
                 if holder := read_holder(state):
                     if holder.is_elsewhere:
                         raise UnavailableError(holder.refusal(state))
-                    return os.replace(draft, path)  # its process has ended, since the lock was free
+                    return os.replace(draft, path)  # The lock was free, so the old holder has ended.
                 if os.path.islink(path):
                     os.unlink(path)
     except OSError as error:

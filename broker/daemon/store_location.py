@@ -1,4 +1,4 @@
-"""Where the store is. A store that was once there is never replaced by an empty one."""
+"""Find the store. A store that has gone missing is an error, and is never replaced by an empty one."""
 
 import glob
 import os
@@ -22,7 +22,7 @@ def sqlite_path(paths: Paths) -> str:
 
 
 def location(paths: Paths, settings: Settings) -> str:
-    """Refuses to choose between two stores: the one left unused would have jobs that nobody follows."""
+    """Refuse to choose between two stores, because nobody would follow the jobs in the unused one."""
     if settings.store.url and os.path.exists(sqlite_path(paths)):
         raise InvalidError(
             f"{paths.config} has a `url` under [store], but the jobs are in {sqlite_path(paths)}; "
@@ -47,7 +47,7 @@ def own_store(paths: Paths, settings: Settings) -> Iterator[Store]:
 
 
 def record_location(paths: Paths, where: str) -> None:
-    """The record names a database as messages do, so it holds no password."""
+    """Record the store under the name that messages use, which contains no password."""
     name = _IN_SQLITE
     if is_url(where):
         with closing(open_database(where)) as database:
@@ -70,7 +70,7 @@ def has_had_store(paths: Paths) -> bool:
 
 
 def check_file(paths: Paths) -> None:
-    """Refuses a SQLite store that is left over from before a move, missing or empty."""
+    """Refuse a SQLite store that is left over from before a move, missing or empty."""
     if (recorded := _recorded(paths)) and recorded != _IN_SQLITE:
         raise InvalidError(
             f"the jobs are in the PostgreSQL database {recorded}, but {paths.config} has no `url` under "
@@ -100,7 +100,7 @@ def _check_server(paths: Paths, url: str) -> None:
 
 
 def _create_file(path: str) -> None:
-    """It takes its name only with its tables, so a first start that is cut short leaves no empty store."""
+    """The file gets its name once it has its tables, so an interrupted first start leaves no empty store."""
     with backups.draft_beside(path) as draft:
         with closing(SQLite(draft, journal="OFF")) as database:
             database.claim()

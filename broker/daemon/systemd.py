@@ -1,4 +1,4 @@
-"""What systemd hands to a daemon and wants to hear from it. Without systemd, all of this does nothing."""
+"""Socket activation, readiness, the watchdog and the journal. Without systemd, these do nothing."""
 
 import asyncio
 import faulthandler
@@ -19,7 +19,7 @@ _DEBUG_PRIORITY = 7
 
 
 class ServiceManager:
-    """Takes its variables out of the environment, which jobs on this machine and hooks would inherit."""
+    """This removes systemd's variables from the environment, because local jobs and hooks inherit it."""
 
     def __init__(self) -> None:
         take, me = os.environ.pop, str(os.getpid())
@@ -39,7 +39,7 @@ class ServiceManager:
         return handler
 
     def listener(self, path: str) -> socket.socket | None:
-        """The socket of the socket unit, which has to be where clients look for it."""
+        """Return the socket unit's socket, which has to be where clients look for it."""
         if not self._sockets:
             return None
         listener = socket.socket(fileno=_FIRST_DESCRIPTOR)
@@ -70,10 +70,10 @@ class ServiceManager:
             self.notify("READY=1")
 
     async def feed_watchdog(self, last_turn: Callable[[], float]) -> None:
-        """Only if the main loop has turned since the last time: asyncio may run on around a stuck commit."""
+        """Feed it only while the main loop steps, because asyncio keeps running around a stuck commit."""
         if not self._watchdog_s:
             return
-        faulthandler.enable()  # the watchdog ends us with SIGABRT, and the journal then shows where we hung
+        faulthandler.enable()  # The watchdog sends SIGABRT, and the journal then shows where the daemon hung.
         fed_for = None
         while True:
             if last_turn() != fed_for:

@@ -11,6 +11,7 @@ class Caller(Struct, frozen=True):
     groups: frozenset[str] = frozenset()
     is_admin: bool = False
     is_alone: bool = False  # the owner of a personal daemon
+    home: str = ""
 
     @property
     def scope(self) -> str | None:

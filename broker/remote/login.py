@@ -19,6 +19,7 @@ from broker.remote.spool_location import locate_spool
 from broker.remote.transports.base import CredentialsError, HostKeyError, LoginError, Prompter
 from broker.remote.transports.connect import dial
 from broker.remote.transports.login_files import LoginFiles, Watch, local_time
+from broker.tasks import SupervisedTasks
 
 __all__ = ["HostFacts", "Login", "LoginError", "Prompter"]
 
@@ -48,8 +49,8 @@ class Login:
     ) -> None:
         self.health = Health.CONNECTING
         self.reason: str | None = None
-        self.host: str | None = None  # the login node in use; None for this machine
-        self.facts: HostFacts | None = None  # from the latest connect
+        self.host: str | None = None  # This is the login node in use, or None for this machine.
+        self.facts: HostFacts | None = None
         self.credentials_expire_at: float | None = None
         self._site = site
         self._state_dir = state_dir
@@ -57,25 +58,24 @@ class Login:
         self._on_change = on_change
         self._on_connect = on_connect
         self._hosts: deque[str | None] = deque(site.host or [None])
-        self._pacing = ReconnectPolicy(site.max_connects_per_hour, len(self._hosts))
-        self._credentials = LoginFiles(site)
-        self._remedies: list[Watch] = []  # files whose change is worth another try
+        self._reconnect = ReconnectPolicy(site.max_connects_per_hour, len(self._hosts))
+        self._files: LoginFiles
+        self._remedies: list[Watch] = []  # A change of these files is worth another try.
         self._announced_expiry: float | None = None
-        self._calls: CommandRunner | None = None
+        self._runner: CommandRunner | None = None
         self._connecting = asyncio.Lock()
         self._changed = asyncio.Event()
-        self._keeper: asyncio.Task[None] | None = None
-        self._closings: set[asyncio.Task[None]] = set()
+        self._tasks, self._closings = SupervisedTasks(site.name), SupervisedTasks(site.name)
         self._closed = False
 
     @property
     def prelude_problem(self) -> str | None:
-        """How the login shell or the prelude failed, if they did when they last ran."""
-        return self._calls.prelude_problem if self._calls else None
+        """Say how the login shell or the prelude failed, if they did when they last ran."""
+        return self._runner.prelude_problem if self._runner else None
 
     def start(self) -> None:
         """Keep connected in the background until `close`."""
-        self._keeper = self._keeper or asyncio.create_task(self._keep_connected())
+        self._tasks.keep_running(self._keep_connected)
 
     async def connect(self, prompter: Prompter | None = None) -> None:
         """Try each host once, now. A person asked for this, so neither back-off nor budget delays it."""
@@ -86,12 +86,12 @@ class Login:
                 await self._locate_spool_again()
 
     async def run(self, script: str, *, scheduler: bool = False) -> Reply:
-        """Scheduler calls have a login's environment and the prelude's. They hold up only one another."""
-        calls = self._connected()
-        return await (calls.run_scheduler(script) if scheduler else calls.run(script))
+        """A scheduler call gets a login's environment and the prelude's, and holds up no other kind."""
+        runner = self._connected()
+        return await (runner.run_scheduler(script) if scheduler else runner.run(script))
 
     async def upload(self, script: str, chunks: AsyncIterator[bytes]) -> Reply:
-        """`chunks` are the script's stdin. A broken upload looks like a short one there: mark the end."""
+        """`chunks` are the script's stdin. A broken upload looks like a short one, so mark its end."""
         return await self._connected().upload(script, chunks)
 
     async def download(self, script: str, sink: Sink) -> Reply:
@@ -100,63 +100,63 @@ class Login:
 
     async def close(self) -> None:
         self._closed = True
-        if self._keeper:
-            self._keeper.cancel()
-            await asyncio.wait([self._keeper])
+        await self._tasks.stop()
         self._disconnect()
         self.health, self.reason = Health.DOWN, "the login is closed"
-        await asyncio.gather(*self._closings)
+        await self._closings.join()
 
     def _connected(self) -> CommandRunner:
-        if not self._calls:
+        if not self._runner:
             raise LoginError(f"{self._site.name} is not connected: {self.reason or 'still connecting'}")
-        return self._calls
+        return self._runner
 
     async def _keep_connected(self) -> None:
         while True:
+            self._changed.clear()
             if self.health is Health.UP:
-                self._check_expiry()
+                await self._check_expiry()
                 if await self._pause(_EXPIRY_CHECK_S):
                     with contextlib.suppress(LoginError):
                         async with self._connecting:
                             await self._locate_spool_again()
-            elif self._waits_for_a_person():
+            elif await self._needs_user():
                 await self._pause(_FILE_CHECK_S)
             elif await self._pause(self._delay()):
                 async with self._connecting:
-                    if not self._calls and not self._waits_for_a_person():
+                    if not self._runner and not await self._needs_user():
                         with contextlib.suppress(LoginError):
                             await self._try_hosts(None, within_budget=True)
 
     async def _locate_spool_again(self) -> None:
-        """The variable that was missing may have been set since."""
+        """The spool's path may have named a missing variable, which may have been set since."""
         if self.facts and self.facts.spool_problem:
             self.facts = await locate_spool(self._site, self._connected(), self.facts, self._state_dir)
 
-    def _waits_for_a_person(self) -> bool:
-        return self.health is Health.NEEDS_LOGIN and not any(watch.changed() for watch in self._remedies)
+    async def _needs_user(self) -> bool:
+        if self.health is not Health.NEEDS_LOGIN:
+            return False
+        return not await asyncio.to_thread(lambda: any(watch.changed() for watch in self._remedies))
 
     def _delay(self) -> float:
-        saving = self._pacing.budget_delay(time.monotonic())
+        saving = self._reconnect.budget_delay(time.monotonic())
         if saving and "max_connects_per_hour" not in (self.reason or ""):
             note = f"next try in {format_duration(saving)}, to keep within max_connects_per_hour"
             self._report(self.health, f"{self.reason}; {note}")
-        return max(saving, self._pacing.back_off())
+        return max(saving, self._reconnect.back_off())
 
     async def _pause(self, seconds: float) -> bool:
-        """False if a change of health cut it short."""
-        self._changed.clear()
+        """Return False if a change of health has cut the pause short."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._changed.wait()
         return not self._changed.is_set()
 
     async def _try_hosts(self, prompter: Prompter | None, within_budget: bool) -> None:
-        await asyncio.gather(*map(asyncio.shield, self._closings))  # a dying master must not be adopted
-        self._credentials = LoginFiles(self._site)
+        await self._closings.join()  # An ssh master that is still ending must not be adopted.
+        self._files = await asyncio.to_thread(LoginFiles, self._site)
         failures: list[LoginError] = []
         for _ in range(len(self._hosts)):
-            if failures and within_budget and not self._pacing.allows(time.monotonic()):
+            if failures and within_budget and not self._reconnect.allows(time.monotonic()):
                 break
             try:
                 return await self._try_host(self._hosts[0], prompter)
@@ -164,18 +164,20 @@ class Login:
                 self._on_connect(False)
                 failures.append(error)
                 if isinstance(error, CredentialsError):
-                    break  # the other nodes would count it against the same account
+                    break  # The other nodes would count the failure against the same account.
                 self._hosts.rotate(-1)
+        self.credentials_expire_at = await asyncio.to_thread(self._files.expire_at)
         raise self._give_up(failures)
 
     async def _try_host(self, host: str | None, prompter: Prompter | None) -> None:
         if host:
-            self._pacing.note_try(time.monotonic())
-        connection = await dial(self._site, host, self._credentials, prompter, self._state_dir)
+            self._reconnect.note_try(time.monotonic())
+        connection = await dial(self._site, host, self._files, prompter, self._state_dir)
         pool = ShellPool(connection, self._library, self._site.timeout, lambda cause: self._lost(pool, cause))
-        calls = CommandRunner(self._site, pool)
+        runner = CommandRunner(self._site, pool)
         try:
-            self.facts = await locate_spool(self._site, calls, await calls.survey(), self._state_dir)
+            self.facts = await locate_spool(self._site, runner, await runner.survey(), self._state_dir)
+            await self._check_expiry()
             if self._closed or pool.lost:
                 raise LoginError("the connection has ended")
         except BaseException as error:
@@ -183,39 +185,35 @@ class Login:
             if isinstance(error, LoginError):
                 raise LoginError(f"{host or 'this machine'}: {error}") from None
             raise
-        self._calls, self.host = calls, host
-        self._pacing.note_round(connected=True)
-        self._check_expiry()
+        self._runner, self.host = runner, host
+        self._reconnect.note_round(connected=True)
         self._on_connect(True)
         self._report(Health.UP, None)
 
     def _give_up(self, failures: list[LoginError]) -> LoginError:
-        self._pacing.note_round(connected=False)
-        self.credentials_expire_at = self._credentials.expire_at()
+        self._reconnect.note_round(connected=False)
         reason = "; ".join(sorted(map(str, failures)))
         self._remedies = []
         if isinstance(failures[-1], CredentialsError):
-            self._remedies = [self._credentials.identity_files]
+            self._remedies = [self._files.identity_files]
         elif sum(isinstance(failure, HostKeyError) for failure in failures) == len(self._hosts):
-            self._remedies = [self._credentials.host_key_files]
+            self._remedies = [self._files.host_key_files]
         self._report(Health.NEEDS_LOGIN if self._remedies else Health.DOWN, reason)
         return LoginError(reason)
 
     def _lost(self, pool: ShellPool, cause: str) -> None:
-        if self._calls and self._calls.pool is pool:
+        if self._runner and self._runner.pool is pool:
             reason = f"lost the connection to {self.host or 'this machine'}: {cause}"
             self._disconnect()
             self._report(Health.DOWN, reason)
 
     def _disconnect(self) -> None:
-        if self._calls:
-            closing = asyncio.create_task(self._calls.pool.close())
-            self._closings.add(closing)
-            closing.add_done_callback(self._closings.discard)
-        self._calls = self.host = None
+        if self._runner:
+            self._closings.start(self._runner.pool.close())
+        self._runner = self.host = None
 
-    def _check_expiry(self) -> None:
-        end = self.credentials_expire_at = self._credentials.expire_at()
+    async def _check_expiry(self) -> None:
+        end = self.credentials_expire_at = await asyncio.to_thread(self._files.expire_at)
         if end is not None and end != self._announced_expiry and end - time.time() < _EXPIRY_WARNING_S:
             self._announced_expiry = end
             advice = "the open connection lasts, but the next needs a renewed one"

@@ -1,4 +1,4 @@
-"""One standing `sh` at a site. A call costs one round trip; shell.sh is the other end."""
+"""One long-lived `sh` at a site. A call costs one round trip; shell.sh is the other end."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,7 @@ class OverflowingError(LoginError):
 
 @contextlib.asynccontextmanager
 async def deadline(seconds: float | None) -> AsyncIterator[None]:
-    """Keep a caller's `sink` and `chunks` outside: their time, and their timeouts, are not the site's."""
+    """Raise StalledError at the deadline. A caller's `sink` and `chunks` must run outside of it."""
     try:
         async with asyncio.timeout(seconds):
             yield
@@ -61,12 +61,12 @@ class Collector:
 
 
 class Shell:
-    """One call at a time. After a call that raised, `idle` is false and the shell is of no more use."""
+    """A shell takes one call at a time. After a call that raised, it is never `idle` again."""
 
     def __init__(self, channel: Channel) -> None:
         self.pid = 0
-        self.prepared = False  # it has a login's environment, and the prelude has run here
-        self.profiles = ""  # the checksum of the start-up files that it was prepared from
+        self.prepared = False  # A prepared shell has a login's environment, and has run the prelude.
+        self.profiles = ""  # This is the checksum of the start-up files that it was prepared from.
         self._channel = channel
         self._key = _new_marker()
         self._unread = b""
@@ -90,12 +90,12 @@ class Shell:
         self.pid = _number("".join(pid.text.split()[-1:]))
 
     async def adopt_login(self, seconds: int) -> bool:
-        """False if the login shell gave no environment within that time."""
+        """Take on a login's environment. Return False if the login shell gave none within that time."""
         self.prepared = True
         return not (await self._whole_reply(await self._request("broker_login", str(seconds)))).status
 
     async def run_prelude(self, prelude: str) -> Reply:
-        """Returns its status, and the end of what it printed."""
+        """Return the prelude's status, and the end of what it printed."""
         output = Collector()
         marker = await self._request("broker_prelude", prelude)
         try:
@@ -117,12 +117,12 @@ class Shell:
         return await self._reply(marker, sink, silence)
 
     async def feed(self, script: str, data: bytes, silence: float) -> Reply:
-        """Input of a known size leaves the shell standing."""
+        """Run a script with input of a known size, after which the shell can be used again."""
 
         async def send() -> None:
             await self._send(data, silence)
 
-        if not data:  # BSD's head refuses a count of 0
+        if not data:  # BSD's head refuses a count of 0.
             async with deadline(silence):
                 return await self.run(script)
         async with deadline(silence):
@@ -146,7 +146,7 @@ class Shell:
             self._in_call = True
 
     async def interrupt(self) -> bool:
-        """End the running call and the shell. False if the call is not watched, and so cannot hear."""
+        """End the running call and the shell. Return False if the call is not watched, and so runs on."""
         if not self._watched:
             return False
         await self._write(b"stop\n")
@@ -156,7 +156,7 @@ class Shell:
         return True
 
     def retire(self) -> None:
-        """The pool closes it when it comes back."""
+        """Mark the shell as used up, so that the pool closes it when it comes back."""
         self._in_call = True
 
     async def close(self) -> None:
@@ -173,7 +173,9 @@ class Shell:
         return marker
 
     async def _write(self, data: bytes) -> None:
-        with contextlib.suppress(OSError):  # the reader finds the end, and what was said before it
+        with contextlib.suppress(
+            OSError
+        ):  # The reader reports the broken channel, with the site's last words.
             await self._channel.write(data)
 
     def _write_eof(self) -> None:
@@ -184,10 +186,10 @@ class Shell:
         for start in range(0, len(data), _WRITE_SIZE):
             async with deadline(silence):
                 await self._write(data[start : start + _WRITE_SIZE])
-            await asyncio.sleep(0)  # a write that never waits must not starve the reader
+            await asyncio.sleep(0)  # A write that never waits must not starve the reader.
 
     async def _reply_while(self, send: Callable[[], Awaitable[None]], marker: str, silence: float) -> Reply:
-        """Both at once: a script may print, or fail, before it has read its input."""
+        """Send and read at once, because a script may print or fail before it has read its input."""
         reading = asyncio.ensure_future(self._whole_reply(marker))
         sending = asyncio.ensure_future(send())
         try:
@@ -243,5 +245,5 @@ def _number(text: str) -> int:
 
 
 def _new_marker() -> str:
-    """It starts with a character that ordinary text seldom ends in, so that little is ever held back."""
+    """A marker starts with a character that ordinary text seldom ends in, so that little is held back."""
     return "@" + secrets.token_hex(12)

@@ -1,16 +1,17 @@
-"""The standing shells of one connection: who gets one, and when one is opened or given up."""
+"""The pool of long-lived shells on one connection: it lends them out, and opens and closes them."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable
 
 from broker.remote.shell import Shell, StalledError, deadline
 from broker.remote.transports.base import Connection, LoginError
+from broker.tasks import SupervisedTasks
 
-MOST_SHELLS = 5  # sshd allows 10 by default, and a person may share the connection
-_REOPEN_DELAYS_S = (0.05, 0.2, 1.0)  # sshd frees a session a moment after its channel has closed
-_LOWERED_FOR_S = 600  # a refusal may have had a passing cause
+MOST_SHELLS = 5  # sshd allows 10 by default, and a person may share the connection.
+_REOPEN_DELAYS_S = (0.05, 0.2, 1.0)  # sshd frees a session a moment after its channel has closed.
+_LOWERED_FOR_S = 600  # A refused session may have had a passing cause, so the lower cap expires.
 
 
 class ShellPool:
@@ -30,9 +31,8 @@ class ShellPool:
         self._transfers = 0
         self._transfer_ended = asyncio.Event()
         self._closed = False
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._closings: set[asyncio.Task[None]] = set()
-        self._spawn(self._watch())
+        self._tasks, self._closings = SupervisedTasks("a connection"), SupervisedTasks("a connection")
+        self._tasks.start(self._watch())
 
     @property
     def cap(self) -> int:
@@ -56,7 +56,7 @@ class ShellPool:
 
     @contextlib.asynccontextmanager
     async def shell(self, *, scheduler: bool = False) -> AsyncIterator[Shell]:
-        """The first shell to come free or to open. One that is left in mid-call is not used again."""
+        """Lend the first shell that comes free or opens. One that is left in mid-call is not used again."""
         shell = await self._acquire(scheduler)
         stalled = False
         try:
@@ -66,19 +66,17 @@ class ShellPool:
             raise
         finally:
             if stalled and not self._closed:
-                self._spawn(self._reap(shell))
+                self._tasks.start(self._reap(shell))
             else:
                 self._release(shell)
 
     async def close(self) -> None:
         self._closed = True
         self._fail_waiting("the connection has ended")
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.stop()
         for shell in list(self._shells):
             self._discard(shell)
-        await asyncio.gather(self._connection.close(), *self._closings)
+        await asyncio.gather(self._connection.close(), self._closings.join())
 
     async def _acquire(self, scheduler: bool) -> Shell:
         if self._closed or self.lost:
@@ -109,7 +107,7 @@ class ShellPool:
         self._waiting = [(scheduler, turn) for scheduler, turn in self._waiting if not turn.done()]
         if self._waiting and not self._opening and len(self._shells) < self.cap:
             self._opening = True
-            self._spawn(self._grow())
+            self._tasks.start(self._grow())
 
     def _choose(self, scheduler: bool) -> Shell | None:
         """The scheduler's environment is kept from other calls, unless there can be only one shell."""
@@ -120,7 +118,7 @@ class ShellPool:
 
     async def _grow(self) -> None:
         try:
-            self._idle.append(await self._open_patiently())
+            self._idle.append(await self._open_with_retries())
         except LoginError as error:
             if not self._shells:
                 self._lose(str(error))
@@ -129,7 +127,7 @@ class ShellPool:
         self._opening = False
         self._hand_out()
 
-    async def _open_patiently(self) -> Shell:
+    async def _open_with_retries(self) -> Shell:
         """With other shells to fall back on, one more try tells a limit from a session not yet freed."""
         for delay in _REOPEN_DELAYS_S:
             try:
@@ -154,12 +152,12 @@ class ShellPool:
         return shell
 
     async def _reap(self, shell: Shell) -> None:
-        """End what hangs, so that it does not pile up. If it can, the shell stays, to keep its pid."""
+        """Kill a stalled call. Its shell stays open meanwhile if it can, so that its pid is not reused."""
         try:
             with contextlib.suppress(LoginError):
                 async with deadline(self._timeout):
                     if not await shell.interrupt():
-                        if len(self._shells) >= self.cap:  # the others may all hang too
+                        if len(self._shells) >= self.cap:  # The other shells may all hang too.
                             self._discard(shell)
                         async with self.shell() as other:
                             await other.run(f"broker_reap {shell.pid}")
@@ -172,9 +170,7 @@ class ShellPool:
         self._shells.discard(shell)
         if shell in self._idle:
             self._idle.remove(shell)
-        closing = asyncio.create_task(shell.close())
-        self._closings.add(closing)
-        closing.add_done_callback(self._closings.discard)
+        self._closings.start(shell.close())
 
     async def _watch(self) -> None:
         self._lose(await self._connection.wait_lost())
@@ -188,8 +184,3 @@ class ShellPool:
         for _, turn in self._waiting:
             if not turn.done():
                 turn.set_exception(LoginError(reason))
-
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)

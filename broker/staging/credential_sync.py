@@ -21,6 +21,7 @@ from broker.remote.spool import Spool
 from broker.staging.credentials import read_credential, usual_variable
 from broker.staging.executor import UserExecutor
 from broker.staging.inputs import InputError
+from broker.tasks import SupervisedTasks
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ ROUND_S = 2
 
 
 async def with_checked_credentials(spec: JobSpec, executor: UserExecutor) -> JobSpec:
-    """Each has been read once, and gets its absolute path and a variable."""
+    """Read each credential once, and give it its absolute path and a variable."""
     checked = []
     for each in spec.credentials:
         usual = await executor.in_thread(usual_variable, path := os.path.join(spec.directory, each.path))
@@ -52,14 +53,14 @@ class CredentialSync:
     ) -> None:
         self._spool, self._site, self._executor_of = spool, site, executor_of
         self._uploads, self._in_use = uploads, in_use
-        self._digests: dict[Copy, bytes | None] = {}  # of what the site holds; None: unknown
+        self._digests: dict[Copy, bytes | None] = {}  # None stands for a copy whose content is unknown.
         self._has_listed = False
         self._complaints: set[str] = set()
         self._writing = asyncio.Lock()
         self._keeping: asyncio.Task[None] | None = None
 
     async def stage(self, action: Upload) -> None:
-        """After the upload, and before anything can start its jobs."""
+        """Write an upload's credentials. This must come before anything can start its jobs."""
         for path in {each.path for attempt in action.attempts for each in attempt.spec.credentials}:
             try:
                 content = await self._read(action.allocation.shape.owner, path)
@@ -69,17 +70,17 @@ class CredentialSync:
             async with self._writing:
                 await self._write(Copy(action.allocation.token, name_at_site(path)), content)
 
-    def keep(self, spawn: Callable[..., asyncio.Task[None]]) -> None:
-        """Call it whenever the site is up and may have attempts."""
+    def keep_current(self, tasks: SupervisedTasks) -> None:
+        """Call this whenever the site is up and may have attempts."""
         if (self._digests or not self._has_listed) and (not self._keeping or self._keeping.done()):
-            self._keeping = spawn(self._keep())
+            self._keeping = tasks.keep_running(self._keep)
 
     async def _keep(self) -> None:
         while self._digests or not self._has_listed:
             try:
                 await self._round()
             except LoginError:
-                pass  # the site's health says so
+                pass  # The site's health reports this.
             except BrokerError as error:
                 self._complain(error)
             await asyncio.sleep(ROUND_S)
@@ -102,7 +103,7 @@ class CredentialSync:
                     async with self._writing:
                         if copy in self._digests:
                             await self._write(copy, content)
-            except BrokerError as error:  # as while it is being renewed
+            except BrokerError as error:  # A credential may be unreadable while it is being renewed.
                 self._complain(error)
 
     async def _read(self, owner: str, path: str) -> bytes:

@@ -1,4 +1,4 @@
-"""One user's end of the work: their files, keys, URLs and hooks.
+"""Run the work that needs one user's rights: their files, keys, URLs and hooks.
 
 A task is a function at the top of a module, with type hints. A personal daemon runs it itself, and a
 shared service has it run by the user's worker. It is given only what that user may know, and its result is
@@ -25,10 +25,10 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class UserExecutor(Protocol):
-    """Runs tasks as one user. Their arguments are positional, and may be coroutine functions."""
+    """An executor runs tasks as one user. Their arguments are positional, and may be coroutine functions."""
 
     directory: str
-    url_buffer: UrlBuffer  # to name paths by
+    url_buffer: UrlBuffer
 
     async def run(
         self,
@@ -40,9 +40,6 @@ class UserExecutor(Protocol):
 
     async def in_thread(self, task: Callable[[*Arguments], T], *arguments: *Arguments) -> T: ...
 
-    async def briefly(self, task: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        """For one that is not worth a thread."""
-
 
 class LocalExecutor:
     def __init__(self, directory: str, installation: str, login_of: Callable[[str], Login]) -> None:
@@ -50,7 +47,7 @@ class LocalExecutor:
         self.url_buffer = UrlBuffer(f"{directory}/{URL_BUFFER}")
         # Job ids mean something only within one installation, and a directory may outlive its database.
         self.store = UserStore(directory, f"snapshots/{installation}")
-        self.submits: dict[str, SnapshotProgress] = {}  # those under way, by their keys
+        self.submits: dict[str, SnapshotProgress] = {}  # These are the submits under way, by their keys.
 
     async def run(
         self,
@@ -63,6 +60,3 @@ class LocalExecutor:
 
     async def in_thread(self, task: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         return await in_thread(task, *arguments)
-
-    async def briefly(self, task: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        return task(*arguments)

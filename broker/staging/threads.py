@@ -1,4 +1,4 @@
-"""File work, off the event loop."""
+"""Run file work in threads, so that a slow disk does not stop the event loop."""
 
 import asyncio
 from collections.abc import Callable
@@ -13,10 +13,14 @@ _threads = ThreadPoolExecutor(1024, "files")
 
 
 async def in_thread(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-    """If cancelled, it lets the thread finish first, so that the next try never overlaps this one."""
+    """A cancelled call waits for its thread to finish, so that the next try never overlaps this one."""
     work = asyncio.get_running_loop().run_in_executor(_threads, function, *arguments)
     try:
         return await asyncio.shield(work)
     except asyncio.CancelledError:
         await asyncio.gather(work, return_exceptions=True)
         raise
+
+
+def join_all() -> None:
+    _threads.shutdown()

@@ -13,12 +13,12 @@ def every(connection: Connection) -> dict[str, int]:
 
 
 def add(connection: Connection, uids: Mapping[str, int]) -> dict[str, int]:
-    """A name that is there keeps its uid. Returns the uids that these names now have."""
+    """Add the names that are new, and return the uids that all these names now have."""
     for name, uid in uids.items():
         connection.execute(insert(accounts).on_conflict_do_nothing(), {"name": name, "uid": uid})
     return {name: uid for name, uid in every(connection).items() if name in uids}
 
 
 def owners(connection: Connection) -> set[str]:
-    """All who have jobs, logins or usage."""
+    """Return all owners who have jobs, logins or usage."""
     return set(connection.scalars(union(*(select(table.c.owner) for table in (submissions, logins, usage)))))

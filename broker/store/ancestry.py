@@ -17,7 +17,7 @@ MOST_REMEMBERED = 64
 
 
 class _Spec(Struct):
-    """The part of a description that matters here. The rest is skipped, and can be large."""
+    """Only these fields of a job description are decoded, because the rest can be large."""
 
     after: tuple[Dependency, ...] = ()
     workplace: Workplace = Workplace.STAGED
@@ -27,7 +27,7 @@ class _Lineage(NamedTuple):
     """The ancestors of a submission's jobs."""
 
     common: Ancestors
-    by_index: frozenset[int]  # the arrays in which each job has the ancestor with its own index
+    by_index: frozenset[int]  # In these arrays, a job's ancestor is the one with its own index.
 
     def of(self, member: int | None) -> Ancestors:
         """Without an index, these are the ancestors of all the jobs."""
@@ -38,10 +38,10 @@ class _Lineage(NamedTuple):
 
 
 class Ancestry:
-    """It remembers the latest answers, so that each job of a long chain costs one query."""
+    """This caches the latest answers, so that each job of a long chain costs one query."""
 
     def __init__(self) -> None:
-        self._known: dict[int, tuple[_Lineage, bool]] = {}  # each with whether it runs in place itself
+        self._known: dict[int, tuple[_Lineage, bool]] = {}  # The flag marks a job that runs in place.
         self._lock = threading.Lock()
 
     def of(self, connection: Connection, jobs: Collection[JobId]) -> dict[JobId, Ancestors]:
@@ -59,10 +59,10 @@ class Ancestry:
         while pending:
             number = pending.pop()
             text = connection.scalar(select(specs.c.spec).where(specs.c.number == number))
-            unknown[number] = decode(text or "{}", type=_Spec)  # it may have been forgotten
+            unknown[number] = decode(text or "{}", type=_Spec)  # Retention may have deleted it.
             parents = {_parent(each).number for each in unknown[number].after}
             pending |= {each for each in parents if each not in unknown and each not in self._known}
-        for number in sorted(unknown):  # a parent always has the lower number
+        for number in sorted(unknown):  # A parent always has the lower number.
             self._known[number] = (
                 self._lineage(unknown[number]),
                 unknown[number].workplace is Workplace.IN_PLACE,

@@ -19,7 +19,7 @@ _MAGIC = b"SQLite format 3\0"
 
 
 def write_backup(database: Database, path: str) -> int:
-    """Returns how many submissions it holds. It needs no claim, and leaves the schema at its version."""
+    """Write a backup and return its count of submissions. This needs no claim, and migrates nothing."""
     if os.path.lexists(path) and not _is_backup(path):
         raise InvalidError(f"{path} exists and is not a backup; choose another name")
     with draft_beside(path) as draft:
@@ -48,7 +48,7 @@ def read_backup(path: str, into: SQLite) -> None:
         backup.check_integrity()
         backup.read(lambda source: into.write(lambda target: _fill(source, target, path)))
         into.claim()
-        into.read(backup.decoding()(decode_everything))  # so that damage is laid at the backup's door
+        into.read(backup.decoding()(decode_everything))  # An error then names the backup as damaged.
 
 
 def decode_everything(connection: Connection) -> None:
@@ -66,7 +66,7 @@ def count_submissions(connection: Connection) -> int:
 
 @contextmanager
 def draft_beside(path: str) -> Iterator[str]:
-    """A private, empty file. It is removed unless it has been put in place."""
+    """Yield a private, empty file, which is removed unless it has been put in place."""
     directory, name = os.path.split(path)
     try:
         descriptor, draft = tempfile.mkstemp(prefix=f".{name[:100]}.", dir=directory)
@@ -106,7 +106,7 @@ def _is_sqlite(path: str) -> bool:
 
 
 def _is_backup(path: str) -> bool:
-    """A store that is in use, ours or another's, is in WAL mode. Byte 18 says so."""
+    """A store that is in use is in WAL mode, which byte 18 of its file shows."""
     if not _is_sqlite(path) or _header(path)[18:19] != b"\1":
         return False
     with closing(SQLite(path, journal=None)) as backup, suppress(schema_version.VersionError):

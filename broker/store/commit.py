@@ -1,10 +1,10 @@
 """The main loop's side of the store: load what is live, and commit a step."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.json import decode
-from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Executable, Insert, Table, bindparam, delete, insert, select, update
 from sqlalchemy.dialects import postgresql
 
 from broker.model.ids import JobId
@@ -13,24 +13,22 @@ from broker.model.states import State
 from broker.store import tables, usage
 from broker.store.queries import WITH_SPEC
 from broker.store.rows import job_row, read_submission, submission_row, to_json
-from broker.store.statements import Frequent
 
 _UNFINISHED = [state for state in State if not state.is_final]
 
 
-def _upsert(table: Table, *changeable: str) -> Frequent:
+def _upsert(table: Table, *changeable: str) -> Insert:
     statement = postgresql.insert(table)
     changing = {name: statement.excluded[name] for name in changeable}
-    return Frequent(statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changing))
+    return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changing)
 
 
 # A column that is set anew has its index rewritten, even if its value is the same.
 _PUT_SUBMISSION = _upsert(tables.submissions, "live", "progress")
 _PUT_JOB = _upsert(tables.jobs, "state", "record")
 _UPSERTS = {table: _upsert(table, "record") for table in (tables.allocations, tables.sites)}
-_ADD_SPEC = Frequent(insert(tables.specs))
-_ADD_TRANSITION = Frequent(insert(tables.transitions), "number", "record")
-_SET_NUMBER = Frequent(update(tables.installation), "next_number")
+_ADD_SPEC, _ADD_TRANSITION = insert(tables.specs), insert(tables.transitions)
+_SET_NUMBER = update(tables.installation)
 
 
 def installation_name(connection: Connection) -> str:
@@ -61,7 +59,7 @@ def load(connection: Connection) -> Snapshot:
 
 
 def _compact(submissions: Iterable[Submission]) -> Iterator[Submission]:
-    """As they are read, since memory that is freed later is seldom given back."""
+    """Share equal parts of specs as they are read, because memory freed later is seldom given back."""
     latest = None
     for each in submissions:
         each.spec = latest = each.spec.sharing(latest or each.spec)
@@ -70,19 +68,26 @@ def _compact(submissions: Iterable[Submission]) -> Iterator[Submission]:
 
 def commit(connection: Connection, changes: Changes) -> None:
     if accepted := changes.accepted:
-        _ADD_SPEC.write(
-            connection, [{"number": each.number, "spec": to_json(each.spec)} for each in accepted]
+        _write(
+            connection, _ADD_SPEC, [{"number": each.number, "spec": to_json(each.spec)} for each in accepted]
         )
-        _SET_NUMBER.write(connection, [{"next_number": accepted[-1].number + 1}])
-    _PUT_SUBMISSION.write(connection, list(map(submission_row, changes.submissions.values())))
+        _write(connection, _SET_NUMBER, [{"next_number": accepted[-1].number + 1}])
+    _write(connection, _PUT_SUBMISSION, list(map(submission_row, changes.submissions.values())))
     _note_parents(connection, changes)
-    _PUT_JOB.write(connection, list(map(job_row, changes.jobs.values())))
+    _write(connection, _PUT_JOB, list(map(job_row, changes.jobs.values())))
     _replace(connection, tables.allocations, "token", changes.allocations)
     _replace(connection, tables.sites, "name", changes.sites)
     usage.add(connection, changes.usage)
-    _ADD_TRANSITION.write(
-        connection, [{"number": each.job.number, "record": to_json(each)} for each in changes.log]
+    _write(
+        connection,
+        _ADD_TRANSITION,
+        [{"number": each.job.number, "record": to_json(each)} for each in changes.log],
     )
+
+
+def _write(connection: Connection, statement: Executable, rows: Sequence[Mapping[str, object]]) -> None:
+    if rows:
+        connection.execute(statement, rows)
 
 
 def _note_parents(connection: Connection, changes: Changes) -> None:
@@ -104,6 +109,6 @@ def _note_parents(connection: Connection, changes: Changes) -> None:
 
 def _replace(connection: Connection, table: Table, key: str, records: Mapping[str, Struct | None]) -> None:
     kept = [{key: name, "record": to_json(record)} for name, record in records.items() if record]
-    _UPSERTS[table].write(connection, kept)
+    _write(connection, _UPSERTS[table], kept)
     if removed := [{"name": name} for name, record in records.items() if not record]:
         connection.execute(delete(table).where(table.c[key] == bindparam("name")), removed)

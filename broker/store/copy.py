@@ -1,4 +1,4 @@
-"""Copy one database into another of the same schema and either kind. The tables are asked for, not listed."""
+"""Copy one database into another of the same schema and either kind. The tables are found by reflection."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -31,12 +31,12 @@ def copy(source: Connection, target: Connection) -> None:
 
 
 def fingerprint(connection: Connection) -> dict[str, int]:
-    """Equal for equal contents, within one process."""
+    """The result is equal for equal contents, but only within one process."""
     return {name: sum(map(_digest, _batches(connection, each))) for name, each in _tables(connection).items()}
 
 
 def counter(connection: Connection, name: str) -> int:
-    """The last number that a table gave to a row, which may have been deleted since."""
+    """Return the last number that a table gave to a row, which may have been deleted since."""
     if connection.dialect.name == "sqlite":
         return connection.scalar(select(_SQLITE_COUNTERS.c.seq).where(_SQLITE_COUNTERS.c.name == name)) or 0
     sequence = _sequence(connection, name)
@@ -47,7 +47,7 @@ def set_counter(connection: Connection, name: str, last: int) -> None:
     if connection.dialect.name == "sqlite":
         connection.execute(delete(_SQLITE_COUNTERS).where(_SQLITE_COUNTERS.c.name == name))
         connection.execute(insert(_SQLITE_COUNTERS).values(name=name, seq=last))
-    else:  # no rollback undoes this, so it never goes down
+    else:  # A rollback does not reset a PostgreSQL sequence, so it is never lowered.
         connection.execute(
             select(func.setval(_sequence(connection, name), max(last, counter(connection, name))))
         )
@@ -74,5 +74,5 @@ def _batches(connection: Connection, source: Table) -> Iterator[Sequence[Row[Any
 
 
 def _digest(rows: Sequence[Row[Any]]) -> int:
-    """A sum, since the two databases give rows in different orders."""
+    """The rows' hashes are summed, because the two databases give rows in different orders."""
     return sum(hash(tuple(row)) for row in rows)

@@ -13,7 +13,7 @@ from broker.store import schema_version
 
 T = TypeVar("T")
 
-# One transaction. It may be run again after an interruption, so it must change nothing but the database.
+# Work is one transaction. It may be run again after an interruption, so it must change only the database.
 Work = Callable[[Connection], T]
 
 
@@ -30,26 +30,25 @@ class LostOwnershipError(StoreError):
 
 
 class Database(ABC):
-    name: str  # fit for a message or a log
-    is_local = False  # no call waits for a network
+    name: str  # The name has no password, so it is fit for a message.
 
     @abstractmethod
     def read(self, work: Work[T]) -> T:
-        """It sees the database as of one moment."""
+        """Run work that sees the database as of one moment."""
 
     @abstractmethod
     def write(self, work: Work[T]) -> T:
-        """From one thread at a time. Returns once the change would survive a loss of power."""
+        """Return once the change would survive a loss of power. Only one thread at a time may write."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     def claim(self) -> None:
-        """Become its only writer, and bring its schema up to date."""
+        """Become the database's only writer, and bring its schema up to date."""
         self.write(lambda connection: schema_version.migrate(connection, self.name))
 
     def confirm(self) -> None:  # noqa: B027
-        """Raise OustedError unless the claim still holds."""
+        """Raise LostOwnershipError unless the claim still holds."""
 
     def stop_waiting(self) -> None:  # noqa: B027
         """Make calls that wait for a server give up."""

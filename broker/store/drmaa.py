@@ -20,7 +20,7 @@ from broker.store.queries import Found
 from broker.store.tables import drmaa2_sessions, drmaa_reaped, submissions, transitions
 
 KEY_START = "drmaa/"
-NAMED = "2:"  # starts the id of a DRMAA 2 session, and no name of a DRMAA 1 one
+NAMED = "2:"  # This starts the id of a DRMAA 2 session, and cannot start a DRMAA 1 session's name.
 
 _REAP = insert(drmaa_reaped).on_conflict_do_nothing()
 
@@ -43,17 +43,17 @@ def session_of(submission: Submission) -> str | None:
 
 
 def _in(session: str) -> ColumnElement[bool]:
-    # Not BETWEEN, in which PostgreSQL takes no collation.
+    # BETWEEN would not do, because PostgreSQL takes no collation in it.
     return (submissions.c.key >= key_of(session, "")) & (submissions.c.key <= key_of(session, "~"))
 
 
 def members(connection: Connection, session: str) -> list[JobId]:
-    """An array is one id."""
+    """Return the session's jobs, with one id for a whole array."""
     return sorted(map(JobId, connection.scalars(select(submissions.c.number).where(_in(session)))))
 
 
 def own(connection: Connection, session: str, ids: Sequence[JobId]) -> list[JobId]:
-    """Those of these jobs that exist in the session."""
+    """Return those of these jobs that belong to the session."""
     known = queries.by_number(connection, {each.number for each in ids})
 
     def is_own(job: JobId) -> bool:
@@ -74,7 +74,7 @@ def one_job(connection: Connection, job: JobId, caller: Caller) -> Found:
 
 
 def unreaped_since(connection: Connection, session: str, seq: int | None) -> tuple[int, list[Unreaped]]:
-    """The session's submissions that changed after this point of the log, and the point to ask from next."""
+    """Return the point of the log to ask from next, and the session's submissions that have changed."""
     if seq is None:
         numbers = [each.number for each in members(connection, session)]
     else:
@@ -95,13 +95,13 @@ def unreaped_since(connection: Connection, session: str, seq: int | None) -> tup
 def awaits_reaping(connection: Connection, submission: Submission) -> bool:
     session = session_of(submission) or ""
     if session.startswith(NAMED) and not connection.scalar(select(1).where(drmaa2_sessions.c.id == session)):
-        return False  # it has been destroyed
+        return False  # The session has been destroyed.
     reaped = select(func.count()).where(drmaa_reaped.c.number == submission.number)
     return bool(session) and connection.scalar(reaped) != len(submission.indices)
 
 
 def reap(connection: Connection, job: JobId, token: str) -> bool:
-    """Whether this call is the first to reap the job."""
+    """Reap the job, and tell whether this call was the first to do so."""
     return connection.scalar(_REAP.returning(drmaa_reaped.c.number), _row(job, token)) is not None
 
 
@@ -116,7 +116,7 @@ def reap_all(connection: Connection, ids: Sequence[JobId], token: str) -> None:
 
 
 def reaped_by(connection: Connection, token: str) -> Found | None:
-    """For a call that is repeated because its reply was lost."""
+    """Return the job that a call reaped, for when the call is repeated because its reply was lost."""
     if not (row := connection.execute(select(drmaa_reaped).where(drmaa_reaped.c.token == token)).first()):
         return None
     job = queries.by_number(connection, [row.number])[row.number].job_id(row.member)

@@ -14,12 +14,12 @@ from broker.store.tables import drmaa2_sessions, drmaa2_templates, drmaa_reaped
 
 class Session(NamedTuple):
     name: str
-    id: str  # in its jobs' keys, so that a later session of the same name starts empty
+    id: str  # Jobs' keys hold the id, so a later session of the same name starts empty.
     contact: str
 
 
 def create(connection: Connection, session: Session) -> bool:
-    """False if another session has the name."""
+    """Return False if another session has the name."""
     connection.execute(insert(drmaa2_sessions).on_conflict_do_nothing(), session._asdict())
     return named(connection, session.name) == session
 
@@ -61,7 +61,7 @@ def reap(connection: Connection, found: Found, token: str) -> None:
 
 
 def reaped(connection: Connection, ids: Collection[JobId]) -> set[JobId]:
-    """The reaped among these jobs and arrays, and perhaps some between them. A single job has the index 0."""
+    """Return the reaped among these jobs, and perhaps some between them. A single job has the index 0."""
     numbers, members = [each.number for each in ids], [each.member for each in ids if each.member is not None]
     query = select(drmaa_reaped.c.number, drmaa_reaped.c.member)
     query = query.where(drmaa_reaped.c.number.between(min(numbers, default=0), max(numbers, default=0)))

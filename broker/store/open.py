@@ -1,4 +1,4 @@
-"""From a location, which is a path or a URL, to its kind of database."""
+"""Open the right kind of database for a location, which is a path or a URL."""
 
 from broker.store.database import Database, StoreError
 from broker.store.sqlite import SQLite

@@ -26,7 +26,7 @@ from broker.store.tables import tenure
 log = logging.getLogger(__name__)
 
 LOCK = int.from_bytes(b"broker")
-LOCK_WAIT_S = 2  # the server takes a moment to notice that a daemon was killed
+LOCK_WAIT_S = 2  # The server takes a moment to notice that a daemon was killed.
 RETRY_S = 0.1
 
 # Both ends give a silent peer up after about half a minute. For the server, that frees the lock.
@@ -57,7 +57,7 @@ class PostgreSQL(Database):
         """Once it has been claimed, calls wait up to `patience_s` for a server that has gone away."""
         try:
             given = conninfo_to_dict(url)
-        except (psycopg.Error, UnicodeError):  # the message may quote the password
+        except (psycopg.Error, UnicodeError):  # libpq's message is dropped, as it may quote the password.
             raise InvalidError(
                 "`url` under [store] is not as libpq takes it; check the names of its parameters, "
                 "and write % as %25 and a space as %20"
@@ -95,17 +95,17 @@ class PostgreSQL(Database):
             with (connection := self._writer()).begin():
                 connection.execute(select(1))
 
-        self._patiently(ask)
+        self._with_retries(ask)
 
     def read(self, work: Work[T]) -> T:
         def transact() -> T:
             with self._readers.begin() as connection:
                 return work(connection)
 
-        return self._patiently(transact)
+        return self._with_retries(transact)
 
     def write(self, work: Work[T]) -> T:
-        sent: dict[int, T] = {}  # the result of a commit whose reply has not come, by the commit's number
+        sent: dict[int, T] = {}  # This holds the result of an unconfirmed commit, under its number.
 
         def transact() -> T:
             connection = self._writer()
@@ -121,7 +121,7 @@ class PostgreSQL(Database):
             return result
 
         try:
-            return self._patiently(transact)
+            return self._with_retries(transact)
         except (_InterruptedError, LostOwnershipError) as error:
             if sent:
                 raise CommitInDoubtError(str(error)) from None
@@ -159,11 +159,11 @@ class PostgreSQL(Database):
     def _unlock(self) -> None:
         if connection := self._locked:
             self._locked = None
-            connection.invalidate()  # a polite close would first roll back, and the server may be gone
+            connection.invalidate()  # A plain close would first roll back, and the server may be gone.
             connection.close()
 
     def _writer(self) -> Connection:
-        """SQLAlchemy would reconnect by itself, without the lock."""
+        """Reconnect by hand, because SQLAlchemy would do so without taking the lock."""
         if self._locked and not self._locked.invalidated:
             return self._locked
         assert self._commits is not None, "only a database that has been claimed is written to"
@@ -197,8 +197,8 @@ class PostgreSQL(Database):
         if connection.scalar(select(func.current_setting("fsync"))) != "on":
             log.warning("the database %s has fsync off, so a loss of power can lose jobs", self.name)
 
-    def _patiently(self, attempt: Callable[[], T]) -> T:
-        """The patience is for one absence, however many calls meet it."""
+    def _with_retries(self, attempt: Callable[[], T]) -> T:
+        """All calls share one time limit for each outage of the server."""
         while True:
             try:
                 result = self._once(attempt)

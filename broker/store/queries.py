@@ -1,4 +1,4 @@
-"""What clients ask. It is answered from the store, so nobody is shown what has not been committed."""
+"""The queries that answer clients. They read the store, so nobody is shown what is not committed."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,24 +14,21 @@ from broker.model.indices import Indices
 from broker.model.records import Job, Logged, Submission
 from broker.model.states import State
 from broker.store.rows import Progress, read_submission
-from broker.store.statements import Frequent
 from broker.store.tables import installation, jobs, specs, submissions, transitions
 
 UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
-_PARAMETERS = 5000  # in one statement
+_PARAMETERS = 5000  # One statement takes no more than this.
 
 WITH_SPEC = select(submissions, specs.c.spec).join(specs, specs.c.number == submissions.c.number)
-# Where another index is the better one, SQLite cannot tell, and has to be kept from the owner's.
+# This expression keeps SQLite from using the index on owners in queries where another index is better.
 _owner_as_filter = submissions.c.owner.concat(literal_column("''"))
-_BY_KEY = Frequent(
-    select(submissions.c.number).where(
-        submissions.c.key == bindparam("key"), _owner_as_filter == bindparam("owner")
-    )
+_BY_KEY = select(submissions.c.number).where(
+    submissions.c.key == bindparam("key"), _owner_as_filter == bindparam("owner")
 )
 
 
 class Found(NamedTuple):
-    """What one id names: a submission, and the records of the jobs that have any."""
+    """This is what one id names: a submission, and the records of those of its jobs that have one."""
 
     id: JobId
     submission: Submission
@@ -39,7 +36,7 @@ class Found(NamedTuple):
 
 
 def resolve(connection: Connection, texts: Sequence[str], caller: Caller) -> list[JobId]:
-    """Ids as typed, each checked to exist. To the caller, another's job is one that does not."""
+    """Parse ids as typed, and check that each exists. Another user's job is reported as not found."""
     ids = [
         _last(connection, caller) if text.strip().lower() == "last" else JobId.parse(text) for text in texts
     ]
@@ -66,7 +63,7 @@ def _unknown(connection: Connection, number: int) -> NotFoundError:
 
 
 def _all_known(connection: Connection, ids: Sequence[JobId], known: Collection[int]) -> None:
-    """A job can be forgotten between two queries."""
+    """Retention can delete a job between two queries."""
     for each in ids:
         if each.number not in known:
             raise _unknown(connection, each.number)
@@ -95,7 +92,7 @@ def by_number(connection: Connection, numbers: Collection[int]) -> dict[int, Sub
 
 
 def by_key(connection: Connection, owner: str, key: str) -> list[int]:
-    return sorted(_BY_KEY.scalars(connection, {"key": key, "owner": owner}))
+    return sorted(connection.scalars(_BY_KEY, {"key": key, "owner": owner}))
 
 
 def newest(
@@ -150,7 +147,7 @@ def _records(
 
 
 def counts(connection: Connection, ids: Sequence[JobId]) -> dict[JobId, dict[State, int]]:
-    """How many of the jobs that each id names are in each state."""
+    """Count the jobs that each id names, by state."""
     query = select(submissions.c.number, submissions.c.progress)
     rows = _rows_for(connection, query, submissions.c.number, {each.number for each in ids})
     progress = {row.number: decode(row.progress, type=Progress) for row in rows}
@@ -188,7 +185,7 @@ def last_seq(connection: Connection) -> int:
 def log_entries(
     connection: Connection, numbers: Collection[int], after: int | None, limit: int, owner: str | None = None
 ) -> list[tuple[int, Logged]]:
-    """The first `limit` after a sequence number or, without one, the last."""
+    """Return the first `limit` entries after a sequence number or, without one, the last `limit`."""
     seq = transitions.c.seq
     query = select(seq, transitions.c.record).limit(limit)
     query = query.order_by(seq.desc()) if after is None else query.where(seq > after).order_by(seq)

@@ -1,4 +1,4 @@
-"""Remove old submissions: first the one row that makes each known, then the rest, a little at a time."""
+"""Delete old submissions: first the one row that makes each known, then the rest in small transactions."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ SUBMISSIONS_AT_ONCE, ROWS_AT_ONCE = 100, 2000
 
 
 def candidates(connection: Connection, cutoff: float, after: int) -> list[int]:
-    """The next few that may have ended before the cutoff."""
+    """Return the next few submissions that may have ended before the cutoff."""
     number = submissions.c.number
     query = select(number).where(
         submissions.c.live.is_(False), submissions.c.submitted_at < cutoff, number > after
@@ -20,7 +20,7 @@ def candidates(connection: Connection, cutoff: float, after: int) -> list[int]:
 
 
 def expired(connection: Connection, numbers: Sequence[int], cutoff: float) -> list[int]:
-    """Those that did, and that nothing needs any more."""
+    """Return the submissions that ended before the cutoff, and that nothing needs any more."""
     needed = set(connection.scalars(select(parents.c.parent).where(parents.c.parent.in_(numbers))))
     return [
         number
@@ -31,23 +31,23 @@ def expired(connection: Connection, numbers: Sequence[int], cutoff: float) -> li
     ]
 
 
-def strike(connection: Connection, numbers: Sequence[int], cutoff: float) -> int:
-    """Asks again, since a job may have been retried or given a child meanwhile."""
+def delete_submissions(connection: Connection, numbers: Sequence[int], cutoff: float) -> int:
+    """Expiry is checked again, because a job may have been retried or given a child meanwhile."""
     doomed = submissions.c.number.in_(expired(connection, numbers, cutoff))
     keys = select(submissions.c.key).where(doomed)
     connection.execute(delete(drmaa2_templates).where(drmaa2_templates.c.key.in_(keys)))
     return connection.execute(delete(submissions).where(doomed)).rowcount
 
 
-def struck(connection: Connection, after: int) -> list[int]:
-    """A spec is the last row to go, so it marks what is still to be erased."""
+def partly_deleted(connection: Connection, after: int) -> list[int]:
+    """A spec is the last row to go, so it marks a submission that still has rows to delete."""
     number = specs.c.number
     query = select(number).where(number > after, ~exists().where(submissions.c.number == number))
     return list(connection.scalars(query.order_by(number).limit(SUBMISSIONS_AT_ONCE)))
 
 
-def erase_some(connection: Connection, numbers: Sequence[int]) -> bool:
-    """Whether there may be more. Every table with a column `number` holds rows of submissions."""
+def delete_some_rows(connection: Connection, numbers: Sequence[int]) -> bool:
+    """Return whether there may be more. Every table with a column `number` holds rows of submissions."""
     allowance = ROWS_AT_ONCE
     others = [
         each for each in metadata.tables.values() if "number" in each.c and each not in (submissions, specs)

@@ -1,4 +1,4 @@
-"""Records as rows, and back."""
+"""Turn records into rows, and back."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The schema's version: Alembic's migrations, and the refusal of what they do not know."""
+"""Migrate the schema with Alembic, and refuse a database whose version is unknown."""
 
 from functools import cache
 
@@ -27,7 +27,7 @@ def scripts() -> ScriptDirectory:
 
 
 def revision_of(connection: Connection, name: str) -> str | None:
-    """None for an empty database."""
+    """Return None for an empty database."""
     revision = MigrationContext.configure(connection).get_current_revision()
     if revision is None and inspect(connection).get_table_names():
         raise VersionError(f"the database {name} has tables that are not broker's; name another")

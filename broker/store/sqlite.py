@@ -11,8 +11,6 @@ _DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
 class SQLite(Database):
-    is_local = True
-
     def __init__(self, path: str, *, journal: str | None = "WAL") -> None:
         """With no `journal`, the file keeps the mode that it has."""
         self.name, self._journal = path, journal
@@ -20,7 +18,7 @@ class SQLite(Database):
             URL.create("sqlite", database=path), poolclass=NullPool, connect_args={"check_same_thread": False}
         )
         event.listen(self._engine, "connect", self._make_durable)
-        self._idle: list[Connection] = []  # the one used last has the pages in its cache
+        self._idle: list[Connection] = []  # The connection used last is reused first, as its cache is warm.
 
     def read(self, work: Work[T]) -> T:
         try:
@@ -38,7 +36,7 @@ class SQLite(Database):
     write = read
 
     def check_integrity(self) -> None:
-        """Reads every page."""
+        """Read every page, and raise if one is damaged."""
         verdict = self.read(
             lambda connection: connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar()
         )
@@ -60,7 +58,7 @@ class SQLite(Database):
                 connection.connection.cursor().execute("BEGIN")
                 result = work(connection)
         except BaseException:
-            connection.close()  # a commit that failed may have left it in its transaction
+            connection.close()  # A failed commit may have left the connection in its transaction.
             raise
         self._idle.append(connection)
         return result

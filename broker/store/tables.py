@@ -12,17 +12,17 @@ metadata = MetaData()
 installation = Table(
     "installation",
     metadata,
-    Column("name", Text, primary_key=True),  # of its subdirectory in every spool
+    Column("name", Text, primary_key=True),  # This names its subdirectory in every spool.
     Column("next_number", Integer, nullable=False),
 )
 
-# One row, by which a daemon that reconnects to PostgreSQL learns what happened meanwhile. It is never copied.
+# This one row tells a daemon that reconnects to PostgreSQL what happened meanwhile. It is never copied.
 tenure = Table(
     "tenure",
     metadata,
     Column("holder", Text, primary_key=True),
     Column("commits", BigInteger, nullable=False),
-    Column("behind", Boolean, nullable=False),  # it was found to have lost commits
+    Column("behind", Boolean, nullable=False),  # The database was found to have lost commits.
 )
 
 submissions = Table(
@@ -40,7 +40,7 @@ submissions = Table(
     Index("submissions_by_owner", "owner", "number"),
 )
 
-# Apart from their submissions, since they can be large and never change.
+# Specs are kept apart from their submissions, because they can be large and never change.
 specs = Table(
     "specs",
     metadata,
@@ -48,7 +48,7 @@ specs = Table(
     Column("spec", Text, nullable=False),
 )
 
-# What a submission waits for, or would if it were retried. Retention leaves these parents alone.
+# A submission waits for these parents, or would if it were retried, so retention leaves them alone.
 parents = Table(
     "parents",
     metadata,
@@ -61,7 +61,7 @@ jobs = Table(
     "jobs",
     metadata,
     Column("number", Integer, primary_key=True, autoincrement=False),
-    Column("member", Integer, primary_key=True, autoincrement=False),  # 0 outside an array
+    Column("member", Integer, primary_key=True, autoincrement=False),  # This is 0 outside an array.
     Column("state", Text, nullable=False),
     Column("record", Text, nullable=False),
 )
@@ -88,7 +88,6 @@ logins = Table(
     Column("record", Text, nullable=False),
 )
 
-# The uid that each name of a shared service's users had when it was first seen.
 accounts = Table(
     "accounts",
     metadata,
@@ -96,7 +95,6 @@ accounts = Table(
     Column("uid", BigInteger, nullable=False),
 )
 
-# How far each follower of the log has got.
 cursors = Table(
     "cursors",
     metadata,
@@ -114,7 +112,7 @@ transitions = Table(
     sqlite_autoincrement=True,
 )
 
-# The jobs whose end a DRMAA program has collected, and the call that did so.
+# A row says that a DRMAA program has collected a job's end, and by which call.
 drmaa_reaped = Table(
     "drmaa_reaped",
     metadata,
@@ -132,7 +130,7 @@ drmaa2_sessions = Table(
     Column("contact", Text, nullable=False),
 )
 
-# As each program gave it, by the key of its submission.
+# A template is kept as its program gave it, under the key of its submission.
 drmaa2_templates = Table(
     "drmaa2_templates",
     metadata,
@@ -141,7 +139,7 @@ drmaa2_templates = Table(
     Column("fields", LargeBinary, nullable=False),
 )
 
-# Totals by the hour in which attempts ended. They stay when the jobs are forgotten.
+# Usage is summed by the hour in which attempts ended. The totals stay when the jobs are deleted.
 usage = Table(
     "usage",
     metadata,

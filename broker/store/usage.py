@@ -8,7 +8,6 @@ from sqlalchemy.dialects import postgresql
 
 from broker.model.usage import HOUR, Usage
 from broker.model.views import Grouping, UsageView
-from broker.store.statements import Frequent
 from broker.store.tables import usage
 
 _KEYS = [column.name for column in usage.primary_key]
@@ -17,11 +16,9 @@ _SUMS = [cast(func.sum(column), column.type).label(column.name) for column in _F
 _GROUPS = {"user": usage.c.owner, "project": usage.c.project, "site": usage.c.site}
 
 _insert = postgresql.insert(usage)
-_ADD = Frequent(
-    _insert.on_conflict_do_update(
-        index_elements=_KEYS,
-        set_={column.name: column + _insert.excluded[column.name] for column in _FIGURES},
-    )
+_ADD = _insert.on_conflict_do_update(
+    index_elements=_KEYS,
+    set_={column.name: column + _insert.excluded[column.name] for column in _FIGURES},
 )
 
 
@@ -30,7 +27,8 @@ def add(connection: Connection, runs: Iterable[Usage]) -> None:
     for run in runs:
         figures = {column.name: getattr(run, column.name) for column in _FIGURES}
         totals[tuple(getattr(run, name) for name in _KEYS)].update(figures)
-    _ADD.write(connection, [dict(zip(_KEYS, key, strict=True)) | sums for key, sums in totals.items()])
+    if totals:
+        connection.execute(_ADD, [dict(zip(_KEYS, key, strict=True)) | sums for key, sums in totals.items()])
 
 
 def by_day(connection: Connection) -> list[Usage]:
@@ -44,7 +42,7 @@ def by_day(connection: Connection) -> list[Usage]:
 def report(
     connection: Connection, since: float, by: Sequence[Grouping], owner: str | None = None
 ) -> list[UsageView]:
-    """From the start of the hour in which `since` lies."""
+    """Sum the usage from the start of the hour in which `since` lies."""
     groups = [_GROUPS[name] for name in by]
     query = (
         select(*groups, *_SUMS).where(usage.c.hour >= int(since // HOUR)).group_by(*groups).order_by(*groups)

@@ -9,7 +9,7 @@ import pytest
 from broker.admin import backup
 from broker.config.settings import load_settings
 from broker.daemon import store_location
-from broker.daemon.api.identity import sole_owner
+from broker.daemon.identity import sole_owner
 from broker.model.errors import BrokerError, InvalidError, WrongStateError
 from broker.model.states import State
 from broker.store import backups, commit, copy, queries, schema_version

@@ -114,6 +114,6 @@ def test_a_traceback_keeps_its_places_and_loses_its_data():
     ]
     assert list(Redactor(["alpha"]).log(log)) == [
         *log[:2],
-        "  daemon/sites/agent.py, line 1270, in run",
+        "  sites/agent.py, line 1270, in run",
         "KeyError: *** (***)",
     ]

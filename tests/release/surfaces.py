@@ -23,8 +23,8 @@ from broker.cli.main import COMMANDS, find_command, main
 from broker.client.connection import Connection
 from broker.client.wire import Request
 from broker.config.settings import parse_settings
-from broker.daemon.api.routes import openapi as api_description
-from broker.daemon.api.routes.service import ALL_ROUTES
+from broker.daemon.api import openapi as api_description
+from broker.daemon.api.application import ALL_ROUTES
 from broker.daemon.hooks.payload import HookEvent
 from broker.drmaa.building import DRMAA_1, DRMAA_2, build_library
 from broker.model.errors import BrokerError, InvalidError

@@ -4,7 +4,7 @@ from broker.cli.command import argument
 from broker.cli.commands import jobs
 from broker.client import Client
 from broker.config import settings, values
-from broker.daemon.api.routes.service import ALL_ROUTES
+from broker.daemon.api.application import ALL_ROUTES
 from tests.cli.driver import installation
 from tests.release import snapshot, surfaces
 from tests.release.surfaces import SURFACES

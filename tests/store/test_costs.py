@@ -1,6 +1,5 @@
-"""What clients ask most must cost the same however many jobs there are, and a submit must need no thread."""
+"""What clients ask most must cost the same however many jobs there are."""
 
-import threading
 from contextlib import closing
 
 import pytest
@@ -10,7 +9,7 @@ from broker.model.ids import JobId
 from broker.model.records import Changes, Job, Logged, Submission
 from broker.model.spec import JobSpec
 from broker.model.states import State
-from broker.store import commit, queries, store
+from broker.store import commit, queries
 from broker.store.database import StoreError
 from broker.store.open import open_database
 
@@ -91,18 +90,6 @@ def instructions(database, request):
 def test_finished_jobs_cost_a_request_nothing(young_and_old, name):
     few, many = (instructions(database, REQUESTS[name]) for database in young_and_old)
     assert 0 < many <= 1.5 * few
-
-
-async def test_small_commits_stay_on_the_loop_only_while_the_disk_is_quick(tmp_path, monkeypatch):
-    def whereabouts(_):
-        return threading.current_thread()
-
-    with closing(store.Store(str(tmp_path / "db"))) as opened:
-        monkeypatch.setattr(store, "QUICK_S", 1000)
-        assert await opened.write_little(whereabouts) is threading.current_thread()
-        assert await opened.read_little(whereabouts) is threading.current_thread()
-        monkeypatch.setattr(store, "QUICK_S", 0)
-        assert await opened.write_little(whereabouts) is not threading.current_thread()
 
 
 def test_a_commit_that_fails_in_the_driver_is_explained_and_leaves_nothing(tmp_path):

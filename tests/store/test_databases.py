@@ -9,7 +9,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text, update
 
-from broker.daemon.api.identity import sole_owner
+from broker.daemon.identity import sole_owner
 from broker.model.errors import UnavailableError
 from broker.model.ids import JobId
 from broker.model.indices import Indices

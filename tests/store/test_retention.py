@@ -1,7 +1,7 @@
 import pytest
 
 from broker.config.settings import parse_settings
-from broker.daemon.api.identity import sole_owner
+from broker.daemon.identity import sole_owner
 from broker.model.errors import InvalidError, NotFoundError
 from broker.model.ids import JobId
 from broker.model.indices import Indices
@@ -15,12 +15,12 @@ CUTOFF = 200
 
 def strike(database):
     """The numbers that are left."""
-    database.write(lambda c: retention.strike(c, retention.candidates(c, CUTOFF, 0), CUTOFF))
+    database.write(lambda c: retention.delete_submissions(c, retention.candidates(c, CUTOFF, 0), CUTOFF))
     return [row[0] for row in database.read(contents)["submissions"]]
 
 
 def erase(database):
-    return database.write(lambda c: retention.erase_some(c, retention.struck(c, 0)))
+    return database.write(lambda c: retention.delete_some_rows(c, retention.partly_deleted(c, 0)))
 
 
 def test_only_what_is_old_and_unneeded_goes(database):

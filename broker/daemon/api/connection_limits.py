@@ -1,4 +1,4 @@
-"""Bound the connections that one party holds, whether or not they ever carry a request."""
+"""Limit the connections that one client holds, whether or not they ever carry a request."""
 
 import asyncio
 from collections import defaultdict
@@ -18,17 +18,17 @@ _REFUSAL = (
 )
 
 
-def doorway(
-    runner: web.AppRunner, party_of: Callable[[asyncio.Transport], Hashable], most: Callable[[], int]
+def limit_connections(
+    runner: web.AppRunner, client_of: Callable[[asyncio.Transport], Hashable], most: Callable[[], int]
 ) -> Callable[[], asyncio.Protocol]:
-    """A protocol factory that passes connections on to the runner."""
+    """Return a protocol factory that refuses a client's surplus connections, and serves the rest."""
     held: defaultdict[Hashable, list[asyncio.Transport]] = defaultdict(list)
 
-    class Doorway(asyncio.Protocol):
+    class Limiter(asyncio.Protocol):
         def connection_made(self, transport: asyncio.BaseTransport) -> None:
             assert isinstance(transport, asyncio.Transport) and runner.server
-            theirs = held[party_of(transport)]
-            # One that is closing with a reply unread still has its descriptor.
+            theirs = held[client_of(transport)]
+            # A closing connection keeps its descriptor until its reply has been read.
             theirs[:] = [each for each in theirs if not each.is_closing() or each.get_write_buffer_size()]
             if len(theirs) >= most():
                 transport.write(_REFUSAL)
@@ -38,4 +38,4 @@ def doorway(
             transport.set_protocol(handler := runner.server())
             handler.connection_made(transport)
 
-    return Doorway
+    return Limiter

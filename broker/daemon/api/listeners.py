@@ -1,4 +1,4 @@
-"""The daemon's two doors: the owner's socket, and the port for Prometheus."""
+"""Listen on the API's Unix socket, and on the port for Prometheus."""
 
 import asyncio
 import os
@@ -13,11 +13,10 @@ from aiohttp.typedefs import Handler, Middleware
 
 from broker.client.connection import dial
 from broker.config.paths import SocketAddress
-from broker.daemon.api.connection_limits import doorway
-from broker.daemon.api.identity import CALLER
+from broker.daemon.api.application import ALL_ROUTES, application
+from broker.daemon.api.connection_limits import limit_connections
+from broker.daemon.api.router import CALLER, refusal
 from broker.daemon.api.routes import health
-from broker.daemon.api.routes.router import refusal
-from broker.daemon.api.routes.service import ALL_ROUTES, application
 from broker.daemon.context import Daemon
 from broker.daemon.multiuser.registry import MultiuserRegistry
 from broker.model.errors import BrokerError, UnavailableError, WrongStateError
@@ -25,7 +24,7 @@ from broker.model.errors import BrokerError, UnavailableError, WrongStateError
 _CREDENTIALS = struct.Struct("3I")  # pid, uid, gid
 _LAST_REPLIES_S = 0.1
 _BACKLOG = 4096
-SPARE_CONNECTIONS = 200  # for each user beyond `max_open`, and for the metrics port in all
+SPARE_CONNECTIONS = 200  # Each user has this many beyond `max_open`. The metrics port has this many in all.
 
 
 def _uid_of(connection: asyncio.BaseTransport | web.Request) -> int:
@@ -66,20 +65,20 @@ async def running(app: web.Application) -> AsyncIterator[web.AppRunner]:
 
 @asynccontextmanager
 async def api_socket(daemon: Daemon, inherited: socket.socket | None) -> AsyncIterator[None]:
-    """An inherited socket stays in place afterwards: clients queue there for the next daemon."""
+    """An inherited socket stays in place afterwards, so that clients queue there for the next daemon."""
     path = daemon.paths.socket
     app = application(daemon, ALL_ROUTES)
     app.middlewares.append(_by_peer(daemon))
 
     def most() -> int:
-        service = daemon.agents.settings.service
+        service = daemon.settings.service
         return service.max_open + SPARE_CONNECTIONS if service else sys.maxsize
 
     async with running(app) as runner:
-        door = doorway(runner, _uid_of, most) if daemon.agents.settings.service else runner.server
-        assert door
+        factory = limit_connections(runner, _uid_of, most) if daemon.settings.service else runner.server
+        assert factory
         server = await asyncio.get_running_loop().create_server(
-            door, sock=inherited or _bind(path), backlog=_BACKLOG
+            factory, sock=inherited or _bind(path), backlog=_BACKLOG
         )
         try:
             yield
@@ -91,7 +90,7 @@ async def api_socket(daemon: Daemon, inherited: socket.socket | None) -> AsyncIt
 
 
 def bind_for_all(path: str) -> socket.socket:
-    """A service's socket. Root makes it, before the state is locked, and it stays when the service stops."""
+    """Bind a service's socket. Root does so before the state is locked, and the socket outlives a stop."""
     if peer := dial(path):
         peer.close()
         raise WrongStateError(f"another daemon answers on {path}; `broker stop` ends it")
@@ -107,10 +106,10 @@ def _bind(path: str) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX)
     try:
         with suppress(FileNotFoundError):
-            os.unlink(path)  # left by a daemon that was killed: the lock is ours
+            os.unlink(path)  # This daemon holds the lock, so the socket is a killed daemon's.
         with SocketAddress(path) as address:
             listener.bind(address)
-        os.chmod(path, 0o600)  # nobody can connect before `listen`
+        os.chmod(path, 0o600)  # This is in time, because nobody can connect before `listen`.
     except OSError as error:
         listener.close()
         raise UnavailableError(
@@ -121,13 +120,13 @@ def _bind(path: str) -> socket.socket:
 
 @asynccontextmanager
 async def metrics_port(daemon: Daemon) -> AsyncIterator[None]:
-    if not (address := daemon.agents.settings.metrics_listen):
+    if not (address := daemon.settings.metrics_listen):
         yield
         return
     async with running(application(daemon, health.routes)) as runner:
-        door = doorway(runner, lambda _: "anyone", lambda: SPARE_CONNECTIONS)
+        factory = limit_connections(runner, lambda _: "anyone", lambda: SPARE_CONNECTIONS)
         try:
-            server = await asyncio.get_running_loop().create_server(door, *address)
+            server = await asyncio.get_running_loop().create_server(factory, *address)
         except OSError as error:
             raise UnavailableError(
                 f"cannot serve metrics on {address[0]}:{address[1]} ({error.strerror}); "

@@ -1,4 +1,4 @@
-"""What the hook is told: the entries of the log that call for it, and who asked for mail about each."""
+"""What the hook is told: which entries of the log call it, and who asked for mail about each."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from broker.daemon.api.identity import account_name
-from broker.daemon.views.jobs import JobViewer, moment
+from broker.daemon.identity import account_name
+from broker.daemon.views.jobs import JobViewer, to_datetime
 from broker.model.ids import JobId
 from broker.model.records import Logged, Submission
 from broker.model.sites import title_of
@@ -23,14 +23,14 @@ NO_HOOK = (
 
 
 class HookEvent(Struct, kw_only=True):
-    seq: int  # the same when a call is repeated
+    seq: int  # A repeated call has the same number.
     event: Literal["start", "end"]
     job: JobView
-    indices: str | None  # when several jobs of an array end together, without having been placed
+    indices: str | None  # This is set when several unplaced jobs of an array end together.
     directory: str
     labels: dict[str, str]
     mail_to: tuple[str, ...]
-    array: dict[State, int] | None = None  # with the last job of an array: how they all ended
+    array: dict[State, int] | None = None  # The last job of an array tells how they all ended.
 
     def variables(self) -> dict[str, str]:
         job = self.job
@@ -49,12 +49,12 @@ class HookEvent(Struct, kw_only=True):
             "MAIL_TO": ",".join(self.mail_to),
             "ARRAY_COUNTS": ", ".join(f"{count} {state}" for state, count in (self.array or {}).items()),
         }
-        # The system bounds a variable; stdin has it all.
+        # The kernel limits a variable's length, so long values are cut. The hook's stdin has them whole.
         texts = {name: "" if fact is None else str(fact)[:16000] for name, fact in facts.items()}
         return {f"BROKER_{name}": text.replace("\0", "") for name, text in texts.items()}
 
 
-async def occasions(
+async def hook_events(
     store: Store, viewer: JobViewer, entries: Sequence[tuple[int, Logged]]
 ) -> list[HookEvent]:
     wanted = [(seq, entry) for seq, entry in entries if entry.state.is_final or entry.state is State.RUNNING]
@@ -85,7 +85,7 @@ async def occasions(
 
 
 def _look_up(connection: Connection, entries: list[Logged]) -> tuple[list[queries.Found], set[int]]:
-    """The jobs' records, and the entries with which a submission has ended."""
+    """Return the jobs' records, and the numbers of the log entries with which a submission ended."""
     ids = [JobId(each.job.number, next(iter(each.indices))) if each.indices else each.job for each in entries]
     records = queries.find(connection, ids)
     ended = {record.id.number for record in records if not record.submission.is_live}
@@ -93,7 +93,7 @@ def _look_up(connection: Connection, entries: list[Logged]) -> tuple[list[querie
 
 
 def _as_it_was(view: JobView, entry: Logged) -> JobView:
-    """The job may have moved on since, to its end or through a retry."""
+    """Show the job as it was at this entry, because it may have ended or been retried since."""
     view = replace(
         view,
         id=str(entry.job),
@@ -103,11 +103,11 @@ def _as_it_was(view: JobView, entry: Logged) -> JobView:
     )
     if entry.state is State.RUNNING:
         return replace(view, cause=None, exit_code=None, ended_at=None)
-    return replace(view, ended_at=moment(entry.time))
+    return replace(view, ended_at=to_datetime(entry.time))
 
 
 def _mail_at_start(record: queries.Found, entry: Logged) -> tuple[str, ...]:
-    """Once for an array, and not when a job is resumed."""
+    """Mail goes out once for an array, and not when a job is resumed."""
     submission, notice = record.submission, record.submission.spec.notice
     if not notice or not notice.on_start or (entry.job.member or 0) != next(iter(submission.indices)):
         return ()
@@ -116,7 +116,7 @@ def _mail_at_start(record: queries.Found, entry: Logged) -> tuple[str, ...]:
 
 
 def _mail_at_end(submission: Submission, entry: Logged, is_last: bool) -> tuple[str, ...]:
-    """Once for an array, which is done only if all its jobs are."""
+    """Mail goes out once for an array, which counts as done only if all its jobs are."""
     notice, is_array = submission.spec.notice, submission.spec.array is not None
     if not notice or (is_array and not is_last):
         return ()

@@ -13,7 +13,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from broker.config.settings import Settings
-from broker.daemon.hooks.payload import HookEvent, occasions
+from broker.daemon.hooks.payload import HookEvent, hook_events
 from broker.daemon.loop import MainLoop
 from broker.daemon.views.jobs import JobViewer
 from broker.model.errors import BrokerError
@@ -21,11 +21,12 @@ from broker.model.units import format_duration
 from broker.staging.executor import LocalExecutor, UserExecutor
 from broker.store import cursors, queries
 from broker.store.store import Store
+from broker.tasks import SupervisedTasks
 
 log = logging.getLogger(__name__)
 
 AT_ONCE = 4
-START_S = 60  # for a user's worker
+START_S = 60  # A user's worker may need this long to start.
 PAGE = 200
 RETRY_S = 10
 _CURSOR = "hook"
@@ -38,10 +39,11 @@ class HookRunner:
         self._executor_of = executor_of
         self._store, self._loop, self._installation = store, loop, installation
         self._settings = Settings(sites={})
+        self._tasks = SupervisedTasks("the hook")
         self._following: asyncio.Task[None] | None = None
 
     async def mark(self, settings: Settings) -> None:
-        """Before the engine's first step, in which jobs may end."""
+        """Fix the hook's position in the log before the engine's first step, in which jobs may end."""
         if settings.hook:
             await self._store.write(_position)
 
@@ -52,56 +54,55 @@ class HookRunner:
             await self.close()
             await self._store.write(cursors.drop, _CURSOR)
         elif not self._following:
-            seq = await self._store.write(_position)
-            self._following = self._following or asyncio.create_task(self._follow(seq))
+            await self._store.write(_position)
+            self._following = self._following or self._tasks.keep_running(self._follow)
 
     async def close(self) -> None:
-        if following := self._following:
-            self._following = None
-            following.cancel()
-            await asyncio.gather(following, return_exceptions=True)
+        self._following = None
+        await self._tasks.stop()
 
-    async def _follow(self, seq: int) -> None:
-        """Each owner has a line, so that none waits for another. It may get long, so it holds numbers."""
-        lines: dict[str, asyncio.Queue[int]] = {}
+    async def _follow(self) -> None:
+        """Each owner has a queue, so none waits for another. It holds log numbers, as it can grow long."""
+        seq = await self._store.write(_position)
+        queues: dict[str, asyncio.Queue[int]] = {}
         unfinished: OrderedDict[int, None] = OrderedDict()
 
         async def finish(done: int) -> None:
             """The cursor passes only calls that have ended."""
             del unfinished[done]
-            with contextlib.suppress(BrokerError):  # the next write catches up
+            with contextlib.suppress(BrokerError):  # The next write catches up.
                 await self._store.write(cursors.put, _CURSOR, next(iter(unfinished), seq + 1) - 1)
 
         async with asyncio.TaskGroup() as tasks:
-            with self._loop.bells.on() as bell:
+            with self._loop.notifier.subscribe() as subscription:
                 while True:
                     found, reached = await self._next(seq, PAGE)
-                    for occasion in found:
-                        if (owner := occasion.job.owner) not in lines:
-                            lines[owner] = asyncio.Queue()
-                            tasks.create_task(self._serve(lines[owner], finish))
-                        unfinished[occasion.seq] = None
-                        lines[owner].put_nowait(occasion.seq)
+                    for event in found:
+                        if (owner := event.job.owner) not in queues:
+                            queues[owner] = asyncio.Queue()
+                            tasks.create_task(self._serve(queues[owner], finish))
+                        unfinished[event.seq] = None
+                        queues[owner].put_nowait(event.seq)
                     if reached == seq:
-                        await bell.wait()
+                        await subscription.wait()
                     seq = reached
 
-    async def _serve(self, line: asyncio.Queue[int], finish: Callable[[int], Awaitable[None]]) -> None:
+    async def _serve(self, queue: asyncio.Queue[int], finish: Callable[[int], Awaitable[None]]) -> None:
         room = asyncio.Semaphore(AT_ONCE)
         latest = dict[str, asyncio.Task[None]]()
 
-        async def call(occasion: HookEvent, earlier: asyncio.Task[None] | None) -> None:
-            if earlier:  # a job's end must not overtake its start
+        async def call(event: HookEvent, earlier: asyncio.Task[None] | None) -> None:
+            if earlier:  # A job's end must not overtake its start.
                 await earlier
-            await self._call(occasion)
-            if latest[occasion.job.id] is asyncio.current_task():
-                del latest[occasion.job.id]
+            await self._call(event)
+            if latest[event.job.id] is asyncio.current_task():
+                del latest[event.job.id]
             room.release()
-            await finish(occasion.seq)
+            await finish(event.seq)
 
         async with asyncio.TaskGroup() as tasks:
             while True:
-                seq = await line.get()
+                seq = await queue.get()
                 found, reached = await self._next(seq - 1, 1)
                 if found and reached == seq:
                     await room.acquire()
@@ -114,36 +115,36 @@ class HookRunner:
         while True:
             try:
                 entries = await self._store.read(queries.log_entries, (), seq, most)
-                viewer = JobViewer(self._loop.world, self._installation)
-                return await occasions(self._store, viewer, entries), entries[-1][0] if entries else seq
-            except Exception as error:  # giving up would silence the hook for good
-                log.error("the hook has to wait: %s", error, exc_info=not isinstance(error, BrokerError))
+                viewer = JobViewer(self._loop.queries, self._installation)
+                return await hook_events(self._store, viewer, entries), entries[-1][0] if entries else seq
+            except BrokerError as error:  # Giving up would kill the calls that are under way.
+                log.error("the hook has to wait: %s", error)
                 await asyncio.sleep(RETRY_S)
 
-    async def _call(self, occasion: HookEvent) -> None:
+    async def _call(self, event: HookEvent) -> None:
         command, limit = self._settings.hook, self._settings.hook_timeout
         try:
-            executor, facts = self._executor_of(occasion.job.owner), msgspec.json.encode(occasion)
+            executor, facts = self._executor_of(event.job.owner), msgspec.json.encode(event)
             async with asyncio.timeout(limit + START_S):
-                problem = await executor.run(_run, command, limit, facts, occasion.variables())
+                problem = await executor.run(_run, command, limit, facts, event.variables())
         except (BrokerError, TimeoutError, ValueError) as error:
             problem = f"gave no answer ({error})"
         if problem:
-            log.warning("job %s: the hook %s %s", occasion.job.id, command[0], problem)
+            log.warning("job %s: the hook %s %s", event.job.id, command[0], problem)
 
 
 async def _run(
     executor: LocalExecutor,
     command: tuple[str, ...],
     limit: float,
-    occasion: bytes,
+    event: bytes,
     variables: dict[str, str],
 ) -> str | None:
-    """As the job's owner. Returns what went wrong."""
+    """Run the hook as the job's owner, and return what went wrong, if anything."""
     try:
-        # Files, not pipes: a hook need not read, and may leave a process behind that keeps them open.
+        # Pipes could block: a hook need not read, and may leave a process behind that keeps them open.
         with tempfile.TemporaryFile() as facts, tempfile.TemporaryFile() as said:
-            facts.write(occasion + b"\n")
+            facts.write(event + b"\n")
             facts.seek(0)
             process = await asyncio.create_subprocess_exec(
                 *command,

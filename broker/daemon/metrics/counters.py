@@ -1,4 +1,4 @@
-"""What is counted for Prometheus as it happens. Labels are site names and fixed words, never a job's text."""
+"""Prometheus counters and histograms. Labels are site names and fixed words, never a job's text."""
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 
@@ -40,7 +40,7 @@ class Metrics:
             self._finished.labels(state, "")
 
     def add_site(self, site: str) -> None:
-        """Start its series at 0, or `increase` would miss the first event of each."""
+        """Start the site's series at 0, or `increase` would miss the first event of each."""
         self.failures.labels(site)
         self._waits.labels(site)
         for counter, kinds in (
@@ -69,5 +69,5 @@ class Metrics:
                 )
             elif entry.state is State.RUNNING:
                 for attempt in changes.jobs[entry.job].attempts[-2:]:
-                    if attempt.started_at == entry.time:  # not a resume
+                    if attempt.started_at == entry.time:  # A resumed job has not waited.
                         self._waits.labels(title_of(attempt.site)).observe(entry.time - attempt.placed_at)

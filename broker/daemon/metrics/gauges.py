@@ -1,45 +1,67 @@
-"""The figures that are read off the daemon at each scrape. Labels are site names and fixed words."""
+"""Prometheus gauges, which are read at each scrape. Labels are site names and fixed words."""
 
+import asyncio
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.metadata import version
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from broker.adapters.registry import adapter_class
-from broker.daemon.context import Daemon
+from broker.daemon.loop import MainLoop
 from broker.daemon.views.sites import site_view
-from broker.engine.state.site import Site
-from broker.engine.state.world import World
+from broker.engine.queries import Queries, SiteStatus
 from broker.model.errors import BrokerError
-from broker.model.sites import holder_of
-from broker.model.states import AT_GATEWAY, AT_SITE, Health, State
+from broker.model.states import Health, State
 from broker.model.views import SiteView
+from broker.remote.login import Login
 from broker.remote.spool import Space
+from broker.staging.threads import in_thread
 
 _HOUR_S = 3600
-_CALLS_PER_POLL = 2  # the listing, and the history of what has left it
+_CALLS_PER_POLL = 2  # A poll lists the jobs, and asks for the history of those that have left.
 _SITE_STATES = (*Health, "draining", "avoided", "abandoned")
 
 
+DISK_CHECK_S = 5
+
+
+class _Agent(Protocol):
+    login: Login
+    spool_space: Space | None
+
+
 class _Known(NamedTuple):
-    site: Site
+    site: SiteStatus
     view: SiteView
     spool: Space | None
 
 
 class Gauges(Collector):
-    def __init__(self, daemon: Daemon) -> None:
-        self._daemon, self._version = daemon, version("gridbroker")
+    def __init__(self, loop: MainLoop, state: str, agent_of: Callable[[str], _Agent | None]) -> None:
+        self._loop, self._state, self._agent_of = loop, state, agent_of
+        self._version = version("gridbroker")
+        self._disk: Space | None = None
+
+    async def measure_disk(self) -> None:
+        with suppress(OSError):
+            usage = await in_thread(shutil.disk_usage, self._state)
+            self._disk = Space(size=usage.total, free=usage.free)
+
+    async def follow_disk(self) -> None:
+        """A scrape does not ask the disk itself, because it must work when the disk hangs."""
+        while True:
+            await asyncio.sleep(DISK_CHECK_S)
+            await self.measure_disk()
 
     def collect(self) -> Iterator[Metric]:
         yield from self._own()
-        yield from _jobs(self._daemon.loop.world)
-        sites = [self._known(site) for site in _spokesmen(self._daemon.loop.world)]
+        yield from _jobs(self._loop.queries)
+        sites = list(map(self._known, self._loop.queries.one_login_per_site()))
         states = [
             ((each.view.name, state), each.view.state == state) for each in sites for state in _SITE_STATES
         ]
@@ -47,31 +69,19 @@ class Gauges(Collector):
         for name, (meaning, figure) in _SITE_FIGURES.items():
             yield _gauge(f"site_{name}", meaning, ("site",), (([s.view.name], figure(s)) for s in sites))
 
-    def _known(self, site: Site) -> _Known:
-        agent = self._daemon.agents.get(site.name)
-        return _Known(site, site_view(site, agent.login if agent else None), agent.space if agent else None)
+    def _known(self, name: str) -> _Known:
+        site, agent = self._loop.queries.site(name), self._agent_of(name)
+        login, space = (agent.login, agent.spool_space) if agent else (None, None)
+        return _Known(site, site_view(site, login), space)
 
     def _own(self) -> Iterator[Metric]:
-        loop = self._daemon.loop
-        turned_at = time.time() - (time.monotonic() - loop.turned_at)
+        stepped_at = time.time() - (time.monotonic() - self._loop.stepped_at)
         yield _gauge("build_info", "Always 1", ("version",), [([self._version], 1)])
-        yield _single("loop_last_turn_timestamp_seconds", "When the main loop last turned", turned_at)
-        yield _single("store_writable", "0 while commits fail", loop.problem is None)
-        with suppress(OSError):
-            disk = shutil.disk_usage(self._daemon.paths.state)
+        yield _single("loop_last_turn_timestamp_seconds", "When the main loop last turned", stepped_at)
+        yield _single("store_writable", "0 while commits fail", self._loop.problem is None)
+        if disk := self._disk:
             yield _single("state_free_bytes", "Free on the disk of the state directory", disk.free)
-            yield _single("state_size_bytes", "Size of the disk of the state directory", disk.total)
-
-
-def _spokesmen(world: World) -> Iterable[Site]:
-    """One login for each site: its worst community account, or else the best that any user has there."""
-
-    def rank(site: Site) -> tuple[bool, bool, float]:
-        is_common, is_up = not holder_of(site.name), site.health is Health.UP
-        return is_common, is_up != is_common, site.record.surveyed_at or 0
-
-    logins = (site for site in world.sites.values() if site.settings.members is None or "@" in site.name)
-    return {site.settings.title: site for site in sorted(logins, key=rank)}.values()
+            yield _single("state_size_bytes", "Size of the disk of the state directory", disk.size)
 
 
 def _gauge(
@@ -88,35 +98,15 @@ def _single(name: str, meaning: str, value: float) -> Metric:
     return _gauge(name, meaning, (), [((), value)])
 
 
-def _jobs(world: World) -> Iterator[Metric]:
-    counts = {(state, ""): world.gateway_states[state] for state in sorted(AT_GATEWAY)}
-    for site in world.sites.values():
-        for state in AT_SITE:
-            key = state, site.settings.title
-            counts[key] = counts.get(key, 0) + site.states[state]
+def _jobs(queries: Queries) -> Iterator[Metric]:
+    counts = queries.job_counts()
     yield _gauge("jobs", "Unfinished jobs; no site means the gateway", ("state", "site"), counts.items())
 
     now = time.time()
     ages = {key: 0.0 for key in counts if key[0] is not State.HELD}
-    for state, name, since in _longest_stays(world):
+    for state, name, since in queries.earliest_arrivals():
         ages[state, name] = max(ages[state, name], now - since)
     yield _gauge("oldest_job_age_seconds", "The longest stay in a state", ("state", "site"), ages.items())
-
-
-def _longest_stays(world: World) -> Iterator[tuple[State, str, float]]:
-    """Where, and since when. A job that waits for its parents or its time is not late."""
-    for line in world.lines.values():
-        if ready := [entry.submission for entry in line.entries()]:
-            yield State.WAITING, "", min(max(each.submitted_at, each.spec.begin or 0) for each in ready)
-    for site in world.sites.values():
-        earliest: dict[State, float] = {}
-        for members in site.members.values():
-            for job in members.values():
-                attempt = job.attempts[-1]
-                since = attempt.ended_at or attempt.started_at or attempt.placed_at
-                if since < earliest.setdefault(job.state, since):
-                    earliest[job.state] = since
-        yield from ((state, site.settings.title, since) for state, since in earliest.items())
 
 
 def _load(known: _Known) -> float | None:
@@ -130,7 +120,7 @@ def _expiry(known: _Known) -> float | None:
 
 def _call_budget(known: _Known) -> float | None:
     settings = known.site.settings
-    with suppress(BrokerError):  # its scheduler has yet to be detected
+    with suppress(BrokerError):  # The site's scheduler may not have been detected yet.
         per_inventory = len(adapter_class(known.view.scheduler or "")(settings).inventory_commands())
         inventories = _HOUR_S / (settings.refresh or settings.poll)
         return _CALLS_PER_POLL * _HOUR_S / settings.poll + per_inventory * inventories

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from msgspec.structs import replace
 
 from broker.config.service import Service
-from broker.daemon.api.identity import account_name, caller_of, later_owner
+from broker.daemon.identity import account_name, caller_of, later_owner
 from broker.daemon.multiuser import spawner
 from broker.model.callers import Caller
 from broker.model.errors import ForbiddenError, UnavailableError
@@ -21,13 +21,14 @@ from broker.staging.threads import in_thread
 from broker.store import accounts
 from broker.store.store import Store
 
-SPAWNER_PATIENCE_S = 30
-_NO_UID = -1  # of a name whose account had gone before its uid was recorded
+SPAWNER_TIMEOUT_S = 30
+_NO_UID = -1  # This marks a name whose account had gone before its uid was recorded.
 
 
 class Accounts:
     def __init__(self, store: Store, spawner: socket.socket) -> None:
-        self.barred: dict[str, str] = {}  # by owner, with the cause
+        self.barred: dict[str, str] = {}  # Each barred owner maps to the cause.
+        self.entries: dict[str, pwd.struct_passwd | None] = {}  # The event loop must not look them up.
         self.looked_up: set[str] = set()
         self._store, self._spawner = store, spawner
         self._uids: dict[str, int] = {}
@@ -36,14 +37,18 @@ class Accounts:
     async def load(self) -> None:
         """Owners that were stored without a uid get the one that their name has now."""
         self._uids = await self._store.read(accounts.every)
-        if names := set(map(account_name, await self._store.read(accounts.owners))) - self._uids.keys():
+        owners = await self._store.read(accounts.owners)
+        if names := set(map(account_name, owners)) - self._uids.keys():
             uids = await in_thread(lambda: {name: _uid_of(name) for name in names})
             self._uids |= await self._store.write(accounts.add, uids)
+        self.entries |= await in_thread(lambda: {owner: self.entry_of(owner) for owner in owners})
 
     async def identify(self, account: int | str, service: Service) -> Caller:
-        """The caller under their name as an owner. One who is barred is refused."""
+        """Return the caller under their name as an owner of jobs. A barred user is refused."""
         caller = await in_thread(caller_of, account, service)
         if caller.uid in (0, os.geteuid()):
+            if caller.name not in self.entries:
+                self.entries[caller.name] = await in_thread(pwd.getpwuid, caller.uid)
             return caller
         if caller.name not in self._uids:
             self._uids |= await self._store.write(accounts.add, {caller.name: caller.uid})
@@ -56,7 +61,7 @@ class Accounts:
         return caller
 
     def entry_of(self, owner: str) -> pwd.struct_passwd | None:
-        """None if the account is gone, whoever has its name or its uid now."""
+        """Return None if the owner's account is gone, whoever has its name or its uid now."""
         with suppress(KeyError):
             entry = pwd.getpwnam(name := account_name(owner))
             is_first = self._uids.get(name, entry.pw_uid) == entry.pw_uid
@@ -65,9 +70,10 @@ class Accounts:
         return None
 
     async def look_up(self, owner: str, service: Service) -> Caller | None:
-        """The owner with the groups that they have now. None if they are barred."""
+        """Return the owner with the groups that they have now, or None if they are barred."""
         caller, state = None, "is gone"
-        if entry := await in_thread(self.entry_of, owner):
+        entry = self.entries[owner] = await in_thread(self.entry_of, owner)
+        if entry:
             with suppress(ForbiddenError):
                 caller = replace(await in_thread(caller_of, entry.pw_uid, service), name=owner)
                 state = await self._ask_spawner(entry.pw_uid)
@@ -84,7 +90,7 @@ class Accounts:
         ours.setblocking(False)
         try:
             with closing(ours), theirs:
-                async with self._asking, asyncio.timeout(SPAWNER_PATIENCE_S):
+                async with self._asking, asyncio.timeout(SPAWNER_TIMEOUT_S):
                     socket.send_fds(self._spawner, [b"%d" % uid], [theirs.fileno()])
                     theirs.close()
                     if answer := await asyncio.get_running_loop().sock_recv(ours, 64):

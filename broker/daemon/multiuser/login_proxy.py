@@ -1,4 +1,4 @@
-"""A user's own login lives in their worker, with their keys. The daemon holds a stand-in for it."""
+"""A user's own login lives in their worker, with their keys. The daemon holds a proxy for it."""
 
 import asyncio
 import os
@@ -17,10 +17,10 @@ from broker.remote.shell import Sink
 from broker.remote.spool import library
 from broker.staging.executor import LocalExecutor, UserExecutor
 
-REPORT_S = 60  # a certificate's end changes without notice
+REPORT_S = 60  # A certificate can be renewed without notice, so its expiry is reported regularly.
 RETRY_S = 2
 
-_hosted: dict[str, tuple[str, Login]] = {}  # in a worker, by ticket, with the site's name
+_hosted: dict[str, tuple[str, Login]] = {}  # In a worker, each ticket maps to a site's name and login.
 
 
 class Status(Struct):
@@ -118,9 +118,9 @@ async def _host(
     on_status: Callable[[Status], Awaitable[None]],
     on_connect: Callable[[bool], Awaitable[None]],
 ) -> None:
-    """Until it is cancelled."""
+    """Keep the login open in the worker, and report its status, until the call is cancelled."""
     changed, tries = asyncio.Event(), list[bool]()
-    with suppress(OSError):  # whatever needs it will say so
+    with suppress(OSError):  # Whatever needs the directory will report the failure.
         os.makedirs(executor.directory, mode=0o700, exist_ok=True)
     login = Login(
         site, state_dir=executor.directory, library=library(), on_change=changed.set, on_connect=tries.append

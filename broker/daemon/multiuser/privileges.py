@@ -26,7 +26,7 @@ def account_of(paths: Paths, service: Service) -> pwd.struct_passwd:
 
 
 def start_spawner(paths: Paths, service: Service) -> socket.socket:
-    """It ends when the socket that is returned is closed."""
+    """Return a socket to the spawner, which ends when that socket is closed."""
     if os.geteuid() != 0:
         raise ForbiddenError(f"{paths.config} has [service], so root has to start it; ask an administrator")
     uid = account_of(paths, service).pw_uid
@@ -39,7 +39,7 @@ def start_spawner(paths: Paths, service: Service) -> socket.socket:
 
 
 def become_service(paths: Paths, service: Service | None) -> None:
-    """For good. Nothing in the state directory may come to be root's."""
+    """Give up root for good, so that nothing in the state directory comes to belong to root."""
     if not service or os.geteuid() != 0:
         return
     account = account_of(paths, service)

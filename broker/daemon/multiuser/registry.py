@@ -19,6 +19,7 @@ from broker.daemon.sites.registry import AgentRegistry
 from broker.model.callers import Caller
 from broker.model.errors import ForbiddenError, InvalidError, NotFoundError, WrongStateError
 from broker.model.events import ControlAsked, Event
+from broker.model.ids import JobId
 from broker.model.records import Job
 from broker.model.sites import SiteSettings, holder_of, title_of
 from broker.model.states import ON_THE_WAY, Control
@@ -45,21 +46,21 @@ class MultiuserRegistry(AgentRegistry):
         super().__init__(settings, installation, state_dir, loop, timers, metrics, store)
         self.accounts = Accounts(store, spawner)
         self._store, self._workers = store, Workers(spawner, installation, self.accounts)
-        self._enrolled: set[str] = set()  # those who have had work here since the start
-        self._users: dict[str, Caller] = {}  # the enrolled who are not barred
+        self._enrolled: set[str] = set()  # These have had work here since the daemon started.
+        self._users: dict[str, Caller] = {}  # These are the enrolled who are not barred.
         self._own: dict[tuple[str, str], Mapping[str, Any]] | None = None
 
     def executor(self, owner: str) -> UserExecutor:
         return self._workers.of(owner)
 
-    async def start_over(self) -> list[Event]:
+    async def reset(self) -> list[Event]:
         if self._own is None:
             self._own = dict(await self._store.read(logins.every))
             await self.accounts.load()
-            self._enrolled = {entry.submission.owner for entry in self._loop.world.entries.values()}
+            self._enrolled = {each.owner for each in self._loop.queries.submissions()}
             await self._look_up(self.settings)
             self._wanted = self._logins(self.settings)
-        return await super().start_over()
+        return await super().reset()
 
     async def configure(self, settings: Settings) -> None:
         await self._look_up(settings)
@@ -81,8 +82,8 @@ class MultiuserRegistry(AgentRegistry):
 
     async def dismiss_barred(self) -> None:
         """A barred user's worker stays only to take their jobs back from sites, and bring results home."""
-        barred, sites = self.accounts.barred, self._loop.world.sites.values()
-        busy = {each.shape.owner for site in sites if barred for each in site.allocations.values()}
+        barred = self.accounts.barred
+        busy = {each.shape.owner for each in self._loop.queries.allocations().values()} if barred else set()
         dismissed = barred.keys() - busy
         for owner, worker in self._workers.items():
             worker.set_dismissed(owner in dismissed)
@@ -92,15 +93,11 @@ class MultiuserRegistry(AgentRegistry):
 
     def _take_back(self) -> None:
         """Jobs that have not started leave the logins that their owners may no longer use."""
-        for entry in self._loop.world.entries.values():
-            for job in entry.jobs.values():
-                if (
-                    job.state in ON_THE_WAY
-                    and not job.wish
-                    and self._is_misplaced(job, entry.submission.owner)
-                ):
+        for submission in self._loop.queries.submissions():
+            for job in self._loop.queries.jobs(JobId(submission.number)):
+                if job.state in ON_THE_WAY and not job.wish and self._is_misplaced(job, submission.owner):
                     self._loop.post(ControlAsked(Control.HOLD, (job.id,)))
-                    if not job.restored:  # a restored job may have run, and so stays held
+                    if not job.restored:  # A restored job may have run, so it stays held.
                         self._loop.post(ControlAsked(Control.RELEASE, (job.id,)))
 
     def _is_misplaced(self, job: Job, owner: str) -> bool:
@@ -119,11 +116,11 @@ class MultiuserRegistry(AgentRegistry):
                 self._enrolled.add(caller.name)
                 self._users[caller.name] = caller
                 await self._adopt(self.settings)
-        elif self._configuring.locked():  # perhaps for this caller
+        elif self._configuring.locked():  # The change under way may be opening this caller's logins.
             async with self._configuring:
                 pass
 
-    def key_for(self, caller: Caller, name: str) -> str:
+    def login_name(self, caller: Caller, name: str) -> str:
         for site in self._wanted.values():
             if site.admits(caller.name) and name in (site.title, site.name):
                 return site.name
@@ -140,14 +137,11 @@ class MultiuserRegistry(AgentRegistry):
             raise InvalidError(f"{name} is the gateway itself, where your jobs run as you; it needs no login")
         async with self._configuring:
             assert self._own is not None, "the daemon has started"
-            old, known = (
-                self._own.get((caller.name, name)),
-                self._loop.world.sites.get(f"{name}@{caller.name}"),
-            )
+            old = self._own.get((caller.name, name))
             if keys is None and old is None:
                 raise NotFoundError(f"you have no login of your own at {name}; see `broker sites`")
             moves = keys is None or any(keys.get(key) != (old or {}).get(key) for key in ("user", "spool"))
-            if moves and known and (count := known.states.total()):
+            if moves and (count := self._loop.queries.job_count(f"{name}@{caller.name}")):
                 raise WrongStateError(f"{name} still has {count} of your jobs; wait for them, or cancel them")
             await self._store.write(logins.put, caller.name, name, keys)
             if keys is None:
@@ -177,7 +171,7 @@ class MultiuserRegistry(AgentRegistry):
                 self._users[name] = caller
 
     def _logins(self, settings: Settings) -> dict[str, SiteSettings]:
-        busy = [name for name, site in self._loop.world.sites.items() if site.allocations]
+        busy = list(filter(self._loop.queries.allocations, self._loop.queries.site_settings()))
         return {
             login.name: login
             for site in settings.sites.values()

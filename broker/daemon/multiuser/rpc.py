@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 LARGEST_MESSAGE = 256 * MIB
 MOST_SERVED = 10_000
-CANCEL_PATIENCE_S = 30
+CANCEL_TIMEOUT_S = 30
 
 
 class Signature(NamedTuple):
@@ -35,7 +35,7 @@ class Signature(NamedTuple):
 
 class _Call(Struct, tag=True):
     id: int
-    target: int | bytes  # a function that was lent, or a pickled one
+    target: int | bytes  # This is the number of a function that was lent, or a pickled function.
     arguments: list[int | bytes]
 
 
@@ -78,7 +78,7 @@ class RpcChannel:
         self._served: dict[int, asyncio.Task[Any]] = {}
 
     async def listen(self) -> None:
-        """Until the other end goes, or sends nonsense."""
+        """Handle messages until the other end goes away or sends an invalid one."""
         try:
             with suppress(OSError, EOFError, ValueError, RecursionError):
                 while (size := int.from_bytes(await self._reader.readexactly(4))) <= LARGEST_MESSAGE:
@@ -111,8 +111,9 @@ class RpcChannel:
             self._send(_Call(number, target, sent))
             reply = await asyncio.shield(answer)
         except asyncio.CancelledError:
-            self._send(_Cancel(number))  # and let it finish, so that the next try never overlaps this one
-            if not (await asyncio.wait([answer], timeout=CANCEL_PATIENCE_S))[0]:
+            # The call is given time to finish, so that the next try never overlaps it.
+            self._send(_Cancel(number))
+            if not (await asyncio.wait([answer], timeout=CANCEL_TIMEOUT_S))[0]:
                 self.close()
             raise
         finally:
@@ -185,7 +186,7 @@ class RpcChannel:
         return pickle.loads(data) if self._bind else msgpack.decode(data, type=hint)
 
     def _send(self, message: Struct) -> None:
-        """Each caller waits for its answer, so little is ever unsent."""
+        """There is no flow control, because each caller waits for its answer before it sends more."""
         if not self.lost.is_set():
             data = msgpack.encode(message)
             self._writer.write(len(data).to_bytes(4) + data)
@@ -193,7 +194,7 @@ class RpcChannel:
 
 @cache
 def signature_of(function: Callable[..., Any]) -> Signature:
-    """Without the executor, which is the worker's own."""
+    """A parameter named `executor` is left out, because the worker supplies its own."""
     hints = get_type_hints(function, include_extras=True)
     names = [name for name in inspect.signature(function).parameters if name != "executor"]
     return Signature([hints[name] for name in names], hints["return"])
@@ -213,6 +214,6 @@ def _kinds(base: type[BrokerError]) -> Iterator[type[BrokerError]]:
 
 
 def _fields(kind: type[BrokerError]) -> dict[str, Any]:
-    """An error keeps what it was made from under the same names."""
+    """An error class has to keep its constructor's arguments as attributes of the same names."""
     hints = get_type_hints(kind.__init__)
     return {name: hint for name, hint in hints.items() if name != "return"} or {"message": str}

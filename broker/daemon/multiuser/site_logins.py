@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from broker.model.callers import Caller
 from broker.model.sites import COMMUNITY, Community, SiteSettings
 
-Own = Mapping[tuple[str, str], Mapping[str, Any]]  # the keys that people have set, by owner and site
+Own = Mapping[tuple[str, str], Mapping[str, Any]]  # Users' own login settings, by owner and site.
 
 
 def is_open_to(site: SiteSettings, user: Caller) -> bool:
@@ -22,7 +22,7 @@ def _is_member(user: Caller, account: Community) -> bool:
 def logins_at(
     site: SiteSettings, users: Collection[Caller], own: Own, busy: Collection[str]
 ) -> Iterator[SiteSettings]:
-    """First the site itself, which nobody uses. A login that is `busy` stays, to see its jobs through."""
+    """Yield the site's definition, and then its logins. A `busy` login stays until its jobs have ended."""
     site, accounts = replace(site, community={}, members=frozenset()), site.community
     yield site
     admitted = [user for user in users if is_open_to(site, user)]

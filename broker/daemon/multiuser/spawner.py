@@ -24,7 +24,7 @@ def is_person(uid: int) -> bool:
 
 
 class _Shadow(ctypes.Structure):
-    """The start of `struct spwd`. Python's own module for it is gone from 3.13."""
+    """These are the first fields of `struct spwd`. Python 3.13 has no module for it."""
 
     _fields_ = (
         *((name, ctypes.c_char_p) for name in ("name", "password")),

@@ -12,6 +12,7 @@ from broker.daemon.multiuser import login_proxy
 from broker.daemon.multiuser.rpc import Function, RpcChannel
 from broker.staging.executor import LocalExecutor
 from broker.staging.threads import in_thread
+from broker.tasks import SupervisedTasks
 
 LAST_WORK_S = 10
 
@@ -28,14 +29,14 @@ async def _work(channel: socket.socket) -> None:
             else partial(in_thread, function)
         )
 
-    peer = RpcChannel(streams, "the daemon", bind)
-    listening = asyncio.create_task(peer.listen())
-    await peer.lost.wait()
+    rpc = RpcChannel(streams, "the daemon", bind)
+    listening = SupervisedTasks("the worker").start(rpc.listen())
+    await rpc.lost.wait()
     await asyncio.wait([listening], timeout=LAST_WORK_S)
-    os._exit(0)  # a thread may be stuck on a file, and must not outlast the next daemon's start
+    os._exit(0)  # A thread may be stuck on a file, and must not outlast the next daemon's start.
 
 
 if __name__ == "__main__":
-    _channel = socket.socket(fileno=os.dup(0))  # which no job or hook inherits
+    _channel = socket.socket(fileno=os.dup(0))  # No job or hook inherits the duplicate.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     asyncio.run(_work(_channel))

@@ -6,7 +6,7 @@ import os
 import pwd
 import socket
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any, cast
 
@@ -18,12 +18,13 @@ from broker.staging.executor import LocalExecutor, PeerLostError, UserExecutor
 from broker.staging.threads import in_thread
 from broker.staging.url_buffer import UrlBuffer
 from broker.staging.user_store import URL_BUFFER
+from broker.tasks import SupervisedTasks
 
 log = logging.getLogger(__name__)
 
-PING_S, SILENCE_S = 10, 60  # its user can stop a worker, and must not hold up others with that
+PING_S, SILENCE_S = 10, 60  # A user can stop their own worker, which must not hold up others.
 RESTART_S = 2
-MOST_LOGGED = 200  # lines
+MOST_LOGGED_LINES = 200
 
 
 class Workers:
@@ -33,7 +34,7 @@ class Workers:
 
     def of(self, user: str) -> UserExecutor:
         if user not in self._workers:
-            account = _entry_of(self._accounts, user)
+            account = _existing(self._accounts.entries.get(user), user)
             if not is_person(account.pw_uid) or account.pw_uid == os.geteuid():
                 raise ForbiddenError(f"{user} is a system account, and can have no jobs; use your own")
             directory = f"{account.pw_dir}/.local/state/broker/{self._installation}"
@@ -44,8 +45,8 @@ class Workers:
         return list(self._workers.items())
 
 
-def _entry_of(accounts: Accounts, user: str) -> pwd.struct_passwd:
-    if not (entry := accounts.entry_of(user)):
+def _existing(entry: pwd.struct_passwd | None, user: str) -> pwd.struct_passwd:
+    if not entry:
         raise PeerLostError(f"the account {user} is gone; cancel its jobs")
     return entry
 
@@ -56,44 +57,42 @@ class WorkerExecutor:
         self._spawner, self._accounts, self._user = spawner, accounts, user
         self._name = f"the worker of {user}"
         self._is_dismissed = False
-        self._groups: set[int] = set()  # that its process has
-        self._peer: RpcChannel | None = None
+        self._groups: set[int] = set()
+        self._channel: RpcChannel | None = None
         self._starting = asyncio.Lock()
         self._next_start = 0.0
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = SupervisedTasks(self._name)
 
     async def run(self, task: Callable[..., Any], /, *arguments: Any, **_: Any) -> Any:
         async with self._starting:
             if self._is_dismissed and (cause := self._accounts.barred.get(self._user)):
                 raise PeerLostError(cause)
-            if not self._peer or self._peer.lost.is_set():
+            if not self._channel or self._channel.lost.is_set():
                 await asyncio.sleep(self._next_start - time.monotonic())
                 self._next_start = time.monotonic() + RESTART_S
-                self._peer = await self._start()
-        return await self._peer.call(task, *arguments)
+                self._channel = await self._start()
+        return await self._channel.call(task, *arguments)
 
     def set_dismissed(self, is_dismissed: bool) -> None:
         """A dismissed worker ends, and does not start again while its user is barred."""
         self._is_dismissed = is_dismissed
-        if is_dismissed and self._peer:
-            self._peer.close()
+        if is_dismissed and self._channel:
+            self._channel.close()
 
     async def end_if_outdated(self) -> None:
         """A process keeps the uid and the groups that it started with, so it must not outlast either."""
-        if (peer := self._peer) and not peer.lost.is_set():
+        if (channel := self._channel) and not channel.lost.is_set():
             with suppress(PeerLostError):
                 if self._groups <= (await in_thread(self._identity))[1]:
                     return
-            peer.close()
+            channel.close()
 
     def _identity(self) -> tuple[int, set[int]]:
-        entry = _entry_of(self._accounts, self._user)
+        entry = _existing(self._accounts.entry_of(self._user), self._user)
         return entry.pw_uid, set(os.getgrouplist(entry.pw_name, entry.pw_gid))
 
     async def in_thread(self, task: Callable[..., Any], *arguments: Any) -> Any:
         return await self.run(task, *arguments)
-
-    briefly = in_thread
 
     async def _start(self) -> RpcChannel:
         uid, self._groups = await in_thread(self._identity)
@@ -109,28 +108,24 @@ class WorkerExecutor:
             ) from None
         streams = await asyncio.open_unix_connection(sock=ours, limit=2**21)
         streams[1].write(os.fsencode(self.directory) + b"\0")
-        peer = RpcChannel(streams, self._name)
-        for work in (peer.listen(), self._log(heard), self._watch(peer)):
-            self._keep(work)
-        return peer
-
-    def _keep(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
+        channel = RpcChannel(streams, self._name)
+        for work in (channel.listen(), self._log(heard), self._watch(channel)):
+            self._tasks.start(work)
+        return channel
 
     async def _log(self, errors: socket.socket) -> None:
         reader, writer = await asyncio.open_unix_connection(sock=errors)
         with closing(writer), suppress(OSError, ValueError):
-            for _ in range(MOST_LOGGED):
+            for _ in range(MOST_LOGGED_LINES):
                 if line := await reader.readline():
                     log.warning("%s: %.500r", self._name, line.decode(errors="replace").rstrip())
 
-    async def _watch(self, peer: RpcChannel) -> None:
-        with suppress(BrokerError), closing(peer):
+    async def _watch(self, channel: RpcChannel) -> None:
+        with suppress(BrokerError), closing(channel):
             while True:
                 await asyncio.sleep(PING_S)
-                limit = asyncio.get_running_loop().call_later(SILENCE_S, peer.close)
-                await peer.call(ping)
+                limit = asyncio.get_running_loop().call_later(SILENCE_S, channel.close)
+                await channel.call(ping)
                 limit.cancel()
 
 

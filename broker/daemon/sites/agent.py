@@ -1,16 +1,14 @@
-"""One site's login, and the work done over it: actions, inventories, and watching the inbox."""
+"""One site's agent: it carries out the engine's actions there, and takes the site's inventory."""
 
 import asyncio
 import contextlib
-import logging
-import time
-from collections.abc import Callable, Collection, Coroutine
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
 
 from broker.adapters.registry import adapter_class
 from broker.daemon.loop import MainLoop
 from broker.daemon.metrics.counters import Metrics
 from broker.daemon.sites.foreign_jobs import ForeignJobs
+from broker.daemon.sites.inbox import InboxWatcher
 from broker.daemon.sites.orphans import OrphanUploads
 from broker.model import actions, events
 from broker.model.errors import BrokerError, UnavailableError
@@ -26,13 +24,10 @@ from broker.staging.credential_sync import CredentialSync
 from broker.staging.inputs import InputError
 from broker.staging.site_cache import SiteCache
 from broker.staging.transfers import Staging
+from broker.tasks import SupervisedTasks, describe_failure, log_failure
 
-log = logging.getLogger(__name__)
-
-# The inbox is listed every twentieth of the time for which it has been quiet, within these bounds.
-QUICKEST_LOOK_S, SLOWEST_LOOK_S = 0.04, 0.7
-# Each piece of news costs commits and a transfer, so among many attempts it is left to gather a little.
-GATHER_EACH_S, GATHER_MOST_S = 0.002, 0.3
+# A delivery can outlive the engine and the agent that began it, so this table belongs to the process.
+_deliveries: dict[Place, asyncio.Event] = {}
 
 
 class SiteAgent:
@@ -46,35 +41,37 @@ class SiteAgent:
         metrics: Metrics,
     ) -> None:
         self.settings, self.name = settings, settings.name
-        self.title = settings.title  # for metrics, which name no user
+        self.title = settings.title  # Metrics use the title, because a login's name contains its user's.
         self.login = make_login(
             settings,
             self._on_health,
             lambda worked: metrics.connects.labels(self.title, "ok" if worked else "failed").inc(),
         )
         self.spool = Spool(self.login, self.name, settings.spool, installation)
-        self.space: Space | None = None  # of the spool's disk, at the last inventory
-        self.strays = OrphanUploads(self.spool, self.name, loop)
-        metrics.add_site(self.title)
-        self.listing = ForeignJobs(self._list_jobs, lambda: loop.world.sites[self.name].allocations)
-        self.heard_from = asyncio.Event()  # it has been surveyed, or has failed to answer
-        self._loop, self._staging, self._metrics = loop, staging, metrics
+        self.spool_space: Space | None = None
+        self.orphans = OrphanUploads(self.spool, self.name, loop)
+        self.foreign_jobs = ForeignJobs(self._list_jobs, self._tokens)
+        self.first_survey_ended = asyncio.Event()
         self.cache = SiteCache(
             self.spool,
             self.name,
             lambda: self.settings.cache,
             lambda keys: loop.post(events.Cached(self.name, keys)),
         )
+        self._loop, self._staging, self._metrics = loop, staging, metrics
+        self._tasks = SupervisedTasks(self.name)
         self._credentials = CredentialSync(
             self.spool, self.name, staging.executor_of, self._tokens, self._credentials_in_use
         )
-        self._detected: str | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._uploads: dict[str, asyncio.Task[None]] = {}
-        self._surveying = asyncio.Lock()
+        self._inbox = InboxWatcher(
+            self.name, self.login, self.spool, loop, lambda: self._count_action("inbox")
+        )
         self._watching: asyncio.Task[None] | None = None
-        self._news = asyncio.Event()
-        self._hints_may_be_lost = True
+        self._unanswered: dict[int, actions.Action] = {}
+        self._uploads: dict[str, asyncio.Timeout] = {}
+        self._surveying = asyncio.Lock()
+        self._detected: str | None = None
+        metrics.add_site(self.title)
 
     @property
     def health(self) -> events.HealthChanged:
@@ -82,25 +79,35 @@ class SiteAgent:
 
     def start(self, action: actions.Action) -> None:
         if isinstance(action, actions.StopUpload):
-            if upload := self._uploads.get(action.token):
-                upload.cancel()
+            if upload := self._uploads.pop(action.token, None):
+                upload.reschedule(0)
             return
-        self._spawn(self._answer(action))
+        self._unanswered[id(action)] = action
+        self._tasks.start(self._answer(action))
         if isinstance(action, actions.Submit | actions.Mark | actions.Choose):
-            self._news.set()
+            self._inbox.expect_news()
 
     def watch(self) -> None:
-        """Look at the inbox for as long as any attempt is at the site."""
+        """Make sure that the inbox is watched and credentials are renewed while the site has attempts."""
         if self.login.health is Health.UP:
-            self._credentials.keep(self._spawn)
-        if not self._watching or self._watching.done():
-            self._watching = self._spawn(self._watch_inbox()) if self._attempts() else None
+            self._credentials.keep_current(self._tasks)
+        if (not self._watching or self._watching.done()) and self._inbox.attempt_count():
+            self._watching = self._tasks.keep_running(self._inbox.watch)
 
     async def stop_work(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        self._hints_may_be_lost = True
+        """Drop all work without an answer, because the engine that asked for it is gone."""
+        self._unanswered.clear()
+        self._inbox.may_have_missed_notes = True
+        await self._tasks.stop()
+
+    async def retire(self) -> None:
+        """Stop for good. The engine lives on, so it is told that each unanswered action has failed."""
+        for action in self._unanswered.values():
+            self._loop.post(events.ActionFailed(self.name, action, "the site's login was changed meanwhile"))
+        self._unanswered.clear()
+        self._tasks.cancel()
+        self.first_survey_ended.set()
+        await self.login.close()
 
     async def scheduler(self) -> Scheduler:
         name = self.settings.scheduler or self._detected or await self._detect()
@@ -113,9 +120,9 @@ class SiteAgent:
 
     def refresh(self) -> None:
         if self.login.health is Health.UP:
-            self._spawn(self.survey())
+            self._tasks.start(self.survey())
         elif self.login.health is not Health.CONNECTING:
-            self.heard_from.set()
+            self.first_survey_ended.set()
 
     async def survey(self) -> None:
         async with self._surveying:
@@ -128,37 +135,37 @@ class SiteAgent:
                 news = events.SurveyFailed(self.name, self._failure(error))
             with contextlib.suppress(BrokerError):
                 await self._loop.ask(news)
-            self.heard_from.set()
+            self.first_survey_ended.set()
             with contextlib.suppress(BrokerError):
-                self.space = await self.spool.space()
-                await self.strays.disarm()
+                self.spool_space = await self.spool.space()
+                await self.orphans.disarm()
 
     async def _detect(self) -> str:
-        site = self._loop.world.sites.get(self.name)
         # Jobs that are there already belong to the scheduler that was found then.
-        known = site.record.scheduler if site and site.allocations else None
+        known = self._loop.queries.site(self.name).record.scheduler if self._tokens() else None
         self._detected = known or await detect(self.login, self._count_call)
         return self._detected
 
     def _on_health(self) -> None:
         self._loop.post(self.health)
-        self._hints_may_be_lost = True
+        self._inbox.may_have_missed_notes = True
         self.refresh()
 
     async def _answer(self, action: actions.Action) -> None:
-        self._metrics.actions.labels(self.title, type(action).__name__.lower()).inc()
+        self._count_action(type(action).__name__.lower())
         try:
             event = await self._carry_out(action)
         except Exception as error:
             event = events.ActionFailed(self.name, action, self._failure(error))
-        self._loop.post(event)
+        if self._unanswered.pop(id(action), None):
+            self._loop.post(event)
 
     async def _carry_out(self, action: actions.Action) -> events.Event:
         match action:
             case actions.Upload():
                 return await self._upload(action)
             case actions.Submit(allocation=allocation):
-                self.listing.recent_tokens.append(allocation.token)
+                self.foreign_jobs.recent_tokens.append(allocation.token)
                 outcome = await (await self.scheduler()).submit(allocation)
                 return events.SubmitAnswered(self.name, allocation.token, outcome)
             case actions.Poll():
@@ -174,9 +181,7 @@ class SiteAgent:
                 await (await self.scheduler()).follow_markers(markers)
                 return events.Marked(self.name, placed)
             case actions.Collect(requests=requests):
-                owner = self._owner_of(requests[0].place.token)  # each owner's results have their own action
-                deliveries = await self._staging.collect(self.name, owner, requests, self.spool)
-                return events.Collected(self.name, deliveries)
+                return await self._collect(requests)
             case actions.Cancel():
                 return await self._cancel(action)
             case actions.Sweep():
@@ -184,23 +189,40 @@ class SiteAgent:
         raise AssertionError(action)
 
     async def _upload(self, action: actions.Upload) -> events.Event:
-        await self.strays.disarm()
-        token = action.allocation.token
+        await self.orphans.disarm()
+        token, scheduler = action.allocation.token, await self.scheduler()
         offset = self.login.facts.clock_offset_s if self.login.facts else 0
-        sending = self._uploads[token] = self._spawn(
-            self._staging.upload(action, self.spool, self.cache, await self.scheduler(), offset)
-        )
+        stopper = asyncio.timeout(None)  # StopUpload makes this expire.
         try:
-            await asyncio.wait([sending])
-            if sending.cancelled():
-                raise UnavailableError("it was stopped")
-            sending.result()
+            async with stopper:
+                self._uploads[token] = stopper
+                await self._staging.upload(action, self.spool, self.cache, scheduler, offset)
+            self._uploads.pop(token, None)
             await self._credentials.stage(action)
         except InputError as error:
             return events.InputsUnreadable(self.name, token, error.reasons, error.passing, error.changed)
+        except TimeoutError:
+            if not stopper.expired():
+                raise
+            raise UnavailableError("it was stopped") from None
         finally:
-            del self._uploads[token]
+            self._uploads.pop(token, None)
         return events.Uploaded(self.name, token)
+
+    async def _collect(self, requests: Sequence[actions.ResultRequest]) -> events.Event:
+        """Two deliveries of one attempt must not overlap, and a cancelled one may still be in its thread."""
+        places, ended = [request.place for request in requests], asyncio.Event()
+        while earlier := next(filter(None, map(_deliveries.get, places)), None):
+            await earlier.wait()
+        owner = self._owner_of(places[0].token)  # The engine asks for each owner's results separately.
+        _deliveries.update(dict.fromkeys(places, ended))
+        try:
+            deliveries = await self._staging.collect(self.name, owner, requests, self.spool)
+        finally:
+            for place in places:
+                del _deliveries[place]
+            ended.set()
+        return events.Collected(self.name, deliveries)
 
     async def _sweep(self, action: actions.Sweep) -> events.Event:
         if action.kept:
@@ -216,7 +238,7 @@ class SiteAgent:
             await self.spool.recall((place, "pilot") for place in action.pilots) if action.pilots else ()
         )
         at_work = tuple(each for each in sightings if each.claimed_by is not None and not each.over)
-        # A listing of the spool can miss a fresh claim, so the scheduler's word counts then.
+        # A listing of the spool can miss a fresh claim, so the scheduler decides whether these have started.
         unclear = {each.place for each in sightings if each.claimed_by is None and not each.recalled_as}
         places = action.places + action.pilots
         unwanted = set(places) - {each.place for each in at_work}
@@ -225,11 +247,11 @@ class SiteAgent:
         return events.Cancelled(self.name, places, at_work)
 
     async def _poll(self, action: actions.Poll) -> events.Event:
-        """The listing comes first: a job that has left it has had its chance to write a record."""
+        """The scheduler is asked before the spool, so a job that it no longer lists has left its record."""
         scheduler = await self.scheduler()
         places = [each.place for each in action.attempts]
         try:
-            listed = await self.listing.fetch()
+            listed = await self.foreign_jobs.fetch()
         except BrokerError:
             self._loop.post(events.Sighted(self.name, await self.spool.report(places)))
             raise
@@ -238,78 +260,30 @@ class SiteAgent:
         return events.Polled(self.name, sightings, tuple(listed), tuple(history))
 
     def _owner_of(self, token: str) -> str:
-        site = self._loop.world.sites.get(self.name)
-        if not site or token not in site.allocations:
+        if not (allocation := self._loop.queries.allocations(self.name).get(token)):
             raise UnavailableError(f"the upload {token} has been given up")
-        return site.allocations[token].shape.owner
+        return allocation.shape.owner
 
     def _tokens(self) -> Collection[str]:
-        site = self._loop.world.sites.get(self.name)
-        return site.allocations if site else ()
+        return self._loop.queries.allocations(self.name)
 
     def _credentials_in_use(self, tokens: set[str]) -> dict[Copy, tuple[str, str]]:
-        world, wanted = self._loop.world, {}
-        if not (site := world.sites.get(self.name)):
-            return {}
-        jobs = [(Place(t, slot), job) for t in tokens for slot, job in site.members.get(t, {}).items()]
-        for place, job in (*jobs, *site.rivals.items()):
-            if not job.attempt.ending and (entry := world.entries.get(job.id.number)):
-                for each in entry.submission.spec.credentials:
-                    wanted[Copy(place.token, name_at_site(each.path))] = entry.submission.owner, each.path
-        return wanted
+        return {
+            Copy(token, name_at_site(each.path)): (submission.owner, each.path)
+            for token, submission in self._loop.queries.unended_attempts(self.name, tokens)
+            for each in submission.spec.credentials
+        }
 
     async def _list_jobs(self) -> list[NativeJob]:
         return await (await self.scheduler()).listing()
 
-    def _attempts(self) -> int:
-        """How many there are to watch."""
-        site = self._loop.world.sites.get(self.name)
-        if not site or self.login.health is not Health.UP:
-            return 0
-        return max(site.queued + site.running, site.states.total())
-
-    async def _watch_inbox(self) -> None:
-        quiet_since = time.monotonic()
-        while True:
-            gathering = min(self._attempts() * GATHER_EACH_S, GATHER_MOST_S)
-            quiet = min((time.monotonic() - quiet_since) / 20, SLOWEST_LOOK_S)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), max(quiet, gathering, QUICKEST_LOOK_S))
-                self._news.clear()
-                quiet_since = time.monotonic()
-                await asyncio.sleep(QUICKEST_LOOK_S)
-            if not self._attempts():
-                return
-            try:
-                if await self._look():
-                    quiet_since = time.monotonic()
-            except BrokerError:
-                self._hints_may_be_lost = True
-
-    async def _look(self) -> bool:
-        self._metrics.actions.labels(self.title, "inbox").inc()
-        if self._hints_may_be_lost:
-            self._hints_may_be_lost = False
-            sightings = await self.spool.report(self._loop.world.sites[self.name].places())
-        else:
-            sightings = await self.spool.inbox()
-        if sightings:
-            self._loop.post(events.Sighted(self.name, sightings))
-        return bool(sightings)
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+    def _count_action(self, kind: str) -> None:
+        self._metrics.actions.labels(self.title, kind).inc()
 
     def _count_call(self, kind: str) -> None:
         self._metrics.scheduler_calls.labels(self.title, kind).inc()
 
     def _failure(self, error: Exception) -> str:
         self._metrics.failures.labels(self.title).inc()
-        if isinstance(error, BrokerError):
-            log.warning("%s: %s", self.name, error)
-            return str(error)
-        log.error("%s: an unexpected fault", self.name, exc_info=error)
-        return f"the daemon met a fault of its own ({error!r}); see its log"
+        log_failure(self.name, error)
+        return describe_failure(error)

@@ -1,4 +1,4 @@
-"""From what a site tells about itself to what its user should put in the config."""
+"""Advise on a site's config, from what the site tells about its accounts, disks and modules."""
 
 import json
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ def advice_on_accounts(site: SiteSettings, facts: SiteFacts) -> Iterator[CheckSt
     if not facts.accounts:
         return
     listed, example = ", ".join(facts.accounts), _setting(site, "account", next(iter(facts.accounts)))
-    account = site.account and site.account.lower()  # Slurm keeps these names in lower case
+    account = site.account and site.account.lower()  # Slurm keeps these names in lower case.
     if not account:
         yield CheckStep("accounts", True, f"{listed}; if the site wants one named, {example}")
     elif account in facts.accounts:

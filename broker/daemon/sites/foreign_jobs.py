@@ -14,11 +14,11 @@ _TOKENS_KEPT = 1000
 
 
 class ForeignJobs:
-    """The engine's polls keep this fresh for nothing. Without them, the scheduler is asked on demand."""
+    """The engine's polls keep this list fresh. Without them, the scheduler is asked on demand."""
 
     def __init__(self, fetch: Callable[[], Awaitable[list[NativeJob]]], ours: Callable[[], Collection[str]]):
         self.others: list[NativeJob] = []
-        self.is_sound = False  # the last try worked
+        self.is_current = False
         # A scheduler may list an allocation for a while after the engine has forgotten it.
         self.recent_tokens: deque[str] = deque(maxlen=_TOKENS_KEPT)
         self._fetch, self._ours = fetch, ours
@@ -26,16 +26,16 @@ class ForeignJobs:
         self._refreshing: asyncio.Task[None] | None = None
 
     async def fetch(self) -> list[NativeJob]:
-        """All of the account's jobs, now."""
+        """List all of the account's jobs, and remember those that are not broker's."""
         self._asked_at = time.monotonic()
         try:
             listed = await self._fetch()
         except BrokerError:
-            self.is_sound = False
+            self.is_current = False
             raise
         ours = {*self._ours(), *self.recent_tokens}
         self.others = [job for job in listed if job.name not in ours and job.phase is not Phase.ENDED]
-        self.is_sound = True
+        self.is_current = True
         return listed
 
     async def refresh(self, max_age_s: float) -> None:

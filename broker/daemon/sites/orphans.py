@@ -1,4 +1,4 @@
-"""Uploads in a spool that no record names. A restore leaves them: they were made after the backup."""
+"""Uploads in a spool that no record names. A restore leaves those that were made after the backup."""
 
 import asyncio
 import logging
@@ -16,20 +16,20 @@ class OrphanUploads:
         self._disarming = asyncio.Lock()
 
     async def disarm(self) -> None:
-        """Take their tickets, once. A held job could else start from one after it has been released."""
+        """Take the orphans' tickets, once. A restored job could otherwise start both there and elsewhere."""
         async with self._disarming:
-            if not self._disarmed and (strays := self._unknown(await self._spool.tokens())):
+            if not self._disarmed and (orphans := self._unknown(await self._spool.tokens())):
                 log.warning(
-                    "%s: no job has these uploads, so no more start: %s", self._site, " ".join(strays)
+                    "%s: no job has these uploads, so no more start: %s", self._site, " ".join(orphans)
                 )
-                await self._spool.disarm(strays)
+                await self._spool.disarm(orphans)
             self._disarmed = True
 
     async def remove(self, idle_days: int) -> None:
-        if strays := self._unknown(await self._spool.tokens(idle_days)):
-            log.info("%s: removing %d idle uploads that no job has", self._site, len(strays))
-            await self._spool.remove(strays)
+        if orphans := self._unknown(await self._spool.tokens(idle_days)):
+            log.info("%s: removing %d idle uploads that no job has", self._site, len(orphans))
+            await self._spool.remove(orphans)
 
     def _unknown(self, listed: set[str]) -> list[str]:
-        """An upload is committed before it is made, so no listing runs ahead."""
-        return sorted(listed.difference(*(site.allocations for site in self._loop.world.sites.values())))
+        """A token is stored before its upload starts, so a token without a record is an orphan."""
+        return sorted(listed - self._loop.queries.allocations().keys() if listed else ())

@@ -1,8 +1,9 @@
-"""All the sites' agents, kept in step with the config."""
+"""The agents of all sites, which are added, adjusted and retired as the config changes."""
 
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from msgspec.structs import replace
@@ -11,7 +12,6 @@ from broker.config.settings import Settings
 from broker.daemon.loop import MainLoop
 from broker.daemon.metrics.counters import Metrics
 from broker.daemon.sites.agent import SiteAgent
-from broker.engine.engine import DISPATCH_S
 from broker.model.actions import Action
 from broker.model.callers import Caller
 from broker.model.errors import NotFoundError
@@ -24,7 +24,8 @@ from broker.staging.transfers import Staging
 from broker.store.ancestry import Ancestry
 from broker.store.store import Store
 
-FIRST_CONTACT_S = 10
+NEW_SITE_WAIT_S = 10
+WATCH_ALL_S = 0.2
 
 # A change to any other key keeps the connection, which may have cost the user a one-time code.
 _LOGIN_KEYS = (
@@ -50,12 +51,12 @@ class AgentRegistry:
             self.executor, lambda jobs: store.read(ancestry.of, jobs), metrics.count_staged
         )
         self._local = LocalExecutor(state_dir, installation, lambda name: self[name].login)
-        self._wanted = settings.sites  # as the engine knows them
+        self._wanted = settings.sites  # These are the sites as the engine knows them.
         self._installation, self._state_dir = installation, state_dir
         self._loop, self._timers, self._metrics = loop, timers, metrics
         self._agents: dict[str, SiteAgent] = {}
         self._configuring = asyncio.Lock()
-        self._impatient_at = self._watched_at = 0.0
+        self._wait_until = self._watched_at = 0.0
 
     def __getitem__(self, name: str) -> SiteAgent:
         if name not in self._agents:
@@ -72,22 +73,22 @@ class AgentRegistry:
         return self._local
 
     async def enrol(self, caller: Caller) -> None:
-        """Before anything that needs the caller's logins."""
+        """Open the caller's logins. A personal daemon's logins are always open."""
 
-    def key_for(self, caller: Caller, name: str) -> str:
-        """The caller's login at a site."""
+    def login_name(self, caller: Caller, name: str) -> str:
+        """Return the name of the caller's login at a site."""
         return self[name].name
 
     def start(self, actions: Sequence[Action]) -> None:
         for action in actions:
             self._agents[action.site].start(action)
         names: Iterable[str] = {action.site for action in actions}
-        if time.monotonic() >= self._watched_at + DISPATCH_S:
+        if time.monotonic() >= self._watched_at + WATCH_ALL_S:
             names, self._watched_at = self._agents, time.monotonic()
         for name in names:
             self._agents[name].watch()
 
-    async def start_over(self) -> list[Event]:
+    async def reset(self) -> list[Event]:
         await asyncio.gather(*(agent.stop_work() for agent in self._agents.values()))
         return [
             Configured(tuple(self._wanted.values()), self.settings.scheduling),
@@ -95,7 +96,7 @@ class AgentRegistry:
         ]
 
     async def configure(self, settings: Settings) -> None:
-        """The engine may refuse, and then nothing changes."""
+        """Adopt a new config. The engine may refuse it, and then nothing changes."""
         async with self._configuring:
             await self._adopt(settings)
 
@@ -135,24 +136,22 @@ class AgentRegistry:
             else:
                 retired += [old] if old else []
                 self._add(site)
-        # Closing the login fails what was under way there, and the engine hears of each.
-        await asyncio.gather(*(agent.login.close() for agent in retired))
+        await asyncio.gather(*(agent.retire() for agent in retired))
 
-    async def first_contact(self, caller: Caller | None = None) -> None:
+    async def wait_for_new_sites(self, caller: Caller | None = None) -> None:
         """Give new sites a moment to answer, so that the first job is matched against all of them."""
         if caller:
             await self.enrol(caller)
-        if (patience := self._impatient_at - time.monotonic()) <= 0:
+        if (patience := self._wait_until - time.monotonic()) <= 0:
             return
         agents = [agent for agent in self if not caller or agent.settings.admits(caller.name)]
-        if silent := [agent.heard_from.wait for agent in agents if not agent.heard_from.is_set()]:
-            waits = [asyncio.create_task(wait()) for wait in silent]
-            await asyncio.wait(waits, timeout=patience)
-            for task in waits:
-                task.cancel()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                for agent in agents:
+                    await agent.first_survey_ended.wait()
 
     async def close(self) -> None:
-        await self.start_over()
+        await self.reset()
         await asyncio.gather(*(agent.login.close() for agent in self._agents.values()))
 
     def _add(self, site: SiteSettings) -> None:
@@ -161,17 +160,16 @@ class AgentRegistry:
         self._loop.post(agent.health)
         self._schedule(agent)
         agent.login.start()
-        self._impatient_at = time.monotonic() + FIRST_CONTACT_S
+        self._wait_until = time.monotonic() + NEW_SITE_WAIT_S
 
     def _adjust(self, agent: SiteAgent, site: SiteSettings) -> None:
-        if replace(agent.settings, members=site.members) == site:
-            agent.settings = site
-        else:
-            agent.settings = site
+        only_members_differ = replace(agent.settings, members=site.members) == site
+        agent.settings = site
+        if not only_members_differ:
             self._schedule(agent)
-            agent.heard_from.clear()
+            agent.first_survey_ended.clear()
             agent.refresh()
-            self._impatient_at = time.monotonic() + FIRST_CONTACT_S
+            self._wait_until = time.monotonic() + NEW_SITE_WAIT_S
 
     def _schedule(self, agent: SiteAgent) -> None:
         period = agent.settings.refresh or agent.settings.poll
@@ -187,6 +185,6 @@ class AgentRegistry:
 
 
 async def _refresh(agent: SiteAgent) -> None:
-    """A coroutine, so that APScheduler calls it on the loop rather than in a thread."""
+    """This is a coroutine, so that APScheduler calls it on the loop rather than in a thread."""
     if not agent.is_surveying:
         agent.refresh()

@@ -1,4 +1,4 @@
-"""Records as clients see them."""
+"""Turn stored job records into the views that clients get."""
 
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
@@ -6,9 +6,7 @@ from typing import overload
 
 from msgspec.structs import replace
 
-from broker.engine import explain
-from broker.engine.requests.submit import HELD_REASON
-from broker.engine.state.world import World
+from broker.engine.queries import Queries
 from broker.model.ids import JobId
 from broker.model.placeholders import expand
 from broker.model.records import Attempt, Job, Logged, Submission
@@ -30,17 +28,17 @@ _SENT_BACK = (Cause.TAKEN_BACK, Cause.DROPPED, Cause.REFUSED)
 
 
 @overload
-def moment(seconds: float) -> datetime: ...
+def to_datetime(seconds: float) -> datetime: ...
 @overload
-def moment(seconds: float | None) -> datetime | None: ...
-def moment(seconds: float | None) -> datetime | None:
+def to_datetime(seconds: float | None) -> datetime | None: ...
+def to_datetime(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
 def transition(seq: int, entry: Logged) -> Transition:
     return Transition(
         seq=seq,
-        time=moment(entry.time),
+        time=to_datetime(entry.time),
         job=str(entry.job),
         indices=str(entry.indices) if entry.indices else None,
         state=entry.state,
@@ -52,12 +50,12 @@ def transition(seq: int, entry: Logged) -> Transition:
 class JobViewer:
     """The store says where a job stands. Why it waits changes too often to store, so the engine is asked."""
 
-    def __init__(self, world: World, installation: str) -> None:
-        self._world, self._installation = world, installation
-        self._naming: dict[int, JobSpec] = {}  # by submission, without the table's secret columns
+    def __init__(self, queries: Queries, installation: str) -> None:
+        self._queries, self._installation = queries, installation
+        self._naming: dict[int, JobSpec] = {}  # Each submission's spec, without its table's secret columns.
 
     def each(self, found: Found, states: Collection[State] = tuple(State)) -> list[JobView]:
-        """One view for every job, by index."""
+        """Return one view for every job, in the order of their indices."""
         views = {
             job.id.member or 0: self._placed(found.submission, job)
             for job in found.jobs
@@ -72,7 +70,7 @@ class JobViewer:
         return [views[index] for index in sorted(views)]
 
     def one(self, found: Found) -> JobView:
-        """A job, or an array taken as a whole."""
+        """Return the view of one job, or of an array as a whole."""
         submission = found.submission
         if found.id.member is not None or not submission.spec.array:
             return self.each(found)[0]
@@ -88,9 +86,11 @@ class JobViewer:
             cause=example.cause,
             exit_code=example.exit_code,
             site=",".join(sorted({title_of(attempt.site) for attempt in attempts})) or None,
-            submitted_at=moment(submission.submitted_at),
-            started_at=moment(min(filter(None, (attempt.started_at for attempt in attempts)), default=None)),
-            ended_at=moment(submission.ended_at),
+            submitted_at=to_datetime(submission.submitted_at),
+            started_at=to_datetime(
+                min(filter(None, (attempt.started_at for attempt in attempts)), default=None)
+            ),
+            ended_at=to_datetime(submission.ended_at),
             counts=submission.counts,
         )
 
@@ -106,7 +106,7 @@ class JobViewer:
             name=self._name(submission, job_id),
             owner=submission.owner,
             state=state,
-            submitted_at=moment(submission.submitted_at),
+            submitted_at=to_datetime(submission.submitted_at),
         )
 
     def _name(self, submission: Submission, job_id: JobId) -> str:
@@ -121,9 +121,9 @@ class JobViewer:
         view = self._base(submission, job_id, state)
         if ending := submission.endings.get(state):
             return replace(
-                view, reason=ending.reason, cause=ending.cause, ended_at=moment(submission.ended_at)
+                view, reason=ending.reason, cause=ending.cause, ended_at=to_datetime(submission.ended_at)
             )
-        view.reason = HELD_REASON if state is State.HELD else explain.waiting_reason(self._world, job_id)
+        view.reason = self._queries.reason_at_gateway(job_id, state)
         return view
 
     def _placed(self, submission: Submission, job: Job) -> JobView:
@@ -131,12 +131,12 @@ class JobViewer:
         view.reason, view.cause, view.notes = job.reason, job.cause, job.notes
         view.attempts, view.ended_at = (
             list(map(self._attempt, job.attempts[:-1] + job.rivals + job.attempts[-1:])),
-            moment(job.ended_at),
+            to_datetime(job.ended_at),
         )
         if job.state is State.WAITING:
-            now = explain.waiting_reason(self._world, job.id)
+            now = self._queries.reason_at_gateway(job.id, job.state)
             view.reason = now if (job.reason or "") in now else f"{job.reason}; now {now}"
-        elif trouble := explain.site_trouble(self._world, job):
+        elif trouble := self._queries.site_trouble(job):
             view.reason = f"{job.reason}; {trouble}" if job.reason else trouble
         last = view.attempts[-1] if view.attempts else None
         if last and job.state not in AT_GATEWAY and (last.started_at or last.cause not in _SENT_BACK):
@@ -146,9 +146,8 @@ class JobViewer:
 
     def _attempt(self, attempt: Attempt) -> AttemptView:
         record, ending = attempt.record, attempt.ending
-        site = self._world.sites.get(attempt.site)
         ran = record if ending and ending.cause is not Cause.NOT_STARTED else None
-        spool = site.settings.spool if site else "SPOOL"
+        spool = self._queries.spool_of(attempt.site) or "SPOOL"
         return AttemptView(
             site=title_of(attempt.site),
             queue=attempt.queue,
@@ -157,9 +156,9 @@ class JobViewer:
             directory="/".join(
                 (spool, directory_name(self._installation, attempt.site), *map(str, attempt.place))
             ),
-            placed_at=moment(attempt.placed_at),
-            started_at=moment(attempt.started_at),
-            ended_at=moment(attempt.ended_at),
+            placed_at=to_datetime(attempt.placed_at),
+            started_at=to_datetime(attempt.started_at),
+            ended_at=to_datetime(attempt.ended_at),
             cause=ending.cause if ending else None,
             reason=ending.reason if ending else None,
             exit_code=ran.code if ran else None,

@@ -72,7 +72,9 @@ def worker_stopped(service, person):
     def is_worker(pid):
         with suppress(OSError):
             process = Path(f"/proc/{pid}")
-            return process.owner() == person.name and b"shared.worker" in (process / "cmdline").read_bytes()
+            return (
+                process.owner() == person.name and b"multiuser.worker" in (process / "cmdline").read_bytes()
+            )
 
     (pid,) = filter(is_worker, descendants(service.process.pid))
     os.kill(pid, signal.SIGSTOP)

@@ -19,7 +19,7 @@ _MOMENT = re.compile(
 
 
 class Moment(NamedTuple):
-    fields: tuple[str | None, ...]  # from year to second; the leading ones may be left open
+    fields: tuple[str | None, ...]  # These run from year to second. The leading ones may be left open.
     utc_offset_s: int | None
 
 
@@ -54,7 +54,7 @@ def _directory(text: str) -> str:
 
 
 def _stream_path(text: str) -> StreamPath:
-    """The standard wants the colon even with no host. Programs forget it, and nothing else can be meant."""
+    """The standard wants the colon even without a host, but programs forget it, so it is optional."""
     match = re.fullmatch(r"([\w.-]*):(.*)", text, re.DOTALL)
     host, path = match.groups() if match else ("", text)
     if not path:
@@ -72,7 +72,7 @@ def _moment(text: str) -> Moment:
     if not (match := _MOMENT.fullmatch(text.strip())):
         raise _bad_format(text, "a time; write [[[[CC]YY/]MM/]DD] hh:mm[:ss] [+UU:uu]")
     *fields, hours, minutes = match.groups()
-    next_moment(Options(), *fields)  # refuses a date that no year has
+    next_moment(Options(), *fields)  # This refuses a date that no year has.
     offset = (int(hours) * 60 + int(hours[0] + minutes)) * 60 if hours else None
     return Moment(tuple(fields), offset)
 
@@ -130,14 +130,16 @@ def attribute_named(name: str, vector: bool | None = None) -> Attribute:
 
 
 def parse(name: str, values: Sequence[str]) -> Any:
-    """None for a scalar that is as good as unset."""
+    """Return None for a scalar that is empty or has its default."""
     attribute = attribute_named(name)
     try:
         if attribute.vector:
             return tuple(map(attribute.parse, values))
         if len(values) != 1:
             raise InvalidError(f"it takes one value, not {len(values)}")
-        if attribute.parse is _duration:  # an empty one is a limit that was lost on the way
+        if (
+            attribute.parse is _duration
+        ):  # An empty duration is refused, because a binding has lost its value.
             return None if values[0] == attribute.default else _duration(values[0])
         return attribute.parse(values[0]) if values[0] else None
     except DrmaaError as error:
@@ -147,6 +149,6 @@ def parse(name: str, values: Sequence[str]) -> Any:
 
 
 def parse_template(template: Mapping[str, Sequence[str]]) -> dict[str, Any]:
-    """The attributes that are set, by their names without `drmaa_`."""
+    """Return the attributes that are set, by their names without `drmaa_`."""
     parsed = {name.removeprefix("drmaa_"): parse(name, values) for name, values in template.items()}
     return {name: value for name, value in parsed.items() if value is not None}

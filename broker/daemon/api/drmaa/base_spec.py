@@ -1,4 +1,4 @@
-"""What a job of either DRMAA version is before, and after, its template has had its say."""
+"""The steps from a template to a job description that DRMAA 1 and DRMAA 2 have in common."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -27,7 +27,7 @@ _IDS = {"JOB_ID": Fact.ARRAY_ID, "SGE_TASK_ID": Fact.INDEX}
 _INDICES = dict.fromkeys(
     ("SLURM_ARRAY_TASK_ID", "PBS_ARRAY_INDEX", "PBS_ARRAYID", "LSB_JOBINDEX"), Fact.INDEX
 )
-_BESIDE_THE_JOB = Stream(".", at_site=True, append=True)  # NAME.oID and NAME.eID
+_BESIDE_THE_JOB = Stream(".", at_site=True, append=True)  # The files are then named NAME.oID and NAME.eID.
 
 
 def with_options(
@@ -40,7 +40,7 @@ def with_options(
     categories: Mapping[str, str],
     now: float,
 ) -> JobSpec:
-    """`spec`, run in place in `workdir` unless the category or the native specification says otherwise."""
+    """Apply the category and the native specification. Unless they say otherwise, the job runs in place."""
     texts = {"the native specification": native} if native else {}
     if category:
         if category not in categories:
@@ -74,7 +74,7 @@ def _read(where: str, text: str) -> Native:
 
 
 def with_variables(spec: JobSpec, variables: Iterable[tuple[str, str]]) -> JobSpec:
-    """Programs pass their whole environment, with names that no `sh` can set, such as bash's functions."""
+    """Programs pass their whole environment, so names that `sh` cannot set are left out and labelled."""
     env, left_out = dict(spec.env), []
     for name, value in variables:
         if name.isascii() and name.isidentifier():
@@ -86,10 +86,10 @@ def with_variables(spec: JobSpec, variables: Iterable[tuple[str, str]]) -> JobSp
 
 
 def as_clients_expect(spec: JobSpec, caller: DrmaaCaller) -> JobSpec:
-    """The last step: variables and default streams, as programs know them from Grid Engine."""
+    """Add the variables and default streams that programs know from Grid Engine."""
     aliases, fallbacks = _ALIASES | (_INDICES if spec.array else {}), {}
     if spec.resources.task_count > 1:
-        fallbacks = _IDS  # Grid Engine's launcher finds its allocation by these
+        fallbacks = _IDS  # Grid Engine's launcher finds its allocation by these, so real ones win.
     else:
         aliases |= _IDS
     env = spec.env
@@ -111,7 +111,7 @@ def as_clients_expect(spec: JobSpec, caller: DrmaaCaller) -> JobSpec:
 
 
 def local_directory(spec: JobSpec) -> str:
-    """Where relative paths at the gateway start."""
+    """Return the directory at the gateway from which relative paths start."""
     return spec.workdir if spec.workdir and spec.workplace is Workplace.IN_PLACE else spec.directory
 
 
@@ -125,7 +125,7 @@ def _with_local_program(spec: JobSpec) -> JobSpec:
 
 
 def utc_offset_s(caller: DrmaaCaller, moment: float) -> int:
-    """In the zone that the caller's TZ names, or else in this machine's."""
+    """Use the zone that the caller's TZ names, or else this machine's."""
     zone = None
     if name := caller.variable("TZ"):
         with suppress(ZoneInfoNotFoundError, ValueError, OSError):

@@ -14,8 +14,8 @@ from broker.daemon.api.drmaa.errors import DrmaaError, Errno, number_of, numbere
 from broker.daemon.api.drmaa.fields import DrmaaCaller, Fields, encode
 from broker.daemon.api.drmaa.templates import describe
 from broker.daemon.api.drmaa.waits import ClosedError, TimedOutError, Waiter
+from broker.daemon.api.router import Routes
 from broker.daemon.api.routes.controls import apply_control, control_jobs
-from broker.daemon.api.routes.router import Routes
 from broker.daemon.api.routes.submit import submit_with
 from broker.daemon.context import Daemon
 from broker.model import callers
@@ -35,7 +35,7 @@ DEFAULT_CONTACT = "broker"
 _NAME = r"[A-Za-z0-9_.@-]{1,200}"
 _HANDLE = re.compile(rf"({_NAME})/[0-9a-f]+")
 _TOKEN = re.compile(r"[0-9A-Fa-f]{32}")
-# By action: its control, the error for a wrong state, and the state in which there is nothing left to do.
+# Each action has a control, an error for a wrong state, and a state in which it has nothing left to do.
 _ACTIONS = {
     0: (Control.SUSPEND, Errno.SUSPEND_INCONSISTENT_STATE, State.SUSPENDED),
     1: (Control.RESUME, Errno.RESUME_INCONSISTENT_STATE, None),
@@ -65,7 +65,7 @@ class Call(Fields):
         return self.user.private(match[1])
 
     def waiter(self) -> Waiter:
-        """Reads the timeout."""
+        """Read the timeout from the call's fields."""
         if (timeout := self.number()) < -1:
             raise InvalidError(f"a timeout is a number of seconds, or -1 for none, not {timeout}")
         return Waiter(self.daemon, self.handle, None if timeout == -1 else self._began + timeout)
@@ -132,8 +132,8 @@ async def _submit(
 ) -> str:
     daemon, key = call.daemon, drmaa.key_of(call.session, call.token)
     with numbered(InvalidError, Errno.INVALID_ATTRIBUTE_VALUE):
-        executor, categories = daemon.agents.executor(call.user.name), daemon.agents.settings.categories
-        spec = await executor.briefly(describe, template, caller, indices, categories, time.time())
+        executor, categories = daemon.agents.executor(call.user.name), daemon.settings.categories
+        spec = await executor.in_thread(describe, template, caller, indices, categories, time.time())
         request, in_burst = SubmitRequest(jobs=[spec], key=key), daemon.drmaa.note_submit()
         return (
             await submit_with(daemon, call.user, request, first_try=not call.is_repeat, in_burst=in_burst)
@@ -146,7 +146,7 @@ async def control(call: Call) -> Results:
         raise InvalidError(f"{action} is not an action; use one of DRMAA_CONTROL_*")
     what, wrong_state, needless_in = _ACTIONS[action]
     ids = await daemon.store.read(drmaa.members, session) if text == ALL else [await _existing(call, text)]
-    if what is Control.CANCEL:  # a job may end by itself at any moment, so that is no error
+    if what is Control.CANCEL:  # A job may end by itself at any moment, so an ended one is no error.
         await apply_control(daemon, call.user, what, ids)
         return ()
     try:
@@ -160,7 +160,7 @@ async def control(call: Call) -> Results:
 
 
 async def job_ps(call: Call) -> Results:
-    """It also answers for jobs that were reaped, and for those of other sessions."""
+    """This call also answers for jobs that were reaped, and for those of other sessions."""
     return [outcomes.status_of(await _one_job(call, call.text())).value]
 
 
@@ -176,7 +176,7 @@ async def synchronize(call: Call) -> Results:
     await waiter.until_all_ended(ids)
     if dispose and ids:
         await store.write(drmaa.reap_all, ids, call.token)
-        await call.daemon.drmaa.backlog(session).start_over()
+        await call.daemon.drmaa.unreaped(session).reset()
     return ()
 
 

@@ -8,7 +8,7 @@ from broker.model.errors import BrokerError, InvalidError, UnavailableError
 
 
 class Errno(IntEnum):
-    """Those that the daemon gives."""
+    """Only the errors that the daemon can give are listed."""
 
     SUCCESS = 0
     INVALID_ARGUMENT = 4
@@ -46,7 +46,7 @@ def number_of(error: BrokerError) -> Errno:
 
 @contextmanager
 def numbered(kind: type[BrokerError], number: Errno, prefix: str = "") -> Iterator[None]:
-    """Give this kind of refusal its number."""
+    """Turn errors of this kind into a DRMAA error with this number."""
     try:
         yield
     except kind as error:

@@ -19,7 +19,7 @@ class DrmaaCaller:
 
     @cached_property
     def environ(self) -> Mapping[str, str]:
-        """Without variables that are not text: a program is not to blame for what it inherited."""
+        """Variables that are not UTF-8 are left out, because a program cannot help what it inherited."""
         found = {}
         for entry in self._variables:
             with suppress(UnicodeDecodeError):
@@ -28,14 +28,14 @@ class DrmaaCaller:
         return found
 
     def variable(self, name: str) -> str | None:
-        """Quicker than `environ`, which most jobs never need."""
+        """Look one variable up without decoding the whole environment, which most jobs never need."""
         start = f"{name}=".encode()
         entry = next((each for each in self._variables if each.startswith(start)), None)
         return _text(entry[len(start) :]) if entry else None
 
 
 class Fields:
-    """Reads a body from front to back."""
+    """This reads a body's fields from front to back."""
 
     def __init__(self, body: bytes) -> None:
         *self._fields, unended = body.split(b"\0")

@@ -32,9 +32,9 @@ _HABITS = (
 
 class Native(NamedTuple):
     staged: bool
-    given: options.Given  # ours
+    given: options.Given  # These are broker's own options, and `words` are the scheduler's.
     dialect: str | None
-    words: tuple[str, ...]  # the scheduler's
+    words: tuple[str, ...]
 
 
 @lru_cache(256)
@@ -119,7 +119,7 @@ def _is_ours(flag: str, words: list[str]) -> bool:
     """Slurm has some of our flags, with values that we would refuse, such as `--time=30`."""
     if flag not in DIALECTS["slurm"].rules:
         return True
-    if flag == "--exclude":  # Slurm's names nodes, and any list of nodes would pass for a pattern of files
+    if flag == "--exclude":  # Slurm's --exclude names nodes, which would pass for a pattern of files.
         return False
     try:
         given = options.parse_options(words)
@@ -133,14 +133,14 @@ _NOWHERE = options.Surroundings(now=0, environ={}, exists=lambda _: False, read=
 
 
 def _dialect_of(words: list[str]) -> str:
-    """The scheduler that knows all these options, or else most of them."""
+    """Return the scheduler that knows all these options, or else most of them."""
     text = f" {' '.join(words)} "
     likely = [name for name, habit in _HABITS if habit.search(text)]
     return min(likely, key=lambda name: _faults(name, words))
 
 
 def _faults(scheduler: str, words: list[str]) -> tuple[int, int]:
-    """How many options it does not know. Among equals, the one that knows more `-l` items is better."""
+    """Count the options that a scheduler does not know. Known `-l` items break a tie."""
     dialect = DIALECTS[scheduler]
     try:
         items = list(dialect.itemise(list(split_options(dialect, words, None))))

@@ -37,7 +37,7 @@ _STATUSES = {
 class How(StrEnum):
     EXITED = "exited"
     SIGNALED = "signaled"
-    ABORTED = "aborted"  # it never ran
+    ABORTED = "aborted"  # The job never ran.
     UNKNOWN = "unknown"
 
 
@@ -48,7 +48,7 @@ class Outcome(NamedTuple):
 
 
 def state_of(found: Found) -> State:
-    """`found` is one job, as for all functions here."""
+    """Like all functions here, this takes one job and not a whole array."""
     if found.jobs:
         return found.jobs[0].state
     index = found.id.member or 0
@@ -75,7 +75,7 @@ def outcome_of(found: Found) -> Outcome:
 
 
 def usage_of(found: Found) -> dict[str, object]:
-    """Under the names that programs know from Grid Engine's and LSF's libraries."""
+    """Return the job's usage under the names that programs know from Grid Engine's and LSF's libraries."""
     job: Job | None = found.jobs[0] if found.jobs else None
     usage: dict[str, object] = {"submission_time": round(found.submission.submitted_at)}
     if attempt := _attempt_that_ran(found):

@@ -19,7 +19,7 @@ from broker.model.errors import InvalidError
 from broker.model.indices import Indices
 from broker.model.spec import Array, JobSpec, Notice, Stream, Workplace
 
-Given = Mapping[str, Any]  # from `parse_template`
+Given = Mapping[str, Any]  # This is what `parse_template` returns.
 
 _STREAMS = {"i": ("input_path", "stdin"), "o": ("output_path", "stdout"), "e": ("error_path", "stderr")}
 _GRID_ENGINE_VARIABLE = re.compile(r"\$(JOB_ID|JOB_NAME|TASK_ID)")
@@ -86,7 +86,7 @@ def _with_streams(spec: JobSpec, given: Given, caller: DrmaaCaller) -> JobSpec:
 
 
 def _stream(spec: JobSpec, where: StreamPath, caller: DrmaaCaller, transferred: bool) -> Stream:
-    if HOME in where.path[1:] or WORKDIR in where.path[1:]:  # the drmaa package's own tests set such a path
+    if HOME in where.path[1:] or WORKDIR in where.path[1:]:
         raise InvalidError(f"{HOME} and {WORKDIR} can only start a path, unlike in {where.path}")
     at_site = not transferred and spec.workplace is not Workplace.STAGED
     if transferred and where.host.partition(".")[0] not in (
@@ -127,4 +127,4 @@ def _epoch(moment: Moment, caller: DrmaaCaller, now: float) -> float:
     if moment.utc_offset_s is not None:
         return at(moment.utc_offset_s)
     roughly = at(base_spec.utc_offset_s(caller, now))
-    return at(base_spec.utc_offset_s(caller, roughly))  # summer time may begin or end before then
+    return at(base_spec.utc_offset_s(caller, roughly))  # Summer time may begin or end before then.

@@ -1,4 +1,4 @@
-"""Blocked calls. They sleep until a commit changes one of their jobs, and then read the store."""
+"""DRMAA's waiting calls. They sleep until a commit changes one of their jobs, and then read the store."""
 
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
@@ -30,7 +30,7 @@ class Waiter(NamedTuple):
 
     @contextmanager
     def watching(self, numbers: Collection[int] = ()) -> Iterator[Callable[[], Awaitable[set[int]]]]:
-        """Gives a function that sleeps until some of these submissions, or of all, have changed."""
+        """Yield a function that sleeps until some of these submissions, or of all, have changed."""
         sessions = self.daemon.drmaa
 
         async def changes() -> set[int]:
@@ -39,9 +39,12 @@ class Waiter(NamedTuple):
             left = _LONGEST_SLEEP_S if self.deadline is None else self.deadline - time.monotonic()
             if left <= 0:
                 raise TimedOutError("the time ran out; the jobs carry on, and can be waited for again")
-            return await bell.wait(min(left, _LONGEST_SLEEP_S))
+            return await subscription.wait(min(left, _LONGEST_SLEEP_S))
 
-        with self.daemon.loop.bells.on(numbers) as bell, sessions.ringing_at_close(self.handle, bell):
+        with (
+            self.daemon.loop.notifier.subscribe(numbers) as subscription,
+            sessions.notifying_at_close(self.handle, subscription),
+        ):
             yield changes
 
     async def until_all_ended(self, ids: Sequence[JobId]) -> None:
@@ -56,23 +59,23 @@ class Waiter(NamedTuple):
                 unread = [each for each in pending if each.number in changed]
 
     async def reap(self, job: JobId, token: str) -> Found | None:
-        """The job, once it has ended. None if another call has reaped it."""
+        """Return the job once it has ended, or None if another call has reaped it."""
         with self.watching([job.number]) as changes:
             while not state_of(found := await self._find(job)).is_final:
                 await changes()
         return found if await self.daemon.store.write(drmaa.reap, job, token) else None
 
     async def reap_any(self, session: str, token: str) -> Found | None:
-        """None once the session has no job left to reap."""
-        store, backlog = self.daemon.store, self.daemon.drmaa.backlog(session)
+        """Return the next job that ends, or None once the session has no job left to reap."""
+        store, unreaped = self.daemon.store, self.daemon.drmaa.unreaped(session)
         with self.watching() as changes:
-            while (job := await backlog.next_ended(store)) or backlog.has_unfinished:
+            while (job := await unreaped.next_ended(store)) or unreaped.has_unfinished:
                 if not job:
                     await changes()
                     continue
                 found = await self._find(job)
                 won = state_of(found).is_final and await store.write(drmaa.reap, job, token)
-                backlog.drop(job)  # if it was retried meanwhile, the log brings it back
+                unreaped.drop(job)  # If the job was retried meanwhile, the log brings it back.
                 if won:
                     return found
         return None

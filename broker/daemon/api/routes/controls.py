@@ -1,11 +1,11 @@
-"""Change jobs."""
+"""The route that cancels, holds, releases, suspends, resumes, migrates and retries jobs."""
 
 import logging
 import time
 from collections.abc import Sequence
 
+from broker.daemon.api.router import Routes
 from broker.daemon.api.routes.retries import retry_jobs
-from broker.daemon.api.routes.router import Routes
 from broker.daemon.context import Daemon
 from broker.model.callers import Caller
 from broker.model.errors import InvalidError, WrongStateError
@@ -51,7 +51,7 @@ async def control_jobs(
     if (same or resume) and control is not Control.RETRY:
         raise InvalidError(f"`same` and `resume` are for retry, and not for {control}; leave them out")
     ids = await daemon.store.read(queries.resolve, body.ids, caller)
-    with daemon.loop.bells.on([each.number for each in ids]) as bell:
+    with daemon.loop.notifier.subscribe([each.number for each in ids]) as subscription:
         done = await apply_control(daemon, caller, control, ids, same=same, resume=resume)
         if not done.count:
             states = (await daemon.store.read(queries.counts, ids[:1]))[ids[0]]
@@ -61,7 +61,7 @@ async def control_jobs(
             found = await daemon.store.read(queries.find, ids, AT_SITE)
             if not any(_is_unsettled(job) for each in found for job in each.jobs):
                 break
-            await bell.wait(deadline - time.monotonic())
+            await subscription.wait(deadline - time.monotonic())
     return done
 
 
@@ -86,13 +86,9 @@ async def apply_control(
 
 async def _accept_changed_inputs(daemon: Daemon, ids: Sequence[JobId]) -> None:
     for number in dict.fromkeys(each.number for each in ids):
-        entry = daemon.loop.world.entries.get(number)
-        if (
-            entry
-            and entry.submission.manifests
-            and any(job.state is State.HELD for job in entry.jobs.values())
-        ):
-            await daemon.agents.executor(entry.submission.owner).run(user_tasks.accept_changes, number)
+        submission, jobs = daemon.loop.queries.submission(number), daemon.loop.queries.jobs(JobId(number))
+        if submission and submission.manifests and any(job.state is State.HELD for job in jobs):
+            await daemon.agents.executor(submission.owner).run(user_tasks.accept_changes, number)
 
 
 def _is_unsettled(job: Job) -> bool:

@@ -1,17 +1,16 @@
-"""Waits and events, pushed as they are committed."""
+"""Routes that stream changes as they are committed: waits for jobs, and the log of events."""
 
 from collections import Counter
 from collections.abc import AsyncGenerator
-from itertools import islice
+from itertools import chain, islice
 from typing import Annotated
 
 from msgspec import Meta
 from msgspec.structs import replace
 
-from broker.daemon.api.routes.router import Routes
+from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.daemon.views.jobs import transition
-from broker.engine.requests.submit import HELD_REASON
 from broker.model.callers import Caller
 from broker.model.ids import JobId
 from broker.model.states import State
@@ -32,7 +31,7 @@ async def wait_for_jobs(
     """A line at once, one for each change, and a last one when all the jobs have ended."""
     named = dict.fromkeys(await daemon.store.read(queries.resolve, body.ids, caller))
     ids = [each for each in named if each.member is None or JobId(each.number) not in named]
-    with daemon.loop.bells.on([each.number for each in ids]) as bell:
+    with daemon.loop.notifier.subscribe([each.number for each in ids]) as subscription:
         counts = await daemon.store.read(queries.counts, ids)
         last = None
         while not last or not last.finished:
@@ -46,20 +45,19 @@ async def wait_for_jobs(
             if progress != last:
                 yield (last := progress)
             staging = State.STAGING_IN in total or State.STAGING_OUT in total
-            if not progress.finished and (changed := await bell.wait(TRANSFER_NEWS_S if staging else None)):
+            if not progress.finished and (
+                changed := await subscription.wait(TRANSFER_NEWS_S if staging else None)
+            ):
                 counts |= await daemon.store.read(
                     queries.counts, [each for each in ids if each.number in changed]
                 )
 
 
 def _held(daemon: Daemon, ids: list[JobId]) -> list[str]:
-    """Jobs with one reason are told as one line."""
-    reasons: dict[str, JobId] = {}
-    for number, member in ids:
-        if entry := daemon.loop.world.entries.get(number):
-            for job in entry.jobs.values() if member is None else filter(None, [entry.jobs.get(member)]):
-                if job.state is State.HELD and job.reason not in (None, HELD_REASON):
-                    reasons.setdefault(job.reason, job.id)
+    """Jobs that are held for the same reason share one line."""
+    reasons: dict[str | None, JobId] = {}
+    for job in chain.from_iterable(map(daemon.loop.queries.forced_holds, ids)):
+        reasons.setdefault(job.reason, job.id)
     return [f"job {job} is held: {reason}" for reason, job in islice(reasons.items(), MOST_HELD)]
 
 
@@ -82,7 +80,7 @@ async def list_events(
     """The log of transitions after a sequence number; without one, the last 50. Blank lines mean nothing."""
     ids = set(await daemon.store.read(queries.resolve, id, caller))
     numbers = {each.number for each in ids}
-    with daemon.loop.bells.on(numbers) as bell:
+    with daemon.loop.notifier.subscribe(numbers) as subscription:
         yield None
         while True:
             limit = RECENT if after is None and not any(each.member is not None for each in ids) else PAGE
@@ -98,4 +96,4 @@ async def list_events(
             if len(entries) < PAGE:
                 if not follow:
                     return
-                await bell.wait()
+                await subscription.wait()

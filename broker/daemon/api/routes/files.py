@@ -1,9 +1,9 @@
-"""What broker holds of a user's files: follow a snapshot, fetch a kept directory, and clean up."""
+"""Routes for a user's files: a snapshot's progress, fetching a kept directory, and cleaning up."""
 
 import asyncio
 import os
 
-from broker.daemon.api.routes.router import Routes
+from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.daemon.sites.agent import SiteAgent
 from broker.model.actions import ResultRequest
@@ -46,16 +46,16 @@ async def fetch_all(daemon: Daemon, caller: Caller, body: FetchRequest) -> list[
 async def bring_kept(
     daemon: Daemon, caller: Caller, found: list[queries.Found], to: str | None, *, removes: bool
 ) -> list[str] | None:
-    """None if none of the jobs has a kept directory."""
+    """Fetch the jobs' kept directories and return notes on them, or None if they have none."""
     batches: dict[tuple[str, str], list[ResultRequest]] = {}
     for each in found:
         for job in each.jobs:
             if job.attempts and job.attempt.kept:
                 request = kept_request(each.submission, job, to)
                 batches.setdefault((job.attempt.site, each.submission.owner), []).append(request)
-    await daemon.agents.first_contact(caller)
+    await daemon.agents.wait_for_new_sites(caller)
     notes = []
-    async with daemon.fetching[caller.name]:  # two fetches of one directory would share temporary names
+    async with daemon.fetching[caller.name]:  # Two fetches of one directory would share temporary names.
         for (site, owner), requests in batches.items():
             spool = daemon.agents[site].spool
             notes += await fetch_kept(daemon.agents.staging, spool, site, owner, requests, removes=removes)
@@ -65,10 +65,10 @@ async def bring_kept(
 @routes.post("/v1/cleanups")
 async def clean(daemon: Daemon, caller: Caller, site: str | None = None, dry_run: bool = False) -> Cleaned:
     """Free what none of the caller's unfinished jobs needs, at the gateway and the sites, or at one site."""
-    await daemon.agents.first_contact(caller)
+    await daemon.agents.wait_for_new_sites(caller)
     holdings, problems = [], []
     if site:
-        agents = [daemon.agents[daemon.agents.key_for(caller, site)]]
+        agents = [daemon.agents[daemon.agents.login_name(caller, site)]]
     else:
         agents = [agent for agent in daemon.agents if agent.settings.admits(caller.name)]
         await daemon.snapshots.review(caller.name)

@@ -1,8 +1,8 @@
-"""For probes. These are served on the metrics port too, to anyone, so they answer in fixed words."""
+"""Routes for health probes. Anyone can reach them on the metrics port, so they answer in fixed words."""
 
 import time
 
-from broker.daemon.api.routes.router import Routes
+from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.model.errors import UnavailableError
 
@@ -14,7 +14,7 @@ STALLED_AFTER_S = 60
 @routes.get("/healthz")
 async def healthy(daemon: Daemon) -> str:
     """Whether the main loop turns. If not, a restart may help."""
-    if time.monotonic() - daemon.loop.turned_at > STALLED_AFTER_S:
+    if time.monotonic() - daemon.loop.stepped_at > STALLED_AFTER_S:
         raise UnavailableError("the main loop has stalled; restart the daemon, which loses no job")
     return "ok"
 

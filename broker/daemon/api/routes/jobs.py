@@ -1,17 +1,16 @@
-"""Look at jobs."""
+"""Routes that list, show and explain jobs."""
 
 from typing import Annotated
 
 from msgspec import Meta
 from sqlalchemy import Connection
 
-from broker.daemon.api.routes.router import Routes
+from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.daemon.hooks.payload import NO_HOOK
 from broker.daemon.multiuser.registry import MultiuserRegistry
-from broker.daemon.views.jobs import moment
-from broker.daemon.views.sites import titled
-from broker.engine import explain
+from broker.daemon.views.jobs import to_datetime
+from broker.daemon.views.sites import with_site_titles
 from broker.model.callers import Caller
 from broker.model.errors import ForbiddenError, NotFoundError
 from broker.model.placeholders import expand
@@ -45,7 +44,7 @@ async def list_jobs(
     before: Positive | None = None,
 ) -> list[JobView]:
     """Unfinished jobs, unless `all`, `id` or `state` is given. `limit` keeps the newest submissions."""
-    for name in set(site) - set(daemon.loop.world.sites):
+    for name in set(site) - daemon.loop.queries.site_settings().keys():
         raise NotFoundError(f"there is no site {name!r}; `broker sites` lists them")
     states = state or (tuple(State) if all or id else _UNFINISHED)
 
@@ -70,7 +69,7 @@ async def list_jobs(
 
 
 def _name_barred_owners(daemon: Daemon, views: list[JobView]) -> None:
-    """The engine knows only that no login takes such an owner's jobs."""
+    """Name the real cause, because the engine knows only that no login takes a barred owner's jobs."""
     if isinstance(daemon.agents, MultiuserRegistry) and (barred := daemon.agents.accounts.barred):
         for view in views:
             if view.state is State.WAITING and view.owner in barred:
@@ -101,7 +100,7 @@ async def show_job(daemon: Daemon, caller: Caller, id: str, secrets: bool = Fals
     else:
         raise ForbiddenError(f"only {view.owner} may see the secrets of job {view.id}; leave out --secrets")
     _name_barred_owners(daemon, [view])
-    if spec.notice and not daemon.agents.settings.hook:
+    if spec.notice and not daemon.settings.hook:
         view.notes = [*view.notes, NO_HOOK]
     return view
 
@@ -109,26 +108,23 @@ async def show_job(daemon: Daemon, caller: Caller, id: str, secrets: bool = Fals
 @routes.get("/v1/jobs/{id}/why")
 async def explain_job(daemon: Daemon, caller: Caller, id: str) -> Explanation:
     """What matching made of each site, the job's place in line, and what would help."""
-    found, world = await find_one(daemon, caller, id), daemon.loop.world
+    found, engine = await find_one(daemon, caller, id), daemon.loop.queries
     view = daemon.viewer.one(found)
-    entry = world.entries.get(found.id.number)
-    waits = State.WAITING in (view.counts or [view.state])
-    match = explain.last_match(world, entry, waits) if entry else None
-    reason = view.reason
-    if waits and view.counts and view.state is not State.WAITING:
-        reason = f"{view.counts[State.WAITING]} of its jobs wait: {explain.waiting_reason(world, found.id)}"
+    is_waiting = State.WAITING in (view.counts or [view.state])
+    prospects, reason = engine.prospects(found.id, is_waiting=is_waiting), view.reason
+    if is_waiting and view.counts and view.state is not State.WAITING:
+        why = engine.reason_at_gateway(found.id, State.WAITING)
+        reason = f"{view.counts[State.WAITING]} of its jobs wait: {why}"
     return Explanation(
         id=view.id,
         state=view.state,
         reason=reason,
-        matched_at=moment(match.time) if match else None,
-        verdicts=titled(match.verdicts) if match else [],
+        matched_at=to_datetime(prospects.matched_at),
+        verdicts=with_site_titles(prospects.verdicts),
         site=view.site,
         queue=view.queue,
-        scheduler_reason=next(
-            filter(None, (explain.scheduler_reason(world, job) for job in found.jobs)), None
-        ),
-        policy=world.scheduling.policy,
-        ahead=explain.ahead_of(world, entry, found.id) if entry and waits else None,
-        advice=explain.advice(world, entry, found.id) if entry else [],
+        scheduler_reason=next(filter(None, map(engine.scheduler_reason, found.jobs)), None),
+        policy=engine.policy,
+        ahead=prospects.ahead,
+        advice=prospects.advice,
     )

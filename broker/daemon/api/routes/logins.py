@@ -1,7 +1,7 @@
 """On a shared service, people add their own logins at the sites that the administrator has defined."""
 
 from broker.config.settings import parse_login
-from broker.daemon.api.routes.router import Routes
+from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.daemon.multiuser.registry import MultiuserRegistry
 from broker.model.callers import Caller

@@ -1,12 +1,12 @@
-"""A job's output: from the site while it is there, and from home afterwards."""
+"""The route for a job's output. It reads at the site while the job is there, and at home afterwards."""
 
 from collections.abc import AsyncGenerator
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from broker.daemon.api.router import Routes
 from broker.daemon.api.routes.jobs import find_one
-from broker.daemon.api.routes.router import Routes
 from broker.daemon.context import Daemon
 from broker.model.actions import AttemptSpec
 from broker.model.callers import Caller
@@ -46,7 +46,7 @@ async def read_logs(
         raise InvalidError(f"job {job_id} is an array; name one of its jobs, such as {job_id}.{first}")
     await daemon.agents.enrol(caller)
     reading = None
-    with daemon.loop.bells.on([job_id.number]) as bell:
+    with daemon.loop.notifier.subscribe([job_id.number]) as subscription:
         while True:
             [found] = await daemon.store.read(queries.find, [job_id])
             job = found.jobs[0] if found.jobs else None
@@ -71,7 +71,7 @@ async def read_logs(
                     yield piece
             if ended or not follow:
                 return
-            await bell.wait(FOLLOW_S if job and job.state in AT_SITE else None)
+            await subscription.wait(FOLLOW_S if job and job.state in AT_SITE else None)
 
 
 async def _piece(
@@ -84,18 +84,18 @@ async def _piece(
     *,
     patient: bool,
 ) -> bytes:
-    parcel = AttemptSpec(attempt.place, job.id, expand(submission.spec, job.id))
-    stream = stream_of(parcel.spec, log)
-    stays_at_site = stream and stream.at_site and parcel.spec.workplace is not Workplace.STAGED
+    attempt_spec = AttemptSpec(attempt.place, job.id, expand(submission.spec, job.id))
+    stream = stream_of(attempt_spec.spec, log)
+    stays_at_site = stream and stream.at_site and attempt_spec.spec.workplace is not Workplace.STAGED
     if attempt is not job.attempt or job.state not in AT_SITE:
         if path := attempt.logs.get(log):
             return await daemon.agents.executor(submission.owner).in_thread(_read_at_home, path, offset)
         if not stays_at_site:
             return b""
     if patient and job.state is State.STAGING_OUT:
-        return b""  # it will be home in a moment
+        return b""  # The log is on its way home, and is read there next time.
     try:
-        return await daemon.agents[attempt.site].spool.read_log(parcel, log, offset, PIECE)
+        return await daemon.agents[attempt.site].spool.read_log(attempt_spec, log, offset, PIECE)
     except UnavailableError:
         if patient:
             return b""

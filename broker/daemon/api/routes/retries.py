@@ -8,7 +8,6 @@ from sqlalchemy import Connection
 
 from broker.daemon.api.routes.files import bring_kept
 from broker.daemon.context import Daemon
-from broker.engine.lifecycle.dependencies import parent_of
 from broker.model.callers import Caller
 from broker.model.errors import InvalidError, NotFoundError
 from broker.model.events import RetryAsked
@@ -27,7 +26,7 @@ async def retry_jobs(
 ) -> Controlled:
     found = await daemon.store.read(queries.find, ids, queries.UNSUCCESSFUL)
     notes: list[str] = []
-    if resume:  # part of what the failed attempts wrote may still be at their sites
+    if resume:  # Part of what the failed attempts wrote may still be at their sites.
         with suppress(NotFoundError):
             notes += await bring_kept(daemon, caller, found, None, removes=True) or []
     manifests: dict[int, list[tuple[str | None, Indices]]] = {}
@@ -56,7 +55,7 @@ async def retry_jobs(
 
 
 async def _retake(daemon: Daemon, submission: Submission, request: RetryRequest, claim: Claim) -> Retaken:
-    executor, sites = daemon.agents.executor(submission.owner), list(daemon.agents.settings.sites)
+    executor, sites = daemon.agents.executor(submission.owner), list(daemon.settings.sites)
     try:
         retaken = await executor.run(user_tasks.retake_snapshot, request, sites, claim.allowance)
     except InvalidError as error:
@@ -66,7 +65,7 @@ async def _retake(daemon: Daemon, submission: Submission, request: RetryRequest,
 
 
 def _unsuccessful(found: list[queries.Found]) -> list[tuple[Submission, list[JobId]]]:
-    """The failed and cancelled ones among the jobs that were named, by submission."""
+    """Return the failed and cancelled jobs among those that were named, grouped by submission."""
     submissions, members = dict[int, Submission](), dict[int, set[int]]()
     for each in found:
         submissions[number := each.id.number] = each.submission
@@ -90,7 +89,9 @@ def _retry_event(connection: Connection, ids: Sequence[JobId]) -> RetryAsked:
         if set(each.submission.counts) & set(queries.UNSUCCESSFUL)
     }
     parents = {
-        parent_of(each).number for submission in submissions.values() for each in submission.spec.after
+        JobId.parse(each.job or "").number
+        for submission in submissions.values()
+        for each in submission.spec.after
     }
     jobs = {job.id: job for each in found for job in each.jobs}
     return RetryAsked(

@@ -10,9 +10,9 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from pathlib import Path
 
+from broker.daemon.api.router import Routes
 from broker.daemon.api.routes.controls import apply_control
 from broker.daemon.api.routes.jobs import explain_job, show_job
-from broker.daemon.api.routes.router import Routes
 from broker.daemon.api.routes.submit import submit
 from broker.daemon.context import Daemon
 from broker.daemon.sites.agent import SiteAgent
@@ -29,14 +29,14 @@ from broker.model.views import CheckStep, JobView, SubmitRequest
 
 routes = Routes()
 
-PROBE_PATIENCE_S = 180
+PROBE_TIMEOUT_S = 180
 
 
 @routes.post("/v1/sites/{name}/checks")
 async def check_site(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerator[CheckStep, None]:
     """Log in, take the inventory, write to the spool and run a probe job."""
     await daemon.agents.enrol(caller)
-    agent = daemon.agents[daemon.agents.key_for(caller, name)]
+    agent = daemon.agents[daemon.agents.login_name(caller, name)]
     for step, check in (
         ("login", _login),
         ("scheduler", _scheduler),
@@ -49,7 +49,7 @@ async def check_site(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerato
             yield CheckStep(step, False, str(error))
             yield CheckStep("result", False, f"{name} cannot run jobs until its {step} works")
             return
-        if check is _scheduler and (inventory := daemon.loop.world.sites[agent.name].record.inventory):
+        if check is _scheduler and (inventory := daemon.loop.queries.site(agent.name).record.inventory):
             for warning in filter(None, (agent.login.prelude_problem, *inventory.warnings)):
                 yield CheckStep("warning", False, warning)
             for finding in await _findings(daemon, agent):
@@ -60,19 +60,19 @@ async def check_site(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerato
 @routes.get("/v1/sites/{name}/findings")
 async def list_findings(daemon: Daemon, caller: Caller, name: str) -> list[CheckStep]:
     """The caller's accounts, QOS, scratch space and modules there, and what to put in the config."""
-    await daemon.agents.first_contact(caller)
-    return await _findings(daemon, daemon.agents[daemon.agents.key_for(caller, name)])
+    await daemon.agents.wait_for_new_sites(caller)
+    return await _findings(daemon, daemon.agents[daemon.agents.login_name(caller, name)])
 
 
 async def _findings(daemon: Daemon, agent: SiteAgent) -> list[CheckStep]:
     return await findings(
-        agent, agent.settings.scheduler or daemon.loop.world.sites[agent.name].record.scheduler
+        agent, agent.settings.scheduler or daemon.loop.queries.site(agent.name).record.scheduler
     )
 
 
 async def _login(daemon: Daemon, caller: Caller, agent: SiteAgent) -> str:
-    await daemon.agents.first_contact(caller)
-    if holder_of(agent.name) or caller.is_admin:  # failed tries could get a community account locked
+    await daemon.agents.wait_for_new_sites(caller)
+    if holder_of(agent.name) or caller.is_admin:  # Failed tries could get a community account locked.
         await agent.login.connect()
     elif agent.login.health is not Health.UP:
         raise UnavailableError(f"{agent.login.reason or 'it is connecting'}; tell an administrator")
@@ -86,7 +86,7 @@ async def _login(daemon: Daemon, caller: Caller, agent: SiteAgent) -> str:
 
 async def _scheduler(daemon: Daemon, caller: Caller, agent: SiteAgent) -> str:
     await agent.survey()
-    site = daemon.loop.world.sites[agent.name]
+    site = daemon.loop.queries.site(agent.name)
     if site.survey_problem or not (inventory := site.record.inventory):
         raise UnavailableError(site.survey_problem or "it gave no inventory")
     name = " ".join(filter(None, (site.record.scheduler, inventory.version)))
@@ -99,9 +99,9 @@ async def _spool(daemon: Daemon, caller: Caller, agent: SiteAgent) -> str:
 
 
 async def _probe(daemon: Daemon, caller: Caller, agent: SiteAgent) -> str:
-    site = daemon.loop.world.sites[agent.name]
+    site = daemon.loop.queries.site(agent.name)
     if site.record.drained or site.record.abandoned:
-        raise UnavailableError(site.obstacle())
+        raise UnavailableError(site.obstacle)
     executor = daemon.agents.executor(caller.name)
     directory, word = await executor.in_thread(_make_directory, executor.directory), secrets.token_hex(8)
     spec = JobSpec(
@@ -129,7 +129,7 @@ async def _probe(daemon: Daemon, caller: Caller, agent: SiteAgent) -> str:
             await asyncio.shield(apply_control(daemon, caller, Control.CANCEL, [JobId.parse(job)]))
         raise
     finally:
-        await asyncio.shield(executor.briefly(_remove, directory))
+        await asyncio.shield(executor.in_thread(_remove, directory))
 
 
 def _make_directory(parent: str) -> str:
@@ -149,16 +149,16 @@ def _remove(directory: str) -> None:
 
 
 async def _outcome(daemon: Daemon, caller: Caller, job: str) -> JobView:
-    """As it stands once it has ended, has been sent back by the site, or has waited too long."""
-    deadline = time.monotonic() + PROBE_PATIENCE_S
-    with daemon.loop.bells.on([int(job)]) as bell:
+    """Return the job once it has ended, has been sent back by the site, or has waited too long."""
+    deadline = time.monotonic() + PROBE_TIMEOUT_S
+    with daemon.loop.notifier.subscribe([int(job)]) as subscription:
         while True:
             view = await show_job(daemon, caller, job)
             if view.state.is_final or any(each.cause for each in view.attempts[:1] if not each.started_at):
                 return view
             if time.monotonic() > deadline:
                 return view
-            await bell.wait(deadline - time.monotonic())
+            await subscription.wait(deadline - time.monotonic())
 
 
 async def _complaint(daemon: Daemon, caller: Caller, view: JobView) -> str:
@@ -167,4 +167,4 @@ async def _complaint(daemon: Daemon, caller: Caller, view: JobView) -> str:
     if view.attempts and view.attempts[0].cause is Cause.DROPPED:
         return f"{view.attempts[0].reason}; set `spool` to a directory that the compute nodes share"
     reason = (await explain_job(daemon, caller, view.id)).scheduler_reason or view.reason
-    return f"job {view.id} was still {view.state} after {format_duration(PROBE_PATIENCE_S)}: {reason}"
+    return f"job {view.id} was still {view.state} after {format_duration(PROBE_TIMEOUT_S)}: {reason}"

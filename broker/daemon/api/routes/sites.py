@@ -1,4 +1,4 @@
-"""Look at sites, open and close them, and log in to them."""
+"""Routes that list sites, queues and machines, drain and resume sites, and log in to them."""
 
 import asyncio
 import os
@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from broker.config.document import BadKeyError
 from broker.config.settings import parse_site
-from broker.daemon.api.routes.router import Routes
+from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.daemon.views import sites as site_views
-from broker.engine.state.site import Site
+from broker.engine.queries import SiteStatus
 from broker.model import events
 from broker.model.callers import Caller
 from broker.model.errors import BrokerError, ForbiddenError, InvalidError, NotFoundError
@@ -29,30 +29,29 @@ from broker.model.views import (
 )
 from broker.remote.login import Login
 from broker.remote.scheduler import detect
+from broker.tasks import SupervisedTasks, describe_failure
 
 routes = Routes()
 
 
-def view_of(daemon: Daemon, site: Site) -> SiteView:
+def view_of(daemon: Daemon, site: SiteStatus) -> SiteView:
     agent = daemon.agents.get(site.name)
     return site_views.site_view(site, agent.login if agent else None)
 
 
-async def _sites(daemon: Daemon, caller: Caller, names: tuple[str, ...]) -> list[Site]:
-    await daemon.agents.first_contact(caller)
-    world = daemon.loop.world
-    return [world.sites[daemon.agents.key_for(caller, name)] for name in names] or site_views.seen_by(
-        world, caller
-    )
+async def _sites(daemon: Daemon, caller: Caller, names: tuple[str, ...]) -> list[SiteStatus]:
+    await daemon.agents.wait_for_new_sites(caller)
+    named = [daemon.loop.queries.site(daemon.agents.login_name(caller, name)) for name in names]
+    return named or site_views.seen_by(daemon.loop.queries, caller)
 
 
 @routes.get("/v1/sites")
 async def list_sites(daemon: Daemon, caller: Caller) -> list[SiteView]:
     """Every site, with its health and what its last inventory showed. Administrators see all logins too."""
     sites = await _sites(daemon, caller, ())
-    logins = [each for site in sites for each in site.siblings if caller.is_admin and "@" in each.name]
+    logins = [each for site in sites for each in site.other_logins if caller.is_admin and "@" in each]
     return [view_of(daemon, site) for site in sites] + [
-        replace(view_of(daemon, login), name=login.name) for login in logins
+        replace(view_of(daemon, daemon.loop.queries.site(login)), name=login) for login in logins
     ]
 
 
@@ -89,17 +88,17 @@ async def abandon_site(daemon: Daemon, caller: Caller, name: str) -> SiteView:
 async def _change(daemon: Daemon, caller: Caller, event: events.SiteEvent) -> SiteView:
     caller.check_admin("open or close a site")
     await daemon.loop.ask(event)
-    site = daemon.loop.world.sites[event.site]
-    for login in site.siblings if site.name == site.settings.title else ():
-        await daemon.loop.ask(replace(event, site=login.name))
-    return view_of(daemon, daemon.loop.world.sites[event.site])
+    site = daemon.loop.queries.site(event.site)
+    for login in site.other_logins if site.name == site.settings.title else ():
+        await daemon.loop.ask(replace(event, site=login))
+    return view_of(daemon, daemon.loop.queries.site(event.site))
 
 
 @routes.post("/v1/sites/{name}/login")
 async def log_in(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerator[Prompt | LoginResult, None]:
     """Connect now. Each prompt of the site waits for its answer on /v1/answers."""
     await daemon.agents.enrol(caller)
-    key = daemon.agents.key_for(caller, name)
+    key = daemon.agents.login_name(caller, name)
     if not holder_of(key):
         caller.check_admin("log a community account in")
     login = daemon.agents[key].login
@@ -118,10 +117,12 @@ async def log_in(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerator[Pr
         try:
             await login.connect(prompter)
             news.put_nowait(LoginResult(True, f"connected to {login.host or 'this machine'}"))
-        except BrokerError as error:
-            news.put_nowait(LoginResult(False, str(error)))
+        except Exception as error:
+            news.put_nowait(LoginResult(False, describe_failure(error)))
+            if not isinstance(error, BrokerError):
+                raise
 
-    connecting = asyncio.create_task(connect())
+    connecting = SupervisedTasks(key).start(connect())
     try:
         while isinstance(item := await news.get(), Prompt):
             yield item

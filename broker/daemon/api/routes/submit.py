@@ -1,28 +1,24 @@
-"""Accept jobs, or say what accepting them would do."""
+"""Routes that submit jobs, or say what a submit would do."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
-from broker.daemon.api.routes.router import Routes
+from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.daemon.hooks.payload import NO_HOOK
-from broker.daemon.views.sites import titled
-from broker.engine.requests.submit import trial
+from broker.daemon.views.sites import with_site_titles
 from broker.model.callers import Caller
 from broker.model.errors import FitsNowhereError, InvalidError, UnavailableError
 from broker.model.events import SubmitAsked
-from broker.model.records import Allocation
 from broker.model.sites import title_of
 from broker.model.spec import JobSpec, Workplace
 from broker.model.validation import validate
 from broker.model.views import Plan, SubmitRequest, Submitted
 from broker.staging import user_tasks
 from broker.staging.credential_sync import with_checked_credentials
-from broker.staging.destinations import check_destinations
 from broker.staging.snapshot.keeper import Claim
 from broker.staging.snapshot.submit import Checked
 from broker.staging.threads import in_thread
@@ -30,8 +26,6 @@ from broker.store import queries
 from broker.store.drmaa import KEY_START
 
 routes = Routes()
-
-WARM_S = 0.1
 
 
 @routes.post("/v1/jobs")
@@ -45,7 +39,7 @@ async def submit(daemon: Daemon, caller: Caller, body: SubmitRequest) -> Submitt
 async def submit_with(
     daemon: Daemon, caller: Caller, body: SubmitRequest, *, first_try: bool = False, in_burst: bool = False
 ) -> Submitted:
-    """`first_try`: the key is known to be new, so the store need not be asked."""
+    """With `first_try` the key is known to be new, so the store is not asked for an earlier submit."""
     accept = partial(_accept, daemon, caller, body, first_try, in_burst)
     if not body.key:
         submitted = await accept()
@@ -54,7 +48,7 @@ async def submit_with(
             daemon.submits[key] = asyncio.create_task(accept())
             daemon.submits[key].add_done_callback(lambda _: daemon.submits.pop(key))
         submitted = await asyncio.shield(daemon.submits[key])
-    unserved = not daemon.agents.settings.hook and any(spec.notice for spec in body.jobs)
+    unserved = not daemon.settings.hook and any(spec.notice for spec in body.jobs)
     return Submitted(submitted.ids, submitted.warnings + [NO_HOOK] * unserved)
 
 
@@ -62,14 +56,14 @@ async def _accept(
     daemon: Daemon, caller: Caller, request: SubmitRequest, first_try: bool, in_burst: bool
 ) -> Submitted:
     key = None if first_try else request.key
-    if key and (earlier := await daemon.store.read_little(queries.by_key, caller.name, key)):
+    if key and (earlier := await daemon.store.read(queries.by_key, caller.name, key)):
         return Submitted(list(map(str, earlier)))
     with daemon.snapshots.claim(caller.name) as claim:
         specs, files = await _checked(daemon, caller, request, claim)
         for shape, spec in {spec.shape(caller.name): spec for spec in specs}.items():
-            if shape not in daemon.loop.world.lines:
+            if not daemon.loop.queries.has_shape(shape):
                 await _plan(daemon, caller, spec)
-        service = daemon.agents.settings.service
+        service = daemon.settings.service
         asked = SubmitAsked(
             caller.name,
             specs,
@@ -89,7 +83,7 @@ async def _accept(
 async def _checked(
     daemon: Daemon, caller: Caller, request: SubmitRequest, claim: Claim | None
 ) -> tuple[tuple[JobSpec, ...], Checked]:
-    """Without a claim, no snapshot is taken."""
+    """Validate the jobs and take a snapshot of their inputs. Without a claim, the inputs are only checked."""
     specs, executor = request.jobs, daemon.agents.executor(caller.name)
     if len(specs) == 1 and not specs[0].array:
         validate(specs[0])
@@ -98,19 +92,15 @@ async def _checked(
     specs = [await with_checked_credentials(spec, executor) for spec in specs]
     specs = [await _with_plain_parent_ids(daemon, caller, spec) if spec.after else spec for spec in specs]
     files = Checked([()] * len(specs), [], [])
-    if _are_quick_to_check(daemon, specs):
-        await executor.briefly(check_destinations, specs[0])
-        daemon.last_checked = specs[0].directory, time.monotonic()
-    elif not all(map(_has_no_files_here, specs)):
-        sites, allowance = list(daemon.agents.settings.sites), claim and claim.allowance
+    if not all(map(_has_no_files_here, specs)):
+        sites, allowance = list(daemon.settings.sites), claim and claim.allowance
         files = await executor.run(user_tasks.take_snapshot, specs, sites, allowance, request.key or "")
-        daemon.last_checked = specs[-1].directory, time.monotonic()
     if claim:
         claim.manifests.extend(files.manifests)
-    await daemon.agents.first_contact(caller)
+    await daemon.agents.wait_for_new_sites(caller)
     for name in () if caller.is_alone else {name for spec in specs for name in spec.needs.sites}:
-        daemon.agents.key_for(caller, name)
-    if files.manifests and len(files.manifests) != len(specs):  # a worker's word is not trusted
+        daemon.agents.login_name(caller, name)
+    if files.manifests and len(files.manifests) != len(specs):  # A worker's answer is not trusted.
         raise UnavailableError("the list of its snapshots makes no sense")
     pairs = zip(specs, files.freight, strict=True)
     return tuple(
@@ -119,22 +109,12 @@ async def _checked(
 
 
 def _has_no_files_here(spec: JobSpec) -> bool:
-    """As is usual under DRMAA, where the trip to a thread would be a good part of a submit's time."""
+    """Such a job needs no snapshot. That is the usual case under DRMAA."""
     if spec.workplace is not Workplace.IN_PLACE or spec.inputs or spec.outputs or spec.freight or spec.array:
         return False
     logs = [spec.stdout] if spec.join_streams else [spec.stdout, spec.stderr]
     streams = [*logs, spec.stdin] if spec.stdin else logs
     return spec.directory.startswith("/") and all(stream and stream.at_site for stream in streams)
-
-
-def _are_quick_to_check(daemon: Daemon, specs: Sequence[JobSpec]) -> bool:
-    """One job that names only a directory that has just answered. Any other path may be on a hung server."""
-    spec, (directory, checked_at) = specs[0], daemon.last_checked
-    names_more = any(
-        (spec.inputs, spec.outputs, spec.stdin, spec.stdout, spec.stderr, spec.out_dir, spec.exclude)
-    )
-    is_warm = spec.directory == directory and time.monotonic() < checked_at + WARM_S
-    return len(specs) == 1 and is_warm and not names_more
 
 
 def _validate(specs: Sequence[JobSpec]) -> None:
@@ -160,35 +140,25 @@ async def plan(daemon: Daemon, caller: Caller, body: SubmitRequest) -> list[Plan
 
 
 async def _plan(daemon: Daemon, caller: Caller, spec: JobSpec) -> Plan:
-    """Refuses a job that fits, but that none of its sites' schedulers can be asked for."""
-    shape = spec.shape(caller.name)
-    offers, match = trial(daemon.loop.world, shape)
+    """Refuse a job that fits some site, but whose request no such site's scheduler can express."""
+    jobs = min(len(spec.array.indices), spec.array.throttle or len(spec.array.indices)) if spec.array else 1
+    allocations, verdicts = daemon.loop.queries.trial(spec.shape(caller.name), jobs)
     objections = {}
-    for offer in sorted(offers, key=lambda offer: not offer.room):
-        jobs = min(len(spec.array.indices), spec.array.throttle or offer.room) if spec.array else 1
-        allocation = Allocation(
-            token=daemon.loop.world.random_name(),
-            site=offer.site,
-            queue=offer.candidate.queue.name,
-            shape=shape,
-            layout=offer.candidate.layout,
-            tasks=max(min(jobs, offer.room), 1),
-            created_at=0,
-        )
+    for allocation in allocations:
         try:
-            native = (await daemon.agents[offer.site].scheduler()).native_submission(allocation)
+            native = (await daemon.agents[allocation.site].scheduler()).native_submission(allocation)
         except InvalidError as error:
-            objections[offer.site] = f"\n  {offer.site}: {error}"
+            objections[allocation.site] = f"\n  {allocation.site}: {error}"
         except UnavailableError:
             continue
         else:
             return Plan(
-                site=title_of(offer.site),
+                site=title_of(allocation.site),
                 queue=allocation.queue,
-                verdicts=titled(match.verdicts),
+                verdicts=with_site_titles(verdicts),
                 command=native.command,
                 files=native.files,
             )
-    if all(verdict.fit == "never" or verdict.site in objections for verdict in match.verdicts):
+    if all(verdict.fit == "never" or verdict.site in objections for verdict in verdicts):
         raise FitsNowhereError("no site can be asked for this job:" + "".join(objections.values()))
-    return Plan(site=None, queue=None, verdicts=titled(match.verdicts))
+    return Plan(site=None, queue=None, verdicts=with_site_titles(verdicts))

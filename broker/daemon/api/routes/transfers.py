@@ -1,11 +1,10 @@
-"""Carry a remote client's inputs to its home at the gateway, and the results back, in pieces of tar."""
+"""Routes that carry a remote client's inputs to the gateway, and its results back, in pieces of tar."""
 
-import pwd
 from typing import Annotated
 
 from msgspec import Meta
 
-from broker.daemon.api.routes.router import Routes
+from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.model.callers import Caller
 from broker.model.errors import InvalidError, NotFoundError, WrongStateError
@@ -67,23 +66,19 @@ async def remove_luggage(daemon: Daemon, caller: Caller, name: str) -> None:
 
 
 def _most_bytes(daemon: Daemon) -> int:
-    if not (remote := daemon.agents.settings.remote):
+    if not (remote := daemon.settings.remote):
         raise NotFoundError("this daemon takes no luggage, since its config has no [remote]")
     return remote.max_upload
 
 
 def _place(caller: Caller, name: str) -> str:
-    return client_files.place_of(pwd.getpwuid(caller.uid).pw_dir, name)
+    return client_files.place_of(caller.home, name)
 
 
 def _idle_place(daemon: Daemon, caller: Caller, name: str) -> str:
     place = _place(caller, name)
-    for number, entry in daemon.loop.world.entries.items():
-        submission = entry.submission
-        if (
-            submission.is_live
-            and submission.owner == caller.name
-            and submission.spec.directory.startswith(place)
-        ):
+    for each in daemon.loop.queries.submissions():
+        if each.is_live and each.owner == caller.name and each.spec.directory.startswith(place):
+            number = each.number
             raise WrongStateError(f"job {number} has not ended; `broker wait {number}` brings the results")
     return place

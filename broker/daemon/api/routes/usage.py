@@ -1,4 +1,4 @@
-"""Who has used what, and who is using it now."""
+"""Routes that report past usage, and give an overview of the unfinished jobs."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -7,14 +7,12 @@ from typing import Annotated
 from msgspec import Meta
 from sqlalchemy import Connection
 
-from broker.daemon.api.routes.router import Routes
+from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
-from broker.engine.state.shape_queue import LiveSubmission
-from broker.engine.state.world import World
 from broker.model.callers import Caller
 from broker.model.ids import JobId
+from broker.model.records import Submission
 from broker.model.states import AT_SITE, State
-from broker.model.usage import HOUR
 from broker.model.views import Grouping, Overview, UsageView, UserView
 from broker.store import queries, usage
 
@@ -37,15 +35,14 @@ async def overview(
     daemon: Daemon, caller: Caller, limit: Annotated[int, Meta(ge=1, le=1000)] = 50
 ) -> Overview:
     """Each user's unfinished jobs, and `limit` submissions: those at the sites first, then the oldest."""
-    world = daemon.loop.world
-    entries = [entry for entry in world.entries.values() if caller.sees(entry.submission.owner)]
-    users, first = _users(world, entries), heapq.nsmallest(limit, entries, key=_prominence)
-    numbers = [entry.submission.number for entry in first]
-    # The engine may be a commit ahead of the store.
+    live = [each for each in daemon.loop.queries.submissions() if caller.sees(each.owner)]
+    users = _users(daemon, live)
+    numbers = [each.number for each in heapq.nsmallest(limit, live, key=_prominence)]
+    # The engine may be a commit ahead, so numbers that the store lacks are left out.
     found = await daemon.store.read(
         lambda connection: queries.find(connection, [JobId(each) for each in _stored(connection, numbers)])
     )
-    return Overview(policy=world.scheduling.policy, users=users, jobs=list(map(daemon.viewer.one, found)))
+    return Overview(policy=daemon.loop.queries.policy, users=users, jobs=list(map(daemon.viewer.one, found)))
 
 
 def _stored(connection: Connection, numbers: list[int]) -> list[int]:
@@ -53,23 +50,17 @@ def _stored(connection: Connection, numbers: list[int]) -> list[int]:
     return [number for number in numbers if number in known]
 
 
-def _prominence(entry: LiveSubmission) -> tuple[bool, bool, int]:
-    counts = entry.submission.counts
-    return State.RUNNING not in counts, AT_SITE.isdisjoint(counts), entry.submission.number
+def _prominence(submission: Submission) -> tuple[bool, bool, int]:
+    return State.RUNNING not in submission.counts, AT_SITE.isdisjoint(submission.counts), submission.number
 
 
-def _users(world: World, entries: list[LiveSubmission]) -> list[UserView]:
+def _users(daemon: Daemon, submissions: list[Submission]) -> list[UserView]:
     counts: defaultdict[str, Counter[State]] = defaultdict(Counter)
-    for entry in entries:
-        for state, count in entry.submission.counts.items():
-            counts[entry.submission.owner][state] += count
+    for each in submissions:
+        counts[each.owner].update(each.counts)
     return [
-        UserView(
-            name=name,
-            counts={state: its[state] for state in State if its[state] and not state.is_final},
-            cpus=(account := world.ledger.shares.users[name]).cpus,
-            core_hours=account.spent(world.now, world.scheduling.half_life) / HOUR,
-            share=world.scheduling.for_user(name).share,
+        daemon.loop.queries.user(
+            name, {state: its[state] for state in State if its[state] and not state.is_final}
         )
         for name, its in sorted(counts.items())
     ]

@@ -1,1 +1,1 @@
-"""The door for remote clients: mutual TLS, and a grid-mapfile from names to accounts."""
+"""The listener for remote clients: mutual TLS, and a grid-mapfile that maps names to accounts."""

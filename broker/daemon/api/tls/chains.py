@@ -1,4 +1,4 @@
-"""Whose name a chain of certificates bears, once OpenSSL has verified it."""
+"""Find the distinguished name in a chain of certificates that OpenSSL has verified."""
 
 import re
 import ssl
@@ -26,7 +26,7 @@ _LABELS = {
 
 
 def verified_chain(tls: Any) -> list[x509.Certificate]:
-    """From the peer's own certificate up to the authority's."""
+    """Return the certificates from the peer's own up to the authority's."""
     if hasattr(ssl.SSLObject, "get_verified_chain"):
         return [x509.load_der_x509_certificate(each) for each in tls.get_verified_chain()]
     # Python 3.13 made public what has been there since 3.10.
@@ -35,8 +35,8 @@ def verified_chain(tls: Any) -> list[x509.Certificate]:
 
 
 def identity_of(chain: Sequence[x509.Certificate]) -> str:
-    """The subject of the first certificate that is no proxy. No name is shortened by guessing at its CNs."""
-    if any(each.not_valid_after_utc < datetime.now(UTC) for each in chain):  # since the handshake
+    """Return the subject of the first certificate that is not a proxy. A proxy is known by its extension."""
+    if any(each.not_valid_after_utc < datetime.now(UTC) for each in chain):
         raise ForbiddenError("your certificate or proxy has expired; renew it")
     for certificate in chain:
         info = next((each.value for each in certificate.extensions if each.oid == _PROXY_INFO), None)

@@ -1,4 +1,4 @@
-"""The grid-mapfile: on each line a distinguished name in slash form, then accounts."""
+"""Read a grid-mapfile. Each line has a distinguished name in slash form, and then accounts."""
 
 import codecs
 import re
@@ -12,7 +12,7 @@ _ESCAPE = re.compile(rb"\\(?:x([0-9A-Fa-f]{2})|(.))")
 class Gridmap:
     def __init__(self, data: bytes, path: str) -> None:
         self._accounts: dict[bytes, str] = {}
-        self.faults: list[InvalidError] = []  # one bad line must not lock everyone out
+        self.faults: list[InvalidError] = []  # One bad line must not lock everyone out.
         for number, text in enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
             if line := None if text.lstrip().startswith(b"#") else text.strip():
                 if found := _LINE.fullmatch(line):

@@ -9,10 +9,9 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from broker.daemon.api.identity import CALLER
+from broker.daemon.api.application import ALL_ROUTES, application
 from broker.daemon.api.listeners import running
-from broker.daemon.api.routes.router import refusal
-from broker.daemon.api.routes.service import ALL_ROUTES, application
+from broker.daemon.api.router import CALLER, refusal
 from broker.daemon.api.tls.chains import identity_of, verified_chain
 from broker.daemon.api.tls.trust import Trust
 from broker.daemon.context import Daemon
@@ -26,7 +25,7 @@ log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def remote_port(daemon: Daemon) -> AsyncIterator[None]:
-    if not (remote := daemon.agents.settings.remote):
+    if not (remote := daemon.settings.remote):
         yield
         return
     trust = Trust(ssl.PROTOCOL_TLS_SERVER)
@@ -68,7 +67,7 @@ def _by_certificate(daemon: Daemon, trust: Trust) -> Middleware:
 async def _caller(daemon: Daemon, name: str, account: str | None) -> Caller:
     if account is None:
         raise ForbiddenError(f'"{name}" is not in the grid-mapfile; ask the administrator to add it')
-    service = daemon.agents.settings.service
+    service = daemon.settings.service
     if isinstance(daemon.agents, MultiuserRegistry):
         caller = await daemon.agents.identify(account)
     elif account == daemon.owner.name:

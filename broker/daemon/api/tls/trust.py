@@ -1,4 +1,4 @@
-"""What the door trusts, as its files say at this moment."""
+"""The TLS listener's certificates, revocation lists and grid-mapfile, reloaded when their files change."""
 
 import logging
 import os
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class ReloadingValue(Generic[T]):
-    """A value made from files, and made again when they change. While they are faulty there is none."""
+    """This value is rebuilt when its files change. While they are faulty, reading it raises."""
 
     def __init__(self, make: Callable[[], T], *paths: str | None) -> None:
         self._make, self._paths = make, [Path(path) for path in dict.fromkeys(paths) if path]
@@ -39,7 +39,7 @@ class ReloadingValue(Generic[T]):
         return self._value
 
 
-class _Candid(ssl.SSLObject):
+class _AlertingSSLObject(ssl.SSLObject):
     """asyncio drops the alert that says why a handshake failed. Asking for more input makes it send that."""
 
     _failure: ssl.SSLError | None = None
@@ -59,7 +59,7 @@ class _Candid(ssl.SSLObject):
 
 
 class Trust(ssl.SSLContext):
-    """Hands each connection to a context with the latest files: one that has loaded a CRL never drops it."""
+    """Each connection is handed to a context with the latest files, because a context never drops a CRL."""
 
     def use(self, remote: Remote) -> None:
         context = ReloadingValue(
@@ -79,11 +79,11 @@ class Trust(ssl.SSLContext):
 
 
 def _closed() -> ssl.SSLContext:
-    """With no certificate, no handshake can succeed."""
+    """Return a context without a certificate, with which no handshake can succeed."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.sslobject_class, context.verify_mode = _Candid, ssl.CERT_REQUIRED
+    context.sslobject_class, context.verify_mode = _AlertingSSLObject, ssl.CERT_REQUIRED
     context.minimum_version = ssl.TLSVersion.TLSv1_3
-    context.num_tickets = 0  # a resumed session would not be verified
+    context.num_tickets = 0  # A resumed session would not be verified.
     return context
 
 
@@ -93,7 +93,7 @@ def _context(remote: Remote) -> ssl.SSLContext:
     for path in filter(None, (remote.ca, remote.crl)):
         context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path,)))
     context.verify_flags |= ssl.VERIFY_ALLOW_PROXY_CERTS
-    if remote.crl:  # the whole chain, or the proxy of a revoked certificate would pass
+    if remote.crl:  # The whole chain is checked, or the proxy of a revoked certificate would pass.
         context.verify_flags |= ssl.VERIFY_CRL_CHECK_CHAIN
     return context
 

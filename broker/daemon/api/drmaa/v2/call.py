@@ -49,7 +49,7 @@ class Call(Fields):
         return await self.daemon.store.read(self._find, texts, arrays)
 
     async def members(self, texts: Sequence[str] | None = None) -> list[Found]:
-        """The session's jobs, or those of these arrays, one by one and without the reaped."""
+        """Return the unreaped jobs of the session, or of these arrays, one by one."""
         return await self.daemon.store.read(self._members, texts)
 
     def ref(self, found: Found) -> JobRef:

@@ -36,7 +36,7 @@ def has_run(found: Found) -> bool:
 
 
 def each_job(found: Found) -> Iterator[Found]:
-    """An array taken apart."""
+    """Yield each job of an array separately."""
     submission = found.submission
     records = {job.id: [job] for job in found.jobs}
     for job in map(submission.job_id, submission.indices) if found.id.member is None else [found.id]:

@@ -90,7 +90,7 @@ async def wait_all(call: Call, goal: Goal, ids: list[str], timeout: float) -> li
 async def _as_they_settle(
     call: Call, goal: Goal, ids: list[str], timeout: float
 ) -> AsyncGenerator[Found, None]:
-    """Each job, once it has reached the goal or ended."""
+    """Yield each job once it has reached the goal or ended."""
     waiter, pending = await call.waiter(timeout), {job.id: None for job in await call.find(ids)}
     past_start = {*STARTED, State.STAGING_OUT} if goal is Goal.STARTED else set()
     with waiter.watching([job.number for job in pending]) as changes:

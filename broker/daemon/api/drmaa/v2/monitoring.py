@@ -12,7 +12,7 @@ from broker.daemon.api.drmaa.v2.platforms import arch_named, os_named
 from broker.daemon.sites.agent import SiteAgent
 from broker.daemon.views.sites import machine_views, queue_views, seen_by
 from broker.drmaa.values import JobInfo, JobRef, JobState, MachineInfo, QueueInfo, Version
-from broker.engine.state.site import Site
+from broker.engine.queries import SiteStatus
 from broker.model.callers import Caller
 from broker.model.errors import NotFoundError
 from broker.model.ids import JobId
@@ -50,9 +50,9 @@ async def machines(call: Call, everything: bool, names: list[str]) -> list[Machi
     return found if everything else _among(found, names)
 
 
-async def _sites(call: Call) -> list[Site]:
-    await call.daemon.agents.first_contact(call.user)
-    return [site for site in seen_by(call.daemon.loop.world, call.user) if site.configured]
+async def _sites(call: Call) -> list[SiteStatus]:
+    await call.daemon.agents.wait_for_new_sites(call.user)
+    return [site for site in seen_by(call.daemon.loop.queries, call.user) if site.is_configured]
 
 
 def _among(found: list[Named], names: list[str]) -> list[Named]:
@@ -65,12 +65,12 @@ def _spellings(name: str) -> list[str]:
     return [name, *name.split("/", 1)]
 
 
-def _machine(site: Site, machine: Machine) -> MachineInfo:
+def _machine(site: SiteStatus, machine: Machine) -> MachineInfo:
     threads, sockets = machine.threads_per_core or 1, machine.sockets or 1
     release = re.search(r"(\d+)(?:\.(\d+))?", machine.os_version or "")
     return MachineInfo(
         name=f"{site.settings.title}/{machine.name}",
-        available=machine.state is MachineState.UP and site.settings.enabled and not site.obstacle(),
+        available=machine.state is MachineState.UP and site.settings.enabled and not site.obstacle,
         sockets=sockets,
         cores_per_socket=machine.cores_per_socket or max(machine.cpus // sockets // threads, 1),
         threads_per_core=threads,
@@ -120,18 +120,18 @@ async def outside_job(call: Call, id: str) -> JobInfo:
     raise NotFoundError(f"job {id:.200} is not listed any more; its site's accounting may say how it ended")
 
 
-async def _outside(call: Call, site: Site) -> list[JobInfo]:
+async def _outside(call: Call, site: SiteStatus) -> list[JobInfo]:
     if not (agent := call.daemon.agents.get(site.name)) or not (holder_of(site.name) or call.user.is_admin):
         return []
     if site.health is Health.UP and site.record.has_queue:
         # While we have jobs there the engine polls, and a listing of our own would double the rate.
-        engine_polls = site.queued + site.running > 0
-        await agent.listing.refresh(site.settings.poll * (3 if engine_polls else 1))
-    return [_outside_info(agent, job) for job in agent.listing.others if site.record.has_queue]
+        engine_polls = call.daemon.loop.queries.native_task_count(site.name) > 0
+        await agent.foreign_jobs.refresh(site.settings.poll * (3 if engine_polls else 1))
+    return [_outside_info(agent, job) for job in agent.foreign_jobs.others if site.record.has_queue]
 
 
 def _outside_info(agent: SiteAgent, job: NativeJob) -> JobInfo:
-    is_known = agent.listing.is_sound and agent.login.health is Health.UP
+    is_known = agent.foreign_jobs.is_current and agent.login.health is Health.UP
     return JobInfo(
         job_id=f"{agent.title}/{job.id}",
         job_name=job.name,

@@ -14,21 +14,21 @@ from broker.model.states import State
 from broker.store import drmaa, drmaa2, queries
 
 PAGE = 1000
-LONGEST_WAIT_S = 20  # so that a listener that has been replaced comes to an end
+LONGEST_WAIT_S = 20  # A listener that has been replaced must end in time.
 
 
 async def news(call: Call, after: int) -> News:
-    """What has happened after this point of the log, once there is any. From -1: only the present point."""
+    """Wait for notifications after this point of the log. For -1, return only the present point."""
     store, until = call.daemon.store, time.monotonic() + LONGEST_WAIT_S
     if after < 0:
         return News(await store.read(queries.last_seq))
-    with call.daemon.loop.bells.on() as bell:
+    with call.daemon.loop.notifier.subscribe() as subscription:
         while True:
             found = await store.read(_news_after, after, call.user)
             if found.notifications or time.monotonic() >= until:
                 return found
             if found.sequence == after:
-                await bell.wait(until - time.monotonic())
+                await subscription.wait(until - time.monotonic())
             after = found.sequence
 
 
@@ -58,7 +58,7 @@ def _notifications(entry: Logged, attempts: list[Attempt], session: str) -> Iter
 
 
 def _event(entry: Logged, attempts: list[Attempt]) -> Event | None:
-    """None for a step between two of our states that are one and the same to DRMAA."""
+    """Return None for a change between two states that are the same to DRMAA."""
     match entry.state:
         case State.STAGING_IN:
             queues = [(each.site, each.queue) for each in attempts if each.placed_at <= entry.time]

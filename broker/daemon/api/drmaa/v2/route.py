@@ -10,7 +10,7 @@ from broker.daemon.api.drmaa.fields import encode
 from broker.daemon.api.drmaa.v2 import jobs, monitoring, notifications, sessions
 from broker.daemon.api.drmaa.v2.call import Call
 from broker.daemon.api.drmaa.waits import ClosedError, TimedOutError
-from broker.daemon.api.routes.router import Routes
+from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.drmaa import codec, errors
 from broker.model.callers import Caller

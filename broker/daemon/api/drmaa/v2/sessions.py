@@ -34,7 +34,7 @@ async def drms_version(call: Call) -> Version:
 
 async def supports(call: Call, capability: int) -> bool:
     if capability == Capability.JT_EMAIL:
-        return bool(call.daemon.agents.settings.hook)
+        return bool(call.daemon.settings.hook)
     return capability in _ALWAYS_SUPPORTED
 
 
@@ -76,7 +76,7 @@ async def session_names(call: Call) -> list[str]:
 
 async def categories(call: Call) -> list[str]:
     await call.session()
-    return sorted(call.daemon.agents.settings.categories)
+    return sorted(call.daemon.settings.categories)
 
 
 async def session_jobs(call: Call, filter: JobInfo) -> list[JobRef]:
@@ -114,10 +114,10 @@ async def run_bulk_jobs(
 async def _submit(call: Call, caller: DrmaaCaller, template: JobTemplate, array: Array | None) -> Submission:
     daemon, session = call.daemon, await call.session()
     key = drmaa.key_of(session.id, call.token)
-    settings = daemon.agents.settings
+    settings = daemon.settings
     public = Settings(sites={}, categories=settings.categories, hook=settings.hook)
     executor = daemon.agents.executor(call.user.name)
-    spec = await executor.briefly(describe, template, caller, array, public, time.time())
+    spec = await executor.in_thread(describe, template, caller, array, public, time.time())
     # The template goes first, so that no crash leaves a job without it.
     fields = encode(codec.write(JobTemplate, template, "the template"))
     await daemon.store.write(drmaa2.keep_template, session, key, fields)

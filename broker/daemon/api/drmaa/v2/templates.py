@@ -57,13 +57,13 @@ def describe(
         spec = step(spec, template)
     spec = base_spec.as_clients_expect(_with_mail(spec, template, settings), caller)
     try:
-        return msgspec.convert(msgspec.to_builtins(spec), JobSpec)  # only this checks the bounds
+        return msgspec.convert(msgspec.to_builtins(spec), JobSpec)  # The conversion checks the bounds.
     except msgspec.ValidationError as error:
         raise InvalidError(f"a number in the job template is out of range: {error}") from None
 
 
 class _Places:
-    """What the placeholders stand for."""
+    """This holds the values of a template's placeholders."""
 
     def __init__(self, spec: JobSpec, caller: DrmaaCaller) -> None:
         in_place = spec.workplace is Workplace.IN_PLACE
@@ -192,7 +192,7 @@ def _with_times(spec: JobSpec, template: JobTemplate) -> JobSpec:
     if template.start_time:
         spec = replace(spec, begin=template.start_time.timestamp() or None)
     if template.deadline_time and template.deadline_time != NEVER:
-        spec = replace(spec, deadline=template.deadline_time.timestamp() or 1)  # 0 would mean none
+        spec = replace(spec, deadline=template.deadline_time.timestamp() or 1)  # A time of 0 means none.
     return spec
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from broker.config.service import Service
 from broker.model.errors import UnavailableError
 
-BURST_S = 10  # so many seconds' worth of requests may come at once
+BURST_S = 10  # This many seconds' worth of requests may come at once.
 
 
 class RateLimiter:

@@ -1,4 +1,4 @@
-"""From an account of this machine to a `Caller`. Each door puts one into its requests, under `CALLER`."""
+"""Turn an account of this machine into a `Caller`. Lookups can block, so callers use a thread."""
 
 import grp
 import os
@@ -10,11 +10,9 @@ from broker.config.service import Service
 from broker.model.callers import Caller
 from broker.model.errors import ForbiddenError
 
-CALLER = "caller"
-
 
 def later_owner(name: str, uid: int) -> str:
-    """The owner's name for an account whose name has belonged to another uid."""
+    """Return the owner's name for an account whose user name once belonged to another uid."""
     return f"{name}~{uid}"
 
 
@@ -23,15 +21,16 @@ def account_name(owner: str) -> str:
 
 
 def sole_owner() -> Caller:
-    """The one caller of a personal daemon."""
-    name = str(uid := os.geteuid())
-    with suppress(KeyError):
-        name = pwd.getpwuid(uid).pw_name
-    return Caller(name, uid, is_admin=True, is_alone=True)
+    """Return the only caller of a personal daemon."""
+    try:
+        entry = pwd.getpwuid(uid := os.geteuid())
+    except KeyError:
+        return Caller(str(uid), uid, is_admin=True, is_alone=True, home=os.path.expanduser("~"))
+    return Caller(entry.pw_name, uid, is_admin=True, is_alone=True, home=entry.pw_dir)
 
 
 def caller_of(account: int | str, service: Service) -> Caller:
-    """By uid or name. The groups are the account's as of now, whenever its process logged in."""
+    """Look up a uid or name. The groups are today's, and not those that its process logged in with."""
     try:
         entry = pwd.getpwuid(account if isinstance(account, int) else pwd.getpwnam(account).pw_uid)
     except KeyError:
@@ -41,4 +40,4 @@ def caller_of(account: int | str, service: Service) -> Caller:
         with suppress(KeyError):
             groups.add(grp.getgrgid(gid).gr_name)
     is_admin = entry.pw_uid in (0, os.geteuid()) or service.admin_group in groups
-    return Caller(entry.pw_name, entry.pw_uid, frozenset(groups), is_admin)
+    return Caller(entry.pw_name, entry.pw_uid, frozenset(groups), is_admin, home=entry.pw_dir)

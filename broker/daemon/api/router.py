@@ -10,17 +10,18 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 import msgspec
 from aiohttp import web
 
-from broker.daemon.api.identity import CALLER
 from broker.daemon.context import Daemon
 from broker.model.callers import Caller
 from broker.model.errors import BrokerError, ForbiddenError, InvalidError, NotFoundError, UnavailableError
 from broker.model.units import MIB
 from broker.model.views import Problem
+from broker.tasks import describe_failure
 
 log = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+CALLER = "caller"  # Each listener stores the caller in a request under this key.
 MAX_REQUEST_BYTES = 64 * 1024 * 1024
 _STATUSES = {
     InvalidError.code: 400,
@@ -32,9 +33,9 @@ _STATUSES = {
 
 @dataclass
 class Route:
-    """After the daemon, a function takes `caller`, `body`, the names in its path, and query parameters.
+    """A route's function takes the daemon, then `caller`, `body`, path names and query parameters.
 
-    A generator is sent as a stream: of lines of JSON, or of its bytes as they are.
+    A generator is sent as a stream of JSON lines, or of raw bytes if it yields bytes.
     """
 
     method: str
@@ -54,7 +55,7 @@ class Route:
     async def handle(self, daemon: Daemon, request: web.Request) -> web.StreamResponse:
         try:
             caller: Caller | None = request.get(CALLER)
-            if not caller or not (service := daemon.agents.settings.service):
+            if not caller or not (service := daemon.settings.service):
                 return await self._answer(daemon, request)
             if caller.is_admin and self.takes_caller:
                 log.info("administrator %s: %s %.500r", caller.name, self.method, request.path_qs)
@@ -64,9 +65,7 @@ class Route:
             return refusal(error)
         except Exception as error:
             log.exception("%s %s", self.method, self.path)
-            return _json(
-                Problem("internal", f"the daemon met a fault of its own ({error!r}); see its log"), 500
-            )
+            return _json(Problem("internal", describe_failure(error)), 500)
 
     async def _answer(self, daemon: Daemon, request: web.Request) -> web.StreamResponse:
         arguments = await self._arguments(request)
@@ -101,7 +100,7 @@ class Route:
         return arguments
 
     async def _stream(self, request: web.Request, items: AsyncGenerator[Any, None]) -> web.StreamResponse:
-        """The status is sent with the first item, so a refusal that comes before that is a proper one."""
+        """The status goes out with the first item, so an error before that item still gets its own status."""
         raw = self.result is bytes
         response = web.StreamResponse(headers={"Content-Type": self.media_type})
         async with aclosing(items):
@@ -116,7 +115,7 @@ class Route:
                     if not response.prepared:
                         raise
                     if request.transport:
-                        request.transport.abort()  # a stream that is cut short tells the client to ask again
+                        request.transport.abort()  # A broken stream makes the client ask again.
         return response
 
     @property

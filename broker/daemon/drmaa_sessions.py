@@ -1,4 +1,4 @@
-"""What the daemon remembers of DRMAA sessions. All of it can be lost: the store has the facts."""
+"""What the daemon caches of DRMAA sessions. The store has the facts, so a restart loses nothing."""
 
 import asyncio
 import time
@@ -15,22 +15,22 @@ from broker.store.store import Store
 
 T = TypeVar("T")
 
-_BACKLOGS_KEPT, _CLOSED_KEPT = 256, 10_000
+_SESSIONS_KEPT, _CLOSED_KEPT = 256, 10_000
 _BURST_GAP_S = 0.1
 
 
-class Backlog:
-    """A session's jobs that are yet to be reaped, so that a wait for any of them need not read them all."""
+class UnreapedJobs:
+    """This caches a session's unreaped jobs, so that a wait for any of them need not read them all."""
 
     def __init__(self, session: str) -> None:
         self._session = session
         self._seq: int | None = None
         self._unfinished: set[int] = set()
-        self._ended: dict[int, tuple[Indices, bool]] = {}  # and whether it is an array
+        self._ended: dict[int, tuple[Indices, bool]] = {}  # The flag marks an array.
         self._lock = asyncio.Lock()
 
     async def next_ended(self, store: Store) -> JobId | None:
-        """A job that had ended when last seen. It is given again until it is dropped."""
+        """Return a job that had ended when last seen. The same job is returned until it is dropped."""
         async with self._lock:
             if not self._ended:
                 self._seq, changed = await store.read(drmaa.unreaped_since, self._session, self._seq)
@@ -42,8 +42,8 @@ class Backlog:
             return JobId(number, indices.runs[0][0] if is_array else None)
         return None
 
-    async def start_over(self) -> None:
-        """After many jobs were reaped at once, which would otherwise be found out one by one."""
+    async def reset(self) -> None:
+        """Empty the cache after many jobs were reaped at once, to avoid discovering that job by job."""
         async with self._lock:
             self._seq, self._ended = None, {}
 
@@ -62,37 +62,37 @@ class Sessions:
     """A handle stands for one opening of a session, by one process."""
 
     def __init__(self) -> None:
-        self._backlogs: dict[str, Backlog] = {}
+        self._unreaped: dict[str, UnreapedJobs] = {}
         self._closed: dict[str, None] = {}
         self._waiting: defaultdict[str, set[Subscription]] = defaultdict(set)
         self._submitted_at: float | None = None
 
     def note_submit(self) -> bool:
-        """Whether it follows close on another, with no wait between them."""
+        """Tell whether this submit is part of a burst: it closely follows another, with no wait between."""
         last, self._submitted_at = self._submitted_at, time.monotonic()
         return last is not None and self._submitted_at - last < _BURST_GAP_S
 
-    def backlog(self, session: str) -> Backlog:
-        backlog = self._backlogs.pop(session, None) or Backlog(session)
-        _keep(self._backlogs, session, backlog, _BACKLOGS_KEPT)
-        return backlog
+    def unreaped(self, session: str) -> UnreapedJobs:
+        unreaped = self._unreaped.pop(session, None) or UnreapedJobs(session)
+        _keep(self._unreaped, session, unreaped, _SESSIONS_KEPT)
+        return unreaped
 
     def is_closed(self, handle: str) -> bool:
         return handle in self._closed
 
     def close(self, handle: str) -> None:
         _keep(self._closed, handle, None, _CLOSED_KEPT)
-        for bell in self._waiting.get(handle, ()):
-            bell.ring(0)
+        for subscription in self._waiting.get(handle, ()):
+            subscription.notify(0)
 
     @contextmanager
-    def ringing_at_close(self, handle: str, bell: Subscription) -> Iterator[None]:
+    def notifying_at_close(self, handle: str, subscription: Subscription) -> Iterator[None]:
         self._submitted_at = None
-        self._waiting[handle].add(bell)
+        self._waiting[handle].add(subscription)
         try:
             yield
         finally:
-            self._waiting[handle].remove(bell)
+            self._waiting[handle].remove(subscription)
             if not self._waiting[handle]:
                 del self._waiting[handle]
 

@@ -1,4 +1,4 @@
-"""Describe the routes from their signatures."""
+"""Build the OpenAPI document from the routes' signatures."""
 
 import inspect
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from broker.daemon.api.routes.router import Route
+from broker.daemon.api.router import Route
 from broker.model.views import Problem
 
 
@@ -15,7 +15,7 @@ def describe(routes: Sequence[Route], version: str) -> dict[str, Any]:
     components: dict[str, Any] = {}
 
     def schema(kind: Any) -> dict[str, Any]:
-        # A stream may mix types that could not be told apart by decoding.
+        # Each type is described alone, because msgspec refuses a union of structs that have no tags.
         kinds = (
             [each for each in get_args(kind) if each is not NoneType]
             if isinstance(kind, UnionType)
