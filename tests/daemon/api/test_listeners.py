@@ -50,7 +50,7 @@ def test_both_doors_answer_probes(broker, path):
 
 @pytest.mark.parametrize("probe", [health.healthy, health.ready])
 async def test_a_stalled_loop_fails_both_probes(probe):
-    loop = SimpleNamespace(turned_at=time.monotonic() - health.STALLED_AFTER_S - 1, problem=None)
+    loop = SimpleNamespace(stepped_at=time.monotonic() - health.STALLED_AFTER_S - 1, problem=None)
     with pytest.raises(UnavailableError, match="stalled"):
         await probe(SimpleNamespace(loop=loop, stopping=SimpleNamespace(is_set=bool)))
 
