@@ -1,4 +1,4 @@
-# docs/monitoring.md has a remedy for each.
+# docs/monitoring.md says what to do about each alert.
 groups:
   - name: broker-daemon
     rules:

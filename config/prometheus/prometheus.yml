@@ -1,4 +1,4 @@
-# For a daemon whose config has `listen = 9464` under [metrics].
+# This file scrapes a daemon whose config has `listen = 9464` under [metrics].
 global:
   scrape_interval: 15s
   evaluation_interval: 15s
@@ -7,6 +7,6 @@ rule_files:
   - alerts.yml
 
 scrape_configs:
-  - job_name: broker # the alerts and dashboards rely on this name
+  - job_name: broker # The alerts and dashboards rely on this name.
     static_configs:
       - targets: ["127.0.0.1:9464"]
