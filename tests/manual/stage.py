@@ -1,4 +1,4 @@
-"""A directory with the files that the manual's examples speak of, and a shell to type them into."""
+"""Create the files that the manual's examples mention, and run those examples in a shell."""
 
 import re
 import subprocess
@@ -11,7 +11,10 @@ SCRIPTS = {
     "count.sh": 'echo "$1"',
     "sum.sh": "cat run7/* >summary.csv",
     "prepare.sh": "echo mesh >mesh.dat",
-    "solve.sh": "cat mesh.dat",
+    "solve.sh": "sed 's/^/solved /' mesh.dat >solution.dat",
+    "plot.sh": "sed 's/^/plotted /' solution.dat >plot.txt",
+    "model.sh": 'echo "rate $1, seed $2" >result.txt',
+    "train.sh": 'cat data/* >model.txt && echo "$CUDA_VISIBLE_DEVICES"',
     "report.sh": "true",
     "urgent.sh": "true",
     "simulate": "true",
@@ -48,11 +51,16 @@ def run(broker, *command):
     return done.stdout
 
 
-def type_in(broker, script, stand_ins):
-    """`stand_ins` maps patterns to what replaces them. Every command and every job has to succeed."""
+def shell(broker, script, stand_ins):
+    """Run the script, in which every command must succeed. `stand_ins` maps patterns to replacements."""
     for pattern, replacement in stand_ins.items():
         script = re.sub(pattern, str(replacement), script)
-    printed = run(broker, "bash", "-euc", script)
+    return run(broker, "bash", "-euc", script)
+
+
+def type_in(broker, script, stand_ins):
+    """Run the script like `shell`, and also require every job to succeed."""
+    printed = shell(broker, script, stand_ins)
     if jobs := [job["id"] for job in broker.json("ps", "--all")]:
         broker("wait", *jobs)
     return printed

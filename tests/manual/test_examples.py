@@ -1,4 +1,4 @@
-"""The manual's examples, run as they are printed but for the stand-ins named here."""
+"""Run the examples of the reference pages as they are printed, except for the stand-ins named here."""
 
 import sys
 import threading
@@ -14,7 +14,8 @@ from tests.manual import stage
 from tests.manual.pages import example, examples
 from tests.system.harness import lab_site, local_site, open_directory, running
 
-# Examples by how they begin, with the test that does the same, or what keeps one from doing so.
+# The test below skips the examples that begin like this. Each value says what tests them instead, or why
+# nothing can.
 ELSEWHERE = {
     "make ": "these are the tests",
     ". .venv/bin/activate": "test_the_readme_leads_to_jobs_on_a_real_cluster",
@@ -29,12 +30,17 @@ ELSEWHERE = {
     "lib=$(dirname": "tests/drmaa/v2",
     "broker site login": "tests/cli/test_site_login.py",
     "broker simulate": "needs a trace that is not ours; tests/simulation",
-    "python -m tests.": "benchmarks",
     ".venv/bin/python -m tests.release.snapshot": "rewrites the checkout; tests/release",
     "broker web": "tests/web",
     "ssh -t -L": "tests/web",
 }
-TYPED = [each for each in examples("sh", "console") if not each.script.startswith(tuple(ELSEWHERE))]
+GUIDES = ("docs/tutorial.md", "docs/recipes.md")  # test_guides.py runs these pages.
+BENCHMARKS = "docs/performance.md"  # `make bench` runs the commands on this page.
+TYPED = [
+    each
+    for each in examples("sh", "console")
+    if each.page not in (*GUIDES, BENCHMARKS) and not each.script.startswith(tuple(ELSEWHERE))
+]
 SMALLER = {r"\b12\b": "last", "1-200%20": "1-3%2"}
 
 

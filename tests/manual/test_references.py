@@ -1,13 +1,11 @@
-"""What the manual and `--help` point to exists: pages, headings, files, commands and options."""
+"""The pages, headings, files, commands and options that the manual and `--help` mention all exist."""
 
 import re
 import shlex
-from importlib import import_module
 
 import pytest
 
-from broker.cli.command import Command
-from broker.cli.main import COMMANDS, main
+from broker.cli.main import COMMANDS, find_command, main
 from tests.manual.pages import PAGES, ROOT, name_of, prose
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
@@ -18,10 +16,6 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def command_named(name) -> Command:
-    return getattr(import_module(f"broker.cli.{COMMANDS[name][0]}"), name.replace(" ", "_"))
-
-
 @each_page
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
@@ -30,9 +24,10 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-def test_the_readme_links_every_page():
-    linked = set(re.findall(r"\]\(([^)#]+)", prose(ROOT / "README.md")))
-    assert set(map(name_of, PAGES)) - linked == {"README.md"}
+def test_the_index_links_every_page():
+    index = ROOT / "docs/README.md"
+    linked = {(index.parent / file).resolve() for file in re.findall(r"\]\(([^)#]+)", prose(index))}
+    assert {page.resolve() for page in PAGES} - linked == {index.resolve(), (ROOT / "README.md").resolve()}
 
 
 @each_page
@@ -56,7 +51,7 @@ def test_commands_and_their_options_exist(page, capsys):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_examples_in_help_are_accepted(name, monkeypatch):
     for each in COMMANDS:
-        monkeypatch.setattr(command_named(each), "handler", lambda args: 0)
-    for example in command_named(name).examples:
+        monkeypatch.setattr(find_command(each), "handler", lambda args: 0)
+    for example in find_command(name).examples:
         typed = re.split(r" (?:[|#]|2?>|&&)", example)[0]
         assert main(shlex.split(typed)) == 0, example
