@@ -21,7 +21,7 @@ def broken(name, facts):
 
 
 def record(surfaces, *, force):
-    """Nothing is written if anything would be lost."""
+    """Write the snapshots, unless that would drop a fact and `force` is not set."""
     lost = [f"{name}: {fact}" for name, facts in surfaces.items() for fact in broken(name, facts)]
     if lost and not force:
         sys.exit(

@@ -1,8 +1,10 @@
-"""What other people's programs rely on, read off the product as facts of one line each.
+"""Read the interfaces that the manual shows from the product, as facts of one line each.
 
-A set that may grow has a fact for each member. One that may not, such as what a call requires, is one fact.
+A set that may grow has one fact for each member. A set that must not grow, such as the arguments that a call
+requires, is a single fact.
 """
 
+import argparse
 import inspect
 import io
 import json
@@ -18,6 +20,7 @@ from unittest import mock
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
+from broker.adapters.slurm import Slurm
 from broker.cli.command import Parser
 from broker.cli.main import COMMANDS, find_command, main
 from broker.client.connection import Connection
@@ -29,22 +32,32 @@ from broker.daemon.hooks.payload import HookEvent
 from broker.drmaa.building import DRMAA_1, DRMAA_2, build_library
 from broker.model.errors import BrokerError, InvalidError
 from tests.cli.driver import until
+from tests.manual.pages import code_names
 
 TESTS = Path(__file__).parents[1]
 
 _VALUES = ("true", "3", "0.5", '"90s"', '"4G"', '"/word"', '["/word"]')
-_NAME = "zzzz"  # like no key, so that a refusal lists them all
+_NAME = "zzzz"  # This resembles no key, so a refusal lists all the keys instead of suggesting one.
 _KEYED_BY_DATA = ("counts", "score", "gpus", "env", "files", "spec")
+# A module's name is recorded only if one of these pages of the manual shows it.
 _PYTHON = {
-    "broker.client": ("Client", "AsyncClient"),
-    "broker.drmaa.api": None,
-    "broker.adapters.base": None,
-    "broker.matching.policies": ("Policy", "Prospect"),
-    **{
-        f"broker.model.{name}": None
-        for name in ("spec", "resources", "views", "errors", "states", "native", "inventory")
-    },
+    "broker.client": ["api"],
+    "broker.drmaa.api": ["drmaa2"],
+    "broker.drmaa.java.build": ["drmaa-wire"],
+    "broker.adapters.base": ["schedulers"],
+    "broker.adapters.slurm": ["schedulers"],
+    "broker.matching.policies": ["scheduling"],
+    "broker.model.resources": ["api", "schedulers"],
+    **{f"broker.model.{name}": ["api"] for name in ("spec", "views", "errors", "states")},
+    **{f"broker.model.{name}": ["schedulers"] for name in ("native", "inventory")},
 }
+# The manual covers all the methods of these, by pointing to the DRMAA standard or to the docstrings.
+_WITH_ALL_METHODS = ("broker.drmaa.", "broker.adapters.base.")
+# Programs receive objects of these classes and never create them, so their constructors may change.
+_ONLY_RECEIVED = re.compile(
+    r"broker\.(model\.views\.\w+|matching\.policies\.Prospect"
+    r"|drmaa\.(Job|JobArray|\w+Session|MachineInfo|QueueInfo|Notification))"
+)
 
 
 def cli(_):
@@ -54,13 +67,15 @@ def cli(_):
         for at, action in enumerate(parser._get_positional_actions(), 1):
             yield f"{name}: argument {at} is {action.metavar or action.dest}{action.nargs or ''}"
         for action in parser._actions:
+            if action.help is argparse.SUPPRESS:
+                continue
             for flag in action.option_strings:
                 yield f"{name}: {flag}{'' if action.nargs == 0 else ' VALUE'}"
             yield from (f"{name}: {action.dest} may be {choice}" for choice in action.choices or ())
 
 
 def config(_, keys=()):
-    """Found as a user would find them: from what is accepted, and what refusals offer instead."""
+    """Find the keys as a user would, from what the parser accepts and what its refusals suggest."""
     shown = ".".join(keys).replace(_NAME, "NAME")
     if known := _choices((*keys, _NAME), "1", "unknown key"):
         for key in known:
@@ -74,7 +89,7 @@ def config(_, keys=()):
 
 
 def _refusal(keys, value):
-    """What is said about this very key."""
+    """Return the parser's complaint about exactly this key, or an empty string."""
     needed = f'sites.{_NAME}.host = "h"\n' if keys[0] == "sites" and keys[2:3] not in ((), ("host",)) else ""
     try:
         parse_settings(f"{needed}{'.'.join(keys)} = {value}", "/broker.toml")
@@ -103,6 +118,10 @@ def json_fields(broker):
         name = "a refusal" if status == 2 else re.match(r"site \w+|submit --dry-run|\w+", call)[0]
         yield from (f"{name}: {path}" for path in _paths(json.loads(printed.getvalue()), ""))
     yield from (f"the hook's input: .{field.encode_name}" for field in msgspec.structs.fields(HookEvent))
+    event = HookEvent(
+        seq=1, event="end", job=mock.Mock(owner="a"), indices=None, directory="", labels={}, mail_to=()
+    )
+    yield from (f"the hook's variables: {name}" for name in event.variables())
 
 
 def _paths(value, path):
@@ -141,7 +160,7 @@ def _schema(where, schema):
         yield f"{where} is {schema.get('$ref', schema.get('type', 'anything')).rpartition('/')[2]}"
     if "default" in schema:
         yield f"{where} defaults to {json.dumps(schema['default'])}"
-    if schema.get("additionalProperties") is False:  # it is sent to us
+    if schema.get("additionalProperties") is False:  # Only the bodies of requests forbid unknown fields.
         yield f"{where} requires {', '.join(sorted(schema.get('required', ()))) or 'nothing'}"
     else:
         yield from (f"{where} always has {name}" for name in schema.get("required", ()))
@@ -180,31 +199,42 @@ def c_symbols(broker):
 
 
 def python(_):
-    for path, names in _PYTHON.items():
-        module = import_module(path)
+    for path, pages in _PYTHON.items():
+        module, shown = import_module(path), code_names(*(f"docs/{page}.md" for page in pages))
         own = [name for name, each in vars(module).items() if getattr(each, "__module__", None) == path]
-        for name in names or getattr(module, "__all__", own):
-            if not name.startswith("_"):
-                yield from _member(f"{path.removesuffix('.api')}.{name}", getattr(module, name))
+        for name in shown.intersection(getattr(module, "__all__", own)):
+            yield from _member(f"{path.removesuffix('.api')}.{name}", getattr(module, name), shown)
 
 
-def _member(name, it):
+def _member(name, it, shown):
     yield f"{name} = {it!r}" if type(it) is str else name
     if inspect.isfunction(it):
         yield from _signature(name, it)
     elif inspect.isclass(it) and issubclass(it, Enum):
         yield from (f"{name}.{each.name} = {each.value!r}" for each in it)
+    elif inspect.isclass(it) and issubclass(it, Exception | Slurm):
+        yield f"{name} is a {it.__base__.__name__}"
+        if it in _errors():
+            yield f"{name}.code = {it.code!r}"
     elif inspect.isclass(it):
-        if issubclass(it, Exception):
-            yield f"{name} is a {it.__base__.__name__}"
-        else:
-            yield from _signature(name, it)
-        if abstract := getattr(it, "__abstractmethods__", None):
-            yield f"{name}: a subclass must have {', '.join(sorted(abstract))}"
-        for owner in it.__mro__:
-            for key, each in vars(owner).items() if owner.__module__.startswith("broker.") else ():
-                if not key.startswith("_") and not inspect.ismemberdescriptor(each):
-                    yield from _member(f"{name}.{key}", getattr(it, key))
+        yield from _class(name, it, shown)
+
+
+def _class(name, it, shown):
+    if _ONLY_RECEIVED.fullmatch(name):
+        yield from (f"{name}.{field}" for field in getattr(it, "__struct_fields__", ()))
+    else:
+        yield from _signature(name, it)
+    if abstract := getattr(it, "__abstractmethods__", None):
+        yield f"{name}: a subclass must have {', '.join(sorted(abstract))}"
+    for owner in it.__mro__:
+        for key, each in vars(owner).items() if owner.__module__.startswith("broker.") else ():
+            if name.startswith("broker.model."):  # Helpers of data classes have names that are common words.
+                is_shown = f"{it.__name__}.{key}" in shown
+            else:
+                is_shown = key in shown or name.startswith(_WITH_ALL_METHODS)
+            if is_shown and not key.startswith("_") and not inspect.ismemberdescriptor(each):
+                yield from _member(f"{name}.{key}", getattr(it, key), shown)
 
 
 def _signature(name, function):
@@ -213,8 +243,11 @@ def _signature(name, function):
         each.name for each in parameters if each.default is each.empty and "VAR" not in each.kind.name
     ]
     yield f"{name}({', '.join(required)}){' is async' * inspect.iscoroutinefunction(function)}"
+    has_fields = hasattr(function, "__struct_fields__")
     for at, each in enumerate(parameters, 1):
-        if each.kind is not each.KEYWORD_ONLY:
+        # The manual passes at most two fields of a data class by position, and names the optional rest.
+        is_named = has_fields and at > 2 and each.name not in required
+        if each.kind is not each.KEYWORD_ONLY and not is_named:
             yield f"{name}: argument {at} is {'*' * ('VAR' in each.kind.name)}{each.name}"
         if each.default is not each.empty:
             is_plain = isinstance(each.default, str | int | float | tuple | None)

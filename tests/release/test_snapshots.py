@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from broker.cli.command import argument
@@ -6,6 +8,7 @@ from broker.client import Client
 from broker.config import settings, values
 from broker.daemon.api.routes.service import ALL_ROUTES
 from tests.cli.driver import installation
+from tests.manual.pages import PAGES
 from tests.release import snapshot, surfaces
 from tests.release.surfaces import SURFACES
 
@@ -22,6 +25,27 @@ def test_the_surface_is_as_recorded(name, broker):
     facts = set(SURFACES[name](broker))
     assert not snapshot.broken(name, facts), "programs that rely on these facts would break"
     assert not facts - snapshot.recorded(name), "record what is new: python -m tests.release.snapshot"
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [
+        ("cli", r"^([\w ]+): requires"),
+        ("cli", r": (--?[\w-]+)"),
+        ("config", r"([a-z_]+)(?:\.NAME)?$"),
+        ("openapi", r"^((?:GET|POST) /(?!v1/drmaa)\S+) is "),
+        ("json_fields", r"^the hook's \w+: \.?(\w+)"),
+        ("metrics", r"^(broker_\w+) is a "),
+    ],
+)
+def test_the_manual_shows_what_is_recorded(name, pattern):
+    manual = "".join(page.read_text() for page in PAGES)
+    facts = (fact for fact in snapshot.recorded(name) if " = " not in fact)
+    names = {found[1] for fact in facts if (found := re.search(pattern, fact))}
+    assert names
+    assert [
+        each for each in names if not re.search(rf"(?<![\w-]){re.escape(each)}(_total)?(?![\w-])", manual)
+    ] == []
 
 
 @pytest.mark.parametrize(
