@@ -12,6 +12,7 @@ import os
 import re
 import subprocess
 from contextlib import redirect_stdout
+from dataclasses import is_dataclass
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
@@ -243,7 +244,7 @@ def _signature(name, function):
         each.name for each in parameters if each.default is each.empty and "VAR" not in each.kind.name
     ]
     yield f"{name}({', '.join(required)}){' is async' * inspect.iscoroutinefunction(function)}"
-    has_fields = hasattr(function, "__struct_fields__")
+    has_fields = hasattr(function, "__struct_fields__") or is_dataclass(function)
     for at, each in enumerate(parameters, 1):
         # The manual passes at most two fields of a data class by position, and names the optional rest.
         is_named = has_fields and at > 2 and each.name not in required
