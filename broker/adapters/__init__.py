@@ -1,1 +1,1 @@
-"""One module for each batch system: build its commands, parse its replies."""
+"""Each adapter builds the commands of one batch system and parses its replies. Start with `base.py`."""

@@ -1,4 +1,4 @@
-"""What an adapter provides. It builds `sh` commands and parses their replies, and does no I/O itself."""
+"""`Adapter` is the interface to a batch system. It builds `sh` commands and parses replies, without I/O."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -18,19 +18,19 @@ class UnsoundReplyError(UnavailableError):
 
 
 class Request(Struct, frozen=True, kw_only=True):
-    """One allocation to submit: a single job, or a native array with tasks 1 to `tasks`."""
+    """A request asks to submit one allocation: a single job, or a native array with tasks 1 to `tasks`."""
 
-    token: str  # the native job name: a letter, then letters and digits
-    script: str  # absolute path of the `sh` script that each task runs; the spool may be `noexec`
+    token: str  # The token becomes the native job name. It is a letter, then letters and digits.
+    script: str  # Each task runs this absolute path with `sh`, because the spool may be mounted `noexec`.
     queue: str
     layout: Layout
-    settings: QueueSettings  # the site's, the queue's and the job's, merged
+    settings: QueueSettings  # These merge the settings of the site, the queue and the job.
     tasks: int = 1
     reservation: str | None = None
-    avoid_hosts: tuple[str, ...] = ()  # a hint: jobs keep failing there
-    resources: Resources = Resources()  # what the job asked for, of which `layout` was made
-    # The job's own options for this scheduler. An aspect that is listed, even with no words, is not to be
-    # written from `layout`.
+    avoid_hosts: tuple[str, ...] = ()  # Jobs keep failing on these hosts. This is only a hint.
+    resources: Resources = Resources()  # The job asked for these, and `layout` was made from them.
+    # These are the job's own options for this scheduler. An adapter must not write a listed aspect from
+    # `layout`, even if the aspect has no words.
     written: Mapping[Aspect, tuple[str, ...]] = {}
 
     @property
@@ -41,7 +41,7 @@ class Request(Struct, frozen=True, kw_only=True):
 class NativeSubmission(Struct, frozen=True):
     """`command` runs in the script's directory, after `files` have been written there.
 
-    It turns requeueing off, discards the scheduler's own output files, and starts the job in a directory
+    It must turn requeueing off, discard the scheduler's own output files, and start the job in a directory
     that outlives the spool.
     """
 
@@ -51,15 +51,15 @@ class NativeSubmission(Struct, frozen=True):
 
 class Adapter(ABC):
     name: ClassVar[str]
-    # Exits 0 only where this batch system answers: a client without a controller is not enough.
+    # This must exit 0 only where the batch system answers: a client without a controller is not enough.
     detect_command: ClassVar[str]
     # The next three are `sh` text for use inside an allocation.
-    id_expression: ClassVar[str]  # between double quotes, gives this task's `NativeJob.id`
-    task_expression: ClassVar[str]  # likewise, its number in an array. Not used outside one
-    hosts_command: ClassVar[str]  # prints the allocation's machines, one a line; repeats are allowed
-    # False when nothing queues at the site, so that jobs must wait at the gateway for room.
+    id_expression: ClassVar[str]  # Between double quotes, this gives the task's `NativeJob.id`.
+    task_expression: ClassVar[str]  # This gives the task's number. It is used only in an array.
+    hosts_command: ClassVar[str]  # This prints the allocation's machines, one a line, perhaps repeated.
+    # If this is False, nothing queues at the site, so jobs wait at the gateway until there is room.
     has_queue: ClassVar[bool] = True
-    # False when a job does not inherit the submit command's variables, and must read them from the spool.
+    # If this is False, a job does not inherit the submit command's variables, and reads them from the spool.
     passes_environment: ClassVar[bool] = True
 
     def __init__(self, site: SiteSettings) -> None:
@@ -67,29 +67,29 @@ class Adapter(ABC):
 
     @abstractmethod
     def inventory_commands(self) -> Mapping[str, str]:
-        """Commands by name. Their number does not depend on the site's size."""
+        """Return commands by name. Their number must not grow with the site's size."""
 
     @abstractmethod
     def parse_inventory(self, replies: Mapping[str, Reply]) -> Inventory: ...
 
     @abstractmethod
     def submission(self, request: Request) -> NativeSubmission:
-        """Raises InvalidError, naming the setting to add, for a request that cannot be expressed here."""
+        """Raise an InvalidError that names the setting to add, if the request cannot be expressed here."""
 
     @abstractmethod
     def parse_submit(self, request: Request, reply: Reply) -> SubmitOutcome:
-        """Never raises: what is neither a clear yes nor a clear no is Doubtful."""
+        """Never raise: a reply that is neither a clear yes nor a clear no is Doubtful."""
 
     @abstractmethod
     def status_command(self) -> str:
-        """List all of this account's jobs with their names. This is also how a token is found."""
+        """List all of this account's jobs with their names, by which a token is also found."""
 
     @abstractmethod
     def parse_status(self, reply: Reply) -> list[NativeJob]:
-        """One entry for each array task. Raises UnsoundReplyError unless the listing is whole."""
+        """Return an entry for each array task. Raise UnsoundReplyError unless the listing is complete."""
 
     def history_command(self, jobs: Sequence[NativeJob], age_s: int) -> str | None:
-        """Ask how these jobs, none older than `age_s`, ended. None where nothing can be asked."""
+        """Ask how these jobs, none older than `age_s`, ended. Return None if there is no way to ask."""
         return None
 
     def parse_history(self, reply: Reply) -> list[NativeJob]:
@@ -101,12 +101,12 @@ class Adapter(ABC):
         """Remove these tasks. Ids that are gone already must not keep the others from being removed."""
 
     def suspend_command(self, ids: Sequence[str]) -> str | None:
-        """None where owners may not suspend. The runner stops the job's process group in any case."""
+        """Return None if owners may not suspend. The runner stops the job's process group in any case."""
         return None
 
     def resume_command(self, ids: Sequence[str]) -> str | None:
         return None
 
     def launcher(self, layout: Layout) -> str:
-        """`sh` words that start the command after them once for each task."""
+        """Return `sh` words that start the command after them once for each task."""
         return f"mpiexec -n {layout.tasks}"

@@ -1,4 +1,4 @@
-"""A plain host. Jobs are background processes, and the gateway keeps them within its CPUs and memory."""
+"""On a plain host, jobs are background processes, which the engine keeps within its CPUs and memory."""
 
 import re
 from collections import Counter
@@ -53,7 +53,7 @@ class Direct(Adapter):
         machine = Machine(
             name=values("name")[0],
             cpus=cpus,
-            free_cpus=cpus,  # the engine counts what our own jobs take
+            free_cpus=cpus,  # The engine subtracts what broker's own jobs take.
             memory_bytes=self.site.memory or physical or None,
             virtual_memory_bytes=physical + number("SwapTotal") * KIB or None,
             gpus=dict(gpus),
@@ -76,7 +76,7 @@ class Direct(Adapter):
         if given := " or ".join(f"`{name}`" for name, value in asked.items() if value):
             raise InvalidError(f"a plain host has no scheduler, so it takes no {given}; leave that out")
         runner = quote("./" + request.script.rpartition("/")[2])
-        # The arguments are there for `ps` to show. A session of their own lets jobs outlive the login.
+        # The arguments are there for `ps` to show. A session of its own lets each job outlive the login.
         return NativeSubmission(
             "detach=$(command -v setsid) || { detach=nohup; set -m; }; task=0\n"
             f"while [ $((task += 1)) -le {request.tasks} ]; do\n"
@@ -106,4 +106,4 @@ class Direct(Adapter):
         ]
 
     def cancel_command(self, ids: Sequence[str]) -> str:
-        return f"kill -KILL {join(ids)}"  # the runner's watcher then ends the job
+        return f"kill -KILL {join(ids)}"  # The runner's watcher then ends the job.

@@ -1,4 +1,4 @@
-"""Grid Engine: Son of Grid Engine, and Univa's and Altair's."""
+"""This adapter serves Son of Grid Engine, and Univa's and Altair's Grid Engine."""
 
 import re
 import shlex
@@ -10,30 +10,23 @@ from lxml.etree import _Element as Element
 from broker.adapters import gridengine_inventory
 from broker.adapters.base import Adapter, NativeSubmission, Request
 from broker.adapters.gridengine_inventory import memory_size, parse_xml
-from broker.adapters.replies import RefusalTable, integer, sort_refusal, task_ranges
-from broker.adapters.requests import (
-    host_choice,
-    mebibytes,
-    minutes,
-    plain,
-    refuse_settings,
-    refuse_submit_args,
-)
+from broker.adapters.replies import RefusalTable, integer, parse_job_number, task_ranges
+from broker.adapters.requests import host_choice, memory_mib, minutes, plain, refuse_args, refuse_settings
 from broker.model.errors import InvalidError
 from broker.model.inventory import Inventory
-from broker.model.native import Accepted, Advice, NativeJob, Phase, Reply, SubmitOutcome
+from broker.model.native import Advice, NativeJob, Phase, Reply, SubmitOutcome
 from broker.model.resources import Aspect
 from broker.model.states import Cause
 
 # A state is a set of letters. The first row that has one of them decides.
 _PHASES = (
     ("E", Phase.STUCK),
-    ("sSTNP", Phase.SUSPENDED),  # N and P are Univa's kinds of preemption
-    ("rtd", Phase.RUNNING),  # a hold does not stop a job that has started
+    ("sSTNP", Phase.SUSPENDED),  # N and P are Univa's kinds of preemption.
+    ("rtd", Phase.RUNNING),  # A hold does not stop a job that has started.
     ("h", Phase.HELD),
     ("qw", Phase.PENDING),
 )
-# The `failed` codes of sge_status(5). The others mean that the job could not be started.
+# These are the `failed` codes of sge_status(5). Any other means that the job could not be started.
 _CAUSES = {
     **dict.fromkeys((0, 12, 13, 14, 15, 16, 30), Cause.EXITED),
     **dict.fromkeys((17, 100), Cause.SIGNAL),
@@ -46,7 +39,7 @@ _REFUSALS: RefusalTable = (
     (r"commlib|unable to send message|unable to contact|failed receiving|timeout", None),
     (r"jobs are allowed|job count|try again|temporar", Advice.WAIT),
     (r"invalid option|unknown option|option must have|no option argument|not a valid object", Advice.FAIL),
-    (r"unable to read script", Advice.WAIT),  # the file system lags
+    (r"unable to read script", Advice.WAIT),  # The shared file system lags.
     (r"unable to run job|no suitable queues|rejected|invalid advance reservation", Advice.ELSEWHERE),
 )
 _RESERVED_OPTIONS = r"-(N|t|b|r|sync|clear|verify)$"
@@ -74,7 +67,7 @@ class GridEngine(Adapter):
 
     def submission(self, request: Request) -> NativeSubmission:
         refuse_settings(request, "Grid Engine", "qos", "memory_unit")
-        refuse_submit_args(request, _RESERVED_OPTIONS)
+        refuse_args(request, _RESERVED_OPTIONS)
         queue = plain(request.queue, "queue")
         only, avoid = host_choice(request)
         options = {
@@ -84,7 +77,7 @@ class GridEngine(Adapter):
             "-ar": request.reservation,
             "-t": f"1-{request.tasks}" if request.tasks > 1 else None,
             "-l": ",".join(_resources(request, avoid)),
-            "-w": "e" if _can_be_verified(request) else "n",  # or an impossible job would wait for ever
+            "-w": "e" if _can_be_verified(request) else "n",  # Without "e", an impossible job waits for ever.
             "-r": "n",
             "-b": "n",
             "-S": "/bin/sh",
@@ -100,15 +93,10 @@ class GridEngine(Adapter):
         return NativeSubmission(" ".join([shlex.join(words), *_gpu_option(request), rest]))
 
     def parse_submit(self, request: Request, reply: Reply) -> SubmitOutcome:
-        numbers = _JOB_ID.findall(reply.stdout)
-        if reply.status != 0 or not numbers:
-            return sort_refusal(request, reply, _REFUSALS)
-        if request.tasks == 1:
-            return Accepted((numbers[-1],))
-        return Accepted(tuple(f"{numbers[-1]}.{task}" for task in range(1, request.tasks + 1)))
+        return parse_job_number(request, reply, _JOB_ID, "{number}.{task}", _REFUSALS)
 
     def status_command(self) -> str:
-        # The table cuts names short. -s overrides a filter in ~/.sge_qstat.
+        # XML is used because the table cuts names short. -s overrides a filter in ~/.sge_qstat.
         return 'qstat -xml -s a -u "$(id -un)"'
 
     def parse_status(self, reply: Reply) -> list[NativeJob]:
@@ -130,7 +118,7 @@ class GridEngine(Adapter):
         records = [dict(re.findall(r"^(\w+)[ \t]+(.*?)\s*$", text, re.MULTILINE)) for text in texts]
         needed = {"jobname", "jobnumber", "failed", "exit_status"}
         jobs = [_ended_job(record) for record in records if needed <= set(record)]
-        return list({job.id: job for job in jobs}.values())  # a job that ran again has several records
+        return list({job.id: job for job in jobs}.values())  # A job that ran again has several records.
 
     def cancel_command(self, ids: Sequence[str]) -> str:
         return shlex.join(["qdel", *ids])
@@ -152,12 +140,8 @@ def _resources(request: Request, avoid: Sequence[str]) -> Iterator[str]:
     layout, settings = request.layout, request.settings
     if layout.walltime_s and Aspect.TIME not in request.written:
         yield f"h_rt={minutes(layout.walltime_s) * 60}"
-    if (memory := layout.memory_per_node) and Aspect.MEMORY not in request.written:
-        size = {
-            "cpu": mebibytes(memory, layout.cpus_per_node),
-            "node": mebibytes(memory),
-            "job": mebibytes(memory * layout.nodes),
-        }[settings.memory_per or "cpu"]
+    if layout.memory_per_node and Aspect.MEMORY not in request.written:
+        size = memory_mib(layout, settings.memory_per or "cpu")
         yield f"{plain(settings.memory_resource or 'h_vmem', '`memory_resource`')}={size}M"
     if layout.exclusive and Aspect.EXCLUSIVE not in request.written:
         yield "exclusive=true"
@@ -181,7 +165,7 @@ def _parallel_environment(request: Request) -> list[str]:
 
 
 def _gpu_option(request: Request) -> list[str]:
-    """As `sh` words. A site counts its GPU resource by the slot, the job or the host, so we ask which."""
+    """Return `sh` words that ask the site whether it counts GPUs by the slot, the job or the host."""
     layout = request.layout
     if Aspect.GPUS in request.written:
         return []
@@ -190,7 +174,7 @@ def _gpu_option(request: Request) -> list[str]:
     if not (gpus := layout.gpus_per_node):
         return []
     resource = plain(request.settings.gpu_resource or "gpu", "`gpu_resource`")
-    per_slot = gpus * 10**6 // layout.cpus_per_node / 10**6  # rounded down, or the sum would exceed `gpus`
+    per_slot = gpus * 10**6 // layout.cpus_per_node / 10**6  # Rounding up would make the sum exceed `gpus`.
     choice = f'$6 == "YES" ? "{per_slot:g}" : $6 == "JOB" ? {gpus * layout.nodes} : {gpus}'
     program = f'$1 == "{resource}" {{ n = {choice} }} END {{ print n ? n : {gpus} }}'
     return ["-l", f'"{resource}=$(qconf -sc | awk {shlex.quote(program)})"']

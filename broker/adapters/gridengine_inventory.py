@@ -1,4 +1,4 @@
-"""What a Grid Engine cluster has. A queue has one instance, with slots of its own, on each of its hosts."""
+"""Read a Grid Engine cluster's inventory. A queue has an instance with its own slots on each of its hosts."""
 
 import re
 import shlex
@@ -16,14 +16,14 @@ from broker.model.native import Reply
 from broker.model.sites import SiteSettings
 
 _SYSTEMS = {"lx": "linux", "ulx": "linux", "sol": "sunos", "fbsd": "freebsd"}
-_UNUSABLE_STATES = set("cdDEosSCu")  # load alarms, `a` and `A`, only mean busy
+_UNUSABLE_STATES = set("cdDEosSCu")  # The load alarms `a` and `A` only mean that a host is busy.
 
 
 class _Resource(Struct):
-    kind: str  # BOOL, INT, MEMORY...
+    kind: str  # The kind is BOOL, INT, MEMORY or the like.
     relation: str
     requestable: str
-    consumable: str  # NO, or what a request is multiplied by: YES (slots), JOB or HOST
+    consumable: str  # This is NO, or what a request is multiplied by: YES (slots), JOB or HOST.
 
 
 class _Instance(Struct):
@@ -33,7 +33,7 @@ class _Instance(Struct):
     slots: int
     used_slots: int
     used_gpus: float
-    values: dict[str, str]  # limits, and what is left of each consumable
+    values: dict[str, str]  # These are the limits, and what is left of each consumable.
 
     @property
     def is_usable(self) -> bool:
@@ -41,7 +41,7 @@ class _Instance(Struct):
 
 
 def commands(site: SiteSettings) -> dict[str, str]:
-    # Every resource of every instance would be sixty lines each, so only those that are read are named.
+    # All resources would take sixty lines for each instance, so only those that are read are asked for.
     wanted = f" h_rt s_rt {site.memory_resource or 'h_vmem'} {site.gpu_resource or 'gpu'} "
     program = '$3 == "BOOL" || index(wanted, " " $1 " ") { printf "%s%s", comma, $1; comma = "," }'
     names = f"$(qconf -sc | awk -v wanted={shlex.quote(wanted)} {shlex.quote(program)})"
@@ -65,7 +65,8 @@ def parse(replies: Mapping[str, Reply], site: SiteSettings) -> Inventory:
     on_host, in_queue = defaultdict(list), defaultdict(list)
     for element in parse_xml(replies["instances"], "qstat", "job_info").iter("Queue-List"):
         instance = _instance(element, site.gpu_resource or "gpu", resources)
-        if instance.slots and set(element.findtext("qtype", "B")) & set("BP"):  # not only interactive
+        # Skip interactive-only queues.
+        if instance.slots and set(element.findtext("qtype", "B")) & set("BP"):
             on_host[instance.host].append(instance)
             in_queue[instance.queue].append(instance)
     machines = {
@@ -98,7 +99,7 @@ def parse_xml(reply: Reply, command: str, root: str) -> Element:
 
 
 def memory_size(text: str | None) -> int | None:
-    """Bytes in `23.5G`. Capital letters are binary, and small ones decimal."""
+    """Read a size such as `23.5G` as bytes. Capital letters are binary, and small ones decimal."""
     match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)([kmgt]?)b?", text or "", re.IGNORECASE | re.ASCII)
     if not match:
         return None
@@ -146,7 +147,7 @@ def _machine(
     counts_memory = memory_resource in resources and resources[memory_resource].consumable != "NO"
     free_gpus = real(values.get(site.gpu_resource or "gpu")) or 0
     gpus = round(free_gpus + sum(instance.used_gpus for instance in instances))
-    platform = re.fullmatch(r"([a-z]+)\d*-(.+)", host.get("arch_string", ""))  # lx26-amd64
+    platform = re.fullmatch(r"([a-z]+)\d*-(.+)", host.get("arch_string", ""))  # An example is lx26-amd64.
     sockets, cores, threads = (integer(host.get(key)) for key in ("m_socket", "m_core", "m_thread"))
     memory = memory_size(host.get("mem_total"))
     return Machine(
@@ -196,12 +197,12 @@ def _queue(
 
 
 def _time_limit(instance: _Instance) -> int:
-    """0 for none."""
+    """Return 0 if there is no limit."""
     return min(filter(None, (clock_seconds(instance.values.get(key)) for key in ("h_rt", "s_rt"))), default=0)
 
 
 def _backlog(reply: Reply, queues: Sequence[str]) -> tuple[Counter[str], Counter[str]]:
-    """Jobs and slots waiting for each queue. A job that names no queue waits for all."""
+    """Count the jobs and slots that wait for each queue. A job that names no queue waits for all."""
     jobs: Counter[str] = Counter()
     cpus: Counter[str] = Counter()
     for job in parse_xml(reply, "qstat", "job_info").iter("job_list"):

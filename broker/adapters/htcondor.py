@@ -1,4 +1,4 @@
-"""HTCondor pools whose machines share a file system with the access point."""
+"""This adapter serves HTCondor pools whose machines share a file system with the access point."""
 
 import re
 import shlex
@@ -7,15 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from broker.adapters import htcondor_inventory
 from broker.adapters.base import Adapter, NativeSubmission, Request, UnsoundReplyError
 from broker.adapters.htcondor_inventory import POOL
-from broker.adapters.replies import RefusalTable, complaint, integer, listed_rows, sort_refusal
-from broker.adapters.requests import (
-    host_choice,
-    mebibytes,
-    minutes,
-    plain,
-    refuse_settings,
-    refuse_submit_args,
-)
+from broker.adapters.replies import RefusalTable, complaint, history_rows, integer, listed_rows, sort_refusal
+from broker.adapters.requests import host_choice, memory_mib, minutes, plain, refuse_args, refuse_settings
 from broker.model.errors import InvalidError
 from broker.model.inventory import Inventory
 from broker.model.native import Accepted, Advice, NativeJob, Phase, Reply, SubmitOutcome
@@ -38,7 +31,7 @@ _RESERVED_COMMANDS = (
 _SUBMIT_FILE = "htcondor.sub"
 
 _JOB_IDS = re.compile(r"^(\d+)\.0 - \1\.(\d{1,18})\s*$", re.MULTILINE)
-# Not -json, where one bad string spoils the listing. Free text comes last.
+# Columns are used because one bad string spoils a -json listing. Free text comes last.
 _COLUMNS = {
     "ClusterId": r"\d+",
     "ProcId": r"\d{1,18}",
@@ -58,7 +51,7 @@ _ROW = re.compile("\t".join(f"(?P<{name}>{pattern})" for name, pattern in _COLUM
 class HTCondor(Adapter):
     name = "htcondor"
     detect_command = "condor_q -totals >/dev/null 2>&1"
-    # HTCondor tells a job neither, so the submit file does.
+    # HTCondor tells a job neither its id nor its task, so the submit file sets this variable.
     id_expression = "$BROKER_CONDOR_ID"
     task_expression = "$((${BROKER_CONDOR_ID#*.} + 1))"
     hosts_command = "uname -n"
@@ -112,16 +105,13 @@ class HTCondor(Adapter):
     def history_command(self, jobs: Sequence[NativeJob], age_s: int) -> str:
         ids = ", ".join(_string(job.id, "job id") for job in jobs)
         wanted = f'member(strcat(ClusterId, ".", ProcId), {{{ids}}})'
-        # The file is read from its end: -match and -since both stop the search early.
+        # The history file is read from its end, and -match and -since both stop the search early.
         since = f"EnteredCurrentStatus < time() - {age_s + 60}"
         search = shlex.join(["-constraint", wanted, "-match", str(len(jobs)), "-since", since])
         return f"condor_history {search} {_FORMAT}"
 
     def parse_history(self, reply: Reply) -> list[NativeJob]:
-        try:
-            return [_job(row) for row in listed_rows(reply, "condor_history", _ROW)]
-        except UnsoundReplyError:
-            return []
+        return [_job(row) for row in history_rows(reply, _ROW)]
 
     def cancel_command(self, ids: Sequence[str]) -> str:
         return shlex.join(["condor_rm", *ids])
@@ -136,7 +126,7 @@ class HTCondor(Adapter):
 def _check(request: Request) -> None:
     foreign = ("qos", "parallel_environment", "mpi_environment", "memory_resource", "memory_unit")
     refuse_settings(request, "HTCondor", *foreign)
-    refuse_submit_args(request, _RESERVED_COMMANDS)
+    refuse_args(request, _RESERVED_COMMANDS)
     for line in request.settings.submit_args:
         if not re.fullmatch(r"\s*\+?[\w.]+ *=.*(?<!\\)", line):
             raise InvalidError(
@@ -155,14 +145,14 @@ def _check(request: Request) -> None:
 
 
 def _literal(text: str, what: str) -> str:
-    """Text for a submit file, which expands macros. `$$` is expanded at the match, and has no escape."""
+    """Escape text for a submit file, which expands macros. `$$` is refused, because it has no escape."""
     if re.search(r"[\n\r]|\$\$", text):
         raise InvalidError(f"{what} {text!r} has a line break or `$$`, which HTCondor cannot take; rename it")
     return text.replace("$", "$(DOLLAR)")
 
 
 def _string(text: str, what: str) -> str:
-    """A ClassAd string."""
+    """Quote text as a ClassAd string."""
     return '"' + _literal(text, what).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
@@ -170,7 +160,7 @@ def _resources(request: Request) -> Iterator[str]:
     layout = request.layout
     yield f"request_cpus = {layout.cpus}"
     if layout.memory_per_node:
-        yield f"request_memory = {mebibytes(layout.memory_per_node)}"
+        yield f"request_memory = {memory_mib(layout, 'node')}"
     if layout.gpus_per_node:
         resource = plain(request.settings.gpu_resource or "GPUs", "`gpu_resource`")
         yield f"request_{resource} = {layout.gpus_per_node}"
@@ -179,8 +169,8 @@ def _resources(request: Request) -> Iterator[str]:
 
 
 def _requirements(request: Request) -> Iterator[str]:
-    yield "($(requirements:true))"  # from submit_args
-    yield "NumJobStarts == 0"  # an evicted job would otherwise start again
+    yield "($(requirements:true))"  # This keeps any requirements from `submit_args`.
+    yield "NumJobStarts == 0"  # An evicted job would otherwise start again.
     for feature in request.layout.features:
         yield f"TARGET.'{plain(feature, 'feature')}' =?= true"
     only, avoid = host_choice(request)
@@ -191,7 +181,7 @@ def _requirements(request: Request) -> Iterator[str]:
 
 def _removals(request: Request) -> Iterator[str]:
     yield f"(JobStatus == {_IDLE} && NumJobStarts > 0)"
-    # Not allowed_execute_duration, which needs 9.4 and acts late.
+    # allowed_execute_duration is not used, because it needs HTCondor 9.4 and acts late.
     if limit := request.layout.walltime_s:
         yield f"(JobStatus == {_RUNNING} && time() - JobCurrentStartDate > {minutes(limit) * 60})"
 
@@ -240,7 +230,7 @@ def _condition(row: re.Match[str]) -> tuple[Phase, Cause | None, str]:
 
 
 def _cause_in_words(reason: str) -> Cause | None:
-    """Sites enforce their limits by policies of their own, which have no codes."""
+    """Guess the cause from the text, because sites enforce limits by their own policies, without codes."""
     if "by user" in reason:
         return None
     if re.search("memory", reason, re.IGNORECASE):

@@ -1,4 +1,4 @@
-"""What an HTCondor pool has. It has no queues, so its machines are offered as one."""
+"""Read an HTCondor pool's inventory. A pool has no queues, so its machines are offered as one queue."""
 
 import re
 import shlex
@@ -32,7 +32,7 @@ def _attributes(site: SiteSettings) -> dict[str, str]:
 def commands(site: SiteSettings) -> dict[str, str]:
     return {
         "slots": f"condor_status -constraint '{_NOT_DYNAMIC}' -af:t {shlex.join(_attributes(site).values())}",
-        # Sites invent their features' names, so these take whole ads: one for each machine.
+        # Sites invent their features' names, so one whole ad is fetched for each machine.
         "features": f"condor_status -constraint 'SlotID == 1 && {_NOT_DYNAMIC}' -long"
         " | grep -iE '^Machine = |^Has.* = true$|^$'",
         "backlog": "condor_q -allusers -constraint 'JobStatus == 1' -af RequestCpus | sort | uniq -c",

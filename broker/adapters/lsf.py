@@ -1,4 +1,4 @@
-"""IBM Spectrum LSF 10.1."""
+"""This adapter serves IBM Spectrum LSF 10.1."""
 
 import re
 import shlex
@@ -7,9 +7,8 @@ from math import ceil
 
 from broker.adapters import lsf_inventory
 from broker.adapters.base import Adapter, NativeSubmission, Request, UnsoundReplyError
-from broker.adapters.memory import memory_for
 from broker.adapters.replies import RefusalTable, complaint, integer, listed_rows, sort_refusal
-from broker.adapters.requests import host_choice, minutes, plain, refuse_settings, refuse_submit_args
+from broker.adapters.requests import host_choice, memory_bytes, minutes, plain, refuse_args, refuse_settings
 from broker.model.errors import InvalidError
 from broker.model.inventory import Inventory
 from broker.model.native import Accepted, Advice, NativeJob, Phase, Reply, SubmitOutcome
@@ -44,8 +43,8 @@ _CAUSES = {
     r"TERM_EXTERNAL_SIGNAL": Cause.SIGNAL,
 }
 _REFUSALS: RefusalTable = (
-    ("aborted by esub", Advice.ELSEWHERE),  # the words before it are the site's own
-    ("library call|timed? ?out|End of file|XDR", None),  # "Job not submitted" follows a lost reply too
+    ("aborted by esub", Advice.ELSEWHERE),  # The words before this phrase are the site's own.
+    ("library call|timed? ?out|End of file|XDR", None),  # "Job not submitted" follows a lost reply too.
     ("threshold reached|LSF (is down|daemon .* not responding)|Cannot create job info file", Advice.WAIT),
     ("usage:|illegal option|Bad (argument|resource requirement)|Syntax error", Advice.FAIL),
     ("Job not submitted", Advice.ELSEWHERE),
@@ -61,7 +60,7 @@ class Lsf(Adapter):
     hosts_command = 'cat "$LSB_DJOB_HOSTFILE"'
 
     def _bounded(self, *words: str) -> str:
-        """LSF's commands retry for ever, so that an abandoned bsub could submit hours later."""
+        """Add a timeout: LSF's commands retry for ever, so an abandoned bsub could submit hours later."""
         return f"LSB_NTRIES=1 timeout {max(int(self.site.timeout * 0.8), 1)} {shlex.join(words)}"
 
     def inventory_commands(self) -> Mapping[str, str]:
@@ -73,7 +72,7 @@ class Lsf(Adapter):
 
     def submission(self, request: Request) -> NativeSubmission:
         refuse_settings(request, self.name, "parallel_environment", "mpi_environment")
-        refuse_submit_args(request, _RESERVED_OPTIONS)
+        refuse_args(request, _RESERVED_OPTIONS)
         layout, settings = request.layout, request.settings
         name = f"{request.token}[1-{request.tasks}]" if request.tasks > 1 else request.token
         # LSF fills each host before the next, so few tasks would leave the last hosts out.
@@ -96,7 +95,7 @@ class Lsf(Adapter):
         }
         words = [word for flag, value in options.items() if value for word in (flag, value)]
         words += ["-rn", *["-x"] * layout.exclusive, *settings.submit_args]
-        # On the command line, the path would pass through a second shell.
+        # A stub script is used, because a path on the command line would pass through a second shell.
         stub = f"{request.token}.lsf"
         return NativeSubmission(
             f"{self._bounded('bsub', *words)} <{shlex.quote(stub)}",
@@ -128,7 +127,7 @@ class Lsf(Adapter):
 
     def parse_history(self, reply: Reply) -> list[NativeJob]:
         jobs = []
-        unfolded = re.sub(r"\r?\n {21}", "", reply.stdout)  # lines fold in mid-word
+        unfolded = re.sub(r"\r?\n {21}", "", reply.stdout)  # bacct folds lines in mid-word.
         for record in re.split(r"^(?=Job <)", unfolded, flags=re.MULTILINE):
             if head := _ACCOUNTED.match(record):
                 number, index, name, state, queue = head.groups("")
@@ -137,7 +136,7 @@ class Lsf(Adapter):
         return jobs
 
     def cancel_command(self, ids: Sequence[str]) -> str:
-        # It exits 255 alike for a job that is gone and for a controller that is, so the words decide.
+        # bkill exits 255 both for a job that is gone and for a controller that is down, so its words decide.
         return (
             f"said=$({self._bounded('bkill', *ids)} 2>&1) || "
             """{ ! printf '%s\\n' "$said" | grep -v '^Job <' >&2; }"""
@@ -172,11 +171,11 @@ def _job(
 
 
 def _memory(request: Request) -> str | None:
-    """With its unit, unless the site is said to take bare numbers."""
+    """Write the amount with its unit, unless `memory_unit` says that the site takes bare numbers."""
     if not request.layout.memory_per_node:
         return None
     unit = request.settings.memory_unit
-    amount = ceil(memory_for(request.layout, request.settings.memory_per or "node") / _UNITS[unit or "MB"])
+    amount = ceil(memory_bytes(request.layout, request.settings.memory_per or "node") / _UNITS[unit or "MB"])
     return str(amount) if unit else f"{amount}MB"
 
 

@@ -1,4 +1,4 @@
-"""LSF's queues and hosts, from the wide tables that cut nothing short."""
+"""Read an LSF cluster's inventory from the wide tables, which cut nothing short."""
 
 import re
 from collections import Counter, defaultdict
@@ -11,7 +11,7 @@ from broker.model.native import Reply
 
 COMMANDS = {
     "queues": "bqueues -l",
-    "slots": "bhosts -w -X",  # without -X, a condensed host group is one row
+    "slots": "bhosts -w -X",  # Without -X, a condensed host group is one row.
     "hardware": "lshosts -w",
     "gpus": "bhosts -w -gpu",
     "groups": "bmgroup -w -r",
@@ -28,7 +28,7 @@ Row = dict[str, str]
 
 
 def parse(replies: Mapping[str, Reply]) -> Inventory:
-    """Only queues and slots are essential: a site need have no GPUs and no host groups."""
+    """Only queues and slots are required, because a site need have no GPUs and no host groups."""
     slots = _table(whole_output(replies["slots"], "bhosts"), "HOST_NAME")
     blocks = re.split(r"^QUEUE: +", whole_output(replies["queues"], "bqueues"), flags=re.MULTILINE)[1:]
     if not (slots and blocks):
@@ -55,7 +55,7 @@ def parse(replies: Mapping[str, Reply]) -> Inventory:
 
 
 def _table(text: str, first: str, columns: int | None = None) -> list[Row]:
-    """The rows after the header that starts with `first`. The last column takes the rest of a line."""
+    """Read the rows after the header that starts with `first`. The last column takes the rest of a line."""
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     start = next((place for place, line in enumerate(lines) if line.split()[0] == first), None)
     if start is None:
@@ -70,7 +70,7 @@ def _size(text: str | None) -> int | None:
 
 
 def _gpus(text: str) -> defaultdict[str, list[tuple[str, bool]]]:
-    """Each host's (model, is free). A host is named only on the line of its first GPU."""
+    """List (model, is free) for each host's GPUs. A host is named only on the line of its first GPU."""
     gpus = defaultdict(list)
     host = ""
     for row in filter(None, map(_GPU.fullmatch, text.splitlines())):
@@ -95,7 +95,7 @@ def _machine(slots: Row, hardware: Row, gpus: Sequence[tuple[str, bool]]) -> Mac
         gpus=dict(Counter(model for model, _ in gpus)),
         free_gpus=sum(free for _, free in gpus) if status == "ok" else 0,
         features=tuple(hardware.get("RESOURCES", "").strip("()").split()),
-        arch=next((arch for word, arch in _ARCHES.items() if word in kind), None),  # sites name the types
+        arch=next((arch for word, arch in _ARCHES.items() if word in kind), None),  # Sites name the types.
     )
 
 

@@ -1,4 +1,4 @@
-"""PBS Pro 13 and later, and OpenPBS."""
+"""This adapter serves PBS Pro 13 and later, and OpenPBS."""
 
 import re
 import shlex
@@ -19,10 +19,10 @@ from broker.model.states import Cause
 
 _AVAILABLE = "resources_available."
 _NOT_FEATURES = {"arch", "host", "vnode", "aoe", "eoe"}
-_DELETED = "91"  # a substate
-_HOOK_REJECTED = 32  # qsub's status; the words are the site's own
+_DELETED = "91"  # This is the substate of a deleted job.
+_HOOK_REJECTED = 32  # qsub exits with this status, and prints the site's own words.
 
-# By `Exit_status`. Torque gives the same numbers other meanings.
+# The keys are values of `Exit_status`. Torque gives the same numbers other meanings.
 _CAUSES = {
     **dict.fromkeys((-1, -2, -3, -10, -13, -16, -17, -21, -22, -23, -30), Cause.NOT_STARTED),
     **dict.fromkeys((-4, -14, -20), Cause.NODE_FAILURE),
@@ -66,7 +66,7 @@ class Pbs(PbsFamily):
 
     def cause(self, job: Record) -> Cause | None:
         if job.get("comment") == "Subjob finished":
-            return None  # the server has dropped its record, and makes up an `Exit_status` of 0
+            return None  # The server has dropped the record, and makes up an `Exit_status` of 0.
         status = integer(job.get("Exit_status"))
         if status in _CAUSES:
             return _CAUSES[status]
@@ -77,7 +77,7 @@ class Pbs(PbsFamily):
         return Cause.SIGNAL if status > 128 else Cause.EXITED
 
     def cancel_command(self, ids: Sequence[str]) -> str:
-        # One call each: OpenPBS 23.06 has crashed on a list that held an unknown id.
+        # Each id gets its own call, because OpenPBS 23.06 has crashed on a list that held an unknown id.
         return (
             f"failed=0; for id in {shlex.join(_as_ranges(ids))}; do "
             'qdel "$id" || case $? in 35 | 153) ;; *) failed=1 ;; esac; done; [ $failed = 0 ]'
@@ -108,7 +108,7 @@ class Pbs(PbsFamily):
                 for value in listed(has[key])
                 if value not in ("False", "<various>") and size(value) is None
             ),
-            os="linux" if has.get("arch", "").startswith("linux") else None,  # its `arch` is no processor
+            os="linux" if has.get("arch", "").startswith("linux") else None,  # PBS's `arch` names the system.
         )
 
     def members(self, name: str, queue: Record, nodes: Mapping[str, Record]) -> Iterable[str]:
@@ -127,7 +127,7 @@ class Pbs(PbsFamily):
 
 
 def _memory(request: Request) -> tuple[list[str], list[str]]:
-    """What goes into each chunk, and the words for the whole job."""
+    """Return the memory demands for each chunk, and the qsub words for the whole job."""
     if not request.layout.memory_per_node:
         return [], []
     demand, per = memory_demand(request, "node")
@@ -142,7 +142,7 @@ def _memory(request: Request) -> tuple[list[str], list[str]]:
 
 
 def _gpu_resources(settings: QueueSettings) -> tuple[str, str]:
-    """The names in `gpu_resource = "COUNT:TYPE"`. PBS has no standard one for the type."""
+    """Split `gpu_resource = "COUNT:TYPE"` into its two names. PBS has no standard resource for the type."""
     count, _, kind = (settings.gpu_resource or "ngpus").partition(":")
     return count, kind
 
@@ -171,7 +171,7 @@ def _feature(feature: str) -> str:
 
 
 def _as_ranges(ids: Sequence[str]) -> list[str]:
-    """Neighbouring tasks of an array become one id, such as `12[1-200].server`."""
+    """Merge consecutive tasks of an array into one id, such as `12[1-200].server`."""
     plain: list[str] = []
     arrays: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
     for job_id in ids:

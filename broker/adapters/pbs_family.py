@@ -1,4 +1,4 @@
-"""What PBS Pro and Torque have kept in common: queues, routes, job states and most of `qsub`."""
+"""This base class holds what PBS Pro and Torque share: queues, routes, job states and most of `qsub`."""
 
 import re
 import shlex
@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
 from broker.adapters.base import Adapter, NativeSubmission, Request, UnsoundReplyError
-from broker.adapters.memory import memory_for
 from broker.adapters.pbs_records import Record, listed, read_records
 from broker.adapters.replies import (
     RefusalTable,
@@ -17,7 +16,7 @@ from broker.adapters.replies import (
     sort_refusal,
     whole_output,
 )
-from broker.adapters.requests import host_choice, mebibytes, refuse_settings, refuse_submit_args
+from broker.adapters.requests import host_choice, memory_mib, refuse_args, refuse_settings
 from broker.model.errors import InvalidError
 from broker.model.inventory import Inventory, Machine, Queue
 from broker.model.native import Accepted, Advice, Doubtful, NativeJob, Phase, Reply, SubmitOutcome
@@ -31,22 +30,22 @@ _SELECTED = "selected:"
 
 _PHASES = {
     "Q": Phase.PENDING,
-    "W": Phase.PENDING,  # for its start time
-    "T": Phase.PENDING,  # on its way to another queue
+    "W": Phase.PENDING,  # The job waits for its start time.
+    "T": Phase.PENDING,  # The job is moving to another queue.
     "H": Phase.HELD,
     "R": Phase.RUNNING,
-    "E": Phase.RUNNING,  # its files are being copied back
+    "E": Phase.RUNNING,  # The job's files are being copied back.
     "S": Phase.SUSPENDED,
-    "U": Phase.SUSPENDED,  # the workstation's owner is back
-    "C": Phase.ENDED,  # Torque
-    "F": Phase.ENDED,  # PBS Pro
-    "X": Phase.ENDED,  # PBS Pro, a task of an array that goes on
+    "U": Phase.SUSPENDED,  # The workstation's owner is back.
+    "C": Phase.ENDED,  # Torque uses this state.
+    "F": Phase.ENDED,  # PBS Pro uses this state.
+    "X": Phase.ENDED,  # PBS Pro uses this for a finished task of an array that goes on.
 }
 
 # Any other failure, such as a reply that was cut off, may have created the job.
 _REFUSALS: RefusalTable = (
     ("would exceed|Maximum number of jobs|cannot connect to server|too busy", Advice.WAIT),
-    ("script file.*(No such file|cannot be loaded)", Advice.WAIT),  # the file system lags
+    ("script file.*(No such file|cannot be loaded)", Advice.WAIT),  # The shared file system lags.
     ("illegal|invalid option|usage:|cannot be used with|invalid in|duplicated resource", Advice.FAIL),
     ("(resource|minimum|size) limit|Bad Job Array|Unknown (queue|resource|node)", Advice.ELSEWHERE),
     ("Queue (is|does) .*not |Access (to|from)|Unauthorized|Bad UID|Invalid Account", Advice.ELSEWHERE),
@@ -65,18 +64,18 @@ class PbsFamily(Adapter):
 
     @abstractmethod
     def options(self, request: Request) -> list[str]:
-        """The words of `qsub` that differ between the dialects."""
+        """Return the words of `qsub` that differ between the dialects."""
 
     @abstractmethod
     def cause(self, job: Record) -> Cause | None:
-        """Why a job ended."""
+        """Tell why a job ended."""
 
     @abstractmethod
     def machine(self, name: str, node: Record) -> Machine: ...
 
     @abstractmethod
     def members(self, name: str, queue: Record, nodes: Mapping[str, Record]) -> Iterable[str]:
-        """The nodes on which an execution queue runs its jobs."""
+        """Name the nodes on which an execution queue runs its jobs."""
 
     def inventory_commands(self) -> Mapping[str, str]:
         return {"server": "qstat -B -f", "queues": "qstat -Q -f", "nodes": "pbsnodes -a"}
@@ -93,7 +92,7 @@ class PbsFamily(Adapter):
                 self._queue(name, queues, server, nodes)
                 for name, queue in queues.items()
                 if queue.get("from_route_only") != "True"
-                and not re.fullmatch(r"[RSM]\d+", name)  # reservations
+                and not re.fullmatch(r"[RSM]\d+", name)  # These queues are reservations.
             ),
             machines=tuple(self.machine(name, node) for name, node in nodes.items() if "state" in node),
             version=server.get("pbs_version"),
@@ -126,12 +125,12 @@ class PbsFamily(Adapter):
             max_nodes=limit("nodect"),
             max_cpus=limit("ncpus"),
             pending_jobs=pending,
-            pending_cpus=pending,  # at least: the true figure takes a listing of everyone's jobs
+            pending_cpus=pending,  # This is a lower bound: the true figure needs a list of all jobs.
         )
 
     def submission(self, request: Request) -> NativeSubmission:
         refuse_settings(request, self.name, "parallel_environment", "mpi_environment", "memory_unit")
-        refuse_submit_args(request, self.reserved_options)
+        refuse_args(request, self.reserved_options)
         words = ["qsub", "-N", request.token, "-S", "/bin/sh", "-m", "n", "-j", "oe", "-o", "/dev/null"]
         words += self.options(request)
         if seconds := request.layout.walltime_s:
@@ -156,14 +155,14 @@ class PbsFamily(Adapter):
         return sort_refusal(request, Reply(reply.status, reply.stdout, stderr), _REFUSALS)
 
     def status_command(self) -> str:
-        # `qstat -u` prints a table that cuts ids short. `set -f`: the ids of arrays look like patterns.
+        # `qstat -u` cuts ids short, so qselect finds them. Array ids look like patterns, hence `set -f`.
         return (
             f'set -f; ids=$(qselect -u "$(id -un)") && echo {_SELECTED} $ids && '
             '{ [ -z "$ids" ] || qstat -f -t $ids; }'
         )
 
     def parse_status(self, reply: Reply) -> list[NativeJob]:
-        """Whole means that each selected job is either listed or said to have gone since."""
+        """The listing is complete if each selected job is either listed or said to have gone since."""
         selected = re.search(rf"^{_SELECTED}(.*)\n", reply.stdout, re.MULTILINE)
         if not selected or reply.status not in (0, 35, 153) or not reply.stdout.endswith("\n"):
             raise UnsoundReplyError(f"listing the jobs failed: {complaint(reply)}")
@@ -216,23 +215,23 @@ class PbsFamily(Adapter):
 
 
 def resource_word(name: str, what: str) -> str:
-    """A name inside `-l`, where `:` and `+` start another demand."""
+    """Check a name for use inside `-l`, where `:` and `+` would start another demand."""
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise InvalidError(f"{what} {name!r} cannot be passed on; use only letters, digits and . - _")
     return name
 
 
 def memory_demand(request: Request, default_per: str) -> tuple[str, str]:
-    """`mem=4096mb`, and what that counts: a cpu, a node or the job."""
+    """Return a demand such as `mem=4096mb`, and what it counts: a cpu, a node or the job."""
     resource = resource_word(request.settings.memory_resource or "mem", "`memory_resource`")
     per = request.settings.memory_per or ("cpu" if resource in ("pmem", "pvmem") else default_per)
-    return f"{resource}={mebibytes(memory_for(request.layout, per))}mb", per
+    return f"{resource}={memory_mib(request.layout, per)}mb", per
 
 
 def node_shares(request: Request) -> list[tuple[str | None, int, int]]:
-    """(host or None for any, nodes, tasks on each), with the tasks spread evenly.
+    """Spread the tasks evenly, as entries of (host or None for any, nodes, tasks on each).
 
-    Neither dialect has a word for "any of these machines", so the first ones allowed are named.
+    Neither dialect can say "any of these machines", so the first allowed ones are named.
     """
     layout = request.layout
     each, more = divmod(max(layout.tasks, layout.nodes), layout.nodes)
@@ -246,7 +245,7 @@ def node_shares(request: Request) -> list[tuple[str | None, int, int]]:
 
 
 def _execution_queues(name: str, queues: Mapping[str, Record]) -> dict[str, Record]:
-    """Where a job submitted to this queue may end up. Routes can form loops."""
+    """Find the queues in which a job submitted to this one may end up. Routes can form loops."""
     reached = [name]
     for source in reached:
         destinations = (each.partition("@")[0] for each in listed(queues[source].get("route_destinations")))

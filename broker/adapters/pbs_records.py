@@ -1,7 +1,7 @@
-"""The `key = value` records that PBS Pro and Torque print, and the values in them.
+"""Parse the `key = value` records that PBS Pro and Torque print.
 
-The text form is read because the JSON of PBS Pro can hold bad escapes, and `qstat -x` means XML to
-Torque and history to PBS Pro.
+The text form is read because the JSON of PBS Pro can hold bad escapes, and `qstat -x` means XML to Torque and
+history to PBS Pro.
 """
 
 import re
@@ -14,7 +14,7 @@ _ATTRIBUTE = re.compile(r" +([\w.-]+) = ?(.*)")
 
 
 def read_records(text: str, heading: str) -> dict[str, Record]:
-    """Records by name. Values fold with a tab; what follows a bare newline in one is dropped."""
+    """Return the records by name. Values fold with a tab, and what follows a bare newline is dropped."""
     records: dict[str, Record] = {}
     record: Record = {}
     in_value = False
@@ -28,7 +28,7 @@ def read_records(text: str, heading: str) -> dict[str, Record]:
 
 
 def size(text: str | None) -> int | None:
-    """The bytes in `64gb`, or in `100mw`, which counts words."""
+    """Read `64gb` as bytes. The unit of `100mw` is the word of 8 bytes."""
     match = re.fullmatch(r"(\d{1,18})([kmgtp]?)([bw]?)", (text or "").lower())
     if not match:
         return None
@@ -47,5 +47,5 @@ def machine_state(node: Record) -> MachineState:
 
 
 def is_open(node: Record) -> bool:
-    """Whether its unused CPUs can be had, which an exclusive job prevents."""
+    """Tell whether the node's unused CPUs can be had. An exclusive job prevents that."""
     return set(listed(node.get("state"))) <= {"free", "sleep", "<various>"}

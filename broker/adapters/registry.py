@@ -1,4 +1,4 @@
-"""Finds adapters by name: the built-in ones, and those that other packages announce."""
+"""Load adapters by name, whether they are built in or come from another package's entry point."""
 
 from importlib.metadata import EntryPoint, entry_points
 
@@ -7,7 +7,7 @@ from broker.model.errors import InvalidError
 
 ENTRY_POINT_GROUP = "broker.adapters"
 
-# In the order of detection. Slurm is first because it ships look-alikes of qsub and bsub.
+# Schedulers are detected in this order. Slurm is first because it ships look-alikes of qsub and bsub.
 _BUILT_IN = {
     "slurm": "broker.adapters.slurm:Slurm",
     "gridengine": "broker.adapters.gridengine:GridEngine",
@@ -26,19 +26,19 @@ def _entries() -> dict[str, EntryPoint]:
 
 
 def adapter_names() -> list[str]:
-    """In the order of detection: outside adapters, which may refine a built-in one, first; `direct` last."""
+    """List adapters in the order of detection. Plug-ins come first, since they may refine a built-in one."""
     return list(_entries())
 
 
 def adapter_class(name: str) -> type[Adapter]:
-    entries = _OURS if name in _OURS else _entries()  # which reads every installed package
+    entries = _OURS if name in _OURS else _entries()  # `_entries` is slow: it reads every installed package.
     if name not in entries:
         raise InvalidError(f"unknown scheduler {name!r}; choose one of {', '.join(entries)}")
     entry = entries[name]
     fix = "repair or uninstall the package that provides it"
     try:
         loaded = entry.load()
-    except Exception as error:  # importing another package's code can raise anything
+    except Exception as error:  # Importing another package's code can raise anything.
         raise InvalidError(f"scheduler {name!r}: cannot load {entry.value} ({error}); {fix}") from error
     if not (isinstance(loaded, type) and issubclass(loaded, Adapter)):
         raise InvalidError(f"scheduler {name!r}: {entry.value} is not a subclass of Adapter; {fix}")

@@ -1,4 +1,4 @@
-"""Slurm 20.11 and later, with or without accounting."""
+"""This adapter serves Slurm 20.11 and later, with or without accounting."""
 
 import re
 import shlex
@@ -8,18 +8,23 @@ from itertools import chain
 
 from broker.adapters import slurm_inventory, slurm_submission
 from broker.adapters.base import Adapter, NativeSubmission, Request, UnsoundReplyError
-from broker.adapters.replies import RefusalTable, complaint, listed_rows, sort_refusal, task_ranges
-from broker.adapters.requests import (
-    minutes,
+from broker.adapters.replies import (
+    RefusalTable,
+    complaint,
+    history_rows,
+    listed_rows,
+    parse_job_number,
+    task_ranges,
 )
+from broker.adapters.requests import minutes
 from broker.model.inventory import Inventory
-from broker.model.native import Accepted, Advice, Limit, NativeJob, Phase, Reply, SubmitOutcome
+from broker.model.native import Advice, Limit, NativeJob, Phase, Reply, SubmitOutcome
 from broker.model.resources import Layout
 from broker.model.states import Cause
 
 _PHASES = {
     "PENDING": Phase.PENDING,
-    "CONFIGURING": Phase.PENDING,  # its nodes are booting
+    "CONFIGURING": Phase.PENDING,  # The job's nodes are booting.
     "REQUEUED": Phase.PENDING,
     "REQUEUE_FED": Phase.PENDING,
     "EXPEDITING": Phase.PENDING,
@@ -31,7 +36,7 @@ _PHASES = {
 }
 _ENDINGS = {
     "COMPLETED": Cause.EXITED,
-    "FAILED": None,  # a signal, a failed launch or an exit code: versions disagree on how to tell
+    "FAILED": None,  # This covers signals, failed launches and exit codes, which versions report differently.
     "CANCELLED": Cause.CANCELLED,
     "REVOKED": Cause.CANCELLED,
     "TIMEOUT": Cause.TIME_LIMIT,
@@ -41,11 +46,11 @@ _ENDINGS = {
     "BOOT_FAIL": Cause.NODE_FAILURE,
     "PREEMPTED": Cause.PREEMPTED,
 }
-# A site's filter may print any words, so Slurm's own are looked for only after this.
+# A site's filter may print any words, so Slurm's own are looked for only after this prefix.
 _FAILED = "submission failed: .*"
 _NO_ANSWER = "timed out|zero bytes|unable to contact|unexpected m|connection|communication|message receive"
 _OVERLOAD = "temporarily|submissions disabled|rate limit|try again|standby mode|I/O error writing"
-_FILTERED = "cli_filter plugin terminated"  # sbatch has sent nothing
+_FILTERED = "cli_filter plugin terminated"  # After this message, sbatch has sent nothing.
 _REFUSALS: RefusalTable = (
     (r"\(connect failure\)", Advice.WAIT),
     # The controller may have acted on a request whose answer never came.
@@ -54,15 +59,15 @@ _REFUSALS: RefusalTable = (
     (r"MaxSubmit", Limit.USER),
     (f"{_FAILED}({_OVERLOAD}|authentication error|required partition not available)|munge", Advice.WAIT),
     (rf"(?s)(\blater\b|temporar).*(submission failed|{_FILTERED})", Limit.UNKNOWN),
-    # Also a bad account, which another partition may accept, and a policy error without its reason code.
+    # This also covers a bad account, which another partition may accept, and a bare policy error.
     (f"submission failed|invalid partition|{_FILTERED}", Advice.ELSEWHERE),
     (_NO_ANSWER, None),
     (_OVERLOAD, Limit.UNKNOWN),
     (r"unrecognized option|ambiguous|requires an argument|invalid|batch script", Advice.FAIL),
-    (r"unable to open file", Advice.WAIT),  # the file system lags
+    (r"unable to open file", Advice.WAIT),  # The shared file system lags.
 )
-# Pending reasons that waiting cannot cure, from Slurm's job_state_reason.c. InvalidAccount is not among
-# them, since a cluster without accounting can show it for a job that then starts.
+# Waiting cannot cure these pending reasons, from Slurm's job_state_reason.c. InvalidAccount is left out,
+# since a cluster without accounting can show it for a job that then starts.
 _NEVER_STARTS = re.compile(
     r"(QOS|Assoc)Max\w+Per(Job|JobLimit|Node)|QOSMin\w+|QOSNotAllowed|InvalidQOS|AccountNotAllowed"
     r"|Partition(Config|NodeLimit|TimeLimit)|MaxMemPerLimit|BadConstraints"
@@ -84,7 +89,7 @@ class Slurm(Adapter):
     hosts_command = 'scontrol show hostnames "$SLURM_JOB_NODELIST"'
 
     def _isolated(self, command: str) -> str:
-        """Slurm's commands take options from the environment: SQUEUE_PARTITION alone would hide jobs."""
+        """Unset the variables from which Slurm takes options: SQUEUE_PARTITION alone would hide jobs."""
         variables = "(SBATCH|SQUEUE|SINFO|SCANCEL|SACCT|SCONTROL|SLURM_ARRAY)_[A-Z0-9_]*"
         lines = [f"unset SLURM_CLUSTERS $(env | sed -nE 's/^({variables})=.*/\\1/p')"]
         if self.site.cluster:
@@ -103,15 +108,11 @@ class Slurm(Adapter):
         return NativeSubmission(self._isolated(slurm_submission.sbatch_command(request)))
 
     def parse_submit(self, request: Request, reply: Reply) -> SubmitOutcome:
-        numbers = _JOB_ID.findall(reply.stdout)
-        if reply.status != 0 or not numbers:
-            return sort_refusal(request, reply, _REFUSALS)
-        if request.tasks == 1:
-            return Accepted((numbers[-1],))
-        return Accepted(tuple(f"{numbers[-1]}_{task}" for task in range(1, request.tasks + 1)))
+        return parse_job_number(request, reply, _JOB_ID, "{number}_{task}", _REFUSALS)
 
     def status_command(self) -> str:
-        # By user, because a listing by id fails once that job is purged. --all reaches hidden partitions.
+        # Jobs are listed by user, because a listing by id fails once that job is purged. --all includes
+        # hidden partitions.
         return self._isolated("squeue --me --all --array --states=all --noheader --format='%i|%T|%P|%r|%j'")
 
     def parse_status(self, reply: Reply) -> list[NativeJob]:
@@ -130,23 +131,21 @@ class Slurm(Adapter):
         )
 
     def parse_history(self, reply: Reply) -> list[NativeJob]:
-        try:
-            return [job for row in listed_rows(reply, "sacct", _ROW) for job in _jobs(row)]
-        except UnsoundReplyError:
-            return []
+        return [job for row in history_rows(reply, _ROW) for job in _jobs(row)]
 
     def cancel_command(self, ids: Sequence[str]) -> str:
         tasks_of = defaultdict(list)
         for number, _, task in (id.partition("_") for id in ids):
             tasks_of[number].append(task)
-        # One word, and so one request to the controller, for each array.
+        # Each array becomes one word, and so one request to the controller.
         words = [
             f"{number}_[{','.join(tasks)}]" if all(tasks) else number for number, tasks in tasks_of.items()
         ]
         return self._isolated(shlex.join(["scancel", *words]))
 
     def launcher(self, layout: Layout) -> str:
-        return slurm_submission.launcher(layout)
+        # In 22.05 and 23.02, srun does not inherit --cpus-per-task.
+        return f"srun --ntasks={layout.tasks} --cpus-per-task={layout.cpus_per_task}"
 
 
 def _limit(why: str) -> Limit | None:
@@ -156,7 +155,7 @@ def _limit(why: str) -> Limit | None:
 
 
 def _jobs(row: re.Match[str]) -> Iterator[NativeJob]:
-    state = row["state"].partition(" ")[0]  # sacct says `CANCELLED by 1001`
+    state = row["state"].partition(" ")[0]  # sacct says `CANCELLED by 1001`.
     why = "" if row["why"] == "None" else row["why"]
     phase = Phase.ENDED if state in _ENDINGS else _PHASES.get(state, Phase.RUNNING)
     cause = _ENDINGS.get(state)
@@ -170,7 +169,7 @@ def _jobs(row: re.Match[str]) -> Iterator[NativeJob]:
         phase, cause = Phase.STUCK, Cause.REFUSED
     if state in ("PENDING", "RUNNING"):
         reason = why
-    else:  # `why` may be left over from the wait
+    else:  # `why` may be left over from the time when the job was pending.
         reason = f"{row['state']} ({why})" if why and cause in (None, Cause.NOT_STARTED) else row["state"]
     ids = {row["job"]: 1}
     if row["tasks"]:

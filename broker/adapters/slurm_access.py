@@ -1,4 +1,4 @@
-"""Which of Slurm's partitions admit the user, and which of them may preempt a job."""
+"""Work out which Slurm partitions admit the user, and in which of them a job may be preempted."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,8 +7,8 @@ from broker.adapters.replies import integer
 
 Record = dict[str, str]
 
-# The user's accounts, one a line, and then `account|parent` for them and their ancestors.
-# The database is asked only where the answer matters.
+# This prints the user's accounts, one a line, and then `account|parent` for them and their ancestors. It asks
+# the database only if some partition restricts accounts.
 ACCOUNTS_COMMAND = """\
 scontrol --all show partition | grep -E 'DenyAccounts=|AllowAccounts=' | grep -qv 'Accounts=ALL ' || exit 0
 found=$(sacctmgr -nP show associations user="$(id -un)" format=account)
@@ -29,9 +29,9 @@ def names(record: Record, key: str) -> list[str]:
 
 
 def lineages(listing: str, version: str | None) -> list[set[str]]:
-    """For each of the user's accounts, the names by which a partition can allow or deny it.
+    """For each of the user's accounts, return the names by which a partition can allow or deny it.
 
-    It is empty where the site hides an account's parents, since any partition may then admit the user.
+    The list is empty if the site hides an account's parents, since any partition may then admit the user.
     """
     rows = listing.split()
     own = [row for row in rows if "|" not in row]
@@ -47,8 +47,8 @@ def lineages(listing: str, version: str | None) -> list[set[str]]:
     return found if all("root" in lineage for lineage in found) else []
 
 
-def bar(partition: Record, groups: set[str], accounts: Sequence[set[str]]) -> str | None:
-    """Why this user cannot, or is not meant to, submit there."""
+def access_problem(partition: Record, groups: set[str], accounts: Sequence[set[str]]) -> str | None:
+    """Tell why this user cannot, or is not meant to, submit to the partition."""
     for key, meaning in (
         ("Hidden", "is hidden"),
         ("RootOnly", "is for root"),
@@ -67,7 +67,7 @@ def bar(partition: Record, groups: set[str], accounts: Sequence[set[str]]) -> st
 def preemptible(
     partitions: Sequence[Record], members: Mapping[str, Sequence[str]], config: Record
 ) -> set[str]:
-    """`PreemptMode` alone does not tell, since every partition inherits the cluster's."""
+    """Name the preemptible partitions. `PreemptMode` does not tell, since all inherit the cluster's."""
     kind = config.get("PreemptType", "")
     if kind.endswith("qos"):
         # It is the job's QOS that counts, so only a partition that admits no safe one is preemptible.

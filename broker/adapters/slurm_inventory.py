@@ -1,4 +1,4 @@
-"""What a Slurm cluster has, from scontrol's `Key=value` records, which keep their form across versions."""
+"""Read a Slurm cluster's inventory from scontrol's `Key=value` records, which are stable across versions."""
 
 import re
 from collections import Counter, defaultdict
@@ -37,7 +37,7 @@ _SWITCHED_OFF = {"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"}
 _SPOKEN_FOR = {"PLANNED", "BLOCKED"}
 _SHARED_GPU_RESOURCES = ("shard", "mps")
 _MOST_HOSTS = 200_000
-# Pending jobs that would not take a CPU if one came free.
+# A job that is pending for one of these reasons would not take a CPU that came free.
 _NOT_COMPETING = re.compile("Held|held|Dependency|BeginTime|JobArrayTaskLimit|^(QOS|Assoc|Partition)")
 
 
@@ -57,8 +57,12 @@ def parse(replies: Mapping[str, Reply], site: SiteSettings) -> Inventory:
     queues, warnings = [], []
     for partition in partitions:
         name = partition["PartitionName"]
-        if name not in site.queues and (bar := slurm_access.bar(partition, groups, accounts)):
-            warnings.append(f"partition {name} is left out: {bar}. List it under `queues` to use it anyway")
+        if name not in site.queues and (
+            access_problem := slurm_access.access_problem(partition, groups, accounts)
+        ):
+            warnings.append(
+                f"partition {name} is left out: {access_problem}. List it under `queues` to use it anyway"
+            )
             continue
         described = {} if members[name] else _described_machines(name, site)
         known |= described
@@ -140,7 +144,7 @@ def _queue(partition: Record, nodes: Sequence[Record]) -> Queue:
         default_walltime_s=clock_seconds(partition.get("DefaultTime")),
         max_nodes=integer(partition.get("MaxNodes")),
         max_memory_per_node=(integer(partition.get("MaxMemPerNode")) or 0) * MIB or None,
-        # From 26.05 the second key says what the first did.
+        # From Slurm 26.05, `Exclusive` says what `OverSubscribe` did.
         whole_nodes=partition.get("OverSubscribe") == "EXCLUSIVE"
         or partition.get("Exclusive") in ("NODE", "TOPO"),
         schedules_memory=not nodes or any(node.get("RealMemory") != "1" for node in nodes),
@@ -167,7 +171,7 @@ def _machine(node: Record, gpu_resource: str) -> Machine:
         else MachineState.UP
     )
     is_ready = state is MachineState.UP and flags.isdisjoint(_SWITCHED_OFF | _SPOKEN_FOR)
-    cpus = count("CPUEfctv") or count("CPUTot")  # CPUEfctv is new in 22.05
+    cpus = count("CPUEfctv") or count("CPUTot")  # CPUEfctv is new in 22.05.
     # RealMemory is 1 where the site does not schedule memory.
     memory = (count("RealMemory") - count("MemSpecLimit")) * MIB if count("RealMemory") > 1 else None
     gpus = _gpus(node.get("Gres", ""), gpu_resource)
@@ -194,7 +198,7 @@ def _machine(node: Record, gpu_resource: str) -> Machine:
 
 
 def _gpus(gres: str, resource: str) -> Counter[str]:
-    """Counts by type in `gpu:a100:2(S:0-1),gpu:1,mps:200`."""
+    """Count the GPUs of each type in `gpu:a100:2(S:0-1),gpu:1,mps:200`."""
     gpus: Counter[str] = Counter()
     for item in re.sub(r"\([^)]*\)", "", gres).split(","):
         name, *details = item.split(":")
@@ -205,7 +209,7 @@ def _gpus(gres: str, resource: str) -> Counter[str]:
 
 
 def _shared_gpus(node: Record, gpus: int) -> int:
-    """Those that serve a shard, and so cannot be had whole."""
+    """Count the GPUs that serve a shard, and so cannot be had whole."""
     used, taken = node.get("GresUsed", ""), 0
     for resource in _SHARED_GPU_RESOURCES:
         # Newer versions give each card's share, as in `shard:a100:3(2/4,1/4,0/4)`.
@@ -217,7 +221,7 @@ def _shared_gpus(node: Record, gpus: int) -> int:
 
 
 def _backlog(reply: Reply) -> tuple[Counter[str], Counter[str]]:
-    """Jobs and CPUs waiting in each partition."""
+    """Count the jobs and CPUs that wait in each partition."""
     jobs: Counter[str] = Counter()
     cpus: Counter[str] = Counter()
     for id, partitions, size, why in re.findall(
@@ -232,7 +236,7 @@ def _backlog(reply: Reply) -> tuple[Counter[str], Counter[str]]:
 
 
 def _maintenance(reply: Reply) -> tuple[Maintenance, ...]:
-    """A site may keep its reservations private; the inventory is of use without them."""
+    """A failed reply is ignored, because a site may keep its reservations private."""
     found = _records(Reply(0, reply.stdout), "ReservationName") if "ReservationName=" in reply.stdout else []
     return tuple(
         Maintenance(name=each["ReservationName"], start=start, end=end, machines=_hosts(each["Nodes"]))
@@ -243,7 +247,7 @@ def _maintenance(reply: Reply) -> tuple[Maintenance, ...]:
 
 
 def _hosts(hostlist: str) -> tuple[str, ...]:
-    """The names in `login,rack[1-2]n[01-16,20]`."""
+    """Expand a host list such as `login,rack[1-2]n[01-16,20]`."""
 
     def numbers(ranges: str) -> list[str]:
         spans = re.findall(r"(\d{1,18})(?:-(\d{1,18}))?", ranges)
@@ -259,7 +263,7 @@ def _hosts(hostlist: str) -> tuple[str, ...]:
 
 
 def _max_array_size(config: str) -> int | None:
-    # MaxArraySize is one more than the highest index, and ours start at 1.
+    # MaxArraySize is one more than the highest index, and broker's indices start at 1.
     limits = [int(size) - 1 for size in re.findall(r"MaxArraySize *= *(\d{1,18})", config)]
     limits += map(int, re.findall(r"max_array_tasks=(\d{1,18})", config))
     return max(1, min(limits)) if limits else None

@@ -1,20 +1,13 @@
-"""The `sbatch` and `srun` commands for a request."""
+"""Build the `sbatch` command for a request."""
 
 import re
 import shlex
 from collections.abc import Callable
 
 from broker.adapters.base import Request
-from broker.adapters.requests import (
-    host_choice,
-    mebibytes,
-    minutes,
-    plain,
-    refuse_settings,
-    refuse_submit_args,
-)
+from broker.adapters.requests import host_choice, memory_mib, minutes, plain, refuse_args, refuse_settings
 from broker.model.errors import InvalidError
-from broker.model.resources import Aspect, Layout
+from broker.model.resources import Aspect
 
 _RESERVED_OPTIONS = r"-[JaMW]|--(job-name|array|clusters?|wait|wrap|requeue|test-only|quiet)(=|$)"
 
@@ -23,7 +16,7 @@ def sbatch_command(request: Request) -> str:
     refuse_settings(
         request, "Slurm", "parallel_environment", "mpi_environment", "memory_resource", "memory_unit"
     )
-    refuse_submit_args(request, _RESERVED_OPTIONS)
+    refuse_args(request, _RESERVED_OPTIONS)
     options = {
         "job-name": request.token,
         "partition": plain(request.queue, "queue"),
@@ -43,13 +36,8 @@ def sbatch_command(request: Request) -> str:
     return look_up + " ".join([shlex.join(words), *host_options, rest])
 
 
-def launcher(layout: Layout) -> str:
-    # In 22.05 and 23.02, srun does not inherit --cpus-per-task.
-    return f"srun --ntasks={layout.tasks} --cpus-per-task={layout.cpus_per_task}"
-
-
 def _resource_options(request: Request) -> dict[str, object]:
-    """The options for those aspects that the job does not give in its own words."""
+    """Build the options for those aspects that the job does not give in its own words."""
     layout = request.layout
     builders: dict[Aspect, Callable[[], dict[str, object]]] = {
         Aspect.CPUS: lambda: _cpu_options(request),
@@ -80,9 +68,8 @@ def _memory_options(request: Request) -> dict[str, object]:
         raise InvalidError('Slurm does not count memory by the job; set `memory_per` to "node" or "cpu"')
     if not layout.memory_per_node:
         return {}
-    if settings.memory_per == "cpu":
-        return {"mem-per-cpu": f"{mebibytes(layout.memory_per_node, layout.cpus_per_node)}M"}
-    return {"mem": f"{mebibytes(layout.memory_per_node)}M"}
+    per = settings.memory_per or "node"
+    return {"mem-per-cpu" if per == "cpu" else "mem": f"{memory_mib(layout, per)}M"}
 
 
 def _gpu_options(request: Request) -> dict[str, object]:
@@ -95,7 +82,7 @@ def _gpu_options(request: Request) -> dict[str, object]:
 
 
 def _may_take_more_nodes(request: Request) -> bool:
-    """Whether the job's own options leave Slurm free to use more nodes than the layout has."""
+    """Tell whether the job's own options leave Slurm free to use more nodes than the layout has."""
     words = request.written.get(Aspect.CPUS)
     return words is not None and (
         not request.resources.node_count or any(re.search(r"\d-\d", word) for word in words)
@@ -103,7 +90,7 @@ def _may_take_more_nodes(request: Request) -> bool:
 
 
 def _host_options(request: Request) -> tuple[str, list[str]]:
-    """`sh` text to run before sbatch, and its options, as `sh` words."""
+    """Return `sh` text to run before sbatch, and sbatch's options as `sh` words."""
     only, avoid = host_choice(request)
     if not only:
         return "", [f"--exclude={','.join(avoid)}"] if avoid else []

@@ -1,4 +1,4 @@
-"""Torque 4 to 6, with its own scheduler, Maui or Moab."""
+"""This adapter serves Torque 4 to 6, with its own scheduler, Maui or Moab."""
 
 import re
 import shlex
@@ -15,16 +15,16 @@ from broker.model.inventory import Machine, canonical_arch
 from broker.model.native import NativeJob
 from broker.model.states import Cause
 
-# By `exit_status`. PBS Pro gives the same numbers other meanings.
+# The keys are values of `exit_status`. PBS Pro gives the same numbers other meanings.
 _CAUSES: dict[int, Cause] = {
     **dict.fromkeys((-1, -2, -3, -8, -9, -13), Cause.NOT_STARTED),
     -4: Cause.NODE_FAILURE,
     -10: Cause.MEMORY,
     -11: Cause.TIME_LIMIT,
     -12: Cause.TIME_LIMIT,
-    271: Cause.CANCELLED,  # 256 plus the TERM that qdel sends
+    271: Cause.CANCELLED,  # This is 256 plus the TERM that qdel sends.
 }
-# One job's CPUs in a node's `jobs`: `3/ID` up to Torque 4, `0-2,5/ID` since.
+# This matches one job's CPUs in a node's `jobs`: `3/ID` up to Torque 4, and `0-2,5/ID` since.
 _SLOTS = re.compile(r"(?:^|,)\s*((?:\d{1,18}(?:-\d{1,18})?,)*\d{1,18}(?:-\d{1,18})?)/")
 
 
@@ -32,7 +32,7 @@ class Torque(PbsFamily):
     name = "torque"
     detect_command = "qstat --version 2>&1 | grep -qi '^version:' && qstat -B >/dev/null"
     task_expression = "$PBS_ARRAYID"
-    history_options = "-f"  # a job stays for `keep_completed` seconds
+    history_options = "-f"  # A job stays listed for `keep_completed` seconds.
     max_array_attribute = "max_job_array_size"
     reserved_options = r"-[NtrIXxz]"
 
@@ -73,7 +73,7 @@ class Torque(PbsFamily):
     def cause(self, job: Record) -> Cause | None:
         status = integer(job.get("exit_status"))
         if status is None:
-            return Cause.CANCELLED  # it never started
+            return Cause.CANCELLED  # The job never started.
         if status in _CAUSES:
             return _CAUSES[status]
         if status < 0:

@@ -1,1 +1,1 @@
-"""The `broker` command. Start-up time counts here, so whatever is slow to import is imported late."""
+"""This package is the `broker` command. Slow modules are imported late, to keep its start-up short."""

@@ -1,4 +1,4 @@
-"""How a command is declared. Only the chosen command's parser is ever built."""
+"""Declare a command and its arguments. Only the chosen command's parser is built, to save time."""
 
 import argparse
 from collections.abc import Callable
@@ -17,7 +17,7 @@ class Parser(argparse.ArgumentParser):
 
 
 class Command:
-    """The handler's docstring is the description in --help."""
+    """The handler's docstring becomes the description in --help."""
 
     def __init__(
         self, handler: Handler, arguments: tuple[Argument, ...], examples: list[str], usage: str | None = None

@@ -1,11 +1,9 @@
-"""What `broker` says when it is given no command, or one that it does not have."""
+"""Print the list of commands or the version, or suggest a command for one that does not exist."""
 
-from collections.abc import Mapping
 from difflib import get_close_matches
 
+from broker.cli.command_table import COMMANDS, SECTIONS
 from broker.model.errors import InvalidError
-
-Sections = Mapping[str, Mapping[str, tuple[str, str]]]
 
 _EXAMPLES = """\
 examples:
@@ -17,17 +15,17 @@ examples:
 `broker COMMAND --help` tells more about each."""
 
 
-def answer_without_command(words: list[str], sections: Sections) -> int:
+def answer_without_command(words: list[str]) -> int:
     if words == ["--version"]:
         from importlib.metadata import version
 
         print("broker", version("gridbroker"))
         return 0
-    names = [name for section in sections.values() for name, (_, summary) in section.items() if summary]
+    names = [name for name, (_, summary) in COMMANDS.items() if summary]
     typed = [word for word in words if word not in ("-h", "--help")]
     group = f"{typed[0]} " if typed and any(name.startswith(f"{typed[0]} ") for name in names) else ""
     if len(typed) == (1 if group else 0):
-        _print_help(sections, group)
+        _print_help(group)
         return 0
     unknown = " ".join(typed[: 2 if group else 1])
     close = get_close_matches(unknown, names, n=1)
@@ -35,11 +33,11 @@ def answer_without_command(words: list[str], sections: Sections) -> int:
     raise InvalidError(f"there is no command {unknown!r}; {advice}")
 
 
-def _print_help(sections: Sections, group: str) -> None:
+def _print_help(group: str) -> None:
     print(f"usage: broker {group}COMMAND ...")
     if not group:
         print("       broker --version\n\nOne job queue over every cluster that you can reach by SSH.")
-    for heading, section in sections.items():
+    for heading, section in SECTIONS.items():
         lines = [
             f"  {name:<14}{summary}"
             for name, (_, summary) in section.items()

@@ -1,4 +1,4 @@
-"""From what was typed, and the files that it names, to job descriptions."""
+"""Turn the command line of `submit` or `run`, and the files that it names, into job descriptions."""
 
 import os
 import time
@@ -10,20 +10,20 @@ from msgspec.structs import replace
 from broker.cli.command import Args, Argument, Command, Handler, Parser, argument
 from broker.cli.local_program import check_is_program, with_local_program
 from broker.cli.output import warn
-from broker.cli.warnings import likely_slips
-from broker.client.submission import current_directory
+from broker.cli.warnings import likely_mistakes
+from broker.config.paths import current_directory
 from broker.formats.options import Surroundings, add_options, apply_options, array_in, attach_values, given_in
-from broker.formats.reading import MAX_FILE_BYTES, Caution, Options, Reading
+from broker.formats.reading import MAX_FILE_BYTES, FileWarning, Options, Reading
 from broker.model.errors import InvalidError
 from broker.model.spec import JobSpec
 from broker.model.validation import validate
 
-PROGRAM = "program"  # the format of a file that is no job description
+PROGRAM = "program"  # A file that is no job description has this format.
 _LONGEST_LABEL = 60
 
 
 class JobCommand(Command):
-    """A command that takes `[OPTIONS] FILE [-- ARGS]` or `[OPTIONS] -- COMMAND...`."""
+    """A job command takes `[OPTIONS] FILE [-- ARGS]` or `[OPTIONS] -- COMMAND...`."""
 
     def __init__(self, handler: Handler, *arguments: Argument, examples: list[str]) -> None:
         file = argument("file", metavar="FILE", nargs="*", help="a job file in any format, or a program")
@@ -47,11 +47,11 @@ class JobCommand(Command):
         return args
 
 
-def describe(args: Args) -> list[JobSpec]:
-    """The jobs that a `JobCommand` was given. Warnings go to standard error."""
+def read_specs(args: Args) -> list[JobSpec]:
+    """Return the jobs that a `JobCommand` was given, and print any warnings on standard error."""
     current_directory()
     given = given_in(args)
-    # A table may be a pipe, which can be read only once.
+    # Reads are cached, because a table may be a pipe, which can be read only once.
     surroundings = Surroundings(
         now=time.time(), environ=os.environ, exists=os.path.lexists, read=cache(read_file)
     )
@@ -66,8 +66,8 @@ def describe(args: Args) -> list[JobSpec]:
         )
     else:
         raise InvalidError(f"{args.file}: there is no such file; to run a command, put -- before it")
-    for caution in reading.warnings:
-        warn(located(args.file, caution))
+    for warning in reading.warnings:
+        warn(located(args.file, warning))
     specs = []
     for described in reading.jobs:
         spec = replace(described, command=described.command + args.words)
@@ -79,14 +79,14 @@ def describe(args: Args) -> list[JobSpec]:
             spec = replace(spec, inputs=tuple(inputs))
         validate(spec)
         specs.append(spec)
-    slips = (slip for spec in specs for slip in likely_slips(spec, typed=reading.format == PROGRAM))
-    for slip in dict.fromkeys(slips):
-        warn(slip)
-    return [_named_by_row(spec) if "each" in given and not spec.name else spec for spec in specs]
+    mistakes = (each for spec in specs for each in likely_mistakes(spec, typed=reading.format == PROGRAM))
+    for mistake in dict.fromkeys(mistakes):
+        warn(mistake)
+    return [_with_row_names(spec) if "each" in given and not spec.name else spec for spec in specs]
 
 
-def _named_by_row(spec: JobSpec) -> JobSpec:
-    """People know a sample by its first cell, not by its number. Names are listed, also at the site."""
+def _with_row_names(spec: JobSpec) -> JobSpec:
+    """Name each job after its first cell, unless that may be a secret: other users can list job names."""
     from broker.staging.redaction import secret_columns
 
     if not (array := spec.array) or array.columns[0] in secret_columns(spec):
@@ -107,7 +107,7 @@ def read_job_file(path: str, **choices: Any) -> Reading:
 
 
 def read_file(path: str) -> bytes:
-    """Enough of the file for its reader to tell whether it is past the limit."""
+    """Read one byte more than the limit, so that the caller can tell that a file is too large."""
     try:
         with open(path, "rb") as file:
             return file.read(MAX_FILE_BYTES + 1)
@@ -115,8 +115,8 @@ def read_file(path: str) -> bytes:
         raise InvalidError(f"{path}: cannot read it: {error.strerror}") from None
 
 
-def located(path: str, caution: Caution) -> str:
-    return f"{path}:{caution.line}: {caution.message}" if caution.line else f"{path}: {caution.message}"
+def located(path: str, warning: FileWarning) -> str:
+    return f"{path}:{warning.line}: {warning.message}" if warning.line else f"{path}: {warning.message}"
 
 
 def _is_batch_script(reading: Reading) -> bool:

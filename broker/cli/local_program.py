@@ -1,4 +1,4 @@
-"""A program at the gateway travels with its job."""
+"""Add a job's program to its inputs, if the program is a file on this machine."""
 
 import codecs
 import os
@@ -40,7 +40,7 @@ def check_is_program(path: str) -> None:
 
 
 def with_local_program(spec: JobSpec, *, is_file: bool) -> JobSpec:
-    """Send the command along, if it was given as FILE or is a relative path to a file here."""
+    """Send the program with the job, if it was given as FILE or is a relative path to a file here."""
     path = spec.command[0]
     if not is_file and not _is_local(spec):
         return spec
@@ -61,14 +61,14 @@ def _is_local(spec: JobSpec) -> bool:
     path = spec.command[0]
     if os.path.isabs(path) or spec.workplace is Workplace.SITE_DIR:
         return False
-    if "/" not in path:  # a file called `test` or `make` does not hide the real one
+    if "/" not in path:  # A file called `test` or `make` must not hide the program on the PATH.
         return os.path.isfile(path) and not any(
             os.path.isabs(each) and os.access(os.path.join(each, path), os.X_OK)
             for each in os.get_exec_path()
         )
     if os.path.isfile(path):
         return True
-    if spec.inputs or spec.after or "{" in path:  # it may be there by the time the job starts
+    if spec.inputs or spec.after or "{" in path:  # The file may exist by the time that the job starts.
         return False
     raise InvalidError(
         f"{path}: there is no such file here; for a program at the site, give its absolute path or --site-dir"
@@ -83,7 +83,7 @@ def _check_runs_as_it_is(path: str) -> None:
 
 
 def _with_unix_lines(path: str) -> str | None:
-    """The text of a script with CRLF line ends or a BOM, which no kernel starts. None for other files."""
+    """Convert a script with CRLF line ends or a BOM, which no kernel starts. Return None for other files."""
     head = _head(path)
     if b"\0" in head or not (head.startswith(codecs.BOM_UTF8) or head.partition(b"\n")[0].endswith(b"\r")):
         return None

@@ -1,4 +1,4 @@
-"""Tables, JSON and messages. Every text passes `printable`, since names and reasons come from anyone."""
+"""Print tables, JSON and messages. Text passes through `printable`, since names can come from anyone."""
 
 import json
 import os
@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from broker.client.lazy_typing import Any
 
-# A view of broker.model.views, as JSON. Decoding into those types would triple a command's start-up time.
+# A type of broker.model.views stays plain JSON here, because decoding it would triple start-up time.
 View = dict[str, Any]
 
 _GAP = "  "
 _NARROWEST_WRAP = 24
-COLOURS = {  # SGR codes
+COLOURS = {  # The values are ANSI colour codes.
     **dict.fromkeys(("done", "up", "now", "ok"), 32),
     **dict.fromkeys(("failed", "down", "never", "abandoned", "needs-login"), 31),
     **dict.fromkeys(("held", "suspended", "cancelled", "draining", "avoided", "ignored"), 33),
@@ -22,7 +22,7 @@ _COLOURED_COLUMNS = ("STATE", "FIT", "FATE")
 
 
 def printable(text: str) -> str:
-    """Control characters as escapes, so that they cannot steer the terminal."""
+    """Escape control characters, so that they cannot steer the terminal."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
@@ -37,7 +37,7 @@ def say(text: str) -> None:
 
 
 def complain(message: str) -> None:
-    """Tell the person something, on standard error."""
+    """Print a message on standard error."""
     print(f"broker: {printable_lines(message)}", file=sys.stderr, flush=True)
 
 
@@ -50,14 +50,14 @@ def print_json(value: object) -> None:
 
 
 def write_bytes(descriptor: int, data: bytes) -> None:
-    """Unbuffered, so that a thread may do it while the interpreter exits."""
+    """Write without a buffer, so that a thread can do it while the interpreter exits."""
     left = memoryview(data)
     while left:
         left = left[os.write(descriptor, left) :]
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns. On a terminal, states have colour and the last column wraps under itself."""
+    """Print aligned columns. On a terminal, states have colour and the last column wraps."""
     cells = [[_cell(value) for value in row] for row in rows]
     used = [at for at in range(len(headings)) if any(row[at] != "-" for row in cells)]
     coloured = [at for at, column in enumerate(used) if headings[column] in _COLOURED_COLUMNS]
@@ -65,7 +65,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
-    """A name and a value on each line, or a list of values on several. Empty ones are left out."""
+    """Print each name with its value, or with a list of values on several lines. Skip empty values."""
     rows = [
         [name if at == 0 else "", _cell(each)]
         for name, value in fields.items()

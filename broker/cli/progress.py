@@ -1,4 +1,4 @@
-"""Progress bars, for a terminal only: rich is slow to import."""
+"""Draw progress bars. Import this only for a terminal, because rich is slow to import."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
 from broker.cli.output import View, printable
-from broker.cli.wording import tally
+from broker.cli.wording import format_counts
 from broker.model.states import State
 from broker.model.units import format_size
 
@@ -26,7 +26,7 @@ def _bars() -> Progress:
 
 
 def draw_snapshot(updates: Iterable[View]) -> None:
-    """A bar for the inputs of a submit, from the first update until the last."""
+    """Draw a bar for the inputs of a submit, from the first update until the last."""
     rest = iter(updates)
     if not (first := next(rest, None)):
         return
@@ -41,14 +41,14 @@ def draw_snapshot(updates: Iterable[View]) -> None:
 
 
 def draw_progress(updates: Iterable[View]) -> None:
-    """A bar for the jobs and one for each transfer under way, until the updates end."""
+    """Draw a bar for the jobs and one for each running transfer, until the updates end."""
     with _bars() as bars:
         jobs = bars.add_task("jobs", total=None, detail="")
         moving: dict[tuple[str, ...], TaskID] = {}
         for update in updates:
             counts = update["counts"]
             ended = sum(count for state, count in counts.items() if State(state).is_final)
-            bars.update(jobs, total=sum(counts.values()), completed=ended, detail=tally(counts))
+            bars.update(jobs, total=sum(counts.values()), completed=ended, detail=format_counts(counts))
             transfers = {
                 (each["site"], each["direction"], *each["jobs"]): each for each in update["transfers"]
             }

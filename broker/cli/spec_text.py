@@ -1,4 +1,4 @@
-"""A job's description in a person's words, for `show` and `check`."""
+"""Format a job's description for `show` and `check`."""
 
 import os
 import shlex
@@ -11,7 +11,7 @@ from broker.model.units import format_duration, format_size, plural
 
 
 def spec_fields(spec: JobSpec) -> dict[str, object]:
-    """The caller has hidden its secrets."""
+    """The caller must have redacted the spec's secrets."""
     needs = spec.needs
     fields: dict[str, object] = {
         "command": shlex.join(spec.command) + (" (once for each task)" if spec.launch else ""),

@@ -1,7 +1,7 @@
-"""What becomes of the command's own standard input.
+"""Decide whether the command's own standard input becomes the job's.
 
-A job starts later and elsewhere, so its input must be whole at the submit. Input that belongs to the calling
-script, as in `while read`, is never taken, and a pipe that was merely inherited is never waited for.
+A job starts later and elsewhere, so its input must be complete at the submit. Input that belongs to the
+calling script, as in `while read`, is never taken, and a pipe that was merely inherited is never waited for.
 """
 
 import glob
@@ -21,34 +21,34 @@ from broker.model.spec import JobSpec, Stream
 from broker.model.units import MIB, format_size
 
 MOST_PIPED = 256 * MIB
-_QUIET_S = 3  # before a terminal is told what is being waited for
+_QUIET_S = 3  # After this long, a terminal is told that the command waits for input.
 _OWN_NAMES = ("-", "/dev/stdin")
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "csh", "tcsh", "fish", "busybox")
 
 
 def with_redirected_input(args: Args, specs: list[JobSpec]) -> list[JobSpec]:
-    """For `submit`, which takes a file but no pipe: no copy of a pipe's contents would outlast it."""
-    if _is_meant(args, specs) and (path := _path_of_file()):
-        return _reading(specs, path)
+    """`submit` takes a redirected file but no pipe, because its copy of a pipe would not outlast it."""
+    if _should_send(args, specs) and (path := _path_of_file()):
+        return _with_stdin(specs, path)
     if _is_asked_for(specs):
         raise InvalidError("a submit cannot take a pipe; save it to a file for --stdin, or use `broker run`")
-    if _is_free(args, specs) and (_is_unread() or _is_own_pipe()):
+    if _is_unclaimed(args, specs) and (_is_unread() or _is_own_pipe()):
         _warn_unsent("save it to a file for --stdin")
     return specs
 
 
 @contextmanager
 def with_piped_input(args: Args, specs: list[JobSpec], connection: Connection) -> Iterator[list[JobSpec]]:
-    """For `run`. The copy of a pipe's contents lasts as long as the block."""
-    if not _is_meant(args, specs):
+    """`run` also takes a pipe, whose contents it copies to a file that lasts as long as the block."""
+    if not _should_send(args, specs):
         yield specs
-        if _is_free(args, specs) and _is_unread():
+        if _is_unclaimed(args, specs) and _is_unread():
             _warn_unsent("add `--stdin -`")
     elif path := _path_of_file():
-        yield _reading(specs, path)
+        yield _with_stdin(specs, path)
     else:
         with _copy(connection) as path:
-            yield _reading(specs, path) if os.path.getsize(path) or _is_asked_for(specs) else specs
+            yield _with_stdin(specs, path) if os.path.getsize(path) or _is_asked_for(specs) else specs
 
 
 def _is_asked_for(specs: list[JobSpec]) -> bool:
@@ -59,23 +59,23 @@ def _names_own_input(spec: JobSpec) -> bool:
     return bool(spec.stdin and not spec.stdin.at_site and spec.stdin.path in _OWN_NAMES)
 
 
-def _is_free(args: Args, specs: list[JobSpec]) -> bool:
-    """The command line neither gives the jobs another input, nor has read this one as a file or a table."""
+def _is_unclaimed(args: Args, specs: list[JobSpec]) -> bool:
+    """Check that the command line neither gives the jobs another input nor has read this one as a file."""
     is_read = any(name.startswith("/dev/stdin") for name in (args.file or "", *(args.each or ())))
     return not is_read and not all(spec.stdin for spec in specs)
 
 
-def _is_meant(args: Args, specs: list[JobSpec]) -> bool:
+def _should_send(args: Args, specs: list[JobSpec]) -> bool:
     if _is_asked_for(specs):
         return True
-    if len(specs) > 1 or not _is_free(args, specs):
+    if len(specs) > 1 or not _is_unclaimed(args, specs):
         return False
     if _kind() == stat.S_IFREG:
         return _is_unread()
-    return _is_own_pipe() or (_is_unread() and not _is_the_scripts())
+    return _is_own_pipe() or (_is_unread() and not _belongs_to_script())
 
 
-def _reading(specs: list[JobSpec], path: str) -> list[JobSpec]:
+def _with_stdin(specs: list[JobSpec], path: str) -> list[JobSpec]:
     is_for_all = not _is_asked_for(specs)
     return [
         replace(each, stdin=Stream(path)) if is_for_all or _names_own_input(each) else each for each in specs
@@ -94,7 +94,7 @@ def _kind() -> int | None:
 
 
 def _is_unread() -> bool:
-    """Whether data is there now. A file that has been read in part is its reader's."""
+    """Check that data is there now. A file that has been read in part belongs to its reader."""
     if (kind := _kind()) == stat.S_IFREG:
         return os.lseek(0, 0, os.SEEK_CUR) == 0 < os.fstat(0).st_size
     if kind not in (stat.S_IFIFO, stat.S_IFSOCK):
@@ -114,14 +114,14 @@ def _is_same(path: str) -> bool:
 
 
 def _is_own_pipe() -> bool:
-    """A shell that makes a pipe for this command keeps neither end. Then its writer may take its time."""
+    """Recognise a pipe that was made for this command: the shell keeps neither of its ends open."""
     if _kind() != stat.S_IFIFO:
         return False
     descriptors = glob.glob(f"/proc/{os.getppid()}/fd/*")
     return any(map(os.path.exists, descriptors)) and not any(map(_is_same, descriptors))
 
 
-def _is_the_scripts() -> bool:
+def _belongs_to_script() -> bool:
     with suppress(OSError):
         program = os.path.basename(os.readlink(f"/proc/{os.getppid()}/exe")).rstrip("0123456789.-")
         return program in _SHELLS and _is_same(f"/proc/{os.getppid()}/fd/0")
@@ -129,7 +129,7 @@ def _is_the_scripts() -> bool:
 
 
 def _path_of_file() -> str | None:
-    """Braces would be taken for placeholders."""
+    """Return the redirected file's path, unless it has braces, which would be taken for placeholders."""
     if _kind() != stat.S_IFREG or not _is_unread():
         return None
     path = os.path.realpath("/proc/self/fd/0")
@@ -138,7 +138,7 @@ def _path_of_file() -> str | None:
 
 @contextmanager
 def _copy(connection: Connection) -> Iterator[str]:
-    """It is not in /tmp, which a service may have apart from its users."""
+    """Copy the input to a file outside /tmp, because a service may have a private /tmp."""
     import tempfile
 
     directory = os.path.dirname(connection.paths.state)

@@ -1,22 +1,22 @@
-"""Send a submit to the daemon, and show a terminal how far it has got once it takes more than a moment."""
+"""Send a submit to the daemon, and show its progress on a terminal if it takes more than a moment."""
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from threading import Event, Thread
 
-from broker.cli.output import View, complain, printable
+from broker.cli.output import View, complain, warn
 from broker.client.connection import Connection
 from broker.client.submission import submit_request, with_files
-from broker.client.wire import Request, about_jobs
+from broker.client.wire import Request, jobs_request
 from broker.model.errors import BrokerError, WrongStateError
 from broker.model.spec import JobSpec
 
-MOMENT_S, UPDATE_S = 0.5, 0.2
+DELAY_S, UPDATE_S = 0.5, 0.2
 
 
 def submit_jobs(connection: Connection, specs: list[JobSpec]) -> View:
-    """Returns the daemon's reply, after printing its warnings. Ctrl-C leaves no job behind."""
+    """Return the daemon's reply, after printing its warnings. Ctrl-C leaves no job behind."""
     key, uploaded = os.urandom(16).hex(), dict[str, object]()
 
     def poll() -> View | None:
@@ -29,17 +29,17 @@ def submit_jobs(connection: Connection, specs: list[JobSpec]) -> View:
         try:
             reply: View = connection.json(request)
         except KeyboardInterrupt:
-            # The daemon may take the jobs all the same. The same key yields their ids.
+            # The daemon may accept the jobs anyway. Repeating the request with its key yields their ids.
             cancel(connection, connection.json(request)["ids"])
             raise
     for warning in reply.get("warnings", ()):
-        complain(f"warning: {printable(warning)}")
+        warn(warning)
     return reply
 
 
 def cancel(connection: Connection, ids: list[str]) -> None:
-    with suppress(WrongStateError):  # they have just ended
-        connection.fetch(about_jobs("controls", "cancel", ids=ids, repeatable=True))
+    with suppress(WrongStateError):  # The jobs may have just ended.
+        connection.fetch(jobs_request("controls", "cancel", ids=ids, repeatable=True))
         complain(f"cancelling job {', '.join(ids)}")
 
 
@@ -51,13 +51,13 @@ def _progress(poll: Callable[[], View | None]) -> Iterator[None]:
     ended = Event()
 
     def updates() -> Iterator[View]:
-        with suppress(BrokerError):  # the submit meets the same error, and reports it
+        with suppress(BrokerError):  # The submit meets the same error, and reports it.
             while not ended.is_set():
                 yield from filter(None, [poll()])
                 ended.wait(UPDATE_S)
 
     def draw() -> None:
-        if not ended.wait(MOMENT_S):
+        if not ended.wait(DELAY_S):
             from broker.cli.progress import draw_snapshot
 
             draw_snapshot(updates())

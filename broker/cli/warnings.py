@@ -1,4 +1,4 @@
-"""Warnings for what is allowed, but was probably not meant."""
+"""Warn about job descriptions that are valid but probably mistaken."""
 
 import os
 import re
@@ -11,8 +11,8 @@ _PLACEHOLDER = re.compile(r"(?<!\$)\{([\w .-]{1,80})\}")
 _AWK_STATEMENTS = ("print", "next", "exit", "getline")
 
 
-def likely_slips(spec: JobSpec, *, typed: bool) -> Iterator[str]:
-    """`typed`: the job comes from a command line, and not from a job file."""
+def likely_mistakes(spec: JobSpec, *, typed: bool) -> Iterator[str]:
+    """`typed` means that the job comes from the command line, and not from a job file."""
     if spec.array:
         yield from _misspelt_placeholders(spec, spec.array)
     elif typed and "index" in _placeholders(spec):

@@ -1,4 +1,4 @@
-"""Parts of views in a person's words."""
+"""Format the times, sizes, places and states of the API's views for people."""
 
 import time
 from collections.abc import Mapping
@@ -21,7 +21,6 @@ def local_time(moment: str | None) -> str | None:
 
 
 def elapsed(start: str | None, end: str | None = None) -> str | None:
-    """From `start` until `end`, or until now."""
     if not start:
         return None
     until = datetime.fromisoformat(end).timestamp() if end else time.time()
@@ -32,12 +31,12 @@ def place(view: View) -> str:
     return "/".join(filter(None, (view["site"], view["queue"])))
 
 
-def tally(counts: Mapping[str, int]) -> str:
+def format_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count} {state}" for state, count in counts.items() if count)
 
 
 def state_and_reason(view: View) -> str:
-    """Many reasons begin with the state, which is then said once."""
+    """Join the two without repeating the state, with which many reasons begin."""
     state, reason = str(view["state"]), str(view["reason"] or "")
     if (told := reason.removeprefix("it is ")).startswith(state):
         return told

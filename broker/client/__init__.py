@@ -1,4 +1,4 @@
-"""The Python client of the daemon's socket API: `Client` and `AsyncClient`. See docs/api.md."""
+"""`Client` and `AsyncClient` call the daemon's API from Python. See docs/api.md."""
 
 from broker.client.lazy_typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ __all__ = ["AsyncClient", "Client"]
 
 
 def __getattr__(name: str) -> object:
-    # The CLI imports this package for `connection` alone, and must not pay for msgspec or aiohttp.
+    # The clients are imported on demand, because the CLI must not pay for msgspec or aiohttp.
     if name == "Client":
         from broker.client.blocking import Client
 

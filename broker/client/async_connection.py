@@ -1,4 +1,4 @@
-"""`connection.Connection` for asyncio."""
+"""`AsyncConnection` does for asyncio what `connection.Connection` does for blocking code."""
 
 import asyncio
 import time
@@ -29,7 +29,7 @@ class AsyncConnection:
             await asyncio.sleep(RETRY_S)
 
     async def chunks(self, request: Request) -> AsyncIterator[bytes]:
-        """The reply's body as it comes. One try: ConnectionLostError unless it comes whole."""
+        """Yield the reply's body as it comes, without retrying. Raise ConnectionLostError if it is cut."""
         try:
             try:
                 reply = await self._send(request)
@@ -42,12 +42,12 @@ class AsyncConnection:
                 async for chunk in reply.content.iter_any():
                     yield chunk
         except aiohttp.ClientError:
-            if self.blocking.gateway:  # a refused certificate is explained there
+            if self.blocking.gateway:  # The blocking connection can explain a refused certificate.
                 await asyncio.to_thread(b"".join, self.blocking.chunks(Request("GET", "status")))
             raise self.blocking.lost() from None
 
     async def fetch(self, request: Request) -> bytes:
-        """The whole reply. A request that is safe to repeat outlasts a restart of the daemon."""
+        """Return the whole reply. A request that is safe to repeat outlasts a restart of the daemon."""
         repeats = MAX_REPEATS if request.repeatable else 0
         while True:
             try:
@@ -58,7 +58,7 @@ class AsyncConnection:
             await self.await_restart()
 
     async def lines(self, request: Request) -> AsyncIterator[bytes]:
-        """The lines of an NDJSON stream, without its keep-alives."""
+        """Yield the lines of an NDJSON stream, without its keep-alives."""
         rest = b""
         async for chunk in self.chunks(request):
             *lines, rest = (rest + chunk).split(b"\n")
@@ -71,7 +71,7 @@ class AsyncConnection:
         return await self._session.request(request.method, base + request.target, data=request.body or None)
 
     def _open_session(self) -> aiohttp.ClientSession:
-        # No limit, or open waits would hold up other calls; no reuse, or a restart would fail the next.
+        # A connection limit would let open waits block other calls, and a reused one fails after a restart.
         connector: aiohttp.BaseConnector
         if gateway := self.blocking.gateway:
             connector = aiohttp.TCPConnector(ssl=gateway.context, limit=0, force_close=True)

@@ -1,4 +1,4 @@
-"""The client for asyncio."""
+"""`AsyncClient` calls the daemon's API from asyncio code."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -10,7 +10,7 @@ import msgspec
 from broker.client.async_connection import AsyncConnection
 from broker.client.blocking import Client
 from broker.client.submission import plan_request, submit_request
-from broker.client.wire import ConnectionLostError, Request, about_jobs, listings_of
+from broker.client.wire import ConnectionLostError, Request, jobs_request, listing_requests
 from broker.config.paths import Paths
 from broker.model import views
 from broker.model.spec import JobSpec
@@ -20,11 +20,12 @@ _View = TypeVar("_View")
 
 
 class AsyncClient:
-    """The calls of `Client`, as coroutines and async iterators. Use it in `async with`, or call `close`."""
+    """This has the calls of `Client`, as coroutines and async iterators. Use `async with`, or `close`."""
 
     def __init__(self, paths: Paths | None = None, *, autostart: bool = True) -> None:
         self.connection = AsyncConnection(paths, autostart=autostart)
-        self._carrier = Client() if self.connection.blocking.gateway else None  # of files, in a thread
+        # A remote daemon needs file transfers, which a blocking client makes in a thread.
+        self._remote = Client() if self.connection.blocking.gateway else None
 
     async def __aenter__(self) -> Self:
         return self
@@ -39,22 +40,20 @@ class AsyncClient:
         return await self._call(Request("GET", "status"), views.DaemonStatus)
 
     async def submit(self, spec: JobSpec, *, key: str | None = None) -> str:
-        """The id of the new job or array."""
         return (await self.submit_all([spec], key=key))[0]
 
     async def submit_all(self, specs: Iterable[JobSpec], *, key: str | None = None) -> list[str]:
-        """An id for each description. All are accepted, or none."""
-        if self._carrier:
-            return await asyncio.to_thread(self._carrier.submit_all, specs, key=key)
+        if self._remote:
+            return await asyncio.to_thread(self._remote.submit_all, specs, key=key)
         return (await self._call(submit_request(specs, key), views.Submitted)).ids
 
     async def plan(self, spec: JobSpec) -> views.Plan:
-        if self._carrier:
-            return await asyncio.to_thread(self._carrier.plan, spec)
+        if self._remote:
+            return await asyncio.to_thread(self._remote.plan, spec)
         return (await self._call(plan_request([spec]), list[views.Plan]))[0]
 
     async def fetch(self, *ids: str, to: str | None = None, all: bool = False) -> list[str]:
-        client = self._carrier or Client(self.connection.blocking.paths)
+        client = self._remote or Client(self.connection.blocking.paths)
         return await asyncio.to_thread(client.fetch, *ids, to=to, all=all)
 
     async def jobs(
@@ -86,7 +85,7 @@ class AsyncClient:
         follow: bool = False,
         offset: int = 0,
     ) -> AsyncIterator[bytes]:
-        [id] = await self._pinned([id])
+        [id] = await self._resolved([id])
         while True:
             request = Request("GET", "jobs", id, "logs", stream=stream, offset=offset, follow=follow)
             with suppress(ConnectionLostError):
@@ -97,7 +96,7 @@ class AsyncClient:
             await self.connection.await_restart()
 
     async def progress(self, *ids: str) -> AsyncIterator[views.Progress]:
-        request = about_jobs("waits", ids=await self._pinned(ids))
+        request = jobs_request("waits", ids=await self._resolved(ids))
         while True:
             with suppress(ConnectionLostError):
                 async for line in self.connection.lines(request):
@@ -107,18 +106,20 @@ class AsyncClient:
             await self.connection.await_restart()
 
     async def wait(self, *ids: str) -> list[views.JobView]:
-        """The jobs once all have ended. Cancelling the wait, as `asyncio.timeout` does, leaves them be."""
-        pinned = await self._pinned(ids)
-        async for _ in self.progress(*pinned):
+        """Return the jobs once all have ended. Cancelling the wait does not cancel the jobs."""
+        resolved = await self._resolved(ids)
+        async for _ in self.progress(*resolved):
             pass
-        return [job for each in listings_of(pinned) for job in await self._call(each, list[views.JobView])]
+        return [
+            job for each in listing_requests(resolved) for job in await self._call(each, list[views.JobView])
+        ]
 
     async def events(
         self, *ids: str, after: int | None = None, follow: bool = False
     ) -> AsyncIterator[views.Transition]:
-        pinned = await self._pinned(ids)
+        resolved = await self._resolved(ids)
         while True:
-            request = Request("GET", "events", id=pinned, after=after, follow=follow)
+            request = Request("GET", "events", id=resolved, after=after, follow=follow)
             with suppress(ConnectionLostError):
                 async for line in self.connection.lines(request):
                     yield (event := msgspec.json.decode(line, type=views.Transition))
@@ -128,10 +129,10 @@ class AsyncClient:
             await self.connection.await_restart(float("inf") if follow else None)
 
     async def control(self, control: Control, *ids: str) -> int:
-        return (await self._call(about_jobs("controls", control, ids=ids), views.Controlled)).count
+        return (await self._call(jobs_request("controls", control, ids=ids), views.Controlled)).count
 
     async def retry(self, *ids: str, same: bool = False, resume: bool = False) -> views.Controlled:
-        request = about_jobs("controls", Control.RETRY, ids=ids, same=same, resume=resume)
+        request = jobs_request("controls", Control.RETRY, ids=ids, same=same, resume=resume)
         return await self._call(request, views.Controlled)
 
     async def clean(self, site: str | None = None, *, dry_run: bool = False) -> views.Cleaned:
@@ -146,7 +147,7 @@ class AsyncClient:
     async def machines(self, site: str | None = None) -> list[views.MachineView]:
         return await self._call(Request("GET", "machines", site=site), list[views.MachineView])
 
-    async def _pinned(self, ids: Iterable[str]) -> list[str]:
+    async def _resolved(self, ids: Iterable[str]) -> list[str]:
         return [(await self.job(each)).id if each == "last" else each for each in ids]
 
     async def _call(self, request: Request, view: type[_View]) -> _View:

@@ -1,4 +1,4 @@
-"""The client for ordinary code."""
+"""`Client` calls the daemon's API from blocking code."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ import msgspec
 
 from broker.client.connection import Connection
 from broker.client.submission import plan_request, submit_request, with_files
-from broker.client.wire import Request, about_jobs, listings_of
+from broker.client.wire import Request, jobs_request, listing_requests
 from broker.config.paths import Paths
 from broker.model import views
 from broker.model.spec import JobSpec
@@ -18,10 +18,10 @@ _View = TypeVar("_View")
 
 
 class Client:
-    """Speaks to the daemon at `paths`, by default the one that the `broker` command uses.
+    """A client calls the daemon at `paths`, by default the one that the `broker` command uses.
 
-    With `autostart`, a personal daemon is started when none runs. Threads may share a client, and it needs
-    no closing. A refusal is raised as the class of `broker.model.errors` that the daemon raised.
+    With `autostart`, a personal daemon is started when none runs. Threads may share a client, and it needs no
+    closing. A refusal is raised as the class of `broker.model.errors` that the daemon raised.
     """
 
     def __init__(self, paths: Paths | None = None, *, autostart: bool = True) -> None:
@@ -31,19 +31,19 @@ class Client:
         return self._call(Request("GET", "status"), views.DaemonStatus)
 
     def submit(self, spec: JobSpec, *, key: str | None = None) -> str:
-        """The id of the new job or array. Its `directory` is taken relative to the current one.
+        """Return the id of the new job or array. Its `directory` is taken relative to the current one.
 
         A submit that repeats an earlier one's `key` gets that one's id, and adds no job.
         """
         return self.submit_all([spec], key=key)[0]
 
     def submit_all(self, specs: Iterable[JobSpec], *, key: str | None = None) -> list[str]:
-        """An id for each description. All are accepted, or none."""
+        """Return an id for each description. All are accepted, or none."""
         with with_files(self.connection, specs, key=key) as jobs:
             return self._call(submit_request(jobs, key), views.Submitted).ids
 
     def plan(self, spec: JobSpec) -> views.Plan:
-        """Where a submit would go now, and the native submission."""
+        """Tell where a submit would go now, and with which native command."""
         with with_files(self.connection, [spec], keep=False) as jobs:
             return self._call(plan_request(jobs), list[views.Plan])[0]
 
@@ -66,14 +66,14 @@ class Client:
         limit: int | None = None,
         before: int | None = None,
     ) -> list[views.JobView]:
-        """The unfinished jobs, unless `all`, ids or a state are given. `fold` gives one view an array."""
+        """List unfinished jobs, unless `all`, ids or a state are given. `fold` makes an array one entry."""
         request = Request(
             "GET", "jobs", id=ids, all=all, state=state, site=site, fold=fold, limit=limit, before=before
         )
         return self._call(request, list[views.JobView])
 
     def job(self, id: str) -> views.JobView:
-        """One job or a whole array, with its description."""
+        """Return one job or a whole array, with its description."""
         return self._call(Request("GET", "jobs", id), views.JobView)
 
     def why(self, id: str) -> views.Explanation:
@@ -87,32 +87,34 @@ class Client:
         follow: bool = False,
         offset: int = 0,
     ) -> Iterator[bytes]:
-        """The job's output so far, or with `follow` until it has ended."""
+        """Yield the job's output so far, or with `follow` until the job has ended."""
         return self.connection.log(id, stream, follow=follow, offset=offset)
 
     def progress(self, *ids: str) -> Iterator[views.Progress]:
-        """How the jobs stand: at once, and at each change until all have ended."""
+        """Yield the jobs' progress at once, and then at each change until all have ended."""
         return (msgspec.convert(each, views.Progress) for each in self.connection.progress(ids))
 
     def wait(self, *ids: str) -> list[views.JobView]:
-        """The jobs once all have ended, in any way, with arrays expanded. Outlasts restarts of the daemon."""
-        pinned = self.connection.pinned(ids)
-        deque(self.connection.progress(pinned), maxlen=0)
-        return [job for request in listings_of(pinned) for job in self._call(request, list[views.JobView])]
+        """Return the jobs once all have ended, with arrays expanded. The wait outlasts daemon restarts."""
+        resolved = self.connection.resolved(ids)
+        deque(self.connection.progress(resolved), maxlen=0)
+        return [
+            job for request in listing_requests(resolved) for job in self._call(request, list[views.JobView])
+        ]
 
     def events(self, *ids: str, after: int | None = None, follow: bool = False) -> Iterator[views.Transition]:
-        """The changes of state with a `seq` above `after`, by default the last 50."""
+        """Yield the changes of state with a `seq` above `after`, by default the last 50."""
         entries = self.connection.events(ids, after=after, follow=follow)
         return (msgspec.convert(each, views.Transition) for each in entries)
 
     def control(self, control: Control, *ids: str) -> int:
         """Cancel, hold, release, suspend, resume, migrate or retry. Returns how many jobs it applied to."""
-        return self._call(about_jobs("controls", control, ids=ids), views.Controlled).count
+        return self._call(jobs_request("controls", control, ids=ids), views.Controlled).count
 
     def retry(self, *ids: str, same: bool = False, resume: bool = False) -> views.Controlled:
         """Run failed jobs again, with a fresh snapshot or the `same`. `resume` adds what they wrote."""
         return self._call(
-            about_jobs("controls", Control.RETRY, ids=ids, same=same, resume=resume), views.Controlled
+            jobs_request("controls", Control.RETRY, ids=ids, same=same, resume=resume), views.Controlled
         )
 
     def clean(self, site: str | None = None, *, dry_run: bool = False) -> views.Cleaned:

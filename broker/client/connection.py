@@ -1,6 +1,6 @@
-"""Blocking HTTP on the daemon's socket, in plain bytes. `http.client` takes longer to import than to use."""
+"""Speak blocking HTTP to the daemon. It is written by hand, because `http.client` is too slow to import."""
 
-import _socket  # `socket` adds nothing that is needed here, and a tenth to the time of `broker ps`
+import _socket  # Importing `socket` would add a tenth to the time of `broker ps`.
 import json
 import os
 import time
@@ -8,23 +8,23 @@ from collections.abc import Iterable, Iterator
 from io import BufferedReader
 
 from broker.client.lazy_typing import TYPE_CHECKING, Any
-from broker.client.wire import ConnectionLostError, Request, about_jobs, refusal
+from broker.client.wire import ConnectionLostError, Request, jobs_request, refusal
 from broker.config.paths import Paths, SocketAddress, locate
 from broker.model.errors import UnavailableError
 
 if TYPE_CHECKING:
     from broker.client.tls import TlsEndpoint
 
-RESTART_GRACE_S = 5  # left to whoever restarts a daemon, before a client starts one itself
-PATIENCE_S = 60  # for a daemon that the client may not start
+RESTART_GRACE_S = 5  # A client leaves this long to whoever restarts a daemon, before it starts one itself.
+PATIENCE_S = 60  # A client waits this long for a daemon that it may not start.
 RETRY_S = 0.05
 MAX_REPEATS = 5
 
 
 def dial(path: str) -> _socket.socket | None:
-    """A connection, or None when no daemon listens."""
+    """Connect to the socket, or return None if no daemon listens."""
     peer = _socket.socket(_socket.AF_UNIX)
-    peer.setblocking(True)  # whatever default timeout the program has set
+    peer.setblocking(True)  # This overrides any default timeout that the program has set.
     try:
         with SocketAddress(path) as address:
             peer.connect(address)
@@ -40,10 +40,11 @@ def dial(path: str) -> _socket.socket | None:
 
 
 class Connection:
-    """The way to one daemon. A socket carries one request at a time, so threads may share this."""
+    """This sends requests to one daemon. Each request has a socket to itself, so threads may share it."""
 
     def __init__(self, paths: Paths | None = None, *, autostart: bool = True) -> None:
-        self._spare: dict[int, _socket.socket] = {}  # by process, so that a forked child leaves it alone
+        # The keys are pids, so a forked child takes no parent's socket.
+        self._spare: dict[int, _socket.socket] = {}
         self.paths = paths or locate()
         self.autostart = autostart and not self.paths.are_shared
         self.gateway: TlsEndpoint | None = None
@@ -78,9 +79,9 @@ class Connection:
             )
         if not self.autostart:
             raise UnavailableError(f"no daemon listens on {self.paths.socket}; start one with `broker serve`")
-        from broker.client.autostart import start_daemon
+        from broker.client.start import start_daemon
 
-        start_daemon(self)
+        start_daemon(self.paths, self.is_up)
 
     @property
     def patience_s(self) -> float:
@@ -93,8 +94,8 @@ class Connection:
             time.sleep(RETRY_S)
 
     def chunks(self, request: Request) -> Iterator[bytes]:
-        """The reply's body as it comes. One try: ConnectionLostError unless it comes whole."""
-        # The daemon may close a spare socket at any moment, so it is only for what can be sent again.
+        """Yield the reply's body as it comes, without retrying. Raise ConnectionLostError if it is cut."""
+        # The daemon may close a spare socket at any moment, so only repeatable requests use one.
         peer = (self._take_spare() if request.repeatable else None) or self._dial()
         if not peer:
             self.ensure_daemon()
@@ -117,7 +118,7 @@ class Connection:
                 peer.close()
 
     def _take_spare(self) -> _socket.socket | None:
-        """Unless it has something to read, which can only be its end."""
+        """Take the idle socket, unless it is readable, which can only mean that the daemon closed it."""
         if peer := self._spare.pop(os.getpid(), None):
             try:
                 peer.recv(1, _socket.MSG_DONTWAIT)
@@ -129,7 +130,7 @@ class Connection:
         return None
 
     def fetch(self, request: Request) -> bytes:
-        """The whole reply. A request that is safe to repeat outlasts a restart of the daemon."""
+        """Return the whole reply. A request that is safe to repeat outlasts a restart of the daemon."""
         for _ in range(MAX_REPEATS if request.repeatable else 0):
             try:
                 return b"".join(self.chunks(request))
@@ -141,19 +142,19 @@ class Connection:
         return json.loads(self.fetch(request) or b"null")
 
     def records(self, request: Request) -> Iterator[Any]:
-        """The values of an NDJSON stream."""
+        """Yield the values of an NDJSON stream."""
         rest = b""
         for chunk in self.chunks(request):
             *lines, rest = (rest + chunk).split(b"\n")
             yield from (json.loads(line) for line in lines if line.strip())
 
-    def pinned(self, ids: Iterable[str]) -> list[str]:
-        """The ids with `last` resolved, so that a later submit does not change what they mean."""
+    def resolved(self, ids: Iterable[str]) -> list[str]:
+        """Replace `last` by its id, so that a later submit does not change what it means."""
         return [self.json(Request("GET", "jobs", each))["id"] if each == "last" else each for each in ids]
 
     def progress(self, ids: Iterable[str]) -> Iterator[Any]:
-        """Each `Progress` until the jobs have ended, across restarts."""
-        request = about_jobs("waits", ids=self.pinned(ids))
+        """Yield each `Progress` until the jobs have ended, across restarts of the daemon."""
+        request = jobs_request("waits", ids=self.resolved(ids))
         while True:
             try:
                 for progress in self.records(request):
@@ -165,8 +166,8 @@ class Connection:
             self.await_restart()
 
     def log(self, job: str, stream: str, *, follow: bool, offset: int = 0) -> Iterator[bytes]:
-        """A job's output, each byte once, across restarts."""
-        [job] = self.pinned([job])
+        """Yield each byte of a job's output once, across restarts of the daemon."""
+        [job] = self.resolved([job])
         while True:
             try:
                 for chunk in self.chunks(
@@ -179,8 +180,8 @@ class Connection:
                 self.await_restart()
 
     def events(self, ids: Iterable[str], *, after: int | None, follow: bool) -> Iterator[Any]:
-        """Each `Transition` once, across restarts. An onlooker never revives a daemon that was stopped."""
-        ids = self.pinned(ids)
+        """Yield each `Transition` once, across restarts. Following never starts a daemon that was stopped."""
+        ids = self.resolved(ids)
         while True:
             try:
                 for event in self.records(Request("GET", "events", id=ids, after=after, follow=follow)):
@@ -206,7 +207,7 @@ def _exchange(peer: _socket.socket, message: bytes) -> BufferedReader:
     try:  # noqa: SIM105 (contextlib is slow to import)
         peer.sendall(message, _socket.MSG_NOSIGNAL)
     except BrokenPipeError:
-        pass  # a service that has turned us away says why
+        pass  # A service that has refused the connection says why in its reply.
     return open(peer.fileno(), "rb", closefd=False)
 
 

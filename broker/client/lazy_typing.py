@@ -1,4 +1,4 @@
-"""The names of `typing` that the quickest commands need, without the tenth of their time that it takes."""
+"""These stand in for names of `typing`, whose import would add a tenth to the quickest commands' time."""
 
 TYPE_CHECKING = False
 

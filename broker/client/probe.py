@@ -10,7 +10,7 @@ from broker.model.errors import UnavailableError
 
 
 def peek(request: Request, patience_s: float) -> list[dict[str, Any]]:
-    """A reply of one value comes as a list of one."""
+    """Return the reply as a list, even if it is a single value."""
 
     def give_up(*_: object) -> None:
         raise UnavailableError(f"the daemon did not answer within {patience_s:g}s")

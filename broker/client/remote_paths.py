@@ -1,4 +1,4 @@
-"""Which local files a job uses, and what they are called in the gateway's mirror of this machine."""
+"""Find the local files that a job uses, and rewrite their paths for a remote daemon's copy of them."""
 
 import os
 from collections.abc import Iterator
@@ -14,14 +14,15 @@ from broker.staging.urls import is_url, with_paths
 
 
 def local_files(spec: JobSpec, directory: str, top: str, scanner: Scanner) -> Iterator[tuple[str, Entry]]:
-    """Each comes with its absolute path. A job whose results would not lie under `top` is refused."""
+    """Yield each input with its absolute path. Refuse a job whose results would not lie under `top`."""
     if spec.workplace is Workplace.IN_PLACE:
         raise InvalidError("no site shares a remote client's directory; use --site-dir, not --in-place")
     if late := next((each for each in local_inputs(spec) if each.late), None):
         raise InvalidError(
             f"the gateway cannot read {late.source} from this machine later; use --in, or a URL"
         )
-    has_siblings = any(each.sibling is not None for each in spec.after)  # which may make its inputs
+    # A sibling may still make the inputs.
+    has_siblings = any(each.sibling is not None for each in spec.after)
     seen = set()
     for index, job in variants(spec := replace(spec, directory=directory)):
         try:

@@ -1,4 +1,4 @@
-"""The requests that carry job descriptions."""
+"""Build the requests that carry job descriptions to the daemon."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -9,18 +9,10 @@ from msgspec.structs import replace
 
 from broker.client.connection import Connection
 from broker.client.wire import Request
+from broker.config.paths import absolute
 from broker.model.errors import InvalidError
 from broker.model.spec import JobSpec
 from broker.model.views import SubmitRequest
-
-
-def current_directory() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        raise InvalidError(
-            "the current directory has been deleted, so results would have nowhere to go; cd to another"
-        ) from None
 
 
 def with_files(
@@ -31,16 +23,16 @@ def with_files(
     keep: bool = True,
     on_progress: Callable[[dict[str, object]], None] = lambda _: None,
 ) -> AbstractContextManager[list[JobSpec]]:
-    """The jobs to submit in the block. A remote daemon is sent their files first."""
+    """Give the block the jobs to submit. A remote daemon is first sent their files."""
     if not connection.gateway:
         return nullcontext(list(specs))
-    from broker.client.transfers import sent
+    from broker.client.transfers import uploaded
 
-    return sent(connection, specs, key=key, keep=keep, on_progress=on_progress)
+    return uploaded(connection, specs, key=key, keep=keep, on_progress=on_progress)
 
 
 def submit_request(specs: Iterable[JobSpec], key: str | None = None) -> Request:
-    """The key makes it safe to repeat: the daemon answers a repeat with the first one's ids."""
+    """The key makes the request safe to repeat: the daemon answers a repeat with the first one's ids."""
     return Request("POST", "jobs", body=_encode(specs, key or os.urandom(16).hex()), repeatable=True)
 
 
@@ -56,9 +48,3 @@ def _encode(specs: Iterable[JobSpec], key: str | None) -> bytes:
         raise InvalidError(
             f"{os.fsencode(error.object)!r} is not UTF-8 text; rename or re-encode it"
         ) from None
-
-
-def absolute(directory: str) -> str:
-    if os.path.isabs(directory):
-        return directory
-    return os.path.normpath(os.path.join(current_directory(), directory))

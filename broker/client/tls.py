@@ -1,4 +1,4 @@
-"""The way to a daemon on another machine: TLS, with the certificates that grid tools use."""
+"""Connect to a daemon on another machine over TLS, with the certificates that grid tools use."""
 
 import os
 import socket
@@ -59,7 +59,7 @@ class TlsEndpoint:
         return context
 
     def dial(self) -> ssl.SSLSocket | None:
-        """A connection, or None when no daemon listens."""
+        """Connect, or return None if no daemon listens."""
         context = self.context
         try:
             with socket.create_connection((self.host, self.port), CONNECT_TIMEOUT_S) as plain:
@@ -74,7 +74,7 @@ class TlsEndpoint:
 
     @contextmanager
     def exchange(self, peer: Any, message: bytes) -> Iterator[BufferedReader]:
-        """Under TLS 1.3, the verdict on our certificate comes in place of the reply."""
+        """Send the request. Under TLS 1.3, a refusal of the client's certificate arrives as the reply."""
         with suppress(OSError):
             peer.sendall(message)
         try:
@@ -101,13 +101,13 @@ class TlsEndpoint:
 
 
 def _identity() -> tuple[str, str]:
-    """The files of the certificate and of its key. What is named wins over what is merely there."""
+    """Return the paths of the certificate and its key. The variables win over the default locations."""
     if proxy := os.environ.get("X509_USER_PROXY"):
         return proxy, proxy
     if certificate := os.environ.get("X509_USER_CERT"):
         return certificate, os.environ.get("X509_USER_KEY") or certificate
     usual = f"/tmp/x509up_u{os.getuid()}"
     with suppress(OSError):
-        if os.lstat(usual).st_uid == os.getuid():  # anyone can put a file there
+        if os.lstat(usual).st_uid == os.getuid():  # Anyone can put a file into /tmp.
             return usual, usual
     return os.path.expanduser("~/.globus/usercert.pem"), os.path.expanduser("~/.globus/userkey.pem")

@@ -12,8 +12,8 @@ from typing import Any
 
 from broker.client.connection import Connection
 from broker.client.remote_paths import local_files, mirrored
-from broker.client.submission import absolute
 from broker.client.wire import Request
+from broker.config.paths import absolute
 from broker.model.errors import BrokerError, NotFoundError
 from broker.model.spec import JobSpec
 from broker.model.transfers import PIECE, SHELF
@@ -24,7 +24,7 @@ _NAME = re.compile(rf"/{re.escape(SHELF)}/([0-9a-f]{{32}})/files")
 
 
 @contextmanager
-def sent(
+def uploaded(
     connection: Connection,
     specs: Iterable[JobSpec],
     *,
@@ -32,7 +32,10 @@ def sent(
     keep: bool,
     on_progress: Callable[[dict[str, object]], None],
 ) -> Iterator[list[JobSpec]]:
-    """The jobs as the gateway is to see them. Unless the block submits them, their files are taken back."""
+    """Upload the jobs' files, and yield the jobs with the gateway's paths.
+
+    The upload is removed again if the block fails, or if `keep` is false.
+    """
     specs = list(specs)
     if not specs:
         yield specs
@@ -50,8 +53,8 @@ def sent(
     name = hashlib.sha256(key.encode() if key else os.urandom(16)).hexdigest()[:32]
     root = connection.json(_request(name))
     try:
-        _note(connection, name).parent.mkdir(0o700, parents=True, exist_ok=True)
-        _note(connection, name).write_bytes(os.fsencode(top))
+        _destination_file(connection, name).parent.mkdir(0o700, parents=True, exist_ok=True)
+        _destination_file(connection, name).write_bytes(os.fsencode(top))
         total, done = sum(each.size for each in files.values()), 0
         with io.BufferedWriter(_Upload(connection, name), PIECE) as stream:
             for chunk in client_archives.of_inputs(directories, files):
@@ -64,17 +67,17 @@ def sent(
         raise
     finally:
         if not keep:
-            with suppress(BrokerError):  # the daemon keeps what a job needs after all
+            with suppress(BrokerError):  # The daemon refuses if a job needs the files after all.
                 connection.fetch(_request(name, "remove"))
-                _note(connection, name).unlink(missing_ok=True)
+                _destination_file(connection, name).unlink(missing_ok=True)
 
 
 def fetch(
     connection: Connection, ids: Sequence[str], to: str | None = None, *, asked: bool = True
 ) -> list[str]:
-    """Results go where they were submitted from, and then leave the gateway. Returns notes for the user.
+    """Move results from the gateway to the directory of their submit, and return notes for the user.
 
-    Unless it was `asked` for, nothing is fetched of a submit that came from elsewhere.
+    Unless the user `asked`, jobs that were submitted from elsewhere are skipped.
     """
     notes, jobs = [], dict[str, list[Any]]()
     for job in dict.fromkeys(each.partition(".")[0] for each in ids):
@@ -84,7 +87,7 @@ def fetch(
         elif asked:
             raise NotFoundError(f"job {job} was submitted at the gateway, and its results stay there")
     for name, views in jobs.items():
-        if not (top := to or _noted_top(connection, name)):
+        if not (top := to or _destination(connection, name)):
             if asked:
                 raise NotFoundError(
                     f"job {views[-1]['id']} has been fetched already, or came from another machine; "
@@ -96,13 +99,13 @@ def fetch(
         except NotFoundError:
             if asked:
                 raise
-        if all(each["state"] == "done" for each in views):  # otherwise `fetch_all` may need the place
-            _note(connection, name).unlink(missing_ok=True)
+        if all(each["state"] == "done" for each in views):  # Otherwise `fetch_all` may need the path.
+            _destination_file(connection, name).unlink(missing_ok=True)
     return notes
 
 
 def fetch_all(connection: Connection, ids: Sequence[str], to: str | None = None) -> list[str]:
-    """Bring what failed jobs have left at their sites. A remote client's comes by way of the gateway."""
+    """Bring what failed jobs have left at their sites. A remote client gets it through the gateway."""
     if not connection.gateway:
         return _bring_kept(connection, ids, to and absolute(to))
     notes = []
@@ -112,11 +115,11 @@ def fetch_all(connection: Connection, ids: Sequence[str], to: str | None = None)
         if not found:
             notes += _bring_kept(connection, [job], None)
             continue
-        if not (top := to or _noted_top(connection, found[1])):
+        if not (top := to or _destination(connection, found[1])):
             raise NotFoundError(f"job {job} came from another machine; give --to DIR")
-        with suppress(NotFoundError):  # its usual results have been fetched already
+        with suppress(NotFoundError):  # The ordinary results may have been fetched already.
             notes += _download(connection, found[1], top, view)
-        # The job's directory at the gateway is made anew, empty, and takes the files as it took the results.
+        # The job's directory at the gateway is recreated empty, to receive the files like ordinary results.
         connection.fetch(_request(found[1]))
         with io.BufferedWriter(_Upload(connection, found[1])) as stream:
             stream.writelines(client_archives.of_inputs([here := directory[found.end() :]], {}))
@@ -150,22 +153,22 @@ def _request(*path: str, **rest: Any) -> Request:
     return Request("POST", "luggage", *path, repeatable=True, **rest)
 
 
-def _note(connection: Connection, name: str) -> Path:
-    """Where results belong is remembered here, so that a gateway cannot choose where they are written."""
+def _destination_file(connection: Connection, name: str) -> Path:
+    """This local file records where results belong, so that a gateway cannot choose where they go."""
     return Path(connection.paths.state).with_name("luggage") / name
 
 
-def _noted_top(connection: Connection, name: str) -> str | None:
-    note = _note(connection, name)
-    return os.fsdecode(note.read_bytes()) if note.exists() else None
+def _destination(connection: Connection, name: str) -> str | None:
+    file = _destination_file(connection, name)
+    return os.fsdecode(file.read_bytes()) if file.exists() else None
 
 
 @contextmanager
 def _own_store(connection: Connection) -> Iterator[UserStore]:
-    """It has no snapshots, but it knows which files here are renamed copies and other jobs' results."""
+    """Open the client's store, which records the local files that are renamed copies or jobs' results."""
     assert connection.gateway
     gateway = hashlib.sha256(connection.gateway.url.encode()).hexdigest()[:12]
-    store = UserStore(str(_note(connection, gateway).parent), gateway)
+    store = UserStore(str(_destination_file(connection, gateway).parent), gateway)
     with closing(store.database):
         yield store
 

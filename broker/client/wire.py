@@ -1,4 +1,4 @@
-"""What a request and a refusal look like, whoever carries them."""
+"""Build API requests and decode refusals, for the blocking and the asyncio connection alike."""
 
 import json
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ Parameter = str | int | Iterable[str] | None
 
 
 class ConnectionLostError(UnavailableError):
-    """The daemon went away before its reply was whole."""
+    """The daemon went away before its reply was complete."""
 
     def __init__(self, log: str) -> None:
         super().__init__(
@@ -34,21 +34,21 @@ class Request:
         self.repeatable = repeatable or method == "GET"
 
 
-def about_jobs(*path: str, ids: Iterable[str], repeatable: bool = False, **query: Parameter) -> Request:
+def jobs_request(*path: str, ids: Iterable[str], repeatable: bool = False, **query: Parameter) -> Request:
     return Request(
         "POST", *path, body=json.dumps({"ids": list(ids)}).encode(), repeatable=repeatable, **query
     )
 
 
-def listings_of(ids: list[str]) -> list[Request]:
-    """Requests for the views of these jobs: several, where one request line cannot hold the ids."""
+def listing_requests(ids: list[str]) -> list[Request]:
+    """Build the requests that list these jobs. There are several if one request line cannot hold the ids."""
     return [
         Request("GET", "jobs", id=ids[at : at + _IDS_PER_LINE]) for at in range(0, len(ids), _IDS_PER_LINE)
     ]
 
 
 def refusal(status: int, body: bytes) -> BrokerError:
-    """The error that the daemon raised."""
+    """Rebuild the error that the daemon raised."""
     try:
         problem = json.loads(body)
         kinds = {kind.code: kind for kind in BrokerError.__subclasses__()}

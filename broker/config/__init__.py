@@ -1,1 +1,1 @@
-"""Where the files are, and `broker.toml` as typed settings."""
+"""This package finds broker's files and reads `broker.toml` into typed settings."""

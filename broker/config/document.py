@@ -1,4 +1,4 @@
-"""A TOML file as nested tables, and the way back from a key to its line."""
+"""Read a TOML file as nested tables, and find the line on which a key is defined."""
 
 import bisect
 import tomllib
@@ -15,7 +15,7 @@ _LARGEST_FILE = MIB
 
 
 class BadKeyError(InvalidError):
-    """A fault at one key. Each enclosing table adds its own name as the error passes up."""
+    """One key has a bad value. Each enclosing table adds its own name as the error passes up."""
 
     def __init__(self, keys: tuple[str, ...], problem: str) -> None:
         super().__init__(f"{'.'.join(keys)}: {problem}")
@@ -24,7 +24,7 @@ class BadKeyError(InvalidError):
 
 
 def read_text(path: str) -> str:
-    """The file with plain line ends. A missing file is an empty one."""
+    """Return the file's text with Unix line ends. A missing file counts as empty."""
     try:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(_LARGEST_FILE + 1)
@@ -51,7 +51,7 @@ def parse(text: str, path: str) -> dict[str, Any]:
 
 
 def read_entries(table: object, read: Callable[[str, object], Any]) -> dict[str, Any]:
-    """A table whose keys the user chooses."""
+    """Read a table whose keys the user chooses, such as `[sites]`."""
     if not isinstance(table, Mapping):
         raise InvalidError(f"expected a table of NAME = VALUE, not {repr(table)[:80]}")
     entries = {}
@@ -66,7 +66,7 @@ def read_entries(table: object, read: Callable[[str, object], Any]) -> dict[str,
 
 
 def read_keys(table: object, readers: Mapping[str, Reader]) -> dict[str, Any]:
-    """A table whose keys are fixed."""
+    """Read a table with fixed keys, each by its own reader."""
 
     def read(key: str, value: object) -> Any:
         if key not in readers:
@@ -76,12 +76,12 @@ def read_keys(table: object, readers: Mapping[str, Reader]) -> dict[str, Any]:
     return read_entries(table, read)
 
 
-# What ends a value of several lines, when the text is cut inside it.
+# Each of these closes a multi-line value, so that a file cut inside the value still parses.
 _CLOSERS = ("", "]", '"""', "'''", "]]", "]}", "]}]")
 
 
 def line_of(text: str, keys: tuple[str, ...]) -> int:
-    """Where a key is defined. TOML parsers keep no positions, so find the shortest start that has it."""
+    """Find the shortest prefix of the file that defines the key, because tomllib keeps no positions."""
     lines = text.split("\n")
 
     def defined_by(line: int) -> bool:

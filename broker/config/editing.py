@@ -16,7 +16,8 @@ from broker.config.settings import parse_settings, parse_site
 from broker.config.values import suggest
 from broker.model.errors import InvalidError, NotFoundError, UnavailableError
 
-_HEADING = re.compile(r"^(?:[ \t]*#.*\n){0,50}[ \t]*\[\w", re.MULTILINE)  # with the comment above it
+# This matches a table's heading together with the comment above it.
+_HEADING = re.compile(r"^(?:[ \t]*#.*\n){0,50}[ \t]*\[\w", re.MULTILINE)
 
 
 def check_name_is_free(path: str, name: str) -> None:
@@ -25,7 +26,7 @@ def check_name_is_free(path: str, name: str) -> None:
 
 
 def add_site(path: str, name: str, values: Mapping[str, object]) -> None:
-    """`values` are as in the file; those that are None are left out."""
+    """Append a site whose `values` are spelt as in the file. Values that are None are left out."""
     given = {key: value for key, value in values.items() if value is not None}
     parse_site(name, given, os.path.dirname(os.path.abspath(path)))
 
@@ -54,7 +55,7 @@ def remove_site(path: str, name: str) -> None:
         with contextlib.suppress(InvalidError):
             if parse_settings(tidy, path) == parse_settings(document.as_string(), path):
                 return tidy
-        return document.as_string()  # the site is not, or not only, in sections of its own
+        return document.as_string()  # The site is also defined outside its own sections.
 
     _edit(path, remove)
 
@@ -65,14 +66,14 @@ def _site_names(text: str, path: str) -> list[str]:
 
 
 def _without_sections(text: str, name: str) -> str:
-    """The comment just above a heading goes with it. tomlkit would count it to the table before."""
+    """Cut a site's sections with the comments above them, which tomlkit assigns to the previous table."""
     own = re.compile(rf"""^[ \t]*\[\s*sites\s*\.\s*["']?{re.escape(name)}["']?\s*[].]""", re.MULTILINE)
     starts = [0, *(heading.start() for heading in _HEADING.finditer(text)), len(text)]
     return "".join(text[start:end] for start, end in pairwise(starts) if not own.search(text[start:end]))
 
 
 def _edit(path: str, change: Callable[[str], str]) -> None:
-    target = os.path.realpath(path)  # a link into a repository of dotfiles stays a link
+    target = os.path.realpath(path)  # Editing the target keeps a symlinked config a symlink.
     try:
         os.makedirs(os.path.dirname(target), mode=0o700, exist_ok=True)
         with _locked(os.path.dirname(target)):
@@ -87,7 +88,7 @@ def _edit(path: str, change: Callable[[str], str]) -> None:
 def _locked(directory: str) -> Iterator[None]:
     descriptor = os.open(directory, os.O_RDONLY)
     try:
-        with contextlib.suppress(OSError):  # NFS cannot lock a directory; the write is atomic all the same
+        with contextlib.suppress(OSError):  # NFS cannot lock a directory, but the write is still atomic.
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
     finally:

@@ -1,4 +1,4 @@
-"""The `[files]` table."""
+"""Read the `[files]` table, which limits what is kept of jobs' files."""
 
 from msgspec import Struct
 
@@ -8,8 +8,8 @@ from broker.model.units import GIB
 
 
 class FileSettings(Struct, frozen=True):
-    snapshots: int = 2 * GIB  # the most bytes in one user's snapshot store
-    keep_failed: float = 7 * 86400  # for how long a failed job's snapshot and site directory stay
+    snapshots: int = 2 * GIB  # One user's snapshot store holds at most this many bytes.
+    keep_failed: float = 7 * 86400  # A failed job's snapshot and site directory stay this many seconds.
 
 
 def read_files(table: object) -> FileSettings:
@@ -17,5 +17,5 @@ def read_files(table: object) -> FileSettings:
 
 
 def _keep_failed(value: object) -> float:
-    """A bare number is refused: 7 that was meant as days would delete results after seven seconds."""
+    """Require a unit, because a 7 that was meant as days would delete results after seven seconds."""
     return values.delay(str(value))

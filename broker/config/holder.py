@@ -1,4 +1,4 @@
-"""The file that names the process which uses a state directory. Clients read it too, so it imports little."""
+"""Read the `holder` file, which names the daemon that owns a state directory."""
 
 import os
 from functools import cache
@@ -23,7 +23,7 @@ class Holder(NamedTuple):
 
 @cache
 def this_process() -> Holder:
-    """It stays the same if the machine is renamed meanwhile."""
+    """The result is cached, so that it stays the same if the machine is renamed."""
     return Holder(os.uname().nodename, str(os.getpid()))
 
 

@@ -1,24 +1,26 @@
-"""Where the config, the state and the socket are. Every CLI call imports this, so it imports only `os`."""
+"""Locate the config, the state and the socket. Every command imports this, so it must import little."""
 
 import os
 
+from broker.model.errors import InvalidError
+
 SYSTEM_CONFIG, SYSTEM_SOCKET = "/etc/broker/broker.toml", "/run/broker/broker.sock"
 _OPEN_SOCKET = 0o140666
-_LONGEST_SOCKET_PATH = 100  # sun_path holds 104 bytes on BSD and 108 on Linux
+_LONGEST_SOCKET_PATH = 100  # `sun_path` holds 104 bytes on BSD and 108 on Linux.
 
 
 class Paths:
-    """Absolute paths. `state` is a directory; none of them need exist yet."""
+    """These are the absolute paths of one installation. None of them need exist yet."""
 
     def __init__(self, config: str, state: str, socket: str, log: str) -> None:
         self.config = config
         self.state = state
-        self.socket = socket  # may be too long to bind or connect to: see SocketAddress
+        self.socket = socket  # This may be too long to bind or connect to, so use SocketAddress.
         self.log = log
 
     @property
     def are_shared(self) -> bool:
-        """A service's socket is root's and open to all. It stays in place while the service is stopped."""
+        """Recognise a shared service by its socket, which root owns, all may use, and a stop leaves."""
         try:
             status = os.stat(self.socket)
         except OSError:
@@ -27,7 +29,7 @@ class Paths:
 
 
 def locate() -> Paths:
-    """The socket lies beside the state, not in XDG_RUNTIME_DIR, which a terminal has and cron has not."""
+    """The socket lies beside the state, because cron jobs have no XDG_RUNTIME_DIR."""
     if home := os.environ.get("BROKER_HOME"):
         config_dir = data_dir = os.path.abspath(os.path.expanduser(home))
     else:
@@ -44,18 +46,30 @@ def locate() -> Paths:
     )
 
 
+def current_directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise InvalidError(
+            "the current directory has been deleted, so results would have nowhere to go; cd to another"
+        ) from None
+
+
+def absolute(directory: str) -> str:
+    if os.path.isabs(directory):
+        return directory
+    return os.path.normpath(os.path.join(current_directory(), directory))
+
+
 def _xdg(variable: str, default: str) -> str:
     base = os.environ.get(variable, "")
     return os.path.join(base if os.path.isabs(base) else os.path.expanduser(default), "broker")
 
 
 class SocketAddress:
-    """A name for a Unix socket that fits `sun_path`, however deep its directory is.
+    """Give a Unix socket a name that fits `sun_path`, however deep its directory is.
 
-        with SocketAddress(paths.socket) as address:
-            sock.connect(address)  # or bind
-
-    The name holds only inside the block. A missing directory raises FileNotFoundError, as `connect` would.
+    The name is valid only inside the `with` block. A missing directory raises FileNotFoundError.
     """
 
     def __init__(self, path: str) -> None:

@@ -1,4 +1,4 @@
-"""Finds policies by name: the built-in ones, and those that other packages announce."""
+"""Load placement policies by name, whether they are built in or come from another package's entry point."""
 
 import logging
 import math
@@ -31,7 +31,7 @@ def load_policy(name: str) -> Policy:
     fix = "repair the package that provides it, or choose another"
     try:
         policy = entry.load()()
-    except Exception as error:  # another package's code can raise anything
+    except Exception as error:  # Another package's code can raise anything.
         raise InvalidError(f"cannot load {entry.value} ({error}); {fix}") from error
     if not isinstance(policy, Policy):
         raise InvalidError(f"{entry.value} is not a subclass of Policy; {fix}")
@@ -39,7 +39,7 @@ def load_policy(name: str) -> Policy:
 
 
 class _Guarded(Policy):
-    """A fault in another package must not stop the queue: the default policy answers instead."""
+    """Fall back to the default policy when a plug-in fails, so that its fault cannot stop the queue."""
 
     def __init__(self, name: str, policy: Policy) -> None:
         self._name, self._policy, self._has_failed = name, policy, False

@@ -1,4 +1,4 @@
-"""The `[remote]` table, which opens the API to clients with certificates."""
+"""Read the `[remote]` table, which opens the API to clients with certificates."""
 
 from functools import partial
 
@@ -16,10 +16,10 @@ class Remote(Struct, frozen=True):
     listen: tuple[str, int]
     certificate: str
     key: str
-    ca: str  # a PEM file, or a directory of hashed names; likewise `crl`
+    ca: str  # This and `crl` each name a PEM file, or a directory of hashed names.
     gridmap: str
     crl: str | None = None
-    max_upload: int = 10 * 1024 * MIB  # the inputs of one submit
+    max_upload: int = 10 * 1024 * MIB  # The inputs of one submit may have this many bytes.
 
 
 def read_remote(table: object, directory: str) -> Remote:

@@ -1,4 +1,4 @@
-"""`[scheduling]`, and a site's `maintenance`."""
+"""Read the `[scheduling]` table and a site's `maintenance` windows."""
 
 from datetime import datetime
 from functools import partial
@@ -36,7 +36,7 @@ def _project(_name: str, table: object) -> float:
 
 
 def read_maintenance(value: object) -> tuple[Maintenance, ...]:
-    return tuple(map(_window, value if isinstance(value, list) else [value]))
+    return tuple(map(_window, values.one_or_more(value)))
 
 
 def _window(table: object) -> Maintenance:

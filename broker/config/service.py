@@ -1,4 +1,4 @@
-"""The `[service]` table, which makes a daemon a shared one."""
+"""Read the `[service]` table, which turns a personal daemon into a shared service."""
 
 from msgspec import Struct
 
@@ -9,12 +9,12 @@ from broker.model.units import MIB
 
 
 class Service(Struct, frozen=True):
-    user: str  # the account that the daemon runs as
+    user: str  # The daemon runs as this account.
     admin_group: str | None = None
-    max_request: int = 16 * MIB  # this and the rest are for each user
-    max_rate: int = 500  # requests a second
-    max_open: int = 200  # requests at once, such as waits and followed logs
-    max_waiting: int = 200_000  # jobs that are waiting or held
+    max_request: int = 16 * MIB  # This limit and the following ones apply to each user.
+    max_rate: int = 500  # The rate is in requests a second.
+    max_open: int = 200  # Waits and followed logs count as open requests.
+    max_waiting: int = 200_000  # Held jobs count as waiting.
 
 
 def read_service(table: object) -> Service:

@@ -1,4 +1,4 @@
-"""`broker.toml` as typed settings: which keys there are, and how each is read."""
+"""Read `broker.toml` into `Settings`. The top-level tables and the keys of a site are listed here."""
 
 import os
 import re
@@ -36,14 +36,14 @@ class Settings(Struct, frozen=True):
     store: StoreSettings = StoreSettings()
     files: FileSettings = FileSettings()
     remote: Remote | None = None
-    categories: dict[str, str] = {}  # DRMAA job categories, as options of `broker submit`
-    hook: tuple[str, ...] = ()  # the command to run when a job ends
+    categories: dict[str, str] = {}  # Each DRMAA job category stands for options of `broker submit`.
+    hook: tuple[str, ...] = ()  # This command runs when a job ends.
     hook_timeout: float = 60
-    service: Service | None = None  # None for a personal daemon
+    service: Service | None = None  # A personal daemon has None.
 
 
 def load_settings(path: str) -> Settings:
-    """With no file, or no sites in it, there is one site: `local`."""
+    """A missing file, or one without sites, gives the single site `local`."""
     return parse_settings(read_text(path), path)
 
 
@@ -69,22 +69,15 @@ def parse_settings(text: str, path: str) -> Settings:
             _check_sharing(site, "service" in found)
     except BadKeyError as error:
         raise InvalidError(f"{path}:{line_of(text, error.keys)}: {error}") from None
+    sites = found.pop("sites", None) or {"local": SiteSettings(name="local", scheduler="direct")}
+    listen, hooks = found.pop("metrics", {}).get("listen"), found.pop("hooks", {})
     return Settings(
-        sites=found.get("sites") or {"local": SiteSettings(name="local", scheduler="direct")},
-        metrics_listen=found.get("metrics", {}).get("listen"),
-        scheduling=found.get("scheduling", Scheduling()),
-        store=found.get("store", StoreSettings()),
-        files=found.get("files", FileSettings()),
-        service=found.get("service"),
-        remote=found.get("remote"),
-        categories=found.get("categories", {}),
-        hook=found.get("hooks", {}).get("on_end", ()),
-        hook_timeout=found.get("hooks", {}).get("timeout", 60),
+        sites, listen, hook=hooks.get("on_end", ()), hook_timeout=hooks.get("timeout", 60), **found
     )
 
 
 def parse_site(name: str, table: object, directory: str) -> SiteSettings:
-    """One `[sites.NAME]` table. Relative paths of local files start at `directory`."""
+    """Read one `[sites.NAME]` table. Relative paths of local files start at `directory`."""
     if not _SITE_NAME.fullmatch(name):
         raise InvalidError(f"{name!r} cannot name a site; use up to 64 letters, digits, _ and -")
     if not isinstance(table, Mapping):
@@ -108,7 +101,7 @@ def _check_slurm_keys(site: SiteSettings) -> None:
 
 
 def parse_login(table: Mapping[str, object]) -> dict[str, Any]:
-    """What a user of a shared service may set for their own login."""
+    """Read the keys that a user of a shared service may set for their own login."""
     for key, value in table.items():
         if key not in _LOGIN_KEYS:
             raise InvalidError(f"the administrator sets {key!r:.40}; you can give {', '.join(_LOGIN_KEYS)}")
@@ -134,13 +127,10 @@ def _check_sharing(site: SiteSettings, is_service: bool) -> None:
 
 
 def _community(name: str, table: object, directory: str) -> Community:
-    readers: dict[str, Reader] = {
-        "user": values.word,
-        "account": values.word,
-        "users": _names,
-        "groups": _names,
-    }
-    found = read_keys(table, readers | {"key": partial(values.local_path, directory=directory)})
+    key = partial(values.local_path, directory=directory)
+    found = read_keys(
+        table, {"user": values.word, "account": values.word, "users": _names, "groups": _names, "key": key}
+    )
     if not _SITE_NAME.fullmatch(name):
         raise InvalidError("use up to 64 letters, digits, _ and - for its name")
     if not found.keys() >= {"user", "key"} or not (found.get("users") or found.get("groups")):
@@ -170,7 +160,7 @@ def _machines(table: object) -> Machines:
 def _names(value: object) -> tuple[str, ...]:
     if value == []:
         raise InvalidError("it is empty; name one, or remove the key")
-    return tuple(map(values.word, value if isinstance(value, list) else [value]))
+    return tuple(map(values.word, values.one_or_more(value)))
 
 
 def _table_of(read: Reader) -> Reader:
@@ -178,7 +168,7 @@ def _table_of(read: Reader) -> Reader:
 
 
 def _submit_options(value: object) -> str:
-    values.arguments(value)  # an open quote is found now, not at the first job
+    values.arguments(value)  # Splitting reports an unclosed quote now instead of at the first job.
     return values.text(value)
 
 

@@ -1,4 +1,4 @@
-"""The `[store]` table."""
+"""Read the `[store]` table, which chooses the database and how long it keeps jobs."""
 
 import re
 
@@ -13,8 +13,8 @@ _URL = re.compile(r"postgres(?:ql)?://(?:[^@/?\s]*@)?[^@\s]*", re.IGNORECASE)
 
 
 class StoreSettings(Struct, frozen=True):
-    url: str | None = None  # of PostgreSQL; without one, SQLite in the state directory
-    keep_s: float | None = 365 * 86400  # how long a finished job is remembered; None is for ever
+    url: str | None = None  # This is PostgreSQL's URL. Without one, the store is SQLite.
+    keep_s: float | None = 365 * 86400  # A finished job is kept this long, or for ever if None.
 
     def __repr__(self) -> str:
         return f"StoreSettings(url={self.url and '...'}, keep_s={self.keep_s})"
@@ -28,7 +28,10 @@ def read_store(table: object) -> StoreSettings:
 
 
 def _url(value: object) -> str:
-    """It is never quoted back. An @ or / in a password would make part of it pass for the host's name."""
+    """Never quote the URL in an error, because it may hold a password.
+
+    An unescaped @ or / is refused, because it would make part of the password pass for the host's name.
+    """
     if not isinstance(value, str) or not value.strip().isprintable() or not _URL.fullmatch(value.strip()):
         raise InvalidError(
             'expected "postgresql://USER:PASSWORD@HOST/DATABASE", with any @ / ? or space in the user '
@@ -38,7 +41,7 @@ def _url(value: object) -> str:
 
 
 def _keep(value: object) -> float | None:
-    """A bare number is refused: 30 that was meant as days would wipe the history."""
+    """Require a unit, because a 30 that was meant as days would wipe the history."""
     if not isinstance(value, str):
         raise InvalidError('expected a duration with its unit, such as "90d", or "forever"')
     if values.word(value).lower() == "forever":

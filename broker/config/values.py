@@ -1,4 +1,4 @@
-"""Single values of `broker.toml`, as people type them. Each reader raises InvalidError with the fix."""
+"""Read single values of `broker.toml`. Each reader raises an InvalidError that says how to fix the value."""
 
 import difflib
 import os
@@ -95,7 +95,7 @@ def size_or_zero(value: object) -> int:
 
 
 def delay(value: object) -> float:
-    """A duration that may be zero."""
+    """Read a duration in seconds. Unlike `period`, this accepts zero."""
     seconds = parse_duration(value) if isinstance(value, str) else value
     if isinstance(seconds, bool) or not isinstance(seconds, int | float):
         raise _expected('a duration such as "90s", or a number of seconds', value)
@@ -116,19 +116,19 @@ def attribute(value: object) -> Attribute:
     return value
 
 
-def _one_or_more(value: object) -> list[object]:
+def one_or_more(value: object) -> list[object]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def script(value: object) -> str:
-    """Shell text, whole or as a list of lines."""
-    return "\n".join(map(text, _one_or_more(value)))
+    """Read shell text, given whole or as a list of lines."""
+    return "\n".join(map(text, one_or_more(value)))
 
 
 def arguments(value: object) -> tuple[str, ...]:
-    """A list, or one string that is split as a shell would."""
+    """Read a list of words, or split one string as a shell would."""
     if not isinstance(value, str):
-        return tuple(map(text, _one_or_more(value)))
+        return tuple(map(text, one_or_more(value)))
     try:
         return tuple(shlex.split(text(value)))
     except ValueError as error:
@@ -151,7 +151,7 @@ def local_path(value: object, directory: str) -> str:
 
 
 def absolute_paths(value: object) -> tuple[str, ...]:
-    paths = [os.path.expanduser(word(path)) for path in _one_or_more(value)]
+    paths = [os.path.expanduser(word(path)) for path in one_or_more(value)]
     for path in paths:
         if not os.path.isabs(path):
             raise _expected("a path that starts with /", path)
@@ -159,7 +159,7 @@ def absolute_paths(value: object) -> tuple[str, ...]:
 
 
 def hosts(value: object) -> tuple[str, ...]:
-    names = tuple(map(word, _one_or_more(value)))
+    names = tuple(map(word, one_or_more(value)))
     if not names:
         raise InvalidError("it is empty; name a login node, or remove the key to mean this machine")
     for name in names:
@@ -171,7 +171,7 @@ def hosts(value: object) -> tuple[str, ...]:
 
 
 def listen_address(value: object) -> tuple[str, int]:
-    """`HOST:PORT`, or a port alone, which means loopback."""
+    """Read `HOST:PORT`, or a port alone, which means loopback."""
     match = re.fullmatch(r"(?:\[([\w:.%]+)\]:|([\w.-]*):)?(\d{1,5})", str(value).strip())
     if not match:
         raise _expected('an address such as "127.0.0.1:9464"', value)

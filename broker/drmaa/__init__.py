@@ -1,4 +1,4 @@
-"""DRMAA 2 for Python (see docs/drmaa2.md), and the bindings in c/ and java/."""
+"""This package holds DRMAA 2 for Python (see docs/drmaa2.md), and the bindings in c/ and java/."""
 
 from broker.client.lazy_typing import TYPE_CHECKING
 
@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        # `broker drmaa lib` and the daemon import this package too, and need none of the API.
+        # The API is imported on demand, because `broker drmaa lib` and the daemon need none of it.
         from importlib import import_module, util
 
         if util.find_spec(f"{__name__}.{name}"):

@@ -1,4 +1,4 @@
-"""All that `broker.drmaa` offers."""
+"""These are the public names of `broker.drmaa`."""
 
 from broker.drmaa.errors import (
     DeniedByDrmsError,

@@ -19,9 +19,9 @@ _FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-fPIC", "-shared", "-p
 
 
 class Library(NamedTuple):
-    """Its sources are in c/`directory`, beside the transport in c/wire."""
+    """A C library is built from c/`directory` and the shared transport in c/wire."""
 
-    name: str  # for -l, and of its header
+    name: str  # This names the header, and the library for -l.
     directory: str
     soname: str
     exports: str
@@ -32,7 +32,7 @@ DRMAA_2 = Library("drmaa2", "drmaa2", "libdrmaa2.so", "drmaa2_*; DRMAA2_*; uge_*
 
 
 def library_path(library: Library) -> Path:
-    """Its header lies beside it."""
+    """Return the built library's path. Its header lies beside it."""
     sources = [_HERE / "c" / "wire", _HERE / "c" / library.directory]
     return _cached(library.name, sources, lambda directory: build_library(library, directory))
 
@@ -58,7 +58,7 @@ def build_library(library: Library, directory: Path, extra_flags: Sequence[str] 
         python.write_text(f'const char broker_python[] = "{path_in_octal}";\n')
         sources = sorted([*(_HERE / "c" / "wire").glob("*.c"), *own.glob("*.c"), python])
         linking = [f"-Wl,-soname,{library.soname}", "-Xlinker", f"--version-script={exports}"]
-        linking.append("-Wl,-z,nodelete")  # a thread of ours may outlive dlclose
+        linking.append("-Wl,-z,nodelete")  # The library's event thread may outlive dlclose.
         command = [*compiler, *_FLAGS, *extra_flags, *linking, "-o", str(built), *map(str, sources)]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode:
@@ -74,7 +74,7 @@ def build_library(library: Library, directory: Path, extra_flags: Sequence[str] 
 
 
 def _cached(name: str, sources: Sequence[Path], build: Callable[[Path], Path]) -> Path:
-    """An entry appears whole or not at all, so builds may race."""
+    """An entry is renamed into place when it is complete, so concurrent builds are safe."""
     entry = _cache() / f"{name}-{_digest(sources)}"
     if not (entry / "product").exists():
         entry.parent.mkdir(parents=True, exist_ok=True)
@@ -82,7 +82,7 @@ def _cached(name: str, sources: Sequence[Path], build: Callable[[Path], Path]) -
             (fresh := Path(scratch, "entry")).mkdir()
             (fresh / "product").symlink_to(build(fresh).relative_to(fresh))
             if entry.exists() and not (entry / "product").exists():
-                shutil.rmtree(entry, ignore_errors=True)  # half emptied by a cleaner of caches
+                shutil.rmtree(entry, ignore_errors=True)  # A cache cleaner has half emptied the entry.
             try:
                 fresh.rename(entry)
             except OSError:
@@ -99,7 +99,7 @@ def _cache() -> Path:
 
 
 def _digest(sources: Sequence[Path]) -> str:
-    """Homes are shared between machines of different kinds, so the kind counts too."""
+    """The machine's kind is hashed too, because different kinds of machine may share a home directory."""
     digest = hashlib.sha256(repr((sys.executable, platform.machine(), platform.libc_ver())).encode())
     files = [path for source in sources for path in sorted(source.rglob("*")) if path.is_file()]
     for path in (Path(__file__), *files):

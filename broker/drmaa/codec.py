@@ -1,4 +1,4 @@
-"""Values as the fields of a DRMAA 2 call, and back, by their types. docs/drmaa-wire.md has the rules."""
+"""Encode and decode the fields of a DRMAA 2 call by their types. docs/drmaa-wire.md has the rules."""
 
 import os
 import re
@@ -14,12 +14,12 @@ from broker.drmaa.errors import InvalidArgumentError
 
 NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 _INFINITE_TIME, _NOW = -1, -2
-_LARGEST_REAL = 1e38  # of a float in C
+_LARGEST_REAL = 1e38  # A C float holds little more than this.
 
 
 @cache
 def _members(record: type) -> dict[str, tuple[str, Any]]:
-    """By their names on the wire, where `remote_command` and C's `remoteCommand` are one."""
+    """Key the members by wire name, under which `remote_command` and C's `remoteCommand` are the same."""
     return {_wire_name(name): (name, kind) for name, kind in get_type_hints(record).items()}
 
 
@@ -28,14 +28,14 @@ def _wire_name(name: str) -> str:
 
 
 @cache
-def _taken_apart(kind: Any) -> tuple[Any, Any, tuple[Any, ...], bool]:
-    """The type without its None, its container, the types within, and whether it is a record."""
+def _type_parts(kind: Any) -> tuple[Any, Any, tuple[Any, ...], bool]:
+    """Return the type without its None, its container, its type arguments, and whether it is a record."""
     kind = get_args(kind)[0] if isinstance(kind, UnionType) else kind
     return kind, get_origin(kind), get_args(kind), is_dataclass(kind)
 
 
 def write(kind: Any, value: Any, where: str) -> Iterator[str]:
-    kind, container, parts, is_record = _taken_apart(kind)
+    kind, container, parts, is_record = _type_parts(kind)
     if container is list and isinstance(value, list | tuple):
         yield str(len(value))
         for each in value:
@@ -74,7 +74,7 @@ def _write_scalar(kind: Any, value: Any, where: str) -> str:
         case int() if issubclass(kind, int):
             return str(int(value))
         case float() | int() if kind is float and abs(value) < _LARGEST_REAL:
-            return f"{round(value * 1000)}e-3"  # with no point, C reads it alike in every locale
+            return f"{round(value * 1000)}e-3"  # C reads a number without a point alike in every locale.
         case datetime() if kind is datetime:
             return str(_INFINITE_TIME if value == NEVER else int(value.timestamp()))
         case timedelta() if kind is timedelta:
@@ -83,7 +83,7 @@ def _write_scalar(kind: Any, value: Any, where: str) -> str:
 
 
 def read(kind: Any, take: Callable[[], str], where: str) -> Any:
-    kind, container, parts, is_record = _taken_apart(kind)
+    kind, container, parts, is_record = _type_parts(kind)
     if not container and not is_record:
         return _read_scalar(kind, take(), where)
     count = range(_read_scalar(int, take(), where))

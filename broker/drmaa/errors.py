@@ -1,11 +1,11 @@
-"""DRMAA 2's errors. `number` is the value of each in the C binding."""
+"""These are DRMAA 2's errors. `number` is the value of each in the C binding."""
 
 from broker.model.errors import BrokerError
 
 
 class DrmaaError(BrokerError):
     code = "drmaa"
-    number = 6  # the standard's internal error
+    number = 6  # This is the standard's internal error.
 
 
 class DeniedByDrmsError(DrmaaError):

@@ -6,51 +6,51 @@ import time
 from collections.abc import Callable
 
 from broker.drmaa.errors import DrmaaError
-from broker.drmaa.sessions import open_links
+from broker.drmaa.sessions import open_sessions
 from broker.drmaa.values import News, Notification
-from broker.drmaa.wire import Wire
+from broker.drmaa.wire import DaemonCaller
 
 Callback = Callable[[Notification], object]
 
 log = logging.getLogger(__name__)
 
 _RETRY_S = 1
-_lock = threading.RLock()  # held during a callback, which may itself register another
-_listening: Wire | None = None
+_lock = threading.RLock()  # The lock is held during a callback, which may itself register another.
+_listening: DaemonCaller | None = None
 
 
 def register_event_notification(callback: Callback | None) -> None:
-    """It is called from a thread, in order. It replaces the one before, and None ends the calls."""
+    """A thread calls `callback` for each change, in order. It replaces the last one; None ends the calls."""
     global _listening
-    way = thread = None
+    daemon = thread = None
     if callback:
-        way = Wire()
-        start = way.ask(News, "news", None, [-1]).sequence
-        thread = threading.Thread(target=_listen, args=(way, start, callback), daemon=True)
+        daemon = DaemonCaller()
+        start = daemon.ask(News, "news", None, [-1]).sequence
+        thread = threading.Thread(target=_listen, args=(daemon, start, callback), daemon=True)
     with _lock:
         if _listening:
-            _listening.retire()
-        _listening = way
+            _listening.disable_autostart()
+        _listening = daemon
     if thread:
         thread.start()
 
 
-def _listen(way: Wire, sequence: int, callback: Callback) -> None:
-    while _listening is way:
+def _listen(daemon: DaemonCaller, sequence: int, callback: Callback) -> None:
+    while _listening is daemon:
         try:
-            news = way.ask(News, "news", None, [sequence])
+            news = daemon.ask(News, "news", None, [sequence])
         except DrmaaError:
             time.sleep(_RETRY_S)
             continue
         sequence = news.sequence
         for each in news.notifications:
-            _deliver(way, each, callback)
+            _deliver(daemon, each, callback)
 
 
-def _deliver(way: Wire, notification: Notification, callback: Callback) -> None:
+def _deliver(daemon: DaemonCaller, notification: Notification, callback: Callback) -> None:
     with _lock:
-        is_open = any(link.name == notification.session_name for link in open_links.copy())
-        if is_open and _listening is way:
+        is_open = any(session.name == notification.session_name for session in open_sessions.copy())
+        if is_open and _listening is daemon:
             try:
                 callback(notification)
             except Exception:

@@ -1,21 +1,21 @@
-"""Jobs and arrays of them."""
+"""`Job` and `JobArray` are DRMAA 2's handles for controlling and waiting for jobs."""
 
 from typing import TypeVar
 
 from broker.drmaa import wire
 from broker.drmaa.errors import InvalidSessionError
 from broker.drmaa.values import ArrayRef, JobInfo, JobRef, JobState, JobTemplate
-from broker.drmaa.wire import Fields, Wire
+from broker.drmaa.wire import DaemonCaller, Fields
 
 T = TypeVar("T")
 
 
-class Link:
-    """One opening of a session, which all that came from it shares."""
+class SessionState:
+    """A session shares this with all its jobs and arrays, so that closing it invalidates them all."""
 
-    def __init__(self, way: Wire, name: str | None) -> None:
+    def __init__(self, daemon: DaemonCaller, name: str | None) -> None:
         self.name, self.closed = name, False
-        self._wire = way
+        self._daemon = daemon
 
     def ask(self, result: type[T], call: str, *arguments: Fields) -> T:
         return self.check().ask(result, call, self.name, *arguments)
@@ -23,17 +23,17 @@ class Link:
     def tell(self, call: str, *arguments: Fields) -> None:
         self.check().tell(call, self.name, *arguments)
 
-    def check(self) -> Wire:
+    def check(self) -> DaemonCaller:
         if self.closed:
             which = f"the session {self.name}" if self.name else "the monitoring session"
             raise InvalidSessionError(f"{which} has been closed; open it again")
-        return self._wire
+        return self._daemon
 
 
 class _Controllable:
-    def __init__(self, link: Link, id: str) -> None:
-        self.id, self.session_name = id, link.name
-        self._link = link
+    def __init__(self, session: SessionState, id: str) -> None:
+        self.id, self.session_name = id, session.name
+        self._session = session
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"
@@ -45,51 +45,51 @@ class _Controllable:
         return hash(self.id)
 
     def get_template(self) -> JobTemplate:
-        return self._link.ask(JobTemplate, "template", [self.id])
+        return self._session.ask(JobTemplate, "template", [self.id])
 
     def suspend(self) -> None:
-        self._link.tell("control", [self.id, "suspend"])
+        self._session.tell("control", [self.id, "suspend"])
 
     def resume(self) -> None:
-        self._link.tell("control", [self.id, "resume"])
+        self._session.tell("control", [self.id, "resume"])
 
     def hold(self) -> None:
-        self._link.tell("control", [self.id, "hold"])
+        self._session.tell("control", [self.id, "hold"])
 
     def release(self) -> None:
-        self._link.tell("control", [self.id, "release"])
+        self._session.tell("control", [self.id, "release"])
 
     def terminate(self) -> None:
-        self._link.tell("control", [self.id, "cancel"])
+        self._session.tell("control", [self.id, "cancel"])
 
     def reap(self) -> None:
-        """Take what has ended out of its session."""
-        self._link.tell("reap", [self.id])
+        """Remove the ended jobs from their session."""
+        self._session.tell("reap", [self.id])
 
 
 class Job(_Controllable):
-    """Timeouts are in seconds, and None is for ever."""
+    """Timeouts are in seconds, and None waits for ever."""
 
-    def __init__(self, link: Link, ref: JobRef) -> None:
-        super().__init__(link, ref.id)
+    def __init__(self, session: SessionState, ref: JobRef) -> None:
+        super().__init__(session, ref.id)
         self.name = ref.job_name
 
     def get_info(self) -> JobInfo:
-        return self._link.ask(JobInfo, "info", [self.id])
+        return self._session.ask(JobInfo, "info", [self.id])
 
     def get_state(self) -> JobState:
         return self.get_info().job_state or JobState.UNDETERMINED
 
     def wait_started(self, timeout: float | None = None) -> None:
-        self._link.tell("wait_all", ["started", 1, self.id], wire.timeout(timeout))
+        self._session.tell("wait_all", ["started", 1, self.id], wire.timeout(timeout))
 
     def wait_terminated(self, timeout: float | None = None) -> None:
-        self._link.tell("wait_all", ["terminated", 1, self.id], wire.timeout(timeout))
+        self._session.tell("wait_all", ["terminated", 1, self.id], wire.timeout(timeout))
 
 
 class JobArray(_Controllable):
-    """A control applies to those of its jobs that it suits."""
+    """A control applies to those jobs of the array whose state allows it."""
 
-    def __init__(self, link: Link, ref: ArrayRef) -> None:
-        super().__init__(link, ref.id)
-        self.jobs = [Job(link, each) for each in ref.job_list]
+    def __init__(self, session: SessionState, ref: ArrayRef) -> None:
+        super().__init__(session, ref.id)
+        self.jobs = [Job(session, each) for each in ref.job_list]

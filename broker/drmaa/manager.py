@@ -1,49 +1,49 @@
-"""The standard's session manager, as functions."""
+"""These functions are the standard's session manager."""
 
 from typing import NoReturn
 
-from broker.drmaa import wire
+from broker.drmaa import codec, wire
 from broker.drmaa.errors import UnsupportedOperationError
-from broker.drmaa.jobs import Link
+from broker.drmaa.jobs import SessionState
 from broker.drmaa.sessions import JobSession, MonitoringSession
 from broker.drmaa.values import Capability, SessionRef, Version
-from broker.drmaa.wire import Wire
+from broker.drmaa.wire import DaemonCaller
 
 DRMS_NAME, DRMAA_NAME, DRMAA_VERSION = "broker", "broker", Version("2", "0")
 
 
 def get_drms_version() -> Version:
-    return Wire().ask(Version, "drms_version", None)
+    return DaemonCaller().ask(Version, "drms_version", None)
 
 
 def supports(capability: Capability) -> bool:
-    return Wire().ask(bool, "supports", None, wire.argument(int, capability, "the capability"))
+    return DaemonCaller().ask(bool, "supports", None, codec.write(int, capability, "the capability"))
 
 
 def create_job_session(name: str | None = None, contact: str | None = None) -> JobSession:
-    """Without a name, one is made up."""
-    way = Wire()
-    return JobSession(way, way.ask(SessionRef, "create_session", name, wire.text(contact or "")))
+    """Without a name, the daemon makes one up."""
+    daemon = DaemonCaller()
+    return JobSession(daemon, daemon.ask(SessionRef, "create_session", name, wire.text(contact or "")))
 
 
 def open_job_session(name: str) -> JobSession:
-    way = Wire()
-    return JobSession(way, way.ask(SessionRef, "open_session", name))
+    daemon = DaemonCaller()
+    return JobSession(daemon, daemon.ask(SessionRef, "open_session", name))
 
 
 def destroy_job_session(name: str) -> None:
-    """Its jobs carry on."""
-    Wire().tell("destroy_session", name)
+    """The session's jobs carry on."""
+    DaemonCaller().tell("destroy_session", name)
 
 
 def get_job_session_names() -> list[str]:
-    return Wire().ask(list[str], "session_names", None)
+    return DaemonCaller().ask(list[str], "session_names", None)
 
 
 def open_monitoring_session() -> MonitoringSession:
-    way = Wire()
-    way.tell("drms_version", None)  # so that an absent daemon shows now
-    return MonitoringSession(Link(way, None))
+    daemon = DaemonCaller()
+    daemon.tell("drms_version", None)  # This call reports an absent daemon now instead of later.
+    return MonitoringSession(SessionState(daemon, None))
 
 
 def create_reservation_session(name: str | None = None, contact: str | None = None) -> NoReturn:

@@ -1,69 +1,69 @@
-"""Job sessions and monitoring sessions. Leaving a `with` block closes one, and touches no job."""
+"""These are DRMAA 2's job and monitoring sessions. Closing one, as `with` does, affects no job."""
 
 from collections.abc import Iterable
 from typing import Self
 
-from broker.drmaa import wire
-from broker.drmaa.jobs import Job, JobArray, Link
+from broker.drmaa import codec, wire
+from broker.drmaa.jobs import Job, JobArray, SessionState
 from broker.drmaa.values import ArrayRef, JobInfo, JobRef, JobTemplate, MachineInfo, QueueInfo, SessionRef
-from broker.drmaa.wire import Fields, Wire, argument
+from broker.drmaa.wire import DaemonCaller, Fields
 
-open_links: set[Link] = set()
+open_sessions: set[SessionState] = set()
 
 
 class _Session:
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        open_links.add(link)
+    def __init__(self, session: SessionState) -> None:
+        self._session = session
+        open_sessions.add(session)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if not self._link.closed:
+        if not self._session.closed:
             self.close()
 
     def close(self) -> None:
-        self._link.check()
-        self._link.closed = True
-        open_links.discard(self._link)
+        self._session.check()
+        self._session.closed = True
+        open_sessions.discard(self._session)
 
     def _jobs(self, call: str, *arguments: Fields) -> list[Job]:
-        return [Job(self._link, each) for each in self._link.ask(list[JobRef], call, *arguments)]
+        return [Job(self._session, each) for each in self._session.ask(list[JobRef], call, *arguments)]
 
 
 class JobSession(_Session):
-    """Timeouts are in seconds, and None is for ever."""
+    """Timeouts are in seconds, and None waits for ever."""
 
-    def __init__(self, way: Wire, ref: SessionRef) -> None:
-        super().__init__(Link(way, ref.name))
+    def __init__(self, daemon: DaemonCaller, ref: SessionRef) -> None:
+        super().__init__(SessionState(daemon, ref.name))
         self.name, self.contact = ref.name, ref.contact
 
     def get_job_categories(self) -> list[str]:
-        return self._link.ask(list[str], "categories")
+        return self._session.ask(list[str], "categories")
 
     def get_jobs(self, filter: JobInfo | None = None) -> list[Job]:
         return self._jobs("session_jobs", _filter(filter))
 
     def get_job_array(self, id: str) -> JobArray:
-        return JobArray(self._link, self._link.ask(ArrayRef, "job_array", wire.text(id)))
+        return JobArray(self._session, self._session.ask(ArrayRef, "job_array", wire.text(id)))
 
     def run_job(self, template: JobTemplate) -> Job:
-        return Job(self._link, self._link.ask(JobRef, "run_job", wire.caller(), _template(template)))
+        return Job(self._session, self._session.ask(JobRef, "run_job", wire.caller(), _template(template)))
 
     def run_bulk_jobs(
         self, template: JobTemplate, begin: int, end: int, step: int = 1, max_parallel: int | None = None
     ) -> JobArray:
         """`end` is included."""
         numbers = [begin, end, step, -1 if max_parallel is None else max_parallel]
-        ref = self._link.ask(ArrayRef, "run_bulk_jobs", wire.caller(), _template(template), numbers)
-        return JobArray(self._link, ref)
+        ref = self._session.ask(ArrayRef, "run_bulk_jobs", wire.caller(), _template(template), numbers)
+        return JobArray(self._session, ref)
 
     def wait_any_started(self, jobs: Iterable[Job], timeout: float | None = None) -> Job:
-        return Job(self._link, self._link.ask(JobRef, "wait_any", *_wait("started", jobs, timeout)))
+        return Job(self._session, self._session.ask(JobRef, "wait_any", *_wait("started", jobs, timeout)))
 
     def wait_any_terminated(self, jobs: Iterable[Job], timeout: float | None = None) -> Job:
-        return Job(self._link, self._link.ask(JobRef, "wait_any", *_wait("terminated", jobs, timeout)))
+        return Job(self._session, self._session.ask(JobRef, "wait_any", *_wait("terminated", jobs, timeout)))
 
     def wait_all_started(self, jobs: Iterable[Job], timeout: float | None = None) -> list[Job]:
         return self._jobs("wait_all", *_wait("started", jobs, timeout))
@@ -77,23 +77,23 @@ class MonitoringSession(_Session):
         return self._jobs("all_jobs", _filter(filter))
 
     def get_all_queues(self, names: list[str] | None = None) -> list[QueueInfo]:
-        return self._link.ask(list[QueueInfo], "queues", _names(names))
+        return self._session.ask(list[QueueInfo], "queues", _names(names))
 
     def get_all_machines(self, names: list[str] | None = None) -> list[MachineInfo]:
-        return self._link.ask(list[MachineInfo], "machines", _names(names))
+        return self._session.ask(list[MachineInfo], "machines", _names(names))
 
 
 def _filter(info: JobInfo | None) -> Fields:
-    return argument(JobInfo, info or JobInfo(), "the filter")
+    return codec.write(JobInfo, info or JobInfo(), "the filter")
 
 
 def _template(template: JobTemplate) -> Fields:
-    return argument(JobTemplate, template, "the template")
+    return codec.write(JobTemplate, template, "the template")
 
 
 def _names(names: list[str] | None) -> Fields:
-    return [int(names is None), *argument(list[str], names or [], "names")]
+    return [int(names is None), *codec.write(list[str], names or [], "names")]
 
 
 def _wait(goal: str, jobs: Iterable[Job], timeout: float | None) -> list[Fields]:
-    return [[goal], argument(list[str], [job.id for job in jobs], "jobs"), wire.timeout(timeout)]
+    return [[goal], codec.write(list[str], [job.id for job in jobs], "jobs"), wire.timeout(timeout)]

@@ -1,4 +1,4 @@
-"""DRMAA 2's enumerations and structures, for the Python API and the daemon alike.
+"""The Python API and the daemon share these DRMAA 2 enumerations and structures.
 
 None is the standard's "unset". Sizes are in KiB, as in C.
 """
@@ -127,7 +127,7 @@ class JobTemplate:
 
 @dataclass(slots=True, kw_only=True)
 class JobInfo:
-    """Also a filter, in which what is unset matches anything."""
+    """This also serves as a filter, in which an unset field matches anything."""
 
     job_id: str | None = None
     job_name: str | None = None
@@ -184,7 +184,7 @@ class Notification:
     job_state: JobState
 
 
-# The rest are what the bindings make their objects from.
+# The daemon returns the following types, from which the bindings make their handles.
 
 
 @dataclass(frozen=True)
@@ -197,7 +197,7 @@ class SessionRef:
 class JobRef:
     id: str
     job_name: str
-    session_name: str | None = None  # none for a job of a monitoring session
+    session_name: str | None = None  # A job of a monitoring session has None.
 
 
 @dataclass(frozen=True)
@@ -209,5 +209,5 @@ class ArrayRef:
 
 @dataclass(frozen=True)
 class News:
-    sequence: int  # to ask from next
+    sequence: int  # The next call asks for what comes after this number.
     notifications: list[Notification] = field(default_factory=list)

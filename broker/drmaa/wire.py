@@ -1,9 +1,9 @@
-"""Carry one DRMAA 2 call to the daemon."""
+"""Send DRMAA 2 calls to the daemon, and encode their arguments."""
 
 import os
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from broker.client.connection import MAX_REPEATS, Connection
 from broker.client.wire import ConnectionLostError, Request
@@ -16,14 +16,14 @@ T = TypeVar("T")
 Fields = Iterable[object]
 
 
-class Wire:
-    """The way to the daemon that `BROKER_HOME` names at this moment."""
+class DaemonCaller:
+    """This calls the daemon that the environment named when the object was made."""
 
     def __init__(self) -> None:
         self._connection = Connection()
 
-    def retire(self) -> None:
-        """A call that is still under way will start no daemon."""
+    def disable_autostart(self) -> None:
+        """Keep a call that is still under daemon from starting a daemon."""
         self._connection.autostart = False
 
     def ask(self, result: type[T], name: str, session: str | None, *arguments: Fields) -> T:
@@ -57,18 +57,14 @@ class Wire:
             again_ms = round((time.monotonic() - began) * 1000)
 
 
-def argument(kind: Any, value: object, where: str) -> Iterator[str]:
-    return codec.write(kind, value, where)
-
-
 def text(value: str) -> Iterator[str]:
-    return argument(str, value, "a name or id")
+    return codec.write(str, value, "a name or id")
 
 
 def timeout(seconds: float | None) -> Fields:
     if seconds is not None and not seconds >= 0:
         raise InvalidArgumentError(f"a timeout is a number of seconds, or None for none, not {seconds}")
-    return argument(float, -1 if seconds is None or seconds > 2**62 else seconds, "the timeout")
+    return codec.write(float, -1 if seconds is None or seconds > 2**62 else seconds, "the timeout")
 
 
 def caller() -> Fields:

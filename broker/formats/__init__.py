@@ -1,1 +1,1 @@
-"""Job files of every format, read into the one model. `recognise.read_description` is the way in."""
+"""This package reads job files of every format into `JobSpec`s. Start at `recognise.read_description`."""

@@ -1,4 +1,4 @@
-"""DAG files as GridWay takes them: the core of DAGMan's language, with job templates as nodes."""
+"""Read GridWay's DAG files, which use the core of DAGMan's language with job templates as nodes."""
 
 import re
 from collections.abc import Callable
@@ -10,10 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from broker.formats import gridway
-from broker.formats.draft import Ledger, Outcome, ignored, suggestion
+from broker.formats.draft import Outcome, TextReport, ignored, suggestion
 from broker.formats.option_values import integer, retries
-from broker.formats.reading import Fate, Options, Reading, decode
-from broker.formats.recognise import check_size
+from broker.formats.reading import Fate, Options, Reading, check_size, decode
 from broker.model.errors import InvalidError
 from broker.model.spec import Dependency, JobSpec, Workplace
 
@@ -25,9 +24,9 @@ MAX_EDGES = 500_000
 class _Node(Struct):
     name: str
     line: int
-    spec: JobSpec | None  # None: done already
-    parents: dict[str, int] = {}  # with the line that says so
-    scripts: dict[str, JobSpec] = {}  # PRE and POST
+    spec: JobSpec | None  # A node that is marked as DONE has None.
+    parents: dict[str, int] = {}  # This maps each parent to the line that names it.
+    scripts: dict[str, JobSpec] = {}  # The keys are PRE and POST.
 
 
 def recognises(text: str) -> bool:
@@ -38,24 +37,24 @@ def recognises(text: str) -> bool:
 
 
 def read(text: str, path: str, options: Options, include: Callable[[str], bytes]) -> Reading:
-    graph = _Graph(Ledger(path), options, include)
+    graph = _Graph(TextReport(path), options, include)
     lines = list(islice(gridway.statements(text), MAX_STATEMENTS + 1))
     if len(lines) > MAX_STATEMENTS:
-        raise graph.ledger.refusal(lines[-1][0], f"a DAG holds at most {MAX_STATEMENTS:,} statements")
+        raise graph.report.refusal(lines[-1][0], f"a DAG holds at most {MAX_STATEMENTS:,} statements")
     for number, line in sorted(lines, key=lambda each: each[1][:3].upper() != "JOB"):
         first, *words = re.sub(r"\s#.*", "", line).split()
         keyword = first.upper()
-        with graph.ledger.at(number, keyword):
+        with graph.report.at(number, keyword):
             if keyword not in _STATEMENTS:
                 advice = suggestion(keyword, _STATEMENTS, f"use {', '.join(_STATEMENTS)}")
                 raise InvalidError(f"this statement cannot be honoured; {advice}")
-            graph.ledger.record(keyword, _STATEMENTS[keyword](graph, words, number))
-    return graph.ledger.reading("DAG", graph.jobs())
+            graph.report.record(keyword, _STATEMENTS[keyword](graph, words, number))
+    return graph.report.reading("DAG", graph.jobs())
 
 
 class _Graph:
-    def __init__(self, ledger: Ledger, options: Options, include: Callable[[str], bytes]) -> None:
-        self.ledger, self._options, self._include = ledger, options, include
+    def __init__(self, report: TextReport, options: Options, include: Callable[[str], bytes]) -> None:
+        self.report, self._options, self._include = report, options, include
         self._nodes: dict[str, _Node] = {}
         self._templates: dict[str, JobSpec] = {}
         self._edges = 0
@@ -96,7 +95,7 @@ class _Graph:
         when, name, program, *arguments = words[0].upper(), *words[1:]
         if when in self._node(name).scripts:
             raise InvalidError(f"{name} has a {when} script already; merge the two")
-        values = {"$JOB": name, "$RETURN": "0"}  # a POST script runs only after a success
+        values = {"$JOB": name, "$RETURN": "0"}  # A POST script runs only after a success.
         path = self._beside(program)
         command = (
             path if "/" in path else f"./{path}",
@@ -114,7 +113,7 @@ class _Graph:
         self._change(words, "PRIORITY", "priority", integer)
 
     def jobs(self) -> list[JobSpec]:
-        """Parents first. A node's scripts and its job form a chain, on whose end its children wait."""
+        """List parents first. A node's scripts and its job form a chain, for whose end its children wait."""
         jobs: list[JobSpec] = []
         ends: dict[str, Dependency] = {}
         for key in self._order():
@@ -127,7 +126,7 @@ class _Graph:
                 after = (Dependency(sibling=len(jobs) - 1),)
             ends[key] = after[0]
         if not jobs:
-            raise self.ledger.refusal(1, "the DAG has no job left to run; add one, or remove a DONE")
+            raise self.report.refusal(1, "the DAG has no job left to run; add one, or remove a DONE")
         return jobs
 
     def _order(self) -> list[str]:
@@ -140,7 +139,7 @@ class _Graph:
             cycle = error.args[1]
             line = max(self._nodes[child].parents[parent] for parent, child in pairwise(cycle))
             names = " -> ".join(self._nodes[key].name for key in cycle)
-            raise self.ledger.refusal(
+            raise self.report.refusal(
                 line, f"the jobs {names} wait for each other; remove a dependency"
             ) from None
 
@@ -156,7 +155,7 @@ class _Graph:
         return self._nodes[name.lower()]
 
     def _beside(self, path: str) -> str:
-        return normpath(join(dirname(self.ledger.path), path))
+        return normpath(join(dirname(self.report.path), path))
 
     def _template(self, path: str) -> JobSpec:
         if path not in self._templates:
@@ -164,11 +163,11 @@ class _Graph:
             check_size(data, path)
             reading = gridway.read(decode(data, "utf-8-sig", path), path, self._options, self._include)
             for element in reading.elements:
-                self.ledger.record(
+                self.report.record(
                     f"{path}:{element.line} {element.name}", Outcome(element.fate, element.detail)
                 )
             for warning in reading.warnings:
-                self.ledger.warn(f"{path}:{warning.line}: {warning.message}")
+                self.report.warn(f"{path}:{warning.line}: {warning.message}")
             self._templates[path] = reading.jobs[0]
         return self._templates[path]
 

@@ -1,4 +1,4 @@
-"""A job being put together from the lines of a text file, and the account of what became of each."""
+"""The readers of text formats build a job in a `Draft`, and record each line's fate in a `TextReport`."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from broker.formats.reading import Caution, Element, Fate, FormatError, Reading
+from broker.formats.reading import Element, Fate, FileWarning, FormatError, Reading
 from broker.matching.expressions import parse_expression
 from broker.model.errors import InvalidError
 from broker.model.spec import Dependency, Input, JobSpec, Output
@@ -33,14 +33,14 @@ def ignored(why: str) -> Outcome:
     return Outcome(Fate.IGNORED, why)
 
 
-class Ledger:
-    """Collects fates and warnings, and gives every refusal its line."""
+class TextReport:
+    """This collects a file's fates and warnings, and adds the current line to every error."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.line: int | None = None
         self._elements: dict[Element, None] = {}
-        self._warnings: dict[Caution, None] = {}
+        self._warnings: dict[FileWarning, None] = {}
 
     @contextmanager
     def at(self, line: int | None, name: str = "") -> Iterator[None]:
@@ -53,14 +53,14 @@ class Ledger:
             raise self.refusal(line, f"{name}: {error}" if name else str(error)) from None
 
     def refusal(self, line: int | None, problem: str) -> FormatError:
-        return FormatError(self.path, line, _presentable(problem))
+        return FormatError(self.path, line, _safe_message(problem))
 
     def record(self, name: str, outcome: Outcome | None = None) -> None:
         fate, detail = outcome or USED
-        self._elements[Element(self.line, _presentable(name), fate, _presentable(detail))] = None
+        self._elements[Element(self.line, _safe_message(name), fate, _safe_message(detail))] = None
 
     def warn(self, message: str) -> None:
-        self._warnings[Caution(self.line, _presentable(message))] = None
+        self._warnings[FileWarning(self.line, _safe_message(message))] = None
 
     def reading(self, format: str, jobs: list[JobSpec]) -> Reading:
         return Reading(
@@ -72,11 +72,11 @@ class Ledger:
 
 
 class Draft:
-    """What a file may repeat gathers in lists, so that a long file costs no more for each line."""
+    """Repeatable settings gather in lists, so that a long file does not copy the spec at each line."""
 
-    def __init__(self, spec: JobSpec, ledger: Ledger) -> None:
+    def __init__(self, spec: JobSpec, report: TextReport) -> None:
         self.spec = spec
-        self.ledger = ledger
+        self.report = report
         self.env = dict(spec.env)
         self.inputs: list[Input] = list(spec.inputs)
         self.outputs: list[Output] = list(spec.outputs or ())
@@ -86,10 +86,10 @@ class Draft:
     def set(self, **fields: Any) -> None:
         self.spec = replace(self.spec, **fields)
 
-    def ask(self, **resources: Any) -> None:
+    def set_resources(self, **resources: Any) -> None:
         self.set(resources=replace(self.spec.resources, **resources))
 
-    def need(self, **needs: Any) -> None:
+    def set_needs(self, **needs: Any) -> None:
         self.set(needs=replace(self.spec.needs, **needs))
 
     def finish(self) -> JobSpec:
@@ -97,7 +97,7 @@ class Draft:
             bracket = "({})" if len(self.conditions) > 1 else "{}"
             requires = " && ".join(map(bracket.format, self.conditions))
             parse_expression(requires)
-            self.need(requires=requires)
+            self.set_needs(requires=requires)
         outputs = tuple(self.outputs) if self.outputs else self.spec.outputs
         self.set(env=self.env, inputs=tuple(self.inputs), outputs=outputs, after=tuple(self.after))
         validate(self.spec)
@@ -105,7 +105,7 @@ class Draft:
 
 
 def one_of(fact: str, patterns: Iterable[str]) -> str:
-    """The condition that a fact matches any of these wildcards."""
+    """Build the condition that a fact matches any of these wildcards."""
     tests = []
     for pattern in patterns:
         if not pattern or '"' in pattern:
@@ -136,7 +136,7 @@ def with_unix_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
 
 
-def _presentable(message: str) -> str:
+def _safe_message(message: str) -> str:
     safe = _PASSWORD.sub(r"\1***@", message)
     half = _LONGEST_MESSAGE // 2
     return safe if len(safe) <= _LONGEST_MESSAGE else f"{safe[:half]} ... {safe[-half:]}"

@@ -1,4 +1,4 @@
-"""The XML job descriptions of Globus Toolkit 4: a `job`, or a `multiJob` of several."""
+"""Read the XML job descriptions of Globus Toolkit 4 (GRAM4): a `job`, or a `multiJob` of several."""
 
 import re
 from difflib import get_close_matches
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from broker.formats.reading import Options, Reading
 from broker.formats.xml import Xml, local_name, namespace
-from broker.formats.xml_places import SCHEME, Files, at_gateway, for_command, site_variable
+from broker.formats.xml_files import SCHEME, Files, at_gateway, for_command, site_variable
 from broker.formats.xml_report import MAX_COUNT, MAX_ELEMENTS_READ, Node, Report, shown
 from broker.model.placeholders import JOB_ID
 from broker.model.resources import Needs, Resources
@@ -98,7 +98,7 @@ def _unknown(name: str, parent: str) -> str:
 
 
 def _members(report: Report, multi: Node) -> list[Node]:
-    """Each job, with what it inherits."""
+    """Return each job of a multiJob, with the elements that it inherits."""
     jobs, shared = multi.all("job"), [each for each in multi.children if each.name != "job"]
     most = min(MAX_JOBS_PER_SUBMIT, MAX_ELEMENTS_READ // (1 + sum(each.weight() for each in shared)))
     if not 1 <= len(jobs) <= most:
@@ -122,7 +122,7 @@ class _Job:
     def __init__(self, report: Report, node: Node) -> None:
         self._report = report
         self._node = node
-        self._files = Files(report)  # until the job's directory is known
+        self._files = Files(report)  # This is replaced below if the job names a directory.
         directory = report.filled(node, "directory")
         if directory and directory.word.rstrip("/") == "${GLOBUS_LOCATION}":
             report.ignore(
@@ -158,7 +158,7 @@ class _Job:
         return node.word if node else None
 
     def _number(self, name: str, least: int = 0) -> int | None:
-        """A limit of 0 is none."""
+        """A limit of 0 means no limit, and gives None."""
         node = self._report.filled(self._node, name)
         return (self._report.whole(node, least, MAX_COUNT) or None) if node else None
 
@@ -199,7 +199,7 @@ class _Job:
         if _VARIABLE.search(node.word) and not _ANCHOR.match(node.word):
             return self._text(node, node.word)
         program = self._files.program(self._path(node, node.word))
-        # Globus looks for a bare name in the job's directory. A fresh one is empty, so there PATH serves.
+        # Globus looks for a bare name in the job's directory. A private one starts empty, so PATH is used.
         return for_command(program if "/" in program or self._files.is_private else f"./{program}")
 
     def _environment(self) -> dict[str, str]:
@@ -254,7 +254,7 @@ class _Job:
         return text
 
     def _text(self, node: Node, text: str) -> str:
-        """An argument or a variable's value."""
+        """Fill in the Globus variables of an argument or of a variable's value."""
         if _ANCHOR.match(text) and not _VARIABLE.search(
             text.replace("${GLOBUS_JOB_ID}", "").partition("}")[2]
         ):
@@ -270,5 +270,5 @@ def _is_remote(url: str) -> bool:
 
 
 def _file_path(url: str) -> str:
-    """Both file://${HOME} and file:///${HOME} are written."""
+    """Accept both file://${HOME} and file:///${HOME}, since real files have both."""
     return re.sub(r"^file:(//)?", "", url, flags=re.IGNORECASE)

@@ -1,15 +1,22 @@
-"""GridWay's job templates: lines of `KEY = value`."""
+"""Read GridWay's job templates, which are lines of `KEY = value`."""
 
 import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 from posixpath import basename
 
-from broker.formats.draft import Ledger, Outcome, ignored, suggestion, with_unix_line_ends, yes_or_no
+from broker.formats.draft import Outcome, TextReport, ignored, suggestion, with_unix_line_ends, yes_or_no
 from broker.formats.gridway_template import LIST_ENTRY, MAX_VALUE_LENGTH, Template
 from broker.formats.option_values import count, integer, variable
 from broker.formats.reading import Fate, Options, Reading
-from broker.formats.wrapping import MARK, is_url, known_now, name_in_directory, quoted, set_command
+from broker.formats.shell_command import (
+    MARK,
+    is_url,
+    name_in_directory,
+    quoted,
+    set_command,
+    without_site_values,
+)
 from broker.matching.expressions import parse_expression
 from broker.model.errors import InvalidError
 from broker.model.spec import Dependency, Output, Stream
@@ -36,18 +43,18 @@ def recognises(text: str) -> bool:
 
 
 def read(text: str, path: str, options: Options, include: Callable[[str], bytes]) -> Reading:
-    ledger = Ledger(path)
-    job = Template(ledger, _settings(text, ledger), options)
+    report = TextReport(path)
+    job = Template(report, _settings(text, report), options)
     for key, action in _KEYS.items():
         if key in job.settings:
             line, value = job.settings[key]
-            with ledger.at(line, key):
-                ledger.record(key, action(job, value) if value else ignored("it is empty"))
-    with ledger.at(job.settings.get("EXECUTABLE", (1, ""))[0]):
+            with report.at(line, key):
+                report.record(key, action(job, value) if value else ignored("it is empty"))
+    with report.at(job.settings.get("EXECUTABLE", (1, ""))[0]):
         if not job.words:
             raise InvalidError("the template has no program; add EXECUTABLE = PATH")
         set_command(job, job.words, job.before)
-        return ledger.reading("GridWay template", [job.finish()])
+        return report.reading("GridWay template", [job.finish()])
 
 
 def statements(text: str) -> Iterator[tuple[int, str]]:
@@ -57,29 +64,29 @@ def statements(text: str) -> Iterator[tuple[int, str]]:
 
 
 def first_statements(text: str) -> list[str]:
-    """Enough to recognise a format by."""
+    """Return enough statements to recognise a format by."""
     return [line for _, line in islice(statements(text), MAX_SETTINGS)]
 
 
-def _settings(text: str, ledger: Ledger) -> dict[str, tuple[int, str]]:
+def _settings(text: str, report: TextReport) -> dict[str, tuple[int, str]]:
     settings: dict[str, tuple[int, str]] = {}
     for earlier, (number, line) in enumerate(statements(text)):
         if earlier == MAX_SETTINGS:
-            raise ledger.refusal(number, f"a template holds at most {MAX_SETTINGS:,} settings")
+            raise report.refusal(number, f"a template holds at most {MAX_SETTINGS:,} settings")
         match = _ASSIGNMENT.fullmatch(line)
         if not match or MARK in line:
-            raise ledger.refusal(number, "expected KEY = value; start a comment with #")
+            raise report.refusal(number, "expected KEY = value; start a comment with #")
         key, value = match[1].upper(), match[2].strip()
         if key not in _KEYS:
-            raise ledger.refusal(
+            raise report.refusal(
                 number, f"{key} is not a key of GridWay; {suggestion(key, _KEYS, 'remove it')}"
             )
         if len(value) > MAX_VALUE_LENGTH:
-            raise ledger.refusal(number, f"a value holds at most {MAX_VALUE_LENGTH:,} characters")
+            raise report.refusal(number, f"a value holds at most {MAX_VALUE_LENGTH:,} characters")
         if key in settings:
-            with ledger.at(settings[key][0]):
-                ledger.warn(f"{key} is set again on line {number}, which wins")
-                ledger.record(key, ignored(f"line {number} replaces it"))
+            with report.at(settings[key][0]):
+                report.warn(f"{key} is set again on line {number}, which wins")
+                report.record(key, ignored(f"line {number} replaces it"))
         value = re.sub(r'^((?:[^"#]|"[^"]*"|(?<=\S)#)*+)#.*', r"\1", value).strip()
         settings[key] = number, value[1:-1] if re.fullmatch(r'"[^"]*"', value) else value
     return settings
@@ -96,7 +103,7 @@ def _environment(job: Template, text: str) -> None:
 def _input_files(job: Template, text: str) -> None:
     for source, name in job.transfers(text):
         if source.startswith("/"):
-            job.ledger.warn(f"{source} is taken to be at the site already; write file://{source} to send it")
+            job.report.warn(f"{source} is taken to be at the site already; write file://{source} to send it")
             continue
         staged = job.stage(source, name)
         if suffix := next((each for each in _UNPACKERS if staged.endswith(each)), None):
@@ -105,21 +112,21 @@ def _input_files(job: Template, text: str) -> None:
 
 def _output_files(job: Template, text: str) -> None:
     for name, target in job.transfers(text):
-        job.outputs.append(Output(name_in_directory(name), known_now(job.here(target or name))))
+        job.outputs.append(Output(name_in_directory(name), without_site_values(job.here(target or name))))
 
 
 def _restart_files(job: Template, text: str) -> Outcome:
     if not job.options.continue_until:
-        job.ledger.warn("restart files are kept only with --continue-until FILE; a retry starts afresh")
+        job.report.warn("restart files are kept only with --continue-until FILE; a retry starts afresh")
         return ignored("nothing says when the job is finished")
     job.set(continue_until=job.options.continue_until)
-    job.set(checkpoint=tuple(known_now(name_in_directory(name)) for name, _ in job.transfers(text)))
+    job.set(checkpoint=tuple(without_site_values(name_in_directory(name)) for name, _ in job.transfers(text)))
     return Outcome(Fate.USED, "as --checkpoint")
 
 
 def _stream(field: str) -> Callable[[Template, str], None]:
     def action(job: Template, text: str) -> None:
-        path = known_now(job.fill(text))
+        path = without_site_values(job.fill(text))
         if path == "/dev/null" or (field == "stdin" and path.startswith("/")):
             job.set(**{field: Stream(path, at_site=True)})
         elif not is_url(job.here(path)):
@@ -163,7 +170,7 @@ def _type(job: Template, text: str) -> None:
 def _expression(field: str) -> Callable[[Template, str], None]:
     def action(job: Template, text: str) -> None:
         parse_expression(text)
-        job.need(**{field: text.removesuffix(";").strip()})
+        job.set_needs(**{field: text.removesuffix(";").strip()})
 
     return action
 
@@ -195,7 +202,7 @@ _KEYS: dict[str, Callable[[Template, str], Outcome | None]] = {
     "PRE_WRAPPER_ARGUMENTS": lambda job, text: None,
     "WRAPPER": _wrapper,
     "TYPE": _type,
-    "NP": lambda job, text: job.ask(tasks=count(text)),
+    "NP": lambda job, text: job.set_resources(tasks=count(text)),
     "OUTPUT_FILES": _output_files,
     "STDIN_FILE": _stream("stdin"),
     "STDOUT_FILE": _stream("stdout"),

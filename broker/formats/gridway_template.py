@@ -1,4 +1,4 @@
-"""The job of a GridWay template, with GridWay's rules for variables, words and paths."""
+"""`Template` builds the job of a GridWay template, by GridWay's rules for variables, words and paths."""
 
 import re
 import shlex
@@ -7,9 +7,9 @@ from posixpath import basename, dirname, join, normpath
 
 from msgspec.structs import replace
 
-from broker.formats.draft import Draft, Ledger
+from broker.formats.draft import Draft, TextReport
 from broker.formats.reading import Options
-from broker.formats.wrapping import at_site, is_url, known_now, name_in_directory
+from broker.formats.shell_command import at_site, is_url, name_in_directory, without_site_values
 from broker.model.errors import InvalidError
 from broker.model.placeholders import ARRAY_ID, ARRAY_SIZE, INDEX, JOB_ID, LAST_INDEX
 from broker.model.spec import Fact, Input, JobSpec, Stream
@@ -34,15 +34,15 @@ _ALIASES = {
 
 
 class Template(Draft):
-    def __init__(self, ledger: Ledger, settings: dict[str, tuple[int, str]], options: Options) -> None:
+    def __init__(self, report: TextReport, settings: dict[str, tuple[int, str]], options: Options) -> None:
         self.options = options
         self.settings = settings
         self.words: list[str] = []
         self.before: list[str] = []
-        self._home = dirname(ledger.path)
+        self._home = dirname(report.path)
         self._growth = 0
-        spec = JobSpec((), name=basename(ledger.path), aliases=_ALIASES, outputs=())
-        super().__init__(spec, ledger)
+        spec = JobSpec((), name=basename(report.path), aliases=_ALIASES, outputs=())
+        super().__init__(spec, report)
         if options.array:
             self.env |= {"GW_TOTAL_TASKS": ARRAY_SIZE, "GW_MAX_PARAM": LAST_INDEX}
         self.set(stdout=Stream(self.here(f"stdout.{JOB_ID}")), stderr=Stream(self.here(f"stderr.{JOB_ID}")))
@@ -58,10 +58,10 @@ class Template(Draft):
     def _value_of(self, reference: re.Match[str]) -> str:
         name = reference[1]
         if name in _OF_ARRAYS and not self.options.array:
-            self.ledger.warn(f"{reference[0]} is meant for an array; submit with --array 0-N")
+            self.report.warn(f"{reference[0]} is meant for an array; submit with --array 0-N")
         value = _VARIABLES.get(name, self.env.get(name))
         if value is None:
-            self.ledger.warn(f"{reference[0]} stays as written: no shell reads the template")
+            self.report.warn(f"{reference[0]} stays as written: no shell reads the template")
             return reference[0]
         self._growth += len(value)
         if self._growth > MAX_VALUE_LENGTH:
@@ -71,15 +71,16 @@ class Template(Draft):
         return value
 
     def stage(self, source: str, name: str | None = None, executable: bool = False) -> str:
-        """Stage a file in, and give its name in the job's directory."""
+        """Add an input, and return its name in the job's directory."""
         place = self.here(source)
-        if _ARCH in basename(place) and name is None and not is_url(place):  # sends every architecture's
+        # All architectures' files are sent.
+        if _ARCH in basename(place) and name is None and not is_url(place):
             self.inputs.append(
-                Input(known_now(place.replace(_ARCH, "*")), is_pattern=True, executable=executable)
+                Input(without_site_values(place.replace(_ARCH, "*")), is_pattern=True, executable=executable)
             )
             return basename(place) if leaves_directory(place) else place
         name = name_in_directory(name or basename(place))
-        self.inputs.append(Input(known_now(place), name, executable=executable))
+        self.inputs.append(Input(without_site_values(place), name, executable=executable))
         return name
 
     def program(self, text: str) -> str:

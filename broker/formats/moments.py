@@ -1,4 +1,4 @@
-"""Dates that leave out their larger parts, as schedulers let a start time do."""
+"""Complete a partial date, such as a start time without a year, to its next occurrence."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -9,7 +9,7 @@ _DAYS_TO_NEXT_LEAP_DAY = 8 * 366
 
 
 def next_moment(options: Options, *fields: str | None) -> float:
-    """The next (year, month, day, hour, minute, second) in the user's zone, as epoch seconds."""
+    """Find the next (year, month, day, hour, minute, second) in the user's zone, as epoch seconds."""
     year, month, day, hour, minute, second = (int(field) if field else None for field in fields)
     now = datetime.fromtimestamp(options.now + options.utc_offset_s, UTC)
     try:

@@ -11,9 +11,11 @@ FIGURES = ("nodes", "tasks", "tasks_per_node", "cpus_per_task")
 
 
 def lay_out(resources: Resources, figures: Mapping[str, int], cpus: int | None) -> Resources:
-    """A total replaces the file's whole layout. Other figures replace what they contradict."""
+    """`cpus` replaces the file's whole layout. The other figures replace only what they contradict."""
     if cpus:
-        return _share_out(replace(resources, **{name: figures.get(name) for name in FIGURES}), figures, cpus)
+        return _divide_cpus(
+            replace(resources, **{name: figures.get(name) for name in FIGURES}), figures, cpus
+        )
     merged = replace(resources, **figures)
     if figures.keys() & {"nodes", "tasks_per_node"} and "tasks" not in figures:
         is_implied = merged.nodes and merged.tasks_per_node
@@ -29,7 +31,7 @@ def _tasks_fit(resources: Resources) -> bool:
     return not nodes or nodes <= tasks <= nodes * (resources.tasks_per_node or tasks)
 
 
-def _share_out(resources: Resources, figures: Mapping[str, int], cpus: int) -> Resources:
+def _divide_cpus(resources: Resources, figures: Mapping[str, int], cpus: int) -> Resources:
     if not resources.cpus_per_task:
         resources = replace(resources, cpus_per_task=max(cpus // resources.task_count, 1))
     elif not resources.tasks and not (resources.nodes and resources.tasks_per_node):

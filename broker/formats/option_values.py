@@ -1,4 +1,4 @@
-"""The values of job options, as people type them."""
+"""Parse the values of job options."""
 
 import math
 import re
@@ -65,7 +65,7 @@ def walltime(text: str) -> int:
 
 
 def gpus(text: str) -> tuple[str | None, int | None]:
-    """The type and the number in `2`, `a100` or `a100:2`. `0` asks for none."""
+    """Read the type and the number from `2`, `a100` or `a100:2`. `0` asks for no GPU."""
     kind, colon, number = word(text).strip().rpartition(":")
     if not colon and number[0].isalpha():
         return number, 1
@@ -74,7 +74,7 @@ def gpus(text: str) -> tuple[str | None, int | None]:
 
 
 def variable(text: str) -> tuple[str, str | None]:
-    """`NAME=VALUE`, or `NAME` for its present value."""
+    """Read `NAME=VALUE`, or `NAME` alone, whose value is then None."""
     name, equals, value = text.partition("=")
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise InvalidError(f"{name!r} is not a variable's name; write NAME=VALUE")
@@ -87,7 +87,7 @@ def array(text: str) -> Array:
 
 
 def moment(text: str, now: float) -> float:
-    """Epoch seconds of `+2h`, the next `18:00` or `2030-01-31T18:00`, in local time unless it has a zone."""
+    """Read `+2h`, `18:00` or `2030-01-31T18:00` as epoch seconds. Without a zone, the time is local."""
     typed = text.strip()
     try:
         if clock := re.fullmatch(r"(\d\d?):(\d\d)(?::(\d\d))?", typed, re.ASCII):

@@ -1,4 +1,4 @@
-"""The job options of `broker submit`, which DRMAA's native specification and job categories take too."""
+"""Define and apply the job options of `broker submit`, which DRMAA's native specification takes too."""
 
 import argparse
 import re
@@ -18,12 +18,12 @@ LAUNCHERS = frozenset(
     {"srun", "mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun", "aprun", "jsrun", "ibrun", "blaunch"}
 )
 
-Given = Mapping[str, Any]  # the options that were given, by `Option.key`, with their values parsed
+Given = Mapping[str, Any]  # This maps the `Option.key` of each given option to its parsed value.
 _Part = TypeVar("_Part", bound=Struct)
 
 
 class Surroundings(Struct, frozen=True, kw_only=True):
-    """What options need to know of the place where they were typed."""
+    """Options need this much of the clock, the environment and the files where they were typed."""
 
     now: float
     environ: Mapping[str, str]
@@ -33,10 +33,10 @@ class Surroundings(Struct, frozen=True, kw_only=True):
 
 class Option(Struct, frozen=True):
     flag: str
-    metavar: str | None  # None: it takes no value
+    metavar: str | None  # An option that takes no value has None.
     help: str
     parse: Callable[[str], object] = values.word
-    field: str | None = None  # what it replaces, where that is all it does
+    field: str | None = None  # An option that does nothing but set one field of the spec names it here.
     repeats: bool = False
 
     @property
@@ -132,7 +132,7 @@ OPTIONS = {
     ),
 }
 _ALL = [option for group in OPTIONS.values() for option in group]
-_RIVALS = [("array", "each"), ("in_place", "site_dir"), ("launcher", "no_launcher"), ("join", "stderr")]
+_CONFLICTS = [("array", "each"), ("in_place", "site_dir"), ("launcher", "no_launcher"), ("join", "stderr")]
 _MAY_START_WITH_A_DASH = ("--submit-arg", "--rank")
 
 
@@ -163,9 +163,9 @@ def attach_values(words: Iterable[str]) -> list[str]:
 
 
 def given_in(parsed: argparse.Namespace) -> Given:
-    """The job options among what a parser with `add_options` found."""
+    """Pick out and parse the job options, from the result of a parser that `add_options` was applied to."""
     given = {option.key: _value(option, typed) for option in _ALL if (typed := getattr(parsed, option.key))}
-    for one, other in _RIVALS:
+    for one, other in _CONFLICTS:
         if one in given and other in given:
             raise InvalidError(f"--{one} and --{other} contradict each other; keep one".replace("_", "-"))
     return given

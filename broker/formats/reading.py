@@ -1,4 +1,4 @@
-"""What reading a job file gives, in any format."""
+"""Every reader of a job file returns a `Reading`. Its parts and the readers' limits are defined here."""
 
 from enum import StrEnum
 
@@ -6,9 +6,11 @@ from msgspec import Struct
 
 from broker.model.errors import InvalidError
 from broker.model.spec import Array, JobSpec
+from broker.model.units import format_size
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
 MAX_NESTING = 64
+MAX_BYTES = 2**62  # No job may ask for a larger size.
 
 
 class FormatError(InvalidError):
@@ -24,7 +26,7 @@ class Fate(StrEnum):
 
 
 class Element(Struct, frozen=True):
-    """What became of one element, attribute or directive of the file."""
+    """This records what became of one element, attribute or directive of the file."""
 
     line: int | None
     name: str
@@ -32,27 +34,33 @@ class Element(Struct, frozen=True):
     detail: str = ""
 
 
-class Caution(Struct, frozen=True):
-    """A warning: the file was accepted, but perhaps not as its author meant."""
+class FileWarning(Struct, frozen=True):
+    """The file was accepted, but this line may not do what its author meant."""
 
     line: int | None
     message: str
 
 
 class Options(Struct, frozen=True, kw_only=True):
-    strict: bool = False  # hold the file to its standard
-    portable: bool = False  # translate a batch script so that it can go to any scheduler
-    array: Array | None = None  # what the command line makes of the job
-    continue_until: str | None = None  # likewise
-    now: float = 0  # epoch seconds, for times that a file gives relative to the present
-    utc_offset_s: int = 0  # of the user's zone, for times of day
+    strict: bool = False  # The file must follow its standard exactly.
+    portable: bool = False  # A batch script is translated, so that it can go to any scheduler.
+    array: Array | None = None  # This and `continue_until` come from the command line.
+    continue_until: str | None = None
+    now: float = 0  # Relative times in a file count from this epoch time.
+    utc_offset_s: int = 0  # Times of day are in the user's zone, which has this offset.
 
 
 class Reading(Struct, kw_only=True):
     format: str
-    jobs: list[JobSpec]  # parents before children; `directory` is left for the client to set
+    jobs: list[JobSpec]  # Parents come before children. The client sets `directory` later.
     elements: list[Element] = []
-    warnings: list[Caution] = []
+    warnings: list[FileWarning] = []
+
+
+def check_size(data: bytes, path: str) -> None:
+    if len(data) > MAX_FILE_BYTES:
+        most = format_size(MAX_FILE_BYTES)
+        raise FormatError(path, None, f"a job file may be at most {most}; move its data into an input file")
 
 
 def decode(data: bytes, encoding: str, path: str) -> str:

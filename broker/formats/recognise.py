@@ -1,6 +1,6 @@
-"""Tell from its content what kind of job file this is, and hand it to that format's reader.
+"""Recognise a job file's format from its content, and hand the file to that format's reader.
 
-Readers are imported only when asked, because every `broker submit` comes through here.
+Readers are imported on demand, because every `broker submit` comes through here.
 """
 
 import codecs
@@ -8,9 +8,8 @@ import re
 from collections.abc import Callable
 from importlib import import_module
 
-from broker.formats.reading import MAX_FILE_BYTES, FormatError, Options, Reading, decode
+from broker.formats.reading import MAX_FILE_BYTES, FormatError, Options, Reading, check_size, decode
 from broker.formats.script_file import script_text
-from broker.model.units import format_size
 
 _TEXT_READERS = ("scripts", "rsl", "gridway", "dag")
 _XML_START = re.compile(r"\s*<[?!A-Za-z_]")
@@ -28,7 +27,7 @@ _EXPECTED_BY_SUFFIX = {
 def read_description(
     data: bytes, path: str, options: Options, include: Callable[[str], bytes]
 ) -> Reading | None:
-    """The jobs that a file describes, or None for a program or plain script, which is run as it is.
+    """Return the jobs that a file describes, or None for a program or plain script, which runs as it is.
 
     `include` reads a file that this one names.
     """
@@ -52,15 +51,6 @@ def read_description(
             f"though its name promises {_EXPECTED_BY_SUFFIX[suffix]}; correct it, or rename the file",
         )
     return None
-
-
-def check_size(data: bytes, path: str) -> None:
-    if len(data) > MAX_FILE_BYTES:
-        raise FormatError(
-            path,
-            None,
-            f"a job file may be at most {format_size(MAX_FILE_BYTES)}; move its data into an input file",
-        )
 
 
 def _candidates(text: str) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""A batch script's bytes, as text to read and as the file that its job runs."""
+"""Convert a batch script's bytes to text for reading, and to the file that its job runs."""
 
 import codecs
 import re
@@ -20,7 +20,7 @@ def script_text(data: bytes, path: str) -> str:
 def script_input(name: str, text: str) -> Input:
     if not STRAY_BYTE.search(text):
         return Input(name=name, text=with_unix_line_ends(text), executable=True)
-    if "\r" in text.partition("\n")[0]:  # otherwise a CR may be part of an archive at the script's end
+    if "\r" in text.partition("\n")[0]:  # Otherwise a CR may be part of an archive at the script's end.
         text = with_unix_line_ends(text)
     data = text.encode(errors="surrogateescape")
     return Input(name=name, text=data.decode("latin-1"), encoding="latin-1", executable=True)

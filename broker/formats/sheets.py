@@ -1,4 +1,4 @@
-"""A table of jobs, one a row, in TSV or CSV as spreadsheets save it."""
+"""Read the table of `--each`, with one job a row, from TSV or CSV as spreadsheets save it."""
 
 import csv
 import io
@@ -10,14 +10,14 @@ from broker.model.indices import Indices
 from broker.model.spec import Array
 from broker.model.units import format_size, plural
 
-Row = tuple[int, list[str]]  # with its line number
+Row = tuple[int, list[str]]  # The cells come with their line number.
 
-_DELIMITERS = "\t;,"  # in the order of how unlikely they are inside a column's name
+_DELIMITERS = "\t;,"  # The delimiter that is least likely inside a column's name is tried first.
 
 
 def read_sheet(data: bytes, path: str) -> Array:
     """The first row names the columns. The jobs are numbered from 1."""
-    text = re.sub(r"\Asep=.(?=[\r\n])", "", _decode(data, path))  # Excel's hint; the header tells as much
+    text = re.sub(r"\Asep=.(?=[\r\n])", "", _decode(data, path))  # Excel's hint adds nothing to the header.
     rows = _rows(text, _delimiter(text, path), path)
     if len(rows) < 2:
         raise FormatError(

@@ -1,4 +1,4 @@
-"""Parse XML that anyone may have written: nothing is expanded, nothing is fetched, and size is bounded."""
+"""Parse untrusted XML: no entity is expanded, nothing is fetched, and the size is limited."""
 
 import codecs
 import re
@@ -6,8 +6,7 @@ from typing import TypeAlias
 
 from lxml import etree
 
-from broker.formats.reading import MAX_NESTING, FormatError, decode
-from broker.formats.recognise import check_size
+from broker.formats.reading import MAX_NESTING, FormatError, check_size, decode
 
 Xml: TypeAlias = etree._Element
 
@@ -32,13 +31,13 @@ _FIXES = {
 
 
 def parse_xml(data: bytes, path: str) -> Xml:
-    """The root element. Comments and processing instructions are left out."""
+    """Return the root element, without comments and processing instructions."""
     check_size(data, path)
     encoding = None
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         # An editor that saves as UTF-16 leaves the declaration as it was, so that is overruled.
         data, encoding = decode(data, "utf-16", path).encode(), "utf-8"
-    data = _LATE_DECLARATION.sub(rb"\2\1", data)  # moved, not cut, so that line numbers hold
+    data = _LATE_DECLARATION.sub(rb"\2\1", data)  # Moving the white space keeps the line numbers.
     if (doctype := _DOCTYPE.match(data)) and (entity := data.find(b"<!ENTITY", doctype.end())) >= 0:
         raise FormatError(path, data.count(b"\n", 0, entity) + 1, _NO_ENTITIES)
     root = _parse(data, encoding, path)
@@ -77,9 +76,9 @@ def _malformed(error: etree.XMLSyntaxError, parser: etree.XMLParser, path: str) 
     for first in parser.error_log.filter_from_errors():
         if "depth" in first.message and first.type_name in ("ERR_RESOURCE_LIMIT", "ERR_INTERNAL_ERROR"):
             return FormatError(path, first.line, _TOO_DEEP)
-        cause = first.message.partition("\n")[0].strip()  # further lines quote the file
+        cause = first.message.partition("\n")[0].strip()  # Further lines of the message quote the file.
         if "ENTITY" in first.type_name:
-            cause = "an & that starts no known entity"  # its name may be part of a password
+            cause = "an & that starts no known entity"  # The entity's name may be part of a password.
         fix = _FIXES.get(first.type_name, f"correct the markup at column {first.column}")
         return FormatError(path, first.line, f"malformed XML ({cause}); {fix}")
     return FormatError(path, error.lineno, f"malformed XML ({error.msg}); correct the markup")
@@ -90,5 +89,5 @@ def local_name(element: Xml) -> str:
 
 
 def namespace(element: Xml) -> str:
-    """Empty for an element in none."""
+    """Return an empty string for an element without a namespace."""
     return str(element.tag).rpartition("}")[0][1:]

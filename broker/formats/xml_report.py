@@ -1,4 +1,4 @@
-"""What the readers of XML formats share: a plain tree, and the record of what became of its elements."""
+"""The XML readers share `Node`, a plain tree, and `Report`, which records each element's fate."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import msgspec
 
-from broker.formats.reading import Caution, Element, Fate, FormatError, Reading
+from broker.formats.reading import Element, Fate, FileWarning, FormatError, Reading
 from broker.matching.expressions import parse_expression
 from broker.model.errors import InvalidError
 from broker.model.resources import Resources
@@ -15,14 +15,14 @@ from broker.model.spec import JobSpec
 from broker.model.validation import validate
 
 MAX_COUNT = 2**31 - 1
-MAX_ELEMENTS_READ = 1_000_000  # where jobs share elements: the jobs times the weight of those
+MAX_ELEMENTS_READ = 1_000_000  # This limits the jobs times the weight of the elements that they share.
 
 _WHOLE = re.compile(r"\+?([0-9]{1,19})(\.0*)?")
 
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """An element under its standard name, whatever its prefix or letter case was."""
+    """A node is an element under its standard name, whatever its prefix or letter case was."""
 
     name: str
     line: int | None
@@ -41,7 +41,7 @@ class Node:
         return next((child for child in self.children if child.name == name), None)
 
     def part(self, name: str) -> "Node":
-        """The child of this name, or an empty stand-in."""
+        """Return the child of this name, or an empty node in its place."""
         return self.one(name) or Node(name, self.line)
 
     def walk(self) -> Iterator["Node"]:
@@ -50,7 +50,7 @@ class Node:
             yield from child.walk()
 
     def weight(self) -> int:
-        """What reading this costs, in elements; a long text counts as several."""
+        """Estimate the cost of reading this node, in elements. A long text counts as several."""
         return sum(1 + len(node.text) // 256 for node in self.walk())
 
 
@@ -62,7 +62,7 @@ class Report:
     def __init__(self, path: str, strict: bool = False) -> None:
         self.path = path
         self.strict = strict
-        self.warnings: list[Caution] = []
+        self.warnings: list[FileWarning] = []
         self._fates: dict[Node, tuple[Fate, str]] = {}
         self._extras: list[Element] = []
 
@@ -70,10 +70,10 @@ class Report:
         raise FormatError(self.path, node.line, problem)
 
     def warn(self, node: Node, message: str) -> None:
-        self.warnings.append(Caution(node.line, message))
+        self.warnings.append(FileWarning(node.line, message))
 
     def tolerate(self, node: Node, departure: str, fix: str) -> None:
-        """The file departs from its standard, but what it means is plain."""
+        """Report a departure from the standard whose meaning is clear. Only strict mode refuses it."""
         if self.strict:
             self.refuse(node, f"{departure}; {fix}")
         self.warn(node, f"{departure}; {fix}")
@@ -90,7 +90,7 @@ class Report:
         self._extras.append(Element(node.line, f"{node.name}/@{name}", Fate.IGNORED, why))
 
     def filled(self, parent: Node, name: str) -> Node | None:
-        """The child of this name, unless it is blank, as generated files often leave it."""
+        """Return the child of this name, unless it is blank, as generated files often leave it."""
         node = parent.one(name)
         if node and not node.word:
             self.ignore(node, "it is empty")
@@ -122,7 +122,7 @@ class Report:
         return self.choice(value, ("true", "false", "1", "0")) in ("true", "1")
 
     def literal(self, node: Node, pattern: str = "") -> str:
-        """The element's text for a requirement, which would take * ? [ for a pattern."""
+        """Quote the element's text for a requirement, which would otherwise take * ? [ for a pattern."""
         if '"' in node.word or len(node.word) > 200:
             self.refuse(node, f"{node.name} is {shown(node.word)}; write a short name without quotes")
         return '"' + "".join(f"[{each}]" if each in "*?[" else each for each in node.word) + pattern + '"'
@@ -148,7 +148,7 @@ class Report:
         return spec
 
     def reading(self, format_name: str, root: Node, jobs: list[JobSpec]) -> Reading:
-        """An element with no fate of its own was used: readers let in only those that they act on."""
+        """An element without a recorded fate was used, because readers accept only those that they act on."""
         elements = [Element(n.line, n.name, *self._fates.get(n, (Fate.USED, ""))) for n in root.walk()]
         return Reading(
             format=format_name,

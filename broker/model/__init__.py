@@ -1,1 +1,1 @@
-"""Plain typed data that every other package speaks."""
+"""This package holds the plain typed data that all other packages share."""

@@ -1,4 +1,4 @@
-"""What the engine asks to have done at a site. Each action is answered by exactly one event."""
+"""Actions are the work that the engine wants done at a site. Each is answered by exactly one event."""
 
 from enum import StrEnum
 
@@ -16,10 +16,10 @@ class Action(Struct, frozen=True, tag=True):
 
 
 class Ancestors(Struct, frozen=True):
-    """The jobs that one job has waited for, directly or through others."""
+    """These are the jobs that one job has waited for, directly or through others."""
 
-    whole: frozenset[int] = frozenset()  # submissions, with all their jobs
-    members: frozenset[JobId] = frozenset()  # single jobs of arrays
+    whole: frozenset[int] = frozenset()  # Every job of these submissions is an ancestor.
+    members: frozenset[JobId] = frozenset()  # These are single jobs of arrays.
     any_in_place: bool = False
 
     def __contains__(self, job: JobId) -> bool:
@@ -27,14 +27,14 @@ class Ancestors(Struct, frozen=True):
 
 
 class AttemptSpec(Struct, frozen=True):
-    """One attempt, with its placeholders filled in."""
+    """This describes one attempt of one job, with its placeholders filled in."""
 
     place: Place
     job: JobId
     spec: JobSpec
-    manifest: str | None = None  # of its snapshot
-    ancestors: Ancestors = Ancestors()  # filled in by staging, since the engine forgets finished jobs
-    requeues: int = 0  # earlier attempts that asked to go on, and whose files this one gets
+    manifest: str | None = None  # This names the manifest of the job's input snapshot.
+    ancestors: Ancestors = Ancestors()  # Staging fills this in, since the engine forgets finished jobs.
+    requeues: int = 0  # This many earlier attempts asked to continue, and this one gets their files.
 
 
 class Upload(Action, frozen=True):
@@ -43,7 +43,7 @@ class Upload(Action, frozen=True):
 
 
 class StopUpload(Action, frozen=True):
-    """The one action without an answer: the upload gives it."""
+    """This is the only action without an event of its own: the stopped upload answers instead."""
 
     token: str
 
@@ -61,7 +61,7 @@ class Poll(Action, frozen=True):
     """List the scheduler's jobs, then read these attempts, then ask the history about those that are gone."""
 
     attempts: tuple[Watched, ...]
-    age_s: int  # of the oldest
+    age_s: int  # This is the age of the oldest attempt.
 
 
 class Recall(Action, frozen=True):
@@ -71,7 +71,7 @@ class Recall(Action, frozen=True):
 
 
 class Choose(Action, frozen=True):
-    """Open the tickets of these winners of races."""
+    """Open the tickets of the attempts that have won their races."""
 
     places: tuple[Place, ...]
 
@@ -81,31 +81,31 @@ class Mark(Action, frozen=True):
 
 
 class Outcome(StrEnum):
-    """How an attempt ended, as far as that decides what its results may replace."""
+    """How an attempt ended decides which files its results may replace."""
 
     DONE = "done"
-    CONTINUED = "continued"  # a checkpoint leg that goes on
+    CONTINUED = "continued"  # The attempt left a checkpoint, and the job goes on.
     FAILED = "failed"
 
 
 class ResultRequest(AttemptSpec, frozen=True, kw_only=True):
-    outcome: Outcome  # a missing output can still turn it into a failure
-    sent_at: float | None  # None: it has no base, and replaces nothing
-    carried: tuple[Output, ...] = ()  # a checkpoint: what these match goes to their targets alone
-    superseded: int | None = None  # its number, if another attempt follows: then only the logs are wanted
-    recorded: bool = False  # its exit record has been seen, so that and its logs must still be there
-    may_lag: bool = False  # if the login node does not show all its outputs yet, it will be asked again
-    wants_all: bool = False  # set by a fetch, which also takes what stays behind otherwise
-    kept_as: str | None = None  # the name of its directory, once that has been kept
+    outcome: Outcome  # A missing output can still turn the outcome into a failure.
+    sent_at: float | None  # With None, the attempt's inputs are unknown, so its results replace nothing.
+    carried: tuple[Output, ...] = ()  # Checkpoint files match these, and go only to their targets.
+    superseded: int | None = None  # If a later attempt follows, this one's number is set and only logs come.
+    recorded: bool = False  # The exit record has been seen, so it and the logs must still exist.
+    may_lag: bool = False  # The request is repeated if the login node does not show all outputs yet.
+    wants_all: bool = False  # `broker fetch` sets this, to get the files that otherwise stay behind.
+    kept_as: str | None = None  # The attempt's directory has been moved to this name under KEPT.
 
     @property
     def left_behind(self) -> frozenset[str]:
-        """The names that come home only if an output names them."""
+        """Files with these names are fetched only if an output names them."""
         return frozenset({"__pycache__"} if self.wants_all else {"__pycache__", ".git"})
 
     @property
     def directory(self) -> str:
-        """The attempt's directory, under the spool."""
+        """The path is relative to the spool."""
         return f"{KEPT}/{self.kept_as}" if self.kept_as else f"{self.place.token}/{self.place.slot}"
 
 
@@ -117,10 +117,10 @@ class Cancel(Action, frozen=True):
     """Remove these tasks from the scheduler, under whichever ids their token is listed."""
 
     places: tuple[Place, ...]
-    pilots: tuple[Place, ...] = ()  # likewise, unless their tickets show them to be at work
+    pilots: tuple[Place, ...] = ()  # These are removed too, unless their tickets show that they are working.
 
 
 class Sweep(Action, frozen=True):
     tokens: tuple[str, ...]
     places: tuple[Place, ...]
-    kept: tuple[tuple[Place, str], ...] = ()  # these directories are first moved out, under these names
+    kept: tuple[tuple[Place, str], ...] = ()  # These directories are first moved to KEPT, under these names.

@@ -1,4 +1,4 @@
-"""Who is asking. The door that a request came through says so, and the request itself never does."""
+"""The identity behind an API request. The listener establishes it, so a request cannot claim another."""
 
 from msgspec import Struct
 
@@ -10,11 +10,11 @@ class Caller(Struct, frozen=True):
     uid: int
     groups: frozenset[str] = frozenset()
     is_admin: bool = False
-    is_alone: bool = False  # the owner of a personal daemon
+    is_alone: bool = False  # The caller owns a personal daemon, which has no other users.
 
     @property
     def scope(self) -> str | None:
-        """The owner whose jobs are listed, or None for all."""
+        """The caller may list the jobs of this owner, or of all owners if it is None."""
         return None if self.is_admin else self.name
 
     def sees(self, owner: str) -> bool:
@@ -25,10 +25,10 @@ class Caller(Struct, frozen=True):
             raise ForbiddenError(f"only an administrator of this service may {deed}; ask one")
 
     def private(self, name: str) -> str:
-        """A name of the caller's choice, made to differ from all that others choose."""
+        """Prefix a name that the caller chose, so that it cannot clash with another user's."""
         return name if self.is_alone else f"@{self.name}:{name}"
 
     def chosen(self, private: str) -> str | None:
-        """The reverse. None if the name is another's."""
+        """Undo `private`. Return None if the name belongs to another user."""
         prefix = self.private("")
         return private.removeprefix(prefix) if private.startswith(prefix) else None

@@ -1,13 +1,13 @@
-"""The errors that a person is meant to read. Each message names the cause, the place and the fix."""
+"""These errors are meant for a person to read, so each message names the cause, the place and the fix."""
 
 
 def encodable(text: str) -> str:
-    """A file's name need not be UTF-8, but all that is stored or sent has to be."""
+    """Escape the bytes of a file name that are not UTF-8, because all stored or sent text must be."""
     return text.encode(errors="backslashreplace").decode()
 
 
 class BrokerError(Exception):
-    """A refusal. The CLI prints it and exits 2; the API sends it with its `code`."""
+    """A request was refused. The CLI prints the error and exits 2; the API sends it with its `code`."""
 
     code = "refused"
 

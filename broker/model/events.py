@@ -1,4 +1,4 @@
-"""Everything that can happen to the engine: time, requests from people, and news from sites."""
+"""Events are the engine's only input: clock ticks, users' requests and reports from sites."""
 
 from msgspec import Struct
 
@@ -29,7 +29,7 @@ class Configured(Event, frozen=True):
 
 
 class Standing(Struct, frozen=True):
-    """How far the jobs of one submission have got. The engine forgets finished ones, so it has to be told."""
+    """This tells the engine how far a submission's jobs have got, because it forgets finished ones."""
 
     indices: Indices
     done: Indices
@@ -42,9 +42,9 @@ class SubmitAsked(Event, frozen=True):
     specs: tuple[JobSpec, ...]
     key: str | None = None
     parents: dict[int, Standing] = {}
-    in_burst: bool = False  # more are expected at once, so placing may wait a moment for them
-    max_waiting: int | None = None  # of this owner's
-    manifests: tuple[str | None, ...] = ()  # the snapshot of each description, if any has one
+    in_burst: bool = False  # More submits are expected at once, so placement may wait a moment for them.
+    max_waiting: int | None = None  # The owner may have at most this many waiting jobs.
+    manifests: tuple[str | None, ...] = ()  # Each spec has its snapshot here, unless none of them has one.
 
 
 class ControlAsked(Event, frozen=True):
@@ -57,7 +57,7 @@ class RetryAsked(Event, frozen=True):
     submissions: tuple[Submission, ...]
     unsuccessful: tuple[Job, ...]
     parents: dict[int, Standing] = {}
-    manifests: dict[int, list[tuple[str | None, Indices]]] = {}  # the jobs' new snapshots, by submission
+    manifests: dict[int, list[tuple[str | None, Indices]]] = {}  # Each submission gets new snapshots.
 
 
 class SiteEvent(Event, frozen=True):
@@ -96,16 +96,16 @@ class Uploaded(SiteEvent, frozen=True):
 
 
 class InputsUnreadable(SiteEvent, frozen=True):
-    """An upload stopped at the user's end, through no fault of the site."""
+    """An upload failed because the user's inputs could not be read. The site is not at fault."""
 
     token: str
-    reasons: dict[int, str]  # by slot
-    passing: frozenset[int] = frozenset()  # the slots whose trouble is a server's, and may pass
-    changed: frozenset[int] = frozenset()  # the slots with an input that is no longer as it was submitted
+    reasons: dict[int, str]  # The keys are slots.
+    passing: frozenset[int] = frozenset()  # These slots failed at a file server, which may recover.
+    changed: frozenset[int] = frozenset()  # These slots have an input that has changed since the submit.
 
 
 class Cached(SiteEvent, frozen=True):
-    """The large inputs that a site holds."""
+    """The site's cache holds these large inputs."""
 
     keys: frozenset[str]
 
@@ -140,12 +140,12 @@ class Delivery(Struct, frozen=True):
     place: Place
     not_produced: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    problem: str | None = None  # not all is home, and the rest stays at the site
-    refusal: str | None = None  # a server will not take a result, which has come home instead
-    logs: dict[str, str] = {}  # where `stdout` and `stderr` now are
-    lagging: bool = False  # the login node does not show all that the runner saw
+    problem: str | None = None  # Some results could not be fetched, and they stay at the site.
+    refusal: str | None = None  # A server refused a result, which was delivered to the gateway instead.
+    logs: dict[str, str] = {}  # This maps `stdout` and `stderr` to their delivered paths.
+    lagging: bool = False  # The login node does not yet show all the files that the runner saw.
     vanished: bool = False
-    withheld: bool = False  # it left something that does not travel, such as .git
+    withheld: bool = False  # The job left files that are not fetched by default, such as .git.
 
 
 class Collected(SiteEvent, frozen=True):
@@ -154,16 +154,16 @@ class Collected(SiteEvent, frozen=True):
 
 class Cancelled(SiteEvent, frozen=True):
     places: tuple[Place, ...]
-    at_work: tuple[Sighting, ...] = ()  # pilots that were spared
+    at_work: tuple[Sighting, ...] = ()  # These pilots were spared because they are working.
 
 
 class Swept(SiteEvent, frozen=True):
-    tokens: tuple[str, ...]  # those that are gone
+    tokens: tuple[str, ...]  # The directories of these tokens are gone.
     busy: tuple[str, ...] = ()
 
 
 class ActionFailed(SiteEvent, frozen=True):
-    """No whole reply came. Any part of the action may have happened, or may yet."""
+    """No complete reply came. Any part of the action may have happened, or may still happen."""
 
     action: Action
     reason: str

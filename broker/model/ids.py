@@ -1,4 +1,4 @@
-"""Job ids: `12` is a job or a whole array, `12.3` one job of an array."""
+"""A job id is `12` for a job or a whole array, and `12.3` for one job of an array."""
 
 import re
 from typing import NamedTuple, Self
@@ -8,7 +8,7 @@ from broker.model.errors import NotFoundError
 
 class JobId(NamedTuple):
     number: int
-    member: int | None = None  # the array index
+    member: int | None = None  # This is the index within an array.
 
     @classmethod
     def parse(cls, text: str) -> Self:

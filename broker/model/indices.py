@@ -1,4 +1,4 @@
-"""Sets of array indices, kept as ranges so that a large array costs no more than a small one."""
+"""Sets of array indices are kept as ranges, so that a large array costs no more than a small one."""
 
 import re
 from bisect import bisect_right
@@ -16,7 +16,7 @@ _RANGE = re.compile(r"(\d{1,10})(?:\s*-\s*(\d{1,10})(?:\s*:\s*(\d{1,10}))?)?", r
 
 
 class Indices(Struct, frozen=True):
-    """Sorted, disjoint runs of (first, last), both included."""
+    """The indices are sorted, disjoint runs of (first, last), with both ends included."""
 
     runs: tuple[tuple[int, int], ...] = ()
 
@@ -96,7 +96,7 @@ class Indices(Struct, frozen=True):
         return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in self.runs)
 
     def rank(self, index: int) -> int:
-        """How many indices come before this one."""
+        """Count the indices that come before this one."""
         return sum(min(last + 1, index) - first for first, last in self.runs if first < index)
 
 

@@ -1,4 +1,4 @@
-"""What a site has, as its scheduler last reported it. None means not reported."""
+"""An inventory holds a site's queues and machines as its scheduler reported them. None means unreported."""
 
 from enum import StrEnum
 
@@ -21,7 +21,7 @@ def canonical_arch(name: str) -> str:
 
 class MachineState(StrEnum):
     UP = "up"
-    DRAINING = "draining"  # runs what it has and takes no more
+    DRAINING = "draining"  # The machine finishes its jobs and takes no more.
     DOWN = "down"
 
 
@@ -31,13 +31,13 @@ class Machine(Struct, frozen=True, kw_only=True):
     free_cpus: int
     state: MachineState = MachineState.UP
     memory_bytes: int | None = None
-    free_memory_bytes: int | None = None  # not promised to a job
+    free_memory_bytes: int | None = None  # This memory is not allocated to any job.
     virtual_memory_bytes: int | None = None
-    gpus: dict[str, int] = {}  # by type; "" where the site names none
+    gpus: dict[str, int] = {}  # The keys are GPU types, or "" where the site names none.
     free_gpus: int = 0
     features: tuple[str, ...] = ()
-    arch: str | None = None  # through canonical_arch
-    os: str | None = None  # lower case: linux
+    arch: str | None = None  # The name has passed through `canonical_arch`.
+    os: str | None = None  # The name is in lower case, as in `linux`.
     os_version: str | None = None
     sockets: int | None = None
     cores_per_socket: int | None = None
@@ -49,36 +49,36 @@ class Queue(Struct, frozen=True, kw_only=True):
     name: str
     machines: tuple[str, ...]
     is_default: bool = False
-    closed: str | None = None  # why it starts nothing at present
+    closed: str | None = None  # This says why the queue starts no job at present.
     max_walltime_s: int | None = None
     default_walltime_s: int | None = None
-    max_nodes: int | None = None  # this and the next two are per job
+    max_nodes: int | None = None  # This limit and the next two apply to each job.
     max_cpus: int | None = None
     max_memory_per_node: int | None = None
-    slots: int | None = None  # CPUs that it may use at once, where that is fewer than its machines have
-    pending_jobs: int = 0  # of all users, held ones aside
+    slots: int | None = None  # The queue may use this many CPUs at once, if its machines have more.
+    pending_jobs: int = 0  # This counts the jobs of all users, except held ones.
     pending_cpus: int = 0
-    hides_backlog: bool = False  # the two figures above then leave out other users' jobs
-    preemptible: bool = False  # its jobs give way to those of other queues
-    whole_nodes: bool = False  # it gives, and charges for, whole machines
-    schedules_memory: bool = True  # where it does not, a request for memory would be refused
-    boots_nodes: bool = False  # some of its machines are switched off until a job needs them
+    hides_backlog: bool = False  # The two counts above leave out other users' jobs.
+    preemptible: bool = False  # Jobs of other queues may preempt this queue's jobs.
+    whole_nodes: bool = False  # The queue allocates, and charges for, whole machines.
+    schedules_memory: bool = True  # A queue that does not would refuse a request for memory.
+    boots_nodes: bool = False  # Some machines are switched off until a job needs them.
 
 
 class Maintenance(Struct, frozen=True, kw_only=True):
-    """A time in which machines run nothing, in epoch seconds."""
+    """Machines run nothing between `start` and `end`, which are epoch seconds."""
 
     name: str = ""
     start: float
     end: float
-    machines: tuple[str, ...] = ()  # none named: all
+    machines: tuple[str, ...] = ()  # An empty tuple means all machines.
 
 
 class Inventory(Struct, frozen=True, kw_only=True):
     queues: tuple[Queue, ...]
     machines: tuple[Machine, ...]
     maintenance: tuple[Maintenance, ...] = ()
-    version: str | None = None  # the scheduler's
-    user: str | None = None  # the login's
+    version: str | None = None  # This is the scheduler's version.
+    user: str | None = None  # The login uses this account.
     max_array_size: int | None = None
-    warnings: tuple[str, ...] = ()  # what `site check` should tell the user
+    warnings: tuple[str, ...] = ()  # `broker site check` shows these to the user.

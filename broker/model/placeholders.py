@@ -9,7 +9,7 @@ from broker.model.spec import JobSpec, Stream
 
 JOB_ID, ARRAY_ID, INDEX = "{broker.id}", "{broker.array}", "{broker.index}"
 ARRAY_SIZE, FIRST_INDEX, LAST_INDEX = "{broker.count}", "{broker.first}", "{broker.last}"
-OUT_DIR_ID = "{id}"  # only in `out_dir`
+OUT_DIR_ID = "{id}"  # This placeholder is filled in only in `out_dir`.
 
 PLACEHOLDER = re.compile(r"\{[^{}]+\}")
 
@@ -33,7 +33,7 @@ def expand(spec: JobSpec, job: JobId) -> JobSpec:
     values = values_for(spec, job)
 
     def fill(text: str) -> str:
-        if ARRAY_SIZE in text:  # counting walks every range, so it is done only when asked for
+        if ARRAY_SIZE in text:  # Counting walks every range, so it is done only on demand.
             values[ARRAY_SIZE] = str(len(spec.array.indices) if spec.array else 1)
         return PLACEHOLDER.sub(lambda match: values.get(match[0], match[0]), text)
 
@@ -41,7 +41,7 @@ def expand(spec: JobSpec, job: JobId) -> JobSpec:
         return text and fill(text)
 
     def fill_out_dir(text: str) -> str:
-        known = {OUT_DIR_ID: str(job)} | values  # a table's column `id` keeps its meaning
+        known = {OUT_DIR_ID: str(job)} | values  # A table's column called `id` takes precedence.
         return PLACEHOLDER.sub(lambda match: known.get(match[0], match[0]), text)
 
     def fill_stream(stream: Stream | None) -> Stream | None:

@@ -1,4 +1,4 @@
-"""What the engine knows for good. All of it is committed, so a change here needs a thought for old stores."""
+"""Records are the engine's durable state. They are stored, so a change must still decode old stores."""
 
 from enum import StrEnum
 
@@ -22,7 +22,7 @@ class Ending(Struct, frozen=True):
 
 
 class Wish(Struct, frozen=True):
-    """What a job is to become once its attempt has been taken back."""
+    """A job moves to this state once its attempt has been recalled."""
 
     state: State
     ending: Ending
@@ -30,12 +30,12 @@ class Wish(Struct, frozen=True):
 
     @property
     def kills(self) -> bool:
-        """Whether it also holds for a job that has started."""
+        """A final state also applies to a job that has started, so that job must be killed."""
         return self.state.is_final
 
 
 class Gate(StrEnum):
-    """Whether an attempt's ticket can be claimed. Of a raced job's tickets, only the chosen one ever can."""
+    """Only an open ticket can be claimed. Of a raced job's tickets, only the chosen one is ever opened."""
 
     HELD = "held"
     CHOSEN = "chosen"
@@ -49,34 +49,34 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     placed_at: float
     native_id: str | None = None
     gate: Gate = Gate.OPEN
-    pilot: str | None = None  # for a packed one, the token of the allocation that claimed it
-    recall_name: str | None = None  # committed before the ticket is renamed to it
-    started_at: float | None = None  # when we first saw a runner's claim
+    pilot: str | None = None  # For a packed attempt, this is the token of the allocation that claimed it.
+    recall_name: str | None = None  # The name is committed before the ticket is renamed to it.
+    started_at: float | None = None  # The daemon first saw a runner's claim at this time.
     host: str | None = None
     marker: Marker = Marker.RUN
     record: ExitRecord | None = None
-    verdict: Ending | None = None  # the scheduler's
-    ending: Ending | None = None  # ours; from here on only the files remain to be fetched
+    verdict: Ending | None = None  # This is how the scheduler says that the attempt ended.
+    ending: Ending | None = None  # This is the engine's conclusion. Once it is set, only the files remain.
     ended_at: float | None = None
-    logs: dict[str, str] = {}  # where `stdout` and `stderr` went at the gateway
-    has_base: bool = True  # False if it was sent in format 1, which did not record what a job was given
-    kept: bool = False  # its directory stays at the site, with files that did not come home
+    logs: dict[str, str] = {}  # This maps `stdout` and `stderr` to their paths at the gateway.
+    has_base: bool = True  # Spool format 1 did not record a job's inputs, so its attempts have False.
+    kept: bool = False  # The directory stays at the site, because some files were not fetched.
 
 
 class Job(Struct, kw_only=True, omit_defaults=True):
-    """A job that has been placed at least once. Until then it is only an index of its submission."""
+    """A job gets this record when it is first placed. Until then it is only an index of its submission."""
 
     id: JobId
     state: State
     reason: str | None = None
     cause: Cause | None = None
     attempts: list[Attempt] = []
-    rivals: list[Attempt] = []  # while it is raced, its attempts at the other sites
-    legs: int = 0  # attempts that ended with a checkpoint to continue from
+    rivals: list[Attempt] = []  # A raced job has these attempts at the other sites.
+    legs: int = 0  # This many attempts ended with a checkpoint to continue from.
     wish: Wish | None = None
     suspended_by_owner: bool = False
-    restored: bool = False  # from a backup: it may have run since, so only a person sends it anywhere again
-    shuns: str | None = None  # the site that it is being moved away from
+    restored: bool = False  # The job is from a backup and may have run since, so only a person may resend it.
+    shuns: str | None = None  # The job is being moved away from this site.
     moves: int = 0
     retries_used: int = 0
     interruptions: int = 0
@@ -95,18 +95,18 @@ class Job(Struct, kw_only=True, omit_defaults=True):
 
 
 class Submission(Struct, kw_only=True):
-    """One description and its jobs. A single job has the index 0."""
+    """A submission is one description and its jobs. A job outside an array has the index 0."""
 
     number: int
     owner: str
     submitted_at: float
     spec: JobSpec
     key: str | None = None
-    counts: dict[State, int] = {}  # of all its jobs
+    counts: dict[State, int] = {}
     unplaced: dict[State, Indices] = {}
-    endings: dict[State, Ending] = {}  # why the unplaced ones failed or were cancelled
-    awaiting: list[Indices] = []  # for each of spec.after, the parent's indices that have yet to end
-    manifests: tuple[tuple[str, Indices], ...] = ()  # the snapshots of its inputs, each with its jobs
+    endings: dict[State, Ending] = {}  # These say why unplaced jobs failed or were cancelled.
+    awaiting: list[Indices] = []  # For each entry of `spec.after`, these parent indices have yet to end.
+    manifests: tuple[tuple[str, Indices], ...] = ()  # Each input snapshot comes with the jobs that use it.
     ended_at: float | None = None
 
     @property
@@ -126,16 +126,16 @@ class Submission(Struct, kw_only=True):
 
 class Stage(StrEnum):
     UPLOADING = "uploading"
-    UPLOADED = "uploaded"  # the scheduler has yet to give a clear answer
+    UPLOADED = "uploaded"  # The scheduler has yet to give a clear answer.
     ANSWERED = "answered"
-    ABANDONED = "abandoned"  # never submitted, so none of its tickets can be claimed
+    ABANDONED = "abandoned"  # The allocation was never submitted, so nothing can claim its tickets.
 
 
 class Role(StrEnum):
-    NATIVE = "native"  # each task runs one attempt
-    RACING = "racing"  # likewise, once its ticket is chosen
-    PILOT = "pilot"  # each task runs many attempts, from bundles
-    BUNDLE = "bundle"  # attempts that are offered to pilots instead of being submitted
+    NATIVE = "native"  # Each task runs one attempt.
+    RACING = "racing"  # Each task runs one attempt, once its ticket is chosen.
+    PILOT = "pilot"  # Each task runs many attempts, which it takes from bundles.
+    BUNDLE = "bundle"  # The attempts are offered to pilots instead of being submitted.
 
 
 class Pilot(Struct, omit_defaults=True):
@@ -144,7 +144,7 @@ class Pilot(Struct, omit_defaults=True):
 
 
 class Allocation(Struct, kw_only=True):
-    """A native job or array, and the directory of the same name. It lasts until that is removed."""
+    """An allocation is a native job or array, with its spool directory. The record lasts as long as that."""
 
     token: str
     site: str
@@ -155,14 +155,14 @@ class Allocation(Struct, kw_only=True):
     created_at: float
     avoid_hosts: tuple[str, ...] = ()
     role: Role = Role.NATIVE
-    pilots: dict[int, Pilot] = {}  # those that have not ended, by task
-    workers: int = 0  # of each pilot
-    last_start_s: int = 0  # a pilot starts no job later than this after its own start
+    pilots: dict[int, Pilot] = {}  # This maps each task whose pilot has not ended to that pilot.
+    workers: int = 0  # Each pilot has this many workers.
+    last_start_s: int = 0  # A pilot starts no job later than this after its own start.
     stage: Stage = Stage.UPLOADING
     answered_at: float | None = None
-    doubts: int = 0  # submits whose outcome is unknown
-    unwanted: set[int] = set()  # tasks to cancel at the scheduler
-    kept: dict[int, str] = {}  # the slots whose directories outlast it, and the names that they get
+    doubts: int = 0  # This many submits had an unknown outcome.
+    unwanted: set[int] = set()  # These tasks must be cancelled at the scheduler.
+    kept: dict[int, str] = {}  # These slots' directories outlast the allocation, under these names.
 
     def place(self, slot: int) -> Place:
         return Place(self.token, slot)
@@ -172,7 +172,7 @@ class SiteRecord(Struct, kw_only=True):
     name: str
     drained: bool = False
     abandoned: bool = False
-    spool: str | None = None  # as configured when its jobs were sent
+    spool: str | None = None  # This is the spool that was configured when the site's jobs were sent.
     scheduler: str | None = None
     has_queue: bool = True
     inventory: Inventory | None = None
@@ -180,7 +180,7 @@ class SiteRecord(Struct, kw_only=True):
 
 
 class Logged(Struct, frozen=True):
-    """A transition, before the store gives it its number."""
+    """This is a job's change of state, before the store gives it a sequence number."""
 
     time: float
     job: JobId
@@ -191,26 +191,26 @@ class Logged(Struct, frozen=True):
 
 
 class Snapshot(Struct):
-    """All that is still live: what an engine starts from."""
+    """An engine starts from these records of everything that is still live."""
 
     next_number: int = 1
     submissions: list[Submission] = []
     jobs: list[Job] = []
     allocations: list[Allocation] = []
     sites: list[SiteRecord] = []
-    usage: list[Usage] = []  # all that there has been, summed by the day
+    usage: list[Usage] = []  # This is all past usage, summed by the day.
 
 
 class Changes(Struct):
-    """What one step changed, to be committed in one transaction."""
+    """One step of the engine changed these records, which are committed in one transaction."""
 
     accepted: list[Submission] = []
     submissions: dict[int, Submission] = {}
     jobs: dict[JobId, Job] = {}
-    allocations: dict[str, Allocation | None] = {}  # None: removed
+    allocations: dict[str, Allocation | None] = {}  # None means that the record was removed.
     sites: dict[str, SiteRecord | None] = {}
     log: list[Logged] = []
-    usage: list[Usage] = []  # to add
+    usage: list[Usage] = []  # These amounts are added to the stored totals.
 
     def __len__(self) -> int:
         return len(self.submissions) + len(self.jobs) + len(self.allocations) + len(self.sites)

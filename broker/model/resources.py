@@ -1,4 +1,4 @@
-"""What a job asks of a site, and what that becomes on one queue."""
+"""These types say what a job asks of a site, and how that request is laid out on one queue."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -13,19 +13,19 @@ Bytes = Annotated[int, Meta(ge=1, le=2**62)]
 
 
 class Resources(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """None leaves a figure open: one task of one CPU, on as few nodes as will hold the tasks."""
+    """None leaves a figure open. The default is one task of one CPU, on as few nodes as hold the tasks."""
 
     nodes: Count | None = None
-    tasks: Count | None = None  # over the whole job
+    tasks: Count | None = None  # This is the total over all nodes.
     tasks_per_node: Count | None = None
     cpus_per_task: Count | None = None
     memory_per_node: Bytes | None = None
-    memory_total: Bytes | None = None  # spread evenly over the nodes
+    memory_total: Bytes | None = None  # The total is spread evenly over the nodes.
     gpus_per_node: Count | None = None
     gpu_type: str | None = None
     walltime_s: Count | None = None
     exclusive: bool = False
-    features: tuple[str, ...] = ()  # every node has them all
+    features: tuple[str, ...] = ()  # Every node must have all of these.
 
     @property
     def task_count(self) -> int:
@@ -33,7 +33,7 @@ class Resources(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
 
     @property
     def node_count(self) -> int | None:
-        """None when the tasks may be spread as the site allows."""
+        """Return None if the tasks may be spread as the site allows."""
         if self.nodes:
             return self.nodes
         if self.tasks_per_node:
@@ -46,7 +46,7 @@ class Resources(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
 
     @property
     def total_cpus(self) -> int | None:
-        """None when nothing is said of them."""
+        """Return None if the job says nothing about CPUs."""
         return self.cpus if self.nodes or self.tasks or self.tasks_per_node or self.cpus_per_task else None
 
     @property
@@ -56,7 +56,7 @@ class Resources(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
 
 
 class Aspect(StrEnum):
-    """A part of a request that an option on the command line replaces as a whole."""
+    """An aspect is a part of a request that a command-line option replaces as a whole."""
 
     CPUS = "cpus"
     MEMORY = "memory"
@@ -87,18 +87,18 @@ _FIELDS = {
 class Directive(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     aspect: Aspect
     words: tuple[str, ...]
-    translated: bool = True  # otherwise only these words say what it asks for
+    translated: bool = True  # If False, `Resources` cannot express what the words ask for.
 
 
 class Directives(Struct, frozen=True, forbid_unknown_fields=True):
-    """A job's options in one scheduler's own words, which a site with that scheduler is given unchanged."""
+    """These are a job's options in one scheduler's syntax. A site with that scheduler gets them unchanged."""
 
     scheduler: str
-    read_as: Resources  # where the job's resources differ from these, its owner has overridden the options
+    read_as: Resources  # Where the job's resources differ from these, its owner has overridden the options.
     items: tuple[Directive, ...]
 
     def standing(self, resources: Resources) -> dict[Aspect, tuple[Directive, ...]]:
-        """Each aspect that has not been overridden, with its options. It may have none."""
+        """Return the options of each aspect that has not been overridden. An aspect may have none."""
         return {
             aspect: tuple(each for each in self.items if each.aspect is aspect)
             for aspect in Aspect
@@ -107,33 +107,33 @@ class Directives(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Needs(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Everything besides resources that decides where a job may go and how it is submitted there."""
+    """Besides its resources, these fields decide where a job may go and how it is submitted there."""
 
-    sites: tuple[str, ...] = ()  # any one of them
-    queue: str | None = None  # `long`, or `alpha/long`
-    hosts: tuple[str, ...] = ()  # only these: a site, a machine, or `site/machine`
-    arch: str | None = None  # see inventory.canonical_arch
-    os: str | None = None  # lower case, as `uname -s` names it
+    sites: tuple[str, ...] = ()  # The job may go to any one of these.
+    queue: str | None = None  # A queue is written `long` or `alpha/long`.
+    hosts: tuple[str, ...] = ()  # Each entry allows a site, a machine, or `site/machine`.
+    arch: str | None = None  # The name has passed through `inventory.canonical_arch`.
+    os: str | None = None  # The name is that of `uname -s`, in lower case.
     software: tuple[str, ...] = ()
-    requires: str | None = None  # see matching.expressions
+    requires: str | None = None  # `matching.expressions` defines the syntax of this and of `rank`.
     rank: str | None = None
-    schedulers: tuple[str, ...] = ()  # any one of them; set when submit_args are in their dialect
+    schedulers: tuple[str, ...] = ()  # Any one of these will do. A job with native options needs this.
     account: str | None = None
     qos: str | None = None
     reservation: str | None = None
     submit_args: tuple[str, ...] = ()
-    project: str | None = None  # for fair share and usage; sites never hear of it
-    paid: bool = False  # it may go to sites that have a price
-    pack: bool = False  # run side by side with others of its shape, inside shared allocations
-    race: Annotated[int, Meta(ge=1, le=MAX_RACE)] = 1  # queue at this many sites; the first to start runs it
+    project: str | None = None  # Fair share and usage count by project. Sites never see it.
+    paid: bool = False  # The job may go to sites that have a price.
+    pack: bool = False  # The job runs beside others of its shape, inside shared allocations.
+    race: Annotated[int, Meta(ge=1, le=MAX_RACE)] = 1  # The job queues at this many sites, and runs at one.
     directives: Directives | None = None
 
 
 class Freight(Struct, frozen=True):
-    """An input that is slow to send."""
+    """This is a large input, which is slow to send."""
 
-    key: str  # under which sites' caches know it
-    size: int  # 0 if unknown
+    key: str  # Sites' caches know the input by this key.
+    size: int  # An unknown size is 0.
 
 
 class Shape(Struct, frozen=True):
@@ -142,12 +142,12 @@ class Shape(Struct, frozen=True):
     owner: str
     resources: Resources
     needs: Needs
-    shared_directory: str | None = None  # the site must see this path as the gateway does
+    shared_directory: str | None = None  # The site must see this path as the gateway does.
     freight: tuple[Freight, ...] = ()
 
 
 class Layout(Struct, frozen=True, omit_defaults=True):
-    """Resources made definite for one queue. `tasks` is at most `nodes * tasks_per_node`."""
+    """A layout makes resources definite for one queue. `tasks` is at most `nodes * tasks_per_node`."""
 
     nodes: int = 1
     tasks: int = 1
@@ -155,11 +155,11 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     cpus_per_task: int = 1
     memory_per_node: int | None = None
     gpus_per_node: int = 0
-    gpu_type: str | None = None  # as the site spells it
+    gpu_type: str | None = None  # The type is spelt as the site spells it.
     walltime_s: int | None = None
     exclusive: bool = False
     features: tuple[str, ...] = ()
-    hosts: tuple[str, ...] = ()  # when given, only these machines of the queue may be used
+    hosts: tuple[str, ...] = ()  # If any are given, only these machines of the queue may be used.
 
     @property
     def cpus_per_node(self) -> int:

@@ -1,4 +1,4 @@
-"""A site's settings: the keys of one `[sites.NAME]` table, with durations in seconds."""
+"""These are the settings of one `[sites.NAME]` table. Durations are in seconds."""
 
 from typing import Literal
 
@@ -15,18 +15,18 @@ COMMUNITY = "+"
 
 
 def title_of(login: str) -> str:
-    """The name of its site."""
+    """Return the site's name in a login's name: `alpha` for `alpha@ada`."""
     return login.partition("@")[0]
 
 
 def holder_of(login: str) -> str | None:
-    """The user whose own login this is."""
+    """Return the user whose own login this is, or None for a community account or a plain site."""
     holder = login.partition("@")[2]
     return holder if holder and not holder.startswith(COMMUNITY) else None
 
 
 class Community(Struct, frozen=True, kw_only=True):
-    """An account at a site that several users of a shared service have in common."""
+    """Several users of a shared service use this one account at a site."""
 
     user: str
     key: str
@@ -36,7 +36,7 @@ class Community(Struct, frozen=True, kw_only=True):
 
 
 class Machines(Struct, frozen=True, kw_only=True):
-    """A queue's machines, all alike, for a site that does not list them."""
+    """This describes a queue's identical machines, for a site that does not list them."""
 
     count: int
     cpus: int
@@ -45,26 +45,26 @@ class Machines(Struct, frozen=True, kw_only=True):
 
 
 class QueueSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """How to submit. A queue's values replace its site's, but `submit_args` add up."""
+    """These say how to submit to a queue. They replace the site's values, but `submit_args` add up."""
 
     enabled: bool = True
     account: str | None = None
     qos: str | None = None
     submit_args: tuple[str, ...] = ()
-    launcher: str | None = None  # shell words put before a parallel command; by default the adapter's
-    parallel_environment: str | None = None  # Grid Engine, for several CPUs of one machine
-    mpi_environment: str | None = None  # Grid Engine, for several machines
-    memory_resource: str | None = None  # the site's name for it: h_vmem, pmem
-    memory_per: Literal["cpu", "node", "job"] | None = None  # what that resource counts
-    memory_unit: Literal["KB", "MB", "GB"] | None = None  # of LSF's bare numbers
+    launcher: str | None = None  # These shell words go before a parallel command, instead of the adapter's.
+    parallel_environment: str | None = None  # Grid Engine needs this for several CPUs of one machine.
+    mpi_environment: str | None = None  # Grid Engine needs this for several machines.
+    memory_resource: str | None = None  # This is the site's name for memory, such as h_vmem or pmem.
+    memory_per: Literal["cpu", "node", "job"] | None = None  # `memory_resource` counts per this unit.
+    memory_unit: Literal["KB", "MB", "GB"] | None = None  # LSF reads a bare number in this unit.
     gpu_resource: str | None = None
-    machines: Machines | None = None  # Slurm
+    machines: Machines | None = None  # Only Slurm uses this.
 
 
 class SiteSettings(QueueSettings, frozen=True, kw_only=True):
     name: str
 
-    host: tuple[str, ...] = ()  # login nodes, tried in order. None at all: this machine, without SSH
+    host: tuple[str, ...] = ()  # The login nodes are tried in order. None at all means this machine.
     port: Count | None = None
     user: str | None = None
     key: str | None = None
@@ -72,37 +72,37 @@ class SiteSettings(QueueSettings, frozen=True, kw_only=True):
     ssh_config: str | None = None
     transport: Literal["asyncssh", "openssh"] = "asyncssh"
 
-    scheduler: str | None = None  # detected when left out
-    cluster: str | None = None  # Slurm, where the login node serves several
+    scheduler: str | None = None  # The scheduler is detected if this is left out.
+    cluster: str | None = None  # This picks a Slurm cluster, where the login node serves several.
     spool: str = "~/.broker"
-    cache: int = 4 * 2**30  # the most bytes of one user's inputs to keep there
+    cache: int = 4 * 2**30  # The site keeps at most this many bytes of one user's inputs.
     prelude: str = ""
     shared_paths: tuple[str, ...] = ()
     software: dict[str, str] = {}
     attributes: dict[str, Attribute] = {}
     queues: dict[str, QueueSettings] = {}
-    cpus: Count | None = None  # `direct` only: use no more than this of the host
+    cpus: Count | None = None  # This and `memory` limit how much of a `direct` host is used.
     memory: int | None = None
 
-    poll: float = 60  # the least time between two status queries
-    refresh: float | None = None  # between two inventories; by default `poll`
-    grace: float = 60  # how long the shared file system may lag
-    timeout: float = 60  # for any one call, and for silence during a transfer
-    wait_for_verdict: bool = False  # let the scheduler's verdict overrule an exit code of 0
-    move_after: float = 30  # a job queued for this long goes to a site that could start it at once
-    speed: float = 1  # of its cores, relative to other sites'
-    price: float = 0  # of a core-hour; above zero, only for jobs that opt in
-    budget: float | None = None  # the most that may ever be spent there
-    maintenance: tuple[Maintenance, ...] = ()  # that its scheduler does not report
+    poll: float = 60  # Two status queries are at least this far apart.
+    refresh: float | None = None  # Inventories are this far apart, by default `poll`.
+    grace: float = 60  # The shared file system may lag by this much.
+    timeout: float = 60  # This limits any one call, and silence during a transfer.
+    wait_for_verdict: bool = False  # The scheduler's verdict may overrule an exit code of 0.
+    move_after: float = 30  # A job that has queued this long moves to a site that could start it at once.
+    speed: float = 1  # This is the speed of the site's cores, relative to other sites'.
+    price: float = 0  # A core-hour costs this much. Only jobs that opt in go to a site with a price.
+    budget: float | None = None  # No more than this is ever spent at the site.
+    maintenance: tuple[Maintenance, ...] = ()  # These add to the windows that the scheduler reports.
     allow_race: bool = True
-    pack_time: float = 3600  # the time limit of an allocation for packed jobs, unless they need more
+    pack_time: float = 3600  # An allocation for packed jobs has this time limit, unless they need more.
     max_queued: Count = 100
     max_array: Count = 1000
     max_connects_per_hour: Count = 60
 
-    groups: tuple[str, ...] = ()  # that may use it; without any, all may
+    groups: tuple[str, ...] = ()  # Only these groups may use the site. If there are none, all may.
     community: dict[str, Community] = {}
-    members: frozenset[str] | None = None  # whose jobs this login takes; no key of the config
+    members: frozenset[str] | None = None  # The login takes only these users' jobs. This is not a config key.
 
     @property
     def title(self) -> str:

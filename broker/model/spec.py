@@ -1,4 +1,4 @@
-"""A job as its owner describes it. Every input format becomes this, and the daemon takes nothing else.
+"""`JobSpec` is a job as its owner describes it. Every input format is read into it.
 
 Texts may hold placeholders, which `placeholders.expand` fills in for each job.
 """
@@ -19,9 +19,9 @@ class Described(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
 
 
 class Workplace(StrEnum):
-    STAGED = "staged"  # a private directory in the site's spool
-    IN_PLACE = "in-place"  # a directory that gateway and site both see
-    SITE_DIR = "site-dir"  # a directory that exists at the site
+    STAGED = "staged"  # The job runs in a private directory in the site's spool.
+    IN_PLACE = "in-place"  # The job runs in a directory that gateway and site both see.
+    SITE_DIR = "site-dir"  # The job runs in a directory that exists at the site.
 
 
 class IfExists(StrEnum):
@@ -32,52 +32,52 @@ class IfExists(StrEnum):
 
 
 class Input(Described, frozen=True):
-    """A file or directory to put into the job's directory: from `source`, or made of `text`."""
+    """An input is a file or directory for the job's directory. It comes from `source`, or holds `text`."""
 
-    source: str | None = None  # a path at the gateway, relative to `JobSpec.directory`, or a URL
-    name: str | None = None  # its path in the job's directory; by default a relative source keeps its own
+    source: str | None = None  # This is a URL, or a path at the gateway relative to `JobSpec.directory`.
+    name: str | None = None  # This is the path in the job's directory. A relative source keeps its own.
     text: str | None = None
-    is_pattern: bool = False  # `source` may hold * ? [ ]
+    is_pattern: bool = False  # `source` may hold the wildcards * ? [ ].
     executable: bool = False
-    late: bool = False  # `source` is read when the job is sent, and not at the submit
-    text_from: str | None = None  # the file that `text` was read from, which a retry reads again
-    encoding: Literal["utf-8", "latin-1"] = "utf-8"  # of `text`; Latin-1 carries any bytes through JSON
+    late: bool = False  # `source` is read when the job is sent, and not at the submit.
+    text_from: str | None = None  # `text` was read from this file, which a retry reads again.
+    encoding: Literal["utf-8", "latin-1"] = "utf-8"  # Latin-1 lets `text` carry any bytes through JSON.
 
     @property
     def data(self) -> bytes:
-        """The contents of the file that is made of `text`."""
         return (self.text or "").encode(self.encoding, "surrogateescape")
 
 
 class Output(Described, frozen=True):
-    """A file or directory to bring back from the job's directory."""
+    """An output is a file or directory to bring back from the job's directory."""
 
     name: str
-    target: str | None = None  # a path at the gateway or a URL; by default `name` under `JobSpec.directory`
-    is_pattern: bool = False  # `name` may hold * ? [ ]; then `target` is a directory
+    target: str | None = None  # This is a URL or a path at the gateway, by default `name` itself.
+    is_pattern: bool = False  # `name` may hold the wildcards * ? [ ], and `target` is a directory.
     if_exists: IfExists = IfExists.KEEP_BOTH
-    optional: bool = False  # otherwise the job fails when it does not produce this
+    optional: bool = False  # A job fails if it does not produce an output that is not optional.
 
 
 class Stream(Described, frozen=True):
-    """Where standard input comes from, or output or error goes."""
+    """A stream says where standard input comes from, or where output or errors go."""
 
     path: str
-    # True: the job opens `path` itself, relative to its working directory (`~/` is home there, and a
-    # directory gets a file named after the job). False: `path` is at the gateway, and is copied.
+    # If True, the job opens `path` itself, relative to its working directory: `~/` is its home, and a
+    # directory gets a file named after the job. If False, `path` is at the gateway and is copied.
     at_site: bool = False
     append: bool = False
 
 
 class Credential(Described, frozen=True):
-    """A secret file, such as a proxy or a token, that is kept fresh at the site while the job needs it."""
+    """A credential is a secret file, such as a proxy or a token, that is kept fresh at the job's site."""
 
-    path: str  # at the gateway, relative to `JobSpec.directory`
-    variable: str | None = None  # gets its path at the site. By default X509_USER_PROXY or BEARER_TOKEN_FILE
+    path: str  # The path is at the gateway, relative to `JobSpec.directory`.
+    # This gets the path at the site, by default X509_USER_PROXY or BEARER_TOKEN_FILE.
+    variable: str | None = None
 
 
 class Limit(StrEnum):
-    """Per-process limits: seconds for CPU time, counts for files and processes, otherwise bytes."""
+    """These limits apply to each process. CPU time is in seconds, and sizes are in bytes."""
 
     CORE_SIZE = "core-size"
     CPU_TIME = "cpu-time"
@@ -91,11 +91,11 @@ class Limit(StrEnum):
 
 
 class Fact(StrEnum):
-    """The variables that every job gets."""
+    """Every job gets these environment variables."""
 
-    JOB_ID = "BROKER_JOB_ID"  # 12.3
-    ARRAY_ID = "BROKER_ARRAY_ID"  # 12
-    INDEX = "BROKER_INDEX"  # 3; empty outside an array
+    JOB_ID = "BROKER_JOB_ID"  # For job 12.3, this is `12.3`.
+    ARRAY_ID = "BROKER_ARRAY_ID"  # For job 12.3, this is `12`.
+    INDEX = "BROKER_INDEX"  # For job 12.3, this is `3`. Outside an array it is empty.
     NAME = "BROKER_JOB_NAME"
     SITE = "BROKER_SITE"
     QUEUE = "BROKER_QUEUE"
@@ -103,7 +103,7 @@ class Fact(StrEnum):
     CPUS_PER_TASK = "BROKER_CPUS_PER_TASK"
     TASKS = "BROKER_TASKS"
     NODES = "BROKER_NODES"
-    NODEFILE = "BROKER_NODEFILE"  # a file with one host name for each task
+    NODEFILE = "BROKER_NODEFILE"  # The file has one host name for each task.
     WORKDIR = "BROKER_WORKDIR"
     STDOUT = "BROKER_STDOUT"
     STDERR = "BROKER_STDERR"
@@ -111,77 +111,78 @@ class Fact(StrEnum):
 
 class Array(Described, frozen=True):
     indices: Indices
-    throttle: Count | None = None  # at most this many at the sites at once
-    index_name: str | None = "index"  # {index} stands for the index, as {broker.index} always does
-    columns: tuple[str, ...] = ()  # {column} stands for the job's value in it
-    rows: tuple[tuple[str, ...], ...] = ()  # one for each index, in order
+    throttle: Count | None = None  # At most this many jobs are at the sites at once.
+    index_name: str | None = "index"  # `{index}` stands for the index, as `{broker.index}` always does.
+    columns: tuple[str, ...] = ()  # `{column}` stands for the job's value in that column.
+    rows: tuple[tuple[str, ...], ...] = ()  # Each index has one row, in order.
 
 
 class Dependency(Described, frozen=True):
-    """A job to wait for: one with an id, or an earlier entry of the same submit."""
+    """The job waits for the one with the id `job`, or for an earlier `sibling` of the same submit."""
 
     job: str | None = None
     sibling: Annotated[int, Meta(ge=0)] | None = None
-    any_end: bool = False  # otherwise it must be done
-    by_index: bool = False  # each job of this array waits for the same index of that one
+    any_end: bool = False  # If False, the parent must end as done.
+    by_index: bool = False  # Each job of this array waits for the same index of the parent.
 
 
 class Notice(Described, frozen=True):
-    """Whom to tell, through the completion hook."""
+    """A notice says whom the completion hook tells, and when."""
 
-    addresses: tuple[str, ...] = ()  # none: the owner
+    addresses: tuple[str, ...] = ()  # Without addresses, the owner is told.
     on_start: bool = False
     on_done: bool = True
     on_failure: bool = True
 
 
 class Alert(Described, frozen=True):
-    """A signal to the job's processes before its time limit."""
+    """An alert is a signal that the job's processes get before its time limit."""
 
     signal: Literal["HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "XCPU"] = "USR1"
     before_s: Count = 60
-    to: Literal["all", "program", "children"] = "all"  # children: those that the program itself started
+    to: Literal["all", "program", "children"] = "all"  # Children are those that the program started.
 
 
 class JobSpec(Described, frozen=True):
-    command: tuple[str, ...]  # run without a shell. Empty: the job only stages files
-    directory: str = ""  # where it was submitted from: an absolute path, set by the client
-    name: str = ""  # by default the program's
+    command: tuple[str, ...]  # The command runs without a shell. If it is empty, the job only stages files.
+    directory: str = ""  # The client sets this to the absolute path that the job is submitted from.
+    name: str = ""  # The default is the program's name.
     env: dict[str, str] = {}
-    aliases: dict[str, Fact] = {}  # variables that repeat one of ours, such as PBS_O_WORKDIR
-    fallback_aliases: dict[str, Fact] = {}  # likewise, unless the site's scheduler has set them
+    aliases: dict[str, Fact] = {}  # These variables repeat one of broker's, as PBS_O_WORKDIR does.
+    fallback_aliases: dict[str, Fact] = {}  # These do too, unless the site's scheduler has set them.
     resources: Resources = Resources()
     needs: Needs = Needs()
     limits: dict[Limit, Annotated[int, Meta(ge=0)]] = {}
-    launch: bool = False  # start the command once for each task, through the site's launcher
+    launch: bool = False  # The site's launcher starts the command once for each task.
 
     workplace: Workplace = Workplace.STAGED
-    # Staged: a subdirectory of the private one, under which inputs and outputs then lie.
-    # In place: by default `directory`. Site dir: absolute, or relative to home.
+    # For a staged job, this is a subdirectory of its private one, and holds its inputs and outputs. In place,
+    # the default is `directory`. A site directory is absolute, or relative to home.
     workdir: str | None = None
     inputs: tuple[Input, ...] = ()
-    freight: tuple[Freight, ...] = ()  # set by the daemon, from the inputs as they are at the submit
-    outputs: tuple[Output, ...] | None = None  # None: all that a staged job created or changed
+    freight: tuple[Freight, ...] = ()  # The daemon lists the large inputs here at the submit.
+    outputs: tuple[Output, ...] | None = None  # None brings back all that a staged job created or changed.
     credentials: tuple[Credential, ...] = ()
     stdin: Stream | None = None
-    stdout: Stream | None = None  # by default broker-ID.out in `directory`
+    stdout: Stream | None = None  # The default is broker-ID.out in `directory`.
     stderr: Stream | None = None
-    join_streams: bool = False  # errors go where output goes
+    join_streams: bool = False  # Errors go where output goes.
 
     array: Array | None = None
     after: tuple[Dependency, ...] = ()
     hold: bool = False
-    begin: float | None = None  # epoch seconds, as is the deadline
-    deadline: float | None = None  # a job that has not finished by then is ended
-    priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] = 0  # higher leaves the gateway first
+    begin: float | None = None  # This and the deadline are epoch seconds.
+    deadline: float | None = None  # A job that has not finished by then is ended.
+    priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] = 0  # A higher one leaves the gateway first.
     retries: Annotated[int, Meta(ge=0, le=100)] = 0
     alert: Alert | None = None
-    continue_until: str | None = None  # start it again and again, until this file is in its directory
-    checkpoint: tuple[str, ...] = ()  # the files that go from one start to the next; * ? [ ] in the last part
+    continue_until: str | None = None  # The job is started again until this file is in its directory.
+    # These files go from one start to the next. A last part may be a pattern.
+    checkpoint: tuple[str, ...] = ()
     notice: Notice | None = None
-    labels: dict[str, str] = {}  # kept and shown, with no effect on the job
-    exclude: tuple[str, ...] = ()  # gitignore's patterns, for what is not to be sent of the inputs
-    out_dir: str | None = None  # for results and logs, relative to `directory`; {id} is the job's id
+    labels: dict[str, str] = {}  # Labels are kept and shown, and have no effect on the job.
+    exclude: tuple[str, ...] = ()  # Inputs that match these gitignore patterns are not sent.
+    out_dir: str | None = None  # Results and logs go here, relative to `directory`. `{id}` is the job's id.
 
     @property
     def title(self) -> str:
@@ -189,11 +190,11 @@ class JobSpec(Described, frozen=True):
 
     @property
     def result_directory(self) -> str:
-        """Where relative paths of results and logs start, at the gateway."""
+        """Relative paths of results and logs start at this directory of the gateway."""
         return join(self.directory, self.out_dir) if self.out_dir else self.directory
 
     def sharing(self, other: "JobSpec") -> "JobSpec":
-        """An equal description that takes less memory, by using the other's parts where they are equal."""
+        """Return an equal description that saves memory by reusing the equal parts of `other`."""
         pairs = zip(astuple(self), astuple(other), strict=True)
         return JobSpec(*[theirs if theirs == own else own for own, theirs in pairs])
 

@@ -1,4 +1,4 @@
-"""The names inside an upload, on which both ends agree. docs/protocol.md has the layout."""
+"""The daemon and the site agree on these names inside the spool. docs/protocol.md has the layout."""
 
 import hashlib
 import re
@@ -9,14 +9,14 @@ from broker.model.ids import JobId
 from broker.model.spec import JobSpec, Workplace
 
 FORMAT = 2
-# A directory that no record names may serve a job's own successor, or a job that a restore has lost sight of.
+# An orphaned directory stays this long, since a job's successor or a job lost in a restore may use it.
 LEAST_STRAY_DAYS = 30
 CLOSING_MARKER = "complete"
-KEPT = "kept"  # the directory for failed attempts' directories
+KEPT = "kept"  # The directories of failed attempts are moved here.
 
 
 def owner_tag(owner: str) -> str:
-    """It keeps users apart in the cache and under KEPT of a community account."""
+    """The tag keeps users apart in the cache and under KEPT of a community account."""
     return hashlib.sha256(owner.encode()).hexdigest()[:12]
 
 
@@ -31,12 +31,12 @@ def kept_since(name: str) -> int | None:
 
 
 def directory_name(installation: str, site: str) -> str:
-    """Clusters often share a home directory, and must not share an inbox or a cache."""
+    """Clusters often share a home directory, so the site's name keeps their spools apart."""
     return f"{installation}-{site}"
 
 
 def input_root(spec: JobSpec) -> str:
-    """Where the inputs lie in an attempt's directory."""
+    """Return the path of the inputs within an attempt's directory."""
     return output_root(spec) if spec.workplace is Workplace.STAGED else "inputs"
 
 
@@ -51,7 +51,7 @@ def returns_everything(spec: JobSpec) -> bool:
 
 
 def private_inputs(spec: JobSpec) -> set[str]:
-    """Scripts that came as text run from the spool, so as not to replace the user's own copies."""
+    """Name the scripts that came as text and run from the spool, so that the user's copies stay intact."""
     if spec.workplace is Workplace.STAGED:
         return set()
     texts = (each.name for each in spec.inputs if each.text is not None and each.name)

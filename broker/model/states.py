@@ -1,4 +1,4 @@
-"""The words for where a job or a site stands, and for how a job ended."""
+"""These enumerations name the states of jobs and sites, the causes of an end, and the controls."""
 
 from enum import StrEnum
 
@@ -28,7 +28,7 @@ AT_SITE = ON_THE_WAY | STARTED | {State.STAGING_OUT}
 
 
 class Cause(StrEnum):
-    """Why an attempt ended."""
+    """An attempt ended for one of these causes."""
 
     EXITED = "exited"
     SIGNAL = "signal"
@@ -38,21 +38,21 @@ class Cause(StrEnum):
     PREEMPTED = "preempted"
     CANCELLED = "cancelled"
     DISK_FULL = "disk-full"
-    NOT_STARTED = "not-started"  # its directory, streams or software could not be set up
+    NOT_STARTED = "not-started"  # The job's directory, streams or software could not be set up.
     MISSING_INPUT = "missing-input"
     MISSING_OUTPUT = "missing-output"
     REFUSED = "refused"
     DEADLINE = "deadline"
     DEPENDENCY = "dependency"
     TAKEN_BACK = "taken-back"
-    CONTINUED = "continued"  # it left a checkpoint for the next
-    DROPPED = "dropped"  # its allocation ended without claiming it
-    VANISHED = "vanished"  # its directory at the site was removed
+    CONTINUED = "continued"  # The attempt left a checkpoint for the next one.
+    DROPPED = "dropped"  # The allocation ended without claiming the attempt.
+    VANISHED = "vanished"  # The attempt's directory at the site was removed.
     LOST = "lost"
 
 
 class Control(StrEnum):
-    """What a person can ask of a job."""
+    """A person can ask for these actions on a job."""
 
     CANCEL = "cancel"
     HOLD = "hold"
@@ -64,7 +64,7 @@ class Control(StrEnum):
 
 
 class Health(StrEnum):
-    """Whether a site's login answers."""
+    """Health says whether a site's login answers."""
 
     CONNECTING = "connecting"
     UP = "up"

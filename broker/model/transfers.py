@@ -1,7 +1,7 @@
-"""Luggage is the files of one submit from a remote client. This is what both ends agree on."""
+"""A remote client and the daemon share these constants for transferring a submit's files."""
 
 from broker.model.units import MIB
 
-SHELF = ".broker-remote"  # in the user's home at the gateway
-PIECE = 4 * MIB  # of an archive, in one request
+SHELF = ".broker-remote"  # Uploads are unpacked under this name in the user's home at the gateway.
+PIECE = 4 * MIB  # One request carries this much of an archive.
 MAX_FILES = 200_000

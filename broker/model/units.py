@@ -1,4 +1,4 @@
-"""Sizes and durations as people type and read them. Sizes are binary."""
+"""Parse and format sizes and durations. Sizes are binary, so 1K is 1024 bytes."""
 
 import math
 import re
@@ -16,7 +16,7 @@ _CLOCK = re.compile(r"(?:(\d{1,9})-)?(\d{1,9}):(\d\d?):(\d\d?)")
 
 
 def parse_size(text: str) -> int:
-    """Bytes in `4G`, `512 MB` or `1.5GiB`. A bare number is refused: schedulers disagree on its unit."""
+    """Read `4G`, `512 MB` or `1.5GiB` as bytes. Schedulers disagree on bare numbers, so those are refused."""
     match = _SIZE.fullmatch(text.strip().lower())
     if not match:
         raise InvalidError(f"{text!r} is not a size; write a number with its unit, such as 512M or 4G")
@@ -24,7 +24,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in `90s`, `1h30m` or `[D-]HH:MM:SS`. `30` and `1:30` are refused as ambiguous."""
+    """Read `90s`, `1h30m` or `[D-]HH:MM:SS` as seconds. `30` and `1:30` are refused as ambiguous."""
     typed = text.strip().lower()
     if clock := _CLOCK.fullmatch(typed):
         return sum(
@@ -43,7 +43,7 @@ def format_size(size: float) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units: `45s`, `2h`, `1d4h`."""
+    """Keep only the two largest units, as in `45s`, `2h` or `1d4h`."""
     left = round(seconds)
     parts: list[str] = []
     for letter, unit in _SECONDS_IN.items():

@@ -1,4 +1,4 @@
-"""What jobs have used. Totals are kept by the hour, and outlast the jobs."""
+"""Usage is what jobs have consumed. Its totals are kept by the hour, and outlast the jobs."""
 
 from msgspec import Struct
 
@@ -6,9 +6,9 @@ HOUR = 3600
 
 
 class Usage(Struct, frozen=True, kw_only=True):
-    """Of one attempt that ran, or a sum of them."""
+    """This is the usage of one attempt that ran, or the sum for several."""
 
-    hour: int  # in which it ended, counted from the epoch
+    hour: int  # The attempt ended in this hour, counted from the epoch.
     owner: str
     project: str
     site: str

@@ -9,7 +9,7 @@ from broker.model.placeholders import ARRAY_ID, INDEX, JOB_ID, OUT_DIR_ID, PLACE
 from broker.model.resources import Resources
 from broker.model.spec import Array, JobSpec, Workplace
 
-MAX_WORD_BYTES = 128 * 1024 - 1  # Linux passes no longer argument or variable to a program
+MAX_WORD_BYTES = 128 * 1024 - 1  # Linux passes no longer argument or variable to a program.
 
 MAX_PROJECT = 100
 MAX_CREDENTIALS = 16

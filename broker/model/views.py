@@ -1,4 +1,4 @@
-"""What the API takes and gives. Times are ISO 8601 in UTC, durations seconds, sizes bytes."""
+"""The API takes and returns these types. Times are ISO 8601 in UTC, durations seconds, and sizes bytes."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -13,10 +13,11 @@ MAX_JOBS_PER_SUBMIT = 10_000
 
 
 class SubmitRequest(Struct, forbid_unknown_fields=True):
-    """Jobs to accept, all or none."""
+    """The daemon accepts all of these jobs, or none."""
 
     jobs: Annotated[list[JobSpec], Meta(min_length=1, max_length=MAX_JOBS_PER_SUBMIT)]
-    key: Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*$")] | None = None  # repeats get the same ids
+    # A repeated submit with the same key gets the same ids.
+    key: Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*$")] | None = None
 
 
 class Submitted(Struct, omit_defaults=True):
@@ -29,40 +30,40 @@ class ControlRequest(Struct, forbid_unknown_fields=True):
 
 
 class Controlled(Struct, omit_defaults=True):
-    count: int  # jobs that the request applied to
-    notes: list[str] = []  # after a retry, the inputs that differ from the last try's
+    count: int  # The request applied to this many jobs.
+    notes: list[str] = []  # After a retry, these name the inputs that have changed.
 
 
 class SnapshotProgress(Struct):
-    """How far a submit has got with its inputs."""
+    """This tells how far a submit has got with copying its inputs."""
 
-    files: int = 0  # found so far
+    files: int = 0  # This many files have been found so far.
     done_bytes: int = 0
-    total_bytes: int | None = None  # to copy; unknown until all the files are found
+    total_bytes: int | None = None  # The total is unknown until all the files have been found.
 
 
 class FetchRequest(Struct, forbid_unknown_fields=True):
     ids: Annotated[list[str], Meta(min_length=1)]
-    to: str | None = None  # an absolute path at the gateway; by default where the job's results go
+    to: str | None = None  # This is an absolute path at the gateway, by default the job's result directory.
 
 
 class Holding(Struct):
-    """One kind of thing that broker keeps for a user, at the gateway or at a site."""
+    """A holding is one kind of data that broker keeps for a user, at the gateway or at a site."""
 
     site: str | None
     kind: Literal["snapshots", "failed-snapshots", "kept-directories", "cache"]
     count: int
     size_bytes: int
-    removable: bool  # no unfinished job needs it
+    removable: bool  # No unfinished job needs the data.
 
 
 class Cleaned(Struct):
-    holdings: list[Holding]  # as they were before
-    problems: list[str] = []  # sites that did not answer
+    holdings: list[Holding]  # These are the holdings before the clean-up.
+    problems: list[str] = []  # These name the sites that did not answer.
 
 
 class Problem(Struct):
-    code: str  # see model.errors
+    code: str  # `model.errors` defines the codes.
     message: str
 
 
@@ -71,21 +72,21 @@ class AttemptView(Struct, kw_only=True):
     queue: str
     native_id: str | None
     host: str | None
-    directory: str  # at the site, until it is cleaned up
+    directory: str  # The directory is at the site, until it is cleaned up.
     placed_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
     cause: Cause | None
     reason: str | None
     exit_code: int | None
-    signal: str | None  # SIGKILL; exit_code is then 128 plus its number
+    signal: str | None  # With a signal such as SIGKILL, `exit_code` is 128 plus its number.
     walltime_s: float | None
     cpu_s: float | None
-    verdict: str | None  # the scheduler's own words
+    verdict: str | None  # The verdict is in the scheduler's own words.
 
 
 class JobView(Struct, kw_only=True):
-    """A job, or several jobs of one array taken together: then `counts` is set."""
+    """This is one job, or several jobs of one array taken together. Only then is `counts` set."""
 
     id: str
     name: str
@@ -101,9 +102,9 @@ class JobView(Struct, kw_only=True):
     started_at: datetime | None = None
     ended_at: datetime | None = None
     attempts: list[AttemptView] = []
-    notes: list[str] = []  # such as a result that had to take another name
+    notes: list[str] = []  # A note says, for example, that a result had to take another name.
     counts: dict[State, int] | None = None
-    spec: JobSpec | None = None  # only when one job is asked for
+    spec: JobSpec | None = None  # The spec is given only when one job is asked for.
 
 
 class Transfer(Struct):
@@ -115,28 +116,28 @@ class Transfer(Struct):
 
 
 class Progress(Struct):
-    """One line of a wait. The last has `finished` set."""
+    """This is one line of the stream of a wait. The last line has `finished` set."""
 
     counts: dict[State, int]
     finished: bool
     transfers: list[Transfer] = []
-    held: list[str] = []  # why jobs are held, where nobody asked for that
+    held: list[str] = []  # These say why jobs are held that nobody asked to hold.
 
 
 class Transition(Struct, kw_only=True):
-    """One entry of the numbered log."""
+    """A transition is one entry of the numbered log of state changes."""
 
     seq: int
     time: datetime
     job: str
-    indices: str | None = None  # set when `job` is an array, for these of its jobs
+    indices: str | None = None  # If `job` is an array, the entry is about these of its jobs.
     state: State
     reason: str | None = None
     site: str | None = None
 
 
 class Verdict(Struct, kw_only=True):
-    """What matching made of one queue, or of a whole site."""
+    """A verdict says whether, and when, a job fits one queue or a whole site."""
 
     site: str
     queue: str | None = None
@@ -144,14 +145,14 @@ class Verdict(Struct, kw_only=True):
     reason: str
     expected_wait_s: float | None = None
     rank: float | None = None
-    score: dict[str, float] = {}  # the policy's, in parts; the lowest sum wins
+    score: dict[str, float] = {}  # These are the parts of the policy's score. The lowest sum wins.
 
 
 class Ahead(Struct):
-    """Jobs at the gateway that go before this one, as things stand."""
+    """This counts the jobs at the gateway that would now be placed before this one."""
 
-    own: int  # of its user and project
-    others: int  # of those who have used less of their share
+    own: int  # These have the same user and project.
+    others: int  # These belong to those who have used less of their share.
 
 
 class Explanation(Struct, kw_only=True):
@@ -159,7 +160,7 @@ class Explanation(Struct, kw_only=True):
     state: State
     reason: str | None
     matched_at: datetime | None
-    verdicts: list[Verdict]  # best first
+    verdicts: list[Verdict]  # The best verdict comes first.
     site: str | None = None
     queue: str | None = None
     scheduler_reason: str | None = None
@@ -172,7 +173,7 @@ Grouping = Literal["user", "project", "site"]
 
 
 class UsageView(Struct, kw_only=True):
-    """What was not grouped by is null, as is the project of jobs that have none."""
+    """A field that was not grouped by is null, as is the project of jobs that have none."""
 
     user: str | None
     project: str | None
@@ -186,9 +187,9 @@ class UsageView(Struct, kw_only=True):
 
 class UserView(Struct, kw_only=True):
     name: str
-    counts: dict[State, int]  # of unfinished jobs
-    cpus: int  # at the sites, queued or running
-    core_hours: float  # decayed
+    counts: dict[State, int]  # Only unfinished jobs are counted.
+    cpus: int  # These CPUs are queued or running at the sites.
+    core_hours: float  # Past usage is decayed by `half_life`.
     share: float
 
 
@@ -199,7 +200,7 @@ class Overview(Struct, kw_only=True):
 
 
 class Plan(Struct, kw_only=True):
-    """What a submit would do now."""
+    """A plan tells what a submit would do now."""
 
     site: str | None
     queue: str | None
@@ -210,7 +211,7 @@ class Plan(Struct, kw_only=True):
 
 class SiteView(Struct, kw_only=True):
     name: str
-    state: str  # a Health, or `draining`, `avoided` or `abandoned`
+    state: str  # The state is a Health, or `draining`, `avoided` or `abandoned`.
     reason: str | None
     scheduler: str | None
     version: str | None
@@ -218,10 +219,10 @@ class SiteView(Struct, kw_only=True):
     cpus: int | None
     free_cpus: int | None
     gpus: int | None
-    pending_jobs: int | None  # of all users
-    queued: int  # ours
+    pending_jobs: int | None  # This counts the jobs of all users.
+    queued: int  # This and `running` count only broker's jobs.
     running: int
-    age_s: float | None  # of the inventory
+    age_s: float | None  # This is the age of the inventory.
     credentials_expire_at: datetime | None = None
 
 
@@ -239,7 +240,7 @@ class MachineView(Machine, frozen=True, kw_only=True):
 
 
 class CheckStep(Struct):
-    step: str  # the last one is `result`
+    step: str  # The last step is called `result`.
     ok: bool
     detail: str
 
@@ -262,7 +263,7 @@ class LoginResult(Struct):
 
 class DetectionRequest(Struct, forbid_unknown_fields=True):
     name: str
-    values: dict[str, Any]  # the keys of its table in the config
+    values: dict[str, Any]  # These are the keys of the site's table in the config.
 
 
 class Detection(Struct):
@@ -273,4 +274,4 @@ class DaemonStatus(Struct):
     version: str
     pid: int
     metrics_address: str | None
-    problem: str | None  # set while the store cannot be written
+    problem: str | None  # The problem is set while the store cannot be written.

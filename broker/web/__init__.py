@@ -1,1 +1,1 @@
-"""`broker web`: one read-only page, served by an ordinary client."""
+"""This package serves the read-only page of `broker web`, as an ordinary client of the daemon."""

@@ -14,14 +14,14 @@ from broker.client import AsyncClient
 from broker.config.paths import Paths
 from broker.model.errors import BrokerError, UnavailableError
 from broker.model.views import Problem
-from broker.web.overview import Observer
+from broker.web.overview import OverviewBuilder
 
 _FILES = {
     "": ("index.html", "text/html"),
     "style.css": ("style.css", "text/css"),
     **{name: (name, "text/javascript") for name in ("page.js", "sites.js", "timeline.js", "parts.js")},
 }
-# With any port, so that `ssh -L` may change it.
+# Any port is accepted, so that `ssh -L` may change it.
 _OWN_HOSTS = ("127.0.0.1", "localhost")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -33,14 +33,14 @@ _HEADERS = {
 
 
 def application(client: AsyncClient, token: str) -> web.Application:
-    """The token is in the path, not in a cookie, which every other port of this host would be sent."""
-    observer = Observer(client)
+    """The token is in the path, because a browser would send a cookie to every other port of this host."""
+    builder = OverviewBuilder(client)
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         host = request.headers.get("Host", "").partition(":")[0].lower()
         offered = request.raw_path.removeprefix("/").partition("/")[0].encode(errors="replace")
-        # Another name for loopback is a foreign page's, by DNS rebinding.
+        # Any other host name means that a foreign page is using DNS rebinding.
         if host not in _OWN_HOSTS or not secrets.compare_digest(offered, token.encode()):
             raise web.HTTPForbidden(text="Open the whole address that `broker web` printed.\n")
         try:
@@ -54,7 +54,7 @@ def application(client: AsyncClient, token: str) -> web.Application:
         raise web.HTTPFound(f"/{token}/")
 
     async def overview(_: web.Request) -> web.Response:
-        return _json(await observer.overview())
+        return _json(await builder.overview())
 
     async def why(request: web.Request) -> web.Response:
         return _json(await client.why(request.match_info["id"]))
@@ -82,7 +82,7 @@ def _json(value: object, status: int = 200) -> web.Response:
 
 
 async def serve_page(paths: Paths, port: int, announce: Callable[[str], None]) -> None:
-    """Until SIGTERM or Ctrl-C. A page that was left open must not revive a daemon that was stopped."""
+    """Serve until SIGTERM or Ctrl-C. Autostart is off, so an open page cannot restart a stopped daemon."""
     token, stopping = secrets.token_urlsafe(24), asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
     async with AsyncClient(paths, autostart=False) as client:

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from broker.client import Client, autostart
+from broker.client import Client
 from broker.model.errors import UnavailableError
 from tests.cli.driver import gated, installation, until
 
@@ -30,7 +30,7 @@ def test_a_daemon_that_cannot_start_says_why(own):
 
 
 def test_a_daemon_that_holds_the_state_and_does_not_answer_is_named(own, monkeypatch):
-    monkeypatch.setattr(autostart, "HELD_TIMEOUT_S", 0)
+    monkeypatch.setattr(start, "HELD_TIMEOUT_S", 0)
     (own.home / "state").mkdir()
     with open(own.home / "state" / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

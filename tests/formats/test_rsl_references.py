@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from broker.formats.draft import Ledger
+from broker.formats.draft import TextReport
 from broker.formats.rsl.substitution import Substituter, outermost_scope
 from broker.formats.rsl.syntax import Group, parse
 from broker.model.errors import InvalidError
@@ -23,7 +23,7 @@ def by_references(texts):
 
 
 def by_us(text):
-    substituter = Substituter(Ledger("job"))
+    substituter = Substituter(TextReport("job"))
 
     def tree_of(node, scope):
         if isinstance(node, Group):

@@ -74,14 +74,14 @@ def test_a_port_that_cannot_be_had_is_named(scene):
 def test_the_overview_has_each_job_s_life_and_why_it_waits(scene):
     rows = json.loads(fetch(f"{scene[1]}overview").text)["rows"]
     run = ["waiting", "queued"]
-    assert [[[span[0] for span in strand] for strand in row["strands"]] for row in rows] == [
+    assert [[[span[0] for span in timeline] for timeline in row["timelines"]] for row in rows] == [
         [["waiting"]],
         [["waiting"]],
         [[*run, "running"]],
         [[*run, "failed", *run, "failed"]],
         [[*run, "done"]] * 3,
     ]
-    assert [row["strands"][0][-1][2] is None for row in rows] == [True, True, True, False, False]
+    assert [row["timelines"][0][-1][2] is None for row in rows] == [True, True, True, False, False]
     assert rows[0]["reason"] == "it waits for job 3"
     assert "here/default: it is full" in rows[1]["reason"]
 
@@ -89,10 +89,10 @@ def test_the_overview_has_each_job_s_life_and_why_it_waits(scene):
 async def test_past_its_limits_it_keeps_the_unfinished_and_draws_an_array_whole(scene, monkeypatch):
     monkeypatch.setattr(overview, "MAX_MEMBERS", 2)
     async with AsyncClient(scene[0].paths) as client:
-        array = (await overview.Observer(client).overview()).rows[-1]
+        array = (await overview.OverviewBuilder(client).overview()).rows[-1]
         monkeypatch.setattr(overview, "MAX_ROWS", 3)
-        cut = await overview.Observer(client).overview()
-    assert [[span.state for span in strand] for strand in array.strands] == [["waiting", "done"]]
+        cut = await overview.OverviewBuilder(client).overview()
+    assert [[span.state for span in timeline] for timeline in array.timelines] == [["waiting", "done"]]
     assert ([row.id for row in cut.rows], cut.is_cut) == (["5", "4", "3"], True)
 
 

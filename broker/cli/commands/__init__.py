@@ -1,1 +1,1 @@
-"""One module for each command or family of commands. `cli/main.py` lists them."""
+"""Each module holds one command or a family of commands. `cli/command_table.py` lists them."""

@@ -1,4 +1,4 @@
-"""check and convert, which need no daemon."""
+"""`broker check` and `broker convert` read a job file without a daemon."""
 
 import glob
 import json
@@ -15,7 +15,7 @@ from broker.cli.job_spec import PROGRAM, located, read_job_file
 from broker.cli.local_program import with_local_program
 from broker.cli.output import print_fields, print_table, say, warn
 from broker.cli.spec_text import spec_fields
-from broker.formats.reading import Caution, FormatError, Reading
+from broker.formats.reading import FileWarning, FormatError, Reading
 from broker.model.errors import InvalidError
 from broker.model.ids import JobId
 from broker.model.placeholders import ARRAY_ID, expand
@@ -47,10 +47,10 @@ def check(args: Args) -> None:
         _print_jobs_as_json(reading)
     else:
         _print_reading(args.file, reading)
-    obstacles = dict.fromkeys(message for spec in reading.jobs for message in _obstacles(spec))
-    for caution in (*reading.warnings, *(Caution(None, message) for message in obstacles)):
+    problems = dict.fromkeys(message for spec in reading.jobs for message in _submit_problems(spec))
+    for warning in (*reading.warnings, *(FileWarning(None, message) for message in problems)):
         sys.stdout.flush()
-        warn(redacted_text(located(args.file, caution)))
+        warn(redacted_text(located(args.file, warning)))
 
 
 @command(
@@ -71,8 +71,8 @@ def convert(args: Args) -> None:
             f"it describes {len(reading.jobs)} jobs and JSDL holds one; convert each by itself",
         )
     document = write(reading.jobs[0])
-    for caution in reading.warnings:
-        warn(located(args.file, caution))
+    for warning in reading.warnings:
+        warn(located(args.file, warning))
     sys.stdout.buffer.write(document.encode())
 
 
@@ -107,7 +107,7 @@ def _print_reading(path: str, reading: Reading) -> None:
 
 
 def _print_jobs_as_json(reading: Reading) -> None:
-    """One job at a time, since an array may have a million."""
+    """Print one job at a time, since an array may have a million."""
     separator = "["
     for spec in map(redacted, reading.jobs):
         for index in spec.array.indices if spec.array else [None]:
@@ -120,7 +120,7 @@ def _print_jobs_as_json(reading: Reading) -> None:
 
 def _job_json(spec: JobSpec, index: int | None, format_name: str) -> dict[str, object]:
     def hidden(url: str | None) -> str | None:
-        return url and without_password(url)  # a placeholder may have completed it
+        return url and without_password(url)  # A placeholder may have put a password into the URL.
 
     asked = spec.resources
     streams = {"stdin": spec.stdin, "stdout": spec.stdout, "stderr": spec.stderr}
@@ -145,8 +145,8 @@ def _job_json(spec: JobSpec, index: int | None, format_name: str) -> dict[str, o
     }
 
 
-def _obstacles(spec: JobSpec) -> Iterator[str]:
-    """What would stop a submit from here. Of an array, the first job is looked at."""
+def _submit_problems(spec: JobSpec) -> Iterator[str]:
+    """Yield what would stop a submit from here. Only the first job of an array is checked."""
     job = expand(spec, JobId(0, next(iter(spec.array.indices)) if spec.array else None))
     sources = [(each.source, each.is_pattern) for each in job.inputs if each.source]
     sources += [(job.stdin.path, False)] if job.stdin and not job.stdin.at_site else []
@@ -155,7 +155,7 @@ def _obstacles(spec: JobSpec) -> Iterator[str]:
     for url in (*(source for source, _ in sources), *targets):
         if (scheme := _scheme(url)) and scheme not in _SCHEMES:
             yield f"{without_password(url)}: {scheme} is not among {', '.join(_SCHEMES)}; a submit is refused"
-    for source, is_pattern in sources if not job.after else ():  # a parent may yet produce them
+    for source, is_pattern in sources if not job.after else ():  # A parent job may still produce the inputs.
         if _scheme(source) in (None, "file") and not _exists(source, is_pattern):
             yield f"the input {source} is not here; a submit from this directory is refused"
 

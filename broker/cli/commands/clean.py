@@ -1,4 +1,4 @@
-"""clean."""
+"""`broker clean` shows and frees the snapshots, caches and directories that broker keeps."""
 
 import os
 
@@ -50,7 +50,7 @@ def clean(args: Args) -> int:
 
 
 def _confirmed(found: View) -> bool:
-    """Kept directories may hold the only copy of a result."""
+    """Ask before kept directories are removed, because they may hold the only copy of a result."""
     if not (count := sum(each["count"] for each in found["holdings"] if each["kind"] == "kept-directories")):
         return True
     complain(f"the sites keep {count} of your failed jobs' directories, with files that did not come home")

@@ -1,4 +1,4 @@
-"""Shell completion. argcomplete speaks to the shells, which call `broker` again at each Tab."""
+"""`broker completion` prints a shell script, which calls `broker` again at each Tab through argcomplete."""
 
 import argparse
 import os
@@ -8,16 +8,16 @@ import argcomplete
 from argcomplete.completers import FilesCompleter
 
 from broker.cli.command import Args, Parser, argument, command
-from broker.cli.main import COMMANDS, find_command
+from broker.cli.command_table import COMMANDS, find_command
 from broker.cli.output import View, printable
 from broker.client.probe import peek
 from broker.client.wire import Request
 from broker.config.paths import locate
 from broker.model.errors import BrokerError
 
-Offers = dict[str, str]  # with what zsh and fish show beside each
+Completions = dict[str, str]  # Each completion has a description, which zsh and fish show beside it.
 
-_PATIENCE_S = 2
+_TIMEOUT_S = 2
 _NEWEST = 50
 _PATHS = ("FILE", "PATH", "DIR", "TABLE", "TRACE")
 
@@ -37,7 +37,7 @@ def completion(args: Args) -> None:
 
 
 def answer_shell() -> None:
-    """Ends the process. Only the command that has been typed is imported."""
+    """Print the completions and end the process. Only the command that has been typed is imported."""
     typed = " ".join(os.environ.get("COMP_LINE", "").split()[1:]) + " "
     top = Parser(prog="broker")
     top.add_argument("--version", action="store_true", help="print the version")
@@ -68,12 +68,12 @@ def _completer(name: str, action: argparse.Action) -> Callable[..., object]:
 
 def _listing(request: Request) -> list[View]:
     try:
-        return peek(request, _PATIENCE_S)
+        return peek(request, _TIMEOUT_S)
     except (BrokerError, OSError):
         return []
 
 
-def _ids(prefix: str, **_: object) -> Offers:
+def _ids(prefix: str, **_: object) -> Completions:
     array, dot, _member = prefix.partition(".")
     if dot:
         jobs = _listing(Request("GET", "jobs", id=array))
@@ -86,7 +86,7 @@ def _ids(prefix: str, **_: object) -> Offers:
     return {job["id"]: printable(f"{job['state']} {job['name']}") for job in jobs} | {"last": "the newest"}
 
 
-def _sites(**_: object) -> Offers:
+def _sites(**_: object) -> Completions:
     if sites := _listing(Request("GET", "sites")):
         return {site["name"]: site["state"] for site in sites}
     from broker.config.settings import load_settings

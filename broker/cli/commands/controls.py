@@ -1,9 +1,9 @@
-"""The commands that steer jobs."""
+"""These commands control jobs: cancel, hold, release, suspend, resume, migrate and retry."""
 
 from broker.cli.command import IDS, JSON, Args, Argument, Command, flag
 from broker.cli.output import print_json, say, warn
 from broker.client.connection import Connection
-from broker.client.wire import about_jobs
+from broker.client.wire import jobs_request
 from broker.model.units import plural
 
 
@@ -11,7 +11,7 @@ def _control(name: str, outcome: str, description: str, *arguments: Argument) ->
     def handler(args: Args) -> None:
         same, resume = getattr(args, "same", False), getattr(args, "resume", False)
         reply = (connection := Connection()).json(
-            about_jobs("controls", name, ids=args.ids, same=same, resume=resume)
+            jobs_request("controls", name, ids=args.ids, same=same, resume=resume)
         )
         if name == "retry" and connection.gateway and not same:
             warn("the gateway has the inputs as they were submitted; to send changed ones, submit anew")

@@ -1,18 +1,20 @@
-"""The commands about the daemon itself."""
+"""These commands control the daemon: serve, stop, reload and socket."""
 
 import argparse
 
 from broker.cli.command import Args, argument, command
 from broker.cli.output import complain
-from broker.client.autostart import EXIT_STATE_HELD, stop_daemon
+from broker.client.autostart import stop_daemon
 from broker.client.connection import Connection
+from broker.client.start import EXIT_STATE_HELD
 from broker.client.wire import Request
 from broker.config.paths import Paths, locate
 from broker.model.errors import WrongStateError
 
 
 @command(
-    argument("--detached", nargs=4, help=argparse.SUPPRESS),  # from a client: config, state, socket, log
+    # A client that starts the daemon passes the paths of the config, state, socket and log.
+    argument("--detached", nargs=4, help=argparse.SUPPRESS),
     examples=["serve", "serve 2>> broker.log"],
 )
 def serve(args: Args) -> int:

@@ -1,4 +1,4 @@
-"""The `doctor` command."""
+"""`broker doctor` prints a report for a bug, without secrets."""
 
 from broker.admin.doctor import diagnose
 from broker.cli.command import JSON, Args, command

@@ -1,4 +1,4 @@
-"""The commands that give DRMAA programs their library."""
+"""`broker drmaa` builds the libraries for DRMAA programs and prints their paths."""
 
 from broker.cli.command import Args, command
 from broker.drmaa.building import DRMAA_1, DRMAA_2, jar_path, library_path

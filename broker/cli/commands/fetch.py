@@ -1,4 +1,4 @@
-"""fetch."""
+"""`broker fetch` brings results from a remote daemon, or the files that a failed job left at its site."""
 
 from broker.cli.command import IDS, Args, argument, command, flag
 from broker.cli.output import complain, printable
@@ -30,7 +30,7 @@ def fetch(args: Args) -> None:
 
 
 def fetch_own(connection: Connection, ids: list[str]) -> None:
-    """After `run` and `wait`: the results of what was submitted from this machine."""
+    """Fetch the results of jobs that were submitted from this machine, after `run` or `wait`."""
     try:
         notes = transfers.fetch(connection, ids, asked=False)
     except WrongStateError as error:

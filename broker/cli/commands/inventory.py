@@ -1,4 +1,4 @@
-"""sites, queues and machines."""
+"""`broker sites`, `broker queues` and `broker machines` list the sites' inventories."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta

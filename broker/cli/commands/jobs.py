@@ -1,10 +1,10 @@
-"""ps, logs and events."""
+"""`broker ps`, `broker logs` and `broker events` list jobs, their output and their changes of state."""
 
 import json
 
 from broker.cli.command import ANY_IDS, ID, JSON, Args, argument, command, flag, number_from
 from broker.cli.output import View, complain, print_json, print_table, say, shorten, write_bytes
-from broker.cli.wording import duration, elapsed, local_time, place, tally
+from broker.cli.wording import duration, elapsed, format_counts, local_time, place
 from broker.client.connection import Connection
 from broker.client.wire import Request
 from broker.model.errors import InvalidError
@@ -43,7 +43,7 @@ def ps(args: Args) -> None:
 
 
 def _row(job: View) -> tuple[object, ...]:
-    # The job's own clock comes first: the daemon may have heard of its start and end much later.
+    # The job's own clock is preferred, because the daemon may have seen its start and end much later.
     ran_s = job["attempts"][-1]["walltime_s"] if job["attempts"] and job["started_at"] else None
     return (
         job["id"],
@@ -52,7 +52,7 @@ def _row(job: View) -> tuple[object, ...]:
         place(job),
         elapsed(job["submitted_at"]),
         duration(ran_s) or elapsed(job["started_at"], job["ended_at"]),
-        "; ".join(filter(None, (tally(job["counts"] or {}), job["reason"]))),
+        "; ".join(filter(None, (format_counts(job["counts"] or {}), job["reason"]))),
     )
 
 

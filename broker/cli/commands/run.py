@@ -1,4 +1,4 @@
-"""run."""
+"""`broker run` submits a job, streams its output, and exits with its code."""
 
 import os
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from threading import Event, Thread
 
 from broker.cli.command import Args
 from broker.cli.commands.wait import await_end, fetch_if_remote, report
-from broker.cli.job_spec import JobCommand, describe
+from broker.cli.job_spec import JobCommand, read_specs
 from broker.cli.output import View, complain, printable, write_bytes
 from broker.cli.standard_input import with_piped_input
 from broker.cli.submit_progress import cancel, submit_jobs
@@ -18,7 +18,7 @@ from broker.client.wire import Request
 from broker.model.errors import BrokerError
 from broker.model.spec import JobSpec
 
-_QUIET_S = 3  # before a terminal is told why nothing has happened
+_QUIET_S = 3  # After this long without a start, a terminal is told why the job waits.
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 
 
@@ -28,11 +28,11 @@ def _run(args: Args) -> int:
     The output of an array or a workflow is shown job by job, once all have ended. What is piped in is read
     to its end first, and becomes the job's standard input.
     """
-    specs = describe(args)
+    specs = read_specs(args)
     connection = Connection()
     connection.ensure_daemon()
-    with with_piped_input(args, specs, connection) as fed:
-        return _submit_and_follow(connection, fed)
+    with with_piped_input(args, specs, connection) as with_input:
+        return _submit_and_follow(connection, with_input)
 
 
 def _submit_and_follow(connection: Connection, specs: list[JobSpec]) -> int:
@@ -61,10 +61,10 @@ def _streams(spec: JobSpec) -> list[str]:
 
 
 def _follow(connection: Connection, job: str, streams: list[str]) -> list[View]:
-    """Copy the streams while waiting, each in a thread. The first failure among them is raised here."""
+    """Wait for the job and copy its streams, each in a thread. The first failure is raised here."""
     outcomes: SimpleQueue[list[View] | Exception | None] = SimpleQueue()
 
-    def attend(task: Callable[[], list[View] | None]) -> None:
+    def run_task(task: Callable[[], list[View] | None]) -> None:
         try:
             outcomes.put(task())
         except Exception as error:
@@ -73,10 +73,12 @@ def _follow(connection: Connection, job: str, streams: list[str]) -> list[View]:
     ended = Event()
     if os.isatty(2):
         Thread(target=_explain_delay, args=(connection, job, ended), daemon=True).start()
-    tasks: list[Callable[[], list[View] | None]] = [partial(await_end, connection, [job], discreet=True)]
+    tasks: list[Callable[[], list[View] | None]] = [
+        partial(await_end, connection, [job], transfers_only=True)
+    ]
     tasks += [partial(_copy, connection, job, stream, follow=True) for stream in streams]
     for task in tasks:
-        Thread(target=attend, args=(task,), daemon=True).start()
+        Thread(target=run_task, args=(task,), daemon=True).start()
     jobs: list[View] = []
     for _ in tasks:
         if isinstance(outcome := outcomes.get(), Exception):
@@ -100,13 +102,13 @@ def _explain_delay(connection: Connection, job: str, ended: Event) -> None:
         try:
             view = connection.json(Request("GET", "jobs", job))
         except BrokerError:
-            return  # the main thread meets the same error, and reports it
+            return  # The main thread meets the same error, and reports it.
         if view["started_at"] or view["ended_at"]:
             return
-        is_told_by_wait = view["state"] == "staging-in" or (
+        is_reported_by_wait = view["state"] == "staging-in" or (
             view["state"] == "held" and not view["spec"].get("hold")
         )
-        if view["state"] != told and not is_told_by_wait:
+        if view["state"] != told and not is_reported_by_wait:
             told = view["state"]
             complain(printable(f"job {job} is {state_and_reason(view)}"))
 

@@ -1,8 +1,8 @@
-"""show and why."""
+"""`broker show` prints one job in full, and `broker why` explains its placement."""
 
 from broker.cli.command import ID, JSON, Args, command, flag
 from broker.cli.output import View, print_fields, print_json, print_table, say
-from broker.cli.wording import duration, elapsed, local_time, place, state_and_reason, tally
+from broker.cli.wording import duration, elapsed, format_counts, local_time, place, state_and_reason
 from broker.client.connection import Connection
 from broker.client.wire import Request
 
@@ -31,7 +31,7 @@ def show(args: Args) -> None:
             "name": job["name"],
             "owner": job["owner"],
             "state": state_and_reason(job),
-            "jobs": tally(job["counts"] or {}),
+            "jobs": format_counts(job["counts"] or {}),
             "exit code": job["exit_code"],
             "note": job["notes"],
             "where": place(job),

@@ -1,4 +1,4 @@
-"""simulate, which needs no daemon."""
+"""`broker simulate` compares placement policies on a workload trace, without a daemon."""
 
 import math
 from argparse import ArgumentTypeError
@@ -17,7 +17,7 @@ from broker.simulation.swf import HALVES, read_trace
 from broker.simulation.workload import Setting, build_scenario
 
 MAX_SITES = MAX_SEEDS = 100
-_USUAL = Setting()
+_DEFAULTS = Setting()
 _HEADINGS = ("POLICY", "SLOWDOWN", "WAIT", "P95-WAIT", "MOVES/JOB", "OTHERS-SLOWDOWN", "OTHERS-WAIT")
 
 
@@ -69,10 +69,12 @@ def _image(text: str) -> Path:
         metavar="NAME",
         help=f"compare only these: any policy of the config, or {', '.join(placers.YARDSTICKS)}",
     ),
-    argument("--sites", type=_sizes, default=_USUAL.sizes, help="their relative sizes (40,25,15,12,8)"),
-    argument("--load", type=_share, default=_USUAL.load, help="the share of all CPUs that is busy (70%%)"),
-    argument("--ours", type=_share, default=_USUAL.ours, help="the share of the jobs that we place (50%%)"),
-    argument("--refresh", type=_period, default=_USUAL.refresh_s, help="time between inventories (60s)"),
+    argument("--sites", type=_sizes, default=_DEFAULTS.sizes, help="their relative sizes (40,25,15,12,8)"),
+    argument("--load", type=_share, default=_DEFAULTS.load, help="the share of all CPUs that is busy (70%%)"),
+    argument(
+        "--ours", type=_share, default=_DEFAULTS.ours, help="the share of the jobs that we place (50%%)"
+    ),
+    argument("--refresh", type=_period, default=_DEFAULTS.refresh_s, help="time between inventories (60s)"),
     argument("--seeds", type=_seeds, default=3, help="runs to average over (3)"),
     argument("--half", type=str.lower, choices=HALVES, help="use only this half of the jobs"),
     argument("--plot", type=_image, metavar="FILE.svg", help="draw the comparison too"),

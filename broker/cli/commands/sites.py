@@ -1,4 +1,4 @@
-"""broker site ..."""
+"""The `broker site` commands add, check, log in to, drain, resume, abandon and remove sites."""
 
 import json
 import os
@@ -97,7 +97,7 @@ def _site_values(args: Args) -> dict[str, object]:
             values["user"] = users.pop()
     given = {key: value for key, value in vars(args).items() if value is not None}
     values |= {key: given[key] for key in _PLAIN_KEYS if key in given}
-    # The daemon runs in another directory.
+    # Paths are made absolute, because the daemon runs in another directory.
     return values | {
         key: given[key] if given[key].startswith("~") else os.path.abspath(given[key])
         for key in _FILE_KEYS
@@ -119,8 +119,8 @@ def _detect(connection: Connection, name: str, values: dict[str, object]) -> str
 
 @contextmanager
 def _editing_config(connection: Connection) -> Iterator[None]:
-    """Have the daemon take up the edit, and undo the edit if it will not."""
-    connection.ensure_daemon()  # on the old config, so that it can tell what the change would break
+    """Make the daemon reload the edited config, and undo the edit if it refuses."""
+    connection.ensure_daemon()  # It starts on the old config, so it can tell what the edit would break.
     config = Path(connection.paths.config).resolve()
     before = config.read_bytes() if config.exists() else None
     yield

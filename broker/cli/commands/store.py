@@ -1,4 +1,4 @@
-"""The commands about the store. They need no daemon."""
+"""`broker backup`, `broker restore` and `broker store move` work on the store without a daemon."""
 
 from broker.admin.backup import back_up, move_to_server
 from broker.admin.backup import restore as restore_backup

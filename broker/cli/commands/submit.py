@@ -1,7 +1,7 @@
-"""submit."""
+"""`broker submit` submits jobs and prints their ids, or shows its plan with --dry-run."""
 
 from broker.cli.command import JSON, Args, flag
-from broker.cli.job_spec import JobCommand, describe
+from broker.cli.job_spec import JobCommand, read_specs
 from broker.cli.output import View, print_json, printable_lines, say
 from broker.cli.standard_input import with_redirected_input
 from broker.cli.submit_progress import submit_jobs
@@ -16,7 +16,7 @@ def _submit(args: Args) -> None:
     what it says. Results come back to this directory. %N after an array lets N of its jobs out at a time.
     """
     connection = Connection()
-    specs = with_redirected_input(args, describe(args))
+    specs = with_redirected_input(args, read_specs(args))
     if args.dry_run:
         with with_files(connection, specs, keep=False) as sent:
             reply = connection.json(plan_request(sent))

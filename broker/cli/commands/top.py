@@ -1,4 +1,4 @@
-"""top."""
+"""`broker top` shows sites, users and jobs in a screen that refreshes itself."""
 
 import os
 import select
@@ -15,7 +15,7 @@ from rich.text import Text
 
 from broker.cli.command import Args, argument, command, flag
 from broker.cli.output import COLOURS, View, printable, shorten
-from broker.cli.wording import duration, elapsed, place, tally
+from broker.cli.wording import duration, elapsed, format_counts, place
 from broker.client.connection import Connection
 from broker.client.wire import Request
 from broker.model.errors import InvalidError, UnavailableError
@@ -41,14 +41,14 @@ def top(args: Args) -> None:
     """Watch sites, users and jobs. q leaves; any other key updates at once."""
     console = Console(width=None if os.isatty(1) else 160, highlight=False)
     if args.once or not (os.isatty(0) and os.isatty(1)) or console.is_dumb_terminal:
-        console.print(_picture(Connection(), None))
+        console.print(_screen(Connection(), None))
         return
     Connection().ensure_daemon()
-    connection = Connection(autostart=False)  # or `broker stop` would be undone at the next update
+    connection = Connection(autostart=False)  # Otherwise the next update would undo `broker stop`.
     with _single_keys(), Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
             try:
-                live.update(_picture(connection, console.height), refresh=True)
+                live.update(_screen(connection, console.height), refresh=True)
             except UnavailableError as error:
                 live.update(Text(f"{printable(str(error))}\nStill trying; q leaves."), refresh=True)
             if select.select([0], [], [], args.interval)[0] and os.read(0, 1) in (b"q", b"Q", b"\x04", b""):
@@ -65,7 +65,7 @@ def _single_keys() -> Iterator[None]:
         termios.tcsetattr(0, termios.TCSAFLUSH, before)
 
 
-def _picture(connection: Connection, height: int | None) -> RenderableType:
+def _screen(connection: Connection, height: int | None) -> RenderableType:
     sites = connection.json(Request("GET", "sites"))
     overview = connection.json(Request("GET", "overview", limit=min(height or _MOST_JOBS, _MOST_JOBS)))
     part = max((height - 7) // 3, 2) if height else None
@@ -134,7 +134,7 @@ def _user_row(user: View) -> Sequence[object]:
         f"{user['share']:g}",
         f"{user['core_hours']:.2f}",
         user["cpus"],
-        tally(user["counts"]),
+        format_counts(user["counts"]),
     )
 
 
@@ -146,5 +146,5 @@ def _job_row(job: View) -> Sequence[object]:
         job["state"],
         shorten(place(job), 16),
         elapsed(job["submitted_at"]),
-        tally(job["counts"] or {}) or job["reason"],
+        format_counts(job["counts"] or {}) or job["reason"],
     )

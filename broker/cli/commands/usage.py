@@ -1,4 +1,4 @@
-"""usage."""
+"""`broker usage` adds up what jobs have consumed."""
 
 import csv
 import re
@@ -61,7 +61,7 @@ def usage(args: Args) -> None:
 
 
 def _csv_row(row: View, groups: list[str]) -> list[str]:
-    # A spreadsheet takes a cell that starts with one of these for a formula.
+    # A spreadsheet takes a cell that starts with one of these characters for a formula.
     names = [re.sub(r"^(?=\s*[=+\-@])", "'", printable(row[name] or "")) for name in groups]
     return [*names, str(row["runs"]), *(f"{row[name]:.4f}" for name in _FIGURES[1:])]
 

@@ -1,4 +1,4 @@
-"""wait, and the report on how jobs ended that `run` shares."""
+"""`broker wait` waits for jobs and reports how they ended. `broker run` uses the same functions."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from broker.cli.command import IDS, JSON, Args, command
 from broker.cli.output import View, complain, print_json, printable
 from broker.cli.wording import state_and_reason
 from broker.client.connection import Connection
-from broker.client.wire import listings_of
+from broker.client.wire import listing_requests
 
 _MOST_LINES = 20
 _LONG_TRANSFER_BYTES = 16 * 1024 * 1024
@@ -28,27 +28,28 @@ def wait(args: Args) -> int:
     return int(any(job["state"] != "done" for job in jobs))
 
 
-def await_end(connection: Connection, ids: list[str], *, discreet: bool = False) -> list[View]:
+def await_end(connection: Connection, ids: list[str], *, transfers_only: bool = False) -> list[View]:
     """Wait, and return the jobs as they ended, with arrays expanded.
 
-    A terminal gets progress bars; if `discreet`, only during a long transfer, when a job prints nothing.
+    A terminal gets progress bars. With `transfers_only` they appear only during a long transfer, so that they
+    do not mix with a job's output.
     """
-    ids = connection.pinned(ids)
+    ids = connection.resolved(ids)
 
     def is_drawn(update: View) -> bool:
         sizes = (each["total_bytes"] or each["done_bytes"] for each in update["transfers"])
-        return not update["finished"] and (not discreet or max(sizes, default=0) > _LONG_TRANSFER_BYTES)
+        return not update["finished"] and (not transfers_only or max(sizes, default=0) > _LONG_TRANSFER_BYTES)
 
-    for drawn, updates in groupby(_telling_of_holds(connection.progress(ids)), is_drawn):
+    for drawn, updates in groupby(_reporting_holds(connection.progress(ids)), is_drawn):
         if drawn and os.isatty(2):
             from broker.cli.progress import draw_progress
 
             draw_progress(updates)
-    return [job for request in listings_of(ids) for job in connection.json(request)]
+    return [job for request in listing_requests(ids) for job in connection.json(request)]
 
 
-def _telling_of_holds(updates: Iterable[View]) -> Iterator[View]:
-    """A job that is held unasked waits for its owner, who would otherwise wait for it."""
+def _reporting_holds(updates: Iterable[View]) -> Iterator[View]:
+    """Report jobs that broker has held, because otherwise they and their owner would wait for each other."""
     told: list[str] = []
     for update in updates:
         for line in update["held"]:

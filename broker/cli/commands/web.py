@@ -1,4 +1,4 @@
-"""The command that serves the page."""
+"""`broker web` serves the read-only page of sites and jobs."""
 
 import asyncio
 
@@ -21,5 +21,5 @@ def web(args: Args) -> None:
         raise InvalidError(f"--port cannot be {args.port}; give one up to 65535")
     connection = Connection()
     connection.ensure_daemon()
-    # No browser is started: its command line would show the secret to every user of this machine.
+    # No browser is started, because its command line would show the secret to every user of this machine.
     asyncio.run(serve_page(connection.paths, args.port, lambda address: print(address, flush=True)))

@@ -1,1 +1,1 @@
-"""The Java binding of DRMAA 1.0: its sources, and how they become a jar."""
+"""This package holds the sources of the DRMAA 1.0 Java binding, and builds them into a jar."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from broker.model.errors import UnavailableError
 
 FACTORY = "broker.drmaa.BrokerSessionFactory"
-RELEASE = 16  # the first with Unix sockets
+RELEASE = 16  # Java 16 is the first release with Unix sockets.
 
 _SOURCES = Path(__file__).with_name("src")
 _ADVICE = (

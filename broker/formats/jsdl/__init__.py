@@ -1,4 +1,4 @@
-"""JSDL 1.0, with the POSIX, HPC Profile, SPMD and parameter sweep extensions. See docs/jsdl.md."""
+"""Read and write JSDL 1.0, with the POSIX, HPC Profile, SPMD and sweep extensions. See docs/jsdl.md."""
 
 from broker.formats.jsdl.reader import read
 from broker.formats.jsdl.writer import write

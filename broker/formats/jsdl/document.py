@@ -1,7 +1,7 @@
 """Turn the XML of a JobDefinition into a tree of standard elements, each in its proper place.
 
-What the standard forbids but can only mean one thing is tolerated. What is unknown is refused, since
-it may be a requirement.
+A departure from the standard is tolerated if its meaning is clear. An unknown element is refused, since it
+may be a requirement.
 """
 
 import re
@@ -15,7 +15,8 @@ from broker.formats.xml_report import Node, Report
 NC_NAME = re.compile(r"[^\W\d][\w.-]*")
 
 _DO_WITHOUT = "remove it if the job can do without"
-_EXTENSIONS = (*words.APPLICATIONS, "Sweep", "Credential")  # in any other namespace they are still valid JSDL
+# In another namespace, these are still valid JSDL.
+_EXTENSIONS = (*words.APPLICATIONS, "Sweep", "Credential")
 _LEAF = Content("")
 _MISPLACED = {
     name: section
@@ -49,7 +50,8 @@ class Document:
         if name != local_name(xml):
             self._report.tolerate(node, f"{local_name(xml)} is in the wrong letter case", f"write {name}")
         if namespace(xml) != expected and (mistake := (namespace(xml), expected)) not in self._mistakes:
-            self._mistakes.add(mistake)  # its children repeat it, and one warning is enough
+            # The element's children repeat the mistake, and one warning is enough.
+            self._mistakes.add(mistake)
             if name in _EXTENSIONS and namespace(xml) not in ("", CORE, POSIX, words.HPC, words.SPMD):
                 self._report.warn(node, f"{name} is in a draft's namespace; put it in {expected}")
             else:
@@ -176,7 +178,7 @@ class Document:
 
 
 def _opaque(xml: Xml) -> Node:
-    """Named so that no reader takes it for the standard element that it may resemble."""
+    """Prefix the name, so that no reader takes the node for a standard element that it resembles."""
     return Node(
         f"{xml.prefix or 'extension'}:{local_name(xml)}".replace("broker:", "extension:"), xml.sourceline
     )

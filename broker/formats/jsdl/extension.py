@@ -1,4 +1,4 @@
-"""Our own elements, for what JSDL cannot say: one for each field of a job, its resources and its needs.
+"""The `broker:` elements say what JSDL cannot. Each field of a job, its resources and its needs has one.
 
 `gpus_per_node` is `<broker:GpusPerNode>`. The content is the value itself, words for a list, or JSON.
 """
@@ -23,7 +23,7 @@ _JSON_STARTS = ('"', "[", "{")
 
 
 class _Field(NamedTuple):
-    group: str | None  # the field of JobSpec that it lies in
+    group: str | None  # This field of JobSpec holds the field. None means JobSpec itself.
     name: str
     type: Any
 
@@ -39,7 +39,7 @@ class _Field(NamedTuple):
         value: object = text.split() if self.type == tuple[str, ...] else text
         if text.startswith(_JSON_STARTS) or text == "null":
             value = json.loads(text)
-            json.dumps(value, ensure_ascii=False).encode()  # half a surrogate pair is not text
+            json.dumps(value, ensure_ascii=False).encode()  # This raises for half a surrogate pair.
         return msgspec.convert(value, self.type, strict=False)
 
 
@@ -90,7 +90,7 @@ def _value(report: Report, node: Node, field: _Field) -> Any:
 
 
 def differences(wanted: JobSpec, got: JobSpec) -> Iterator[tuple[str, str]]:
-    """The elements, as name and text, that turn `got` into `wanted`."""
+    """Yield the name and text of each element that is needed to turn `got` into `wanted`."""
     for name, field in FIELDS.items():
         value = field.of(wanted)
         if value != field.of(got):
@@ -98,7 +98,7 @@ def differences(wanted: JobSpec, got: JobSpec) -> Iterator[tuple[str, str]]:
 
 
 def _text(field: _Field, value: object) -> str:
-    """The value itself where that reads back, and JSON otherwise."""
+    """Write the value plainly if it reads back unchanged, and as JSON otherwise."""
     plain = " ".join(value) if isinstance(value, tuple) and field.type == tuple[str, ...] else value
     is_plain = isinstance(plain, str) and plain.isprintable() and plain == plain.strip()
     if (

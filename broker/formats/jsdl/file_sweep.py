@@ -1,4 +1,4 @@
-"""FileSweep: each job gets its own copy of a staged file, with the tokens in it replaced."""
+"""In a FileSweep, each job gets its own copy of a staged file, with the tokens in it replaced."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ from broker.formats.xml_report import Node, Report, shown
 from broker.model.errors import InvalidError
 from broker.model.spec import Input
 
-MAX_CHARACTERS = 32 * 1024 * 1024  # of all copies of all jobs
+MAX_CHARACTERS = 32 * 1024 * 1024  # This limits the sum over all copies of all jobs.
 
 
 class Templates:
@@ -62,7 +62,7 @@ class Templates:
         return defaults | swept
 
     def _copy(self, node: Node, template: str, replacements: Mapping[str, str]) -> str:
-        """In one pass and longest token first, so that neither a value nor N in N2 is replaced."""
+        """Replace in one pass, longest token first, so that neither a value nor the N in N2 is replaced."""
         self._spend(node, len(template))
         if not replacements:
             return template

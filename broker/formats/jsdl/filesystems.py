@@ -1,11 +1,11 @@
-"""JSDL's named file systems, and the paths that are given relative to them."""
+"""Resolve paths that are given relative to JSDL's named file systems."""
 
 import posixpath
 
-from broker.formats.xml_places import Files
+from broker.formats.xml_files import Files
 from broker.formats.xml_report import Node, Report, shown
 
-_OURS = "."  # where a file system lies whose place is left to us: the job's own directory
+_OURS = "."  # A file system without a fixed place is the job's own directory.
 _WELL_KNOWN = {"HOME": "~", "ROOT": "/", "SCRATCH": _OURS, "TMP": _OURS}
 _GLOBUS_HOME = "${GLOBUS_USER_HOME}"
 
@@ -24,7 +24,7 @@ class FileSystems:
         self.files = Files(report, self._directory(process.part("WorkingDirectory")))
 
     def path(self, node: Node, text: str, filesystem: str | None = None) -> str:
-        """`text` as a path at the site, under the file system that is named for it."""
+        """Turn `text` into a path at the site, under the file system that is named for it."""
         mount = self._mount_for(node, filesystem)
         if mount is None:
             return self._with_home(node, text)

@@ -1,4 +1,4 @@
-"""One JobDescription as one JobSpec."""
+"""Read one JobDescription as one JobSpec."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from broker.formats.jsdl.filesystems import FileSystems
 from broker.formats.jsdl.requirements import Requirements
 from broker.formats.jsdl.staging import stage
 from broker.formats.jsdl.vocabulary import APPLICATIONS, VARIATIONS
-from broker.formats.xml_places import for_command
+from broker.formats.xml_files import for_command
 from broker.formats.xml_report import Node, Report, shown
 from broker.model.resources import Needs
 from broker.model.spec import JobSpec, Stream
@@ -67,7 +67,7 @@ def _filled(report: Report, parent: Node, name: str) -> list[Node]:
 
 
 class _Process:
-    """The program, its arguments, environment and streams."""
+    """This reads the program with its arguments, environment and streams."""
 
     def __init__(self, report: Report, application: Node, process: Node, systems: FileSystems) -> None:
         self._report = report
@@ -120,7 +120,7 @@ class _Process:
         return self._systems.files.stream(self._systems.path(node, node.word), written=name != "Input")
 
     def _software(self, name: Node | None, executable: Node | None) -> tuple[tuple[str, ...], dict[str, str]]:
-        """What a site must offer, or else the label that keeps the application's name."""
+        """Return the software that a site must offer, or else a label with the application's name."""
         version = self._report.filled(self._application, "ApplicationVersion")
         if name is None:
             if version:
@@ -137,7 +137,7 @@ class _Process:
         return (software,), {}
 
     def _mpi(self) -> tuple[str, ...]:
-        """The software behind a particular kind of MPI."""
+        """Return the software that a particular kind of MPI needs."""
         node = self._node.one("SPMDVariation")
         if node is None:
             return ()

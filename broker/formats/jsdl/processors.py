@@ -1,4 +1,4 @@
-"""Settle nodes, tasks and CPUs from the three count ranges and an SPMDApplication."""
+"""Work out nodes, tasks and CPUs from JSDL's three count ranges and an SPMDApplication."""
 
 from typing import NoReturn
 
@@ -6,7 +6,7 @@ from broker.formats.jsdl.ranges import UNBOUNDED, Range, read_range
 from broker.formats.xml_report import MAX_COUNT, Node, Report
 from broker.model.resources import Resources
 
-_MOST_CPUS_PER_HOST = 4096  # how far to look for counts that agree
+_MOST_CPUS_PER_HOST = 4096  # The search for counts that agree stops here.
 
 
 class Processors:
@@ -18,7 +18,7 @@ class Processors:
         self._total = read_range(report, resources, "TotalCPUCount")
 
     def plain(self) -> Resources:
-        """One task for each CPU, and the fewest that the ranges allow."""
+        """Give the job one task for each CPU, and the fewest CPUs that the ranges allow."""
         if self._per_host is None:
             nodes = self._least(self._hosts, 1) if self._hosts else None
             return Resources(nodes=nodes, tasks=self._least(self._total, nodes or 1) if self._total else None)
@@ -32,7 +32,7 @@ class Processors:
         return self._contradiction()
 
     def parallel(self, spmd: Node) -> tuple[Resources, int | None]:
-        """The resources of an SPMD job, and its threads for each process if it says."""
+        """Return the resources of an SPMD job, and its threads for each process if it gives them."""
         tasks = self._count(spmd, "NumberOfProcesses", "actualtotalcpucount")
         per_node = self._count(spmd, "ProcessesPerHost")
         threads = self._count(spmd, "ThreadsPerProcess", "actualindividualcpucount")

@@ -1,4 +1,4 @@
-"""JSDL's RangeValue: the union of bounds, exact values and ranges, taken over the whole numbers."""
+"""Read JSDL's RangeValue, a union of bounds, exact values and ranges, as spans of whole numbers."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from broker.formats.xml_report import MAX_COUNT, Node, Report, shown
 
-UNBOUNDED = 2**63  # beyond any amount that a job can ask for
+UNBOUNDED = 2**63  # This is beyond any amount that a job can ask for.
 MAX_PARTS = 100
 
 _DOUBLE = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|-?INF", re.ASCII)
@@ -17,7 +17,7 @@ _COUNTS = ("IndividualCPUCount", "TotalCPUCount", "TotalResourceCount")
 @dataclass(frozen=True)
 class Range:
     node: Node
-    spans: tuple[tuple[int, int], ...]  # both ends included
+    spans: tuple[tuple[int, int], ...]  # Both ends of a span are included.
 
     def __contains__(self, number: int) -> bool:
         return self.least(number) == number
@@ -27,18 +27,18 @@ class Range:
 
     @property
     def floor(self) -> int | None:
-        """The smallest lower bound that is stated."""
+        """Return the smallest lower bound that is stated."""
         return min((low for low, _ in self.spans if low > 0), default=None)
 
     @property
     def ceiling(self) -> int | None:
-        """None when any amount will do."""
+        """Return None if there is no upper bound."""
         most = max(high for _, high in self.spans)
         return most if most < UNBOUNDED else None
 
     @property
     def amount(self) -> int | None:
-        """How much to ask for. An upper bound alone is how files say "the job uses up to this"."""
+        """Choose the amount to ask for. Files use an upper bound alone to say "the job uses up to this"."""
         return self.floor or self.ceiling or None
 
 
@@ -76,7 +76,7 @@ def _spans(report: Report, node: Node) -> Iterator[tuple[int, int]]:
             value = _double(report, each, each.word)
             epsilon = abs(_double(report, each, each.attributes.get("epsilon", "0")))
             first, last = math.ceil(value - epsilon), math.floor(value + epsilon)
-            yield first, last if node.name in _COUNTS else max(first, last)  # 30.5 seconds become 31
+            yield first, last if node.name in _COUNTS else max(first, last)  # 30.5 seconds become 31.
 
 
 def _lower(report: Report, node: Node) -> int:

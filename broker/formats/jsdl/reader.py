@@ -31,7 +31,7 @@ def read(root: Xml, path: str, options: Options, include: Callable[[str], bytes]
 
 
 def _unwrap(report: Report, root: Xml) -> tuple[Xml, Node | None]:
-    """The JobDefinition, and the elements of the BES request around it, if any."""
+    """Return the JobDefinition, and the elements of the BES request around it, if there is one."""
     envelope = Node(local_name(root), root.sourceline)
     if envelope.name.lower() == "jobdefinition":
         return root, None
@@ -60,4 +60,4 @@ def _unwrap(report: Report, root: Xml) -> tuple[Xml, Node | None]:
         element, node = found, Node(inner, found.sourceline)
         if inner != "JobDefinition":
             envelope.children.append(node)
-    return deepcopy(element), envelope  # a sweep's paths start at the JobDefinition
+    return deepcopy(element), envelope  # The copy makes the JobDefinition the root of a sweep's paths.

@@ -1,15 +1,14 @@
-"""What a JSDL job asks of a site: its Resources, and the limits and accounts of its application."""
+"""Read what a JSDL job asks of a site: its Resources, and the limits and accounts of its application."""
 
 from msgspec.structs import replace
 
 from broker.formats.jsdl.processors import Processors
 from broker.formats.jsdl.ranges import UNBOUNDED, Range, read_range
+from broker.formats.reading import MAX_BYTES
 from broker.formats.xml_report import MAX_COUNT, Node, Report
 from broker.model.resources import Needs, Resources
 from broker.model.spec import JobSpec, Limit
 from broker.model.units import MIB, format_duration
-
-MAX_BYTES = 2**62
 
 LIMITS = {
     "FileSizeLimit": Limit.FILE_SIZE,
@@ -100,7 +99,7 @@ class Requirements:
         return limit
 
     def _times(self, resources: Resources, limits: dict[Limit, int]) -> int | None:
-        """The wall time. The most CPU time that is allowed goes into `limits`."""
+        """Return the wall time, and put the most CPU time that is allowed into `limits`."""
         limit = self._process.one("WallTimeLimit")
         stated = [
             self._report.whole(limit, 1, MAX_COUNT) if limit else None,
@@ -171,7 +170,7 @@ class Requirements:
         return ARCHITECTURES.get(name)
 
     def _capacities(self, nodes: int) -> None:
-        """Amounts that no batch system reserves: a machine must have at least that much."""
+        """No batch system reserves these amounts, so they become minimums that a machine must have."""
         wanted = [
             (self._resources, "IndividualNetworkBandwidth", "network_mbps", 10**6),
             (self._resources, "IndividualVirtualMemory", "virtual_memory_mb", MIB),
@@ -192,7 +191,7 @@ class Requirements:
 
 
 def _within(fact: str, allowed: Range, unit: int) -> list[str]:
-    """Alternatives, or none when every value is allowed."""
+    """Return one condition for each span, or none if every value is allowed."""
     alternatives = []
     for low, high in allowed.spans:
         bounds = [f"{fact} >= {low / unit:.15g}"] if low else []

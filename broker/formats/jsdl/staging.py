@@ -1,4 +1,4 @@
-"""DataStaging: the files that go to the site before a job, and those that come back after it."""
+"""Read DataStaging, which names the files that go to the site before a job and come back after it."""
 
 import posixpath
 import re
@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from broker.formats.jsdl.document import NC_NAME
 from broker.formats.jsdl.filesystems import FileSystems
-from broker.formats.xml_places import at_gateway
+from broker.formats.xml_files import at_gateway
 from broker.formats.xml_report import Node, Report
 from broker.model.spec import IfExists, Input
 

@@ -1,4 +1,4 @@
-"""Parameter sweeps: which texts of the document vary, and the values that they take together."""
+"""Read a parameter sweep: the texts of the document that vary, and the values that they take together."""
 
 import re
 from collections.abc import Iterator
@@ -16,17 +16,17 @@ from broker.formats.xml_report import Node, Report, shown
 
 MAX_PARAMETERS = 1000
 MAX_PATH_LENGTH = 2000
-MAX_ELEMENTS_SEARCHED = 20_000_000  # parameters times the elements of the document
+MAX_ELEMENTS_SEARCHED = 20_000_000  # This limits the parameters times the document's elements.
 
 _SUBSTRING = re.compile(r"(?:\w+:)?substring\s*\((.*?),\s*+(\d{1,9})\s*+(?:,\s*+(\d{1,9})\s*+)?\)", re.DOTALL)
-# A path of steps whose conditions hold no further path, so that no Match can take long.
+# A path's conditions may hold no further path, so that no Match can take long.
 _CONDITION = r"""\[(?:"[^"]*+"|'[^']*+'|(?!::)[^][/"'])*+\]"""
 _PATH = re.compile(rf"(?:/{{0,2}}+(?!.?::)(?:(?!::)[\w.:*@()-])++(?:{_CONDITION})*+){{1,16}}+")
 _DECIMAL = re.compile(r"[-+]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:[eE][-+]?\d{1,2})?", re.ASCII)
 
 
 class Slot(NamedTuple):
-    """Some characters of an element's text, or of one of its attributes; or a FileToken."""
+    """A slot is a range of characters in an element's text or attribute, or it is a FileToken."""
 
     node: Node
     attribute: str | None
@@ -44,7 +44,7 @@ class Slot(NamedTuple):
 
 @dataclass
 class Loop:
-    """Counts in exact fractions, so that 0.1 added ten times reaches 1."""
+    """A loop counts in exact fractions, so that 0.1 added ten times reaches 1."""
 
     start: Fraction
     step: Fraction
@@ -57,7 +57,7 @@ class Loop:
 
     @cached_property
     def _values(self) -> list[str]:
-        """Not made until the size of the sweep has been checked."""
+        """The values are made on demand, after the size of the sweep has been checked."""
         scale = 10**self.decimals
         first, step = int(self.start * scale), int(self.step * scale)
         skipped = {int(value * scale) for value in self.skipped}
@@ -73,8 +73,8 @@ class Assignment(NamedTuple):
 
 @dataclass
 class Sweep:
-    assignments: list[Assignment]  # they advance together
-    inner: list["Sweep"]  # run one after the other at each step
+    assignments: list[Assignment]  # The assignments advance together.
+    inner: list["Sweep"]  # The inner sweeps run one after the other at each step.
 
     @property
     def size(self) -> int:

@@ -1,4 +1,4 @@
-"""The jobs of a parameter sweep: one array if placeholders can express it, otherwise a job each."""
+"""Turn a parameter sweep into one array if placeholders can express it, and otherwise into single jobs."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -19,11 +19,11 @@ from broker.model.placeholders import INDEX, expand
 from broker.model.spec import Array, JobSpec
 from broker.model.views import MAX_JOBS_PER_SUBMIT
 
-MAX_CELLS = 5_000_000  # jobs times parameters
-MAX_CHARACTERS = 64 * 1024 * 1024  # of all values of all jobs
-MAX_CHARACTERS_VARIED = 1024**3  # jobs times the whole texts that the values go into
+MAX_CELLS = 5_000_000  # This limits the jobs times the parameters.
+MAX_CHARACTERS = 64 * 1024 * 1024  # This limits the sum over all values of all jobs.
+MAX_CHARACTERS_VARIED = 1024**3  # This limits the jobs times the texts that the values go into.
 
-_LETTERS = re.compile(r"\w++(?!:)")  # but not a URL's scheme
+_LETTERS = re.compile(r"\w++(?!:)")  # A URL's scheme does not match.
 
 Row = tuple[str, ...]
 
@@ -38,7 +38,7 @@ def swept_jobs(report: Report, document: Document, include: Callable[[str], byte
 
 
 class _Table:
-    """A column for each text that varies and a row for each job."""
+    """The table has a column for each text that varies, and a row for each job."""
 
     def __init__(self, report: Report, document: Document, templates: Templates) -> None:
         self._templates = templates
@@ -50,7 +50,8 @@ class _Table:
         slots = dict.fromkeys(slot for sweep in self._sweeps for slot in sweep.slots())
         self._originals = {slot: slot.whole_text for slot in slots}
         self._whole_texts = {slot[:2]: slot.whole_text for slot in slots}
-        self._from_the_right = sorted(slots, key=lambda slot: -slot.start)  # so that positions hold
+        # This keeps earlier positions valid.
+        self._from_the_right = sorted(slots, key=lambda slot: -slot.start)
         self._check(self._size, MAX_ARRAY_SIZE, "jobs")
         self._check(self._size * len(slots), MAX_CELLS, "values (jobs times parameters)")
         varied = self._size * sum(map(len, self._whole_texts.values()))
@@ -65,7 +66,7 @@ class _Table:
         return [self._job(number, values) for number, (values, _) in enumerate(self._rows(), 1)]
 
     def as_array(self) -> JobSpec | None:
-        """Read the description once with placeholders, and believe that only if jobs read singly agree."""
+        """Read the description once with placeholders, and use that only if sample jobs read singly agree."""
         slots = list(self._originals)
         if self._size == 1 or any(one.overlaps(other) for one, other in combinations(slots, 2)):
             return None
@@ -75,7 +76,7 @@ class _Table:
             template = self._read(Report(self._report.path), dict(zip(slots, placeholders, strict=True)))
         except FormatError:
             return None
-        samples = list(self._telling(slots, rows))
+        samples = list(self._sample_rows(slots, rows))
         if template.array or len(samples) * self._weight > MAX_ELEMENTS_READ:
             return None
         spec = replace(template, array=array)
@@ -85,8 +86,8 @@ class _Table:
                 return None
         return self._report.checked(self._node, spec)
 
-    def _telling(self, slots: list[Slot], rows: Sequence[Row]) -> Iterator[int]:
-        """The number of one row of each kind.
+    def _sample_rows(self, slots: list[Slot], rows: Sequence[Row]) -> Iterator[int]:
+        """Yield the number of one row of each kind.
 
         How a text is read depends on its punctuation, and on whether another text names the same file.
         """
@@ -104,7 +105,7 @@ class _Table:
                 yield number
 
     def _rows(self) -> Iterator[tuple[dict[Slot, str], dict[Slot, str]]]:
-        """For each job, the texts that it changes, and those together with the ones that it leaves."""
+        """For each job, yield the values that it changes, and its whole row."""
         unchanged = {slot: text[slot.start : slot.end] for slot, text in self._originals.items()}
         characters = 0
         for values in chain.from_iterable(self._sweeps):
@@ -114,7 +115,7 @@ class _Table:
             yield values, row
 
     def _job(self, number: int, values: dict[Slot, str]) -> JobSpec:
-        """The first job gives the elements their fates; the others add only warnings about other lines."""
+        """Only the first job sets the elements' fates. Later ones add warnings about other lines."""
         report = Report(self._report.path, self._report.strict) if self._jobs_read else self._report
         self._jobs_read += 1
         try:
@@ -154,7 +155,7 @@ class _Table:
 
 
 def _columns(rows: Sequence[Row]) -> tuple[list[str], Array]:
-    """A placeholder for each column. Equal columns share one, and one that counts from 1 is the index."""
+    """Give each column a placeholder. Equal columns share one, and one that counts from 1 is the index."""
     names: dict[Row, str] = {}
     placeholders = []
     for column in zip(*rows, strict=True):

@@ -1,4 +1,4 @@
-"""The elements of JSDL and its extensions: where each belongs, in what order, and how often."""
+"""These tables list the elements of JSDL and its extensions, with their places, order and multiplicity."""
 
 CORE = "http://schemas.ggf.org/jsdl/2005/11/jsdl"
 POSIX = "http://schemas.ggf.org/jsdl/2005/11/jsdl-posix"
@@ -29,7 +29,7 @@ _RANGES = """IndividualCPUSpeed IndividualCPUTime IndividualCPUCount IndividualN
 _PROCESS = "Executable? Argument* Input? Output? Error? WorkingDirectory? Environment*"
 RANGES = (*_RANGES.split(), "DiskSpace", "WallclockTime")
 
-# Children in the standard's order. ? is optional, * any number, + one or more; ... is any extension.
+# Children are in the standard's order. ? is optional, * any number, + one or more, ... any extension.
 _CONTENT = {
     "JobDefinition": "JobDescription ... Sweep*",
     "JobDescription": "JobIdentification? Application? Resources? DataStaging* ...",
@@ -66,7 +66,7 @@ _CONTENT = {
     "LoopDouble": "Exception*",
 }
 
-# An element that is not listed is in its parent's namespace; in SPMDApplication, the POSIX one.
+# An unlisted element is in its parent's namespace, or in the POSIX one under SPMDApplication.
 NAMESPACES = {
     "JobDefinition": CORE,
     "POSIXApplication": POSIX,
@@ -102,17 +102,17 @@ ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "Password": ("Type",),
 }
 
-# What other systems add, where the meaning is known: the element, and the one that it lies in.
+# These (element, parent) pairs are other systems' extensions whose meaning is known.
 VENDOR_ELEMENTS = {
-    ("WallclockTime", "Resources"),  # Genesis II
+    ("WallclockTime", "Resources"),  # Genesis II adds this and the next two.
     ("HandleAsArchive", "DataStaging"),
     ("AlwaysStageOut", "DataStaging"),
-    ("InlineData", "DataStaging"),  # UNICORE
+    ("InlineData", "DataStaging"),  # UNICORE adds this.
 }
 
 
 class Content:
-    """The children that one element may have."""
+    """This describes the children that one element may have."""
 
     def __init__(self, model: str) -> None:
         marks = {word.rstrip("?*+"): word[-1] for word in model.split()}

@@ -1,7 +1,6 @@
-"""Write a job as JSDL: standard elements for all that they can say, and our own for the rest."""
+"""Write a job as JSDL, with standard elements where possible and `broker:` elements for the rest."""
 
 import re
-from collections.abc import Callable
 from urllib.parse import quote
 
 from lxml import etree
@@ -27,24 +26,18 @@ _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 def write(spec: JobSpec) -> str:
-    """A schema-valid document that reads back as `spec`."""
+    """Return a schema-valid document that reads back as `spec`."""
     root = etree.Element(
         _tag(CORE, "JobDefinition"), nsmap={None: CORE, "posix": POSIX, "spmd": SPMD, "broker": BROKER}
     )
     description = _add(root, "JobDescription")
     understood = _read(root)
-    sections: tuple[Callable[[Xml, JobSpec], None], ...] = (
-        _identification,
-        _application,
-        _resources,
-        _staging,
-    )
-    for section in sections:
+    for section in (_identification, _application, _resources, _staging):
         before = len(description)
         section(description, spec)
         try:
             understood = _read(root)
-        except FormatError:  # the job is beyond the standard here, so our own elements carry this part
+        except FormatError:  # The standard cannot say this part, so `broker:` elements carry it.
             del description[before:]
     for each in description.xpath("*[not(*)]"):
         description.remove(each)
@@ -177,7 +170,7 @@ def _default_name(source: str) -> str:
 
 
 def _uri(location: str) -> str | None:
-    """None for a URL that a validator would not take."""
+    """Return None for a URL that a validator would refuse."""
     if "://" in location:
         return location if _PLAIN_URL.fullmatch(location) else None
     return ("file://" if location.startswith("/") else "") + quote(location)

@@ -1,5 +1,5 @@
-"""Globus RSL and ARC's xRSL: one syntax with two vocabularies."""
+"""Read Globus RSL and ARC's xRSL, which have one syntax and two vocabularies."""
 
-from broker.formats.rsl.requests import read, recognises
+from broker.formats.rsl.reader import read, recognises
 
 __all__ = ["read", "recognises"]

@@ -1,18 +1,18 @@
-"""What each attribute of GRAM and of xRSL does to a job."""
+"""Apply each attribute of GRAM and of xRSL to a job."""
 
 import re
 from collections.abc import Callable, Container
 
 from msgspec.structs import replace
 
-from broker.formats.draft import Ledger, Outcome, ignored, one_of, suggestion
+from broker.formats.draft import Outcome, TextReport, ignored, one_of, suggestion
 from broker.formats.moments import next_moment
 from broker.formats.option_values import integer, variable
 from broker.formats.reading import Options
 from broker.formats.rsl import files
 from broker.formats.rsl.clauses import Clause, Request
 from broker.formats.rsl.substitution import GATEWAY
-from broker.formats.wrapping import at_site, known_now, quoted, set_command
+from broker.formats.shell_command import at_site, quoted, set_command, without_site_values
 from broker.model.errors import InvalidError
 from broker.model.inventory import canonical_arch
 from broker.model.spec import Input, JobSpec, Limit, Notice
@@ -26,20 +26,20 @@ _REPEATABLE = {
     *("environment", "runtimeenvironment", "middleware", "notify", "executables"),
     *("inputfiles", "outputfiles", "filestagein", "filestageinshared", "filestageout"),
 }
-# Exactly what is named meets these, so each can be read as `=`.
+# Giving exactly the named value satisfies >= and <= for these, so they are read as `=`.
 _AT_LEAST = {"memory", "minmemory", "disk", "count", "hostcount", "runtimeenvironment", "opsys"}
 _AT_MOST = {"maxmemory", "maxtime", "maxwalltime", "maxcputime", "walltime", "cputime", "runtimeenvironment"}
 
 
-def build(clauses: list[Clause], line: int, is_xrsl: bool, ledger: Ledger, options: Options) -> JobSpec:
-    job = Request(clauses, is_xrsl, ledger, options)
+def build(clauses: list[Clause], line: int, is_xrsl: bool, report: TextReport, options: Options) -> JobSpec:
+    job = Request(clauses, is_xrsl, report, options)
     for clause in clauses:
-        with ledger.at(clause.line, clause.name):
+        with report.at(clause.line, clause.name):
             _check(clause, job.given[clause.key])
     for clause in sorted(clauses, key=lambda each: _ORDER[each.key]):
-        with ledger.at(clause.line, clause.name):
-            ledger.record(clause.name, ATTRIBUTES[clause.key](job, clause))
-    with ledger.at(line):
+        with report.at(clause.line, clause.name):
+            report.record(clause.name, ATTRIBUTES[clause.key](job, clause))
+    with report.at(line):
         return _finish(job)
 
 
@@ -80,7 +80,7 @@ def _arguments(job: Request, clause: Clause) -> None:
 
 def _environment(job: Request, clause: Clause) -> None:
     for name, value in clause.lists("(NAME value)"):
-        if variable(known_now(name))[1] is not None:
+        if variable(without_site_values(name))[1] is not None:
             raise InvalidError("a variable's name cannot hold =; write each entry as (NAME value)")
         job.env[name] = value
 
@@ -105,7 +105,7 @@ def _user_name(job: Request, clause: Clause) -> None:
 
 def _count(job: Request, clause: Clause) -> None:
     """GRAM starts that many copies, while xRSL reserves the slots and starts one."""
-    job.ask(tasks=clause.number())
+    job.set_resources(tasks=clause.number())
     job.set(launch=clause.number() > 1 and not job.is_xrsl)
 
 
@@ -116,11 +116,11 @@ def _job_type(job: Request, clause: Clause) -> None:
 
 def _memory(job: Request, clause: Clause) -> None:
     resources = job.spec.resources
-    job.ask(memory_total=max(clause.megabytes(resources.task_count), resources.memory_total or 0))
+    job.set_resources(memory_total=max(clause.megabytes(resources.task_count), resources.memory_total or 0))
 
 
 def _wall_time(job: Request, clause: Clause) -> None:
-    job.ask(walltime_s=clause.seconds())
+    job.set_resources(walltime_s=clause.seconds())
 
 
 def _cpu_time(job: Request, clause: Clause) -> None:
@@ -130,15 +130,15 @@ def _cpu_time(job: Request, clause: Clause) -> None:
 def _place(job: Request, clause: Clause) -> None:
     is_plain = clause.operator == "=" and not clause.alternatives
     if is_plain and clause.key == "queue" and not job.spec.needs.queue:
-        job.need(queue=clause.text())
+        job.set_needs(queue=clause.text())
     elif is_plain and clause.key == "architecture" and not job.spec.needs.arch:
-        job.need(arch=canonical_arch(clause.text()))
+        job.set_needs(arch=canonical_arch(clause.text()))
     else:
         job.conditions.append(" || ".join(map(_condition, clause.choices)))
         for other in clause.alternatives:
-            with job.ledger.at(other.line):
-                job.ledger.record(other.name)
-        job.ledger.line = clause.line
+            with job.report.at(other.line):
+                job.report.record(other.name)
+        job.report.line = clause.line
 
 
 def _condition(clause: Clause) -> str:
@@ -158,16 +158,16 @@ def _contact(job: Request, clause: Clause) -> None:
 
 def _software(job: Request, clause: Clause) -> None:
     if clause.operator != "=":
-        job.ledger.warn(f"only sites with exactly the software {clause.text()} match, not other versions")
+        job.report.warn(f"only sites with exactly the software {clause.text()} match, not other versions")
     if len(clause.values) > 1:
         raise InvalidError("a runtime environment takes no options here; give them in (environment=...)")
     if len(job.spec.needs.software) >= 100:
         raise InvalidError("a job names at most 100 runtime environments")
-    job.need(software=(*job.spec.needs.software, clause.text()))
+    job.set_needs(software=(*job.spec.needs.software, clause.text()))
 
 
 def _start_time(job: Request, clause: Clause) -> None:
-    text = known_now(" ".join(clause.words()))
+    text = without_site_values(" ".join(clause.words()))
     match = re.fullmatch(r"(\d{4})-(\d\d)-(\d\d)(?:[ T](\d\d?):(\d\d)(?::(\d\d))?)?", text, re.ASCII)
     if not match:
         raise InvalidError(f'{text!r} is not a moment; write "YYYY-MM-DD hh:mm"')
@@ -177,7 +177,7 @@ def _start_time(job: Request, clause: Clause) -> None:
 def _notify(job: Request, clause: Clause) -> None:
     notice = job.spec.notice or Notice(on_done=False, on_failure=False)
     for request in clause.words():
-        words = known_now(request).split()
+        words = without_site_values(request).split()
         flags = "".join(word for word in words if "@" not in word) or "e"
         addresses = [word for word in words if "@" in word]
         if set(flags) - set("bqfecd") or not 0 < len(addresses) <= 100 - len(notice.addresses):
@@ -236,7 +236,7 @@ _GRAM: dict[str, Action] = {
     "directory": files.directory,
     "scratchdir": files.scratch,
     "count": _count,
-    "hostcount": lambda job, clause: job.ask(nodes=clause.number()),
+    "hostcount": lambda job, clause: job.set_resources(nodes=clause.number()),
     "jobtype": _job_type,
     "stdout": files.stream,
     "stderr": files.stream,
@@ -257,7 +257,7 @@ _GRAM: dict[str, Action] = {
     "minmemory": _memory,
     "maxmemory": _memory,
     "queue": _place,
-    "project": lambda job, clause: job.need(account=clause.text()),
+    "project": lambda job, clause: job.set_needs(account=clause.text()),
     "dryrun": _dry_run,
     "name": lambda job, clause: job.set(name=clause.text()),
     "label": lambda job, clause: job.set(labels={"label": clause.text()}),
@@ -280,8 +280,8 @@ _XRSL: dict[str, Action] = {
     "join": _join,
     "outputfiles": files.output_files,
     "jobname": _GRAM["name"],
-    "countpernode": lambda job, clause: job.ask(tasks_per_node=clause.number()),
-    "exclusiveexecution": lambda job, clause: job.ask(exclusive=clause.flag()),
+    "countpernode": lambda job, clause: job.set_resources(tasks_per_node=clause.number()),
+    "exclusiveexecution": lambda job, clause: job.set_resources(exclusive=clause.flag()),
     "walltime": _wall_time,
     "cputime": _cpu_time,
     "memory": _memory,
@@ -292,7 +292,7 @@ _XRSL: dict[str, Action] = {
     "starttime": _start_time,
     "notify": _notify,
     "rerun": lambda job, clause: job.set(retries=integer(clause.text(), 0, 100)),
-    "priority": lambda job, clause: job.set(priority=min(clause.number(), 100) - 50),  # 50 is ARC's default
+    "priority": lambda job, clause: job.set(priority=min(clause.number(), 100) - 50),  # ARC's default is 50.
     "gmlog": _unused("`broker show` and `broker why` give the diagnostics"),
     "lifetime": _unused("results come home as soon as the job ends", Clause.seconds),
     **dict.fromkeys(

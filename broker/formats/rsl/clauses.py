@@ -1,13 +1,13 @@
-"""One attribute with its variables filled in, and the shapes that its value can have."""
+"""A `Clause` is one RSL attribute with its variables filled in. A `Request` is the job that they build."""
 
 import re
 from typing import NamedTuple
 
-from broker.formats.draft import MAX_BYTES, MAX_SECONDS, Draft, Ledger, within, yes_or_no
+from broker.formats.draft import MAX_SECONDS, Draft, TextReport, within, yes_or_no
 from broker.formats.option_values import integer
-from broker.formats.reading import Options
+from broker.formats.reading import MAX_BYTES, Options
 from broker.formats.rsl.substitution import Item
-from broker.formats.wrapping import known_now
+from broker.formats.shell_command import without_site_values
 from broker.model.errors import InvalidError
 from broker.model.spec import JobSpec
 from broker.model.units import MIB, parse_duration
@@ -15,8 +15,8 @@ from broker.model.units import MIB, parse_duration
 
 class Clause(NamedTuple):
     line: int
-    name: str  # as written
-    key: str  # in lower case, without underscores
+    name: str  # The name is as the file wrote it.
+    key: str  # The key is the name in lower case, without underscores.
     operator: str
     values: list[Item]
     alternatives: tuple["Clause", ...] = ()
@@ -32,14 +32,14 @@ class Clause(NamedTuple):
         return words
 
     def word(self) -> str:
-        """The only value, which may depend on the site."""
+        """Return the only value, which may hold a variable that only the site knows."""
         words = self.words()
         if len(words) != 1 or not words[0]:
             raise InvalidError("this takes exactly one value; put one with spaces in quotes")
         return words[0]
 
     def text(self) -> str:
-        return known_now(self.word())
+        return without_site_values(self.word())
 
     def lists(self, form: str, least: int = 2, most: int = 2) -> list[list[str]]:
         for each in self.values:
@@ -67,7 +67,7 @@ class Clause(NamedTuple):
 
     def seconds(self) -> int:
         """A bare number is minutes. xRSL also has `1 hour, 30 minutes` and `2 weeks`."""
-        text = known_now(" ".join(self.words())).lower().strip()
+        text = without_site_values(" ".join(self.words())).lower().strip()
         in_days = re.sub(r"\b(\d{1,9}) ?w(?:eeks?)?\b", lambda weeks: f"{int(weeks[1]) * 7}d", text)
         try:
             total = parse_duration(
@@ -79,16 +79,14 @@ class Clause(NamedTuple):
 
 
 class Request(Draft):
-    """One job of the file, as its clauses are applied."""
-
-    def __init__(self, clauses: list[Clause], is_xrsl: bool, ledger: Ledger, options: Options) -> None:
-        super().__init__(JobSpec((), outputs=() if is_xrsl else None), ledger)
+    def __init__(self, clauses: list[Clause], is_xrsl: bool, report: TextReport, options: Options) -> None:
+        super().__init__(JobSpec((), outputs=() if is_xrsl else None), report)
         self.given = {clause.key: clause for clause in clauses}
         self.is_xrsl = is_xrsl
         self.options = options
         self.program = ""
         self.arguments: list[str] = []
-        self.before: list[str] = []  # `sh` commands to run around the program
+        self.before: list[str] = []  # These `sh` commands, and those of `after_run`, surround the program.
         self.after_run: list[str] = []
         self.executables: set[str] = set()
         self.keeps_everything = False

@@ -1,7 +1,7 @@
-"""RSL's directory, program, streams and transfers.
+"""Apply RSL's directory, program, streams and transfers to a job.
 
-GRAM names files as the site sees them, and may put them anywhere. Ours lie in the job's directory, so one
-that belongs elsewhere is copied there by the job itself.
+GRAM may put a file anywhere at the site. Broker stages files only into the job's directory, so the job itself
+copies one that belongs elsewhere.
 """
 
 import re
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from broker.formats.draft import Outcome, ignored
 from broker.formats.rsl.clauses import Clause, Request
 from broker.formats.rsl.substitution import GATEWAY, HOME, SCRATCH
-from broker.formats.wrapping import MARK, is_url, known_now, name_in_directory, quoted
+from broker.formats.shell_command import MARK, is_url, name_in_directory, quoted, without_site_values
 from broker.model.errors import InvalidError
 from broker.model.spec import Fact, Input, Output, Stream, Workplace
 from broker.model.validation import leaves_directory
@@ -26,20 +26,19 @@ EVERYTHING = Output("*", is_pattern=True, optional=True)
 def directory(job: Request, clause: Clause) -> None:
     path = _without_file_scheme(clause.word())
     if path.startswith(SCRATCH):
-        job.set(workdir=known_now(path.removeprefix(SCRATCH)).strip("/") or None)
+        job.set(workdir=without_site_values(path.removeprefix(SCRATCH)).strip("/") or None)
     elif "scratchdir" in job.given:
         raise InvalidError(
             "a job with scratch_dir runs in that directory; write $(SCRATCH_DIRECTORY) or remove one"
         )
     else:
         from_home = f".{path.removeprefix(HOME)}" if path.startswith(HOME) else path
-        job.set(workplace=Workplace.SITE_DIR, workdir=normpath(known_now(from_home)))
+        job.set(workplace=Workplace.SITE_DIR, workdir=normpath(without_site_values(from_home)))
 
 
-def scratch(job: Request, clause: Clause) -> Outcome | None:
+def scratch(job: Request, clause: Clause) -> None:
     clause.word()
     job.set(aliases={"SCRATCH_DIRECTORY": Fact.WORKDIR})
-    return None
 
 
 def stage_in(job: Request, clause: Clause) -> None:
@@ -82,7 +81,7 @@ def clean_up(job: Request, clause: Clause) -> Outcome | None:
     if job.spec.workplace is Workplace.STAGED and job.outputs:
         paths = [path for path in paths if _inside(job, path) is None]
     elif len(paths) < len(clause.words()):
-        job.ledger.warn(
+        job.report.warn(
             "files that are staged out stay at the site, since the clean-up comes before they leave"
         )
     if not paths:
@@ -93,7 +92,7 @@ def clean_up(job: Request, clause: Clause) -> Outcome | None:
 
 def input_files(job: Request, clause: Clause) -> None:
     for name, source, *_ in _with_options(job, clause, '(name source), with "" for a file of that name here'):
-        is_here = not source or re.fullmatch(r"\d+\.\d+", source)  # ARC's client writes size.checksum there
+        is_here = not source or re.fullmatch(r"\d+\.\d+", source)  # ARC's client writes size.checksum there.
         job.inputs.append(
             Input(name if is_here else _remote(_without_file_scheme(source)), name_in_directory(name))
         )
@@ -116,7 +115,7 @@ def executables(job: Request, clause: Clause) -> None:
 
 
 def mark_executables(job: Request) -> None:
-    """One that no transfer brings is sent from where the job is submitted."""
+    """An executable that no transfer brings is sent from the submit directory."""
     listed = {each.name for each in job.inputs}
     job.inputs = [replace(each, executable=each.name in job.executables) for each in job.inputs]
     job.inputs += [Input(name, name, executable=True) for name in sorted(job.executables - listed)]
@@ -126,7 +125,7 @@ def executable(job: Request, clause: Clause) -> None:
     path = _without_file_scheme(clause.word())
     name = _inside(job, path)
     if is_url(path):
-        name = basename(known_now(path).partition("?")[0]) or "program"
+        name = basename(without_site_values(path).partition("?")[0]) or "program"
         job.inputs.append(Input(_remote(path), name))
     if job.is_xrsl and path.startswith("$"):
         raise InvalidError(
@@ -173,7 +172,8 @@ def _stream(job: Request, path: str) -> Stream:
     name = _inside(job, path)
     if name is None:
         return Stream(
-            known_now(f"~{path.removeprefix(HOME)}" if path.startswith(HOME) else path), at_site=True
+            without_site_values(f"~{path.removeprefix(HOME)}" if path.startswith(HOME) else path),
+            at_site=True,
         )
     return Stream(name, at_site=job.spec.workplace is not Workplace.STAGED)
 
@@ -186,7 +186,7 @@ def _streams_named(job: Request, name: str | None) -> dict[str, Stream]:
 def _send(job: Request, name: str, target: str | None) -> None:
     streams = _streams_named(job, name)
     if target is None and streams and job.spec.workplace is Workplace.STAGED:
-        return  # it comes home as the stream
+        return  # The file is already fetched as the stream.
     job.set(**{field: replace(each, at_site=True) for field, each in streams.items()})
     if target and target.endswith("/") and not job.is_xrsl:
         target = join(target, basename(name))
@@ -206,8 +206,8 @@ def _show_stream(job: Request, name: str | None) -> None:
 def _with_options(job: Request, clause: Clause, form: str) -> list[list[str]]:
     entries = clause.lists(form, 2, 32)
     if any(len(entry) > 2 or _URL_OPTIONS.match(entry[1]) for entry in entries):
-        job.ledger.warn("the options of a transfer, such as cache=no, have no effect")
-    return [[known_now(word) for word in entry] for entry in entries]
+        job.report.warn("the options of a transfer, such as cache=no, have no effect")
+    return [[without_site_values(word) for word in entry] for entry in entries]
 
 
 def _is_staged(job: Request, name: str) -> bool:
@@ -215,12 +215,9 @@ def _is_staged(job: Request, name: str) -> bool:
 
 
 def _inside(job: Request, path: str) -> str | None:
-    """The path relative to the job's directory, or None if it lies elsewhere."""
+    """Return the path relative to the job's directory, or None if it lies elsewhere."""
     path, workdir = _without_file_scheme(path), job.spec.workdir or "."
-    if job.spec.workplace is Workplace.STAGED:
-        root = normpath(join(SCRATCH, workdir))
-    else:
-        root = normpath(join(HOME, workdir))
+    root = normpath(join(SCRATCH if job.spec.workplace is Workplace.STAGED else HOME, workdir))
     if not path or is_url(path):
         return None
     name = normpath(path).removeprefix(f"{root}/")
@@ -236,5 +233,5 @@ def _is_remote(place: str) -> bool:
 
 
 def _remote(url: str) -> str:
-    """A source or target as the model has it: a URL, or a path at the gateway."""
-    return _URL_OPTIONS.sub(r"\1", known_now(url)).removeprefix(GATEWAY)
+    """Convert a source or target to the model's form: a URL, or a path at the gateway."""
+    return _URL_OPTIONS.sub(r"\1", without_site_values(url)).removeprefix(GATEWAY)

@@ -1,17 +1,17 @@
-"""Fill in RSL's variables, within a budget: thirty doublings of a word would otherwise make a gigabyte."""
+"""Fill in RSL's variables within a budget, because thirty doublings of a word would make a gigabyte."""
 
 from collections import ChainMap
 
-from broker.formats.draft import Ledger
+from broker.formats.draft import TextReport
 from broker.formats.rsl.syntax import Relation, Text, Value, Variable
-from broker.formats.wrapping import at_site
+from broker.formats.shell_command import at_site
 from broker.model.errors import InvalidError
 from broker.model.placeholders import JOB_ID
 
 MAX_EXPANSION = 32 * 1024 * 1024
 
 HOME, SCRATCH = at_site("$HOME"), at_site("$BROKER_WORKDIR")
-GATEWAY = "gateway://"  # starts a path where the job was submitted, as the URL of globusrun's file server did
+GATEWAY = "gateway://"  # This starts a path at the gateway, as the URL of globusrun's file server did.
 
 _PREDEFINED = {
     "HOME": HOME,
@@ -42,8 +42,8 @@ def outermost_scope() -> Scope:
 
 
 class Substituter:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, report: TextReport) -> None:
+        self._report = report
         self._left = MAX_EXPANSION
 
     def spend(self, characters: int) -> None:
@@ -64,7 +64,7 @@ class Substituter:
                 )
             name, *pieces = (self._text(text, scope) for text in texts)
             if len(pieces) > 1:
-                self._ledger.warn(
+                self._report.warn(
                     f"the pieces of {name} are joined; strictly, quoted text needs a # for that"
                 )
             scope[name] = "".join(pieces)
@@ -89,7 +89,7 @@ class Substituter:
         if default:
             return default[0]
         if name in _OF_GLOBUS_ITSELF:
-            self._ledger.warn(f"$({name}) describes a Globus service, so is empty unless the site sets it")
+            self._report.warn(f"$({name}) describes a Globus service, so is empty unless the site sets it")
             return at_site(f"${{{name}-}}")
         raise InvalidError(
             f"$({name}) is not defined; add (rsl_substitution=({name} value)) before this line"

@@ -14,14 +14,14 @@ _TOUCHING = re.compile(r"[^\s()]")
 
 
 class Variable(NamedTuple):
-    values: tuple["Value", ...]  # its name, then perhaps a default
+    values: tuple["Value", ...]  # The values are the name, and then perhaps a default.
 
 
 class Text(NamedTuple):
-    """Literals and variables, joined by `#` or by touching."""
+    """A text is literals and variables, joined by `#` or by touching."""
 
     parts: tuple[str | Variable, ...]
-    touches_next: bool = False  # a quote keeps them apart, though its author may not have meant that
+    touches_next: bool = False  # Only a quote separates this text from the next, perhaps by mistake.
 
 
 Value = Text | list["Value"]
@@ -40,7 +40,7 @@ class Relation(NamedTuple):
 
 class Group(NamedTuple):
     line: int
-    operator: str  # & | + or, for a bare run of clauses, nothing
+    operator: str  # The operator is & | or +, or empty for a bare run of clauses.
     members: list["Group | Relation"]
 
 
@@ -58,7 +58,7 @@ class _Parser:
         self._text, self._path = text, path
         self._at = 0
         self._counted_to, self._lines = 0, 1
-        self._opened: list[int] = []  # the line of each parenthesis that is open
+        self._opened: list[int] = []  # This holds the line of each open parenthesis.
         self._values = 0
 
     def parse(self) -> Group | Relation:

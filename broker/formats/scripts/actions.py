@@ -1,4 +1,4 @@
-"""What options of several schedulers do alike."""
+"""These actions and rules are shared by the options of several schedulers."""
 
 import math
 import re
@@ -10,10 +10,10 @@ from msgspec import ValidationError, convert
 from msgspec.structs import replace
 
 from broker.formats import option_values
-from broker.formats.draft import MAX_BYTES, MAX_SECONDS, Outcome, ignored, one_of, within, yes_or_no
+from broker.formats.draft import MAX_SECONDS, Outcome, ignored, one_of, within, yes_or_no
 from broker.formats.moments import next_moment
 from broker.formats.option_values import count, integer, variable
-from broker.formats.reading import Fate
+from broker.formats.reading import MAX_BYTES, Fate
 from broker.formats.scripts.dialect import Action, Job, NativeOnlyError, Option, Rule
 from broker.model.errors import InvalidError
 from broker.model.placeholders import JOB_ID
@@ -43,7 +43,7 @@ def size(text: str, bare_unit: int = 1) -> int:
 
 
 def seconds(text: str, units: tuple[int, ...] = (86400, 3600, 60, 1)) -> int:
-    """A time in colon-separated fields, the last of which counts in the last unit."""
+    """Read a time of colon-separated fields, aligned with `units` from the right."""
     fields = text.split(":")
     if len(fields) > len(units) or not re.fullmatch(r"\d{0,10}(:\d{0,10})*(\.\d+)?", text, re.ASCII):
         raise InvalidError(
@@ -54,7 +54,7 @@ def seconds(text: str, units: tuple[int, ...] = (86400, 3600, 60, 1)) -> int:
 
 
 def least_of_range(job: Job, text: str, separator: str = "-", *, is_kept: bool = False) -> int:
-    """`is_kept`: the job's own scheduler is given the whole range."""
+    """`is_kept` means that the job's own scheduler is given the whole range."""
     least, ranged, most = text.partition(separator)
     smallest = count(least or "1")
     if (
@@ -62,16 +62,16 @@ def least_of_range(job: Job, text: str, separator: str = "-", *, is_kept: bool =
         and (not most or integer(most, least=smallest) > smallest)
         and (job.options.portable or not is_kept)
     ):
-        job.ledger.warn(f"the job gets the least of the range {text}, which is {smallest}")
+        job.report.warn(f"the job gets the least of the range {text}, which is {smallest}")
     return smallest
 
 
 def resource(field: str, parse: Callable[[str], int] = count) -> Rule:
-    return Rule(lambda job, value: job.ask(**{field: parse(value)}))
+    return Rule(lambda job, value: job.set_resources(**{field: parse(value)}))
 
 
 def need(field: str) -> Rule:
-    return Rule(lambda job, value: job.need(**{field: value}))
+    return Rule(lambda job, value: job.set_needs(**{field: value}))
 
 
 def limit(which: Limit, parse: Callable[[str], int] = size) -> Rule:
@@ -91,7 +91,7 @@ def rules(names: str, action: Action, arity: int = 1) -> dict[str, Rule]:
 
 
 def aspects(**names: str) -> dict[str, Aspect]:
-    """From the options of each aspect, separated by commas."""
+    """Map each option to its aspect, given a comma-separated list of options for each aspect."""
     return {name.strip(): Aspect(aspect) for aspect, text in names.items() for name in text.split(",")}
 
 
@@ -114,7 +114,7 @@ def refuse(why: str) -> Action:
     return action
 
 
-about_the_client = ignore("it only affects the submitting command")
+client_only = ignore("it only affects the submitting command")
 interactive = refuse("a queued job has no terminal; remove the option")
 other_cluster = refuse("the site decides the cluster; remove the option and use --site")
 only_verifies = refuse("this would only verify the job; remove the option and use `broker check`")
@@ -122,7 +122,7 @@ only_verifies = refuse("this would only verify the job; remove the option and us
 NAME = Rule(lambda job, value: job.set(name=value))
 HOLD = Rule(lambda job, value: job.set(hold=True), 0)
 PRIORITY = Rule(lambda job, value: job.set(priority=integer(value)))
-SHELL = Rule(lambda job, value: None)  # read from `Job.given` when the command is made
+SHELL = Rule(lambda job, value: None)  # The shell is read from `Job.given` when the command is made.
 
 
 def array(job: Job, text: str) -> None:
@@ -132,7 +132,7 @@ def array(job: Job, text: str) -> None:
 
 
 def step_of(array: Array, typed: str) -> str:
-    """The distance between the first two indices, or else the one that was typed."""
+    """Return the distance between the first two indices, or else the step that was typed."""
     first, *second = islice(array.indices, 2)
     return str(second[0] - first) if second else typed.partition("%")[0].partition(":")[2] or "1"
 
@@ -140,7 +140,7 @@ def step_of(array: Array, typed: str) -> str:
 def throttle(job: Job, text: str) -> Outcome | None:
     most = integer(text, least=0)
     if not job.spec.array:
-        job.ledger.warn(f"the script declares no array to throttle; submit it with --array FIRST-LAST%{most}")
+        job.report.warn(f"the script declares no array to throttle; submit it with --array FIRST-LAST%{most}")
         return ignored("there is no array")
     job.set(array=replace(job.spec.array, throttle=most or None))
     return None
@@ -152,7 +152,7 @@ def rerun(job: Job, answer: str) -> Outcome:
 
 
 def alert(job: Job, signal: str, before_s: int, to: str = "all") -> Outcome:
-    """Passed on, the request would signal our runner, and count from the allocation's longer limit."""
+    """Broker sends the signal itself: the scheduler would signal the runner, and at the wrong time."""
     name = _SIGNALS.get(signal, signal.upper().removeprefix("SIG"))
     try:
         job.set(alert=convert({"signal": name, "before_s": max(before_s, 1), "to": to}, Alert))
@@ -161,32 +161,33 @@ def alert(job: Job, signal: str, before_s: int, to: str = "all") -> Outcome:
     limit_s = job.spec.resources.walltime_s
     if limit_s and limit_s <= max(before_s, 1):
         job.set(alert=None)
-        job.ledger.warn("no signal is sent, since it would come before the job starts; allow more time")
+        job.report.warn("no signal is sent, since it would come before the job starts; allow more time")
         return ignored("the time limit is too short for it")
     return Outcome(Fate.USED, f"{name}, {before_s} s before the time limit")
 
 
 def queues(job: Job, names: list[str]) -> None:
     if len(names) == 1 and re.fullmatch(r"[^*?\[/]+", names[0]):
-        job.need(queue=names[0])
+        job.set_needs(queue=names[0])
     else:
         job.conditions.append(one_of("queue", names))
     if job.options.portable:
-        job.ledger.warn(
+        job.report.warn(
             f"only sites with the queue {' or '.join(names)} match; remove the option to go anywhere"
         )
 
 
 def hosts(job: Job, names: list[str]) -> None:
-    if all(re.fullmatch(r"[\w.-]+", name) for name in names):
-        job.need(hosts=tuple(names))
-    else:
+    if not all(re.fullmatch(r"[\w.-]+", name) for name in names):
         raise NativeOnlyError
+    job.set_needs(hosts=tuple(names))
 
 
 def total_memory(job: Job, each: int, times: int) -> None:
-    """Of several figures for memory, the largest holds."""
-    job.ask(memory_total=max(within(each * times, MAX_BYTES, "size"), job.spec.resources.memory_total or 0))
+    """If a script gives several figures for memory, the largest holds."""
+    job.set_resources(
+        memory_total=max(within(each * times, MAX_BYTES, "size"), job.spec.resources.memory_total or 0)
+    )
 
 
 def directory(job: Job, path: str) -> None:
@@ -241,7 +242,7 @@ def fill_pattern(
             return values[key]
         if key in unknown and "/" in path[match.end() :]:
             raise InvalidError(f"{match[0]} cannot be filled in within a directory's name; write it out")
-        job.ledger.warn(
+        job.report.warn(
             f"{match[0]} cannot be filled in, so the file's name has {unknown.get(key, match[0])!r} there"
         )
         return unknown.get(key, match[0])
@@ -256,7 +257,7 @@ def wait_for(job: Job, ids: Iterable[str], *, any_end: bool = False, by_index: b
                 f"{each!r} is not the id of a broker job; write one such as 12, or use --after"
             )
         job.after.append(Dependency(job=each, any_end=any_end, by_index=by_index))
-    job.ledger.warn("the ids to wait for are taken as broker's, not as the scheduler's")
+    job.report.warn("the ids to wait for are taken as broker's, not as the scheduler's")
 
 
 def notify(job: Job, *, on_start: bool, on_done: bool, on_failure: bool) -> None:
@@ -287,14 +288,14 @@ def variables(job: Job, text: str) -> None:
         if value is not None:
             job.env[name] = value[1:-1] if re.fullmatch(r"""(['"]).*\1""", value) else value
         elif job.environ is None:
-            job.ledger.warn(f"{name} is not copied from your shell; submit with --env {name}")
+            job.report.warn(f"{name} is not copied from your shell; submit with --env {name}")
         elif name in job.environ:
             job.env[name] = job.environ[name]
 
 
 def whole_environment(job: Job, value: str) -> Outcome | None:
     if job.environ is None:
-        job.ledger.warn("your shell's variables are not copied to the site; pass those needed with --env")
+        job.report.warn("your shell's variables are not copied to the site; pass those needed with --env")
         return ignored("the job gets the site's environment")
     job.env = {
         name: text for name, text in job.environ.items() if name.isascii() and name.isidentifier()
@@ -303,7 +304,7 @@ def whole_environment(job: Job, value: str) -> Outcome | None:
 
 
 def each_request(option: Option, synonyms: Mapping[str, str]) -> Iterator[Option]:
-    """`-l a=1,b=2` as `-l a` and `-l b`."""
+    """Split `-l a=1,b=2` into the options `-l a` and `-l b`."""
     items: list[str] = []
     for item in list_items(option.value):
         if items and items[-1].startswith("depend=") and "=" not in item:

@@ -1,4 +1,4 @@
-"""The options of Grid Engine's `qsub`."""
+"""These rules translate the options of Grid Engine's `qsub`."""
 
 import re
 from collections.abc import Iterator
@@ -13,22 +13,25 @@ from broker.model.inventory import canonical_arch
 from broker.model.placeholders import ARRAY_ID, FIRST_INDEX, INDEX, LAST_INDEX
 from broker.model.spec import Fact, Limit
 
-_SHORTCUTS = {"-l h": "-l hostname", "-l a": "-l arch", "-l q": "-l qname", "-l mf": "-l mem_free"}
-_SHORTCUTS |= {
+_SHORTCUTS = {
+    "-l h": "-l hostname",
+    "-l a": "-l arch",
+    "-l q": "-l qname",
+    "-l mf": "-l mem_free",
     "-l vf": "-l virtual_free",
     "-l excl": "-l exclusive",
     "-l gpus": "-l gpu",
     "-l ngpus": "-l gpu",
 }
 _SITE_MEMORY = ("s_vmem", "h_data", "h_rss", "virtual_free", "m_mem_free", "mem", "mem_req", "tmem")
-_NOTIFY_S = 60  # a queue's usual time between a warning and the kill
+_NOTIFY_S = 60  # A queue usually leaves this long between its warning and the kill.
 _SYSTEMS = {"lx": "linux", "sol": "sunos", "darwin": "darwin", "fbsd": "freebsd"}
 # Sites name their parallel environments freely. These words mark one that spans machines.
 _SPANS_MACHINES = re.compile(r"mpi|orte|mvapich|fill|round|^rr|^dc|dist|hydra", re.IGNORECASE)
 
 
 def command_under_shell(job: Job) -> tuple[str, ...]:
-    """The command of a job that is given as words rather than as a script, as DRMAA gives it."""
+    """Apply -b, -shell and -S to a job that is given as words instead of a script, as DRMAA gives it."""
     shell, command = job.given.get("-S"), job.spec.command
     if not yes_or_no(job.given.get("-b", "yes")):
         return (shell, *command) if shell else command
@@ -51,7 +54,7 @@ def _parallel_environment(job: Job, text: str) -> Outcome:
     name, _, slots = text.partition(" ")
     wanted = do.least_of_range(job, slots, is_kept=True)
     spans = _SPANS_MACHINES.search(name)
-    job.ask(tasks=wanted if spans else None, cpus_per_task=None if spans else wanted)
+    job.set_resources(tasks=wanted if spans else None, cpus_per_task=None if spans else wanted)
     shape = "MPI tasks" if spans else "CPUs of one machine"
     if not job.options.portable:
         return Outcome(Fate.USED, f"matched as {shape}, and given to Grid Engine as written")
@@ -73,14 +76,14 @@ def _gpus(job: Job, text: str) -> None:
     if not re.fullmatch(r"\d*|true|false", text, re.IGNORECASE):
         raise NativeOnlyError
     number = integer(text, least=0) if text.isdigit() else int(yes_or_no(text or "true"))
-    job.ask(gpus_per_node=number or None)
+    job.set_resources(gpus_per_node=number or None)
 
 
 def _arch(job: Job, text: str) -> None:
     match = re.fullmatch(r"([a-z]+)(?:\d*|\*)-(\w+)", text)
     if not match or match[1] not in _SYSTEMS:
         raise NativeOnlyError
-    job.need(os=_SYSTEMS[match[1]], arch=canonical_arch(match[2]))
+    job.set_needs(os=_SYSTEMS[match[1]], arch=canonical_arch(match[2]))
 
 
 def _queues(job: Job, text: str) -> None:
@@ -121,11 +124,9 @@ def _answer(job: Job, text: str) -> None:
 def _verify(job: Job, level: str) -> Outcome | None:
     if level not in ("e", "w", "n", "p", "v"):
         raise InvalidError(f"{level!r} is not a level of validation; write e, w or n")
-    return (
+    if level in "pv":
         do.only_verifies(job, level)
-        if level in "pv"
-        else ignored("a job that fits nowhere is always refused")
-    )
+    return ignored("a job that fits nowhere is always refused")
 
 
 def _now(job: Job, answer: str) -> Outcome:
@@ -137,7 +138,7 @@ def _now(job: Job, answer: str) -> Outcome:
 def _soft_time(job: Job, text: str) -> Outcome:
     soft = do.seconds(text)
     hard = job.spec.resources.walltime_s or within(soft + _NOTIFY_S, MAX_SECONDS, "time limit")
-    job.ask(walltime_s=hard)
+    job.set_resources(walltime_s=hard)
     return do.alert(job, "USR1", hard - soft) if soft < hard else ignored("h_rt comes no later")
 
 
@@ -187,7 +188,7 @@ _RULES = {
     "-l qname": Rule(_queues),
     "-l arch": Rule(_arch),
     "-l gpu": Rule(_gpus),
-    "-l exclusive": Rule(lambda job, value: job.ask(exclusive=yes_or_no(value or "true"))),
+    "-l exclusive": Rule(lambda job, value: job.set_resources(exclusive=yes_or_no(value or "true"))),
     "-l h_cpu": do.limit(Limit.CPU_TIME, do.seconds),
     "-l h_stack": do.limit(Limit.STACK_SIZE),
     "-l h_fsize": do.limit(Limit.FILE_SIZE),
@@ -200,8 +201,8 @@ _RULES = {
     **do.rules("-soft -hard", lambda job, value: None, 0),
     **do.rules("-A -R -js -ac -sc -dc -dl -c", do.hint),
     **do.rules("-l -masterq -ckpt -jsv -jc", do.native),
-    **do.rules("-sync", do.about_the_client),
-    **do.rules("-terse", do.about_the_client, 0),
+    **do.rules("-sync", do.client_only),
+    **do.rules("-terse", do.client_only, 0),
     **do.rules("-verify", do.only_verifies, 0),
     **do.rules("-clear", do.refuse("it would undo the options that track the job; remove it"), 0),
     **do.rules("-@ -C", do.refuse("only #$ lines of the script itself are read; write the options there")),
@@ -235,5 +236,5 @@ GRID_ENGINE = Dialect(
     on_demand=_array_variables,
     attaches_values=False,
     reads_whole_script=True,
-    launcher_reads_index=True,  # qrsh -inherit finds its allocation by JOB_ID and SGE_TASK_ID
+    launcher_reads_index=True,  # qrsh -inherit finds its allocation by JOB_ID and SGE_TASK_ID.
 )

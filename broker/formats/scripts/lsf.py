@@ -1,4 +1,4 @@
-"""The options of `bsub`."""
+"""These rules translate the options of LSF's `bsub`."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _USUAL_MEGABYTES = range(100, 1_000_000)
 
 
 def _itemise(options: list[Option]) -> Iterator[Option]:
-    """`-R "span[hosts=1] rusage[mem=4G]"` as `-R span` and `-R rusage`."""
+    """Split `-R "span[hosts=1] rusage[mem=4G]"` into the options `-R span` and `-R rusage`."""
     for option in options:
         if option.name == "-R" and not _SECTION.sub("", option.value).strip():
             for each in _SECTION.finditer(option.value):
@@ -43,14 +43,14 @@ def _minutes(text: str) -> int:
 def _slots(job: Job, text: str) -> None:
     slots = do.least_of_range(job, text, ",")
     if job.given.get("-R span") == "hosts=1":
-        job.ask(cpus_per_task=slots)
+        job.set_resources(cpus_per_task=slots)
     else:
-        job.ask(tasks=slots)
+        job.set_resources(tasks=slots)
 
 
 def _span(job: Job, text: str) -> None:
     if match := re.fullmatch(r"ptile=(\d+)", text):
-        job.ask(tasks_per_node=min(count(match[1]), job.spec.resources.task_count))
+        job.set_resources(tasks_per_node=min(count(match[1]), job.spec.resources.task_count))
     elif text != "hosts=1":
         raise NativeOnlyError
 
@@ -68,15 +68,15 @@ def _memory(job: Job, text: str) -> None:
     if not job.options.portable and (unsure_scope or (bare and size // MIB not in _USUAL_MEGABYTES)):
         raise NativeOnlyError
     if bare:
-        job.ledger.warn(f"{amount} is read as megabytes; write {amount}MB to be sure")
+        job.report.warn(f"{amount} is read as megabytes; write {amount}MB to be sure")
     if unsure_scope:
-        job.ledger.warn(
+        job.report.warn(
             f"{amount} is read as the memory of each host; write {amount}/task if it is for each slot"
         )
     if scope in ("task", "job"):
         do.total_memory(job, size, slots if scope == "task" else 1)
     else:
-        job.ask(memory_per_node=max(size, job.spec.resources.memory_per_node or 0))
+        job.set_resources(memory_per_node=max(size, job.spec.resources.memory_per_node or 0))
 
 
 def _usage(job: Job, text: str) -> None:
@@ -86,7 +86,7 @@ def _usage(job: Job, text: str) -> None:
     if "mem" in requests:
         _memory(job, requests.pop("mem"))
     for number in requests.values():
-        job.ask(gpus_per_node=count(number))
+        job.set_resources(gpus_per_node=count(number))
 
 
 def _select(job: Job, text: str) -> None:
@@ -102,7 +102,7 @@ def _gpus(job: Job, text: str) -> None:
     number = settings.pop("num", "1").removesuffix("/host")
     if number.endswith("/task"):
         raise NativeOnlyError
-    job.ask(gpus_per_node=count(number), gpu_type=settings.pop("gmodel", None))
+    job.set_resources(gpus_per_node=count(number), gpu_type=settings.pop("gmodel", None))
     if settings:
         raise NativeOnlyError(hint=settings.keys() <= {"mode", "j_exclusive", "mps", "aff"})
 
@@ -138,7 +138,7 @@ def _mail(job: Job, value: str) -> None:
 
 
 def _mail_to(job: Job, addresses: str) -> Outcome | None:
-    if not job.spec.notice and not {"-o", "-oo"} & job.given.keys():  # LSF then mails its report
+    if not job.spec.notice and not {"-o", "-oo"} & job.given.keys():  # LSF then mails its report.
         job.set(notice=Notice())
     return do.mail_to(job, addresses)
 
@@ -157,12 +157,12 @@ def _warning(job: Job, signal: str) -> Outcome:
 
 
 def _warning_time(job: Job, text: str) -> None:
-    if not job.spec.alert:  # the signal is the queue's, or one that we do not send
+    if not job.spec.alert:  # The signal is the queue's default, or one that broker does not send.
         raise NativeOnlyError
 
 
 def _nodes(job: Job, text: str) -> None:
-    job.ask(nodes=count(text), exclusive=True)
+    job.set_resources(nodes=count(text), exclusive=True)
     if not job.options.portable:
         raise NativeOnlyError
 
@@ -179,9 +179,9 @@ _RULES = {
     "-R select": Rule(_select),
     "-R order": Rule(do.hint),
     "-gpu": Rule(_gpus),
-    "-x": Rule(lambda job, value: job.ask(exclusive=True), 0),
+    "-x": Rule(lambda job, value: job.set_resources(exclusive=True), 0),
     "-q": Rule(lambda job, value: do.queues(job, value.split())),
-    "-m": Rule(do.native),  # it may name groups of hosts
+    "-m": Rule(do.native),  # The value may name groups of hosts.
     "-P": do.need("account"),
     "-U": do.need("reservation"),
     "-cwd": Rule(do.directory),
@@ -203,7 +203,7 @@ _RULES = {
     "-u": Rule(_mail_to, late=True),
     "-Jd": do.label("description"),
     **do.rules("-B -N -Ne", _mail, 0),
-    **do.rules("-K", do.about_the_client, 0),
+    **do.rules("-K", do.client_only, 0),
     **do.rules("-ti", do.ignore("a job whose parent fails never starts"), 0),
     **do.rules("-I -Ip -Is -IS -XF", do.interactive, 0),
     **do.rules("-clusters", do.other_cluster),
@@ -230,5 +230,5 @@ LSF = Dialect(
         "LSB_MAX_NUM_PROCESSORS": Fact.CPUS,
         "LSB_DJOB_HOSTFILE": Fact.NODEFILE,
     },
-    launcher_reads_index=True,  # as blaunch does
+    launcher_reads_index=True,  # blaunch finds its allocation by the index.
 )

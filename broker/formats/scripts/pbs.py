@@ -1,10 +1,11 @@
-"""The options of `qsub` in PBS Professional, OpenPBS and Torque."""
+"""These rules translate the options of `qsub` in PBS Professional, OpenPBS and Torque."""
 
 import re
 from collections.abc import Iterator
 
-from broker.formats.draft import MAX_BYTES, Outcome, ignored, within
+from broker.formats.draft import Outcome, ignored, within
 from broker.formats.option_values import count, integer
+from broker.formats.reading import MAX_BYTES
 from broker.formats.scripts import actions as do
 from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Option, Rule
 from broker.model.errors import InvalidError
@@ -26,7 +27,7 @@ def _schedulers(job: Job) -> tuple[str, ...]:
 
 
 def _chunks(text: str) -> tuple[int, dict[str, str]]:
-    """How many chunks `2:ncpus=8:big+1:ncpus=8:big` asks for, and what each has. They must be alike."""
+    """Count the chunks of `2:ncpus=8:big+1:ncpus=8:big`, and tell what each has. They must be alike."""
     total, shapes = 0, []
     for chunk in text.split("+"):
         parts = chunk.split(":")
@@ -46,10 +47,10 @@ def _select(job: Job, text: str) -> None:
     if "ompthreads" in each:
         job.env["OMP_NUM_THREADS"] = str(count(each.pop("ompthreads")))
     if cpus == ranks == 1 < chunks and not gpus and "scatter" not in job.given.get("-l place", ""):
-        job.ask(tasks=chunks, memory_total=memory and within(memory * chunks, MAX_BYTES, "size"))
+        job.set_resources(tasks=chunks, memory_total=memory and within(memory * chunks, MAX_BYTES, "size"))
     else:
-        job.ask(nodes=chunks, tasks_per_node=ranks, cpus_per_task=-(-cpus // ranks))
-        job.ask(memory_per_node=memory, gpus_per_node=gpus)
+        job.set_resources(nodes=chunks, tasks_per_node=ranks, cpus_per_task=-(-cpus // ranks))
+        job.set_resources(memory_per_node=memory, gpus_per_node=gpus)
     if "host" in each:
         do.hosts(job, [each.pop("host")])
     if each:
@@ -64,11 +65,13 @@ def _nodes(job: Job, text: str) -> None:
     elif "+" in text and not all(chunk[:1].isdigit() for chunk in text.split("+")):
         raise NativeOnlyError
     nodes, each = _chunks(text)
-    job.ask(nodes=nodes, tasks_per_node=count(each.pop("ppn", "1")))
+    job.set_resources(nodes=nodes, tasks_per_node=count(each.pop("ppn", "1")))
     if "ncpus" in each:
-        job.ask(cpus_per_task=-(-count(each.pop("ncpus")) // (job.spec.resources.tasks_per_node or 1)))
+        job.set_resources(
+            cpus_per_task=-(-count(each.pop("ncpus")) // (job.spec.resources.tasks_per_node or 1))
+        )
     if "gpus" in each:
-        job.ask(gpus_per_node=integer(each.pop("gpus"), least=0) or None)
+        job.set_resources(gpus_per_node=integer(each.pop("gpus"), least=0) or None)
     gpu_modes = {"shared", "default", "exclusive_process", "exclusive_thread", "reseterr"} & each.keys()
     job.features |= {
         name: None for name, value in each.items() if name and not value and name not in gpu_modes
@@ -80,13 +83,13 @@ def _nodes(job: Job, text: str) -> None:
 def _cpus(job: Job, text: str) -> Outcome | None:
     if count(text) <= (job.spec.resources.total_cpus or 0):
         return ignored("the nodes asked for have that many")
-    job.ask(cpus_per_task=-(-count(text) // job.spec.resources.task_count))
+    job.set_resources(cpus_per_task=-(-count(text) // job.spec.resources.task_count))
     return None
 
 
 def _place(job: Job, text: str) -> None:
     ways = set(text.split(":"))
-    job.ask(exclusive=bool(ways & {"excl", "exclhost"}))
+    job.set_resources(exclusive=bool(ways & {"excl", "exclhost"}))
     packs_several = "pack" in ways and job.spec.resources.node_count != 1
     if packs_several or ways - {"excl", "exclhost", "shared", "free", "scatter", "vscatter", "pack"}:
         raise NativeOnlyError
@@ -105,7 +108,7 @@ def _stream(field: str) -> Rule:
             return ignored("-j joins this stream to the other")
         known = {"PBS_JOBID": JOB_ID, "PBS_JOBNAME": job.spec.title, "HOME": "~", "PBS_O_WORKDIR": "."}
         known |= dict.fromkeys(("PBS_ARRAYID", "PBS_ARRAY_INDEX", "array_index"), INDEX)
-        local = re.sub(r"^[\w.-]+:(?=[/~$])", "", pattern)  # the host before it is where one submitted
+        local = re.sub(r"^[\w.-]+:(?=[/~$])", "", pattern)  # A host before the path is the submit host.
         path = do.fill_pattern(job, local, r"\$\{(\w+)\}|\$(\w+)|\^(array_index)\^", known, {"USER": "user"})
         if (
             "-t" in job.given
@@ -137,7 +140,7 @@ def _depend(job: Job, text: str) -> None:
 def _queue(job: Job, text: str) -> None:
     name, _, server = text.partition("@")
     if server:
-        job.ledger.warn(f"the server {server} is not used: the site decides that; choose one with --site")
+        job.report.warn(f"the server {server} is not used: the site decides that; choose one with --site")
     if name:
         do.queues(job, [name])
 
@@ -145,7 +148,7 @@ def _queue(job: Job, text: str) -> None:
 def _project(job: Job, name: str) -> None:
     if not job.options.portable or "-A" in job.given:
         raise NativeOnlyError(hint=True)
-    job.need(account=name)
+    job.set_needs(account=name)
 
 
 def _mail_to(job: Job, addresses: str) -> Outcome | None:
@@ -179,13 +182,15 @@ _RULES = {
     "-r": Rule(do.rerun),
     "-m": Rule(do.mail_letters),
     "-M": Rule(_mail_to, late=True),
-    "-n": Rule(lambda job, value: job.ask(exclusive=True), 0),
+    "-n": Rule(lambda job, value: job.set_resources(exclusive=True), 0),
     "-l walltime": do.resource("walltime_s", do.seconds),
     "-l select": Rule(_select),
     "-l nodes": Rule(_nodes),
     "-l procs": do.resource("tasks"),
     "-l ncpus": Rule(_cpus, late=True),
-    "-l ngpus": Rule(lambda job, value: job.ask(gpus_per_node=integer(value, least=0) or None), late=True),
+    "-l ngpus": Rule(
+        lambda job, value: job.set_resources(gpus_per_node=integer(value, least=0) or None), late=True
+    ),
     "-l place": Rule(_place, late=True),
     "-l mem": Rule(lambda job, value: do.total_memory(job, do.size(value), 1)),
     "-l pmem": Rule(
@@ -200,14 +205,14 @@ _RULES = {
     "-l wd": Rule(do.ignore("the job starts in its own directory anyway")),
     "-W depend": Rule(_depend),
     "-W max_run_subjobs": Rule(do.throttle, late=True),
-    "-W block": Rule(do.about_the_client),
+    "-W block": Rule(do.client_only),
     "-W stagein": Rule(do.refuse("the job runs in a directory of its own; use --in")),
     "-W stageout": Rule(do.refuse("the job runs in a directory of its own; use --out")),
     "-W group_list": Rule(do.native),
     **do.rules("-l -W -u", do.native),
     **do.rules("-c", do.hint),
     **do.rules("-k -R", do.ignore("output and errors always come home")),
-    **do.rules("-z -f", do.about_the_client, 0),
+    **do.rules("-z -f", do.client_only, 0),
     **do.rules("-I -X", do.interactive, 0),
     **do.rules("-F", do.refuse("give the script's arguments after `--` on the command line")),
     **do.rules("-C", do.refuse("directives start with #PBS; remove the option")),
@@ -233,5 +238,5 @@ PBS = Dialect(
         "NCPUS": Fact.CPUS_PER_TASK,
     },
     on_demand=_on_demand,
-    default_shell="/bin/bash",  # PBS uses the login shell
+    default_shell="/bin/bash",  # PBS uses the login shell.
 )

@@ -1,11 +1,12 @@
-"""The options of `sbatch`."""
+"""These rules translate the options of Slurm's `sbatch`."""
 
 import re
 
 from broker.formats import option_values
-from broker.formats.draft import MAX_BYTES, MAX_SECONDS, Outcome, ignored, within
+from broker.formats.draft import MAX_SECONDS, Outcome, ignored, within
 from broker.formats.moments import next_moment
 from broker.formats.option_values import count, integer
+from broker.formats.reading import MAX_BYTES
 from broker.formats.scripts import actions as do
 from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Rule
 from broker.model.errors import InvalidError
@@ -29,14 +30,14 @@ _MAIL_TYPES = re.compile(
 def _time(job: Job, text: str) -> None:
     """A bare number is minutes, two fields are minutes and seconds, and after days the hours come first."""
     if re.fullmatch(r"unlimited|infinite|-1|[0:-]*0", text, re.IGNORECASE):
-        return job.ask(walltime_s=None)
+        return job.set_resources(walltime_s=None)
     match = re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", text, re.ASCII)
     if not match:
         raise InvalidError(f"{text!r} is not a time; write minutes, HH:MM:SS or D-HH:MM")
     fields = [int(field) for field in match[2].split(":")]
     units = (3600, 60, 1) if match[1] or len(fields) == 3 else (60, 1)
     total = int(match[1] or 0) * 86400 + sum(field * unit for field, unit in zip(fields, units, strict=False))
-    return job.ask(walltime_s=within(total, MAX_SECONDS, "time limit"))
+    return job.set_resources(walltime_s=within(total, MAX_SECONDS, "time limit"))
 
 
 def _moment(job: Job, text: str) -> float:
@@ -53,9 +54,9 @@ def _moment(job: Job, text: str) -> float:
 
 
 def _memory(job: Job, text: str) -> None:
-    if re.fullmatch(r"0+[KMGT]?B?", text, re.IGNORECASE):  # all that the node has
+    if re.fullmatch(r"0+[KMGT]?B?", text, re.IGNORECASE):  # Zero asks for all of the node's memory.
         raise NativeOnlyError
-    job.ask(memory_per_node=do.size(text, MIB))
+    job.set_resources(memory_per_node=do.size(text, MIB))
 
 
 def _gpus(job: Job, text: str, sharers: int = 1, times: int = 1) -> None:
@@ -65,7 +66,7 @@ def _gpus(job: Job, text: str, sharers: int = 1, times: int = 1) -> None:
     kind, number = option_values.gpus(text)
     if number and number * times % sharers:
         raise NativeOnlyError
-    job.ask(gpu_type=kind, gpus_per_node=number and count(str(number * times // sharers)))
+    job.set_resources(gpu_type=kind, gpus_per_node=number and count(str(number * times // sharers)))
 
 
 def _gres(job: Job, text: str) -> None:
@@ -90,11 +91,11 @@ def _gpus_per_node(job: Job) -> int:
 
 def _cpus_per_gpu(job: Job, text: str) -> None:
     cpus = count(text) * _gpus_per_node(job) * _nodes(job)
-    job.ask(cpus_per_task=count(str(-(-cpus // job.spec.resources.task_count))))
+    job.set_resources(cpus_per_task=count(str(-(-cpus // job.spec.resources.task_count))))
 
 
 def _memory_per_gpu(job: Job, text: str) -> None:
-    job.ask(memory_per_node=within(do.size(text, MIB) * _gpus_per_node(job), MAX_BYTES, "size"))
+    job.set_resources(memory_per_node=within(do.size(text, MIB) * _gpus_per_node(job), MAX_BYTES, "size"))
 
 
 def _memory_per_cpu(job: Job, text: str) -> None:
@@ -103,7 +104,7 @@ def _memory_per_cpu(job: Job, text: str) -> None:
 
 def _overcommit(job: Job, value: str) -> None:
     """The tasks share one CPU on each node, so their number says nothing of where the job fits."""
-    job.ask(nodes=job.spec.resources.node_count, tasks=None, tasks_per_node=None)
+    job.set_resources(nodes=job.spec.resources.node_count, tasks=None, tasks_per_node=None)
     raise NativeOnlyError
 
 
@@ -116,11 +117,11 @@ def _constraint(job: Job, text: str) -> None:
 def _exclusive(job: Job, scope: str) -> None:
     if scope:
         raise NativeOnlyError
-    job.ask(exclusive=True)
+    job.set_resources(exclusive=True)
 
 
 def _node_list(job: Job, text: str) -> None:
-    """Slurm uses every node that is named, which is our "only these" when there is just one."""
+    """Slurm uses every named node, which equals broker's `hosts` only for a job of one node."""
     if job.spec.resources.node_count != 1:
         raise NativeOnlyError
     do.hosts(job, [text])
@@ -131,7 +132,7 @@ def _stream(field: str) -> Rule:
         known = {"j": JOB_ID, "J": JOB_ID, "A": ARRAY_ID, "a": INDEX, "x": job.spec.title, "%": "%"}
         known |= {"n": "0", "t": "0", "s": "batch"}
         if re.search(r"%\d+[A-Za-z]", pattern):
-            job.ledger.warn("numbers in the file's name are not padded with zeros")
+            job.report.warn("numbers in the file's name are not padded with zeros")
         path = do.fill_pattern(job, pattern, r"%\d*([A-Za-z%])", known, {"N": "node", "u": "user"})
         do.output(job, field, path, append=job.given.get("--open-mode", "").lower() == "append")
         if field == "stdout" and "--error" not in job.given:
@@ -159,7 +160,7 @@ def _mail_type(job: Job, text: str) -> None:
     if not all(map(_MAIL_TYPES.fullmatch, kinds)):
         raise InvalidError(f"{text!r} is not a list of mail types; use BEGIN, END, FAIL, ALL or NONE")
     if unserved := kinds - {"NONE", "BEGIN", "END", "FAIL", "ALL", "TIME_LIMIT"}:
-        job.ledger.warn(
+        job.report.warn(
             f"{', '.join(sorted(unserved))} has no effect: mail is for a start, an end or a failure"
         )
     do.notify(
@@ -176,7 +177,7 @@ def _signal(job: Job, text: str) -> Outcome:
     if not match:
         raise InvalidError(f"{text!r} is not a signal and its seconds; write one such as B:USR1@60")
     flags = (match[1] or "").upper()
-    if "R" in flags:  # it is about the end of a reservation
+    if "R" in flags:  # R refers to the end of a reservation.
         raise NativeOnlyError
     return do.alert(job, match[2], int(match[3] or 60), "program" if flags else "children")
 
@@ -205,7 +206,7 @@ def _array_variables(job: Job) -> dict[str, str]:
 _RULES = {
     "--job-name": do.NAME,
     "--time": Rule(_time),
-    "--nodes": Rule(lambda job, value: job.ask(nodes=do.least_of_range(job, value, is_kept=True))),
+    "--nodes": Rule(lambda job, value: job.set_resources(nodes=do.least_of_range(job, value, is_kept=True))),
     "--ntasks": do.resource("tasks"),
     "--ntasks-per-node": do.resource("tasks_per_node"),
     "--cpus-per-task": do.resource("cpus_per_task"),
@@ -244,7 +245,7 @@ _RULES = {
     "--mail-user": Rule(do.mail_to, late=True),
     "--signal": Rule(_signal, late=True),
     "--comment": do.label("comment"),
-    **do.rules("--parsable --quiet --verbose --wait --ignore-pbs", do.about_the_client, 0),
+    **do.rules("--parsable --quiet --verbose --wait --ignore-pbs", do.client_only, 0),
     **do.rules("--kill-on-invalid-dep", do.ignore("a job whose parent fails never starts")),
     **do.rules("--test-only", do.only_verifies, 0),
     **do.rules("--clusters", do.other_cluster),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from broker.formats.draft import Ledger, Outcome, ignored, suggestion
+from broker.formats.draft import Outcome, TextReport, ignored, suggestion
 from broker.formats.reading import Fate, FormatError, Options
 from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Option
 from broker.formats.scripts.gridengine import GRID_ENGINE, command_under_shell
@@ -33,9 +33,9 @@ def translate_options(
     environ: Mapping[str, str] | None = None,
     portable: bool = False,
 ) -> JobSpec:
-    """`spec` with these options of `sbatch`, `qsub` or `bsub` applied. -V copies `environ`.
+    """Return `spec` with these options of `sbatch`, `qsub` or `bsub` applied. -V copies `environ`.
 
-    It can go to a site of any kind, unless an option is unknown or only that scheduler can honour it.
+    The job can go to a site of any kind, unless an option is unknown or only that scheduler can honour it.
     With `portable`, such an option is refused.
     """
     if scheduler not in DIALECTS:
@@ -44,8 +44,8 @@ def translate_options(
 
     def read(*, portable: bool) -> Job:
         options = Options(portable=portable, now=now, utc_offset_s=utc_offset_s)
-        job = Job(spec, Ledger(scheduler), options, environ)
-        with job.ledger.at(None):
+        job = Job(spec, TextReport(scheduler), options, environ)
+        with job.report.at(None):
             apply_options(dialect, list(split_options(dialect, words, None)), job)
         return job
 
@@ -55,8 +55,8 @@ def translate_options(
         except FormatError:
             if portable:
                 raise
-            job = read(portable=False)  # a fault that is not about portability is raised again
-        with job.ledger.at(None):
+            job = read(portable=False)  # A fault that is not about portability is raised again.
+        with job.report.at(None):
             if not job.options.portable:
                 _require_scheduler(dialect, job)
             # Grid Engine's sites name their environments and resources freely, so a job that may go to any
@@ -71,7 +71,7 @@ def translate_options(
 
 
 def _without_directives(spec: JobSpec) -> JobSpec:
-    """A job holds one set of them, so those of an earlier set are translated or become submit arguments."""
+    """A job holds one set of directives, so earlier ones stay translated or become submit arguments."""
     needs = spec.needs
     if not needs.directives:
         return spec
@@ -84,7 +84,7 @@ def _require_scheduler(dialect: Dialect, job: Job) -> None:
     own, earlier = dialect.schedulers(job), job.spec.needs.schedulers
     if not (both := tuple(name for name in own if not earlier or name in earlier)):
         raise InvalidError(f"it needs {dialect.title}, and other options need {earlier[0]}; keep one kind")
-    job.need(schedulers=both)
+    job.set_needs(schedulers=both)
 
 
 def keep_as_written(dialect: Dialect, job: Job, before: Resources = _NOTHING) -> None:
@@ -92,7 +92,7 @@ def keep_as_written(dialect: Dialect, job: Job, before: Resources = _NOTHING) ->
     if not dialect.aspects:
         return
     [scheduler], submit_args = dialect.schedulers(job), list(job.spec.needs.submit_args)
-    # The words alone do not say all of an aspect that something else has a part in, so that is translated.
+    # An aspect that was partly set before is translated, because these words alone do not describe it.
     mixed = [aspect for aspect in Aspect if aspect.of(before) != aspect.of(_NOTHING)]
     items = [each for each in job.directives if each.aspect not in mixed]
     for each in job.directives:
@@ -101,20 +101,20 @@ def keep_as_written(dialect: Dialect, job: Job, before: Resources = _NOTHING) ->
     read_as = job.spec.resources
     for aspect in mixed:
         read_as = aspect.cleared(read_as)
-    job.need(directives=Directives(scheduler, read_as, tuple(items)), submit_args=tuple(submit_args))
+    job.set_needs(directives=Directives(scheduler, read_as, tuple(items)), submit_args=tuple(submit_args))
 
 
 def apply_options(dialect: Dialect, options: list[Option], job: Job) -> None:
     items = list(dialect.itemise(options))
     if len(items) > MAX_OPTIONS:
-        raise job.ledger.refusal(items[MAX_OPTIONS].line, f"a job takes at most {MAX_OPTIONS:,} options")
+        raise job.report.refusal(items[MAX_OPTIONS].line, f"a job takes at most {MAX_OPTIONS:,} options")
     job.given = {option.name: option.value for option in items}
     turns = {name: turn for turn, (name, rule) in enumerate(dialect.rules.items(), 1) if rule.late}
     for option in sorted(items, key=lambda each: turns.get(each.name, 0)):
-        with job.ledger.at(option.line, option.name):
-            job.ledger.record(option.name, _apply(dialect, option, job))
-    job.ask(features=tuple(job.features))
-    job.need(submit_args=tuple(job.submit_args))
+        with job.report.at(option.line, option.name):
+            job.report.record(option.name, _apply(dialect, option, job))
+    job.set_resources(features=tuple(job.features))
+    job.set_needs(submit_args=tuple(job.submit_args))
 
 
 def _apply(dialect: Dialect, option: Option, job: Job) -> Outcome | None:
@@ -126,7 +126,7 @@ def _apply(dialect: Dialect, option: Option, job: Job) -> Outcome | None:
                 f"this {dialect.title} option is not known, so cannot be carried over; {guess or 'remove it'}"
             )
         if guess:
-            job.ledger.warn(f"{option.name} is passed to {dialect.title} as written; {guess}")
+            job.report.warn(f"{option.name} is passed to {dialect.title} as written; {guess}")
         return _pass_through(dialect, option, job)
     try:
         outcome = rule.action(job, option.value)
@@ -147,9 +147,9 @@ def _apply(dialect: Dialect, option: Option, job: Job) -> Outcome | None:
 
 def _aspect(dialect: Dialect, option: Option, job: Job) -> Aspect | None:
     if option.name == "--gres" and not re.fullmatch(r"(gres[:/])?gpu(:[^,]*)?", option.value):
-        return None  # it names other resources, which --gpus must not replace
+        return None  # The option names other resources, which --gpus must not replace.
     if option.name in ("--nice", "-p") and job.spec.priority > 0:
-        return None  # only an operator may raise a priority at the site
+        return None  # Only an operator may raise a priority at the site.
     return dialect.aspects.get(option.name)
 
 

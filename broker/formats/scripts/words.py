@@ -35,7 +35,7 @@ def _value_follows(rest: deque[str]) -> bool:
 
 
 def _detach(dialect: Dialect, word: str, rest: deque[str]) -> tuple[str, str | None]:
-    """Part `--time=5` or `-W30` into flag and value."""
+    """Split `--time=5` or `-W30` into flag and value."""
     if word.startswith("--"):
         flag, equals, value = word.partition("=")
         return flag, value if equals else None
@@ -47,7 +47,7 @@ def _detach(dialect: Dialect, word: str, rest: deque[str]) -> tuple[str, str | N
         return word, None
     if short.arity:
         return word[:2], word[2:]
-    if dialect.rules.get(_rule_name(dialect, f"-{word[2]}")):  # flags run together, as in -Vh
+    if dialect.rules.get(_rule_name(dialect, f"-{word[2]}")):  # Flags may run together, as in -Vh.
         rest.appendleft(f"-{word[2:]}")
         return word[:2], None
     return word, None
@@ -55,7 +55,7 @@ def _detach(dialect: Dialect, word: str, rest: deque[str]) -> tuple[str, str | N
 
 def _rule_name(dialect: Dialect, flag: str) -> str:
     name = dialect.synonyms.get(flag, flag)
-    if flag.startswith("--") and name not in dialect.rules:  # any unique start of a long option will do
+    if flag.startswith("--") and name not in dialect.rules:  # Any unique prefix of a long option will do.
         longer = [each for each in dialect.rules if each.startswith(flag)]
         return longer[0] if len(longer) == 1 else name
     return name

@@ -1,4 +1,4 @@
-// Fetch the overview again and again, and draw the part of it that the reader asked for.
+// Poll the overview, and draw the jobs that match the reader's filters.
 
 import { clock, element, number, prose } from "./parts.js";
 import { siteCard } from "./sites.js";
@@ -73,7 +73,7 @@ function drawJobs() {
   byId("more").hidden = rows.length === found.length;
 }
 
-// What was open or had the focus stays so. Opening a row again asks for a fresh explanation.
+// Open rows stay open and the focus stays put. Opening a row fetches a fresh explanation.
 function replaceRows(rows) {
   const opened = new Map([...byId("rows").querySelectorAll("[open]")].map((row) => [row.dataset.id, row]));
   const focused = document.activeElement.closest("details")?.dataset.id;

@@ -1,4 +1,4 @@
-// Elements and words. Strings only ever become text nodes, so nobody's job name is read as markup.
+// These helpers build elements and format values. Strings become text nodes, so no name is read as markup.
 
 export function element(tag, classes, ...children) {
   const made = document.createElement(tag);

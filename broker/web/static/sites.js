@@ -1,4 +1,4 @@
-// A card for each site.
+// Draw a card for each site.
 
 import { duration, element, number, prose } from "./parts.js";
 

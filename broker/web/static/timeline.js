@@ -1,4 +1,4 @@
-// The rows of jobs, drawn against one axis of time. A period is {start, end}, in seconds.
+// Draw the rows of jobs against one time axis. A period is {start, end}, in seconds.
 
 import { clock, day, duration, element, number, prose } from "./parts.js";
 
@@ -6,7 +6,7 @@ const DAY_S = 86400;
 const STEPS_S = [5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21600, 43200, DAY_S, 7 * DAY_S];
 const MOST_TICKS = 8;
 const WIDTH = 1000;
-const THINNEST = 2; // so that a job of a second still shows in a week
+const THINNEST = 2; // A job of one second must still show in a week.
 
 const position = (time, { start, end }) => WIDTH * Math.min(Math.max((time - start) / (end - start), 0), 1);
 
@@ -35,23 +35,23 @@ function shape(tag, attributes) {
   return made;
 }
 
-// One path for each state, however many jobs an array has. Each job is a line of it.
-function chart(strands, period) {
+// Each state is one SVG path, however many jobs an array has. Each job is one line of the chart.
+function chart(timelines, period) {
   const outlines = { waiting: "", queued: "" };
-  strands.forEach((strand, line) => {
-    for (const [state, start, end] of strand) {
+  timelines.forEach((timeline, line) => {
+    for (const [state, start, end] of timeline) {
       if ((end ?? period.end) < period.start) continue;
       const left = Math.min(position(start, period), WIDTH - THINNEST);
       const width = Math.max(position(end ?? period.end, period) - left, THINNEST).toFixed(1);
       outlines[state] = `${outlines[state] ?? ""}M${left.toFixed(1)} ${line}h${width}v1h-${width}z`;
     }
   });
-  const svg = shape("svg", { viewBox: `0 0 ${WIDTH} ${strands.length}`, preserveAspectRatio: "none" });
+  const svg = shape("svg", { viewBox: `0 0 ${WIDTH} ${timelines.length}`, preserveAspectRatio: "none" });
   svg.append(...Object.entries(outlines).map(([state, d]) => shape("path", { class: state, d })));
   const lines = ticks(period).map(({ time }) => `M${position(time, period)} 0v1`);
   const grid = shape("svg", { class: "grid", viewBox: `0 0 ${WIDTH} 1`, preserveAspectRatio: "none" });
   grid.append(shape("path", { d: lines.join("") }));
-  return element("div", strands.length > 1 ? "chart many" : "chart", grid, svg);
+  return element("div", timelines.length > 1 ? "chart many" : "chart", grid, svg);
 }
 
 function progress(row, now) {
@@ -60,7 +60,7 @@ function progress(row, now) {
     const failed = row.counts.failed ? `, ${number(row.counts.failed)} failed` : "";
     return `${number(row.counts.done ?? 0)} of ${number(size)} done${failed}`;
   }
-  const [, since, until] = row.strands[0].at(-1);
+  const [, since, until] = row.timelines[0].at(-1);
   return duration((until ?? now) - since);
 }
 
@@ -75,7 +75,7 @@ export function jobRow(row, period, now) {
     element(
       "div",
       "life",
-      chart(row.strands, period),
+      chart(row.timelines, period),
       row.state !== "done" && row.reason && element("p", "reason clipped", ...prose(row.reason)),
     ),
   );

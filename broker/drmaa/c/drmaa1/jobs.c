@@ -1,4 +1,4 @@
-/* Submit, control and wait. */
+/* These functions submit jobs, control them and wait for them. */
 #include <stdlib.h>
 
 #include "internal.h"

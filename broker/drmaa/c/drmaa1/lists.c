@@ -1,4 +1,4 @@
-/* The standard's three kinds of list are one here. */
+/* One implementation serves the standard's three kinds of list. */
 #include <stdlib.h>
 
 #include "internal.h"

@@ -1,4 +1,4 @@
-/* The process's one session, and calls within it. */
+/* These functions open and close the process's one session, and make calls within it. */
 #include <pthread.h>
 
 #include "internal.h"
@@ -6,7 +6,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     daemon_place place;
-    char handle[DRMAA_CONTACT_BUFFER]; /* empty while no session is open */
+    char handle[DRMAA_CONTACT_BUFFER]; /* The handle is empty while no session is open. */
     char contact[DRMAA_CONTACT_BUFFER];
     int calls_under_way;
 } session;
@@ -91,7 +91,7 @@ int drmaa_exit(char *diagnosis, size_t diagnosis_size)
     session.handle[0] = '\0';
     pthread_mutex_unlock(&lock);
 
-    /* The daemon needs to know only to end blocked waits. Without any, a stopped daemon can stay stopped. */
+    /* The daemon is told only so that it ends blocked waits. Otherwise a stopped daemon stays stopped. */
     if (was_open && others_wait)
         call_send(&it, "drmaa/exit");
     call_end(&it);

@@ -1,4 +1,4 @@
-/* How a job ended, in one int: the exit code, the kind of ending, and a place in the table of signals. */
+/* One int says how a job ended: it packs the exit code, the kind of ending, and an index into `signals`. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,7 +6,7 @@
 
 enum { CODE = 0xff, EXITED = 0x100, SIGNALED = 0x200, ABORTED = 0x400, SIGNAL_SHIFT = 16 };
 
-/* Names, since a site's numbers need not be this machine's. */
+/* Signals are known by name, since a site's numbers need not be this machine's. */
 static const char *const signals[] = {
     "SIGUNKNOWN", "SIGHUP",  "SIGINT",    "SIGQUIT", "SIGILL",   "SIGTRAP", "SIGABRT", "SIGBUS",
     "SIGFPE",     "SIGKILL", "SIGUSR1",   "SIGSEGV", "SIGUSR2",  "SIGPIPE", "SIGALRM", "SIGTERM",
@@ -38,7 +38,7 @@ int drmaa_wifexited(int *exited, int stat, char *diagnosis, size_t diagnosis_siz
     return give(exited, !!(stat & EXITED), DIAGNOSIS);
 }
 
-/* Programs ask even when the job did not exit, and some look at nothing else. They must not see a 0. */
+/* Some programs look only at the exit status, so a job that did not exit must not give 0. */
 int drmaa_wexitstatus(int *code, int stat, char *diagnosis, size_t diagnosis_size)
 {
     return give(code, stat & EXITED ? stat & CODE : CODE, DIAGNOSIS);
@@ -54,7 +54,7 @@ int drmaa_wifaborted(int *aborted, int stat, char *diagnosis, size_t diagnosis_s
     return give(aborted, !!(stat & ABORTED), DIAGNOSIS);
 }
 
-/* A shell, which is all that watches a job at its site, is not told of core dumps. */
+/* The runner is a shell script, and a shell is not told of core dumps. */
 int drmaa_wcoredump(int *dumped, int stat, char *diagnosis, size_t diagnosis_size)
 {
     (void)stat;

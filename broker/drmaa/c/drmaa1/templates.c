@@ -1,4 +1,4 @@
-/* Job templates: names and values, kept as given once the daemon has approved them. */
+/* A job template keeps its names and values as they were given, once the daemon has approved them. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,14 +8,14 @@
 typedef struct attribute {
     struct attribute *next;
     bool is_vector;
-    buffer fields; /* as they travel: the name, the count, the values */
+    buffer fields; /* The fields are in wire order: the name, the count, the values. */
 } attribute;
 
 struct drmaa_job_template_s {
     attribute *first;
 };
 
-/* For the contents of all templates. It is never held during a call. */
+/* This lock guards the contents of all templates. It is never held during a call. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void free_attribute(attribute *it)
@@ -25,7 +25,7 @@ static void free_attribute(attribute *it)
     free(it);
 }
 
-/* The link that points to the attribute, or the NULL link at the end. */
+/* Find the link that points to the attribute, or the NULL link at the end. */
 static attribute **link_to(drmaa_job_template_t *jt, const char *name)
 {
     attribute **link = &jt->first;
@@ -118,7 +118,7 @@ int drmaa_set_vector_attribute(drmaa_job_template_t *jt, const char *name, const
     return set(jt, name, true, values, DIAGNOSIS);
 }
 
-/* Copies the attribute's values, if it is set, ready to be taken. */
+/* Copy the attribute, if it is set, and skip its name and count so that the values come next. */
 static bool recall(drmaa_job_template_t *jt, const char *name, bool is_vector, buffer *values)
 {
     pthread_mutex_lock(&lock);
@@ -127,8 +127,8 @@ static bool recall(drmaa_job_template_t *jt, const char *name, bool is_vector, b
     if (is_set)
         buffer_append(values, it->fields.data, it->fields.size);
     pthread_mutex_unlock(&lock);
-    buffer_take(values); /* the name */
-    buffer_take(values); /* the count */
+    buffer_take(values);
+    buffer_take(values);
     return is_set;
 }
 

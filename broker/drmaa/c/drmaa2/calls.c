@@ -83,7 +83,7 @@ static const char *take(buffer *from)
     return field ? field : "";
 }
 
-/* The wire has names in lower case and without underscores. Case is folded by hand, to escape the locale. */
+/* Wire names are in lower case without underscores. Case is folded by hand, to ignore the locale. */
 static bool is_named(const char *name, const char *on_wire)
 {
     for (; *name; name++)

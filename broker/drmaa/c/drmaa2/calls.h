@@ -1,4 +1,4 @@
-/* Calls to the daemon, with arguments and results that the tables of records.h describe. */
+/* These functions call the daemon, with arguments and results that the tables of records.h describe. */
 #pragma once
 
 #include "../wire/daemon.h"
@@ -8,11 +8,11 @@
 #define MANY(name) (&(struct member){.kind = RECORDS, .record = &name##_record})
 #define PLAIN(its_kind) (&(struct member){.kind = its_kind})
 
-/* Where a call goes, and in the name of which job session, if any. */
+/* A target says which daemon a call goes to, and for which job session, if any. */
 struct target {
     daemon_place place;
     const char *session;
-    bool once; /* see call.h */
+    bool once; /* This is copied to the call's `once` (see call.h). */
 };
 
 /* `format` has a letter for each argument:
@@ -22,7 +22,7 @@ struct target {
 drmaa2_error ask(const struct target *target, const struct member *type, void *result, const char *name,
                  const char *format, ...);
 
-/* The same, as an expression whose value is the pointer that came back, or NULL. */
+/* FETCH is `ask` as an expression, whose value is the returned pointer or NULL. */
 #define FETCH(target, type, ...) \
     ({ void *result_ = NULL; ask(target, type, &result_, __VA_ARGS__); result_; })
 
@@ -30,7 +30,8 @@ drmaa2_error ask(const struct target *target, const struct member *type, void *r
 struct target *to_manager(struct target *target, const char *session);
 struct target *to_jsession(struct target *target, drmaa2_jsession js);
 struct target *to_msession(struct target *target, drmaa2_msession ms);
-struct target *to_session_named(struct target *target, const char *name); /* NULL: any monitoring session */
+/* NULL means any monitoring session. */
+struct target *to_session_named(struct target *target, const char *name);
 bool is_open(const char *name);
 
 #define TO(what, which) to_##what(&(struct target){0}, which)

@@ -20,7 +20,7 @@ drmaa2_list drmaa2_list_create(drmaa2_listtype type, drmaa2_list_entryfree callb
     drmaa2_list list = allocated(calloc(1, sizeof *list));
     if (!list) return NULL;
     list->type = type;
-    /* uge-drmaa2 lets go of the strings of a filter before it has used the list. */
+    /* Strings are copied, because uge-drmaa2 frees those of a filter before it has used the list. */
     list->copies = type == DRMAA2_STRINGLIST && !callback;
     list->free_entry = list->copies ? drmaa2_string_list_default_callback : callback;
     return list;
@@ -179,7 +179,8 @@ drmaa2_error drmaa2_dict_set(drmaa2_dict dict, const char *key, const char *valu
         dict->texts->size += 2;
     } else {
         for (int part = 0; part < 2; part++)
-            if (pair[part] == fresh[part]) pair[part] = NULL; /* given again, so it stays */
+            /* The caller passed it again, so it is not freed. */
+            if (pair[part] == fresh[part]) pair[part] = NULL;
         dict->free_entry(&pair[0], &pair[1]);
     }
     memcpy(pair, fresh, sizeof fresh);

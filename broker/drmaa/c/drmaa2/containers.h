@@ -1,4 +1,4 @@
-/* Lists and dictionaries, as the rest of the library may read them. */
+/* The rest of the library reads lists and dictionaries through these structures. */
 #pragma once
 
 #include "errors.h"
@@ -13,5 +13,5 @@ struct drmaa2_list_s {
 
 struct drmaa2_dict_s {
     drmaa2_dict_entryfree free_entry;
-    drmaa2_list texts; /* each key, then its value */
+    drmaa2_list texts; /* Each key is followed by its value. */
 };

@@ -1,11 +1,11 @@
-/* The end of drmaa2.h: reservations, and Altair's additions to the standard. */
+/* drmaa2.h includes this file, which declares reservations and Altair's additions to the standard. */
 #ifndef DRMAA2_H
 #error "include drmaa2.h instead"
 #endif
 
-/* Altair's additions that work. `all` means the job's whole array; `forced` changes nothing. */
+/* These additions of Altair's work. `all` means the job's whole array; `forced` changes nothing. */
 
-void uge_drmaa2_list_free_root(drmaa2_list *list); /* the list, and not its entries */
+void uge_drmaa2_list_free_root(drmaa2_list *list); /* This frees the list, but not its entries. */
 drmaa2_error uge_drmaa2_list_set(drmaa2_list list, long position, void *value);
 drmaa2_dict uge_vi_impl_spec_get(drmaa2_version version);
 drmaa2_error drmaa2_j_terminate_forced(drmaa2_j job);
@@ -13,7 +13,7 @@ drmaa2_error drmaa2_j_terminate_all(drmaa2_j job);
 drmaa2_error drmaa2_j_terminate_forced_all(drmaa2_j job);
 drmaa2_error drmaa2_jarray_terminate_all(drmaa2_jarray array);
 
-/* All that follows fails with DRMAA2_UNSUPPORTED_OPERATION. First, reservations: */
+/* All the following functions fail with DRMAA2_UNSUPPORTED_OPERATION. The first handle reservations. */
 
 drmaa2_rsession drmaa2_create_rsession(const char *name, const char *contact);
 drmaa2_rsession drmaa2_open_rsession(const char *name);
@@ -32,7 +32,7 @@ drmaa2_rtemplate drmaa2_r_get_rtemplate(drmaa2_r r);
 drmaa2_rinfo drmaa2_r_get_info(drmaa2_r r);
 drmaa2_error drmaa2_r_terminate(drmaa2_r r);
 
-/* Acting as another user: */
+/* These would act as another user. */
 
 typedef struct {
     char username[128], groupname[128];

@@ -1,4 +1,4 @@
-/* Each thread's last error. */
+/* These functions record each thread's last error. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,4 +11,4 @@ void succeed(void);
 /* Each of these records the error when it gives false or NULL. */
 bool given(const void *argument, const char *what);
 void *allocated(void *memory);
-char *copied(const char *text); /* NULL stays NULL, with no error */
+char *copied(const char *text); /* A NULL text gives NULL, with no error. */

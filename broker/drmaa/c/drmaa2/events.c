@@ -1,4 +1,4 @@
-/* A thread that asks the daemon for news, and calls the program back. */
+/* A thread polls the daemon for notifications, and passes them to the program's callback. */
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -14,7 +14,7 @@ struct listener {
     long long sequence;
 };
 
-/* Held during a callback, so that none runs once it has been replaced. One may itself register another. */
+/* The lock is held during a callback, so none runs after its replacement. A callback may register another. */
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static struct listener *_Atomic current;
 
@@ -32,7 +32,7 @@ static void deliver(struct listener *listener, drmaa2_notification *notification
 static void *listen_for_news(void *argument)
 {
     struct listener *listener = argument;
-    listener->target.once = true; /* or one that has been replaced would start a stopped daemon again */
+    listener->target.once = true; /* A retry could restart a stopped daemon for a replaced listener. */
     while (listener == current) {
         news_s *news = FETCH(&listener->target, ONE(news), "news", "n", listener->sequence);
         if (!news) {
@@ -62,7 +62,7 @@ static bool start_thread(struct listener *listener)
 {
     pthread_t thread;
     sigset_t all, before;
-    sigfillset(&all); /* the program's signals are for its own threads */
+    sigfillset(&all); /* Signals are blocked, so that the program's own threads get them. */
     pthread_sigmask(SIG_SETMASK, &all, &before);
     bool started = !pthread_create(&thread, NULL, listen_for_news, listener);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -1,4 +1,4 @@
-/* The attributes that broker adds. Their functions take a structure without saying of which type. */
+/* These are the attributes that broker adds. The API passes untyped pointers, so types are kept by address. */
 #include <pthread.h>
 #include <search.h>
 #include <stdint.h>
@@ -8,7 +8,7 @@
 #include "records.h"
 
 struct typed {
-    uintptr_t disguised; /* inverted, so that a leak checker still sees a structure that was lost */
+    uintptr_t inverted; /* The address is inverted, so that a leak checker still sees a lost structure. */
     const struct record *record;
 };
 
@@ -18,14 +18,14 @@ static void *made_here;
 static int by_address(const void *left, const void *right)
 {
     const struct typed *a = left, *b = right;
-    return (a->disguised > b->disguised) - (a->disguised < b->disguised);
+    return (a->inverted > b->inverted) - (a->inverted < b->inverted);
 }
 
 bool remember_type(const void *instance, const struct record *record)
 {
     struct typed *entry = allocated(malloc(sizeof *entry));
     if (!entry) return false;
-    entry->disguised = ~(uintptr_t)instance;
+    entry->inverted = ~(uintptr_t)instance;
     pthread_mutex_lock(&lock);
     struct typed **node = allocated(tsearch(entry, &made_here, by_address));
     if (node) (*node)->record = record;
@@ -37,7 +37,7 @@ bool remember_type(const void *instance, const struct record *record)
 static const struct record *look_up(const void *instance, bool forget)
 {
     pthread_mutex_lock(&lock);
-    struct typed **node = tfind(&(struct typed){.disguised = ~(uintptr_t)instance}, &made_here, by_address);
+    struct typed **node = tfind(&(struct typed){.inverted = ~(uintptr_t)instance}, &made_here, by_address);
     struct typed *entry = node ? *node : NULL;
     const struct record *record = entry ? entry->record : NULL;
     if (entry && forget) {
@@ -53,7 +53,7 @@ void forget_type(const void *instance) { look_up(instance, true); }
 static const struct member *extra_named(const void *instance, const char *name)
 {
     if (!given(instance, "structure") || !given(name, "attribute's name")) return NULL;
-    /* uge-drmaa2 allocates its own jinfo, so one that was not made here is taken for that. */
+    /* uge-drmaa2 allocates its own jinfo, so a structure that was not made here is taken for one. */
     const struct record *record = look_up(instance, false);
     EACH_MEMBER(member, record ? record : &jinfo_record)
         if (member->kind == EXTRA && !strcmp(member->name, name)) return member;

@@ -1,4 +1,4 @@
-/* What jobs and arrays can be asked. Both have an id and a session's name, so macros serve both. */
+/* These are the functions of jobs and arrays. Both have an id and a session name, so macros serve both. */
 #include "calls.h"
 
 #define SESSION_OF(it) (given(it, "job or array") ? TO(session_named, it->session_name) : NULL)

@@ -1,4 +1,4 @@
-/* The session manager, and which sessions this process has open. */
+/* The session manager tracks which sessions this process has open. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static drmaa2_jsession open_jsessions;
 static long open_msessions;
-static daemon_place place; /* it stays while a session is open, whatever becomes of the environment */
+static daemon_place place; /* This stays fixed while a session is open, even if the environment changes. */
 
 struct target *to_manager(struct target *target, const char *session)
 {
@@ -20,7 +20,7 @@ struct target *to_manager(struct target *target, const char *session)
     return target;
 }
 
-/* Whether this handle, or else any of this name, is open. */
+/* Tell whether a session of this name is open, or without a name, whether this handle is. */
 static bool find_open(drmaa2_jsession js, const char *name)
 {
     pthread_mutex_lock(&lock);
@@ -151,7 +151,8 @@ static void count_msessions(int change)
 
 drmaa2_msession drmaa2_open_msession(const char *name)
 {
-    if (ask(TO(manager, NULL), NULL, NULL, "drms_version", "")) return NULL; /* an absent daemon shows now */
+    /* This reports an absent daemon now. */
+    if (ask(TO(manager, NULL), NULL, NULL, "drms_version", "")) return NULL;
     drmaa2_msession ms = allocated(calloc(1, sizeof *ms));
     if (!ms) return NULL;
     ms->name = copied(name);

@@ -1,9 +1,9 @@
-/* Tables of the structures' members, which create, free, send and receive them. */
+/* Tables describe each structure's members, so that one routine can create, free, send or receive any. */
 #pragma once
 
 #include "containers.h"
 
-/* Clients read these, and uge-drmaa2 makes jobs of its own, so a job can have no further member. */
+/* Clients read these structures, and uge-drmaa2 allocates its own jobs, so a job can gain no member. */
 struct drmaa2_j_s {
     char *id, *session_name, *job_name;
 };
@@ -21,7 +21,7 @@ struct drmaa2_msession_s {
     _Atomic bool closed;
 };
 
-/* What one call for events brings. */
+/* One call for notifications returns this. */
 typedef struct {
     long long sequence;
     drmaa2_list notifications;
@@ -29,21 +29,21 @@ typedef struct {
 
 enum kind {
     FLAG, INTEGER, NUMBER, PRIORITY, TIME, REAL, TEXT, TEXTS, DICTIONARY, RECORD, RECORDS,
-    EXTRA /* a text of broker's own, kept in a dictionary at implementationSpecific */
+    EXTRA /* This is a text of broker's own, kept in a dictionary at implementationSpecific. */
 };
 
 struct member {
     const char *name;
     enum kind kind;
     size_t offset;
-    const struct record *record; /* of RECORD and RECORDS */
-    const char *description;     /* of EXTRA */
-    bool needed;                 /* the library itself reads it, so a reply must have it */
+    const struct record *record; /* RECORD and RECORDS use this. */
+    const char *description; /* EXTRA uses this. */
+    bool needed; /* The library itself reads the member, so a reply must have it. */
 };
 
 struct record {
     size_t size;
-    const struct member *members; /* the last has no name */
+    const struct member *members; /* The last member has no name. */
     drmaa2_listtype list_type;
     drmaa2_list_entryfree free_entry;
 };
@@ -64,7 +64,7 @@ void record_free(const struct record *record, void **instance);
 void value_free(const struct member *member, void *slot);
 long long unset_number(enum kind kind);
 
-/* extras.c must know which structures this library made, and as what. */
+/* extras.c must know which structures this library made, and of which type. */
 bool remember_type(const void *instance, const struct record *record);
 void forget_type(const void *instance);
-const char *extra_value(const void *instance, const struct member *member); /* NULL when unset */
+const char *extra_value(const void *instance, const struct member *member); /* An unset value gives NULL. */

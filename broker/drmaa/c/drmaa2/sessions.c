@@ -1,4 +1,4 @@
-/* What job sessions and monitoring sessions can be asked. */
+/* These are the functions of job sessions and monitoring sessions. */
 #include "calls.h"
 
 drmaa2_string drmaa2_jsession_get_contact(drmaa2_jsession js)

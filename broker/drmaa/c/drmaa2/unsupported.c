@@ -1,4 +1,4 @@
-/* Making reservations, and acting as another user. */
+/* Reservations and acting as another user are not supported, so these functions only report that. */
 #include "errors.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -40,7 +40,7 @@ drmaa2_error drmaa2_close_rsession(drmaa2_rsession rs) { return no_reservations(
 drmaa2_error drmaa2_destroy_rsession(const char *name) { return no_reservations(); }
 drmaa2_error drmaa2_r_terminate(drmaa2_r r) { return no_reservations(); }
 
-/* There is never one to free. */
+/* No reservation is ever made, so there is none to free. */
 void drmaa2_rsession_free(drmaa2_rsession *rs) {}
 void drmaa2_r_free(drmaa2_r *r) {}
 void drmaa2_r_list_default_callback(void **value) {}

@@ -60,7 +60,7 @@ static bool is_absent(void)
     return errno == ENOENT || errno == ECONNREFUSED;
 }
 
-/* A connected socket, or CALL_NO_DAEMON. A daemon that is being restarted is given time to come back. */
+/* Return a connected socket, or CALL_NO_DAEMON. A restarting daemon is given time to come back. */
 static int reach(call *it, int patience_ms)
 {
     long long deadline = now_ms() + patience_ms;
@@ -91,7 +91,7 @@ static void send_all(int peer, struct iovec head, struct iovec body)
     while (parts[0].iov_len + parts[1].iov_len) {
         ssize_t sent = sendmsg(peer, &message, MSG_NOSIGNAL);
         if (sent < 0 && errno != EINTR)
-            return; /* the daemon may have refused early, so its reply is still worth reading */
+            return; /* The daemon may have refused early, so its reply is still worth reading. */
         for (struct iovec *part = parts; sent > 0; part++) {
             size_t taken = (size_t)sent < part->iov_len ? (size_t)sent : part->iov_len;
             *part = (struct iovec){(char *)part->iov_base + taken, part->iov_len - taken};
@@ -100,7 +100,7 @@ static void send_all(int peer, struct iovec head, struct iovec body)
     }
 }
 
-/* Whether the reply is whole. Then `read` is at the start of its body. */
+/* Tell whether the reply is complete. If it is, `read` is at the start of its body. */
 static bool is_whole(buffer *reply)
 {
     static const char header[] = "\r\nContent-Length:";

@@ -103,7 +103,7 @@ static bool sets(const char *variable, const char *name)
     return !strncmp(variable, name, strlen(name)) && variable[strlen(name)] == '=';
 }
 
-/* The caller's variables, without those that are meant for its own Python. The array is to be freed. */
+/* Copy the environment without the variables for the caller's own Python. The caller frees the array. */
 static char **child_environment(char *broker_home)
 {
     size_t count = 0, kept = 0;
@@ -118,7 +118,7 @@ static char **child_environment(char *broker_home)
     return variables;
 }
 
-/* Returns 0 or an errno. */
+/* Return 0 or an errno. */
 static int spawn(pid_t *child, const daemon_place *place, int errors)
 {
     char *words[] = {(char *)broker_python, "-P", "-m", "broker", "socket", NULL};
@@ -135,7 +135,7 @@ static int spawn(pid_t *child, const daemon_place *place, int errors)
     posix_spawn_file_actions_adddup2(&files, errors, STDERR_FILENO);
     posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-    /* The daemon and its local jobs must not inherit signals that our host blocks or ignores. */
+    /* The daemon and its local jobs must not inherit signals that the calling program blocks or ignores. */
     posix_spawnattr_init(&settings);
     posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
     sigemptyset(&signals);
@@ -165,7 +165,7 @@ void daemon_start(const daemon_place *place, buffer *complaint)
     } else {
         for (ssize_t got; (got = read(ends[0], chunk, sizeof chunk)) > 0 || (got < 0 && errno == EINTR);)
             buffer_append(complaint, chunk, got > 0 ? (size_t)got : 0);
-        /* Its status is of no use: a host that reaps all children, or ignores SIGCHLD, loses it. */
+        /* The status is not used, because a program that reaps all children or ignores SIGCHLD loses it. */
         while (waitpid(child, NULL, 0) < 0 && errno == EINTR)
             ;
     }

@@ -13,7 +13,7 @@ import org.ggf.drmaa.NoActiveSessionException;
 import org.ggf.drmaa.Session;
 import org.ggf.drmaa.Version;
 
-/** Turns each method into a call to the daemon. Only opening and closing take a lock. */
+/** This session turns each method into a call to the daemon. Only opening and closing take a lock. */
 final class BrokerSession implements Session {
     private record Open(Daemon daemon, String handle, String contact) {}
 
@@ -122,7 +122,7 @@ final class BrokerSession implements Session {
     private static String about(int index) {
         try {
             return new Daemon().call("about", "").get(index);
-        } catch (DrmaaException error) { // the interface allows no checked exception here
+        } catch (DrmaaException error) { // The interface allows no checked exception here.
             throw (InternalException) new InternalException(error.getMessage()).initCause(error);
         }
     }

@@ -19,11 +19,12 @@ import org.ggf.drmaa.DrmCommunicationException;
 import org.ggf.drmaa.DrmaaException;
 import org.ggf.drmaa.DrmsInitException;
 
-/** Finds or starts the daemon, and carries calls. Each has its own connection, so threads may share this. */
+/** This finds or starts the daemon and calls it. Each call has its own connection, so threads may share it. */
 final class Daemon {
     private static final int LONGEST_SOCKET_PATH = 100;
     private static final long RETRY_MS = 50;
-    private static final long RESTART_GRACE_MS = 3000; // left to whoever restarts a daemon, before we start one
+    // This long is left to whoever restarts a daemon, before one is started here.
+    private static final long RESTART_GRACE_MS = 3000;
     private static final long SHORT_TRY_MS = 1000;
     private static final int MAX_SHORT_TRIES = 5;
 

@@ -5,7 +5,7 @@ import java.util.List;
 import java.util.Map;
 import org.ggf.drmaa.JobInfo;
 
-/** The reply to a wait. */
+/** This holds the daemon's reply to a wait. */
 record Ending(String id, String how, int exitCode, String signal, Map<String, String> usage) implements JobInfo {
     static Ending of(List<String> reply) {
         Map<String, String> usage = new LinkedHashMap<>();
@@ -58,7 +58,7 @@ record Ending(String id, String how, int exitCode, String signal, Map<String, St
         return how.equals("aborted");
     }
 
-    /** An exit status of 0 for a job that was killed would read as success. */
+    /** Refuse a question that does not apply: an exit status of 0 for a killed job would read as success. */
     private void require(boolean holds, String question) {
         if (!holds) {
             throw new IllegalStateException("job " + id + " ended as '" + how + "'; ask " + question + "() first");

@@ -15,7 +15,7 @@ import org.ggf.drmaa.InvalidJobTemplateException;
 import org.ggf.drmaa.PartialTimestamp;
 import org.ggf.drmaa.SimpleJobTemplate;
 
-/** Has the daemon check each value as it is set, and keeps it under the C binding's name. Null unsets. */
+/** The daemon checks each value as it is set. Values are kept under the C binding's names, and null unsets one. */
 final class Template extends SimpleJobTemplate {
     private static final DateTimeFormatter MOMENT =
             DateTimeFormatter.ofPattern("uuuu/MM/dd HH:mm:ss xxx").withZone(ZoneOffset.UTC);
@@ -115,7 +115,7 @@ final class Template extends SimpleJobTemplate {
     @Override
     public synchronized void setStartTime(PartialTimestamp time) throws DrmaaException {
         put("drmaa_start_time", copy(time));
-        startTime = copy(time); // a start time that has just passed means now, so super's refusal is left out
+        startTime = copy(time); // super is skipped, because it refuses a time that has just passed.
         modified();
     }
 
@@ -191,7 +191,7 @@ final class Template extends SimpleJobTemplate {
         deleted = true;
     }
 
-    /** The template as the wire carries it. */
+    /** Returns the template's fields in wire order. */
     synchronized Object[] fields() throws InvalidJobTemplateException {
         requireLive();
         List<Object> fields = new ArrayList<>(List.of(attributes.size()));
@@ -217,9 +217,9 @@ final class Template extends SimpleJobTemplate {
 
     private static List<?> values(Object value) {
         if (value instanceof PartialTimestamp kept) {
-            // Resolved here and at each submit: the text form has no room for the JVM's zone, or for weekdays.
+            // The time is resolved at each submit, because the text form cannot hold the JVM's zone or weekdays.
             PartialTimestamp time = copy(kept);
-            time.set(Calendar.MINUTE, time.get(Calendar.MINUTE)); // drops the moment that Calendar has cached
+            time.set(Calendar.MINUTE, time.get(Calendar.MINUTE)); // This drops Calendar's cached moment.
             return List.of(MOMENT.format(time.toInstant()));
         }
         return value instanceof List<?> list ? list : List.of(value);

@@ -13,7 +13,7 @@ import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import org.ggf.drmaa.*;
 
-/** The bytes of a call and of its reply, as docs/drmaa-wire.md has them. */
+/** This encodes a call and decodes its reply, as docs/drmaa-wire.md describes. */
 final class Wire {
     private static final Pattern HEAD =
             Pattern.compile("(?is)HTTP/\\S+ (\\d+).*?\r\ncontent-length: *(\\d+).*?\r\n\r\n");
@@ -33,7 +33,7 @@ final class Wire {
         return ByteBuffer.allocate(head.length + body.length).put(head).put(body).array();
     }
 
-    /** The results in a reply. A refusal is thrown, and so is EOFException if the reply was cut off. */
+    /** Returns the results in a reply. A refusal is thrown, and so is EOFException if the reply was cut off. */
     static List<String> results(byte[] reply) throws DrmaaException, EOFException {
         Matcher head = HEAD.matcher(new String(reply, ISO_8859_1));
         if (!head.lookingAt() || reply.length - head.end() < Integer.parseInt(head.group(2))) {

@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** A session is open already. */
 public class AlreadyActiveSessionException extends DrmaaException {
     public AlreadyActiveSessionException() {}
 

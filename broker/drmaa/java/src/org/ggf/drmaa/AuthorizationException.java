@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** The caller may not do this. */
 public class AuthorizationException extends DrmaaException {
     public AuthorizationException() {}
 

@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** Two attributes contradict each other. */
 public class ConflictingAttributeValuesException extends InvalidAttributeValueException {
     public ConflictingAttributeValuesException() {}
 

@@ -10,32 +10,32 @@ import java.time.temporal.WeekFields;
 import java.util.Calendar;
 
 /**
- * Between dates and Calendar's fields. A day is named by one of the five {@link #NAMERS}, the weekly ones together
- * with DAY_OF_WEEK. Weeks begin on Sunday.
+ * This converts between dates and Calendar's fields. A day is given by one of the five {@link #DAY_FIELDS}, the
+ * weekly ones together with DAY_OF_WEEK. Weeks begin on Sunday.
  */
 final class Days {
-    static final int[] NAMERS = {
+    static final int[] DAY_FIELDS = {
         Calendar.DAY_OF_MONTH, Calendar.DAY_OF_YEAR,
         Calendar.WEEK_OF_MONTH, Calendar.WEEK_OF_YEAR, Calendar.DAY_OF_WEEK_IN_MONTH,
     };
 
     private Days() {}
 
-    static boolean isWeekly(int namer) {
-        return namer != Calendar.DAY_OF_MONTH && namer != Calendar.DAY_OF_YEAR;
+    static boolean isWeekly(int dayField) {
+        return dayField != Calendar.DAY_OF_MONTH && dayField != Calendar.DAY_OF_YEAR;
     }
 
-    static boolean needsMonth(int namer) {
-        return namer != Calendar.DAY_OF_YEAR && namer != Calendar.WEEK_OF_YEAR;
+    static boolean needsMonth(int dayField) {
+        return dayField != Calendar.DAY_OF_YEAR && dayField != Calendar.WEEK_OF_YEAR;
     }
 
-    /** The day that is named in this month, or in its year. Values out of range run on into the neighbours. */
-    static LocalDate named(YearMonth month, int namer, int value, int weekday) {
-        LocalDate first = needsMonth(namer) ? month.atDay(1) : month.withMonth(1).atDay(1);
-        if (!isWeekly(namer)) {
+    /** Returns the day named in this month or its year. A value out of range runs into the neighbouring one. */
+    static LocalDate named(YearMonth month, int dayField, int value, int weekday) {
+        LocalDate first = needsMonth(dayField) ? month.atDay(1) : month.withMonth(1).atDay(1);
+        if (!isWeekly(dayField)) {
             return first.plusDays(value - 1L);
         }
-        if (namer != Calendar.DAY_OF_WEEK_IN_MONTH) {
+        if (dayField != Calendar.DAY_OF_WEEK_IN_MONTH) {
             return first.with(previousOrSame(SUNDAY)).plusWeeks(value - 1L).plusDays(weekday - 1L);
         }
         int inWeek = Math.max(Calendar.SUNDAY, Math.min(weekday, Calendar.SATURDAY));

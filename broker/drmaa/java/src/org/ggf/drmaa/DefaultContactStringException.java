@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** The default contact does not work. */
 public class DefaultContactStringException extends InvalidContactStringException {
     public DefaultContactStringException() {}
 

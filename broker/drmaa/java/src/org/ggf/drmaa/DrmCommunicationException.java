@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** The resource manager did not answer. */
 public class DrmCommunicationException extends DrmaaException {
     public DrmCommunicationException() {}
 

@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** The root of DRMAA's checked exceptions. */
 public abstract class DrmaaException extends Exception {
     public DrmaaException() {}
 

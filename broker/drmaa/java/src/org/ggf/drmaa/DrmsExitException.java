@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** The session could not be closed. */
 public class DrmsExitException extends DrmaaException {
     public DrmsExitException() {}
 

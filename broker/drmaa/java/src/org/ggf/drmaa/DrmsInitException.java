@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** The session could not be opened. */
 public class DrmsInitException extends DrmaaException {
     public DrmsInitException() {}
 

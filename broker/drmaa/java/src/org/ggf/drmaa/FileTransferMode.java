@@ -3,7 +3,7 @@ package org.ggf.drmaa;
 import java.io.Serializable;
 import java.util.StringJoiner;
 
-/** Which of a job's standard streams are copied from or to the submitting host. */
+/** This says which of a job's standard streams are copied from or to the submitting host. */
 public class FileTransferMode implements Serializable, Cloneable {
     private boolean input;
     private boolean output;

@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** The job cannot be held in its state. */
 public class HoldInconsistentStateException extends InconsistentStateException {
     public HoldInconsistentStateException() {}
 

@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** The action makes no sense in the job's state. */
 public abstract class InconsistentStateException extends DrmaaException {
     public InconsistentStateException() {}
 

@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** A fault of the implementation. */
 public class InternalException extends RuntimeException {
     public InternalException() {}
 

@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** The attribute's value is malformed. */
 public class InvalidAttributeFormatException extends InvalidAttributeValueException {
     public InvalidAttributeFormatException() {}
 

@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** The attribute cannot take this value. */
 public class InvalidAttributeValueException extends DrmaaException {
     public InvalidAttributeValueException() {}
 

@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** The contact string names nothing that can be opened. */
 public class InvalidContactStringException extends DrmsInitException {
     public InvalidContactStringException() {}
 

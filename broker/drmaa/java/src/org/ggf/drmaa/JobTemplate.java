@@ -4,7 +4,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 
-/** The description of a job. Collections hold strings, and a stream's path is {@code [host]:path}. */
+/** A template describes a job. Collections hold strings, and a stream's path is {@code [host]:path}. */
 public interface JobTemplate {
     int HOLD_STATE = 0;
     int ACTIVE_STATE = 1;
@@ -13,7 +13,7 @@ public interface JobTemplate {
     String WORKING_DIRECTORY = "$drmaa_wd_ph$";
     String PARAMETRIC_INDEX = "$drmaa_incr_ph$";
 
-    /** The attributes that this template supports, as property names such as "remoteCommand". */
+    /** Returns the attributes that this template supports, as property names such as "remoteCommand". */
     Set getAttributeNames() throws DrmaaException;
 
     void setRemoteCommand(String remoteCommand) throws DrmaaException;

@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** No session is open. */
 public class NoActiveSessionException extends DrmaaException {
     public NoActiveSessionException() {}
 

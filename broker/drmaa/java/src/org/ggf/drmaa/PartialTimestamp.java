@@ -18,7 +18,7 @@ import java.util.TimeZone;
 import java.util.stream.IntStream;
 
 /**
- * A time whose larger fields may be left unset, and which then means the next such moment.
+ * This is a time whose larger fields may be left unset. It then means the next matching moment.
  *
  * <p>YEAR counts within CENTURY, and HOUR from 1 to 12. A value out of range is carried as far as the fields that
  * are set allow. What is added or carried to an unset field is kept as that field's modifier.
@@ -37,7 +37,7 @@ public class PartialTimestamp extends Calendar {
             {UNSET, 99, 11, 54, 6, 31, 366, 7, 5, 1, 12, 23, 59, 59, 999, 14 * HOUR_MS, HOUR_MS};
 
     private int[] modifiers = new int[FIELD_COUNT];
-    private long[] setAt = new long[FIELD_COUNT]; // of rival fields, the one set last counts
+    private long[] setAt = new long[FIELD_COUNT]; // Of conflicting fields, the one set last counts.
     private long sets;
 
     public PartialTimestamp() {}
@@ -78,7 +78,7 @@ public class PartialTimestamp extends Calendar {
         isTimeSet = false;
     }
 
-    /** The field's value, or UNSET. */
+    /** Returns the field's value, or UNSET. */
     @Override
     public int get(int field) {
         normalise();
@@ -87,7 +87,7 @@ public class PartialTimestamp extends Calendar {
 
     @Override
     public void set(int field, int value) {
-        areFieldsSet = false; // or Calendar may fill in the fields that were left unset
+        areFieldsSet = false; // Otherwise Calendar may fill in the fields that were left unset.
         super.set(field, value);
         setAt[field] = ++sets;
         if (value == UNSET) {
@@ -157,7 +157,7 @@ public class PartialTimestamp extends Calendar {
         if (field == DAY_OF_MONTH && isSet(MONTH)) {
             return getLengthOfMonth(floorMod(fields[MONTH], 12), !hasYear() || isLeapYear(month().getYear()));
         }
-        if (Arrays.stream(Days.NAMERS).noneMatch(namer -> namer == field) || !isAnchored(field)) {
+        if (Arrays.stream(Days.DAY_FIELDS).noneMatch(dayField -> dayField == field) || !isAnchored(field)) {
             return MAXIMUM[field];
         }
         return Days.field((Days.needsMonth(field) ? month() : month().withMonth(12)).atEndOfMonth(), field);
@@ -188,23 +188,23 @@ public class PartialTimestamp extends Calendar {
         for (int field = YEAR; field < FIELD_COUNT; field++) {
             set(field, whole.get(field));
         }
-        set(CENTURY, 0); // takes the hundreds from YEAR
+        set(CENTURY, 0); // Normalising then moves the hundreds from YEAR into CENTURY.
         set(DAY_OF_MONTH, whole.get(DAY_OF_MONTH));
         Arrays.fill(modifiers, 0);
         normalise();
         isTimeSet = true;
     }
 
-    /** The first moment from now on that has these fields; failing that, the last one before now. */
+    /** Finds the first matching moment from now on, or else the last one before now. */
     @Override
     protected void computeTime() {
         normalise();
         if (!isSet(hourField()) || !isSet(MINUTE)) {
             throw new IllegalArgumentException("a timestamp needs HOUR_OF_DAY and MINUTE");
         }
-        int namer = namer();
-        if (namer != NONE && isAnchored(namer)) {
-            time = timeOn(dayIn(month(), namer));
+        int dayField = dayField();
+        if (dayField != NONE && isAnchored(dayField)) {
+            time = timeOn(dayIn(month(), dayField));
             return;
         }
         Instant now = Instant.now();
@@ -212,7 +212,7 @@ public class PartialTimestamp extends Calendar {
         for (int step : new int[] {1, -1}) {
             for (int days = 0; days < SEARCHED_DAYS; days++) {
                 LocalDate date = first.plusDays(step * days);
-                if (matches(date, namer) && (step < 0 || timeOn(date) / 1000 >= now.getEpochSecond())) {
+                if (matches(date, dayField) && (step < 0 || timeOn(date) / 1000 >= now.getEpochSecond())) {
                     time = timeOn(date);
                     return;
                 }
@@ -233,16 +233,16 @@ public class PartialTimestamp extends Calendar {
         return isSet(HOUR) && (!isSet(HOUR_OF_DAY) || setAt[HOUR] > setAt[HOUR_OF_DAY]) ? HOUR : HOUR_OF_DAY;
     }
 
-    /** The field that names the day, or NONE. */
-    private int namer() {
+    /** Returns the field that gives the day, or NONE. */
+    private int dayField() {
         int best = NONE;
         long bestAt = 0;
-        for (int namer : Days.NAMERS) {
-            boolean weekly = Days.isWeekly(namer);
-            long at = weekly ? Math.max(setAt[namer], setAt[DAY_OF_WEEK]) : setAt[namer];
-            boolean later = best == NONE || at > bestAt || at == bestAt && setAt[namer] > setAt[best];
-            if (isSet(namer) && (!weekly || isSet(DAY_OF_WEEK)) && later) {
-                best = namer;
+        for (int dayField : Days.DAY_FIELDS) {
+            boolean weekly = Days.isWeekly(dayField);
+            long at = weekly ? Math.max(setAt[dayField], setAt[DAY_OF_WEEK]) : setAt[dayField];
+            boolean later = best == NONE || at > bestAt || at == bestAt && setAt[dayField] > setAt[best];
+            if (isSet(dayField) && (!weekly || isSet(DAY_OF_WEEK)) && later) {
+                best = dayField;
                 bestAt = at;
             }
         }
@@ -253,34 +253,34 @@ public class PartialTimestamp extends Calendar {
         return isSet(CENTURY) && isSet(YEAR);
     }
 
-    /** Whether the larger fields that turn the namer into one date are set. */
-    private boolean isAnchored(int namer) {
-        return hasYear() && (isSet(MONTH) || !Days.needsMonth(namer));
+    /** Tells whether the larger fields that turn the day field into one date are set. */
+    private boolean isAnchored(int dayField) {
+        return hasYear() && (isSet(MONTH) || !Days.needsMonth(dayField));
     }
 
     private YearMonth month() {
         return YearMonth.of(100 * fields[CENTURY] + fields[YEAR], 1).plusMonths(getOr(MONTH, 0));
     }
 
-    private LocalDate dayIn(YearMonth month, int namer) {
-        return Days.named(month, namer, fields[namer], fields[DAY_OF_WEEK]);
+    private LocalDate dayIn(YearMonth month, int dayField) {
+        return Days.named(month, dayField, fields[dayField], fields[DAY_OF_WEEK]);
     }
 
-    private boolean matches(LocalDate date, int namer) {
+    private boolean matches(LocalDate date, int dayField) {
         if (!allows(date, CENTURY) || !allows(date, YEAR)) {
             return false;
         }
-        if (namer == NONE) {
+        if (dayField == NONE) {
             return allows(date, MONTH) && allows(date, DAY_OF_WEEK);
         }
-        return (!Days.needsMonth(namer) || allows(date, MONTH)) && dayIn(YearMonth.from(date), namer).equals(date);
+        return (!Days.needsMonth(dayField) || allows(date, MONTH)) && dayIn(YearMonth.from(date), dayField).equals(date);
     }
 
     private boolean allows(LocalDate date, int field) {
         return !isSet(field) || fields[field] == Days.field(date, field);
     }
 
-    /** Where the search for a day begins: modifiers put it off. */
+    /** Returns the date at which the search for a day begins, which modifiers postpone. */
     private LocalDate withModifiers(LocalDate today) {
         int years = 100 * modifiers[CENTURY] + modifiers[YEAR];
         LocalDate date = years > 0 ? today.plusYears(years).withDayOfYear(1) : today;
@@ -306,10 +306,10 @@ public class PartialTimestamp extends Calendar {
 
     /** After a change of month or year, the 31st becomes the 30th and not the 1st. February needs its year. */
     private void keepDayInside(int changed) {
-        int namer = namer();
+        int dayField = dayField();
         boolean unknownLength = !hasYear() && floorMod(fields[MONTH], 12) == FEBRUARY;
-        if (changed <= MONTH && namer != NONE && !Days.isWeekly(namer) && !unknownLength) {
-            fields[namer] = Math.min(fields[namer], getActualMaximum(namer));
+        if (changed <= MONTH && dayField != NONE && !Days.isWeekly(dayField) && !unknownLength) {
+            fields[dayField] = Math.min(fields[dayField], getActualMaximum(dayField));
         }
     }
 
@@ -342,35 +342,35 @@ public class PartialTimestamp extends Calendar {
 
     private void carryMonths() {
         int years = wrap(MONTH, 12);
-        carry(YEAR, isSet(YEAR) ? years : Math.min(years, 0)); // an unset year is the next one that fits anyway
+        carry(YEAR, isSet(YEAR) ? years : Math.min(years, 0)); // An unset year is the next that fits.
         if (!isSet(CENTURY) && getOr(YEAR, 0) >= 100 * MINIMUM[CENTURY]) {
-            set(CENTURY, 0); // a year of four digits
+            set(CENTURY, 0); // The year has four digits.
         }
         carry(CENTURY, wrap(YEAR, 100));
     }
 
     private void carryDays(int days) {
-        int namer = namer();
-        if (namer == NONE) {
+        int dayField = dayField();
+        if (dayField == NONE) {
             carry(isSet(DAY_OF_WEEK) ? DAY_OF_WEEK : DAY_OF_MONTH, days);
             if (isSet(DAY_OF_WEEK)) {
                 fields[DAY_OF_WEEK] = SUNDAY + floorMod(fields[DAY_OF_WEEK] - SUNDAY, 7);
             }
-        } else if (isAnchored(namer)) {
-            int day = Days.isWeekly(namer) ? DAY_OF_WEEK : namer;
-            if (days != 0 || !isInRange(namer) || !isInRange(day)) {
-                LocalDate date = dayIn(month(), namer).plusDays(days);
-                for (int field : new int[] {CENTURY, YEAR, MONTH, namer, day}) {
+        } else if (isAnchored(dayField)) {
+            int day = Days.isWeekly(dayField) ? DAY_OF_WEEK : dayField;
+            if (days != 0 || !isInRange(dayField) || !isInRange(day)) {
+                LocalDate date = dayIn(month(), dayField).plusDays(days);
+                for (int field : new int[] {CENTURY, YEAR, MONTH, dayField, day}) {
                     fields[field] = Days.field(date, field);
                 }
             }
         } else {
-            carry(Days.isWeekly(namer) ? DAY_OF_WEEK : namer, days);
-            if (namer == WEEK_OF_MONTH || namer == WEEK_OF_YEAR) {
+            carry(Days.isWeekly(dayField) ? DAY_OF_WEEK : dayField, days);
+            if (dayField == WEEK_OF_MONTH || dayField == WEEK_OF_YEAR) {
                 int weeks = floorDiv(fields[DAY_OF_WEEK] - SUNDAY, 7);
                 fields[DAY_OF_WEEK] -= 7 * weeks;
-                fields[namer] += weeks;
-            } else if (namer == DAY_OF_MONTH && isSet(MONTH)) {
+                fields[dayField] += weeks;
+            } else if (dayField == DAY_OF_MONTH && isSet(MONTH)) {
                 walkMonths();
             }
         }

@@ -70,7 +70,7 @@ public class PartialTimestampFormat extends Format {
         return time;
     }
 
-    /** Null if no timestamp begins at the position. */
+    /** Returns null if no timestamp begins at the position. */
     public PartialTimestamp parse(String text, ParsePosition position) {
         Matcher match = SYNTAX.matcher(text).region(position.getIndex(), text.length());
         if (!match.lookingAt()) {

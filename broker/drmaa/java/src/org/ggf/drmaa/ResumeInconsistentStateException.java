@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** The job cannot be resumed in its state. */
 public class ResumeInconsistentStateException extends InconsistentStateException {
     public ResumeInconsistentStateException() {}
 

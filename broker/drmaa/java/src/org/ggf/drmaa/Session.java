@@ -40,7 +40,7 @@ public interface Session {
 
     String runJob(JobTemplate template) throws DrmaaException;
 
-    /** One job for each index from start to end inclusive. */
+    /** Submits one job for each index from start to end inclusive. */
     List runBulkJobs(JobTemplate template, int start, int end, int step) throws DrmaaException;
 
     void control(String jobId, int action) throws DrmaaException;

@@ -10,7 +10,7 @@ import java.util.Properties;
 import java.util.ServiceConfigurationError;
 import java.util.ServiceLoader;
 
-/** The way to an implementation's session. */
+/** A factory gives access to one implementation's session. */
 public abstract class SessionFactory {
     private static final String KEY = SessionFactory.class.getName();
     private static SessionFactory chosen;
@@ -18,8 +18,8 @@ public abstract class SessionFactory {
     public abstract Session getSession();
 
     /**
-     * The factory that is named first: by the system property org.ggf.drmaa.SessionFactory, by that key in the
-     * JDK's lib/drmaa.properties, or by a services file on the class path. The choice is made once.
+     * Returns the first factory that is named: by the system property org.ggf.drmaa.SessionFactory, by that key
+     * in the JDK's lib/drmaa.properties, or by a services file on the class path. The choice is made once.
      */
     public static SessionFactory getFactory() {
         synchronized (SessionFactory.class) {

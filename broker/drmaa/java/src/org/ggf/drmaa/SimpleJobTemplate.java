@@ -11,7 +11,7 @@ import java.util.Set;
 import java.util.TreeSet;
 import java.util.stream.Collectors;
 
-/** A template that only stores the required attributes. Mutable values are copied in and out. */
+/** This template only stores the required attributes. Mutable values are copied in and out. */
 public class SimpleJobTemplate implements JobTemplate, Serializable {
     protected String remoteCommand;
     protected List args;
@@ -224,12 +224,12 @@ public class SimpleJobTemplate implements JobTemplate, Serializable {
         return names;
     }
 
-    /** For a subclass to name the optional attributes that it adds. */
+    /** A subclass overrides this to name the optional attributes that it adds. */
     protected Set getOptionalAttributeNames() {
         return Set.of();
     }
 
-    /** Called after each change, for a subclass that keeps something derived. */
+    /** This is called after each change, so that a subclass can update what it derives. */
     protected void modified() {}
 
     @Override

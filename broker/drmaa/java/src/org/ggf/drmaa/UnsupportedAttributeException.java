@@ -1,6 +1,5 @@
 package org.ggf.drmaa;
 
-/** The template lacks this optional attribute. */
 public class UnsupportedAttributeException extends DrmaaException {
     public UnsupportedAttributeException() {}
 

@@ -2,7 +2,6 @@ package org.ggf.drmaa;
 
 import java.io.Serializable;
 
-/** A version of the DRMAA specification. */
 public class Version implements Serializable, Cloneable, Comparable {
     private final int major;
     private final int minor;

@@ -1,4 +1,4 @@
-"""Values that are known only at the site, and steps around a command: both need a line of `sh`."""
+"""Wrap a job's command in `sh`, to expand values that only the site knows and to run steps around it."""
 
 import re
 import shlex
@@ -9,14 +9,14 @@ from broker.formats.draft import Draft
 from broker.model.errors import InvalidError
 from broker.model.validation import leaves_directory
 
-# No text that a job can be given holds a NUL, so it can mark off what the shell must expand.
+# No text that a job can be given holds a NUL, so a NUL can delimit what the shell must expand.
 MARK = "\0"
 
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
 
 
 def at_site(expansion: str) -> str:
-    """A stand-in for what `sh` makes of this expansion, such as `$HOME`, where the job runs."""
+    """Mark an expansion such as `$HOME`, which `sh` is to make where the job runs."""
     return f"{MARK}{expansion}{MARK}"
 
 
@@ -24,7 +24,7 @@ def is_url(text: str) -> bool:
     return bool(_URL.match(text))
 
 
-def known_now(text: str) -> str:
+def without_site_values(text: str) -> str:
     if MARK in text:
         raise InvalidError(
             f"{text.split(MARK)[1]} is known only once the job runs, too late for this; write it out"
@@ -33,20 +33,20 @@ def known_now(text: str) -> str:
 
 
 def name_in_directory(name: str) -> str:
-    if not name or leaves_directory(known_now(name)):
+    if not name or leaves_directory(without_site_values(name)):
         raise InvalidError(f"{name!r} lies outside the job's directory; use a relative path without ..")
     return normpath(name)
 
 
 def quoted(job: Draft, text: str) -> str:
-    """One word of `sh`, in which only the stand-ins are expanded."""
+    """Quote the text as one word of `sh`, in which only the marked parts are expanded."""
     parts = text.split(MARK)
     words = [f'"{part}"' if at % 2 else _literal(job, part) for at, part in enumerate(parts) if part]
     return "".join(words) or "''"
 
 
 def _literal(job: Draft, text: str) -> str:
-    """A {column} is filled in after the quoting, with any text at all, so it travels in a variable."""
+    """Pass text with a {column} in a variable, because any text may be filled in after the quoting."""
     if not re.search(r"\{(?!broker\.)", text):
         return shlex.quote(text)
     name = f"BROKER_TEXT_{len(job.env)}"
@@ -57,7 +57,7 @@ def _literal(job: Draft, text: str) -> str:
 def set_command(
     job: Draft, words: Sequence[str], before: Sequence[str] = (), after: Sequence[str] = ()
 ) -> None:
-    """Run `words` between these `sh` commands, with the stand-ins there and in the variables expanded."""
+    """Run `words` between these `sh` commands, and expand the marked parts of them and of the variables."""
     late = {name: value for name, value in job.env.items() if MARK in value}
     steps = [*(f"export {name}={quoted(job, value)}" for name, value in late.items()), *before]
     if not steps and not after and not any(MARK in word for word in words):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from broker.formats.draft import Ledger, ignored, with_unix_line_ends
+from broker.formats.draft import TextReport, ignored, with_unix_line_ends
 from broker.formats.reading import Options, Reading
 from broker.formats.rsl.attributes import ATTRIBUTES, ONLY_XRSL, SELECTORS, build
 from broker.formats.rsl.clauses import Clause
@@ -14,7 +14,7 @@ from broker.model.errors import InvalidError
 MAX_JOBS = 10_000
 
 _FIRST_ATTRIBUTE = re.compile(r"""(\(?)\s*["']?(\w+)["']?\s*=""")
-_COST_OF_A_VALUE = 64  # in characters, so that inherited clauses count against the budget even when empty
+_COST_OF_A_VALUE = 64  # Each value costs this many characters of the budget, even if it is empty.
 
 
 def recognises(text: str) -> bool:
@@ -28,24 +28,24 @@ def recognises(text: str) -> bool:
 
 
 def read(text: str, path: str, options: Options, include: Callable[[str], bytes]) -> Reading:
-    ledger = Ledger(path)
+    report = TextReport(path)
     tree = parse(with_unix_line_ends(text), path)
-    requests = list(_Walk(ledger, options).requests(tree, outermost_scope(), []))
+    requests = list(_Walk(report, options).requests(tree, outermost_scope(), []))
     is_xrsl = path.lower().endswith(".xrsl") or any(c.key in ONLY_XRSL for _, each in requests for c in each)
-    jobs = [build(clauses, line, is_xrsl, ledger, options) for line, clauses in requests]
-    return ledger.reading("xRSL" if is_xrsl else "RSL", jobs)
+    jobs = [build(clauses, line, is_xrsl, report, options) for line, clauses in requests]
+    return report.reading("xRSL" if is_xrsl else "RSL", jobs)
 
 
 class _Walk:
-    def __init__(self, ledger: Ledger, options: Options) -> None:
-        self._ledger, self._options = ledger, options
-        self._substituter = Substituter(ledger)
+    def __init__(self, report: TextReport, options: Options) -> None:
+        self._report, self._options = report, options
+        self._substituter = Substituter(report)
         self._jobs = 0
 
     def requests(
         self, node: Group | Relation, outer: Scope, inherited: list[Clause]
     ) -> Iterator[tuple[int, list[Clause]]]:
-        """Each job's line and clauses. What stands beside a `+` applies to all of its members."""
+        """Yield each job's line and clauses. Clauses beside a `+` apply to all of its members."""
         scope, clauses, members = outer.new_child(), list(inherited), list[Group | Relation]()
         self._gather(node, scope, clauses, members)
         for member in members:
@@ -55,7 +55,7 @@ class _Walk:
                 yield from self.requests(member, scope, clauses)
         if not members:
             self._jobs += 1
-            with self._ledger.at(node.line):
+            with self._report.at(node.line):
                 self._substituter.spend(sum(_cost(clause) for clause in inherited))
                 if self._jobs > MAX_JOBS:
                     raise InvalidError(f"a multi-request holds at most {MAX_JOBS:,} jobs; use an array")
@@ -68,7 +68,7 @@ class _Walk:
             clauses += self._clause(node, scope)
         elif node.operator == "+":
             if members:
-                raise self._ledger.refusal(node.line, "a job cannot be two multi-requests; merge them")
+                raise self._report.refusal(node.line, "a job cannot be two multi-requests; merge them")
             members += node.members
         elif node.operator == "|":
             self._choose(node, scope, clauses, members)
@@ -79,10 +79,10 @@ class _Walk:
                 self._gather(member, scope, clauses, members)
 
     def _clause(self, relation: Relation, scope: Scope) -> list[Clause]:
-        with self._ledger.at(relation.line, relation.name):
+        with self._report.at(relation.line, relation.name):
             if relation.key == "rslsubstitution":
                 self._substituter.define(relation, scope)
-                self._ledger.record(relation.name)
+                self._report.record(relation.name)
                 return []
             values = self._substituter.fill(relation.values, scope)
             return [Clause(relation.line, relation.name, relation.key, relation.operator, values)]
@@ -90,7 +90,7 @@ class _Walk:
     def _choose(
         self, group: Group, scope: Scope, clauses: list[Clause], members: list[Group | Relation]
     ) -> None:
-        """A choice of places goes to the matcher. Any other is met by its first alternative."""
+        """A choice of places goes to the matcher. Any other choice takes its first alternative."""
         places = [each for each in group.members if isinstance(each, Relation) and each.key in SELECTORS]
         if len(places) == len(group.members):
             first, *others = (clause for place in places for clause in self._clause(place, scope))
@@ -98,16 +98,16 @@ class _Walk:
             return
         self._gather(group.members[0], scope, clauses, members)
         for other in group.members[1:]:
-            with self._ledger.at(other.line):
-                self._ledger.warn("of the alternatives after |, only the first is tried")
+            with self._report.at(other.line):
+                self._report.warn("of the alternatives after |, only the first is tried")
                 name = other.name if isinstance(other, Relation) else other.operator
-                self._ledger.record(name, ignored("an earlier alternative is used"))
+                self._report.record(name, ignored("an earlier alternative is used"))
 
     def _lenient(self, line: int, problem: str) -> None:
-        with self._ledger.at(line):
+        with self._report.at(line):
             if self._options.strict:
                 raise InvalidError(problem)
-            self._ledger.warn(problem)
+            self._report.warn(problem)
 
 
 def _cost(clause: Clause) -> int:

@@ -1,4 +1,4 @@
-"""Where the files that an XML description names lie: at the site, at the gateway or at a URL.
+"""Work out where the files of an XML job description lie: at the site, at the gateway or at a URL.
 
 A path at the site is absolute, starts with `~/`, or is relative to the job's working directory.
 """
@@ -16,17 +16,17 @@ SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):")
 
 
 def site_variable(name: str) -> str:
-    """Stands in a text for a variable that only the site knows. XML cannot hold a NUL."""
+    """Mark a variable that only the site knows. NUL is a safe delimiter, because XML cannot hold it."""
     return f"\0{name}\0"
 
 
 def for_command(path: str) -> str:
-    """A path at the site as a word of the command, where `~` would mean nothing."""
+    """Turn a path at the site into a word of the command, where `~` would not be expanded."""
     return site_variable("HOME") + path[1:] if path.partition("/")[0] == "~" else path
 
 
 def at_gateway(report: Report, node: Node, uri: str) -> str:
-    """A URL as it is, or the path that a relative or file: URI means. Messages never quote a URL."""
+    """Return a URL as it is, or the path that a relative or file: URI means. Errors never quote a URL."""
     scheme = SCHEME.match(uri)
     if scheme and scheme[1].lower() != "file":
         rest = uri[scheme.end() :]
@@ -54,7 +54,7 @@ def at_gateway(report: Report, node: Node, uri: str) -> str:
 
 
 class Files:
-    """The working directory and transfers of one job. Declare transfers first, then ask what it opens."""
+    """This holds one job's working directory and transfers. Declare the transfers before calling `opened`."""
 
     def __init__(self, report: Report, directory: str = ".") -> None:
         self._report = report
@@ -63,12 +63,12 @@ class Files:
         self.inputs: dict[str, Input] = {}
         self._outputs: list[Output] = []
         self._kept: list[str] = []
-        self._names: dict[str, str] = {}  # of staged paths, in the working directory
-        self._moved: dict[str, Node] = {}  # staged paths outside it
+        self._names: dict[str, str] = {}  # This maps each staged path to its name in the working directory.
+        self._moved: dict[str, Node] = {}  # These staged paths lie outside the working directory.
         self._opened: set[str] = set()
 
     def from_own_root(self, path: str) -> str:
-        """A path under the job's own directory, of which the working directory may be a subdirectory."""
+        """Make a path under the job's private directory relative to its working directory."""
         path = posixpath.normpath(path)
         if not self.is_private or self.directory == ".":
             return path
@@ -77,11 +77,11 @@ class Files:
         return posixpath.normpath("../" * len(self.directory.split("/")) + path)
 
     def is_removed(self, path: str) -> bool:
-        """Whether the file goes with the job's own directory."""
+        """Tell whether the file is removed together with the job's private directory."""
         return self.is_private and (posixpath.normpath(path) in self._moved or not _is_anchored(path))
 
     def name(self, node: Node, path: str) -> str:
-        """What a staged file is called in the working directory, the only place that staging reaches."""
+        """Name a staged file in the working directory, the only place that staging reaches."""
         path = posixpath.normpath(path)
         name = self._inside(path)
         if name is None:
@@ -102,11 +102,11 @@ class Files:
         self._outputs.append(Output(name, target, if_exists=if_exists))
 
     def keep(self, name: str) -> None:
-        """Bring a file home if the job makes it, although it has no target."""
+        """Fetch a file if the job makes it, although it has no target."""
         self._kept.append(name)
 
     def opened(self, path: str) -> str:
-        """The path under which the job finds a file that the description mentions."""
+        """Return the path under which the job finds a file that the description mentions."""
         normal = posixpath.normpath(path)
         if normal not in self._moved:
             return path

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from broker.formats.draft import Ledger, ignored, with_unix_line_ends
+from broker.formats.draft import TextReport, ignored, with_unix_line_ends
 from broker.formats.reading import Options, Reading
 from broker.formats.script_file import STRAY_BYTE, script_input
 from broker.formats.scripts.dialect import Dialect, Job, Option
@@ -20,7 +20,7 @@ MAX_DIRECTIVE_LENGTH = 16_384
 
 _BY_PREFIX = {dialect.prefix: dialect for dialect in DIALECTS.values()}
 _DIRECTIVE = re.compile(r"\s*(#SBATCH(?!\S)|#PBS(?!\S)|#BSUB(?!\S)|#\$(?=\s*[-\u2013]))(.*)")
-# After "# " a word in lower case starts prose, such as the usage note "# sbatch --array=1-5 job.sh".
+# After "# ", a word in lower case starts prose, such as the usage note "# sbatch --array=1-5 job.sh".
 _LOOKALIKE = re.compile(r"\s*(#[!$]?[A-Za-z]{2,8}|#? ?[A-Z]{3,8}|#[ !]\$|\$#)\s*--?[A-Za-z]")
 _SHEBANG = re.compile(r"\s*#!\s*(/\S+)(.*)")
 
@@ -28,7 +28,7 @@ _SHEBANG = re.compile(r"\s*#!\s*(/\S+)(.*)")
 class _Directive(NamedTuple):
     line: int
     dialect: Dialect
-    text: str | None  # None: the prefix is misspelt
+    text: str | None  # The text is None if the prefix is misspelt.
     in_header: bool
 
     @property
@@ -42,31 +42,31 @@ def recognises(text: str) -> bool:
 
 def read(text: str, path: str, options: Options, include: Callable[[str], bytes]) -> Reading:
     """Bytes that are not UTF-8 come as surrogates, as from `os.fsdecode`."""
-    ledger, lines = Ledger(path), with_unix_line_ends(text).split("\n")
+    report, lines = TextReport(path), with_unix_line_ends(text).split("\n")
     directives = []
     for directive in _directives(lines):
         directives.append(directive)
         if len(directives) > MAX_OPTIONS:
-            raise ledger.refusal(directive.line, f"a script holds at most {MAX_OPTIONS:,} directives")
+            raise report.refusal(directive.line, f"a script holds at most {MAX_OPTIONS:,} directives")
     if not directives:
-        raise ledger.refusal(
+        raise report.refusal(
             1, f"the script has no directive; add lines that start with {', '.join(_BY_PREFIX)}"
         )
     first = min(directives, key=lambda each: (not each.counts, each.text is None))
     dialect, name = first.dialect, PurePosixPath(path).name
-    job = Job(JobSpec((), name=name), ledger, options)
-    apply_options(dialect, _options(dialect, directives, ledger), job)
+    job = Job(JobSpec((), name=name), report, options)
+    apply_options(dialect, _options(dialect, directives, report), job)
     is_native = first.counts and not options.portable
-    with ledger.at(first.line):
+    with report.at(first.line):
         job.inputs.append(script_input(name, text))
         job.set(command=(*_interpreter(lines, job.given.get("-S"), dialect), f"./{name}"))
         if is_native:
-            job.need(schedulers=dialect.schedulers(job))
+            job.set_needs(schedulers=dialect.schedulers(job))
             keep_as_written(dialect, job)
         _provide_variables(dialect, text, job)
         spec = job.finish()
     _check_body(dialect, lines, job)
-    return ledger.reading(f"{dialect.title} script", [spec])
+    return report.reading(f"{dialect.title} script", [spec])
 
 
 def _as_text(words: list[str]) -> list[str]:
@@ -97,17 +97,17 @@ def _resembled(typed: str) -> Dialect | None:
     return None
 
 
-def _options(dialect: Dialect, directives: list[_Directive], ledger: Ledger) -> list[Option]:
+def _options(dialect: Dialect, directives: list[_Directive], report: TextReport) -> list[Option]:
     options: list[Option] = []
     for directive in directives:
         prefix = directive.dialect.prefix
-        with ledger.at(directive.line):
+        with report.at(directive.line):
             if why := _why_unread(dialect, directive):
-                ledger.warn(f"this line has no effect: {why}")
-                ledger.record(prefix, ignored(why))
+                report.warn(f"this line has no effect: {why}")
+                report.record(prefix, ignored(why))
                 continue
             if not directive.in_header:
-                ledger.warn(
+                report.warn(
                     f"this {prefix} line comes after the first command; {dialect.title} still reads it"
                 )
             options += split_options(dialect, _words(directive.text or ""), directive.line)
@@ -148,13 +148,13 @@ def _interpreter(lines: list[str], shell: str | None, dialect: Dialect) -> list[
 
 
 def _provide_variables(dialect: Dialect, text: str, job: Job) -> None:
-    """The scheduler's own index, name and directory are those of our allocation, so ours replace them."""
+    """Replace the scheduler's index, name and directory, which describe the allocation and not the job."""
     aliases = dict(dialect.aliases)
     launcher_needs_index = dialect.launcher_reads_index and job.spec.resources.task_count > 1
     if not launcher_needs_index or job.spec.array or any(name in text for name in dialect.index_variables):
         aliases |= dict.fromkeys(dialect.index_variables, Fact.INDEX)
     fallbacks = dict(dialect.fallback_aliases)
-    if dialect.prefix == "#SBATCH" and "SLURM_JOBID" in text:  # unasked, it makes Open MPI look for Slurm
+    if dialect.prefix == "#SBATCH" and "SLURM_JOBID" in text:  # Setting it makes Open MPI look for Slurm.
         fallbacks["SLURM_JOBID"] = Fact.JOB_ID
     job.set(aliases=aliases, fallback_aliases=fallbacks)
     is_native = job.spec.needs.directives is not None
@@ -163,7 +163,7 @@ def _provide_variables(dialect: Dialect, text: str, job: Job) -> None:
 
 
 def _check_body(dialect: Dialect, lines: list[str], job: Job) -> None:
-    """Warn, once for each, of what the commands use and may not find."""
+    """Warn once about each scheduler variable or command that the script uses and may not find."""
     spec = job.spec
     provided = {*spec.aliases, *spec.fallback_aliases, *spec.env}
     uses = re.compile(rf"\$\{{?({dialect.variables})\b|(?<![\w./-])({'|'.join(dialect.commands)})(?![\w.=-])")
@@ -171,8 +171,8 @@ def _check_body(dialect: Dialect, lines: list[str], job: Job) -> None:
     for number, line in enumerate(lines, 1):
         for variable, command in uses.findall(line) if _is_command(line) else ():
             first_use.setdefault(variable or command, number)
-    for name, job.ledger.line in first_use.items():
+    for name, job.report.line in first_use.items():
         if name in dialect.index_variables and not (spec.array or job.options.array):
-            job.ledger.warn(f"the script reads {name} but declares no array; submit it with --array")
+            job.report.warn(f"the script reads {name} but declares no array; submit it with --array")
         elif job.options.portable and name not in provided:
-            job.ledger.warn(f"{name} exists only under {dialect.title}, and this job may run elsewhere")
+            job.report.warn(f"{name} exists only under {dialect.title}, and this job may run elsewhere")
