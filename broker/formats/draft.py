@@ -1,10 +1,10 @@
 """The readers of text formats build a job in a `Draft`, and record each line's fate in a `TextReport`."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
@@ -14,7 +14,6 @@ from broker.model.errors import InvalidError
 from broker.model.spec import Dependency, Input, JobSpec, Output
 from broker.model.validation import validate
 
-MAX_BYTES = 2**62
 MAX_SECONDS = 2**31 - 1
 
 _PASSWORD = re.compile(r"(://?[^/:@\s]*:)[^@]{0,1024}@(?:[^/@\s]{0,256}@)*")
@@ -31,6 +30,25 @@ USED = Outcome(Fate.USED)
 
 def ignored(why: str) -> Outcome:
     return Outcome(Fate.IGNORED, why)
+
+
+def ignore(why: str, check: Callable[[Any], object] = str) -> Callable[[object, object], Outcome]:
+    """Make the action of a setting that has no effect. `check` may still refuse its value."""
+
+    def action(job: object, value: object) -> Outcome:
+        check(value)
+        return ignored(why)
+
+    return action
+
+
+def refuse(why: str) -> Callable[[object, object], NoReturn]:
+    """Make the action of a setting that cannot be honoured."""
+
+    def action(job: object, value: object) -> NoReturn:
+        raise InvalidError(why)
+
+    return action
 
 
 class TextReport:

@@ -5,7 +5,15 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from posixpath import basename
 
-from broker.formats.draft import Outcome, TextReport, ignored, suggestion, with_unix_line_ends, yes_or_no
+from broker.formats.draft import (
+    Outcome,
+    TextReport,
+    ignore,
+    ignored,
+    suggestion,
+    with_unix_line_ends,
+    yes_or_no,
+)
 from broker.formats.gridway_template import LIST_ENTRY, MAX_VALUE_LENGTH, Template
 from broker.formats.option_values import count, integer, variable
 from broker.formats.reading import Fate, Options, Reading
@@ -180,14 +188,6 @@ def _dependencies(job: Template, text: str) -> None:
         job.after.append(Dependency(job=str(count(word))))
 
 
-def _unused(why: str, check: Callable[[str], object] = str) -> Callable[[Template, str], Outcome]:
-    def action(job: Template, text: str) -> Outcome:
-        check(text)
-        return ignored(why)
-
-    return action
-
-
 _MOVES = "a queued job moves by itself to a site that can start it"
 _RETRIES = "failed transfers and submissions are retried by themselves; see --retries for the rest"
 
@@ -211,14 +211,14 @@ _KEYS: dict[str, Callable[[Template, str], Outcome | None]] = {
     "RANK": _expression("rank"),
     "JOB_DEPENDENCIES": _dependencies,
     "RESTART_FILES": _restart_files,
-    "CHECKPOINT_INTERVAL": _unused("restart files are saved at the end of each leg", integer),
-    "CHECKPOINT_URL": _unused("restart files are kept beside the logs"),
-    "RESCHEDULING_INTERVAL": _unused(_MOVES, integer),
-    "RESCHEDULING_THRESHOLD": _unused(_MOVES, integer),
-    "SUSPENSION_TIMEOUT": _unused(_MOVES, integer),
-    "CPULOAD_THRESHOLD": _unused("a job that has started is never moved", integer),
-    "MONITOR": _unused("a job that has started is never moved"),
-    "RESCHEDULE_ON_FAILURE": _unused(_RETRIES, yes_or_no),
-    "NUMBER_OF_RETRIES": _unused(_RETRIES, integer),
-    "DEADLINE": _unused("in GridWay it only raises the priority; use --priority"),
+    "CHECKPOINT_INTERVAL": ignore("restart files are saved at the end of each leg", integer),
+    "CHECKPOINT_URL": ignore("restart files are kept beside the logs"),
+    "RESCHEDULING_INTERVAL": ignore(_MOVES, integer),
+    "RESCHEDULING_THRESHOLD": ignore(_MOVES, integer),
+    "SUSPENSION_TIMEOUT": ignore(_MOVES, integer),
+    "CPULOAD_THRESHOLD": ignore("a job that has started is never moved", integer),
+    "MONITOR": ignore("a job that has started is never moved"),
+    "RESCHEDULE_ON_FAILURE": ignore(_RETRIES, yes_or_no),
+    "NUMBER_OF_RETRIES": ignore(_RETRIES, integer),
+    "DEADLINE": ignore("in GridWay it only raises the priority; use --priority"),
 }

@@ -6,6 +6,7 @@ from datetime import datetime, time, timedelta
 
 from msgspec import ValidationError, convert
 
+from broker.formats.reading import MAX_BYTES
 from broker.model.errors import InvalidError
 from broker.model.indices import Indices
 from broker.model.resources import MAX_RACE
@@ -53,7 +54,7 @@ def names(text: str) -> list[str]:
 
 
 def memory(text: str) -> int:
-    if not 1 <= (size := parse_size(text)) <= 2**62:
+    if not 1 <= (size := parse_size(text)) <= MAX_BYTES:
         raise InvalidError(f"no job can have {text} of memory; write a size such as 4G")
     return size
 

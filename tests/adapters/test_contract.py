@@ -133,7 +133,7 @@ def test_awkward_text_in_a_setting_stays_text(system, key):
     assert not system.run(f"find {system.directory} -name HACKED").stdout
 
 
-def test_a_reply_that_says_nothing_leaves_doubt(system):
+def test_an_empty_submit_reply_is_doubtful(system):
     request = system.request()
     for reply in (Reply(0), Reply(0, "please wait\n"), Reply(124), Reply(137, "", "Killed\n")):
         assert isinstance(system.adapter.parse_submit(request, reply), Doubtful)

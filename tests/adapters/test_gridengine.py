@@ -13,7 +13,7 @@ gridengine = GridEngine(SiteSettings(name="a"))
 LISTING = recorded("gridengine", "status-all-xml").stdout
 
 
-def test_names_are_whole_and_a_job_in_error_is_stuck():
+def test_names_are_not_truncated_and_a_job_in_error_is_stuck():
     jobs = {job.id: job for job in gridengine.parse_status(Reply(0, LISTING))}
     assert (jobs["19"].name, jobs["19"].phase) == ("tok-run-0123456789abcdef", Phase.RUNNING)
     assert (jobs["6"].phase, jobs["6"].cause) == (Phase.STUCK, Cause.NOT_STARTED)

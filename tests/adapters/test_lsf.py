@@ -142,7 +142,7 @@ def test_no_jobs_is_believed_when_lsf_says_so(reply):
         Reply(0, "7^0^RUN^-^normal^-^-^to"),
     ],
 )
-def test_an_empty_or_cut_listing_says_nothing(reply):
+def test_an_empty_or_truncated_listing_is_unsound(reply):
     with pytest.raises(UnsoundReplyError):
         lsf.parse_status(reply)
 

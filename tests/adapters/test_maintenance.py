@@ -36,7 +36,7 @@ def test_only_maintenance_of_machines_counts():
 
 
 @pytest.mark.lab
-def test_we_hold_back_the_jobs_that_slurm_would():
+def test_broker_holds_back_the_same_jobs_as_slurm():
     """The reservation lies beyond every partition's time limit, so it is in no other test's way."""
     name, start = f"m{secrets.token_hex(4)}", (int(time.time()) // 3600 + 720 + secrets.randbelow(720)) * 3600
     site = SiteSettings(name="slurm2")

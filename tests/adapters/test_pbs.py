@@ -188,7 +188,7 @@ def test_an_account_without_jobs_has_an_empty_listing():
         Reply(0, "selected: 1.head\nJob Id: 1.head\n    Job_Name = to"),
     ],
 )
-def test_a_listing_that_is_not_whole_says_nothing(reply):
+def test_an_incomplete_listing_is_unsound(reply):
     with pytest.raises(UnsoundReplyError):
         pbs.parse_status(reply)
 
@@ -203,7 +203,7 @@ def test_one_bad_record_does_not_stop_a_poll():
     ]
 
 
-def test_long_ids_and_folded_names_come_whole():
+def test_long_ids_and_folded_names_are_read_in_full():
     job_id = "123456789012[100000].a-very-long-server-name.cluster.example.org"
     (job,) = listing(job_id, record(job_id, Job_Name="tok\n\t123", job_state="R"))
     assert (job.id, job.name, job.task) == (job_id, "tok123", 100000)
@@ -262,7 +262,7 @@ def test_queues_follow_routes_and_node_assignments():
     assert (inventory.queues[0].max_cpus, inventory.queues[0].max_nodes) == (512, None)
 
 
-def test_machines_show_what_can_be_had():
+def test_machines_report_their_free_resources():
     c1, c2, c3, g1 = pbs.parse_inventory(inventory_replies(pbs)).machines
     assert (c1.cpus, c1.free_cpus, c1.free_memory_bytes) == (64, 54, 263842732 * 1024 - 4 * GIB)
     assert c1.features == ("Qlist=small", "Qlist=large", "infiniband")

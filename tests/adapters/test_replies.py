@@ -42,7 +42,7 @@ def test_ids_are_found_among_notices(system, line, ids):
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
-def test_a_failed_cut_off_or_foreign_listing_says_nothing(system):
+def test_a_failed_truncated_or_foreign_listing_is_unsound(system):
     for reply in (recorded(system, "down-status"), Reply(0, "12|RUNN"), Reply(0, "Down for maintenance\n")):
         with pytest.raises(UnsoundReplyError):
             adapter(system).parse_status(reply)

@@ -22,7 +22,7 @@ def inventory(adapter=slurm, **outputs):
     ("case", "advice"),
     [("reject-option", Advice.FAIL), ("reject-no-shebang", Advice.FAIL), ("reject-memory", Advice.ELSEWHERE)],
 )
-def test_lasting_refusals_are_not_waited_out(case, advice):
+def test_permanent_refusals_are_not_retried(case, advice):
     assert slurm.parse_submit(make_request(), recorded("slurm", case)).advice is advice
 
 
@@ -81,7 +81,7 @@ def test_time_and_memory_are_rounded_up():
     assert {"--time=2", "--mem-per-cpu=342M", "--exclusive"} <= set(words)
 
 
-def test_a_node_tells_what_is_left_of_it():
+def test_a_node_reports_its_free_resources():
     node = (
         "NodeName=g1 Arch=aarch64 CPUAlloc=4 CPUTot=32 CPULoad=N/A Gres=gpu:a100:2(S:0,1),gpu:t4:1,mps:100"
         " GresUsed=gpu:a100:2(IDX:0,1),gpu:t4:0(IDX:N/A) OS=Linux 6.1 #1 SMP RealMemory=1000 AllocMem=400"

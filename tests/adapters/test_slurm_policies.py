@@ -41,7 +41,7 @@ def queues_with(trait, **outputs):
         "uid 1001 not in group permitted to use this partition (staff). groups allowed: staff",
     ],
 )
-def test_reasons_that_waiting_cannot_cure(why):
+def test_permanent_pending_reasons_make_a_job_stuck(why):
     assert (pending(why).can_never_start, pending(why).reason) == (True, why)
     assert not pending(why, queue="short,long").can_never_start
 
@@ -60,7 +60,7 @@ def test_reasons_that_waiting_cannot_cure(why):
         ),
     ],
 )
-def test_reasons_that_may_pass(why, limit):
+def test_temporary_pending_reasons_leave_a_job_pending(why, limit):
     assert (pending(why).phase, pending(why).limit) == (Phase.PENDING, limit)
 
 
@@ -91,7 +91,7 @@ def test_a_filters_words_are_not_taken_for_slurms_own(stderr, advice, limit):
     assert stderr.partition("\n")[0] in refusal.reason
 
 
-def test_only_a_doubt_in_unknown_words_can_become_a_lasting_refusal():
+def test_only_an_unrecognised_error_can_become_a_permanent_refusal():
     assert submit("Your budget is spent.") == Doubtful("Your budget is spent.", Limit.UNKNOWN)
     assert slurm.parse_submit(make_request(), recorded("slurm", "hung-submit")).limit is None
 

@@ -3,13 +3,13 @@
 import os
 import shlex
 import subprocess
-from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
-from broker.cli.main import COMMANDS, main
+from broker.cli.command_table import COMMANDS, find_command
+from broker.cli.main import main
 from broker.cli.output import print_table
 from broker.formats.options import OPTIONS
 from tests.cli.driver import COMMAND
@@ -24,7 +24,7 @@ def test_help_has_examples_that_parse(name, capsys, monkeypatch):
     calls = [part.split(" 2>")[0].split(" > ")[0] for line in examples for part in line.split("&&")]
     own = [words[1:] for call in calls if " ".join(words := shlex.split(call)).startswith(f"broker {name}")]
     assert own
-    command = getattr(import_module(f"broker.cli.{COMMANDS[name][0]}"), name.replace(" ", "_"))
+    command = find_command(name)
     monkeypatch.setattr(command, "handler", lambda args: 7)
     assert {main(words) for words in own} == {7}
 

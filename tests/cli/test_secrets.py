@@ -39,7 +39,7 @@ def test_a_secret_column_is_in_no_name_and_no_command(cli, naming):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_check_hides_them_and_shows_other_variables(own, name):
+def test_check_hides_secrets_and_shows_other_variables(own, name):
     (own.directory / name).write_text(FILES[name])
     for result in (own("check", name), own("check", name, "--json")):
         assert SECRET not in result.stdout + result.stderr and "fast" in result.stdout
@@ -74,5 +74,5 @@ def test_a_column_is_secret_by_its_use(use):
         ("sftp://me@example.org/a?b", "sftp://me@example.org/a?b"),
     ],
 )
-def test_the_rest_of_a_text_stays(text, expected):
+def test_redaction_keeps_the_rest_of_a_text(text, expected):
     assert redacted_text(text) == expected

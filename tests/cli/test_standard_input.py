@@ -30,7 +30,7 @@ def test_a_slow_writer_in_a_pipeline_is_waited_for(cli):
     assert script(cli, f"{{ {writer}; }} | broker run -- cat") == (b"late\n", "")
 
 
-def test_a_program_can_feed_it(cli):
+def test_a_program_can_pipe_input_to_run(cli):
     with cli.start("run", "--", "cat", stdin=subprocess.PIPE) as run:
         assert run.communicate("x\n") == ("x\n", "")
 
@@ -50,7 +50,7 @@ def test_an_idle_inherited_pipe_is_neither_waited_for_nor_read(cli):
 
 
 @pytest.mark.parametrize(("before", "after"), [("cat list |", ""), ("", "<list")])
-def test_a_loop_keeps_its_lines(cli, before, after):
+def test_a_shell_loop_keeps_its_own_input(cli, before, after):
     (cli.directory / "list").write_text("a\nb\n")
     said, _ = script(
         cli, f'{before} while read -r line; do broker run -- sh -c "cat; echo $line"; done {after}'
@@ -62,7 +62,7 @@ def test_a_scripts_own_input_is_sent_when_asked_for(cli):
     assert script(cli, "echo x | { broker run --stdin - -- cat; :; }") == (b"x\n", "")
 
 
-def test_submit_sends_a_file_and_speaks_of_a_pipe(cli):
+def test_submit_sends_a_redirected_file_and_warns_of_a_pipe(cli):
     (cli.directory / "data").write_text("x\n")
     job, said = script(cli, "broker submit -- cat <data")
     log = cli.directory / f"broker-{int(job)}.out"

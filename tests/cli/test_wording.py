@@ -18,7 +18,7 @@ from broker.model.spec import JobSpec
         ("waiting", "it is full", "waiting: it is full"),
     ],
 )
-def test_a_state_is_said_once(state, reason, told):
+def test_a_reason_does_not_repeat_the_state(state, reason, told):
     assert state_and_reason({"state": state, "reason": reason}) == told
 
 

@@ -51,7 +51,7 @@ async def client(request, installed):
     await client.close()
 
 
-def test_both_have_the_same_calls():
+def test_both_clients_have_the_same_methods():
     def calls(kind):
         public = (name for name in vars(kind) if not name.startswith("_") and name != "close")
         return {name: inspect.signature(getattr(kind, name)).parameters for name in public}
@@ -90,7 +90,7 @@ async def test_arrays_keys_and_controls(client, tmp_path):
     ]
 
 
-async def test_refusals_come_as_their_classes(client):
+async def test_refusals_are_raised_as_their_error_classes(client):
     with pytest.raises(NotFoundError, match="999999"):
         await client.wait("999999")
     with pytest.raises(InvalidError, match="'1' cannot name"):

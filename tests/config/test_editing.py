@@ -100,7 +100,7 @@ def test_links_and_permissions_stay(path):
     assert (link.is_symlink(), path.stat().st_mode & 0o777, names(path)[-1]) == (True, 0o640, "gamma")
 
 
-def test_simultaneous_edits_all_last(path):
+def test_no_concurrent_edit_is_lost(path):
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda n: add_site(str(path), f"s{n}", {}), range(8)))
     assert len(names(path)) == 10

@@ -95,7 +95,7 @@ def test_mistakes_are_named_with_their_line(outside, text, message):
 
 
 @pytest.mark.parametrize("name", ["raising", "nan"])
-def test_the_default_answers_for_a_faulty_policy(outside, caplog, name):
+def test_the_default_policy_replaces_a_faulty_one(outside, caplog, name):
     for _ in range(2):
         assert load_policy(name).score(PROSPECT) == EarliestFinish().score(PROSPECT)
     assert caplog.text.count(f"the policy {name} failed") == 1

@@ -21,7 +21,7 @@ def load(tmp_path):
     return load
 
 
-def test_the_example(monkeypatch):
+def test_the_example_config_is_read(monkeypatch):
     monkeypatch.setenv("HOME", "/home/me")
     settings = load_settings(str(EXAMPLE))
     assert settings.sites["alpha"] == SiteSettings(name="alpha", host=("login.alpha.example.org",))

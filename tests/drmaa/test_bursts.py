@@ -47,7 +47,7 @@ def test_a_burst_that_goes_on_is_placed_meanwhile():
     assert list(filter(None, sent)) == [[len(sent)]]
 
 
-def test_jobs_gather_while_the_scheduler_takes_its_time_over_a_submit():
+def test_jobs_are_batched_while_a_native_submit_is_slow():
     engine, plain = engine_with_a_site(), SubmitAsked("me", IN_BURST.specs)
     [upload] = engine.step([plain]).actions
     engine.step([Uploaded("a", token := upload.allocation.token)])

@@ -36,7 +36,7 @@ def session(daemon, tmp_path):
         ("exit 0", {"native_specification": "--staged --out missing"}, FAILED, ("unknown", "0", "")),
     ],
 )
-def test_how_a_job_ended_is_told_once(session, script, attributes, status, ending):
+def test_a_wait_reports_how_a_job_ended_only_once(session, script, attributes, status, ending):
     job = session.run("sh", "-c", script, **attributes)
     assert session.wait(job) == (job, *ending)
     assert session.status(job) == status

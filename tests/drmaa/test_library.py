@@ -46,7 +46,7 @@ def finish(program):
     return output
 
 
-def test_it_is_built_once_needs_only_libc_and_exports_only_the_standard(broker):
+def test_the_library_is_built_once_needs_only_libc_and_exports_only_the_standard(broker):
     library = Path(broker("drmaa", "lib").stdout.strip())
     assert broker("drmaa", "lib", env=broker.env | {"CC": "false"}).stdout.strip() == str(library)
     dynamic = subprocess.check_output(["readelf", "-d", library], text=True)

@@ -356,7 +356,7 @@ def test_an_option_that_cannot_be_translated_is_named(words, named):
         ("#BSUB -wt 5 -wa USR2 -W 1:00", Alert("USR2", 300), 3600),
     ],
 )
-def test_a_warning_before_the_limit_is_ours_to_send(directive, alert, walltime_s, portable):
+def test_broker_sends_the_warning_signal_before_the_time_limit(directive, alert, walltime_s, portable):
     job = only_job(script(directive), portable=portable)
     assert (job.alert, job.resources.walltime_s, job.needs.submit_args) == (alert, walltime_s, ())
 

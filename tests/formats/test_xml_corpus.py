@@ -106,7 +106,7 @@ def test_strict_agrees_with_the_schemas(name):
         ("jdd/globus-docs/gt4.0_10.xml", 2, "/bin/echo Hello World!", 1, 0),
     ],
 )
-def test_what_some_say(name, jobs, last_command, cpus, transfers):
+def test_selected_files_are_read_as_the_expected_jobs(name, jobs, last_command, cpus, transfers):
     *others, last = expanded(read(FILES[name].read_bytes()))
     assert (len(others) + 1, " ".join(last.command), last.resources.total_cpus) == (jobs, last_command, cpus)
     assert len(last.inputs) + len(last.outputs or ()) == transfers

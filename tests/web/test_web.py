@@ -42,7 +42,7 @@ def scene(tmp_path_factory):
         yield broker, address
 
 
-def test_only_the_whole_address_opens_it(scene):
+def test_the_page_needs_its_secret_address(scene):
     _, address = scene
     origin, token = re.fullmatch(r"(http://127\.0\.0\.1:\d+)/([\w-]{32})/", address).groups()
     for path in ("/", "/overview", f"/{token[:-1]}/", f"/{token}x/overview", f"/x/{token}/", "/%C3%A9/"):
@@ -56,7 +56,7 @@ def test_only_the_whole_address_opens_it(scene):
     assert "default-src 'none'" in fetch(address).headers["Content-Security-Policy"]
 
 
-def test_it_changes_nothing_and_serves_nothing_else(scene):
+def test_the_server_is_read_only_and_serves_only_its_own_files(scene):
     _, address = scene
     assert fetch(f"{address}overview", "POST").status == 405
     for path in ("v1/jobs", "server.py", "../server.py", "%2E%2E/server.py"):
@@ -71,7 +71,7 @@ def test_a_port_that_cannot_be_had_is_named(scene):
     assert "up to 65535" in broker.refusal("web", "--port", "70000")
 
 
-def test_the_overview_has_each_job_s_life_and_why_it_waits(scene):
+def test_the_overview_has_each_jobs_timeline_and_why_it_waits(scene):
     rows = json.loads(fetch(f"{scene[1]}overview").text)["rows"]
     run = ["waiting", "queued"]
     assert [[[span[0] for span in timeline] for timeline in row["timelines"]] for row in rows] == [
@@ -86,7 +86,7 @@ def test_the_overview_has_each_job_s_life_and_why_it_waits(scene):
     assert "here/default: it is full" in rows[1]["reason"]
 
 
-async def test_past_its_limits_it_keeps_the_unfinished_and_draws_an_array_whole(scene, monkeypatch):
+async def test_a_truncated_overview_keeps_unfinished_jobs_and_folds_large_arrays(scene, monkeypatch):
     monkeypatch.setattr(overview, "MAX_MEMBERS", 2)
     async with AsyncClient(scene[0].paths) as client:
         array = (await overview.OverviewBuilder(client).overview()).rows[-1]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container
 
 from msgspec.structs import replace
 
-from broker.formats.draft import Outcome, TextReport, ignored, one_of, suggestion
+from broker.formats.draft import Outcome, TextReport, ignore, one_of, refuse, suggestion
 from broker.formats.moments import next_moment
 from broker.formats.option_values import integer, variable
 from broker.formats.reading import Options
@@ -211,28 +211,13 @@ def _dry_run(job: Request, clause: Clause) -> None:
         raise InvalidError("this would only check the job; remove it, and use `broker check` for that")
 
 
-def _unused(why: str, check: Callable[[Clause], object] = Clause.word) -> Action:
-    def action(job: Request, clause: Clause) -> Outcome:
-        check(clause)
-        return ignored(why)
-
-    return action
-
-
-def _refused(why: str) -> Action:
-    def action(job: Request, clause: Clause) -> None:
-        raise InvalidError(why)
-
-    return action
-
-
 _ONCE = "every job is kept durably and runs once"
 _NO_SERVICE = "it is for a grid service, and none is involved"
 _APART = "the jobs of a multi-request start independently"
 
 # Attributes are applied in the order of these tables, since later ones build on earlier ones.
 _GRAM: dict[str, Action] = {
-    "restart": _refused("a Globus job cannot be taken over; describe the job itself"),
+    "restart": refuse("a Globus job cannot be taken over; describe the job itself"),
     "directory": files.directory,
     "scratchdir": files.scratch,
     "count": _count,
@@ -267,13 +252,15 @@ _GRAM: dict[str, Action] = {
     "emailonabort": _mail("on_failure"),
     "resourcemanagercontact": _contact,
     "resourcemanagername": _contact,
-    "subjobcommstype": _unused(_APART, lambda clause: clause.choice("independent")),
-    "subjobstarttype": _unused(_APART, lambda clause: clause.choice("no-barrier")),
-    "savestate": _unused(_ONCE, Clause.flag),
-    "twophase": _unused(_ONCE, lambda clause: clause.text().lower() in ("yes", "no") or clause.number(0)),
-    "grammyjob": _unused(_NO_SERVICE, lambda clause: clause.choice("collective", "independent")),
-    **dict.fromkeys(("proxytimeout", "expiration"), _unused(_NO_SERVICE, lambda clause: clause.number(0))),
-    **dict.fromkeys(("gasscache", "loglevel", "logpattern", "savejobdescription"), _unused(_NO_SERVICE)),
+    "subjobcommstype": ignore(_APART, lambda clause: clause.choice("independent")),
+    "subjobstarttype": ignore(_APART, lambda clause: clause.choice("no-barrier")),
+    "savestate": ignore(_ONCE, Clause.flag),
+    "twophase": ignore(_ONCE, lambda clause: clause.text().lower() in ("yes", "no") or clause.number(0)),
+    "grammyjob": ignore(_NO_SERVICE, lambda clause: clause.choice("collective", "independent")),
+    **dict.fromkeys(("proxytimeout", "expiration"), ignore(_NO_SERVICE, lambda clause: clause.number(0))),
+    **dict.fromkeys(
+        ("gasscache", "loglevel", "logpattern", "savejobdescription"), ignore(_NO_SERVICE, Clause.word)
+    ),
 }
 _XRSL_INPUTS: dict[str, Action] = {"inputfiles": files.input_files, "executables": files.executables}
 _XRSL: dict[str, Action] = {
@@ -293,14 +280,15 @@ _XRSL: dict[str, Action] = {
     "notify": _notify,
     "rerun": lambda job, clause: job.set(retries=integer(clause.text(), 0, 100)),
     "priority": lambda job, clause: job.set(priority=min(clause.number(), 100) - 50),  # ARC's default is 50.
-    "gmlog": _unused("`broker show` and `broker why` give the diagnostics"),
-    "lifetime": _unused("results come home as soon as the job ends", Clause.seconds),
+    "gmlog": ignore("`broker show` and `broker why` give the diagnostics", Clause.word),
+    "lifetime": ignore("results come home as soon as the job ends", Clause.seconds),
     **dict.fromkeys(
         ("gridtime", "benchmarks"),
-        _refused("no site's speed is known, to scale this by; give wallTime instead"),
+        refuse("no site's speed is known, to scale this by; give wallTime instead"),
     ),
     **dict.fromkeys(
-        ("middleware", "cache", "ftpthreads", "acl", "jobreport", "credentialserver"), _unused(_NO_SERVICE)
+        ("middleware", "cache", "ftpthreads", "acl", "jobreport", "credentialserver"),
+        ignore(_NO_SERVICE, Clause.word),
     ),
 }
 ATTRIBUTES = _XRSL_INPUTS | _GRAM | _XRSL

@@ -10,7 +10,7 @@ from msgspec import ValidationError, convert
 from msgspec.structs import replace
 
 from broker.formats import option_values
-from broker.formats.draft import MAX_SECONDS, Outcome, ignored, one_of, within, yes_or_no
+from broker.formats.draft import MAX_SECONDS, Outcome, ignore, ignored, one_of, refuse, within, yes_or_no
 from broker.formats.moments import next_moment
 from broker.formats.option_values import count, integer, variable
 from broker.formats.reading import MAX_BYTES, Fate
@@ -101,17 +101,6 @@ def native(job: Job, value: str) -> None:
 
 def hint(job: Job, value: str) -> None:
     raise NativeOnlyError(hint=True)
-
-
-def ignore(why: str) -> Action:
-    return lambda job, value: ignored(why)
-
-
-def refuse(why: str) -> Action:
-    def action(job: Job, value: str) -> None:
-        raise InvalidError(why)
-
-    return action
 
 
 client_only = ignore("it only affects the submitting command")
@@ -219,16 +208,12 @@ def stream(job: Job, field: str, path: str, append: bool = False) -> None:
     if not at_site and job.spec.workdir:
         path = join(job.spec.workdir, path)
     job.set(**{field: Stream(path, at_site, append and field != "stdin")})
+    if job.spec.stdout and job.spec.stdout == job.spec.stderr:
+        join_streams(job, True)
 
 
 def join_streams(job: Job, joined: bool) -> None:
     job.set(join_streams=joined, stderr=None if joined else job.spec.stderr)
-
-
-def output(job: Job, field: str, path: str, append: bool = False) -> None:
-    stream(job, field, path, append)
-    if job.spec.stdout and job.spec.stdout == job.spec.stderr:
-        join_streams(job, True)
 
 
 def fill_pattern(

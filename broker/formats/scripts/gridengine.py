@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from broker.formats.draft import MAX_SECONDS, Outcome, ignored, within, yes_or_no
+from broker.formats.draft import MAX_SECONDS, Outcome, ignored, refuse, within, yes_or_no
 from broker.formats.option_values import integer
 from broker.formats.reading import Fate
 from broker.formats.scripts import actions as do
@@ -111,7 +111,7 @@ def _stream(field: str) -> Rule:
         local = re.sub(r"^[\w.-]*:(?=[/~$])|^:", "", pattern)
         variable = rf"\$\{{(\w+)\}}|\$({'|'.join(known)}|USER|HOSTNAME|\w+)"
         path = do.fill_pattern(job, local, variable, known, {"USER": "user", "HOSTNAME": "node"})
-        do.output(job, field, path, append=True)
+        do.stream(job, field, path, append=True)
         return None
 
     return Rule(action, late=True)
@@ -204,8 +204,8 @@ _RULES = {
     **do.rules("-sync", do.client_only),
     **do.rules("-terse", do.client_only, 0),
     **do.rules("-verify", do.only_verifies, 0),
-    **do.rules("-clear", do.refuse("it would undo the options that track the job; remove it"), 0),
-    **do.rules("-@ -C", do.refuse("only #$ lines of the script itself are read; write the options there")),
+    **do.rules("-clear", refuse("it would undo the options that track the job; remove it"), 0),
+    **do.rules("-@ -C", refuse("only #$ lines of the script itself are read; write the options there")),
 }
 
 GRID_ENGINE = Dialect(

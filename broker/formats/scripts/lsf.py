@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from broker.formats.draft import Outcome, ignored
+from broker.formats.draft import Outcome, ignore, ignored, refuse
 from broker.formats.moments import next_moment
 from broker.formats.option_values import count
 from broker.formats.scripts import actions as do
@@ -110,7 +110,7 @@ def _gpus(job: Job, text: str) -> None:
 def _stream(field: str, append: bool = False) -> Rule:
     def action(job: Job, pattern: str) -> None:
         known = {"J": ARRAY_ID, "I": INDEX if job.spec.array else "0"}
-        do.output(job, field, do.fill_pattern(job, pattern, r"%([JI])", known, {}), append)
+        do.stream(job, field, do.fill_pattern(job, pattern, r"%([JI])", known, {}), append)
         if field == "stdout" and not {"-e", "-eo"} & job.given.keys():
             do.join_streams(job, True)
 
@@ -204,11 +204,11 @@ _RULES = {
     "-Jd": do.label("description"),
     **do.rules("-B -N -Ne", _mail, 0),
     **do.rules("-K", do.client_only, 0),
-    **do.rules("-ti", do.ignore("a job whose parent fails never starts"), 0),
+    **do.rules("-ti", ignore("a job whose parent fails never starts"), 0),
     **do.rules("-I -Ip -Is -IS -XF", do.interactive, 0),
     **do.rules("-clusters", do.other_cluster),
-    **do.rules("-f -outdir", do.refuse("the job runs in a directory of its own; use --in and --out")),
-    **do.rules("-Q", do.refuse("the scheduler must not requeue the job; use --retries")),
+    **do.rules("-f -outdir", refuse("the job runs in a directory of its own; use --in and --out")),
+    **do.rules("-Q", refuse("the scheduler must not requeue the job; use --retries")),
     **do.rules("-G -g -We -L -Lp -sla", do.hint),
     **do.rules("-R -a -app -alloc_flags -E -Ep -ext -k -s -C -D -F -S -T -v -p", do.native),
 }

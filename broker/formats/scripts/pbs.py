@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from broker.formats.draft import Outcome, ignored, within
+from broker.formats.draft import Outcome, ignore, ignored, refuse, within
 from broker.formats.option_values import count, integer
 from broker.formats.reading import MAX_BYTES
 from broker.formats.scripts import actions as do
@@ -117,7 +117,7 @@ def _stream(field: str) -> Rule:
             and not re.search(r"[/.]$|^/dev/", path)
         ):
             path += f"-{INDEX}"
-        do.output(job, "stdout" if job.given.get("-j") == "eo" else field, path.removeprefix("./") or ".")
+        do.stream(job, "stdout" if job.given.get("-j") == "eo" else field, path.removeprefix("./") or ".")
         return None
 
     return Rule(action, late=True)
@@ -155,10 +155,6 @@ def _mail_to(job: Job, addresses: str) -> Outcome | None:
     if "-m" not in job.given:
         do.mail_letters(job, "a")
     return do.mail_to(job, addresses)
-
-
-def _on_demand(job: Job) -> dict[str, str]:
-    return {"PBS_NUM_PPN": str(job.spec.resources.tasks_per_node or 1)}
 
 
 _RULES = {
@@ -202,20 +198,20 @@ _RULES = {
     "-l pcput": do.limit(Limit.CPU_TIME, do.seconds),
     "-l host": Rule(lambda job, value: do.hosts(job, [value])),
     "-l qos": do.need("qos"),
-    "-l wd": Rule(do.ignore("the job starts in its own directory anyway")),
+    "-l wd": Rule(ignore("the job starts in its own directory anyway")),
     "-W depend": Rule(_depend),
     "-W max_run_subjobs": Rule(do.throttle, late=True),
     "-W block": Rule(do.client_only),
-    "-W stagein": Rule(do.refuse("the job runs in a directory of its own; use --in")),
-    "-W stageout": Rule(do.refuse("the job runs in a directory of its own; use --out")),
+    "-W stagein": Rule(refuse("the job runs in a directory of its own; use --in")),
+    "-W stageout": Rule(refuse("the job runs in a directory of its own; use --out")),
     "-W group_list": Rule(do.native),
     **do.rules("-l -W -u", do.native),
     **do.rules("-c", do.hint),
-    **do.rules("-k -R", do.ignore("output and errors always come home")),
+    **do.rules("-k -R", ignore("output and errors always come home")),
     **do.rules("-z -f", do.client_only, 0),
     **do.rules("-I -X", do.interactive, 0),
-    **do.rules("-F", do.refuse("give the script's arguments after `--` on the command line")),
-    **do.rules("-C", do.refuse("directives start with #PBS; remove the option")),
+    **do.rules("-F", refuse("give the script's arguments after `--` on the command line")),
+    **do.rules("-C", refuse("directives start with #PBS; remove the option")),
 }
 
 PBS = Dialect(
@@ -237,6 +233,6 @@ PBS = Dialect(
         "PBS_NUM_NODES": Fact.NODES,
         "NCPUS": Fact.CPUS_PER_TASK,
     },
-    on_demand=_on_demand,
+    on_demand=lambda job: {"PBS_NUM_PPN": str(job.spec.resources.tasks_per_node or 1)},
     default_shell="/bin/bash",  # PBS uses the login shell.
 )

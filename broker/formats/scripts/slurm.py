@@ -3,7 +3,7 @@
 import re
 
 from broker.formats import option_values
-from broker.formats.draft import MAX_SECONDS, Outcome, ignored, within
+from broker.formats.draft import MAX_SECONDS, Outcome, ignore, ignored, refuse, within
 from broker.formats.moments import next_moment
 from broker.formats.option_values import count, integer
 from broker.formats.reading import MAX_BYTES
@@ -134,7 +134,7 @@ def _stream(field: str) -> Rule:
         if re.search(r"%\d+[A-Za-z]", pattern):
             job.report.warn("numbers in the file's name are not padded with zeros")
         path = do.fill_pattern(job, pattern, r"%\d*([A-Za-z%])", known, {"N": "node", "u": "user"})
-        do.output(job, field, path, append=job.given.get("--open-mode", "").lower() == "append")
+        do.stream(job, field, path, append=job.given.get("--open-mode", "").lower() == "append")
         if field == "stdout" and "--error" not in job.given:
             do.join_streams(job, True)
 
@@ -246,11 +246,11 @@ _RULES = {
     "--signal": Rule(_signal, late=True),
     "--comment": do.label("comment"),
     **do.rules("--parsable --quiet --verbose --wait --ignore-pbs", do.client_only, 0),
-    **do.rules("--kill-on-invalid-dep", do.ignore("a job whose parent fails never starts")),
+    **do.rules("--kill-on-invalid-dep", ignore("a job whose parent fails never starts")),
     **do.rules("--test-only", do.only_verifies, 0),
     **do.rules("--clusters", do.other_cluster),
-    **do.rules("--wrap", do.refuse("the script is the command; remove the option")),
-    **do.rules("--export-file", do.refuse("the file is not read; pass its variables with --env")),
+    **do.rules("--wrap", refuse("the script is the command; remove the option")),
+    **do.rules("--export-file", refuse("the file is not read; pass its variables with --env")),
     **do.rules("--time-min --hint --distribution --prefer --switches --wckey --profile --priority", do.hint),
     **do.rules("--mem-bind --gpu-bind --cpu-freq --gpu-freq --acctg-freq --wait-all-nodes", do.hint),
     **do.rules("--oversubscribe --no-kill --spread-job --use-min-nodes --get-user-env", do.hint, 0),

@@ -26,7 +26,7 @@ def test_the_two_dialects_of_qstat_are_told_apart(dialect, other, tmp_path):
     assert site.run(other.detect_command).status != 0
 
 
-def test_grid_engines_qstat_is_neither(tmp_path):
+def test_grid_engines_qstat_is_not_detected_as_pbs_or_torque(tmp_path):
     site = StandIn(Pbs(SETTINGS), tmp_path)
     (tmp_path / "bin" / "qstat").write_text("#!/bin/sh\necho 'SGE 8.1.9'\necho 'usage: qstat [options]'\n")
     assert all(site.run(dialect.detect_command).status != 0 for dialect in (Pbs, Torque))

@@ -1,4 +1,4 @@
-/* The DRMAA 1.0 C binding of broker. Its numbers and its ABI are those of Grid Engine's library.
+/* This is broker's DRMAA 1.0 C binding. Its numbers and ABI are those of Grid Engine's library.
  *
  * A function returns DRMAA_ERRNO_SUCCESS or an error number, and explains an error in `diagnosis`, which may
  * be NULL. Text that does not fit its buffer is cut short. Any thread may call any function at any time.
@@ -155,11 +155,11 @@ int drmaa_control(const char *id, int action, char *diagnosis, size_t diagnosis_
 int drmaa_job_ps(const char *id, int *state, char *diagnosis, size_t diagnosis_size);
 int drmaa_synchronize(const char *ids[], signed long timeout, int dispose, char *diagnosis,
                       size_t diagnosis_size);
-/* Reaps the job. `ended_id`, `stat` and `usage` may each be NULL. */
+/* This reaps the job. `ended_id`, `stat` and `usage` may each be NULL. */
 int drmaa_wait(const char *id, char *ended_id, size_t size, int *stat, signed long timeout,
                drmaa_attr_values_t **usage, char *diagnosis, size_t diagnosis_size);
 
-/* What the `stat` of drmaa_wait says. */
+/* These decode the `stat` of drmaa_wait. */
 int drmaa_wifexited(int *exited, int stat, char *diagnosis, size_t diagnosis_size);
 int drmaa_wexitstatus(int *code, int stat, char *diagnosis, size_t diagnosis_size);
 int drmaa_wifsignaled(int *signaled, int stat, char *diagnosis, size_t diagnosis_size);

@@ -1,8 +1,8 @@
-/* DRMAA 2 for broker, in the later of the standard's two ABIs. docs/drmaa2.md is the manual.
+/* This is broker's DRMAA 2, in the later of the standard's two ABIs. docs/drmaa2.md is the manual.
  *
  * The caller frees whatever a function returns, except from list_get and dict_get. Each *_free takes
  * the address of the pointer, frees the members too, and leaves NULL there. A function that fails
- * returns NULL, -1 or its error; drmaa2_lasterror and drmaa2_lasterror_text then speak for that thread.
+ * returns NULL, -1 or its error; drmaa2_lasterror and drmaa2_lasterror_text then describe it, per thread.
  */
 #ifndef DRMAA2_H
 #define DRMAA2_H
@@ -285,7 +285,7 @@ drmaa2_string_list drmaa2_get_jsession_names(void);
 drmaa2_msession drmaa2_open_msession(const char *name);
 drmaa2_error drmaa2_close_msession(drmaa2_msession ms);
 
-/* It is called from a thread of the library, and frees the notification. NULL ends the calls. */
+/* A library thread calls the callback, which must free the notification. NULL ends the calls. */
 typedef void (*drmaa2_callback)(drmaa2_notification *notification);
 drmaa2_error drmaa2_register_event_notification(drmaa2_callback callback);
 

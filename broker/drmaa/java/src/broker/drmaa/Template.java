@@ -15,7 +15,7 @@ import org.ggf.drmaa.InvalidJobTemplateException;
 import org.ggf.drmaa.PartialTimestamp;
 import org.ggf.drmaa.SimpleJobTemplate;
 
-/** The daemon checks each value as it is set. Values are kept under the C binding's names, and null unsets one. */
+/** The daemon checks each value as it is set. It is kept under the C binding's name, and null unsets it. */
 final class Template extends SimpleJobTemplate {
     private static final DateTimeFormatter MOMENT =
             DateTimeFormatter.ofPattern("uuuu/MM/dd HH:mm:ss xxx").withZone(ZoneOffset.UTC);
@@ -217,7 +217,7 @@ final class Template extends SimpleJobTemplate {
 
     private static List<?> values(Object value) {
         if (value instanceof PartialTimestamp kept) {
-            // The time is resolved at each submit, because the text form cannot hold the JVM's zone or weekdays.
+            // Each submit resolves the time, because its text form cannot hold the JVM's zone or weekdays.
             PartialTimestamp time = copy(kept);
             time.set(Calendar.MINUTE, time.get(Calendar.MINUTE)); // This drops Calendar's cached moment.
             return List.of(MOMENT.format(time.toInstant()));

@@ -273,7 +273,8 @@ public class PartialTimestamp extends Calendar {
         if (dayField == NONE) {
             return allows(date, MONTH) && allows(date, DAY_OF_WEEK);
         }
-        return (!Days.needsMonth(dayField) || allows(date, MONTH)) && dayIn(YearMonth.from(date), dayField).equals(date);
+        return (!Days.needsMonth(dayField) || allows(date, MONTH))
+                && dayIn(YearMonth.from(date), dayField).equals(date);
     }
 
     private boolean allows(LocalDate date, int field) {

@@ -118,7 +118,7 @@ def test_a_file_is_the_same_by_its_file_system_and_by_the_working_directory(syst
     assert job(working_in("run", system) + staging("run/a", "a", system=system)).inputs == (Input("a", "a"),)
 
 
-def test_a_file_staged_elsewhere_moves_with_its_mentions():
+def test_a_file_staged_outside_the_directory_is_renamed_wherever_it_is_named():
     mentions = '<p:Argument filesystemName="ROOT">tmp/a</p:Argument><p:Output>/tmp/log</p:Output>'
     reading = read(document(posix(mentions) + staging("/tmp/a", "x") + staging("/tmp/log", target="y")))
     (spec,) = reading.jobs

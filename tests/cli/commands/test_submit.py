@@ -63,7 +63,7 @@ def test_in_place_refuses_a_script_that_could_not_start(cli):
     assert "dos2unix" in cli.refusal("run", "--in-place", "go.sh")
 
 
-def test_faults_of_a_table_are_told_by_row(cli):
+def test_errors_in_a_table_name_their_row(cli):
     (cli.directory / "table.csv").write_text("sample,reads\nliver,a\nlung,b\nskin,c\n")
     (cli.directory / "b").write_text("text")
     words = ("--each", "table.csv", "--in", "{reads}", "--", "test", "-s", "{reads}")
@@ -106,7 +106,7 @@ def test_each_row_gets_its_own_files(cli):
         (["--each", "s.tsv", "--", "sh", "-c", "echo {sample} ${samples} | awk '{print}'"], None),
     ],
 )
-def test_likely_slips_draw_a_warning(cli, words, warning):
+def test_likely_mistakes_draw_a_warning(cli, words, warning):
     (cli.directory / "s.tsv").write_text("sample\na\n")
     (cli.directory / "job.sh").write_text("#!/bin/sh\n#SBATCH --mem=1G\n")
     said = cli("submit", "--dry-run", *words).stderr
@@ -133,7 +133,7 @@ def test_the_daemons_refusals(cli):
     assert "999999" in cli.refusal("submit", "--after", "999999", "--", "true")
 
 
-def test_a_result_that_took_another_name_is_told(cli):
+def test_a_renamed_result_is_reported(cli):
     cli("run", "--", "sh", "-c", "echo 1 > result.txt")
     assert "result.txt" in cli("run", "--", "sh", "-c", "echo 2 > result.txt").stderr
     assert "result.txt" in cli("wait", "last").stderr

@@ -1,8 +1,8 @@
 import pytest
 
 from broker.model.spec import Input
+from tests.formats.jsdl.test_sweep import FIRST, assign, loop, sweep, values
 from tests.formats.jsdl_documents import document, posix, staging
-from tests.formats.test_jsdl_sweeps import FIRST, assign, loop, sweep, values
 from tests.formats.text_formats import read, refusal
 
 FILES = {"t/run.in": "N N2 {index}\r\n", "big": "N" * 2**20}

@@ -96,7 +96,7 @@ def offers(broker, line):
         ("broker submit --cpus ", set()),
     ],
 )
-def test_what_is_offered(busy, line, expected):
+def test_completions_depend_on_the_command_and_option(busy, line, expected):
     assert offers(busy, line) == expected
 
 
@@ -116,7 +116,7 @@ def test_a_daemon_that_hangs_does_not_hang_the_shell(own):
         assert offers(own, "broker ps --site ") == {"local"}
 
 
-def test_other_commands_do_not_load_it(busy):
+def test_other_commands_do_not_import_argcomplete(busy):
     imports = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "broker", "ps"],
         env=busy.env,

@@ -15,7 +15,7 @@ LISTING = "account|a|short\naccount|a|long,short\naccount|b|\nqos|short|01:00:00
 
 
 @pytest.mark.lab
-def test_following_the_advice_makes_a_centre_work(own):
+def test_following_the_advice_gives_a_working_site(own):
     said = own("site", "add", "centre", "--ssh-config", str(SSH_CONFIG)).stdout
     assert "standard (at most 02:00:00 a job and 10 jobs)" in said
     assert "$SCRATCH is /scratch/labuser" in said and "Lmod" in said

@@ -95,7 +95,7 @@ def test_unknown_ids(cli):
     assert "'a b/c' is not a job id" in cli.refusal("show", "a b/c")
 
 
-def test_the_inventory_has_its_age(cli):
+def test_inventory_listings_show_the_age_of_their_data(cli):
     [machine] = until(lambda: cli.json("machines"))
     [site] = cli.json("sites")
     assert (site["name"], site["state"], site["scheduler"]) == ("local", "up", "direct")

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from broker.client import Client
+from broker.client import Client, start
 from broker.model.errors import UnavailableError
 from tests.cli.driver import gated, installation, until
 

@@ -157,7 +157,7 @@ def test_our_own_elements_carry_only_what_the_standard_cannot(spec, expected):
     assert own_elements(spec) == expected
 
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "jsdl.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs" / "jsdl.md").read_text()
 
 
 def test_the_manual_names_each_of_our_elements():
