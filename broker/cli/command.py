@@ -1,10 +1,76 @@
-"""Declare a command and its arguments. Only the chosen command's parser is built, to save time."""
+"""`SECTIONS` lists every command, and `@command` declares one. Only the chosen one is imported."""
 
 import argparse
 from collections.abc import Callable
+from importlib import import_module
 
 from broker.client.lazy_typing import Any, NoReturn
 from broker.model.errors import InvalidError
+
+# Each command maps to its module in `commands/` and its summary; without a summary, the help omits it.
+# The module has a `Command` of the same name, with _ for a space.
+SECTIONS = {
+    "start jobs": {
+        "submit": ("submit", "submit a job file, a script or a command, and print its id"),
+        "run": ("run", "submit, show the output, and exit with the job's code"),
+        "check": ("check", "show how a job file is understood"),
+        "convert": ("check", "write a job file as JSDL"),
+        "simulate": ("simulate", "compare policies on a workload trace"),
+    },
+    "follow jobs": {
+        "ps": ("jobs", "list jobs"),
+        "show": ("show", "show all about a job"),
+        "logs": ("jobs", "print a job's output"),
+        "wait": ("wait", "wait until jobs have ended"),
+        "fetch": ("fetch", "bring what a failed job left at its site, or a remote daemon's results"),
+        "why": ("show", "explain where a job goes, or why it waits"),
+        "events": ("jobs", "list changes of state"),
+        "top": ("top", "watch sites, users and jobs"),
+        "usage": ("usage", "add up core-hours, GPU-hours, waits and cost"),
+        "web": ("web", "serve a page of sites and jobs for your browser"),
+    },
+    "steer jobs": {
+        "cancel": ("controls", "end jobs"),
+        "hold": ("controls", "keep jobs from starting"),
+        "release": ("controls", "let held jobs start"),
+        "suspend": ("controls", "pause running jobs"),
+        "resume": ("controls", "let suspended jobs go on"),
+        "migrate": ("controls", "take queued jobs back and place them anew"),
+        "retry": ("controls", "run failed or cancelled jobs again"),
+        "clean": ("clean", "show and free snapshots, caches and failed jobs' directories"),
+    },
+    "sites": {
+        "sites": ("inventory", "list sites"),
+        "queues": ("inventory", "list the sites' queues"),
+        "machines": ("inventory", "list the sites' machines"),
+        "site add": ("sites", "add a cluster or a host"),
+        "site check": ("sites", "run a probe job, and name what is wrong"),
+        "site login": ("sites", "answer a site's password or one-time code"),
+        "site drain": ("sites", "send a site no new jobs"),
+        "site resume": ("sites", "use a site again"),
+        "site abandon": ("sites", "give up a site and the jobs that are there"),
+        "site remove": ("sites", "take a site out of the config"),
+    },
+    "DRMAA": {
+        "drmaa lib": ("drmaa", "print the path of the DRMAA 1.0 library for C and Python"),
+        "drmaa lib2": ("drmaa", "print the path of the DRMAA 2 library for C and Python"),
+        "drmaa jar": ("drmaa", "print the path of the DRMAA 1.0 library for Java"),
+    },
+    "daemon": {
+        "serve": ("daemon", "run the daemon in the foreground"),
+        "reload": ("daemon", "make the daemon read the config again"),
+        "stop": ("daemon", "stop the daemon; jobs carry on at the sites"),
+        "backup": ("store", "copy the store to a file"),
+        "restore": ("store", "replace the store with a backup"),
+        "store move": ("store", "move the store from SQLite to PostgreSQL"),
+        "socket": ("daemon", ""),
+    },
+    "help": {
+        "doctor": ("doctor", "print what a bug report needs, without secrets"),
+        "completion": ("completion", "print the completion script for bash, zsh or fish"),
+    },
+}
+COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
 
 Args = argparse.Namespace
 Argument = Callable[[argparse.ArgumentParser], object]
@@ -42,6 +108,13 @@ class Command:
 
     def parse(self, parser: Parser, words: list[str]) -> Args:
         return parser.parse_args(words)
+
+
+def find_command(name: str) -> Command:
+    command: Command = getattr(
+        import_module(f"broker.cli.commands.{COMMANDS[name][0]}"), name.replace(" ", "_")
+    )
+    return command
 
 
 def command(*arguments: Argument, examples: list[str]) -> Callable[[Handler], Command]:

@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 
-from broker.cli.command_table import COMMANDS, SECTIONS
+from broker.cli.command import COMMANDS, SECTIONS
 from broker.model.errors import InvalidError
 
 _EXAMPLES = """\

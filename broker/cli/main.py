@@ -4,7 +4,7 @@ import io
 import os
 import sys
 
-from broker.cli.command_table import COMMANDS, find_command
+from broker.cli.command import COMMANDS, find_command
 from broker.cli.output import complain, print_json
 from broker.model.errors import BrokerError, InvalidError
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from broker.cli.command_table import COMMANDS, find_command
+from broker.cli.command import COMMANDS, find_command
 from broker.cli.main import main
 from broker.cli.output import print_table
 from broker.formats.options import OPTIONS

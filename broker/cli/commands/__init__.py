@@ -1,1 +1,1 @@
-"""Each module holds one command or a family of commands. `cli/command_table.py` lists them."""
+"""Each module holds one command or a family of commands. `cli/command.py` lists them."""

@@ -7,8 +7,7 @@ from collections.abc import Callable
 import argcomplete
 from argcomplete.completers import FilesCompleter
 
-from broker.cli.command import Args, Parser, argument, command
-from broker.cli.command_table import COMMANDS, find_command
+from broker.cli.command import COMMANDS, Args, Parser, argument, command, find_command
 from broker.cli.output import View, printable
 from broker.client.probe import peek
 from broker.client.wire import Request
