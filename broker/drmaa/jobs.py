@@ -70,8 +70,8 @@ class _Controllable:
 class Job(_Controllable):
     """Timeouts are in seconds, and None waits for ever."""
 
-    def __init__(self, session: SessionState, ref: JobRef) -> None:
-        super().__init__(session, ref.id)
+    def __init__(self, link: SessionState, ref: JobRef) -> None:
+        super().__init__(link, ref.id)
         self.name = ref.job_name
 
     def get_info(self) -> JobInfo:
@@ -90,6 +90,6 @@ class Job(_Controllable):
 class JobArray(_Controllable):
     """A control applies to those jobs of the array whose state allows it."""
 
-    def __init__(self, session: SessionState, ref: ArrayRef) -> None:
-        super().__init__(session, ref.id)
-        self.jobs = [Job(session, each) for each in ref.job_list]
+    def __init__(self, link: SessionState, ref: ArrayRef) -> None:
+        super().__init__(link, ref.id)
+        self.jobs = [Job(link, each) for each in ref.job_list]

@@ -12,9 +12,9 @@ open_sessions: set[SessionState] = set()
 
 
 class _Session:
-    def __init__(self, session: SessionState) -> None:
-        self._session = session
-        open_sessions.add(session)
+    def __init__(self, link: SessionState) -> None:
+        self._session = link
+        open_sessions.add(link)
 
     def __enter__(self) -> Self:
         return self
@@ -35,8 +35,8 @@ class _Session:
 class JobSession(_Session):
     """Timeouts are in seconds, and None waits for ever."""
 
-    def __init__(self, daemon: DaemonCaller, ref: SessionRef) -> None:
-        super().__init__(SessionState(daemon, ref.name))
+    def __init__(self, way: DaemonCaller, ref: SessionRef) -> None:
+        super().__init__(SessionState(way, ref.name))
         self.name, self.contact = ref.name, ref.contact
 
     def get_job_categories(self) -> list[str]:
