@@ -1,4 +1,4 @@
-"""The values of job options, as people type them."""
+"""Parse the values of job options."""
 
 import math
 import re
@@ -6,6 +6,7 @@ from datetime import datetime, time, timedelta
 
 from msgspec import ValidationError, convert
 
+from broker.formats.reading import MAX_BYTES
 from broker.model.errors import InvalidError
 from broker.model.indices import Indices
 from broker.model.resources import MAX_RACE
@@ -53,7 +54,7 @@ def names(text: str) -> list[str]:
 
 
 def memory(text: str) -> int:
-    if not 1 <= (size := parse_size(text)) <= 2**62:
+    if not 1 <= (size := parse_size(text)) <= MAX_BYTES:
         raise InvalidError(f"no job can have {text} of memory; write a size such as 4G")
     return size
 
@@ -65,7 +66,7 @@ def walltime(text: str) -> int:
 
 
 def gpus(text: str) -> tuple[str | None, int | None]:
-    """The type and the number in `2`, `a100` or `a100:2`. `0` asks for none."""
+    """Read the type and the number from `2`, `a100` or `a100:2`. `0` asks for no GPU."""
     kind, colon, number = word(text).strip().rpartition(":")
     if not colon and number[0].isalpha():
         return number, 1
@@ -74,7 +75,7 @@ def gpus(text: str) -> tuple[str | None, int | None]:
 
 
 def variable(text: str) -> tuple[str, str | None]:
-    """`NAME=VALUE`, or `NAME` for its present value."""
+    """Read `NAME=VALUE`, or `NAME` alone, whose value is then None."""
     name, equals, value = text.partition("=")
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise InvalidError(f"{name!r} is not a variable's name; write NAME=VALUE")
@@ -87,7 +88,7 @@ def array(text: str) -> Array:
 
 
 def moment(text: str, now: float) -> float:
-    """Epoch seconds of `+2h`, the next `18:00` or `2030-01-31T18:00`, in local time unless it has a zone."""
+    """Read `+2h`, `18:00` or `2030-01-31T18:00` as epoch seconds. Without a zone, the time is local."""
     typed = text.strip()
     try:
         if clock := re.fullmatch(r"(\d\d?):(\d\d)(?::(\d\d))?", typed, re.ASCII):
