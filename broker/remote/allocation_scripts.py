@@ -1,4 +1,4 @@
-"""The scripts that an upload carries besides each attempt's own."""
+"""Builds the runner and its helper scripts, which all the attempts of one upload share."""
 
 import hashlib
 from shlex import quote
@@ -20,7 +20,7 @@ _HELPERS = {
 
 
 def pool_of(allocation: Allocation) -> str:
-    """Pilots take the bundles of their own shape, and no others."""
+    """Name the pool by the shape, because a pilot takes only bundles of its own shape."""
     return hashlib.sha256(msgspec.json.encode(allocation.shape)).hexdigest()[:16]
 
 
@@ -39,13 +39,13 @@ def allocation_scripts(allocation: Allocation, adapter: Adapter, spool: str) -> 
     if allocation.role is Role.PILOT:
         resources = allocation.shape.resources
         settings |= {
-            "walltime": resources.walltime_s or 0,  # of each job: the pilot's own is the scheduler's to keep
+            "walltime": resources.walltime_s or 0,  # This is each job's limit, not the pilot's.
             "pool": pool_of(allocation),
             "workers": allocation.workers,
             "gpus": resources.gpus_per_node or 0,
             "last_start": allocation.last_start_s,
         }
-        scripts |= {f"{slot}/pilot": "" for slot in range(1, allocation.tasks + 1)}  # so that its slot exists
+        scripts |= {f"{slot}/pilot": "" for slot in range(1, allocation.tasks + 1)}  # This creates each slot.
     lines = [
         "#!/bin/sh",
         *(f"broker_{name}={value}" for name, value in settings.items()),

@@ -1,4 +1,4 @@
-"""Calls and transfers over one connection: which shell each gets, and what deadline."""
+"""Runs commands and transfers over one connection, each on a suitable shell and with a deadline."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ SMALL_TRANSFER = MIB
 _LEAST_LOGIN_S = 10
 _LOGIN_RETRY_S = 300
 
-# One line each, whatever is missing. `head -c` came late to POSIX.
+# The script prints one line for each fact, even if a command is missing. Some hosts lack `head -c`.
 _SURVEY = """printf '%s\\n' "$HOME" "$(id -un || id -u)" "$(uname -n)" "$(uname -s)" "$(uname -r)" \
 "$(uname -m)" "$(echo yes | head -c 1)" "$(date +%s)"
 """
@@ -37,18 +37,18 @@ class HostFacts(Struct, frozen=True):
     arch: str
     clock_offset_s: float  # the site's clock minus the gateway's; 0 when too small to measure
     spool: str | None = None  # the site's `spool` with its variables filled in, if it has any
-    spool_problem: str | None = None  # why they could not be
+    spool_problem: str | None = None  # why those variables could not be filled in
 
 
 class CommandRunner:
     def __init__(self, site: SiteSettings, pool: ShellPool) -> None:
         self.pool = pool
         self._login_problem: str | None = None
-        self._login_retry_at = math.inf  # a login that failed may only have been slow
+        self._login_retry_at = math.inf  # A login that failed may only have been slow.
         self._prelude_problem: str | None = None
         self._site = site
         self._scheduler_lane = asyncio.Lock()
-        self._repeat_prelude = False  # it failed, and that mattered
+        self._repeat_prelude = False  # True after a command has failed under a failed prelude.
         self._can_count_bytes = False
 
     @property
@@ -62,7 +62,7 @@ class CommandRunner:
             answered = time.time()
         try:
             home, user, hostname, system, version, arch, counted, clock = reply.stdout.splitlines()
-            offset = int(clock) + 0.5 - (asked + answered) / 2  # `date` rounds down
+            offset = int(clock) + 0.5 - (asked + answered) / 2  # `date` rounds down.
         except ValueError:
             raise LoginError(f"the host lacks `id`, `uname` or `date` on its PATH: {reply.stderr}") from None
         self._can_count_bytes = counted == "y"
@@ -71,7 +71,7 @@ class CommandRunner:
 
     async def run(self, script: str) -> Reply:
         async with self.pool.shell() as shell, deadline(self._site.timeout):
-            return await shell.run(script, watched=self.pool.cap == 1)  # no other shell could end it
+            return await shell.run(script, watched=self.pool.cap == 1)  # No other shell could kill it.
 
     async def run_scheduler(self, script: str) -> Reply:
         async with self._scheduler_lane:
@@ -83,14 +83,14 @@ class CommandRunner:
         return reply
 
     async def _run_prepared(self, script: str) -> Reply | None:
-        """None if the shell's environment was out of date. The next try gets a new shell."""
+        """Return None if the shell's environment is out of date, so that the caller takes a new shell."""
         async with self.pool.shell(scheduler=True) as shell:
             if is_new := not shell.prepared:
                 await self._adopt_login(shell)
             async with deadline(self._site.timeout):
                 if is_new:
                     await self._run_prelude(shell)
-                    # Taken afterwards, since a profile or the prelude may write to those files.
+                    # The checksum is taken last, since a profile or the prelude may write to those files.
                     shell.profiles = await _sum_profiles(shell)
                 elif time.monotonic() > self._login_retry_at or await _sum_profiles(shell) != shell.profiles:
                     shell.retire()
@@ -113,7 +113,7 @@ class CommandRunner:
             return await shell.feed_rest(script, bytes(start), chunks, self._site.timeout)
 
     async def download(self, script: str, sink: Sink) -> Reply:
-        """Its size is not known beforehand. So while big ones fill their share, try it as a small one."""
+        """The size is unknown, so while big transfers fill their shells, try it as a small transfer."""
         if not self.pool.has_room_for_transfer and self.pool.cap > 2:
             output = Collector(SMALL_TRANSFER)
             try:
@@ -128,13 +128,13 @@ class CommandRunner:
             return await shell.download(script, sink, self._site.timeout)
 
     async def _adopt_login(self, shell: Shell) -> None:
-        """The scheduler may well work without a login's environment, so the call goes ahead."""
+        """A failed login does not stop the command, since the scheduler may work without it."""
         seconds = max(_LEAST_LOGIN_S, int(self._site.timeout / 2))
         problem = (
             f"the login shell exited in its start-up files, or took more than {seconds} s, so jobs lack "
             "a login's environment; check that `echo env | $SHELL -l` works there, or raise its `timeout`"
         )
-        async with deadline(2 * seconds + self._site.timeout):  # there may be two tries
+        async with deadline(2 * seconds + self._site.timeout):  # The shell may try twice.
             worked = await shell.adopt_login(seconds)
         if not worked and not self._login_problem:
             log.warning("%s: %s", self._site.name, problem)
@@ -142,7 +142,7 @@ class CommandRunner:
         self._login_retry_at = math.inf if worked else time.monotonic() + _LOGIN_RETRY_S
 
     async def _run_prelude(self, shell: Shell) -> None:
-        """The scheduler may well work after a prelude whose last command failed, so the call goes ahead."""
+        """A failed prelude does not stop the command, since the scheduler may work all the same."""
         if not self._site.prelude:
             return
         ended = await shell.run_prelude(self._site.prelude)

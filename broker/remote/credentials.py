@@ -1,4 +1,4 @@
-"""Jobs' credentials in a spool. They lie in TOKEN/credentials, beside the attempts and never in one."""
+"""Names the copies of jobs' credentials in a spool. They are in TOKEN/credentials, outside the attempts."""
 
 import hashlib
 import re
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Copy(NamedTuple):
-    """One file at the site, which all the attempts of an upload share."""
+    """One credential file at a site, which all the attempts of an upload share."""
 
     token: str
     name: str

@@ -1,4 +1,4 @@
-"""Tell which of the scheduler's commands a job may call on itself, so that `intercept.sh` sees the call."""
+"""Finds the scheduler commands that a job may call on itself, so that `intercept.sh` can replace them."""
 
 import re
 from functools import lru_cache
@@ -27,6 +27,6 @@ def intercepted(spec: JobSpec, scheduler: str) -> list[str]:
     return names
 
 
-@lru_cache(maxsize=16)  # the members of an array share their script
+@lru_cache(maxsize=16)  # The members of an array share their script.
 def _mentions(text: str) -> frozenset[str]:
     return frozenset(_MENTION.findall(_COMMENT.sub("", text)))

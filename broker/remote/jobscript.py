@@ -1,4 +1,4 @@
-"""Write `job.sh`: one attempt's description as the `sh` functions that the runner and `start.sh` call."""
+"""Writes `job.sh`, which describes one attempt as `sh` functions for the runner and `start.sh`."""
 
 from collections.abc import Iterator, Mapping
 from shlex import join, quote
@@ -22,7 +22,7 @@ _ULIMIT = {
     Limit.FILE_SIZE: "broker_limit_blocks -f {count}",
     Limit.CPU_TIME: "ulimit -t {count}",
     Limit.OPEN_FILES: "ulimit -n {count}",
-    Limit.PROCESSES: "ulimit -u {count} 2>/dev/null || ulimit -p {count}",  # the second is dash's
+    Limit.PROCESSES: "ulimit -u {count} 2>/dev/null || ulimit -p {count}",  # dash calls it -p.
     Limit.DATA_SIZE: "ulimit -d {kib}",
     Limit.LOCKED_MEMORY: "ulimit -l {kib}",
     Limit.STACK_SIZE: "ulimit -s {kib}",
@@ -44,7 +44,7 @@ def job_script(attempt: AttemptSpec, allocation: Allocation, adapter: Adapter) -
         *_look_for_program(spec),
         f"broker_exec {_command(spec, allocation, adapter)}",
     ]
-    # Set-up lines are written for bash, as a rule: `source`, `module`, `conda activate`.
+    # Most `software` lines are written for bash: `source`, `module`, `conda activate`.
     shell = "$(command -v bash || echo sh)" if spec.needs.software else "sh"
     lines = [
         f"job_shell={shell}",
@@ -102,7 +102,7 @@ def _enter_directory(spec: JobSpec) -> Iterator[str]:
         if any(each.text is None or each.name not in private_inputs(spec) for each in spec.inputs):
             moving = '. "$broker_attempt/../inputs.sh" && broker_move_inputs'
             yield _step(f"its inputs could not be copied to {directory}", moving)
-        if spec.outputs:  # last, so that a half-copied input is no output
+        if spec.outputs:  # This comes last, so that a half-copied input is never taken for an output.
             yield _step("the spool cannot be written", 'ln -s "$PWD" "$broker_attempt/work"')
     yield f'export {Fact.WORKDIR}="$PWD"'
 
@@ -123,7 +123,7 @@ def _open_streams(attempt: AttemptSpec) -> Iterator[str]:
 
 
 def locate_log(attempt: AttemptSpec, log: str) -> str:
-    """A command that, run in the spool, sets `broker_path` to where the job writes `stdout` or `stderr`."""
+    """Return a command for the spool that sets `broker_path` to the job's `stdout` or `stderr` file."""
     spec, directory = attempt.spec, "/".join(map(str, attempt.place))
     descriptor, stream = (1, spec.stdout) if log == "stdout" else (2, spec.stderr)
     if not stream or not stream.at_site:
@@ -142,7 +142,7 @@ def _enter_own(spec: JobSpec) -> str:
 
 
 def _name_in_directory(attempt: AttemptSpec, descriptor: int) -> str:
-    """The file that a stream gets when its path is a directory."""
+    """Return the file name that a stream gets when its path is a directory."""
     return f"{attempt.spec.title.replace('/', '_')}.{'oe'[descriptor - 1]}{attempt.job}"
 
 
@@ -163,7 +163,7 @@ def _set_up_software(spec: JobSpec, adapter: Adapter) -> Iterator[str]:
 
 
 def _set_limits(spec: JobSpec, written: Mapping[Aspect, tuple[str, ...]]) -> Iterator[str]:
-    if written.get(Aspect.LIMITS):  # the scheduler has set them, and Grid Engine counts some by the slot
+    if written.get(Aspect.LIMITS):  # The scheduler has set them, and Grid Engine counts some per slot.
         return
     for limit, count in spec.limits.items():
         command = _ULIMIT[limit].format(count=count, kib=-(-count // KIB))
@@ -177,13 +177,13 @@ def _set_variables(
     is_native = bool(written) and not spec.needs.pack
     yield "broker_step setup 'one of its variables cannot be set'"
     for name, fact in spec.fallback_aliases.items():
-        # The scheduler's counts are those of the whole pilot. Its id stays, since `srun` acts on that.
+        # In a pilot the scheduler's counts cover all workers. Its job id is kept, since `srun` needs it.
         if spec.needs.pack and fact not in (Fact.JOB_ID, Fact.ARRAY_ID):
             yield f'export {name}="${fact}"'
-        elif not (is_native and name.startswith("SLURM_")):  # Slurm sets some only if they were asked for
+        elif not (is_native and name.startswith("SLURM_")):  # Slurm sets some only on request.
             yield f'export {name}="${{{name}:-${fact}}}"'
     if spec.needs.pack and "SLURM_CPUS_PER_TASK" in spec.fallback_aliases:
-        yield "unset SLURM_TRES_PER_TASK"  # it is the pilot's, and srun stops if the two disagree
+        yield "unset SLURM_TRES_PER_TASK"  # It is the pilot's, and srun fails if the two disagree.
     yield from (f'export {name}="${fact}"' for name, fact in spec.aliases.items())
     if written and attempt.job.member is None:
         yield from _leave_native_array(spec, adapter)
@@ -200,7 +200,7 @@ def _intercept_calls(attempt: AttemptSpec, adapter: Adapter) -> Iterator[str]:
 
 
 def _leave_native_array(spec: JobSpec, adapter: Adapter) -> Iterator[str]:
-    """Single jobs of one shape share a native array, and must not take themselves for its tasks."""
+    """Hide the array variables from single jobs, which share a native array when they have one shape."""
     if adapter.name == "slurm":
         yield "unset SLURM_ARRAY_JOB_ID " + " ".join(f"SLURM_ARRAY_TASK_{each}" for each in _SLURM_ARRAY)
     elif adapter.name == "gridengine":
@@ -210,7 +210,7 @@ def _leave_native_array(spec: JobSpec, adapter: Adapter) -> Iterator[str]:
 
 
 def _look_for_program(spec: JobSpec) -> Iterator[str]:
-    """The shell's own complaint would name our script instead of the site."""
+    """Report a missing program here, because the shell's own message would not name the site."""
     if spec.command and "/" not in (program := spec.command[0]) and not program.startswith("-"):
         fix = "for a shell line, use sh -c" if " " in program else "give its path, or see --software"
         said = quote(f"{program!r}; {fix}")

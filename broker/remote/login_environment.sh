@@ -1,9 +1,9 @@
 # shellcheck shell=sh disable=SC2016,SC2089,SC2090,SC2030,SC2031
 # Give the scheduler's shell, and so every job, the environment that a person gets by logging in.
 
-# Prints the exported variables as `sh` commands. Those that match `skipped` are left out, and those that match
-# `yielding` keep a value that they already have. dash drops bash's exported functions, such as `module`, so
-# each travels in a numbered variable, and start.sh restores it.
+# This awk program prints the exported variables as `sh` commands. It leaves out those that match `skipped`, and
+# those that match `yielding` keep a value that they already have. dash drops bash's exported functions, such as
+# `module`, so each is passed in a numbered variable, and start.sh restores it.
 broker_print_variables='
 function quoted(text,    parts, count, at, result) {
     count = split(text, parts, "[\047]")
@@ -37,8 +37,8 @@ for broker_limit in c l n s; do echo "ulimit -S -$broker_limit $(ulimit -S -$bro
 "$broker_awk" -v functions=1 "$broker_print_variables" && echo ": $broker_mark"
 '
 
-# broker_log_in MARK SECONDS interactive|batch: prints what broker_describe_login does, and none of the noise.
-# It does not wait for the end of the output, which an agent that a profile started may hold open.
+# broker_log_in MARK SECONDS interactive|batch prints the output of broker_describe_login without the profiles'. It
+# does not wait for the end of the output, because an agent that a profile started may hold that open.
 broker_log_in() {
     (
         broker_mark=$1 broker_awk=$(command -v awk) broker_sh=$(command -v bash || command -v sh)
@@ -53,17 +53,17 @@ broker_log_in() {
         esac
         {
             case $3:$SHELL in
-                interactive:*csh) ;; # csh takes -l only as its sole option
+                interactive:*csh) ;; # csh accepts -l only as its sole option.
                 interactive:*) $broker_bounded "$SHELL" -l -i -c "$broker_last" ;;
                 *) echo "$broker_last" | $broker_bounded "$SHELL" -l ;;
             esac
-            printf '\n%s\n' "end$1" "end$1" # BusyBox's sed reads a line ahead
+            printf '\n%s\n' "end$1" "end$1" # BusyBox's sed reads a line ahead.
         } &
     ) </dev/null 2>/dev/null 8<&- 9>&- | LC_ALL=C sed -n -e "/^end$1\$/q" -e "/^#$1\$/,/^: $1\$/p"
 }
 
-# broker_adopt_login MARK SECONDS. Many profiles set up software only for an interactive shell, so that is tried
-# first. One that starts another shell or tmux never comes to our command, and gets a second try without.
+# broker_adopt_login MARK SECONDS tries an interactive shell first, since many profiles set up software only for
+# one. A profile that starts another shell or tmux never reaches our command, so the second try is not interactive.
 broker_adopt_login() {
     for broker_kind in interactive batch; do
         broker_text=$(broker_log_in "$1" "$2" "$broker_kind")
@@ -80,14 +80,14 @@ broker_adopt_login() {
     return 0
 }
 
-# Prints a checksum of the usual start-up files, by which a change is noticed.
+# Prints a checksum of the usual start-up files, so that the daemon notices when they change.
 broker_sum_profiles() {
     cat /etc/profile /etc/profile.d/* .profile .bash_profile .bash_login .bashrc .zshenv .zprofile .zshrc .zlogin \
         .kshrc .cshrc .tcshrc .login .config/fish/config.fish 2>/dev/null | cksum
 }
 
-# Writes file $1, from which a job takes this environment where the scheduler does not pass it on. What belongs
-# to the session on the login node is left out, and what the scheduler gives to the job on its node stays.
+# Saves this environment in file $1, for schedulers that do not pass it on to jobs. The variables of the session on
+# the login node are left out, and those that the scheduler sets for the job keep their values.
 broker_save_environment() (
     [ ! -e "$1" ] || exit 0
     broker_umask=$(umask)

@@ -1,4 +1,4 @@
-"""Users' text as `sh` words."""
+"""Builds the `sh` words that match a job's outputs, and the command that sends results as tar archives."""
 
 import posixpath
 import re
@@ -13,7 +13,7 @@ _WILDCARD = re.compile(r"(\*+|\?|\[!?[\w.+-]+\])", re.ASCII)
 
 
 def quote_pattern(pattern: str) -> str:
-    """Quote all but the wildcards."""
+    """Quote everything but the wildcards."""
     parts = _WILDCARD.split(pattern)
     return "".join(part if at % 2 else part and _always_quoted(part) for at, part in enumerate(parts))
 
@@ -23,7 +23,7 @@ def _always_quoted(text: str) -> str:
 
 
 def output_words(spec: JobSpec, attempt: str) -> str:
-    """Words that expand to the job's outputs, given the path of its attempt's directory."""
+    """Return words that expand to the job's outputs, given the path of its attempt's directory."""
     root = quote(f"{attempt}/{output_root(spec)}")
     if returns_everything(spec):
         return f"{root}/* {root}/.[!.]* {root}/..?*"
@@ -31,7 +31,7 @@ def output_words(spec: JobSpec, attempt: str) -> str:
 
 
 def named_words(outputs: Iterable[Output], root: str) -> str:
-    """The names are normalised, so that they are spelt as the job's listing spells them."""
+    """Normalise the names, so that they are spelt as in the listing of the job's inputs."""
     names = ((posixpath.normpath(each.name), each.is_pattern) for each in outputs)
     return " ".join(
         root if name == "." else f"{root}/{quote_pattern(name) if is_pattern else _always_quoted(name)}"

@@ -1,4 +1,4 @@
-"""When to connect next: soon after a failure, and never so often that a site would mind."""
+"""Decides when to reconnect: soon after a failure, but within the site's limit of connections per hour."""
 
 import random
 from collections import deque
@@ -9,7 +9,7 @@ _LONGEST_DELAY_S = 60
 
 
 class ReconnectPolicy:
-    """Half of an hour's connects may come in a burst. The rest are spread out, so that some are left."""
+    """Half of an hour's connections may come in a burst. The rest are spread out, so some always remain."""
 
     def __init__(self, per_hour: int, hosts: int) -> None:
         self._per_hour = per_hour
@@ -21,7 +21,7 @@ class ReconnectPolicy:
         self._tries.append(now)
 
     def note_round(self, *, connected: bool) -> None:
-        """A round tries each host once."""
+        """Record the result of one round, in which each host is tried once."""
         self._failed_rounds = 0 if connected else self._failed_rounds + 1
 
     def allows(self, now: float) -> bool:

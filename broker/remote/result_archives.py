@@ -31,7 +31,7 @@ def _listings(request: ResultRequest) -> Iterator[str]:
     root, spec = quote(f"{request.directory}/{output_root(request.spec)}"), request.spec
     if returns_everything(spec):
         yield f"spool_offer_all {root} {_pruning(request.left_behind)}"
-    # An input that the job has left as it was is wanted only if it is to go where it did not come from.
+    # An unchanged input is sent back only if its destination differs from its source.
     moved = any(
         each.source
         and (leaves_directory(each.source) or "://" in each.source or each.name)

@@ -1,4 +1,4 @@
-"""One site's batch system: an adapter's commands, run over the login."""
+"""Runs an adapter's commands over a site's login, and parses the replies."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from shlex import quote
@@ -25,7 +25,7 @@ _ENTRY = "enter.sh"
 
 
 async def detect(login: Login, on_call: Callable[[str], None]) -> str:
-    """A host with a batch system that does not answer is no plain host: its jobs must not run on it."""
+    """Name the site's adapter. A batch system that does not answer is an error, not a plain host."""
     *batch_systems, plain = adapter_names()
     for name in batch_systems:
         on_call("detect")
@@ -57,7 +57,7 @@ class Scheduler:
         return self.adapter.submission(self._request(allocation))
 
     def allocation_files(self, allocation: Allocation) -> Mapping[str, str]:
-        """The scripts of an upload, besides each attempt's own."""
+        """Return the scripts that all the attempts of an upload share."""
         return allocation_scripts(allocation, self.adapter, self._spool.path)
 
     async def submit(self, allocation: Allocation) -> SubmitOutcome:
@@ -83,7 +83,7 @@ class Scheduler:
         return self.adapter.parse_submit(request, reply)
 
     def _write_entry(self, token: str) -> str:
-        """Commands that write a script which takes on the login's variables, and then becomes the runner.
+        """Return commands that write a script which loads the login's variables and starts the runner.
 
         Options such as `qsub -V` would show the variables to everyone who lists the job.
         """
@@ -94,7 +94,7 @@ class Scheduler:
         return f"broker_save_environment {_ENVIRONMENT} && {write} && "
 
     async def _earlier_outcome(self, request: Request, doubts: int) -> SubmitOutcome | None:
-        """After a lost reply: the receipt, else the token. With neither, a spare does no harm."""
+        """Find a lost reply by its receipt or its token. Without either, a second submit does no harm."""
         if receipt := await self._spool.receipt(request.token, doubts):
             outcome = self.adapter.parse_submit(request, receipt)
             if not isinstance(outcome, Doubtful):
@@ -112,7 +112,7 @@ class Scheduler:
         sightings: Sequence[Sighting],
         age_s: int,
     ) -> list[NativeJob]:
-        """Ask about the attempts of which the listing does not say enough."""
+        """Ask the scheduler's history about the attempts whose end the listing does not explain."""
         told = {(job.name, job.id) for job in listed if job.phase is not Phase.ENDED or job.cause}
         named = {each.place: (each.place.token, each.native_id) for each in attempts}
         named |= {each.place: (each.claimant, each.claimed_by) for each in sightings if each.claimant}
@@ -128,7 +128,7 @@ class Scheduler:
     async def cancel(
         self, places: Sequence[Place], unless_started: Collection[Place] = ()
     ) -> list[NativeJob]:
-        """Returns those that were spared."""
+        """Return the jobs in `unless_started` that were not cancelled because they have started."""
         listed, started = await self.listing(), (Phase.RUNNING, Phase.SUSPENDED)
         spared = [job for job in listed if (job.name, job.task) in unless_started and job.phase in started]
         if ids := self._live_ids([job for job in listed if job not in spared], places):
@@ -140,7 +140,7 @@ class Scheduler:
         return spared
 
     async def follow_markers(self, markers: Sequence[tuple[Watched, Marker]]) -> None:
-        """Suspend and resume at the scheduler too, where owners may, so that it reaches the other nodes."""
+        """Suspend and resume through the scheduler too, where users may, to reach a job's other nodes."""
         for marker, build in (
             (Marker.SUSPEND, self.adapter.suspend_command),
             (Marker.RUN, self.adapter.resume_command),
@@ -153,7 +153,7 @@ class Scheduler:
 
     @staticmethod
     def _live_ids(listed: Sequence[NativeJob], places: Sequence[Place]) -> list[str]:
-        """Ids are reused, so they are taken from a fresh listing, by token."""
+        """Schedulers reuse ids, so take them from a fresh listing, by token."""
         wanted = set(places)
         return [job.id for job in listed if (job.name, job.task) in wanted and job.phase is not Phase.ENDED]
 

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# The far end of a standing shell. It takes one request a line and frames each reply:
+# This is the site's end of a long-lived shell. It reads one request on each line, and frames each reply:
 #
 #     MARKER\n  stdout  MARKER status\n  stderr  MARKER\n
 #
@@ -15,7 +15,7 @@ broker_serve() {
     broker_key=$1
     unset TMOUT
     cd 2>/dev/null || :
-    exec 8<&0 9>&1 2>/dev/null # for good: bash 5.2 crashes when a passing copy of its script is closed
+    exec 8<&0 9>&1 2>/dev/null # This is permanent, since bash 5.2 crashes when a temporary copy of its script is closed.
     echo "$broker_key"
     echo "$$$broker_key"
     while IFS= read -r broker_request; do
@@ -44,7 +44,7 @@ broker_run() {
     broker_reply "$1"
 }
 
-# While the script runs, one more line ends it and this shell. A lost connection does not.
+# While the script runs, one more line of input kills it and this shell. A lost connection does not.
 broker_run_watched() {
     (read -r _ <&8 && broker_reap $$) >/dev/null 9>&- &
     broker_watcher=$!
@@ -70,7 +70,7 @@ broker_feed_rest() {
     exit
 }
 
-# Takes a login's environment into this very shell. $2 is the seconds that a login may take.
+# Loads a login's environment into this shell itself. $2 is the number of seconds that a login may take.
 broker_login() {
     echo "$1"
     broker_adopt_login "$1" "$2" >/dev/null
@@ -78,7 +78,7 @@ broker_login() {
     broker_reply "$1"
 }
 
-# Runs in this very shell, so that its settings last. All that it prints counts as stdout.
+# The prelude runs in this shell itself, so that its settings last. All that it prints counts as stdout.
 broker_prelude() {
     echo "$1"
     broker_prelude_marker=$1 broker_script=$2 broker_stderr='' broker_status=1
@@ -91,7 +91,7 @@ broker_prelude() {
     } </dev/null 2>&1 9>&-
 }
 
-# Apart from broker_prelude, which some errors cut short in the Korn shells.
+# This is separate from broker_prelude, because some errors cut that function short in the Korn shells.
 broker_end_prelude() {
     set +eux
     cd || :
@@ -108,7 +108,7 @@ broker_find_modules() {
     done
 }
 
-# Ends process $1 and its descendants. Not its group: what earlier calls left in the background lives on.
+# Kills process $1 and its descendants, but not its group, so that earlier calls' background work survives.
 broker_reap() {
     broker_family=$(ps -A -o pid= -o ppid= | awk -v root="$1" '
         { parent[$1] = $2 }
@@ -117,7 +117,7 @@ broker_reap() {
                 for (up = parent[pid]; up in parent && up > 1; up = parent[up])
                     if (up == root) print pid
         }')
-    # shellcheck disable=SC2086 # In a new process, since the caller may be on the list.
+    # shellcheck disable=SC2086 # A new process does the killing, since the caller may be on the list.
     (kill -9 "$1" $broker_family)
     :
 }

@@ -1,4 +1,4 @@
-"""What a site can tell about the accounts, disks and modules that its user has there."""
+"""Asks a site about the accounts, scratch disks and modules that its user has there."""
 
 import re
 from shlex import quote
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from broker.remote.login import Login
 
-# Centres name their scratch space by one of these. The best for a spool comes first.
+# Centres name their scratch space by one of these variables. The best for a spool comes first.
 _SCRATCH_VARIABLES = (
     "SCRATCH",
     "PSCRATCH",
@@ -24,7 +24,7 @@ done
 _MODULES = """if [ -n "${LMOD_CMD-}" ]; then echo "modules|Lmod ${LMOD_VERSION-}"
 elif [ -n "${MODULESHOME-}" ]; then echo "modules|Environment Modules"; fi
 """
-# One database may serve several clusters.
+# One accounting database may serve several clusters.
 _SLURM = """cluster=$(scontrol show config | sed -n 's/^ClusterName *= *//p')
 sacctmgr -nP show assoc where user="$(id -un)" cluster="$cluster" format=account,qos | sed 's/^/account|/'
 sacctmgr -nP show qos format=name,maxwall,maxsubmitpu | sed 's/^/qos|/'
@@ -41,7 +41,9 @@ rm -f "$file"
 
 
 class Qos(NamedTuple):
-    max_time: str  # as Slurm writes it; empty without a limit, as is the next
+    """The limits are in Slurm's notation, and empty if there is none."""
+
+    max_time: str
     max_submitted: str
 
 
@@ -63,7 +65,7 @@ def parse_facts(listing: str) -> SiteFacts:
         return [row for row in found if len(row) == width]
 
     accounts: dict[str, list[str]] = {}
-    for account, names in rows("account", 2):  # an account has a row for each partition that it is tied to
+    for account, names in rows("account", 2):  # An account has a row for each of its partitions.
         accounts[account] = sorted({*accounts.get(account, ()), *filter(None, names.split(","))})
     return SiteFacts(
         accounts=accounts,

@@ -1,4 +1,4 @@
-"""This installation's directory at one site. `scripts/spool.sh` is the other half."""
+"""Reads and changes this installation's directory at one site, through the functions in `scripts/`."""
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
@@ -32,7 +32,7 @@ def script(name: str) -> str:
 
 
 def library() -> str:
-    """The functions that every login shell needs."""
+    """Return the shell functions that every shell of a login must load."""
     return "".join(map(script, ("common.sh", "spool.sh", "results.sh", "cache.sh")))
 
 
@@ -41,7 +41,7 @@ class DiskFullError(UnavailableError):
 
 
 class Sent(NamedTuple):
-    """What the site had to say about an archive of results."""
+    """The attempts whose results were not all visible yet, and those whose directories are gone."""
 
     lagging: list[Place]
     vanished: list[Place]
@@ -66,7 +66,7 @@ class Spool:
         return str(from_home(facts.home, facts.spool or self._root) / self._name)
 
     async def space(self) -> Space | None:
-        """Bytes on its disk, whether or not the spool has been made yet. Quotas do not show."""
+        """Return the size of the spool's disk, even before the spool exists. Quotas do not show."""
         climb = f'at={quote(self.path)}; while [ ! -d "$at/" ]; do at=${{at%/*}}; done'
         found = _DF.search((await self._login.run(f'{climb}; df -Pk "$at/"')).stdout)
         return Space(*(max(int(blocks), 0) * 1024 for blocks in found.groups())) if found else None
@@ -84,7 +84,7 @@ class Spool:
         self._checked(await self._login.upload(script, archive))
 
     async def cached(self) -> dict[str, int | None]:
-        """The packs with their sizes, the most recently used first. One that was written to has None."""
+        """Return the packs' sizes, the most recently used first. A modified pack has the size None."""
         listing = self._checked(await self._login.run(f"cache_list {quote(self.path)}")).stdout
         damaged = set(re.findall(r"^damaged (\S+)$", listing, re.MULTILINE))
         return {name: None if name in damaged else int(size) for size, name in _PACK.findall(listing)}
@@ -155,7 +155,7 @@ class Spool:
         """Stream the logs and outputs of these attempts as tar archives."""
         reply = await self._login.download(self._inside(sending(requests)), sink)
         remarks = set(_REMARK.findall(reply.stderr))
-        if reply.status or any(kind == "failed" for kind, _ in remarks):  # most often for an unreadable file
+        if reply.status or any(kind == "failed" for kind, _ in remarks):  # The usual cause is a file mode.
             directories = " ".join(each.directory for each in requests)
             await self._login.run(self._inside(f"spool_make_readable {directories}"))
             self._checked(Reply(reply.status or 1, "", reply.stderr))
@@ -164,7 +164,7 @@ class Spool:
         )
 
     async def sweep(self, tokens: Iterable[str], places: Iterable[Place]) -> set[str]:
-        """Remove those that jobs have finished with. Returns what could not be removed."""
+        """Remove the uploads and attempts that no job still uses. Return what could not be removed."""
         paths = [*tokens, *map(_directory, places)]
         return set((await self._run_if_made(f"spool_sweep {' '.join(paths)}")).split())
 
@@ -172,7 +172,7 @@ class Spool:
         await self._run_if_made(f"spool_remove {' '.join(tokens)}")
 
     async def tokens(self, idle_days: int = 0) -> set[str]:
-        """The uploads in which nothing has changed for so long."""
+        """Return the uploads in which nothing has changed for `idle_days`."""
         listed = await self._run_if_made(f"spool_uploads {idle_days}")
         return set(re.findall(r"^b[a-z0-9]{13}$", listed, re.MULTILINE))
 
@@ -180,7 +180,7 @@ class Spool:
         await self._run(f"spool_disarm {' '.join(tokens)}")
 
     async def read_log(self, attempt: AttemptSpec, log: str, offset: int, size: int) -> bytes:
-        """A piece of `stdout` or `stderr`. One that does not exist yet is empty."""
+        """Return a piece of `stdout` or `stderr`. A log that does not exist yet is empty."""
         piece = bytearray()
 
         async def sink(data: bytes) -> None:
@@ -198,7 +198,7 @@ class Spool:
         return self._checked(await self._login.run(self._inside(command))).stdout
 
     async def _run_if_made(self, command: str) -> str:
-        """It makes no spool where there is none."""
+        """Run the command only if the spool exists, so that a clean-up does not create one."""
         reply = await self._login.run(f"[ -d {quote(self.path)} ] || exit 0\n{self._inside(command)}")
         return self._checked(reply).stdout
 

@@ -1,4 +1,4 @@
-"""Fill in the variables of a site's `spool`, such as `$SCRATCH`, from a login's environment there."""
+"""Fills in the variables of a site's `spool`, such as `$SCRATCH`, from a login's environment there."""
 
 import hashlib
 import logging
@@ -25,10 +25,10 @@ def from_home(home: str, spool: str) -> PurePosixPath:
 async def locate_spool(
     site: SiteSettings, calls: CommandRunner, facts: HostFacts, state_dir: str
 ) -> HostFacts:
-    """`facts`, with the spool or with the reason why there is none.
+    """Return `facts` with the spool's path, or with the reason why there is none.
 
-    A variable may change between two logins. Jobs would then seem lost, so the last place is remembered,
-    and is kept for as long as it holds any.
+    A variable may change between two logins. Jobs would then seem lost, so the last path is remembered and
+    stays in use for as long as it holds any.
     """
     if "$" not in site.spool:
         return facts
@@ -47,7 +47,7 @@ async def locate_spool(
 
 
 async def _expand(site: SiteSettings, calls: CommandRunner) -> tuple[str | None, str | None]:
-    """The path, or else the problem."""
+    """Return the path and None, or None and the problem."""
     template, setting = Template(site.spool), f'{site.title} has `spool = "{site.spool}"`'
     if not template.is_valid():
         return None, f"{setting}; write a variable as $NAME or ${{NAME}}, and a dollar sign as $$"

@@ -1,4 +1,4 @@
-"""Read what `spool_report` prints."""
+"""Parses the output of the shell function `spool_report`."""
 
 import math
 import re
@@ -53,7 +53,7 @@ def _seconds(times: str) -> float:
 
 
 def _record(lines: list[str]) -> ExitRecord | None:
-    """One that lacks its terminator is no record."""
+    """Return None for a record without its terminator, since the runner may still be writing it."""
     if lines[-1:] != ["end"]:
         return None
     fields = _fields(lines)
@@ -62,7 +62,7 @@ def _record(lines: list[str]) -> ExitRecord | None:
         # The last line of `times` is for the runner's children.
         cpu = _seconds(lines[-2]) - _seconds(fields["cpu_before"])
         walltime = float(fields["ended"]) - float(fields["began"])
-        if not math.isfinite(walltime):  # it would be stored as null, and the store would not load
+        if not math.isfinite(walltime):  # JSON would store it as null, and the store would not load.
             return None
         return ExitRecord(
             code=int(fields["code"]),

@@ -1,1 +1,1 @@
-"""A job's files: fixed at the submit, sent to a site, and brought home. docs/staging.md follows them."""
+"""Moves a job's files: a snapshot at the submit, an upload, and the results. See docs/staging.md."""

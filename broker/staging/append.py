@@ -11,7 +11,7 @@ from broker.staging.tar import CHUNK
 
 
 def append(addition: str, path: str, book: str) -> None:
-    """The file `book` says where the addition begins, and is written before it."""
+    """Append exactly once, even after a crash. The file `book` records first where the addition begins."""
     with open(addition, "rb") as source, open(path, "a+b", buffering=0) as file:
         end = file.seek(0, os.SEEK_END)
         begun = _read(book)
@@ -28,7 +28,7 @@ def append(addition: str, path: str, book: str) -> None:
 
 
 def _pass_what_is_there(source: IO[bytes], file: IO[bytes], begun: int) -> bool:
-    """False if something else stands where the addition was to go."""
+    """Skip what an earlier try has appended. Return False if other data is in its place."""
     file.seek(begun)
     while wanted := source.read(CHUNK):
         there = file.read(len(wanted))

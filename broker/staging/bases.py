@@ -1,4 +1,4 @@
-"""What each attempt was given. Delivery compares its results, and the files at home, with this base."""
+"""Records the inputs that each attempt was given, its base, with which delivery compares the results."""
 
 import os
 import time
@@ -44,7 +44,7 @@ class Bases:
         self._database, self._trees = database, Trees(database)
 
     def record(self, token: str, given: Mapping[int, Sequence[Layer]]) -> None:
-        """`given` has the layers of each slot."""
+        """Record the layers in `given`, which is keyed by slot."""
         keys = {
             layer: b"%d" % at
             for at, layer in enumerate({each: None for its in given.values() for each in its})
@@ -62,7 +62,7 @@ class Bases:
         self._database.execute_many("INSERT OR REPLACE INTO bases VALUES (?, ?, ?, ?, NULL)", rows)
 
     def forget(self, token: str, *, has_kept: bool) -> None:
-        """The upload is gone from its site. Its bases stay while `fetch --all` could need them."""
+        """Forget an upload that is gone from its site, unless `fetch --all` could still need its bases."""
         query = "SELECT 1 FROM trees WHERE holder = ?1 UNION SELECT 1 FROM bases WHERE token = ?1"
         if not self._database.rows(query, token):
             return
@@ -80,14 +80,13 @@ class Bases:
 
 
 class BaseReader:
-    """For one batch of results, whose attempts share their layers."""
+    """Reads the bases of one batch of results, whose attempts share their layers."""
 
     def __init__(self, database: Database) -> None:
         self._database, self._trees = database, TreeReader(database)
         self._layers: dict[tuple[int, bytes, bool], Layer] = {}
 
     def base_of(self, place: Place) -> Base | None:
-        """None if nothing was recorded."""
         if not (rows := self._database.rows("SELECT layers FROM bases WHERE token = ? AND slot = ?", *place)):
             return None
         layers = []

@@ -1,4 +1,4 @@
-"""The archives that pass between a remote client and the gateway, at the client."""
+"""A remote client's side of a transfer: it archives the inputs, and delivers the results."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,7 +21,7 @@ from broker.staging.user_store import UserStore
 
 
 def of_inputs(directories: Iterable[str], files: Mapping[str, Entry]) -> Iterator[bytes]:
-    """A tar archive in which each has its absolute path."""
+    """Yield a tar archive in which each directory and file has its absolute path."""
     for path, entry in {**dict.fromkeys(directories, IMPLIED), **files}.items():
         yield header_of(path.lstrip("/") or ".", entry, 0)
         if entry.size:

@@ -1,4 +1,4 @@
-"""The files of a remote client's submit, at the gateway. All of this runs under the mapped user's uid.
+"""The gateway's side of a remote client's transfers. All of this runs under the mapped user's uid.
 
 ~/.broker-remote/NAME/files mirrors the client's file system, so that relative paths keep their meaning.
 """
@@ -40,7 +40,7 @@ def write(place: str, offset: int, piece: bytes) -> None:
 
 
 def unpack(place: str, directory: str, most_bytes: int) -> None:
-    """Only files and directories are made, so no link can lead out. Results will come from `directory`."""
+    """Create only files and directories, so that no link can lead out. Results come from `directory`."""
     files, receipt = Path(place, "files"), Path(place, "receipt.json")
     with _reporting(place):
         if receipt.exists():
@@ -57,16 +57,16 @@ def unpack(place: str, directory: str, most_bytes: int) -> None:
 
 
 def pack_results(place: str) -> int:
-    """All that is new or changed. Returns the size of the archive."""
+    """Archive everything that is new or changed, and return the size of the archive."""
     with _reporting(place):
         receipt = json.loads(Path(place, "receipt.json").read_text())
         top, inputs = Path(receipt["top"]), set(map(tuple, filter(None, receipt["sent"].values())))
         with tarfile.open(f"{place}/results.tar", "w") as archive:
             for name, version in _versions(top):
-                # An input that a result has replaced is set aside here, and the client has it still.
+                # The client still has an input that a result has replaced, so the old copy is not sent.
                 is_set_aside = ".before-" in name and tuple(version) in inputs
                 if receipt["sent"].get(name) != version and not is_set_aside:
-                    archive.inodes.clear()  # type: ignore[attr-defined]  # a hard link travels as a file
+                    archive.inodes.clear()  # type: ignore[attr-defined]  # Send hard links as files.
                     archive.add(top / name, name, recursive=False)
         return os.path.getsize(f"{place}/results.tar")
 
@@ -95,7 +95,7 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> N
         path.chmod(member.mode & 0o777 | 0o700)
     elif member.isfile() and (content := archive.extractfile(member)):
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)  # an earlier try may have left it read-only
+        path.unlink(missing_ok=True)  # An earlier try may have left it read-only.
         with path.open("wb") as file:
             shutil.copyfileobj(content, file)
         path.chmod(member.mode & 0o777 | 0o400)

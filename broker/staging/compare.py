@@ -1,4 +1,4 @@
-"""The three-way comparison: what the job was given, what it left, and what is at home now."""
+"""Compares each result with what the job was given, and with the file that is at home now."""
 
 import filecmp
 import os
@@ -22,13 +22,13 @@ from broker.staging.user_store import UserStore
 
 
 class Verdict(Enum):
-    CREATE = auto()  # nothing has the name
-    SAME = auto()  # the same contents have it
-    REPLACE = auto()  # and keep the old one
-    OVERWRITE = auto()  # and do not
+    CREATE = auto()  # No file has the name.
+    SAME = auto()  # A file with the same contents has the name.
+    REPLACE = auto()  # The old file is kept under another name.
+    OVERWRITE = auto()  # The old file is not kept.
     APPEND = auto()
-    YIELD = auto()  # the result takes another name
-    YIELD_TO_JOB = auto()  # likewise, because of another job: then all its results do
+    YIELD = auto()  # The result gets another name.
+    YIELD_TO_JOB = auto()  # Another job has the name, so all the results of this job get other names.
 
 
 class Decision(NamedTuple):
@@ -38,7 +38,7 @@ class Decision(NamedTuple):
 
 
 class Comparison:
-    """For one attempt."""
+    """Compares the results of one attempt."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class Comparison:
         self._at_home: dict[str, Entry] = {}
 
     def is_unchanged_input(self, file: ReceivedFile) -> bool:
-        """Such a file is a result only if an output sends it where it did not come from."""
+        """An unchanged input counts as a result only if an output sends it somewhere else."""
         if not file.name or not self._request.spec.inputs or not (given := self._given(file)):
             return False
         output = file.destination.output
@@ -66,7 +66,7 @@ class Comparison:
         return file.kind is Kind.DIRECTORY or os.fsencode(entry.target) == file.digest
 
     def decide(self, file: ReceivedFile) -> Decision:
-        """For a file or a link. The first row of the table in docs/files.md that fits counts."""
+        """Apply the table of results in docs/files.md to a file or a link. The first row that fits counts."""
         path, if_exists = file.path, file.destination.if_exists
         if if_exists is IfExists.APPEND and file.kind is Kind.FILE:
             return Decision(Verdict.APPEND, path)
@@ -98,7 +98,7 @@ class Comparison:
         return False
 
     def is_earlier_leg(self, path: str) -> bool:
-        """Whether the file is one that an earlier leg of this job left."""
+        """Tell whether an earlier checkpoint leg of this job wrote the file."""
         with suppress(OSError):
             return path in self._legs and self._digest(path, os.lstat(path)) in self._legs[path]
         return False
@@ -138,7 +138,7 @@ class Comparison:
     def _is_base(
         self, given: Given | None, old: bytes, status: os.stat_result, authors: set[JobId], *, followed: bool
     ) -> bool:
-        """Whether the file at home is what the attempt was given, or else what was there when it was sent."""
+        """Tell whether the file at home is what the attempt was given, or was there when it was sent."""
         request = self._request
         if given and given.entry.kind is Kind.FILE:
             return old == given.entry.digest
@@ -147,12 +147,12 @@ class Comparison:
         if request.sent_at is None or any(
             job.number == request.job.number and job != request.job for job in authors
         ):
-            return False  # the jobs of one array are rivals, however long after each other they are sent
+            return False  # Jobs of one array never replace each other's files, whenever they are sent.
         return status.st_ctime < request.sent_at + self._clock_offset
 
     @cached_property
     def _clock_offset(self) -> float:
-        """How far the clock of the file system at home is ahead of ours, as an NFS server's may be."""
+        """Measure how far the file system's clock is ahead of ours, as an NFS server's may be."""
         with suppress(OSError, StopIteration):
             part = next(iter(self._results.parts.values()))
             before = time.time()
@@ -174,7 +174,7 @@ class Comparison:
         return f"{self._request.spec.directory.rstrip('/')}/{file.name}"
 
     def _digest(self, path: str, status: os.stat_result) -> bytes:
-        """A link's is its target. A file that cannot be read has none, and so equals nothing."""
+        """A link's digest is its target. An unreadable file has an empty one, which matches nothing."""
         if stat.S_ISLNK(status.st_mode):
             return os.fsencode(os.readlink(path))
         with suppress(OSError):
@@ -185,7 +185,7 @@ class Comparison:
 
     @cached_property
     def _legs(self) -> dict[str, set[bytes]]:
-        """The digests of what earlier legs wrote, by path. A crash may have kept the last from arriving."""
+        """Map paths to the digests of every earlier leg, since a crash may have lost the last version."""
         legs: dict[str, set[bytes]] = {}
         for each in self._store.writes.of_job(self._request.job):
             if each.outcome is Outcome.CONTINUED and each.digest:
@@ -204,7 +204,7 @@ class Comparison:
 
 
 def _given_without_base(request: ResultRequest, name: str, store: UserStore) -> Given | None:
-    """Where nothing was recorded, the description and the input as it is now are all that can be compared."""
+    """Without a recorded base, fall back on the job's description and the input as it is now."""
     spec = request.spec
     for each in reversed(spec.inputs):
         top = top_name(each, spec.directory)

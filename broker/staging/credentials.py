@@ -1,4 +1,4 @@
-"""Read the credentials that a job names. No message here quotes their content."""
+"""Reads the credential files that a job names. No message here quotes their content."""
 
 import os
 import stat

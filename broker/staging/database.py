@@ -13,7 +13,7 @@ from broker.staging.fsync import sync
 VERSION = 1
 _PARAMETERS = 5000  # in one statement
 
-# Paths are stored as bytes, since a file's name need not be UTF-8. Each table belongs to the module above it.
+# Paths are stored as bytes, since a file's name need not be UTF-8. A comment names each table's module.
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS syncs (id INTEGER PRIMARY KEY, count);
@@ -56,7 +56,7 @@ COMMIT;
 
 
 class Database:
-    """Threads share the one connection. The file is made when something is first written."""
+    """Threads share one connection. The file is created when something is first written."""
 
     def __init__(self, directory: str) -> None:
         self.directory, self._path = directory, f"{directory}/index.db"
@@ -75,7 +75,7 @@ class Database:
             return connection.execute(query, parameters).fetchall()
 
     def rows_among(self, query: str, values: Collection[object], *parameters: object) -> Iterator[Any]:
-        """The query has `IN (...)`, which stands for `values` and comes before its other parameters."""
+        """Run a query whose `IN (...)` stands for `values`, and comes before its other parameters."""
         listed = list(values)
         for at in range(0, len(listed), _PARAMETERS):
             some = listed[at : at + _PARAMETERS]
@@ -173,6 +173,6 @@ class Database:
 
 
 def range_under(path: str) -> tuple[bytes, bytes]:
-    """The bounds, for `>=` and `<`, of the paths beneath a directory."""
+    """Return the bounds, for `>=` and `<`, of the paths beneath a directory."""
     directory = os.fsencode(path.rstrip("/"))
     return directory + b"/", directory + b"0"

@@ -1,4 +1,4 @@
-"""Give results their real names. No file that is at home is lost unless the job asked for that."""
+"""Gives results their real names. No existing file is lost unless the job asked for that."""
 
 import os
 import stat
@@ -22,15 +22,15 @@ from broker.staging.user_store import UserStore
 
 MAX_NOTES = 10
 
-Books = Callable[[ResultRequest, str], str]  # names the book of one attempt's appending to one file
+Books = Callable[[ResultRequest, str], str]  # names the offset file of one attempt's append to one file
 
 
 def deliver(
     arrived: list[AttemptResults], store: UserStore, books: Books, lagging: Collection[Place] = ()
 ) -> list[Delivery]:
-    """It is safe to repeat after a crash, since a file that is home already is recognised.
+    """Deliver the results. This is safe to repeat after a crash, since delivered files are recognised.
 
-    Of a `lagging` attempt not all has come. It waits for the next try, or else counts as failed.
+    The results of a `lagging` attempt are incomplete. It waits for the next try, or else counts as failed.
     """
     due = [each for each in arrived if not (each.request.may_lag and each.request.place in lagging)]
     try:
@@ -96,7 +96,7 @@ class _ResultWriter:
         self._changed: set[str] = set()
 
     def carry_out(self, steps: list[Step]) -> set[str]:
-        """Returns the directories whose entries have changed. A step that fails keeps no other back."""
+        """Return the directories whose entries have changed. A failed step does not stop the others."""
         moved = self._move_trees([each for each in steps if each.file.kind is Kind.FILE])
         for step in steps:
             file = step.file
@@ -112,7 +112,7 @@ class _ResultWriter:
         return self._changed
 
     def _move_trees(self, steps: list[Step]) -> set[str]:
-        """A new directory whose files all keep their names takes one rename. Returns those that did."""
+        """Move each new directory whose files all keep their names by one rename, and return those."""
         trees = {each.file.folder.new_tree for each in steps} - self._plan.partial_trees - {""}
         for step in steps:
             folder = step.file.folder
@@ -122,7 +122,7 @@ class _ResultWriter:
         moved = set()
         for tree in trees:
             existing, _, name = tree.rpartition("/")
-            with suppress(OSError):  # another job has made it meanwhile, so the files go one by one
+            with suppress(OSError):  # If another job has made it meanwhile, the files go one by one.
                 os.rename(f"{self._results.parts[existing]}/{name}", tree)
                 moved.add(tree)
         return moved
@@ -147,9 +147,9 @@ class _ResultWriter:
                 os.symlink(file.digest, os.fsencode(step.target))
 
     def _refresh(self, file: ReceivedFile, path: str) -> None:
-        """A job that is done has written these contents anew, and `make` must see that."""
+        """Update the time of a file that the job wrote again with the same contents, for `make` to see."""
         may_change = self._plan.outcome is not Outcome.FAILED and self._results.request.sent_at is not None
-        with suppress(OSError):  # the file may be another user's
+        with suppress(OSError):  # The file may be another user's.
             if may_change and file.kind is Kind.FILE and os.stat(path).st_mtime_ns < file.mtime_ns:
                 os.utime(path, ns=(time.time_ns(), file.mtime_ns))
 
@@ -168,7 +168,7 @@ class _ResultWriter:
 
 def _make_directory(directory: ReceivedFile) -> None:
     os.makedirs(directory.path, exist_ok=True)
-    with suppress(PermissionError):  # another user has made it meanwhile
+    with suppress(PermissionError):  # Another user may have made it meanwhile.
         inherited = os.stat(directory.path).st_mode & stat.S_ISGID
         os.chmod(directory.path, directory.mode | 0o700 | inherited)
         os.utime(directory.path, ns=(time.time_ns(), directory.mtime_ns))

@@ -10,7 +10,7 @@ from broker.staging.write_log import OwnFile, Write, WriteLog, stamp_of
 
 
 def log_steps(log: WriteLog, plan: DeliveryPlan, steps: list[Step]) -> bool:
-    """Returns whether there was anything to log."""
+    """Log the writes before they are made, so that a crash hides none. Return whether there were any."""
     request, results = plan.results.request, [each for each in steps if each.is_result]
     own = dict(_own_files(plan, steps))
     if not results and not own:
@@ -42,7 +42,7 @@ def log_steps(log: WriteLog, plan: DeliveryPlan, steps: list[Step]) -> bool:
 
 
 def _own_files(plan: DeliveryPlan, steps: list[Step]) -> Iterator[tuple[str, OwnFile]]:
-    """The files that a later submit of their directory is to leave out."""
+    """Yield the files that a later submit of their directory must leave out."""
     named, made = _out_dir(plan), set[str]()
     for step in steps:
         file, folder = step.file, step.file.folder

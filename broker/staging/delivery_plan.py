@@ -1,4 +1,4 @@
-"""Decide the name that each of an attempt's results gets, and what becomes of the file that has it now."""
+"""Decides the name that each of an attempt's results gets, and what becomes of the file that has it now."""
 
 import os
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Step:
 
 
 class DeliveryPlan:
-    """Making it does the slow comparisons, so that `steps` is quick under the lock on names."""
+    """The constructor does the slow comparisons, so that `steps` is quick while it holds the naming lock."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class DeliveryPlan:
     ) -> None:
         self.results, self.outcome = results, outcome
         self.files: list[ReceivedFile] = []  # those that are to be delivered
-        self.partial_trees: set[str] = set()  # the new trees that also hold a file which is not
+        self.partial_trees: set[str] = set()  # new directories that also hold an undelivered file
         self._comparison = Comparison(results, outcome, store, bases)
         self._job, self._url_buffer, self._taken = str(results.request.job), store.url_buffer, set[str]()
         for file in results.files.values():
@@ -123,7 +123,7 @@ class DeliveryPlan:
         return not is_ours and not file.folder.actual.startswith(self._url_buffer)
 
     def _is_safe(self, link: ReceivedFile) -> bool:
-        """Only a link that stays among the job's own results is made, and none that a result lies beneath."""
+        """Allow a link only if it points among the job's own results, and no result lies beneath it."""
         target, path = os.fsdecode(link.digest), Path(link.destination.path)
         parts = PurePosixPath(target).parts
         climbs = parts.count("..")

@@ -1,4 +1,4 @@
-"""Decide what of an upload's layers the site has already, and put the rest into new packs."""
+"""Finds which files of an upload the site's cache already has, and puts the rest into new packs."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ from broker.staging.layers import FEW_ENTRIES, Layer
 from broker.staging.manifest import Entry, Kind
 from broker.staging.site_packs import LARGE, SMALL_INPUTS, Member, Pack, PackName, SitePackIndex, member_key
 
-LARGEST_PACK = 32 * MIB  # of several files, so that packs can travel side by side and be evicted in steps
+LARGEST_PACK = 32 * MIB  # Packs of small files are limited, so they travel in parallel and expire in steps.
 # Each range and each new time costs the site a process or two at every start. Below these sizes, and beyond
 # these counts, sending the bytes again is quicker.
 WORTH_A_RANGE, FREE_RANGES = 256 * KIB, 128
@@ -21,7 +21,7 @@ WORTH_A_TOUCH, FREE_TOUCHES = 16 * KIB, 32
 WORTH_A_HEADER = 64 * KIB  # for contents that the site has under another name
 WORTH_COMPARING = 128 * KIB  # at the site, after the job; a smaller file in doubt is compared at home
 
-_Item = tuple[str, Entry]  # with its name under the recipe's directory
+_Item = tuple[str, Entry]  # an entry with its name under the layer's directory
 
 
 class Range(NamedTuple):
@@ -33,14 +33,14 @@ class Range(NamedTuple):
 class _Piece(NamedTuple):
     item: _Item
     member: Member
-    header: Range | None = None  # takes the place of the member's own
+    header: Range | None = None  # replaces the member's own header
 
 
 @dataclass
 class Recipe:
-    """How the site gets one layer."""
+    """How the site unpacks one layer."""
 
-    directory: str  # under the attempt's
+    directory: str  # under the attempt's directory
     ranges: list[Range] = field(default_factory=list)
     times: dict[int, list[str]] = field(default_factory=dict)  # the names whose members have another time
     originals: dict[str, Range] = field(default_factory=dict)  # the contents of its larger files
@@ -48,7 +48,7 @@ class Recipe:
 
 
 def has_own_directory(layer: Layer) -> bool:
-    """Such a layer's members are named from its top, so the site knows them under any name of the input."""
+    """Such a layer's members are named from its top, so the cache finds them if the input is renamed."""
     return layer.entries[0].name == "" and layer.entries[0].kind is Kind.DIRECTORY
 
 
@@ -98,7 +98,7 @@ class DeltaPlanner:
         return recipe
 
     def finish(self, owner_tag: str) -> list[Pack]:
-        """Name the new packs. Returns those that the cache is to keep."""
+        """Name the new packs, and return those that the cache is to keep."""
         room, kept = self._room - sum(each.size for each in self.reused), []
         for pack in self.new:
             pack.take_name(owner_tag)
@@ -118,7 +118,7 @@ class DeltaPlanner:
         self._by_name.setdefault((key, member.name, member.mode), []).append(member)
 
     def _match(self, item: _Item, key: bytes) -> Member | None:
-        """The newest member with this name, mode and contents; if possible, one with the same time too."""
+        """Find the newest member with this name, mode and contents, and if possible the same time too."""
         name, entry = item
         members = self._by_name.get((key, name, entry.mode))
         if not members or len(members) == 1:
@@ -180,7 +180,7 @@ class DeltaPlanner:
 
 
 def header_of(name: str, entry: Entry, now_ns: int) -> bytes:
-    """The job and the clean-up must be able to read a file, and to enter and change a directory."""
+    """Add the permissions that the job and the clean-up need to read a file or change a directory."""
     mtime_ns = entry.mtime_ns or now_ns - now_ns % 10**9
     if entry.kind is Kind.FILE:
         return tar.header(name, tar.FILE, entry.mode | 0o400, entry.size, mtime_ns)
@@ -196,7 +196,7 @@ def header_size(name: str, entry: Entry) -> int:
 
 
 def without_future(items: list[_Item], now_ns: int) -> list[_Item]:
-    """A time in the site's future becomes its present. Such files keep their order, as `make` needs."""
+    """Move times in the site's future to its present. The files keep their order, as `make` needs."""
     future = sorted({entry.mtime_ns for _, entry in items if entry.mtime_ns > now_ns}, reverse=True)
     times = {time: now_ns - 1000 * rank for rank, time in enumerate(future)}
     if not times:
@@ -208,7 +208,7 @@ def without_future(items: list[_Item], now_ns: int) -> list[_Item]:
 
 
 def _directories_last(items: list[_Item]) -> list[_Item]:
-    """The deepest come first among them, so that nothing changes a directory's time after it is set."""
+    """Put the deepest directories first, so that nothing changes a directory's time after it is set."""
     directories = [item for item in items if item[1].kind is Kind.DIRECTORY]
     return [item for item in items if item[1].kind is not Kind.DIRECTORY] + sorted(
         directories, key=lambda item: item[0] * (item[0] != "."), reverse=True
@@ -220,7 +220,7 @@ def _needs_touch(entry: Entry, member: Member) -> bool:
 
 
 def _worth_reusing(matches: list[tuple[_Item, Member]]) -> list[tuple[_Item, Member]]:
-    """In the order of their packs, without those that would cost more to reuse than to send."""
+    """Sort the matches by pack, and drop those that would cost more to reuse than to send."""
     touched: defaultdict[int, int] = defaultdict(int)
     for (_, entry), member in matches:
         if _needs_touch(entry, member):

@@ -1,4 +1,4 @@
-"""Where at the gateway each file of an attempt belongs."""
+"""Finds the path at the gateway for each result, and another name where that path is taken."""
 
 import os
 from fnmatch import fnmatchcase
@@ -18,7 +18,7 @@ class Destination(NamedTuple):
     if_exists: IfExists = IfExists.KEEP_BOTH
     output: Output | None = None
     depth: int = 0  # directories between it and the top of the results that it belongs to
-    is_private: bool = False  # it is broker's own, as a checkpoint is, and may always be replaced
+    is_private: bool = False  # broker's own file, such as a checkpoint, which may always be replaced
 
 
 def stream_of(spec: JobSpec, name: str) -> Stream | None:
@@ -34,7 +34,7 @@ def parts_of(path: str) -> list[str]:
 
 
 def log_destination(attempt: AttemptSpec, name: str, superseded: int | None = None) -> Destination:
-    """The home of the `stdout` or `stderr` that the runner kept."""
+    """Return the destination of the `stdout` or `stderr` file that the runner wrote."""
     spec, stream = attempt.spec, stream_of(attempt.spec, name)
     usual = f"broker-{attempt.job}{f'.attempt-{superseded}' if superseded else ''}.{_SUFFIXES[name]}"
     if not stream or stream.at_site or superseded:
@@ -46,7 +46,7 @@ def log_destination(attempt: AttemptSpec, name: str, superseded: int | None = No
 
 
 class DestinationMap:
-    """For the paths under one job's directory. Nothing that the job did not ask for has a destination."""
+    """Maps the paths in one job's directory to destinations. A path that the job did not ask for has none."""
 
     def __init__(self, request: ResultRequest) -> None:
         spec = request.spec
@@ -55,7 +55,7 @@ class DestinationMap:
         self._outputs = [(output, parts_of(output.name)) for output in spec.outputs or ()]
         self._carried = [(output, parts_of(output.name)) for output in request.carried]
         streams = {log: stream_of(spec, log) for log in reversed(_SUFFIXES)}
-        # The streams that the job itself writes to files of its directory.
+        # These are the streams that the job itself writes to files in its directory.
         self.logs = {os.path.normpath(its.path): log for log, its in streams.items() if its and its.at_site}
 
     def destinations(self, parts: list[str]) -> list[Destination]:
@@ -85,7 +85,7 @@ class DestinationMap:
 
 
 def check_destinations(spec: JobSpec) -> None:
-    """Refuse now what would leave results stranded at the site."""
+    """Refuse a job at its submit if its results could not be written later."""
     if not os.path.isabs(spec.directory) or not os.path.isdir(spec.directory):
         raise InvalidError(
             f"the job's `directory` must be an absolute path that exists, not {spec.directory!r}"
@@ -96,7 +96,7 @@ def check_destinations(spec: JobSpec) -> None:
     paths += [output.target or output.name for output in spec.outputs or ()]
     if spec.workplace is Workplace.STAGED and spec.outputs is None:
         paths.append("result")
-    paths = ["log" if is_url(path) else path for path in paths]  # what a server refuses comes home
+    paths = ["log" if is_url(path) else path for path in paths]  # What a server refuses is delivered locally.
     for path in (os.path.join(spec.result_directory, each) for each in paths if each != os.devnull):
         parent = os.path.dirname(path)
         while not os.path.exists(parent):

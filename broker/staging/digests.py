@@ -1,4 +1,4 @@
-"""The hashes of files at the gateway. A file whose size, times and inode are unchanged is not read again."""
+"""Hashes files at the gateway. A file whose size, times and inode are unchanged is not read again."""
 
 import os
 import time
@@ -16,12 +16,12 @@ KEEP_S = 90 * 86400
 def seconds_until_settled(identity: bytes) -> float:
     """Two writes within one tick of the clock leave the same times, so an identity counts only after it."""
     ctime_ns = int(identity.rpartition(b":")[2])
-    tick = 0.02 if ctime_ns % 10**9 else 2  # a file system with whole seconds may count them in twos
+    tick = 0.02 if ctime_ns % 10**9 else 2  # A file system with whole seconds may count them in twos.
     return min(max(ctime_ns / 1e9 + tick - time.time(), 0), tick)
 
 
 def open_file(path: str) -> int:
-    """It does not wait for a writer if a pipe has taken the file's place."""
+    """Open without blocking, in case a named pipe has taken the file's place."""
     return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
 
 
@@ -41,7 +41,7 @@ def digest_of(chunks: Iterable[bytes]) -> bytes:
 
 
 def digest_at(path: str) -> bytes:
-    """For a temporary file, whose digest is not worth remembering."""
+    """Hash a temporary file, whose digest is not worth remembering."""
     with open(path, "rb") as file:
         return digest_of(iter(lambda: file.read(CHUNK), b""))
 
@@ -51,7 +51,7 @@ class Digests:
         self._database = database
 
     def fill(self, entries: Sequence[Entry]) -> None:
-        """Give these files their digests, where those are known."""
+        """Fill in the digests that are already known."""
         paths = [os.fsencode(each.path) for each in entries]
         query = "SELECT path, identity, digest FROM digests WHERE path IN (...)"
         known = {
@@ -61,7 +61,7 @@ class Digests:
             each.digest = each.digest or known.get((path, each.identity), b"")
 
     def remember(self, entries: Iterable[Entry]) -> None:
-        """Each of these must have been read after its identity had settled."""
+        """Store the digests. Each file must have been read after its identity had settled."""
         now = int(time.time())
         self._database.execute_many(
             "INSERT OR REPLACE INTO digests VALUES (?, ?, ?, ?)",
@@ -69,7 +69,7 @@ class Digests:
         )
 
     def read(self, path: str) -> Entry:
-        """The file as it is now, with its digest. Raises OSError if it cannot be read."""
+        """Describe the file as it is now, with its digest. Raise OSError if it cannot be read."""
         descriptor = open_file(path)
         try:
             entry = Entry.of("", path, os.fstat(descriptor))

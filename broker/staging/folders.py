@@ -19,7 +19,7 @@ def tagged_names(path: str, job: str) -> Iterator[str]:
 
 
 def outdated_names(path: str, job: str) -> Iterator[str]:
-    """The tag goes last, so that `*.txt` does not pick up an old version."""
+    """Put the tag last, so that `*.txt` does not match an old version."""
     return (_extended(path, f"before-{job}", number) for number in count(1))
 
 
@@ -32,18 +32,18 @@ def _extended(path: str, tag: str, number: int, suffix: str = "") -> str:
 
 
 class Folder(NamedTuple):
-    """All three paths have their links resolved."""
+    """A directory that receives results. All its paths have their links resolved."""
 
     intended: str
-    actual: str  # it differs if something that is no directory stands in the way
+    actual: str  # differs if something other than a directory is in the way
     existing: str  # the deepest directory on the way to `actual` that was there before this delivery
-    new_tree: str = ""  # the topmost that was not, if there is one
-    note: str | None = None  # on what stands in the way
+    new_tree: str = ""  # the topmost directory that this delivery creates, if any
+    note: str | None = None  # tells the user what is in the way
     is_in_spool: bool = False
 
 
 class Folders:
-    """With `confined_to`, a link that leads out of that directory counts as standing in the way."""
+    """Locates directories. With `confined_to`, a link that leads out of that directory is not used."""
 
     def __init__(self, job: str, confined_to: str | None = None) -> None:
         self._job, self._top = job, confined_to and os.path.realpath(confined_to)

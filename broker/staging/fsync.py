@@ -1,10 +1,10 @@
-"""Make files and names survive a loss of power."""
+"""Writes that survive a crash: syncing files and directories, and appending exactly once."""
 
 import ctypes
 import os
 from collections.abc import Callable, Collection
 
-MANY = 64  # from here on, one flush of the file system costs less than one for each file
+MANY = 64  # From this many files on, one flush of the file system is cheaper than one for each.
 
 _syncfs = getattr(ctypes.CDLL(None, use_errno=True), "syncfs", None)  # Linux only
 
@@ -18,7 +18,7 @@ def sync(path: str, flush: Callable[[int], None] = os.fsync) -> None:
 
 
 def begin_sync(descriptor: int, start: int, end: int) -> None:
-    """Have the disk work while the rest arrives. Linux takes this advice as a cue to write the range out."""
+    """Start writing a range to disk while the rest arrives. Linux takes this advice as a cue for that."""
     if hasattr(os, "posix_fadvise"):
         os.posix_fadvise(descriptor, start, end - start, os.POSIX_FADV_DONTNEED)
 

@@ -1,4 +1,4 @@
-"""What is left out of an input: `--exclude`, `.brokerignore`, and broker's own files by their names."""
+"""The rules that leave files out of an input: `--exclude`, `.brokerignore`, and broker's own names."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from broker.model.errors import InvalidError
 from broker.model.transfers import SHELF
 
 IGNORE_FILE = ".brokerignore"
-PART_PREFIX = ".broker-part-"  # of the directories in which files wait for their real names
+PART_PREFIX = ".broker-part-"  # Results wait in such directories for their real names.
 
 _LOG_OR_CHECKPOINT = re.compile(r"broker-\d[\d.-]*(attempt-\d+\.)?(out|err|checkpoint)(\.before-[\d.-]+)?")
 _SPOOL_FORMAT = re.compile(r"format-\d+")
@@ -26,7 +26,7 @@ def is_log_or_checkpoint(name: str) -> bool:
 
 
 def is_spool(names: Collection[str]) -> bool:
-    """Whether a directory with these names is a spool. A copy of its tickets could start a job again."""
+    """Tell whether these names are a spool's. A copy of its tickets could start a job again."""
     return "inbox" in names and any(map(_SPOOL_FORMAT.fullmatch, names))
 
 
@@ -63,7 +63,7 @@ class IgnoreRules(NamedTuple):
         )
 
     def sparing(self, directory: str) -> Self:
-        """A directory that is named outright travels, so the patterns that match it are dropped."""
+        """Drop the patterns that match a directory, because one that the user names is always sent."""
 
         def spared(patterns: _Patterns) -> _Patterns:
             name = f"{directory}/".removeprefix(patterns.prefix)
@@ -81,7 +81,7 @@ class IgnoreRules(NamedTuple):
 
 
 def _compile(lines: dict[str, str]) -> GitIgnoreSpec:
-    """The lines come by their places, for the message."""
+    """The keys of `lines` say where each pattern was written, for the error message."""
     for place, line in lines.items():
         try:
             GitIgnoreSpec.from_lines([line])

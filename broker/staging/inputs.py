@@ -1,4 +1,4 @@
-"""What a description says of its inputs: where each is at the gateway, and what the job calls it."""
+"""Interprets the inputs in a job's description: their paths at the gateway, and their names in the job."""
 
 import glob
 import os
@@ -18,7 +18,7 @@ from broker.staging.urls import is_url, stream_url, with_paths
 
 
 class InputError(InvalidError):
-    """These attempts cannot be sent. The others of the upload are not to blame."""
+    """The attempts in these slots cannot be sent. The upload's other attempts are not affected."""
 
     def __init__(
         self,
@@ -31,7 +31,7 @@ class InputError(InvalidError):
 
 
 class MissingInputError(InvalidError):
-    """An input does not exist, which is no fault yet if the job waits for others."""
+    """An input does not exist, which is allowed while the job waits for others."""
 
 
 class Source(NamedTuple):
@@ -53,33 +53,33 @@ def sources_of(each: Input, directory: str) -> list[Source]:
 
 
 def top_name(each: Input, directory: str) -> str:
-    """The name of the input in the job's directory, or that of the directory for a pattern's matches."""
+    """Return the input's name in the job's directory. For a pattern, that is the matches' directory."""
     if each.name or each.is_pattern:
         return str(PurePosixPath(each.name or "."))
     return source_at(each.source or "", directory).name
 
 
 def match_name(each: Input, source: Source) -> str:
-    """The name of one of the input's sources under `top_name`."""
+    """Return the name of one of the input's sources under `top_name`."""
     if not each.is_pattern:
         return ""
     return os.path.basename(source.name) if each.name else source.name
 
 
 def key_of(spec: JobSpec, each: Input) -> bytes:
-    """The key of the input's entries in a manifest."""
+    """Return the key of the input's entries in a manifest."""
     return msgspec.json.encode(
         (each.source, each.is_pattern, each.is_pattern and bool(each.name), spec.exclude)
     )
 
 
 def text_key(each: Input) -> bytes:
-    """The key under which a retry records a script that has been edited since it came as text."""
+    """Return the key under which a retry records a batch script that was edited after its submit."""
     return msgspec.json.encode(("text", each.text_from))
 
 
 def resumed_key(job: JobId) -> bytes:
-    """The key under which `retry --resume` records what the failed attempts wrote."""
+    """Return the key under which `retry --resume` records what the failed attempts wrote."""
     return msgspec.json.encode(("resumed", job.member))
 
 
@@ -88,7 +88,7 @@ def is_program(spec: JobSpec, each: Input) -> bool:
 
 
 def keeps_its_place(each: Input, directory: str, job_directory: str) -> bool:
-    """Whether the input's path under `job_directory` is the one that it is read from."""
+    """Tell whether the input's path under `job_directory` is the one that it is read from."""
     if not each.source or is_url(each.source):
         return False
     if each.is_pattern:
@@ -102,20 +102,20 @@ def keeps_its_place(each: Input, directory: str, job_directory: str) -> bool:
 
 
 def is_there_already(spec: JobSpec, each: Input) -> bool:
-    """A job that runs in place reads such an input where it is."""
+    """Tell whether an in-place job can read the input where it is, so that it need not be sent."""
     in_place = spec.workplace is Workplace.IN_PLACE
     return in_place and keeps_its_place(each, spec.directory, spec.workdir or spec.directory)
 
 
 def stdin_of(spec: JobSpec) -> Input | None:
-    """Standard input, if it comes from the gateway."""
+    """Return standard input as an input, if it comes from the gateway."""
     if not spec.stdin or spec.stdin.at_site or stream_url(spec.stdin):
         return None
     return Input(name="stdin", text="") if spec.stdin.path == os.devnull else Input(spec.stdin.path, "stdin")
 
 
 def local_inputs(spec: JobSpec) -> list[Input]:
-    """Those that are paths at the gateway, standard input among them."""
+    """Return the inputs that are paths at the gateway, including standard input."""
     return [
         each for each in (*spec.inputs, stdin_of(spec)) if each and each.source and not is_url(each.source)
     ]
@@ -128,7 +128,7 @@ def unreadable(path: str, error: OSError) -> InvalidError:
 
 
 def variants(spec: JobSpec, indices: Iterator[int] | None = None) -> Iterator[tuple[int | None, JobSpec]]:
-    """Each job of an array whose files differ from job to job, with its index; otherwise just one."""
+    """Yield each job of an array with its index if their files differ, and otherwise just one job."""
     places = [text for each in spec.inputs for text in (each.source, each.name)]
     places += [*spec.exclude, spec.stdin.path if spec.stdin else None]
     if spec.array and spec.array.rows:
@@ -139,7 +139,7 @@ def variants(spec: JobSpec, indices: Iterator[int] | None = None) -> Iterator[tu
 
 
 def check_cells(spec: JobSpec, index: int, job: JobSpec) -> None:
-    """Refuse a row whose cells turn a path into another: an empty one would name the directory above."""
+    """Refuse a row whose cells change a path's meaning. An empty cell would name the parent directory."""
     if not spec.array or not spec.array.rows:
         return
     row = spec.array.rows[spec.array.indices.rank(index)]

@@ -1,4 +1,4 @@
-"""Work out what an attempt is given: its snapshot, what its ancestors wrote, and its late inputs."""
+"""Works out what an attempt is given: its snapshot, what its ancestors wrote, and its late inputs."""
 
 import os
 import time
@@ -40,12 +40,12 @@ class ChangedInputError(InvalidError):
 
 class _Verified(NamedTuple):
     layer: Layer  # with the files that the store lacks as they are now
-    changed: list[str]  # the paths of those that are not the ones that were meant
-    is_gone: bool  # the input itself is among them, and no longer exists
+    changed: list[str]  # the files that the store lacks, and that differ from the snapshot
+    is_gone: bool  # True if the whole input no longer exists
 
 
 class InputResolver:
-    """For one upload. `reader` comes to hold the contents that the snapshot store has of the layers."""
+    """Resolves the inputs of one upload, and has `reader` find their contents in the snapshot store."""
 
     def __init__(self, store: UserStore, reader: ContentReader) -> None:
         self._store, self._reader, self._scanner = store, reader, store.scanner()
@@ -58,7 +58,7 @@ class InputResolver:
         self._manifests: dict[tuple[str | None, int], tuple[str | None, int | None]] = {}
 
     def layers(self, attempt: AttemptSpec) -> list[Layer]:
-        """They are disjoint, and every file in them has its digest."""
+        """Return disjoint layers in which every file has its digest."""
         spec, root, private = attempt.spec, input_root(attempt.spec), private_inputs(attempt.spec)
         stack, apart = [], []
         for each in spec.inputs:
@@ -78,7 +78,7 @@ class InputResolver:
         ]
 
     def _manifest(self, attempt: AttemptSpec) -> tuple[str | None, int | None]:
-        """Its name, and the last write that it has seen."""
+        """Return the name of the attempt's manifest, and the id of the last write that its scan saw."""
         name, number = key = attempt.manifest, attempt.job.number
         if key not in self._manifests:
             if name and not self._store.snapshots.has(name):
@@ -106,7 +106,7 @@ class InputResolver:
                 self._layers[key] = replace(layer, entries=_as_input(each, written), is_late=False)
             layers.append(self._layers[key])
         if not any(layer.entries for layer in layers):
-            self._scanner.scan(spec, each)  # to raise the reason
+            self._scanner.scan(spec, each)  # The scan raises an error that gives the reason.
             raise MissingInputError(f"the input {each.source} was missing when the job was sent")
         return layers
 
@@ -142,7 +142,7 @@ class InputResolver:
         if (key := (spec.directory, key_of(spec, each))) not in self._scanned:
             try:
                 self._scanned[key] = self._scanner.scan(spec, each)
-            except MissingInputError:  # an ancestor may have written it under another name
+            except MissingInputError:  # An ancestor may have written it under another name.
                 self._scanned[key] = []
         return self._scanned[key]
 
@@ -164,7 +164,7 @@ class InputResolver:
         return verified.layer
 
     def _verify(self, layer: Layer) -> _Verified:
-        """What the store lacks is read from the user's file, which must be the one that was meant."""
+        """Check the files that the store lacks, since they will be read from the user's directory."""
         files = [each for each in layer.entries if each.size and each.digest not in layer.texts]
         self._store.digests.fill([each for each in files if not each.digest])
         self._reader.find({each.digest for each in files if each.digest not in self._reader.found})
@@ -195,7 +195,7 @@ class InputResolver:
 
 
 def _as_input(each: Input, entries: list[Entry]) -> list[Entry]:
-    """A program needs no x bit at the gateway."""
+    """Make a program executable at the site, even if it is not at the gateway."""
     if not each.executable:
         return entries
     return [

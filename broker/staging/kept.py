@@ -1,4 +1,4 @@
-"""Failed jobs' directories at the sites: bring home what is in them, and remove them when they expire."""
+"""Fetches and expires the directories that failed jobs have left at the sites."""
 
 from msgspec.structs import replace
 
@@ -16,7 +16,7 @@ AT_ONCE = 200
 
 
 def kept_request(submission: Submission, job: Job, to: str | None) -> ResultRequest:
-    """For all that the job's last attempt created or changed. As a failed job's, it replaces nothing."""
+    """Ask for all that the last attempt created or changed. It counts as failed, so it replaces no file."""
     attempt, spec = job.attempt, expand(submission.spec, job.id)
     return ResultRequest(
         attempt.place,
@@ -32,11 +32,11 @@ def kept_request(submission: Submission, job: Job, to: str | None) -> ResultRequ
 async def fetch_kept(
     staging: Staging, spool: Spool, site: str, owner: str, requests: list[ResultRequest], *, removes: bool
 ) -> list[str]:
-    """Returns notes for the user. A directory goes once all that is in it is home, if it `removes` them."""
+    """Return notes for the user. With `removes`, delete each directory that was fetched in full."""
     notes, found = [], 0
     for at in range(0, len(requests), AT_ONCE):
         batch = requests[at : at + AT_ONCE]
-        await spool.keep((each.place, each.kept_as or "") for each in batch)  # the sweep may be yet to come
+        await spool.keep((each.place, each.kept_as or "") for each in batch)  # The sweep may still be due.
         deliveries = await staging.collect(site, owner, batch, spool)
         await staging.executor_of(owner).run(user_tasks.forget, [each.kept_as or "" for each in batch])
         emptied = []

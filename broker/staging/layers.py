@@ -1,4 +1,4 @@
-"""A job's directory as layers of files, one for each input. Jobs with an input in common share its layer."""
+"""A job's directory as a stack of layers, one for each input. Jobs with a common input share its layer."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,23 +12,23 @@ from broker.model.validation import leaves_directory
 from broker.staging.manifest import Entry, Kind, below
 
 FEW_ENTRIES = 64
-IMPLIED = Entry("", Kind.DIRECTORY, 0o755, 0, 0)  # a directory that is there only because a file is in it
+IMPLIED = Entry("", Kind.DIRECTORY, 0o755, 0, 0)  # a directory that exists only because a file is in it
 
 
 @dataclass(eq=False)
 class Layer:
     root: str  # the directory of the attempt that it goes into, such as `work`
-    top: str  # under the root
+    top: str  # the input's path under the root
     entries: list[Entry]
     source_key: str = ""  # how the site's cache and placement know the input
-    keeps_place: bool = False  # its results go back to the paths that it was read from
+    keeps_place: bool = False  # True if its results go back to the paths that it was read from
     is_late: bool = False
-    is_resumed: bool = False  # a failed attempt wrote it, so it counts as the job's own work
-    texts: dict[bytes, bytes] = field(default_factory=dict)  # contents that are no file's, by digest
+    is_resumed: bool = False  # True if an earlier attempt wrote it, so that it counts as the job's work
+    texts: dict[bytes, bytes] = field(default_factory=dict)  # contents given as text, by digest
 
     @cached_property
     def by_name(self) -> dict[str, Entry]:
-        """By their paths under the root, with the directories that those imply."""
+        """Map paths under the root to entries, including the directories that those paths imply."""
         named = {below(self.top, each.name): each for each in self.entries}
         for directory in {name.rpartition("/")[0] for name in named}:
             while directory and directory not in named:
@@ -49,9 +49,9 @@ class LayerStacker:
         self._trimmed: dict[tuple[Layer, frozenset[str]], Layer] = {}
 
     def disjoint(self, layers: list[Layer]) -> list[Layer]:
-        """The same files, in layers that can be unpacked in any order. All have the same root."""
+        """Return the same files in layers that can be unpacked in any order. All must have one root."""
         visible: list[Layer] = []
-        small: dict[str, Entry] = {}  # of the later layers that have few entries
+        small: dict[str, Entry] = {}  # the entries of the later layers that have only a few
         large: list[Layer] = []
         for layer in reversed(list(_through_links(layers))):
             hidden = _clashes(layer.by_name, small) if small else set()
@@ -78,7 +78,7 @@ class LayerStacker:
 
 
 def _through_links(layers: list[Layer]) -> Iterator[Layer]:
-    """An input that lies behind a link of an earlier one goes where that points, and the link stays."""
+    """Move an input that lies behind a link in an earlier input to the link's target, so the link stays."""
     trees: list[Layer] = []
     for layer in layers:
         for tree in trees if "/" in layer.top else ():
@@ -102,7 +102,7 @@ def _clashes(earlier: dict[str, Entry], later: dict[str, Entry]) -> set[str]:
 
 
 def merged(layers: Sequence[Layer]) -> Layer:
-    """One layer with the files of several that are disjoint, and have one root."""
+    """Combine disjoint layers that have one root."""
     whole = Layer(layers[0].root, ".", [], is_resumed=layers[0].is_resumed)
     for layer in layers:
         whole.entries += (with_fields(each, name=below(layer.top, each.name)) for each in layer.entries)

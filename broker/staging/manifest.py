@@ -1,4 +1,4 @@
-"""The entries of a tree of files, and how lists of them are stored."""
+"""Describes a tree of files as a list of entries, and stores such lists in chunks."""
 
 import os
 import stat
@@ -31,7 +31,7 @@ class Entry(Struct, gc=False):
     path: str = ""  # where it is at the gateway, with links resolved
     identity: bytes = b""
     digest: bytes = b""  # of a file's contents; empty until they have been read
-    target: str = ""  # of a link. A file or directory has one if a link to it was followed
+    target: str = ""  # a link's target; a file or directory has one if a link to it was followed
 
     @classmethod
     def of(cls, name: str, path: str, status: os.stat_result, target: str = "") -> Self:
@@ -52,7 +52,7 @@ def identity_of(status: os.stat_result) -> bytes:
 
 
 def below(top: str, name: str) -> str:
-    """An entry's path, given that of the top of its tree."""
+    """Join the path of a tree's top and an entry's name."""
     if top in ("", "."):
         return name or "."
     return f"{top}/{name}" if name else top
@@ -108,7 +108,7 @@ def _entries(data: bytes) -> Iterator[Entry]:
 
 
 class Trees:
-    """Lists of entries by key. Each belongs to a holder, which is a manifest or an upload."""
+    """Stores lists of entries by key. Each belongs to a holder, which is a manifest or an upload."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -123,7 +123,7 @@ class Trees:
             self._database.execute_many("INSERT OR REPLACE INTO trees VALUES (?, ?, ?, ?)", rows)
 
     def entries_of_all(self, holders: Sequence[str]) -> Iterator[Entry]:
-        """A chunk that several of the holders have is read once."""
+        """Yield the holders' entries. A chunk that several of them share is read once."""
         ids = {
             id
             for (id,) in self._database.rows_among("SELECT chunk FROM trees WHERE holder IN (...)", holders)
@@ -141,7 +141,7 @@ class Trees:
 
 
 class TreeReader:
-    """It decodes each chunk once and gives equal trees as one list, so that jobs can share their work."""
+    """Decodes each chunk once and returns equal trees as one list, so that jobs can share their work."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

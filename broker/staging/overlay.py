@@ -1,4 +1,4 @@
-"""What a job's ancestors wrote under its inputs. It lies over the snapshot, which was taken earlier."""
+"""Finds what a job's ancestors wrote under its inputs. Those files override the earlier snapshot."""
 
 import os
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from broker.staging.write_log import Write
 
 
 class Overlays:
-    """For one upload, in which the jobs of an array ask much the same."""
+    """Caches its queries for one upload, since the jobs of an array ask much the same."""
 
     def __init__(self, store: UserStore, scanner: Scanner) -> None:
         self._store, self._scanner = store, scanner
@@ -27,13 +27,13 @@ class Overlays:
     def entries(
         self, spec: JobSpec, each: Input, ancestors: Ancestors, seen: list[Entry], last_write: int | None
     ) -> list[Entry]:
-        """`seen` is the input as it was scanned, which shows the writes up to `last_write`, or else all."""
+        """`seen` is the input's scan. It shows the writes up to `last_write`, or all if that is None."""
         found: dict[str, Entry] = {}
         for text, real in _roots(spec, each, seen):
             for write, path in _visible(self._under(ancestors, real), real):
                 is_seen = last_write is None or write.id <= last_write
                 if is_seen and (write.actual == write.path or not self._is_intact(write)):
-                    continue  # whatever the user has made of it since is in the scan
+                    continue  # The scan already shows the file as the user has left it.
                 if (name := self._name(spec, each, below(text, path), write.kind)) is not None:
                     found[name] = _entry(name, write)
         return [found[name] for name in sorted(found)]
@@ -55,7 +55,7 @@ class Overlays:
         return write.kind is not Kind.FILE and os.path.lexists(write.actual)
 
     def _name(self, spec: JobSpec, each: Input, text: str, kind: Kind) -> str | None:
-        """Under the input's top, given the path as the input would spell it. None if it is not to be sent."""
+        """Turn a path, spelt as in the input, into a name under its top. None means it is not sent."""
         wanted, parts = _parts(each.source or ""), _parts(text)
         top, inside = parts[: len(wanted)], "/".join(parts[len(wanted) :])
         if each.is_pattern and not (len(top) == len(wanted) and all(map(_matches, top, wanted))):
@@ -78,22 +78,22 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 def _roots(spec: JobSpec, each: Input, seen: list[Entry]) -> Iterator[tuple[str, str]]:
-    """The paths under which a write is part of the input, each as spelt there and with links resolved."""
+    """Yield the paths under which a write belongs to the input, both as spelt there and resolved."""
     parts = _parts(each.source or "")
     fixed = takewhile(lambda part: not (each.is_pattern and set(part) & set("*?[")), parts)
     text = "/".join(fixed) or ("/" if parts[:1] == [""] else ".")
     yield text, os.path.realpath(os.path.join(spec.directory, text))
     keeps_names = not each.is_pattern or (not each.name and not {"", ".."} & set(parts))
     for entry in seen if keeps_names else ():
-        if entry.target and entry.name and entry.kind is not Kind.LINK:  # a link that was followed
+        if entry.target and entry.name and entry.kind is not Kind.LINK:  # The scan followed this link.
             yield entry.name if each.is_pattern else below(text, entry.name), entry.path
 
 
 def _visible(writes: list[Write], root: str) -> Iterator[tuple[Write, str]]:
-    """The last version of each file, with its path under the root.
+    """Yield the last version of each file, with its path under the root.
 
-    Where ancestors that know nothing of each other wrote one name, the first has it, and the others have the
-    names that they came home under.
+    If unrelated ancestors wrote the same name, the first keeps it. The others appear under the names that
+    they were delivered as.
     """
     superseded, taken = {each.follows for each in writes}, set[str]()
     for each in sorted(writes, key=lambda each: (each.actual != each.path, each.id)):
@@ -105,12 +105,12 @@ def _visible(writes: list[Write], root: str) -> Iterator[tuple[Write, str]]:
 
 
 def _entry(name: str, write: Write) -> Entry:
-    """It has no identity, so its contents are checked against its digest before it is sent."""
+    """The entry has no identity, so its contents are checked against its digest before it is sent."""
     if write.kind is Kind.LINK:
         return Entry(
             name, Kind.LINK, 0o777, 0, write.mtime_ns, write.actual, target=os.fsdecode(write.digest)
         )
-    path = write.actual if os.path.lexists(write.actual) else write.path  # the user may have put it right
+    path = write.actual if os.path.lexists(write.actual) else write.path  # The user may have renamed it back.
     entry = Entry(name, write.kind, write.mode, write.size, write.mtime_ns, path, digest=write.digest)
     if write.kind is Kind.FILE and not write.digest:
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Write one upload as a tar stream: the scripts, the inputs that the site lacks, and the closing marker."""
+"""Writes one upload as a tar stream: the scripts, the inputs that the site lacks, and the closing marker."""
 
 import os
 import time
@@ -23,9 +23,9 @@ from broker.staging.site_packs import LARGE, Pack, PackName
 from broker.staging.snapshot.contents import ContentReader
 from broker.staging.user_store import UserStore
 
-TINY = 32 * KIB  # such a layer is sent for each job, which costs less than the processes that would unpack it
-WORTH_CACHING = 128 * KIB  # of a whole upload, since asking what the site has costs a round trip
-WORTH_A_STREAM = 8 * MIB  # SSH limits each stream's bytes in flight, so several are quicker over a long way
+TINY = 32 * KIB  # A smaller layer is sent once for each job, which is cheaper than unpacking it from packs.
+WORTH_CACHING = 128 * KIB  # A smaller upload skips the cache, since listing that costs a round trip.
+WORTH_A_STREAM = 8 * MIB  # SSH limits each stream's bytes in flight, so larger packs get their own streams.
 _HEADERS = 3 * tar.BLOCK
 
 
@@ -33,14 +33,14 @@ class CacheNeeds(NamedTuple):
     """What an upload asks of the site's cache."""
 
     wants_listing: bool
-    sources: list[str]  # the keys of its large inputs. Uploads with one in common take turns
+    sources: list[str]  # the keys of its large inputs; uploads that share one take turns
 
 
 class CacheView(NamedTuple):
     site: str
     owner_tag: str
     room: int
-    packs: list[str]  # those of this user that are sound
+    packs: list[str]  # the user's undamaged packs
 
 
 class Plan(NamedTuple):
@@ -56,7 +56,7 @@ class _Member(NamedTuple):
 
 
 class Packer:
-    """Call `survey`, then `plan`, then read `chunks`; and `close` in any case."""
+    """Call `survey`, then `plan`, and then read `chunks`. Always call `close`."""
 
     def __init__(
         self,
@@ -69,8 +69,8 @@ class Packer:
         self._site_time_ns = 0
         self._reader = ContentReader(store.snapshots.contents)
         self._scripts = {name: (text, 0o700) for name, text in scripts.items()}
-        self._given: dict[int, list[Layer]] = {}  # by slot, as is the next
-        self._sent: dict[int, list[Layer]] = {}  # with the small layers merged
+        self._given: dict[int, list[Layer]] = {}  # the layers of each slot
+        self._sent: dict[int, list[Layer]] = {}  # the same, with the small layers merged
         self._merged: dict[tuple[Layer, ...], Layer] = {}
         self._texts: dict[bytes, bytes] = {}
         self._direct: list[_Member] = []
@@ -130,7 +130,7 @@ class Packer:
         return Plan(total, [each.name for each in planner.reused], brought, list(self._ahead))
 
     def chunks(self, pack: str | None) -> Generator[bytes, None, None]:
-        """Those of a pack that goes ahead, or else those of the upload itself."""
+        """Yield the bytes of a pack that is sent ahead, or with None, of the upload itself."""
         pending, size = [], 0
         for piece in self._members(self._ahead[pack].parts) if pack else self._pieces():
             pending.append(piece)

@@ -13,11 +13,11 @@ NAMES_PER_TOUCH = 400
 # A listing counts only once the file system's clock has moved on, which takes Lustre up to a second.
 # Only large inputs are worth that wait: without a listing, the inputs come home and are compared there.
 WORTH_WAITING = 16 * MIB
-SHORT_WAIT, LONG_WAIT = 3, 250  # in naps of 10 ms
+SHORT_WAIT, LONG_WAIT = 3, 250  # in sleeps of 10 ms
 
 
 def files(number: int, recipe: Recipe) -> dict[str, str]:
-    """The recipe's files, by their names in the upload."""
+    """Return the scripts that unpack one layer, by their names in the upload."""
     prefix = "" if recipe.directory == "." else f"{recipe.directory}/"
     originals = "".join(
         f"{each.pack.name} {each.start // BLOCK} {each.size} {prefix}{name}\n"
@@ -51,7 +51,7 @@ def _lines(recipe: Recipe) -> Iterator[str]:
 
 
 def attempt_script(layers: Sequence[tuple[int, Layer]], *, is_listed: bool) -> str:
-    """What a failed attempt wrote comes after the listing, so that it comes home as this attempt's result."""
+    """Unpack what an earlier attempt wrote after the listing, so that it counts as this one's result."""
     given = [number for number, layer in layers if not layer.is_resumed]
     steps = [f". ../layers/{number}.sh" for number in given]
     if is_listed and given:

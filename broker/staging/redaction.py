@@ -1,4 +1,4 @@
-"""A job's description without its secrets, for showing."""
+"""Removes the secrets from a job's description before it is shown."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -30,7 +30,7 @@ _SMALL_NUMBER = re.compile(r"\d{0,3}")
 
 
 def shown(spec: JobSpec, job: JobId | None) -> JobSpec:
-    """Of one job or a whole array. Any variable may hold a secret, whatever its name."""
+    """Hide the variables of a job or an array too, since any may hold a secret, whatever its name."""
     spec = without_columns(spec, secret_columns(spec))
     spec = redacted(expand(spec, job) if job else spec)
     env = {name: value if _SMALL_NUMBER.fullmatch(value) else HIDDEN for name, value in spec.env.items()}
@@ -38,7 +38,7 @@ def shown(spec: JobSpec, job: JobId | None) -> JobSpec:
 
 
 def redacted(spec: JobSpec) -> JobSpec:
-    """Without what its names and URLs mark as secret."""
+    """Hide the passwords in URLs, and the values whose names suggest a secret."""
     spec = without_passwords(without_columns(spec, secret_columns(spec)))
     env = {name: HIDDEN if _SECRET_NAME.search(name) else value for name, value in spec.env.items()}
     # The client finds a remote submit's files by its directory.

@@ -1,4 +1,4 @@
-"""List the files of an input."""
+"""Lists the files of an input."""
 
 import os
 import stat
@@ -18,7 +18,7 @@ MAX_FILES = 1_000_000
 
 
 class Scanner:
-    """It is made for one submit or one upload, during which it remembers the rules that it has read.
+    """Scans the inputs of one submit or one upload, and caches the ignore rules that it reads.
 
     A link that stays inside its input is listed as a link. Any other is followed, since its target is not at
     the site. `state` holds the real paths of broker's own state.
@@ -40,11 +40,11 @@ class Scanner:
         self._count = 0
 
     def scan(self, spec: JobSpec, each: Input) -> list[Entry]:
-        """A directory comes before what is in it."""
+        """List the input's entries, each directory before what is in it."""
         return [entry for _, entries in self._sources(spec, each) for entry in entries]
 
     def with_paths(self, spec: JobSpec, each: Input) -> Iterator[tuple[str, Entry]]:
-        """The same entries, each with its path as the input spells it."""
+        """Yield the entries of `scan`, each with its path as the input spells it."""
         for source, entries in self._sources(spec, each):
             yield from ((f"{source.path}/{entry.name[len(entries[0].name) :]}", entry) for entry in entries)
 
@@ -66,7 +66,7 @@ class Scanner:
         return found
 
     def ignores(self, spec: JobSpec, source: Source, name: str, kind: Kind) -> bool:
-        """Whether the rules leave out `name` under a source, or with no name, a pattern's match itself."""
+        """Tell whether the rules leave out `name` under a source, or with no name, the source itself."""
         is_directory, (parent, last) = kind is Kind.DIRECTORY, os.path.split(name)
         if not name:
             is_ignored = self._rules_above(spec, source).excludes(source.name, is_directory=is_directory)
@@ -78,7 +78,7 @@ class Scanner:
         return rules.excludes(below(source.name, name), is_directory=is_directory)
 
     def _rules_inside(self, spec: JobSpec, source: Source, directory: str) -> IgnoreRules | None:
-        """The rules that hold in a directory under a source. None if they leave that directory out."""
+        """Return the rules for a directory under a source, or None if they leave that directory out."""
         if not directory:
             return _rules_at(self._rules_above(spec, source), source).with_file_in(*source)
         if self.ignores(spec, source, directory, Kind.DIRECTORY):
@@ -100,7 +100,7 @@ class Scanner:
         )
 
     def _real_path(self, path: str) -> str:
-        """With the links in its directory resolved."""
+        """Resolve the links in the path's directory, but not in its last part."""
         directory, base = os.path.split(path)
         if base in ("", ".", ".."):
             return os.path.realpath(path)
@@ -129,14 +129,14 @@ class Scanner:
                 needed.add(os.path.dirname(each.name))
             elif out_dir := own[each.path].out_dir:
                 out_dirs.add(out_dir)
-        if out_dirs and warns and len(kept) == 1:  # nothing else can have been meant
+        if out_dirs and warns and len(kept) == 1:  # The user can only have meant those files.
             return entries
         if out_dirs and warns:
             self.warnings[f"{min(out_dirs)} is not sent, since --out-dir made it; to send it, name it"] = None
         return kept[::-1]
 
     def _rules_above(self, spec: JobSpec, source: Source) -> IgnoreRules:
-        """The rules that hold in the directory that contains the source."""
+        """Return the rules for the directory that contains the source."""
         is_inside = os.path.normpath(source.path) == os.path.normpath(f"{spec.directory}/{source.name}")
         if source.name == "." and is_inside:
             return IgnoreRules.of(spec.exclude)
@@ -174,7 +174,7 @@ class _Directory(NamedTuple):
 
 
 class _Walk:
-    """Through one directory that is an input."""
+    """Walks one input that is a directory."""
 
     def __init__(self, scanner: Scanner, state: Collection[str], top: Entry, *, keeps_links: bool) -> None:
         self._scanner, self._state, self._top, self._keeps_links = scanner, state, top, keeps_links
@@ -187,7 +187,7 @@ class _Walk:
         while self._pending or self._links:
             if self._pending:
                 self._list(self._pending.pop())
-            else:  # only now is it known whether a link's target is among the entries
+            else:  # Links come last, when it is known whether their targets are among the entries.
                 self._take_link(*self._links.pop())
         return list(self._entries.values())
 
@@ -225,7 +225,7 @@ class _Walk:
                     below(directory.shown, child.name), is_directory=child.is_dir()
                 ):
                     yield child, child.stat(follow_symlinks=False)
-            except FileNotFoundError:  # such as an editor's temporary file
+            except FileNotFoundError:  # An editor's temporary file, for example, may be gone already.
                 continue
             except OSError as error:
                 raise unreadable(child.path, error) from None
@@ -244,7 +244,7 @@ class _Walk:
         except OSError as error:
             if not self._keeps_links:
                 raise unreadable(link.path, error) from None
-            self._entries[link.name] = link  # it points to nothing, as an editor's lock does
+            self._entries[link.name] = link  # The link is broken, as an editor's lock is.
             return
         if self._keeps_links and self._stays_inside(parent.roots[-1], link, real):
             self._entries[link.name] = link

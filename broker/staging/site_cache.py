@@ -1,4 +1,4 @@
-"""One site's cache of inputs, as the daemon manages it. The site's own listing says what it holds."""
+"""Manages one site's cache of inputs. The site's own listing says what the cache holds."""
 
 import asyncio
 from collections import Counter
@@ -12,7 +12,7 @@ from broker.remote.spool import Spool
 from broker.staging.pack import CacheNeeds, CacheView, Plan
 from broker.staging.site_packs import PackName
 
-MOST_PACKS = 2000  # of one user, which bounds the cache's files and the time to list them
+MOST_PACKS = 2000  # This limit for each user bounds the cache's files and the time to list them.
 STREAMS = 4  # for the packs of one upload
 _NAMES_PER_COMMAND = 500
 
@@ -27,11 +27,11 @@ class Exchange:
         self._damaged, self._in_use = damaged, in_use
 
     def command(self, token: str, plan: Plan) -> str:
-        """It runs in the spool, once the upload has arrived."""
+        """Return the command that updates the cache once the upload has arrived in the spool."""
         own = {each.name: each for each in self.listed if each.owner_tag == self.view.owner_tag}
         added = [*plan.kept, *plan.ahead]
         new = [pack for pack in map(PackName.parse, added) if pack and pack.owner_tag == self.view.owner_tag]
-        if len(new) < len(added) or not own.keys() >= set(plan.reused):  # they go into a shell command
+        if len(new) < len(added) or not own.keys() >= set(plan.reused):  # They go into a shell command.
             raise UnavailableError("the list of its cached inputs makes no sense")
         self.reused = [*plan.reused, *plan.ahead]
         self._in_use.update(self.reused)
@@ -48,7 +48,7 @@ class Exchange:
 
 
 class SiteCache:
-    """`on_change` is given the source keys of what the site holds."""
+    """`on_change` is called with the source keys of the inputs that the site holds."""
 
     def __init__(
         self, spool: Spool, site: str, size: Callable[[], int], on_change: Callable[[frozenset[str]], None]
@@ -82,7 +82,7 @@ class SiteCache:
             self._tell(exchange.listed)
 
     async def send_ahead(self, names: list[str], chunks_of: Callable[[str], AsyncIterator[bytes]]) -> None:
-        """Put these packs into the cache, several at a time. Those that arrive outlast a failure."""
+        """Put these packs into the cache, several at a time. Those that arrive stay if another fails."""
         pending = filter(None, map(PackName.parse, names))
 
         async def send() -> None:
@@ -97,8 +97,8 @@ class SiteCache:
             raise errors.exceptions[0] from None
 
     async def review(self, *, empty: bool = False) -> None:
-        """Bring each user's packs within the cache's size, and tell what is left."""
-        with suppress(BrokerError):  # the next review catches up
+        """Bring each user's packs within the cache's size, and report what is left."""
+        with suppress(BrokerError):  # The next review tries again.
             listed, _ = await self._list()
             evicted: set[str] = set()
             for tag in {each.owner_tag for each in listed}:
@@ -109,7 +109,7 @@ class SiteCache:
             self._tell(each for each in listed if each.name not in evicted)
 
     async def clean(self, owner: str, *, frees: bool) -> list[PackName]:
-        """The user's packs, as they were before."""
+        """Return the user's packs, and with `frees`, remove those that are not in use."""
         listed, damaged = await self._list()
         tag = owner_tag(owner)
         own = [each for each in (*listed, *map(PackName.parse, damaged)) if each and each.owner_tag == tag]
@@ -119,7 +119,7 @@ class SiteCache:
         return own
 
     async def _list(self) -> tuple[list[PackName], list[str]]:
-        """The sound packs, the most recently used first, and the names of the others."""
+        """Return the undamaged packs, the most recently used first, and the names of the damaged ones."""
         sizes = await self._spool.cached()
         packs = list(filter(None, map(PackName.parse, sizes)))
         sound = [each for each in packs if sizes[each.name] == each.size]
@@ -130,7 +130,7 @@ class SiteCache:
 
 
 def surplus(newest_first: list[PackName], room: int, spared: Collection[str]) -> set[str]:
-    """The packs that have to go: those used longest ago, except the ones that are `spared`."""
+    """Choose the packs to evict: those used longest ago, except the ones that are `spared`."""
     evicted = set()
     for count, pack in enumerate(sorted(newest_first, key=lambda each: each.name not in spared)):
         if pack.name in spared or (pack.size <= room and count < MOST_PACKS):

@@ -1,4 +1,4 @@
-"""The packs in sites' caches. A pack is a run of tar members, and the gateway remembers where each begins.
+"""Indexes the packs in sites' caches. A pack is a run of tar members, and the index has their offsets.
 
 A site builds a job's directory by feeding ranges of packs to `tar`. That needs no file for each cached input,
 and no process for each.
@@ -19,27 +19,27 @@ from broker.model.units import MIB
 from broker.staging.database import Database
 from broker.staging.manifest import Entry, Kind
 
-LARGE = 4 * MIB  # an input or a file of this size has packs of its own
+LARGE = 4 * MIB  # An input or a file of this size has packs of its own.
 SMALL_INPUTS = "small"  # the source key of the packs that hold all the others
 
 _NAME = re.compile(r"(\w+)-(\w+)-\w+-(\d{1,18})", re.ASCII)
-_UPLOAD_S = 7 * 86400  # a pack that its site does not list may be on its way for this long
+_UPLOAD_S = 7 * 86400  # A pack that its site does not list may still be on its way for this long.
 
 
 def source_key(directory: str, each: Input) -> str:
-    """The name by which placement knows an input, whatever its version."""
+    """Return the name by which placement knows an input, whatever its version."""
     return blake3(os.fsencode(os.path.normpath(os.path.join(directory, each.source or "")))).hexdigest(12)
 
 
 def member_key(name: str, entry: Entry) -> bytes:
-    """A file is found by its contents, under any name. What has no contents is found by its name."""
+    """Key a file by its contents, so that any name finds it. Key other entries by their names."""
     if entry.size:
         return entry.digest[:16]
     return blake3(os.fsencode(f"{entry.kind}\0{name}\0{entry.target * (entry.kind is Kind.LINK)}")).digest(16)
 
 
 class PackName(NamedTuple):
-    """What a listing of the cache tells of a pack."""
+    """The facts that a pack's file name holds."""
 
     name: str
     owner_tag: str
@@ -55,7 +55,7 @@ class PackName(NamedTuple):
 @dataclass(eq=False)
 class Pack:
     source_key: str = SMALL_INPUTS
-    name: str = ""  # a new pack gets it when its size is known
+    name: str = ""  # A new pack is named once its size is known.
     size: int = 0
     parts: list[tuple[str, Entry, bool]] = field(default_factory=list)  # to send: name, entry, with contents
 
@@ -66,8 +66,8 @@ class Pack:
 class Member(NamedTuple):
     pack: Pack
     start: int
-    header: int  # its size; the contents follow it
-    size: int  # of the header and the padded contents
+    header: int  # the size of the header
+    size: int  # the size of the header and the padded contents
     name: str
     mode: int
     mtime_ns: int
@@ -78,7 +78,7 @@ class SitePackIndex:
         self._database = database
 
     def members(self, keys: Collection[bytes], packs: dict[str, Pack]) -> Iterator[tuple[bytes, Member]]:
-        """Those in these packs with their keys, the oldest first."""
+        """Yield the members of these packs that have one of the keys, the oldest first."""
         query = "SELECT rowid, * FROM site_members WHERE key IN (...)"
         for _, key, pack, start, header, size, name, mode, mtime in sorted(
             self._database.rows_among(query, keys)
@@ -87,7 +87,7 @@ class SitePackIndex:
                 yield key, Member(packs[pack], start, header, size, os.fsdecode(name), mode, mtime)
 
     def add(self, site: str, packs: Collection[Pack], members: Iterable[tuple[bytes, Member]]) -> None:
-        """This is done before they are sent. It counts only for the packs that the site comes to list."""
+        """Record packs before they are sent. A record is used only once the site lists its pack."""
         rows = sorted(
             (
                 key,

@@ -1,5 +1,8 @@
-"""Tar headers, written and read. `tarfile` spends more on each entry than the file system does, keeps every
-entry in memory, and passes over damaged ones when archives follow one another."""
+"""Writes and reads tar headers.
+
+`tarfile` does not serve: it spends more on each entry than the file system does, keeps every entry in memory,
+and skips damaged entries when archives follow one another.
+"""
 
 import os
 import tarfile
@@ -37,7 +40,7 @@ class Member(NamedTuple):
 
 
 def header(name: str, kind: bytes, mode: int, size: int, mtime_ns: int, link: str = "") -> bytes:
-    """What ustar cannot hold goes into a pax header before it, as a fraction of a second does."""
+    """Put what ustar cannot hold, such as a fraction of a second, into an extra header in front."""
     path, target, (seconds, fraction) = os.fsencode(name), os.fsencode(link), divmod(mtime_ns, 10**9)
     records = _record(b"mtime", b"%d.%09d" % (seconds, fraction)) if fraction else b""
     if len(path) > 100 or len(target) > 100:
@@ -56,7 +59,7 @@ def header(name: str, kind: bytes, mode: int, size: int, mtime_ns: int, link: st
 
 
 def _record(key: bytes, value: bytes) -> bytes:
-    """The length counts its own two digits."""
+    """Build a pax record, whose length counts its own two digits."""
     return b"%d %b=%b\n" % (len(key) + len(value) + 5, key, value)
 
 
@@ -80,7 +83,7 @@ def padding(size: int) -> bytes:
 
 
 class Reader:
-    """The members of one archive after another, as `xargs tar` writes them."""
+    """Reads the members of consecutive archives, as `xargs tar` writes them."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
@@ -106,7 +109,7 @@ class Reader:
             self._read(-member.size % BLOCK)
 
     def runs(self, member: Member) -> Iterator[tuple[int, bytes]]:
-        """The current member's contents, each piece with its offset in the file."""
+        """Yield the current member's contents, each piece with its offset in the file."""
         for offset, size in [(0, member.size)] if member.sparse_size is None else self._sparse_map():
             if size > self._unread:
                 raise DamagedArchiveError("a sparse file's map is garbled")
@@ -177,11 +180,11 @@ def _parse(block: bytes, extended: dict[bytes, bytes]) -> Member:
 
 
 def _number(field: bytes) -> int:
-    if field[0] & 0x80:  # GNU's binary form, in which a time before 1970 starts with 0xFF
+    if field[0] & 0x80:  # This is GNU's binary form, in which a time before 1970 starts with 0xFF.
         return int.from_bytes(field[1:]) if field[0] == 0x80 else -1
     return int(field.strip(b"\0 ") or b"0", 8)
 
 
 def _sum(data: bytes) -> int:
-    """Of up to 256 bytes, the low half of Adler-32 is their sum plus one."""
+    """Sum up to 256 bytes quickly: the low half of their Adler-32 is their sum plus one."""
     return (adler32(data) & 0xFFFF) - 1

@@ -1,4 +1,4 @@
-"""Pipe a tar stream between a user's executor and a spool. Files of URLs pass through the user's buffer."""
+"""Runs uploads and downloads, by piping a tar stream between a user's executor and a site's spool."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -32,7 +32,7 @@ AnyAttempt = TypeVar("AnyAttempt", bound=AttemptSpec)
 
 
 class Staging:
-    """`on_bytes` hears of each transfer's site, direction and size."""
+    """`on_bytes` is called with each transfer's site, direction and size."""
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class Staging:
         try:
             with self._tracked(action.site, "in", action.attempts) as transfer:
                 await self.executor_of(owner).run(user_tasks.pack, request, on_fetched, ship)
-        except PeerLostError as error:  # the site is not to blame
+        except PeerLostError as error:  # The user's worker has failed, not the site.
             slots = frozenset(attempt.place.slot for attempt in action.attempts)
             raise InputError(dict.fromkeys(slots, str(error)), slots) if slots else error from None
         except DiskFullError:
@@ -95,9 +95,9 @@ class Staging:
     async def forget(
         self, tokens: Iterable[str], kept: Collection[str], owner_of: Callable[[str], str]
     ) -> None:
-        """These uploads are to be removed. Those that are `kept` leave directories behind."""
+        """Forget uploads that are about to be removed. Those in `kept` leave directories at the site."""
         for token in tokens:
-            with suppress(BrokerError):  # what is left there is the user's own
+            with suppress(BrokerError):  # What is left behind is in the user's own directory.
                 await self.executor_of(owner_of(token)).run(user_tasks.forget_upload, token, token in kept)
 
     async def _prepared(self, attempts: Sequence[AnyAttempt]) -> list[AnyAttempt]:
@@ -123,7 +123,7 @@ class Staging:
     async def _bring_home(
         self, executor: UserExecutor, site: str, requests: list[ResultRequest], spool: Spool
     ) -> list[Delivery]:
-        """An output that the site cannot give must not keep the logs back. Batches that fail get split."""
+        """If a single attempt's outputs fail, still fetch its logs. The caller splits a failed batch."""
         try:
             return await self._receive(executor, site, requests, spool)
         except UnavailableError as error:
@@ -136,7 +136,7 @@ class Staging:
     async def _forward(
         self, executor: UserExecutor, site: str, arrived: list[tuple[ResultRequest, Delivery]], spool: Spool
     ) -> list[Delivery]:
-        """An output that a server refuses comes home instead."""
+        """Send outputs on to their URLs. An output that a server refuses is delivered locally instead."""
         deliveries = {request.place: delivery for request, delivery in arrived}
         onward = [
             (request, delivery)
@@ -173,7 +173,7 @@ class Staging:
             return sent.lagging
 
         deliveries = await executor.run(user_tasks.unpack, site, requests, send)
-        # The places are ours: a worker must not speak for another's attempts.
+        # Each place is taken from the request, so that a worker cannot report on another user's attempt.
         return [
             replace(each, place=place, lagging=place in sent.lagging, vanished=place in sent.vanished)
             for place, each in zip((request.place for request in requests), deliveries, strict=True)

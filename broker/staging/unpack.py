@@ -1,6 +1,6 @@
-"""Read an archive of results into temporary directories beside their destinations.
+"""Reads an archive of results into temporary directories beside their destinations.
 
-The archive is a site's word, not ours: its names only select among the destinations that the jobs asked for.
+The site's archive is not trusted: its names only select among the destinations that the jobs asked for.
 """
 
 import os
@@ -31,7 +31,7 @@ from broker.staging.fsync import begin_sync
 from broker.staging.ignore import PART_PREFIX
 from broker.staging.manifest import Kind
 
-LARGEST_HASHED_HOLES = GIB  # a sparse file with more gets no digest, since reading its holes would take long
+LARGEST_HASHED_HOLES = GIB  # A larger sparse file gets no digest, since hashing its holes takes long.
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _KINDS = {tar.FILE: Kind.FILE, tar.HARD_LINK: Kind.FILE, tar.DIRECTORY: Kind.DIRECTORY, tar.LINK: Kind.LINK}
@@ -45,13 +45,13 @@ class ReceivedFile:
     name: str | None  # under the job's directory; None for a log that the runner kept
     log: str | None  # `stdout` or `stderr`, if it is one of them
     kind: Kind
-    folder: Folder  # that holds it. For a directory, this is the directory itself
+    folder: Folder  # the directory that holds it, or the directory itself
     basename: str
     mode: int
     mtime_ns: int
     size: int = 0
-    digest: bytes = b""  # a link has its target here
-    temporary: str | None = None  # for a file
+    digest: bytes = b""  # a file's hash, or a link's target
+    temporary: str | None = None  # where a file waits for its real name
 
     @property
     def path(self) -> str:
@@ -60,21 +60,20 @@ class ReceivedFile:
 
 @dataclass
 class AttemptResults:
-    """What has come for one attempt."""
+    """Everything that has been received for one attempt."""
 
     request: ResultRequest
     folders: Folders
-    files: dict[tuple[str, str | None], ReceivedFile] = field(
-        default_factory=dict
-    )  # by destination and origin
-    parts: dict[str, str] = field(default_factory=dict)  # the temporary directories, by the ones they are in
+    # The key is the destination, with the file's name in the job.
+    files: dict[tuple[str, str | None], ReceivedFile] = field(default_factory=dict)
+    parts: dict[str, str] = field(default_factory=dict)  # the temporary directories, by their parents
     produced: set[Output] = field(default_factory=set)
     broken_links: dict[Output, str] = field(default_factory=dict)  # outputs that are links to nothing
     notes: list[str] = field(default_factory=list)
     logs: dict[str, str] = field(default_factory=dict)
     problem: str | None = None
     withheld: bool = False
-    are_in_out_dir: bool = False  # for a remote client, which knows that but not each job's --out-dir
+    are_in_out_dir: bool = False  # set by a remote client, which does not know each job's --out-dir
 
     def __post_init__(self) -> None:
         self.destinations = DestinationMap(self.request)
@@ -95,7 +94,7 @@ class AttemptResults:
 
 
 class Unpacker:
-    """`on_temporary` hears of each temporary directory before it is made."""
+    """`on_temporary` is called with each temporary directory before it is made."""
 
     def __init__(
         self,
@@ -125,7 +124,7 @@ class Unpacker:
                         and (destination.path, name or log) not in results.files
                     )
                     if is_new and not self._take(archive, member, results, destination, name, log):
-                        break  # the failed copy may have used up the start of the contents
+                        break  # The failed copy may have consumed the start of the contents.
 
     def discard(self) -> None:
         for results in self.results.values():
@@ -146,7 +145,7 @@ class Unpacker:
         try:
             folder = results.folders.locate(directory)
             file = ReceivedFile(destination, name, log, kind, folder, basename, member.mode & 0o777, mtime_ns)
-            if folder.is_in_spool and name and not log:  # a ticket that came home could start a job again
+            if folder.is_in_spool and name and not log:  # A copied ticket could start a job again.
                 return True
             if kind is Kind.LINK:
                 file.digest = os.fsencode(member.link)
@@ -171,7 +170,7 @@ class Unpacker:
             file.digest = _fill(
                 descriptor, runs, file.size, is_sparse=not earlier and member.sparse_size is not None
             )
-            if file.name:  # the runner's logs get the user's usual mode
+            if file.name:  # The runner's logs get the user's usual mode.
                 os.fchmod(descriptor, file.mode | 0o400)
             os.utime(descriptor, ns=(time.time_ns(), file.mtime_ns))
         except OSError:
@@ -182,7 +181,7 @@ class Unpacker:
         self._received[member.name] = file
 
     def _create(self, results: AttemptResults, file: ReceivedFile) -> tuple[int, str]:
-        """New directories are made in the temporary one, so that each can be renamed whole."""
+        """Create new directories inside the temporary one, so that each can be renamed whole."""
         folder = file.folder
         part = results.parts.get(folder.existing) or self._make_part(results, folder.existing)
         directory = part + folder.actual[len(folder.existing) :]
@@ -191,12 +190,12 @@ class Unpacker:
             return os.open(path, _CREATE, 0o666), path
         except FileNotFoundError:
             os.makedirs(directory, exist_ok=True)
-        except (FileExistsError, NotADirectoryError):  # another result has this destination too
+        except (FileExistsError, NotADirectoryError):  # Another result has this destination too.
             path = f"{part}/{PART_PREFIX}{len(results.files)}"
         return os.open(path, _CREATE, 0o666), path
 
     def _make_part(self, results: AttemptResults, existing: str) -> str:
-        """It has the same name on every try, so the next try clears what a crash has left."""
+        """Use the same name on every try, so that the next try clears what a crash has left."""
         request = results.request
         part = f"{existing}/{PART_PREFIX}{request.place.token}-{request.place.slot}"
         self._on_temporary(request, part)
@@ -210,7 +209,7 @@ class Unpacker:
 
 
 def _fill(descriptor: int, runs: Iterable[tuple[int, bytes]], size: int, *, is_sparse: bool) -> bytes:
-    """Returns the digest of the whole file."""
+    """Write the runs, and return the digest of the whole file."""
     hasher, end, begun = blake3(), 0, 0
     is_hashed = not is_sparse or size <= LARGEST_HASHED_HOLES
     for offset, data in runs:
@@ -249,7 +248,7 @@ def _copy_of(earlier: ReceivedFile) -> Iterator[tuple[int, bytes]]:
 def _wanted(
     results: AttemptResults, parts: list[str], member: tar.Member
 ) -> list[tuple[Destination, str | None, str | None]]:
-    """The member's destinations, each with its name in the job's directory and the log that it is."""
+    """Return the member's destinations, each with its name in the job's directory and its log, if any."""
     request, root = results.request, results.root
     if parts in (["stdout"], ["stderr"]):
         log, spec = parts[0], request.spec
@@ -268,7 +267,7 @@ def _wanted(
         results.leave_out(f"{name} was left out: it is not a file, a directory or a link")
         return []
     if member.kind == tar.LINK:
-        # A link that an output names has come before this as what it points to, if that exists.
+        # If an output names a link whose target exists, that target came earlier in the stream.
         named = [each.output for each in found if each.output and parts_of(each.output.name) == inside]
         results.broken_links |= dict.fromkeys(named, member.link)
         found = [each for each in found if each.output not in named]

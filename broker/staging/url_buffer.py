@@ -1,7 +1,7 @@
-"""The gateway's stop for files on their way between a URL and a site: one directory for each allocation.
+"""Buffers files at the gateway on their way between a URL and a site, in one directory for each upload.
 
-After a restart only the books of appends and the lists of temporary directories matter. The rest is fetched
-again.
+After a restart only the offset files of appends and the lists of temporary directories matter. The rest is
+fetched again.
 """
 
 import hashlib
@@ -31,12 +31,12 @@ class UrlBuffer:
         self._directory = directory
 
     def book(self, request: ResultRequest, target: str) -> str:
-        """Where it is noted that this attempt has begun to append to `target`."""
+        """Return the path of the file that records where this attempt began to append to `target`."""
         key = hashlib.sha256(os.fsencode(f"{request.place.slot} {target}")).hexdigest()[:32]
         return f"{self._directory}/{request.place.token}/append-{key}"
 
     def note_temporary(self, request: ResultRequest, path: str) -> None:
-        """For `forget`, since after a crash no later try may come. A full disk here stops nothing."""
+        """Record the path for `forget`, since no later try may follow a crash. A failure here is ignored."""
         directory = f"{self._directory}/{request.kept_as or request.place.token}"
         with suppress(OSError):
             if not os.path.isdir(directory):
@@ -50,7 +50,7 @@ class UrlBuffer:
                 await in_thread(_clear, path)
 
     async def fetch(self, token: str, attempts: Sequence[AttemptSpec], servers: Servers) -> list[AttemptSpec]:
-        """The same attempts, with paths in place of URLs."""
+        """Download the attempts' URL inputs, and return the attempts with paths in place of the URLs."""
         directory = f"{self._directory}/{token}"
         paths: dict[str, str] = {}
         problems: dict[str, BrokerError] = {}
@@ -68,7 +68,7 @@ class UrlBuffer:
         return [_with_sources(attempt, paths) if paths else attempt for attempt in attempts]
 
     def redirected(self, request: ResultRequest) -> ResultRequest:
-        """Outputs for URLs come to the buffer, and logs for URLs to their usual place."""
+        """Redirect outputs for URLs to the buffer, and logs for URLs to their usual local place."""
         spec = request.spec
         if not urls_of(spec):
             return request
@@ -93,7 +93,7 @@ class UrlBuffer:
     async def forward(
         self, request: ResultRequest, delivery: Delivery, servers: Servers
     ) -> tuple[Delivery, list[Output]]:
-        """Send on what came for URLs. Also returns the outputs that a server will never take."""
+        """Upload the results that are meant for URLs. Also return the outputs that a server has refused."""
         notes, refused = list(delivery.notes), []
         for path, url, if_exists, output in self._consigned(request, delivery):
             try:
@@ -176,6 +176,6 @@ def _clear(directory: str) -> None:
         # A name that a full disk cut short runs into the next, and so names nothing.
         for path in Path(directory, _TEMPORARIES).read_bytes().split(b"\0")[:-1]:
             shutil.rmtree(path, ignore_errors=True)
-            with suppress(OSError):  # format 1 listed files
+            with suppress(OSError):  # Spool format 1 listed files here.
                 os.unlink(path)
     shutil.rmtree(directory, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""Copy files and trees between the gateway's disk and URLs, in constant memory."""
+"""Copies files and trees between the gateway's disk and URLs, in constant memory."""
 
 import asyncio
 import os
@@ -21,9 +21,9 @@ from broker.staging.tar import CHUNK
 from broker.staging.threads import in_thread
 from broker.staging.urls import Address
 
-MAX_DEPTH = 40  # a link may lead back to its own directory
+MAX_DEPTH = 40  # A link may lead back to its own directory.
 
-# Looking whether a name is free, and taking it, is one step for all transfers.
+# A lock for each URL keeps two transfers from both finding that its name is free.
 _naming: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
@@ -40,7 +40,7 @@ class Servers:
             await self._open.popitem()[1].close()
 
     async def fetch(self, address: Address, path: str, depth: int = 0) -> None:
-        """A file or a tree."""
+        """Download a file or a tree."""
         async with self._server(address) as server:
             names = await server.listing(address)
         if names is None:
@@ -53,7 +53,7 @@ class Servers:
             await self.fetch(address.below(name), f"{path}/{name}", depth + 1)
 
     async def put(self, path: str, address: Address, if_exists: IfExists, job: str, book: str) -> str | None:
-        """Safe to repeat. Returns a note if the file had to take another name."""
+        """Upload a file, which is safe to repeat. Return a note if it had to take another name."""
         async with _naming.setdefault(str(address), asyncio.Lock()):
             if if_exists is IfExists.APPEND:
                 await self._append(path, address, book)
@@ -79,7 +79,7 @@ class Servers:
         return other
 
     async def _append(self, path: str, address: Address, book: str) -> None:
-        """The whole file is replaced, so that a lost connection leaves no half of the addition."""
+        """Replace the whole file, so that a lost connection cannot leave half of the addition."""
         whole = f"{book}.whole"
         with suppress(AbsentError):
             await self._download(address, whole)
@@ -150,7 +150,7 @@ class Servers:
 
 
 async def _locally(work: Callable[[], None], path: str) -> None:
-    """Keeps the gateway's faults from being taken for the server's."""
+    """Run local file work, and keep its errors from being taken for the server's."""
     try:
         await in_thread(work)
     except OSError as error:

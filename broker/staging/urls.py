@@ -1,4 +1,4 @@
-"""Which places are URLs, and how to speak of them without giving a password away."""
+"""Recognises and parses the URLs in a job's description, and prints them without their passwords."""
 
 import os
 import posixpath
@@ -80,7 +80,7 @@ def is_url(place: str | None) -> bool:
 
 
 def without_password(text: str) -> str:
-    """A web address also loses its query and a user's name that stands alone, since either may be a token."""
+    """Hide passwords, and also a web address's query and lone user name, since either may be a token."""
     if "://" not in text:
         return text
     password, query = (_PASSWORD, _QUERY) if is_url(text) else (_PASSWORD_IN_TEXT, _QUERY_IN_TEXT)
@@ -88,14 +88,14 @@ def without_password(text: str) -> str:
 
 
 def without_passwords(spec: JobSpec) -> JobSpec:
-    """For showing. A table's cell may be the password of a URL, or a URL with one."""
+    """Hide the passwords of all URLs. A table's cell may be such a password, or a URL with one."""
     if b"://" not in msgspec.json.encode(spec):
         return spec
     return with_texts(without_columns(spec, columns_in_passwords(spec)), without_password)
 
 
 def columns_in_passwords(spec: JobSpec) -> set[str]:
-    """The table's columns that stand in a part of some URL that is not shown."""
+    """Return the table's columns that are used in a hidden part of some URL."""
     texts = [text for text in (*_places(spec), *spec.command, *spec.env.values()) if "{" in text]
     return {
         column
@@ -125,7 +125,7 @@ def with_texts(spec: JobSpec, change: Callable[[str], str]) -> JobSpec:
 
 
 def with_paths(spec: JobSpec) -> JobSpec:
-    """Each `file:` URL becomes the path that it means."""
+    """Replace each `file:` URL by its path."""
     if not any(map(_FILE_URL.match, _places(spec))):
         return spec
 
@@ -155,7 +155,7 @@ def urls_of(spec: JobSpec) -> list[str]:
 
 
 def input_name(each: Input) -> str:
-    """In the job's directory, for an input that comes from a URL."""
+    """Return the name in the job's directory of an input that comes from a URL."""
     address = Address.parse(each.source or "")
     if each.is_pattern:
         raise InvalidError(f"the input {address} is a URL, which cannot be a pattern; name its directory")
@@ -166,7 +166,7 @@ def input_name(each: Input) -> str:
 
 
 def check_urls(spec: JobSpec, sites: Collection[str]) -> None:
-    """No server is asked: it may be down now, and up when the job's turn comes."""
+    """Check the URLs without contacting a server, which may be down now and up when the job is sent."""
     for output in spec.outputs or ():
         if is_url(output.name):
             raise InvalidError(

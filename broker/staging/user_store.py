@@ -1,4 +1,4 @@
-"""All that staging keeps for one user at the gateway."""
+"""Gathers the records that staging keeps for one user at the gateway."""
 
 import os
 import time
@@ -13,7 +13,7 @@ from broker.staging.snapshot.changes import Changes
 from broker.staging.snapshot.store import SnapshotStore
 from broker.staging.write_log import WriteLog
 
-LEAST_LOG_S = 7 * 86400  # jobs that are under way together must find each other's writes
+LEAST_LOG_S = 7 * 86400  # Jobs that are under way together must find each other's writes.
 URL_BUFFER = "depot"
 _BESIDE_STATE = ("broker.sock", "broker.log", "luggage")
 
@@ -43,7 +43,7 @@ class UserStore:
         return Scanner(self.writes, {self._state, *beside}, on_files, keeps_links=keeps_links)
 
     def prune(self, keep_failed_s: float) -> None:
-        """Forget what has been of no use for long."""
+        """Delete old records that are no longer needed."""
         if self.database.exists:
             now = time.time()
             self.digests.prune()

@@ -1,4 +1,4 @@
-"""The tasks of staging: all of it that touches a user's files or URLs."""
+"""The staging tasks that touch a user's files or URLs. A `UserExecutor` runs them as that user."""
 
 import asyncio
 import socket
@@ -30,7 +30,7 @@ from broker.staging.url_copy import Servers
 PROGRESS_S = 0.25
 
 Begin = Callable[[CacheView], Awaitable[Plan]]
-# The next bytes of a pack that goes ahead, or else of the upload. There are none at the end.
+# This reads the next bytes of a pack that is sent ahead, or with None, of the upload. It ends with b"".
 Read = Callable[[str | None], Awaitable[bytes]]
 
 
@@ -38,7 +38,7 @@ class UploadRequest(NamedTuple):
     token: str
     attempts: list[AttemptSpec]
     scripts: dict[str, str]
-    clock_offset_s: float  # of the site
+    clock_offset_s: float  # the site's clock minus the gateway's
 
 
 async def take_snapshot(
@@ -66,7 +66,7 @@ async def accept_changes(executor: LocalExecutor, number: int) -> None:
 
 
 async def review_snapshots(executor: LocalExecutor, review: Review, prunes: bool) -> bool:
-    """Returns whether something is left to free, which a transfer was using."""
+    """Return whether something is left to free, because a transfer or a submit was using it."""
     store = executor.store
     await in_thread(store.snapshots.review, review)
     await in_thread(store.changes.forget, [each.number for each in review.ended if each.how != "retried"])
@@ -130,7 +130,7 @@ async def unpack(
     requests: list[ResultRequest],
     send: Callable[[Sink], Awaitable[list[Place]]],
 ) -> list[Delivery]:
-    """Nothing gets its real name unless the whole stream has arrived. `send` returns those that lag."""
+    """Deliver the results once the whole stream has arrived. `send` returns the incomplete attempts."""
     unpacker = Unpacker(requests, executor.url_buffer.note_temporary)
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
@@ -141,7 +141,7 @@ async def unpack(
             unpacker.read(stream)
 
     async def sink(data: bytes) -> None:
-        with suppress(ConnectionError):  # the reader has given up, and will say why
+        with suppress(ConnectionError):  # The reader has failed, and its own error is raised below.
             await asyncio.get_running_loop().sock_sendall(ours, data)
 
     reading = asyncio.ensure_future(in_thread(read))

@@ -1,4 +1,4 @@
-"""What jobs have written at the gateway. It tells one job's file from another's, and from the user's own."""
+"""Logs what jobs have written at the gateway, to tell one job's file from another's and from the user's."""
 
 import json
 import os
@@ -30,9 +30,9 @@ class Write(NamedTuple):
     mode: int
     size: int
     mtime_ns: int
-    digest: bytes  # a link has its target here. It is empty for a file that was appended to
+    digest: bytes  # a file's hash or a link's target; empty for a file that was appended to
     outcome: Outcome | None  # None once a retry has withdrawn it
-    was_there: bool = False  # the same contents were at home already
+    was_there: bool = False  # True if the same contents were at home already
     follows: int | None = None  # the write of the same job or an ancestor that this one supersedes
     id: int = 0
 
@@ -40,11 +40,11 @@ class Write(NamedTuple):
 class OwnFile(NamedTuple):
     """A file that broker put there, and that is therefore no input."""
 
-    stamp: str  # a file that no longer has this has become the user's
+    stamp: str  # A file whose stamp has changed has become the user's.
     out_dir: str | None = None  # None for a renamed copy
 
     def lies_below(self, directory: str) -> bool:
-        """False if the directory is this file's `--out-dir`, or part of it, and so was named outright."""
+        """Return False if the directory is, or is inside, this file's `--out-dir`, as the user named it."""
         return not self.out_dir or not f"{directory}/".startswith(f"{self.out_dir}/")
 
 
@@ -60,7 +60,7 @@ class WriteLog:
         self.naming = threading.Lock()
 
     def last_id(self) -> int:
-        """No delivery is half-way at this id, so a scan that begins now sees all the files up to it."""
+        """Return the last write's id. No delivery is half done, so a later scan sees all writes up to it."""
         with self.naming:
             rows = self._database.rows("SELECT seq FROM sqlite_sequence WHERE name = 'writes'")
         return rows[0][0] if rows else 0
@@ -92,7 +92,7 @@ class WriteLog:
         return list(map(_write, self._database.rows(query, *job)))
 
     def at_home(self, job: JobId, outcome: Outcome) -> list[Entry]:
-        """The last version of all that the job's attempts with this outcome wrote, as that now is."""
+        """List the files that the job's attempts with this outcome wrote, as they are now."""
         entries = {}
         for each in (each for each in self.of_job(job) if each.outcome is outcome and each.name):
             with suppress(OSError):  # the user has removed it
@@ -101,7 +101,7 @@ class WriteLog:
         return [entries[name] for name in sorted(entries)]
 
     def recent_at(self, path: str) -> list[Write]:
-        """The latest that came home under this very name."""
+        """Return the latest writes that were delivered under exactly this name."""
         query = f"{_SELECT} WHERE path = ? AND renamed = 0 ORDER BY number DESC, id DESC LIMIT {_RECENT}"
         return list(map(_write, self._database.rows(query, os.fsencode(path))))
 
@@ -116,7 +116,7 @@ class WriteLog:
         return _in_order(*map(_write, rows), *singles)
 
     def of_submissions_under(self, numbers: Collection[int], path: str) -> list[Write]:
-        """Those at a path and beneath it."""
+        """Return these submissions' writes at a path and beneath it."""
         listed = json.dumps(list(numbers))
         rows = self._database.rows(f"{_SELECT} WHERE path = ? AND {_OF_WHOLE}", os.fsencode(path), listed)
         rows += self._database.rows(
@@ -125,13 +125,13 @@ class WriteLog:
         return _in_order(*map(_write, rows))
 
     def withdraw_failed(self, jobs: Iterable[JobId]) -> None:
-        """These jobs start afresh, so no later job is given what their failed attempts wrote."""
+        """Withdraw what these jobs' failed attempts wrote, so that no later job is given it."""
         self._database.execute_many(
             "UPDATE writes SET outcome = NULL WHERE number = ? AND member IS ? AND outcome = 'failed'", jobs
         )
 
     def failed_writes(self, job: JobId) -> list[Write]:
-        """All that the job's failed attempts wrote, whether or not it has been withdrawn."""
+        """Return all that the job's failed attempts wrote, whether or not it has been withdrawn."""
         query = f"{_SELECT} WHERE number = ? AND member IS ? AND coalesce(outcome, 'failed') = 'failed'"
         return list(map(_write, self._database.rows(query, *job)))
 
@@ -142,7 +142,7 @@ class WriteLog:
         return {os.fsdecode(path): OwnFile(stamp, top and os.fsdecode(top)) for path, stamp, top in rows}
 
     def prune(self, cutoff: float, oldest_needed: int | None) -> None:
-        """Old writes go, except those that a retry or a descendant could not tell from the files alone."""
+        """Delete old writes, except those that a retry or a descendant could not infer from the files."""
         old = "written_at < ? AND id <= coalesce(?, id)"
         plain = "NOT renamed AND outcome IN ('done', 'continued')"
         self._database.execute(f"DELETE FROM writes WHERE {old} AND {plain}", cutoff, oldest_needed)

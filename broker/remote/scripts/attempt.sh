@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154,SC2034
-# Claim the attempt in the current directory, run it, and record how it ended.
+# These functions claim the attempt in the current directory, run it, and record how it ended.
 # Short jobs pay for every fork and every new or truncated file, so there are few of either.
 STOP_PATIENCE=5
 LEFTOVER_IDLE=10
@@ -10,7 +10,7 @@ prepare() {
     catch_signals
     read -r nonce </proc/sys/kernel/random/uuid || nonce=$$-$(date +%s)
     read -r host </proc/sys/kernel/hostname || host=$(uname -n)
-    # A background command is born deaf to SIGINT and SIGQUIT.
+    # A background command starts with SIGINT and SIGQUIT ignored, and GNU's env can undo that.
     revive='env --default-signal'
     $revive || revive=
     find_memory_counters
@@ -39,10 +39,10 @@ claim() {
 
 hint() { true >"$broker_dir/../inbox/$1.$2"; }
 
-# Fractions of a second are not POSIX.
+# POSIX does not require `sleep` to accept fractions.
 nap() { sleep 0.2 || sleep 1; }
 
-# Start a command in a process group of its own. Only bash can do that without a terminal or a new session.
+# Starts a command in a process group of its own. Only bash can do that without a terminal or a new session.
 detach() {
     if [ -z "${BASH_VERSION:-}" ] && command -v setsid >/dev/null; then
         setsid "$@" &
@@ -56,13 +56,13 @@ begin_attempt() {
     code='' signal='' warn_before=0 warn_signal=- goal=''
     # shellcheck source=/dev/null
     . ./job.sh
-    echo "${SLURMD_NODENAME:-$host}" >>host # as the inventory names it
+    echo "${SLURMD_NODENAME:-$host}" >>host # Slurm's name for the node is the one in the inventory.
     hint "$1" start
     count_memory_kills
     kills_before=$kills
     read_clock
     began=$clock
-    # shellcheck disable=SC2086 # No words, or two.
+    # shellcheck disable=SC2086 # The variable holds no words, or two.
     detach $revive "$job_shell" ../start.sh "$host" </dev/null >>stdout 2>>stderr
     job=$!
     [ -z "$told" ] || pass_on "$told"
@@ -78,14 +78,14 @@ end_attempt() {
     read_clock
     count_memory_kills
     kills=$((kills - kills_before))
-    [ "$packed:$code" != 1:0 ] || kills=0 # a neighbour's
+    [ "$packed:$code" != 1:0 ] || kills=0 # In a pilot, that kill belongs to another job.
     name_stop
     outputs count_existing
     [ -z "$unfinished" ] || count=0
     [ ! -e listing ] || note_unchanged_inputs
     full='' tries=0
     until write_record || [ $((tries += 1)) -gt 30 ]; do
-        # Giving up our own script frees a block for the record.
+        # Emptying job.sh frees a block for the record on a full disk.
         [ -z "$full" ] || sleep 1
         full=1
         true >job.sh
@@ -93,7 +93,7 @@ end_attempt() {
     hint "$1" end
 }
 
-# It runs in the background, so that a signal from the scheduler does not have to wait for it.
+# The comparison runs in the background, so that a signal from the scheduler does not have to wait for it.
 # shellcheck source=/dev/null
 note_unchanged_inputs() {
     (. ../inputs.sh && broker_find_unchanged) &
@@ -107,7 +107,7 @@ await_job() {
         interrupted=
         wait "$job" 2>>"$notices"
         status=$?
-        [ "$status" = 127 ] && [ -n "$code" ] && return # the last `wait` had the answer after all
+        [ "$status" = 127 ] && [ -n "$code" ] && return # The previous `wait` had the real status.
         code=$status
         if [ -z "$interrupted" ]; then
             kill -0 "$job" || return
@@ -116,7 +116,7 @@ await_job() {
     done
 }
 
-# A script may end before its children do, as with `tee >(gzip >all.gz)`. Those that only sleep get less time.
+# A script may end before its children, as with `tee >(gzip >all.gz)`. Sleeping children get less time.
 await_leftovers() {
     kill -0 "-$job" || return
     read_clock
@@ -193,13 +193,13 @@ write_record() {
     } >./exit
 }
 
-# Only a cgroup of this allocation's own counts: a shared one would show other jobs' kills.
+# Only this allocation's own cgroup counts, because a shared one would show other jobs' kills.
 find_memory_counters() {
     counters=/dev/null
     while IFS=: read -r _ controllers cgroup; do
         case $cgroup in
             */job[_./]* | */jobid/* | *htcondor*/*slot* | */torque/* | */UGE/*) ;;
-            */step_*) ;; # Slurm 26.05 names the job's level by its SLUID, which has no prefix
+            */step_*) ;; # Slurm 26.05 names the job's level by its SLUID, which has no prefix.
             *) continue ;;
         esac
         for file in "/sys/fs/cgroup$cgroup/memory.events" "/sys/fs/cgroup/$controllers$cgroup/memory.oom_control"; do

@@ -1,8 +1,8 @@
 # shellcheck shell=sh
-# The input cache, from the login node. It holds packs, cache/NAME, each with a seal of the same time.
-# An upload has hard links to the packs that it needs, so any of this may go at any time.
+# These functions manage the input cache from the login node. Each pack cache/NAME has a seal file with the same
+# time. An upload has hard links to the packs that it needs, so the cache may be deleted at any time.
 
-# cache_list SPOOL: `ls -l` of the packs, the most recently used first, after the names of those written to.
+# cache_list SPOOL names the packs that were modified, and then prints `ls -l`, the most recently used first.
 cache_list() {
     cd "$1/cache" 2>/dev/null || return 0
     for pack in *[0-9]; do
@@ -18,7 +18,7 @@ cache_remove() {
     for pack; do printf 'cache/%s\0cache/%s.seal\0' "$pack" "$pack"; done | xargs -0 rm -f
 }
 
-# cache_link DIRECTORY FILE...: some file systems have no hard links between directories.
+# cache_link DIRECTORY FILE... falls back to copying, since some file systems have no hard links across directories.
 cache_link() {
     to=$1
     shift
@@ -26,7 +26,7 @@ cache_link() {
     ln -f "$@" "$to" 2>/dev/null || cp -pf "$@" "$to"
 }
 
-# cache_take TOKEN NAME...
+# cache_take TOKEN NAME... links cached packs into an upload.
 cache_take() (
     to=$PWD/$1/packs
     shift
@@ -35,14 +35,15 @@ cache_take() (
     exit 1
 )
 
-# cache_keep TOKEN NAME...: an input that cannot be kept is merely sent again next time.
+# cache_keep TOKEN NAME... links an upload's packs into the cache. If that fails, they are sent again next time.
 cache_keep() (
     to=$PWD/cache
     cd "$1/packs" && shift && cache_link "$to" "$@"
     exit 0
 ) 2>/dev/null
 
-# cache_receive NAME BYTES: take a pack from stdin. It has no seal, and so counts as damaged, until it is whole.
+# cache_receive NAME BYTES reads a pack from stdin. The pack has no seal, and so counts as damaged, until it is
+# whole.
 cache_receive() {
     mkdir -p cache && (umask 277 && exec cat >"cache/$1") && [ $(($(wc -c <"cache/$1"))) = "$2" ] &&
         cache_seal "$1" && return
@@ -51,7 +52,7 @@ cache_receive() {
     return 1
 }
 
-# cache_seal NAME...: mark them as used now, which also keeps a purge by age from them.
+# cache_seal NAME... marks the packs as just used, which also protects them from a purge by age.
 cache_seal() (
     cd cache || exit 0
     for pack; do true >"$pack.seal"; done

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2034
-# What the runner, its watcher, the job's start and the login shell share.
+# The runner, its watcher, start.sh and the login shell share these functions.
 
 # Sets `clock` to seconds since some fixed moment.
 read_clock() {

@@ -1,15 +1,15 @@
 # shellcheck shell=sh disable=SC2154
-# A job's inputs, on its node: unpack them from the upload's packs, and find out afterwards which are unchanged.
-# These functions run in the attempt's directory. Names begin with broker_, since this shell becomes the job.
+# These functions unpack a job's inputs on its node, and find out afterwards which are unchanged. They run in the
+# attempt's directory. Their names begin with broker_, since this shell becomes the job.
 broker_packs=${PWD%/*}/packs
 
-# broker_range PACK BLOCKS BYTES: skip so many blocks, and print so many bytes.
+# broker_range PACK BLOCKS BYTES skips BLOCKS blocks of the pack and prints the next BYTES bytes.
 broker_range() {
     { dd bs=512 skip="$2" count=0 2>/dev/null && head -c "$3"; } <"$broker_packs/$1"
 }
 
-# broker_extract DIRECTORY BYTES PACK...: unpack what `broker_ranges` prints.
-# A pack that a purge has cut short could still give a well-formed archive, so the sizes are checked too.
+# broker_extract DIRECTORY BYTES PACK... unpacks what `broker_ranges` prints. A pack that a purge has cut short
+# could still give a well-formed archive, so the sizes are checked too.
 broker_extract() {
     [ -d "$1" ] || mkdir -p "$1" || return
     broker_said=$(
@@ -30,7 +30,7 @@ broker_extract() {
     [ $# -ge 2 ] && shift $(($# - 2)) && [ "$1" = "$broker_size" ]
 }
 
-# broker_touch DIRECTORY TIME STAMP NAME...: STAMP is the same time, for a `touch` that takes no fractions.
+# broker_touch DIRECTORY TIME STAMP NAME... sets the files' times. STAMP is TIME for a `touch` without fractions.
 broker_touch() (
     cd "./$1" || exit
     time=$2 stamp=$3
@@ -38,7 +38,7 @@ broker_touch() (
     touch -c -d "$time" "$@" 2>/dev/null || TZ=UTC0 touch -c -t "$stamp" "$@"
 )
 
-# The cache gives way when the disk is full. This upload has its own links to the packs that it needs.
+# On a full disk the cache is deleted to make room. This upload has its own links to the packs that it needs.
 # shellcheck source=/dev/null
 broker_unpack() {
     . ./unpack && return
@@ -48,14 +48,14 @@ broker_unpack() {
     . ./unpack
 }
 
-# One line for each file: no program can change a file and keep all of it. Only GNU's `find` can print these.
+# Prints a status line for each file, which any write to the file changes. It needs GNU's `find`.
 broker_status_lines() {
     LC_ALL=C find work ! -path '*
 *' -printf '%i %s %T@ %C@ %p\n'
 }
 
-# broker_list_inputs NAPS LAYER...: without a listing, all the inputs come home and are compared there.
-# A write within the same tick of the file system's clock would not show, so the job starts in a later one.
+# broker_list_inputs SLEEPS LAYER... writes `listing`. Without that, all inputs are sent back and compared at home.
+# A write within the same tick of the file system's clock would not show, so the job starts in a later tick.
 broker_list_inputs() {
     broker_naps=$1
     shift
@@ -66,7 +66,7 @@ broker_list_inputs() {
     mv listing.new listing || true
 }
 
-# Write `unchanged`, with a path on each line. This runs on the node, since NFS may show others an old status.
+# Writes `unchanged`, with one path on each line. It runs on the node, since NFS may show other hosts an old status.
 # A large file with a new status and its old size is compared with its pack.
 broker_find_unchanged() {
     set --
@@ -89,8 +89,8 @@ broker_find_unchanged() {
     mv alike.new alike
 }
 
-# broker_move_inputs: from the spool into the current directory, which is the user's own.
-# Each file arrives by a rename, so no other job reads half of it.
+# Moves the inputs from the spool into the current directory, which is the user's own. Each file arrives by a
+# rename, so no other job reads half of it.
 broker_move_inputs() {
     broker_part=.broker-part-${broker_attempt##*/}-$(basename "${broker_attempt%/*}")
     mv "$broker_attempt/inputs" "$broker_part" && broker_merge "$broker_part" .
@@ -99,7 +99,7 @@ broker_move_inputs() {
     return "$1"
 }
 
-# broker_merge FROM TO. `mv FILE DIRECTORY/` cannot nest a directory in one that another job has just made.
+# broker_merge FROM TO uses `mv FILE DIRECTORY/`, which cannot nest a directory in one that another job just made.
 broker_merge() (
     for from in "$1"/* "$1"/.[!.]* "$1"/..?*; do
         exists "$from" || continue
@@ -122,7 +122,7 @@ broker_is_same() {
     if [ -L "$1" ]; then [ "$(readlink "$1")" = "$(readlink "$2")" ]; else [ -f "$2" ] && cmp -s "$1" "$2"; fi
 }
 
-# broker_set_aside COMMAND PATH: keep what has this path under another name. Another job may have moved it.
+# broker_set_aside COMMAND PATH keeps the file at PATH under another name, unless another job has moved it.
 broker_set_aside() {
     aside=$2.before-$BROKER_JOB_ID number=1
     while exists "$aside"; do aside=$2.before-$BROKER_JOB_ID-$((number += 1)); done

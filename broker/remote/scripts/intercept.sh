@@ -1,5 +1,5 @@
 #!/bin/sh
-# Stands first on a job's PATH, under the name of a scheduler's command, and notes what the job asks of it.
+# This script is first on a job's PATH under the name of a scheduler command, and records what the job asks for.
 bin=${0%/*} name=${0##*/}
 
 is_own_id() {

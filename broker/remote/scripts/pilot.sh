@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154,SC2034
-# Packing: workers side by side, each taking one attempt after another from the bundles offered to this pool.
+# A pilot runs several workers. Each takes one attempt after another from the bundles offered to the pilot's pool.
 # The runner's first lines also set broker_workers, broker_gpus (of one job) and broker_last_start (seconds).
 
 run_many() {
@@ -22,7 +22,7 @@ run_many() {
     hint "$broker_token.$broker_slot" over
 }
 
-# is_working NUMBER:PID: a worker leaves a file when it ends, since its pid may then go to another process.
+# is_working NUMBER:PID checks the file that a worker leaves when it ends, since its pid may be reused.
 is_working() { [ ! -e "$home/ended.${1%:*}" ] && kill -0 "${1#*:}"; }
 
 signal_workers() {
@@ -75,7 +75,7 @@ work_through() {
     return 0
 }
 
-# Only saves the losers of a race the fork of a rename, with a file that is needed anyway. The claim alone decides.
+# This only saves the losers of a race from forking `mv`, with a file that is needed anyway. The claim decides.
 call_dibs() {
     set -C
     true >"$1/host"

@@ -1,17 +1,17 @@
 # shellcheck shell=sh disable=SC2154
-# Send attempts' logs and results, and keep the directories of failed ones. This runs in the spool, on the login node.
+# These functions send logs and results, and keep failed attempts' directories. They run in the spool.
 
-# is_lagging PATH...: whether fewer of the attempt's outputs show here than its runner counted.
+# is_lagging PATH... succeeds if fewer of the attempt's outputs are visible here than its runner counted.
 is_lagging() {
     [ -s "$attempt/exit" ] && read -r _ produced <"$attempt/exit" || return
     count_existing "$@"
     [ "$count" -lt "$produced" ]
 }
 
-# The job never began, and an input that was cut short must not come home in place of the original.
+# If unpacking was interrupted, the job never began, and a truncated input must not come back as a result.
 is_half_copied() { [ -e "$attempt/copied" ] && read -r _ <"$attempt/copied"; }
 
-# spool_offer ATTEMPT OUTPUT...: name its logs, for spool_send. It fails if there are no outputs to be had.
+# spool_offer ATTEMPT OUTPUT... prints the names of the logs for spool_send. It fails if no outputs can be sent.
 spool_offer() {
     attempt=$1
     shift
@@ -35,7 +35,7 @@ has_directory() {
     return 1
 }
 
-# spool_offer_all ROOT PRUNE: name all that the job created or changed. A few files need no process.
+# spool_offer_all ROOT PRUNE names everything that the job created or changed. Plain files need no `find`.
 spool_offer_all() {
     if [ -e "$attempt/unchanged" ] || has_directory "$1"/* "$1"/.[!.]* "$1"/..?*; then
         spool_offer_below changed "$2" "$1"
@@ -52,8 +52,8 @@ spool_offer_named() {
     spool_offer_below "$which" "$prune" "$@"
 }
 
-# spool_offer_below changed|all PRUNE PATH...: name what is in these directories. PRUNE is words for `find`.
-# A list with a gap would lose results, so every step reports its failure.
+# spool_offer_below changed|all PRUNE PATH... names what is in these directories. PRUNE holds words for `find`. A
+# list with a gap would lose results, so every step reports its failure.
 spool_offer_below() {
     which=$1 prune=$2
     shift 2
@@ -83,22 +83,22 @@ spool_find() {
     done | LC_ALL=C xargs -0 sh -c "exec find -H \"\$@\" $expression" sh || echo "failed $attempt" >&2
 }
 
-# spool_confirm ATTEMPT...: a purge goes file by file, so what was sent is whole only if these are still there.
+# spool_confirm ATTEMPT... detects a purge during the transfer, by checking that these files still exist.
 spool_confirm() {
     for attempt; do
         [ -s "$attempt/exit" ] && [ -e "$attempt/stdout" ] && [ -e "$attempt/stderr" ] || echo "lagging $attempt" >&2
     done
 }
 
-# Only GNU's tar reads these: fractions of seconds, and holes.
+# Only GNU's tar reads these options, which keep fractions of seconds and holes.
 spool_tar_options='--no-unquote --format=posix --pax-option=delete=atime,delete=ctime --sparse'
 
-# spool_send FORMAT: archive the names on stdin. The format file keeps the list from being empty.
+# spool_send FORMAT archives the names on stdin. The format file keeps the list from being empty.
 spool_send() {
     TAR_OPTIONS=$spool_tar_options COPYFILE_DISABLE=1 xargs -0 tar cf - --no-recursion "format-$1"
 }
 
-# spool_send_linked PATH...: an output that was named, and is a link, comes as what it points to.
+# spool_send_linked PATH... sends each named output that is a link as the file that it points to.
 spool_send_linked() {
     for path; do
         [ -L "$path" ] && [ -e "$path" ] || continue
@@ -107,22 +107,21 @@ spool_send_linked() {
     return 0
 }
 
-# spool_make_readable ATTEMPT...: `find` follows no link, and goes into a directory only after its `chmod`.
+# spool_make_readable ATTEMPT... relies on `find`, which follows no link and enters a directory after its `chmod`.
 spool_make_readable() {
     find "$@" \( -type d ! -perm -500 -o -type f ! -perm -400 \) -exec chmod u+rX {} \;
 }
 
-# spool_keep ATTEMPT NAME: move a failed attempt's directory out of its upload, for `broker fetch --all`.
+# spool_keep ATTEMPT NAME moves a failed attempt's directory out of its upload, for `broker fetch --all`.
 spool_keep() {
     [ ! -d "$1" ] || [ -e "kept/$2" ] || { { [ -d kept ] || mkdir -p kept; } && mv "$1" "kept/$2"; }
 }
 
-# spool_kept: the names of the directories that are kept.
 spool_kept() {
     [ ! -d kept ] || ls kept
 }
 
-# spool_sizes PATH...: KiB of each that exists.
+# spool_sizes PATH... prints the size in KiB of each path that exists.
 spool_sizes() {
     spool_name "$@" | xargs -0 sh -c '[ $# = 0 ] || du -sk "$@"' sh 2>/dev/null
     return 0

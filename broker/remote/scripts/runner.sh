@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2154,SC2034
-# One task of an allocation. It claims the ticket in its own slot, then runs that attempt or, as a pilot, many.
+# The runner is one task of an allocation. It claims its slot's ticket, and runs that attempt or, as a pilot, many.
 # The lines before these set broker_dir, broker_token, broker_slot, broker_id, broker_walltime and broker_pool.
-# It always exits 0: Grid Engine acts on 99 and 100.
+# It always exits with 0, because Grid Engine acts on the codes 99 and 100.
 RACE_PATIENCE=60
 
 # A raced ticket is held until the daemon has chosen among the allocations that are ready.

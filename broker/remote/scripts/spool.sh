@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# What the daemon does in the spool, from the login node. An attempt is named TOKEN/SLOT.
+# The daemon calls these functions on the login node to work in the spool. An attempt is named TOKEN/SLOT.
 
 # spool_open DIRECTORY FORMAT
 spool_open() {
@@ -22,7 +22,7 @@ spool_upgrade_from_1() {
     rm -rf cache format-1
 }
 
-# spool_receive TOKEN TASKS ready|held: unpack stdin. The name is used once, and tickets appear only for a whole upload.
+# spool_receive TOKEN TASKS ready|held unpacks stdin. A token is used once, and only a whole upload gets tickets.
 spool_receive() {
     mkdir "$1" && cd "$1" && (umask 0 && TAR_OPTIONS='' exec tar xof -) || return
     [ -e complete ] || { echo "the upload was cut off" >&2 && return 1; }
@@ -33,7 +33,7 @@ spool_receive() {
     done
 }
 
-# spool_submit TOKEN TRY COMMAND: the reply stays in the spool even if the connection drops.
+# spool_submit TOKEN TRY COMMAND saves the reply in the spool, so that it survives a dropped connection.
 spool_submit() {
     cd "$1" || return
     (
@@ -44,7 +44,7 @@ spool_submit() {
     spool_receipt . "$2"
 }
 
-# spool_receipt TOKEN TRY: repeat the latest whole reply up to that try. Status 254 means that there is none.
+# spool_receipt TOKEN TRY repeats the latest whole reply up to that try. Status 254 means that there is none.
 spool_receipt() {
     try=$(($2 + 1))
     revalidate "$1"
@@ -66,7 +66,7 @@ print_lines() {
     done <"$2"
 }
 
-# spool_report ATTEMPT...: listing the directory first also refreshes what NFS has cached of it.
+# spool_report ATTEMPT... lists each directory first, which also refreshes what NFS has cached of it.
 spool_report() {
     for attempt; do
         echo "attempt $attempt"
@@ -87,10 +87,10 @@ spool_report() {
     done
 }
 
-# has_record ATTEMPT: the record is read, since NFS may have cached its size while it was empty.
+# has_record ATTEMPT reads the exit record, since NFS may have cached its size while it was empty.
 has_record() { revalidate "$1" && { read -r _ <"$1/exit"; } 2>/dev/null; }
 
-# Report the attempts that left a hint. One that announces an end is kept until the record shows too.
+# Reports the attempts that left a hint. A hint of an end is kept until the exit record is visible too.
 spool_inbox() {
     set --
     for hint in inbox/*.*.*; do
@@ -106,14 +106,14 @@ spool_inbox() {
     [ $# = 0 ] || rm -f "$@"
 }
 
-# spool_recall ATTEMPT NAME: the report, not the status of `mv`, says who won.
+# spool_recall ATTEMPT NAME tries to take the ticket. The report says who won, since `mv` may be wrong on NFS.
 spool_recall() {
     [ ! -e "$1/ticket.held" ] || mv "$1/ticket.held" "$1/ticket.by.gateway.$2" 2>/dev/null
     mv "$1/ticket.ready" "$1/ticket.by.gateway.$2" 2>/dev/null
     spool_report "$1"
 }
 
-# spool_choose ATTEMPT: let the winner of a race be claimed.
+# spool_choose ATTEMPT releases the ticket of a race's winner, so that its runner can claim it.
 spool_choose() {
     mv "$1/ticket.held" "$1/ticket.ready" 2>/dev/null || { revalidate "$1" && [ ! -e "$1/ticket.held" ]; }
 }
@@ -127,7 +127,7 @@ spool_mark() {
     esac
 }
 
-# spool_uploads DAYS: name the uploads in which nothing has changed for that long, or with 0, all.
+# spool_uploads DAYS names the uploads in which nothing has changed for that long. With 0 it names all.
 spool_uploads() {
     for upload in b?????????????; do
         [ -d "$upload" ] || continue
@@ -135,7 +135,7 @@ spool_uploads() {
     done
 }
 
-# spool_disarm TOKEN...: take every ticket that is left.
+# spool_disarm TOKEN... takes every unclaimed ticket, so that no more jobs of these uploads can start.
 spool_disarm() {
     for upload; do
         for unclaimed in "$upload"/*/ticket.held "$upload"/*/ticket.ready; do
@@ -144,7 +144,7 @@ spool_disarm() {
     done
 }
 
-# spool_sweep UPLOAD-OR-ATTEMPT...: remove them, except attempts whose jobs have submitted others from there.
+# spool_sweep UPLOAD-OR-ATTEMPT... removes them, except attempts whose jobs have submitted others from there.
 spool_sweep() {
     unused=
     for swept; do
@@ -157,13 +157,13 @@ spool_sweep() {
                 ;;
         esac
     done
-    # shellcheck disable=SC2086 # Tokens and numbers.
+    # shellcheck disable=SC2086 # The words are tokens and numbers.
     [ -z "$unused" ] || spool_remove $unused
 }
 
-# spool_remove UPLOAD-OR-ATTEMPT...: a job may have left directories that cannot be entered or changed.
+# spool_remove UPLOAD-OR-ATTEMPT... also removes directories that a job has made unreadable or read-only.
 # Neither `rm` nor `find` follows a link, so nothing outside the spool is touched.
-# An upload's hints go after it, since its runners can leave more for as long as it exists.
+# An upload's hints are removed last, since its runners can leave more for as long as it exists.
 spool_remove() {
     rm -rf "$@" 2>/dev/null || {
         find "$@" -type d ! -perm -700 -exec chmod u+rwx {} \;
@@ -174,6 +174,6 @@ spool_remove() {
         [ ! -e "$path" ] || echo "$path"
         case $path in */*) ;; *) hints="$hints inbox/$path.*" ;; esac
     done
-    # shellcheck disable=SC2086 # Patterns, made of tokens.
+    # shellcheck disable=SC2086 # The words are patterns made of tokens.
     [ -z "$hints" ] || rm -f $hints
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2034
-# Becomes the job. `job.sh` supplies `start`, which calls these functions and ends in `broker_exec`.
+# This script becomes the job. `job.sh` supplies `start`, which calls these functions and ends in `broker_exec`.
 # Names begin with broker_, since the job's variables and the site's set-up lines share this shell.
 broker_attempt=$PWD broker_host=$1
 
@@ -42,16 +42,16 @@ broker_find_modules() {
     return 0
 }
 
-# Becomes the command, with the functions that the login exported, such as `module`.
+# Executes the command with the functions that the login exported, such as `module`.
 broker_exec() {
     [ -n "${BROKER_FUNCTION_1:-}" ] || exec "$@"
-    case $1 in *=*) set -- nice -n 0 "$@" ;; esac # env would take this program for a variable
+    case $1 in *=*) set -- nice -n 0 "$@" ;; esac # env would take this program for a variable.
     broker_count=0 broker_function=''
     while eval "broker_function=\${BROKER_FUNCTION_$((broker_count += 1)):-}" && [ -n "$broker_function" ]; do
         set -- "$broker_function" "$@"
         unset "BROKER_FUNCTION_$broker_count"
     done
-    exec /usr/bin/env "$@" # the job may have set a PATH without it
+    exec /usr/bin/env "$@" # The job may have set a PATH without env.
 }
 
 # shellcheck source=/dev/null

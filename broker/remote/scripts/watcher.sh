@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2154
-# watcher.sh RUNNER WALLTIME [JOB...]: one for each allocation. It obeys the daemon's markers, keeps the time
-# limits, and lets jobs share the runner's fate, since a scheduler that stops or kills the runner's process group
-# does not reach theirs. A pilot's jobs come and go, so its workers name them in the files current.*.
+# watcher.sh RUNNER WALLTIME [JOB...] runs beside each runner. It obeys the daemon's markers and enforces time
+# limits. It also stops or kills the jobs when the scheduler does that to the runner, whose process group they are
+# not in. A pilot's jobs come and go, so its workers name them in the files current.*.
 runner=$1 walltime=$2
 shift 2
 KILL_AFTER=10
@@ -81,7 +81,7 @@ watch_job() {
     fi
 }
 
-# is_past BEGAN SECONDS: never early, whatever the clock's fraction.
+# is_past BEGAN SECONDS compares the clock's fractions too, so that a job is never stopped early.
 is_past() {
     [ $((now - ${1%.*})) -gt "$2" ] || { [ $((now - ${1%.*})) = "$2" ] && [ "1${clock#*.}" -ge "1${1#*.}" ]; }
 }
@@ -98,7 +98,7 @@ while [ "$runner_state" != Z ]; do
     fi
     for current in current.*; do
         worker=${current#current.}
-        # shellcheck disable=SC2086 # Five plain words.
+        # shellcheck disable=SC2086 # The line holds five plain words.
         read -r described <"$current" && [ -n "$described" ] && watch_job $described
     done
     # Jobs shorter than a tick are never seen, but they leave a newer file.

@@ -1,1 +1,1 @@
-"""Ways to start `sh` at a site: a local process, asyncssh, or the system's `ssh`."""
+"""The ways to start `sh` at a site: a local process, asyncssh, or the system's `ssh`."""

@@ -1,4 +1,4 @@
-"""The program that `ssh` runs for a prompt: it asks the daemon, over the socket named in its arguments."""
+"""`ssh` runs this program for each prompt. It asks the daemon, over the socket named in its arguments."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ import sys
 
 
 def main(address: str, prompt: str) -> None:
-    if os.environ.get("SSH_ASKPASS_PROMPT") == "none":  # a notice, such as "touch the key"
+    if os.environ.get("SSH_ASKPASS_PROMPT") == "none":  # This is only a notice, such as "touch the key".
         return
     answer = b""
     try:
@@ -17,7 +17,7 @@ def main(address: str, prompt: str) -> None:
             daemon.shutdown(socket.SHUT_WR)
             answer = daemon.makefile("rb").read()
     finally:
-        if not answer:  # left alone, ssh would send an empty password, which counts as a wrong one
+        if not answer:  # Otherwise ssh would send an empty password, which counts as a wrong one.
             os.kill(os.getppid(), signal.SIGKILL)
     sys.stdout.buffer.write(answer)
 

@@ -1,4 +1,4 @@
-"""What asyncssh offers a host, and in which order. Without a person, that is keys and nothing else."""
+"""Chooses the keys and answers that asyncssh offers a host, and their order."""
 
 import asyncio
 import base64
@@ -11,7 +11,7 @@ import asyncssh
 from broker.remote.transports.base import Prompter
 from broker.remote.transports.login_files import read_certificates
 
-_PASSPHRASE_TRIES = 3  # checked here, so the site does not count them
+_PASSPHRASE_TRIES = 3  # A passphrase is checked locally, so the site does not count these.
 
 
 class Authenticator(asyncssh.SSHClient):
@@ -25,7 +25,7 @@ class Authenticator(asyncssh.SSHClient):
         only_these_keys: bool,
         prompter: Prompter | None,
     ) -> None:
-        self.obstacles: list[str] = []  # why something was not offered
+        self.obstacles: list[str] = []  # why a key or a password was not offered
         self.lost = asyncio.Future[str]()
         self._account = account
         self._keys = [path for path in keys if only_these_keys or os.path.exists(path)]
@@ -73,7 +73,7 @@ class Authenticator(asyncssh.SSHClient):
         ]
 
     def _may_ask(self, method: str) -> bool:
-        """Once for each method: wrong answers count towards locking the account."""
+        """Allow one try for each method, because wrong answers count towards locking the account."""
         first = method not in self._asked
         self._asked.add(method)
         return first
@@ -90,7 +90,7 @@ class Authenticator(asyncssh.SSHClient):
             try:
                 pairs = self._load(path, None)
             except (OSError, ValueError) as error:
-                locked.append((path, error))  # the agent may hold it
+                locked.append((path, error))  # The agent may hold this key.
             else:
                 offered |= {pair.public_data for pair in pairs}
                 yield pairs
@@ -113,7 +113,7 @@ class Authenticator(asyncssh.SSHClient):
             if not self._prompter or not (typed := await self._prompter(f"Passphrase for {path}: ", False)):
                 break
             with contextlib.suppress(OSError, ValueError):
-                return await asyncio.to_thread(self._load, path, typed)  # slow by design
+                return await asyncio.to_thread(self._load, path, typed)
         self.obstacles.append(f"{path} needs its passphrase")
         return []
 

@@ -1,11 +1,11 @@
-"""What a transport provides, and how it fails."""
+"""The interface of a transport, and its errors."""
 
 from typing import Protocol
 
 from broker.model.errors import UnavailableError
 from broker.model.sites import SiteSettings
 
-# All that the login shell is given. It means the same to sh, csh and fish.
+# This is the only command that the login shell gets. It means the same to sh, csh and fish.
 START_SH = "exec sh"
 KEEPALIVES_MISSED = 3
 
@@ -30,10 +30,10 @@ class Channel(Protocol):
     """The input of one `sh`, and its output and errors as one stream."""
 
     async def read(self) -> bytes:
-        """Some bytes, or none once the stream has ended for any reason."""
+        """Return some bytes, or none once the stream has ended for any reason."""
 
     async def write(self, data: bytes) -> None:
-        """Waits while the far end is behind. Raises OSError once it has gone."""
+        """Wait while the other end is behind. Raise OSError once it has gone."""
 
     def write_eof(self) -> None: ...
 
@@ -47,17 +47,17 @@ class Connection(Protocol):
         """Start another `sh`, or raise LoginError."""
 
     async def wait_lost(self) -> str:
-        """Returns the cause."""
+        """Wait until the connection is lost, and return the cause."""
 
     async def close(self) -> None: ...
 
 
 def keepalive_interval(site: SiteSettings) -> int:
-    """Seconds, such that a silent peer is noticed in about the time that a call may take."""
+    """Choose the seconds so that a silent peer is noticed in about the site's `timeout`."""
     return max(1, min(30, round(site.timeout / (KEEPALIVES_MISSED + 1))))
 
 
 def last_words(output: bytes) -> str:
-    """The end of some output, on one line, for a message."""
+    """Return the last lines of some output on one line, for an error message."""
     lines = output[-1000:].decode(errors="replace").splitlines()
     return " / ".join([line.strip() for line in lines if line.strip()][-3:])

@@ -1,4 +1,4 @@
-"""SSH inside the daemon, by asyncssh."""
+"""The default transport: SSH inside the daemon, by asyncssh."""
 
 import asyncio
 import contextlib
@@ -84,7 +84,7 @@ class BuiltinConnection:
             await hop.wait_closed()
 
     async def _reach(self, host: str, port: int | None, user: str | None, jumps_left: int) -> None:
-        """Jumps are made here, not by asyncssh, so that each gets the same checks and prompts."""
+        """Connect to jump hosts here, not in asyncssh, so that each gets the same checks and prompts."""
         target = await resolve(host, port, user, self._site.ssh_config)
         if target.jumps and not self._hops:
             if not jumps_left:
@@ -113,7 +113,7 @@ class BuiltinConnection:
                     known_hosts=trusted,
                     encryption_algs=() if target.names_ciphers else "^aes128-gcm@openssh.com",
                     compression_algs=["none"],
-                    login_timeout=0,  # the caller's deadline stops while a person types
+                    login_timeout=0,  # The caller has a deadline, which stops while a person types.
                     keepalive_interval=keepalive_interval(self._site),
                     keepalive_count_max=KEEPALIVES_MISSED,
                 )
@@ -149,7 +149,7 @@ class BuiltinConnection:
 
 
 def _read_known_hosts(files: list[str]) -> asyncssh.SSHKnownHosts:
-    """As ssh does, pass over missing files and damaged lines."""
+    """Skip missing files and damaged lines, as ssh does."""
     trusted = asyncssh.SSHKnownHosts()
     for path in files:
         with contextlib.suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:

@@ -1,4 +1,4 @@
-"""One try at one host, by the site's transport and within its deadline."""
+"""Connects once to one host, by the site's transport and within its deadline."""
 
 import asyncio
 
@@ -22,7 +22,7 @@ async def dial(
     limit = asyncio.timeout(site.timeout)
 
     async def ask(prompt: str, echo: bool) -> str:
-        """The site's time stops while a person types."""
+        """Suspend the deadline while a person types."""
         assert prompter
         limit.reschedule(None)
         try:

@@ -1,4 +1,4 @@
-"""Shells on this machine, and the channel to any local process."""
+"""The transport for a site on this machine, and the channel to any local process."""
 
 import asyncio
 import contextlib
@@ -26,7 +26,7 @@ class ProcessChannel:
 
     @classmethod
     async def start(cls, *command: str, cwd: str, env: Mapping[str, str] | None = None) -> "ProcessChannel":
-        """In a session of its own, so that a Ctrl-C meant for the daemon reaches no job."""
+        """Start a new session, so that a Ctrl-C meant for the daemon reaches no job."""
         loop = asyncio.get_running_loop()
         try:
             transport, protocol = await loop.subprocess_exec(
@@ -64,26 +64,26 @@ class ProcessChannel:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._process.wait(), _EXIT_WAIT_S)
         finally:
-            self._transport.close()  # kills the process if it is still there
+            self._transport.close()  # This kills the process if it is still running.
         await self._process.wait()
 
 
 class LocalConnection:
     async def open(self) -> Channel:
-        # The shell goes home by itself, if it can.
+        # The shell changes to the home directory by itself, if that exists.
         return await ProcessChannel.start("sh", cwd=os.sep, env=_session_environment())
 
     async def wait_lost(self) -> str:
         return await asyncio.Future[str]()
 
     async def close(self) -> None:
-        """Nothing is held but the shells."""
+        """There is no connection to close, and the pool closes the shells."""
 
 
 def _session_environment() -> dict[str, str]:
-    """About what sshd would set. The daemon's other variables are its first caller's, secrets included."""
+    """Imitate sshd. The daemon's other variables come from whoever started it, and may hold secrets."""
     variables = {"PATH": _LOGIN_PATH, "broker_login_path": _LOGIN_PATH}
-    with contextlib.suppress(KeyError):  # a container may run under a uid that has no account
+    with contextlib.suppress(KeyError):  # A container may run under a uid that has no account.
         account = pwd.getpwuid(os.getuid())
         name = account.pw_name
         variables |= {"HOME": account.pw_dir, "USER": name, "LOGNAME": name, "SHELL": account.pw_shell}

@@ -1,4 +1,4 @@
-"""The files that a connect depends on: whether they have changed, when they expire, and what to fix."""
+"""Tracks the keys, certificates and known_hosts files of a login, and words the errors about them."""
 
 import os
 import shlex
@@ -10,11 +10,11 @@ import asyncssh
 from broker.model.sites import SiteSettings
 from broker.remote.transports.base import CredentialsError, HostKeyError
 
-_FOREVER = 2**63  # a certificate without an end has the largest 64-bit time
+_FOREVER = 2**63  # A certificate without an end has the largest 64-bit time.
 
 
 class Watch:
-    """Files as they were just before they were read."""
+    """Notices when files change. Add each file just before it is read."""
 
     def __init__(self) -> None:
         self._stamps: dict[str, object] = {}
@@ -36,7 +36,7 @@ def _stamp(path: str) -> object:
 
 
 class LoginFiles:
-    """Filled in by a transport as it connects."""
+    """A transport records here the files that it uses as it connects."""
 
     def __init__(self, site: SiteSettings) -> None:
         self._site = site
@@ -47,14 +47,14 @@ class LoginFiles:
             watch.add([site.ssh_config or os.path.expanduser("~/.ssh/config")])
 
     def use(self, keys: list[str], certificates: list[str]) -> list[str]:
-        """Returns all the places where certificates for these keys may be."""
+        """Watch these files, and return every path at which a certificate for the keys may be."""
         found = certificates + [f"{key}-cert.pub" for key in keys]
         self._certificates += found
         self.identity_files.add(keys + found)
         return found
 
     def expire_at(self) -> float | None:
-        """When the last of the certificates runs out, as the files are now."""
+        """Read the certificates again, and return when the last of them expires."""
         # asyncssh offers no public way to the date.
         ends = [getattr(each, "_valid_before", _FOREVER) for each in read_certificates(self._certificates)]
         return float(max(ends)) if ends and max(ends) < _FOREVER else None
@@ -95,7 +95,7 @@ def read_certificates(paths: list[str]) -> list[asyncssh.SSHCertificate]:
         try:
             certificates.append(asyncssh.read_certificate(path))
         except (OSError, ValueError):
-            continue  # most keys have none
+            continue  # Most keys have no certificate.
     return certificates
 
 

@@ -1,4 +1,4 @@
-"""SSH by the system's `ssh`, through a control master: the person's own if one is open, else ours."""
+"""The transport by the system's `ssh`. It uses the user's control master if one is open, or starts one."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,7 @@ from broker.remote.transports.login_files import LoginFiles, known_hosts_entry
 
 _MASTER_OPTIONS = (
     "ControlMaster=yes",
-    "ControlPersist=600",  # after the daemon is killed, the next one has this long to adopt the master
+    "ControlPersist=600",  # After the daemon is killed, the next one has this long to adopt the master.
     "StrictHostKeyChecking=yes",
     "NoHostAuthenticationForLocalhost=no",
     "NumberOfPasswordPrompts=1",
@@ -124,11 +124,11 @@ class OpensshConnection:
             keyword, _, value = line.partition(" ")
             config[keyword].append(value)
         if self._site.key:
-            config["identityfile"].append(self._site.key)  # -G shows it with its escapes
+            config["identityfile"].append(self._site.key)  # -G prints this path with its escapes.
         return config
 
     async def _attach(self, control: str) -> bool:
-        """An open line to the master keeps it from idling out, and ends when it does."""
+        """Hold a connection to the master, which keeps it from idling out and shows when it ends."""
         try:
             with SocketAddress(str(self._directory / control)) as address:
                 self._master = await asyncio.open_unix_connection(address)
@@ -146,7 +146,7 @@ class OpensshConnection:
 
     @contextlib.asynccontextmanager
     async def _answering(self, name: str) -> AsyncIterator[dict[str, str]]:
-        """Relay prompts. Also with nobody to ask: BatchMode does not reach the `ssh` for a jump host."""
+        """Relay prompts, even with nobody to ask, since BatchMode does not reach a jump host's `ssh`."""
         program, address = self._directory / f"{name}.askpass", self._directory / f"{name}.prompts"
         relay = shlex.join([sys.executable, "-I", askpass.__file__, address.name])
         program.write_text(f'#!/bin/sh\nexec {relay} "$@"\n')
@@ -186,7 +186,7 @@ class OpensshConnection:
                 writer.write(f"{answer}\n".encode())
 
     async def _ssh(self, command: list[str], environment: dict[str, str] | None = None) -> tuple[int, bytes]:
-        # Not a pipe: a master and its jump hosts would hold that open.
+        # The output does not go to a pipe, because a master and its jump hosts would hold that open.
         with tempfile.TemporaryFile() as output:
             try:
                 process = await asyncio.create_subprocess_exec(
@@ -227,5 +227,5 @@ def _paths(values: list[str]) -> list[str]:
 
 
 def _quoted(path: str) -> str:
-    """As a value in ssh_config."""
+    """Quote a path as a value in ssh_config."""
     return '"' + path.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'

@@ -1,4 +1,4 @@
-"""What ssh_config says about one host, by `ssh -G`: asyncssh reads `Match` and tokens differently."""
+"""Resolves a host's ssh_config with `ssh -G`, because asyncssh reads `Match` and tokens differently."""
 
 import asyncio
 import contextlib
@@ -69,7 +69,7 @@ async def resolve(host: str, port: int | None, user: str | None, file: str | Non
 
 @contextlib.contextmanager
 def config_for_asyncssh(target: Target, file: str | None) -> Iterator[Any]:
-    """asyncssh takes settings only from a path."""
+    """Yield the `config` argument for asyncssh, which reads settings only from a path."""
     if target.other_settings is None:
         yield [file] if file else ()
         return
@@ -83,7 +83,7 @@ def _own_directory() -> str:
 
 
 def _directory_of_ssh() -> str:
-    """ssh goes by the password database, and all else here by $HOME."""
+    """ssh finds its directory in the password database, while the rest of broker uses $HOME."""
     with contextlib.suppress(KeyError):
         return os.path.join(pwd.getpwuid(os.getuid()).pw_dir, ".ssh/")
     return _own_directory()
@@ -96,7 +96,7 @@ async def _dump(*arguments: str) -> Dump:
     try:
         output, errors = await process.communicate()
     finally:
-        if process.returncode is None:  # the command of a `Match exec` may hang
+        if process.returncode is None:  # The command of a `Match exec` may hang.
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
@@ -114,7 +114,7 @@ def _target(host: str, dump: Dump) -> Target:
         return dump.get(keyword, [""])[0]
 
     def files(keyword: str) -> list[str]:
-        """They stand on one line, without quotes."""
+        """`ssh -G` prints these paths on one line, without quotes."""
         return re.split(r" (?=[/~])", one(keyword))
 
     def paths(texts: list[str]) -> list[str]:
@@ -145,16 +145,16 @@ def _target(host: str, dump: Dump) -> Target:
 
 
 def _setting(keyword: str, values: list[str]) -> str:
-    if keyword == "sendenv":  # distributions send the locale, which would translate the site's replies
+    if keyword == "sendenv":  # Distributions send the locale, which would translate the site's replies.
         values = [name for name in values if not name.startswith(("LANG", "LC_"))]
     if keyword == "hostkeyalgorithms" and values[0].startswith(usual := f"{_defaults[keyword][0]},"):
-        values = [f"+{values[0].removeprefix(usual)}"]  # so that the kinds in known_hosts still come first
+        values = [f"+{values[0].removeprefix(usual)}"]  # The key types in known_hosts still come first.
     text = values[0] if keyword in ("proxycommand", "rekeylimit") else shlex.join(values)
     return f"{keyword} {text}" if text else ""
 
 
 def _tokens(host: str, dump: Dump) -> dict[str, str]:
-    """As under TOKENS in ssh_config(5)."""
+    """Return the values listed under TOKENS in ssh_config(5)."""
     local, (name,), (port,), (user,) = socket.gethostname(), dump["hostname"], dump["port"], dump["user"]
     jump = dump.get("proxyjump", [""])[0]
     return {

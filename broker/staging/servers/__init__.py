@@ -1,1 +1,1 @@
-"""The servers that URLs name: one module for each protocol."""
+"""Transfers files from and to the servers that URLs name. Each protocol has one module."""

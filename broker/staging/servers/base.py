@@ -1,4 +1,4 @@
-"""What a protocol has to offer, and the two ways in which it fails."""
+"""The interface of a URL protocol, and the helpers that the protocols share."""
 
 import asyncio
 import errno
@@ -22,22 +22,22 @@ class AbsentError(InvalidError):
 
 
 class Server(Protocol):
-    """One connection. What fails for good raises InvalidError, and what may pass UnavailableError."""
+    """One connection. A permanent failure raises InvalidError, and a temporary one UnavailableError."""
 
     async def open(self, address: Address) -> None: ...
 
     async def listing(self, address: Address) -> list[str] | None:
-        """The names in a directory. None if it is none."""
+        """Return the names in a directory, or None if the address is not a directory."""
 
     async def read(self, address: Address, sink: Sink) -> None: ...
 
     async def write(self, address: Address, chunks: AsyncIterator[bytes], size: int) -> None:
-        """Whole or not at all, making the directories above it."""
+        """Write the file whole or not at all, and create the directories above it."""
 
     async def close(self) -> None: ...
 
     def judge(self, error: Exception) -> BrokerError | None:
-        """What an exception of the library means. Its text may hold a password, so it is not passed on."""
+        """Translate an exception of the library. Its text may hold a password, so it is not passed on."""
 
 
 def credentials(address: Address) -> tuple[str | None, str | None]:
@@ -65,6 +65,6 @@ def judge_connection(error: BaseException) -> BrokerError | None:
 
 
 def temporary_beside(path: str) -> str:
-    """The same on every try, so that the next one clears what a crash left."""
+    """The name is the same on every try, so that the next try replaces what a crash left."""
     directory, slash, name = path.rpartition("/")
     return f"{directory}{slash}.{name[:50]}.broker-part"

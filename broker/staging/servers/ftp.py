@@ -1,4 +1,4 @@
-"""Passive FTP. A path starts at the login directory, unless it begins with a second slash."""
+"""`ftp://` URLs, in passive mode. A path starts at the login directory, unless it has a second slash."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -35,7 +35,7 @@ class Ftp:
         path = self._path(address)
         if not await self._is_directory(path.parent):
             for directory in reversed(path.parents):
-                with contextlib.suppress(aioftp.StatusCodeError):  # it exists, or the upload will say why
+                with contextlib.suppress(aioftp.StatusCodeError):  # It exists, or the upload will fail.
                     await self._client.command(f"MKD {directory}", "257")
         async with self._client.upload_stream(temporary := temporary_beside(str(path))) as stream:
             async for chunk in chunks:
@@ -50,7 +50,7 @@ class Ftp:
             garbled = isinstance(error, ValueError)
             return UnavailableError("the server's answer was garbled") if garbled else None
         code = error.received_codes[-1]
-        if code == "530":  # its words may repeat what was sent
+        if code == "530":  # The server's text may repeat the password.
             return InvalidError("the server refused the login; check the user and password")
         said = f"the server said {code} {error.info[-1].strip()[:200].rstrip('.')}"
         if not code.startswith("5"):

@@ -1,4 +1,4 @@
-"""GET and PUT."""
+"""`http://` and `https://` URLs, by GET and PUT."""
 
 from collections.abc import AsyncIterator
 from http.client import responses
@@ -21,7 +21,7 @@ class Http:
         self._session = aiohttp.ClientSession(
             timeout=aiohttp.ClientTimeout(sock_connect=SILENCE_S, sock_read=SILENCE_S),
             headers={"Accept-Encoding": "identity"},
-            auto_decompress=False,  # many servers call a .gz file an encoding
+            auto_decompress=False,  # Many servers report a .gz file as an encoding.
             trust_env=True,
         )
 
@@ -55,7 +55,7 @@ class Http:
 
 
 def _url(address: Address) -> URL:
-    """Escapes stay as they are, since a signature may cover them."""
+    """Keep the escapes as they are, since a signature may cover them."""
     rest = address.escaped_path + (f"?{address.query}" if address.query else "")
     return URL(f"{URL(f'{address.scheme}://{address.authority}')}{quote(rest, _UNESCAPED)}", encoded=True)
 

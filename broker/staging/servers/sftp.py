@@ -1,4 +1,4 @@
-"""SFTP, with the user's own ssh_config, keys and known_hosts. `/~/` starts a path at home."""
+"""`sftp://` URLs, with the user's own ssh_config, keys and known_hosts."""
 
 import posixpath
 from collections.abc import AsyncIterator
@@ -14,7 +14,7 @@ from broker.model.units import MIB
 from broker.staging.servers.base import SILENCE_S, AbsentError, Sink, credentials, temporary_beside
 from broker.staging.urls import Address
 
-_WINDOW = 4 * MIB  # the library reads this much in parallel requests
+_WINDOW = 4 * MIB  # asyncssh reads this much in parallel requests.
 
 
 class Sftp:
@@ -55,7 +55,7 @@ class Sftp:
                 await file.write(chunk)
         try:
             await self._client.posix_rename(temporary, path)
-        except asyncssh.SFTPOpUnsupported:  # the standard's own rename replaces nothing
+        except asyncssh.SFTPOpUnsupported:  # The standard's own rename does not replace a file.
             if await self._client.exists(path):
                 await self._client.remove(path)
             await self._client.rename(temporary, path)

@@ -1,4 +1,4 @@
-"""`site://NAME/path`: files at a site, over its own login. `/~/` starts a path at home."""
+"""`site://NAME/path` URLs, which name files at a site and use its login."""
 
 import os
 from collections.abc import AsyncIterator, Callable

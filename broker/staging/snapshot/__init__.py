@@ -1,1 +1,1 @@
-"""A job's inputs as they were at the submit: a manifest, and the contents in a store."""
+"""Takes the snapshot of a job's inputs at a submit or a retry."""

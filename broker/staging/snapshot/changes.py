@@ -11,11 +11,13 @@ _ABSENT = b"absent"
 
 
 class Changes:
+    """Tracks uncopied inputs that have changed. Their jobs are held until the user releases them."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def is_accepted(self, number: int, path: str) -> bool:
-        """Whether the file is as it was at the last release. If not, the next release will accept it."""
+        """Tell whether the file is as it was at the last release. If not, note it for the next one."""
         key = number, os.fsencode(path)
         rows = self._database.rows("SELECT accepted FROM changes WHERE number = ? AND path = ?", *key)
         if rows == [(_state_of(key[1]),)]:

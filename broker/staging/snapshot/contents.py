@@ -1,4 +1,4 @@
-"""The contents of snapshots, by hash. They lie in packs, so that many files cost one inode and one sync."""
+"""Stores snapshots' file contents by hash, in packs, so that many files cost one inode and one sync."""
 
 import os
 import secrets
@@ -13,7 +13,7 @@ from broker.staging.database import Database
 from broker.staging.digests import read_range
 from broker.staging.fsync import begin_sync, sync
 
-IN_DATABASE = 64 * KIB  # a pack up to this size is a row, which saves two of three syncs
+IN_DATABASE = 64 * KIB  # A pack up to this size is stored as a row, which saves two of three syncs.
 _BUFFER = 2 * MIB
 
 
@@ -26,8 +26,8 @@ class Location(NamedTuple):
 class ContentStore:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.pinned: Counter[str] = Counter()  # the packs that are being written or read; under the lock
-        self.known_size: int | None = None  # kept up to date by submits, since the sum reads every pack's row
+        self.pinned: Counter[str] = Counter()  # packs being written or read; guarded by the database lock
+        self.known_size: int | None = None  # cached, since the sum reads every pack's row
 
     def path_of(self, pack: str) -> str:
         return f"{self.database.directory}/{pack}.pack"
@@ -41,7 +41,7 @@ class ContentStore:
             return self.known_size
 
     def remove(self, pack: str) -> None:
-        """Its file is left to `remove_strays`, which is called once this has been committed."""
+        """Remove the pack's rows. `remove_strays` removes its file once this has been committed."""
         self.known_size = None
         self.database.execute("DELETE FROM contents WHERE pack = ?", pack)
         self.database.execute("DELETE FROM packs WHERE name = ?", pack)
@@ -56,7 +56,7 @@ class ContentStore:
 
 
 class ContentReader:
-    """What it has found stays in the store until it is closed."""
+    """Reads contents, and pins the packs that it has found until it is closed."""
 
     def __init__(self, store: ContentStore) -> None:
         self.found: dict[bytes, Location] = {}
@@ -87,7 +87,7 @@ class ContentReader:
                 raise OSError(0, "it has been cut short")
         except OSError as error:
             with self._store.database.transaction():
-                self._store.remove(pack)  # the next try reads the user's files, if they are unchanged
+                self._store.remove(pack)  # The next try reads the user's files, if they are unchanged.
             raise UnavailableError(f"{self._store.path_of(pack)} cannot be read ({error.strerror})") from None
 
     def close(self) -> None:
@@ -110,7 +110,7 @@ class ContentReader:
 
 
 class PackWriter:
-    """One new pack. Call `finish`, and then `commit` in a durable transaction; or else `discard`."""
+    """Writes one new pack. Call `finish` and then `commit` in a durable transaction, or else `discard`."""
 
     def __init__(self, store: ContentStore, reader: ContentReader) -> None:
         self.name, self.size = secrets.token_hex(10), 0
@@ -145,7 +145,7 @@ class PackWriter:
 
     def discard(self) -> None:
         self._close()
-        if self.contents:  # its commit may have been rolled back
+        if self.contents:  # Its commit may have been rolled back.
             self._store.known_size = None
         self.contents.clear()
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Copy the files of one submit into the store, as far as its limits allow."""
+"""Copies the files of one submit into the snapshot store, as far as the limits allow."""
 
 import os
 import time
@@ -16,8 +16,8 @@ from broker.staging.manifest import EMPTY_DIGEST, Entry, identity_of
 from broker.staging.snapshot.contents import ContentReader, Location, PackWriter
 from broker.staging.snapshot.store import Manifest, SnapshotStore
 
-MOST_COPIED = 256 * MIB  # by one submit, since home directories have small quotas
-OWN_PACK = 4 * MIB  # a file of this size has a pack of its own, and is freed by itself
+MOST_COPIED = 256 * MIB  # One submit copies no more, since home directories have small quotas.
+OWN_PACK = 4 * MIB  # A file of this size has a pack of its own, so that it can be freed alone.
 
 
 class Allowance(NamedTuple):
@@ -34,7 +34,7 @@ class Copier:
     def __init__(self, store: SnapshotStore, digests: Digests, progress: SnapshotProgress) -> None:
         self._store, self._digests, self._progress = store, digests, progress
         self._reader = ContentReader(store.contents)
-        self._packs = [PackWriter(store.contents, self._reader)]  # the first is for the small files
+        self._packs = [PackWriter(store.contents, self._reader)]  # The first pack is for the small files.
         self._hashed: list[Entry] = []
 
     def save(
@@ -44,9 +44,10 @@ class Copier:
         allowance: Allowance,
         earlier: Iterable[list[Entry]] = (),
     ) -> Saved:
-        """`programs` are paths that are copied whatever the limits. After a failure, nothing is left.
+        """Copy the files and store the manifests, or after a failure leave nothing behind.
 
-        The `earlier` ones among the trees are from an older snapshot, so their files are not read again.
+        The paths in `programs` are copied whatever the limits. The trees in `earlier` come from an older
+        snapshot, so their files are not read again.
         """
         fixed = {id(each) for tree in earlier for each in tree}
         trees = {id(tree): tree for manifest in manifests for tree in manifest.trees.values()}
@@ -79,7 +80,7 @@ class Copier:
         return Saved(names, [_uncopied_warning(left, is_store_full=room < wanted)] if left else [])
 
     def _copy_all(self, files: list[list[Entry]]) -> None:
-        """Each item lists the entries of one file."""
+        """Each item of `files` lists the entries that refer to one file."""
         self._progress.total_bytes = sum(same[0].size for same in files)
         for first, *others in files:
             self._copy(first)
@@ -89,7 +90,7 @@ class Copier:
         self._packs[0].finish()
 
     def _copy(self, entry: Entry) -> None:
-        """The entry comes to describe the bytes that were read, even if the file is being written to."""
+        """Update the entry to describe the bytes that were read, since the file may be changing."""
         try:
             descriptor = open_file(entry.path)
             try:
@@ -108,7 +109,7 @@ class Copier:
             self._hashed.append(entry)
 
     def _copy_small(self, entry: Entry, descriptor: int) -> bool:
-        """Returns whether the file is as the scan found it."""
+        """Return whether the file is as the scan found it."""
         data = os.read(descriptor, entry.size)
         status = os.fstat(descriptor)
         is_same = len(data) == entry.size and identity_of(status) == entry.identity
@@ -150,7 +151,7 @@ class Copier:
 def _smallest(
     files: dict[tuple[str, bytes], list[Entry]], programs: Collection[str], room: int
 ) -> tuple[list[tuple[str, bytes]], int]:
-    """The programs and as many of the smallest files as fit, with the size of the latter."""
+    """Choose the programs and as many of the smallest other files as fit. Also return the latter's size."""
     chosen, size = [], 0
     for key, (first, *_) in sorted(files.items(), key=lambda item: item[1][0].size):
         if first.path in programs:
@@ -162,7 +163,7 @@ def _smallest(
 
 
 def _check_uncopied(entries: list[Entry]) -> None:
-    """These are known by their identities alone, so the submit returns only once those have settled."""
+    """Check that the files are readable, and wait until their identities would show a later change."""
     for each in entries:
         try:
             os.close(open_file(each.path))

@@ -1,4 +1,4 @@
-"""The daemon's end of the snapshots: it tells each user's store which of them the jobs still need."""
+"""Tells each user's snapshot store which snapshots the jobs still need, so that it can free the rest."""
 
 import asyncio
 import logging
@@ -25,14 +25,14 @@ _NO_JOB = -1
 
 
 class Claim(NamedTuple):
-    """One submit or retry. It lists the manifests that it has been given, in case it is refused."""
+    """One submit or retry in progress. It lists its manifests, so that they are freed if it is refused."""
 
     allowance: Allowance
     manifests: list[str | None]
 
 
 class SnapshotKeeper:
-    """`live` gives the unfinished submissions."""
+    """`live` returns the unfinished submissions."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class SnapshotKeeper:
             self._ended.setdefault(owner, [])
 
     def note_replaced(self, owner: str, number: int, manifests: list[str]) -> None:
-        """These manifests are of no more use to this submission."""
+        """Note that this submission no longer needs these manifests."""
         if manifests:
             self._ended[owner].append(Ended(number, manifests, "retried"))
 
@@ -79,7 +79,7 @@ class SnapshotKeeper:
                 self._ended[each.owner].append(Ended(each.number, names, "done" if is_done else "failed"))
 
     def due(self) -> list[str]:
-        """The users whose stores have something to free."""
+        """Return the users whose stores have something to free."""
         period = min(PRUNE_S, max(self._settings().keep_failed / 10, 1))
         stale = {owner for owner, at in self._pruned_at.items() if time.monotonic() >= at + period}
         return [owner for owner in stale | self._ended.keys() if not self._reviewing[owner].locked()]
@@ -101,7 +101,7 @@ class SnapshotKeeper:
                 review = Review(live, ended, oldest_claim, keep_s)
                 if await self._executor_of(owner).run(user_tasks.review_snapshots, review, prunes):
                     self._ended.setdefault(owner, [])
-            except BrokerError as error:  # the next review keeps these for as long as a failed job's
+            except BrokerError as error:  # The next review keeps them as long as a failed job's.
                 log.warning("the snapshots of %s stay for now: %s", owner, error)
-            except Exception:  # one user's store must not end the reviews of all
+            except Exception:  # A fault in one user's store must not stop the other reviews.
                 log.exception("an unexpected fault in the snapshots of %s", owner)

@@ -1,4 +1,4 @@
-"""The snapshot of a retry: a fresh one or the old one, with or without what the failed attempts wrote."""
+"""Takes a retry's snapshot: a fresh one or the old one, with or without what the failed attempts wrote."""
 
 import os
 import re
@@ -26,7 +26,7 @@ _HEADER_LINE = re.compile(rb"^\s*#(?:!|SBATCH|PBS|BSUB|\$).*", re.MULTILINE)
 
 
 class RetryRequest(NamedTuple):
-    """For the jobs of one submission."""
+    """A retry of some jobs of one submission."""
 
     spec: JobSpec
     jobs: list[tuple[JobId, str | None]]  # each with its last manifest
@@ -87,7 +87,7 @@ class _Retry:
         return saved.manifests[0]
 
     def _inputs(self, jobs: list[JobId]) -> dict[bytes, str]:
-        """The key of each input of these jobs, and its name."""
+        """Map the key of each input of these jobs to its name."""
         return {
             key_of(job, each): top_name(each, job.directory)
             for _, job in variants(self._request.spec, _members(jobs))
@@ -124,7 +124,7 @@ class _Retry:
         return manifest
 
     def _without(self, tree: list[Entry], written: dict[str, Write]) -> list[Entry]:
-        """A file that the user has edited since is theirs, and so is a path that is named outright."""
+        """Drop what failed attempts wrote, unless the user has edited it since or named it as an input."""
         kept, needed = [], {""}
         for each in reversed(tree):
             if each.name in needed or each.path not in written or not self._is_as_written(written[each.path]):
@@ -142,7 +142,7 @@ class _Retry:
         return False
 
     def _edited_script(self, each: Input) -> Entry | None:
-        """A batch script travels as text, and the user may have mended the file that it came from."""
+        """Detect an edit of a batch script, which the job's description holds only as text."""
         if not each.text_from or not os.path.isfile(
             path := os.path.join(self._request.spec.directory, each.text_from)
         ):

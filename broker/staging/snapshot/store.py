@@ -1,4 +1,4 @@
-"""One user's snapshots: which manifests there are, which packs each needs, and when both are freed."""
+"""Stores one user's snapshots: their manifests, the packs that each needs, and when both are freed."""
 
 import time
 from collections import Counter
@@ -37,7 +37,7 @@ class Review(NamedTuple):
 
     live: set[str]  # the manifests of unfinished jobs
     ended: list[Ended]  # since the last review
-    oldest_claim: float  # no submit or retry that began before this is still under way
+    oldest_claim: float  # No submit or retry that began before this is still under way.
     keep_failed_s: float
 
 
@@ -46,10 +46,10 @@ class SnapshotStore:
         self.contents, self.trees = ContentStore(database), Trees(database)
         self.reserved = 0  # the bytes that submits under way are about to add
         self._database = database
-        self._claims: dict[str, float] = {}  # manifests that a submit has given out, and when it began
+        self._claims: dict[str, float] = {}  # the manifests of submits in progress, and when each began
         self._finished: set[str] = set()  # manifests whose jobs are done, and that a claim has kept so far
         self._unneeded: set[str] = set()  # the manifests of failed jobs alone, as of the last review
-        self._loosened: set[str] | None = None  # packs that have lost a manifest; None: any may have
+        self._loosened: set[str] | None = None  # packs that have lost a manifest; None means any pack
 
     def save(
         self,
@@ -58,7 +58,7 @@ class SnapshotStore:
         packs: list[PackWriter],
         claim: float,
     ) -> list[str | None]:
-        """Returns the name of each manifest that has any inputs, once all of this is synced."""
+        """Store the manifests durably, and return their names. A manifest without inputs has None."""
         names: list[str | None] = []
         chunked = {id(tree): chunks_of(tree) for each in manifests for tree in each.trees.values()}
         with self._database.transaction(durable=True):
@@ -109,7 +109,7 @@ class SnapshotStore:
             self._unneeded.discard(name)
 
     def reserve(self, wanted: int, limit: int) -> int:
-        """Returns how many of these bytes fit. The snapshots of failed jobs make room, the oldest first."""
+        """Reserve as many of these bytes as fit. Failed jobs' snapshots make room, the oldest first."""
         with self._database.lock:
             if self.contents.size() + self.reserved + wanted > limit:
                 query = "SELECT manifest FROM failures GROUP BY manifest ORDER BY max(ended_at)"
@@ -183,7 +183,7 @@ class SnapshotStore:
         self._free_packs()
 
     def _evict(self, name: str) -> None:
-        """The manifest stays, so `retry --same` still works as long as the files are unchanged."""
+        """Release the packs but keep the manifest, so `retry --same` works while the files are unchanged."""
         packs = self._database.rows("SELECT pack FROM needs WHERE manifest = ?", name)
         if self._loosened is not None:
             self._loosened.update(pack for (pack,) in packs)
@@ -208,7 +208,7 @@ class SnapshotStore:
                 for pack in packs:
                     if not database.rows("SELECT 1 FROM needs WHERE pack = ? LIMIT 1", pack):
                         self.contents.remove(pack)
-            self.contents.remove_strays()  # first, since compacting takes room
+            self.contents.remove_strays()  # This comes first, since compacting needs room.
             for pack in packs:
                 self._compact(pack)
             self.contents.remove_strays()
@@ -216,11 +216,11 @@ class SnapshotStore:
 
     @property
     def has_more_to_free(self) -> bool:
-        """Whether a transfer or a submit has kept a review from freeing something."""
+        """Tell whether a transfer or a submit has kept a review from freeing something."""
         return bool(self._loosened or self._finished)
 
     def _compact(self, pack: str) -> None:
-        """Rewrite a pack of which less than half is needed, so that a script does not keep a project."""
+        """Rewrite a pack that is less than half needed, so that one small file does not keep a project."""
         database = self._database
         needs = dict(database.rows("SELECT manifest, size FROM needs WHERE pack = ?", pack))
         size = sum(size for (size,) in database.rows("SELECT size FROM packs WHERE name = ?", pack))

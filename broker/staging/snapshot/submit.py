@@ -1,4 +1,4 @@
-"""Check the files of a submit, and take its snapshot."""
+"""Checks the files of a submit, and takes its snapshot."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -30,13 +30,13 @@ from broker.staging.snapshot.store import Manifest
 from broker.staging.urls import Address, check_urls, input_name, is_url, stream_url
 from broker.staging.user_store import UserStore
 
-MANY_FILES = 2000  # an input with this many is slow to send, whatever its size
+MANY_FILES = 2000  # An input with this many files is slow to send, whatever its size.
 MOST_FREIGHT = 8
 MOST_FAULTS = 10
 
 
 class Checked(NamedTuple):
-    freight: list[tuple[Freight, ...]]  # for each description, as is the next
+    freight: list[tuple[Freight, ...]]  # This and `manifests` have one item for each description.
     manifests: list[str | None]
     warnings: list[str]
 
@@ -61,23 +61,23 @@ def check_and_snapshot(
 
 
 class InputSurvey:
-    """It finds the inputs of descriptions, and scans an input once however many jobs name it."""
+    """Finds the inputs of job descriptions, and scans each input once however many jobs name it."""
 
     def __init__(self, store: UserStore, sites: Collection[str], progress: SnapshotProgress) -> None:
         def on_files(count: int) -> None:
             progress.files = count
 
         self.scanner = store.scanner(on_files)
-        self.programs: set[str] = set()  # by their paths
+        self.programs: set[str] = set()
         self._store, self._sites = store, sites
         self._scanned: dict[tuple[str, bytes], list[Entry]] = {}
         self._last_write: int | None = None
 
     def of(self, spec: JobSpec, indices: Iterator[int] | None = None) -> tuple[Manifest, tuple[Freight, ...]]:
-        """The manifest of all its jobs or of these, and what will be slow to send."""
+        """Return the manifest of all the jobs, or of those with these indices, and their large inputs."""
         if spec.after and self._last_write is None:
             self._last_write = self._store.writes.last_id()
-            self._scanned.clear()  # an earlier scan may have missed writes up to that id
+            self._scanned.clear()  # An earlier scan may have missed writes up to that id.
         trees: dict[bytes, list[Entry]] = {}
         freight: dict[str, int] = {}
         faults: list[tuple[int, InvalidError]] = []
@@ -94,7 +94,8 @@ class InputSurvey:
                     break
                 continue
             trees |= {key_of(job, each): tree for each, tree in found if not each.late}
-            if number < MOST_FREIGHT and not spec.needs.pack:  # freight would give each job pilots of its own
+            # Large inputs are part of a job's shape, so they would give each packed job its own pilots.
+            if number < MOST_FREIGHT and not spec.needs.pack:
                 freight |= _freight(job, found)
         if faults:
             raise _all_at_once(spec, faults)
@@ -114,7 +115,7 @@ class InputSurvey:
                 else:
                     found.append((each, self._tree(job, each)))
             except MissingInputError:
-                if not (each.late or job.after or job.begin):  # otherwise it may be yet to come
+                if not (each.late or job.after or job.begin):  # Otherwise the input may appear later.
                     raise
         stdin = stdin_of(job)
         if any(each == stdin and tree[0].kind is not Kind.FILE for each, tree in found):
@@ -140,7 +141,7 @@ def _check_exists(job: JobSpec, each: Input) -> None:
 
 
 def _tops(each: Input, tree: list[Entry]) -> Iterator[Entry]:
-    """The entries of what the input names itself, without those that lie inside them."""
+    """Yield the entries that the input names itself, without those that lie inside them."""
     directory = None
     for entry in tree if each.is_pattern else tree[:1]:
         if directory is None or not entry.name.startswith(directory):
@@ -178,7 +179,7 @@ def _freight(job: JobSpec, found: list[tuple[Input, list[Entry]]]) -> dict[str, 
 
 
 def _all_at_once(spec: JobSpec, faults: list[tuple[int, InvalidError]]) -> InvalidError:
-    """All are told together, so that a table need not be mended one row and one submit at a time."""
+    """Report the faults together, so that a table need not be corrected one row at a time."""
     place = "row" if spec.array and spec.array.rows else "index"
     lines = [f"{place} {index}: {error}" for index, error in faults[:MOST_FAULTS]]
     return InvalidError("\n".join(lines + ["and more"] * (len(faults) > MOST_FAULTS)))
