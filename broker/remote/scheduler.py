@@ -31,14 +31,12 @@ async def detect(login: Login, on_call: Callable[[str], None]) -> str:
         on_call("detect")
         if (await login.run(adapter_class(name).detect_command, scheduler=True)).status == 0:
             return name
-    clients = (
-        await login.run(f"for name in {_CLIENTS}; do command -v $name; done", scheduler=True)
-    ).stdout.split()
+    found_clients = await login.run(f"for name in {_CLIENTS}; do command -v $name; done", scheduler=True)
+    clients = found_clients.stdout.split()
     if clients or login.prelude_problem:
         found = login.prelude_problem or f"it has {clients[0]}, but no batch system answers"
-        raise UnavailableError(
-            f'{found}; check its `prelude`, or set `scheduler` ("{plain}" for a plain host)'
-        )
+        advice = f'check its `prelude`, or set `scheduler` ("{plain}" for a plain host)'
+        raise UnavailableError(f"{found}; {advice}")
     return plain
 
 
@@ -48,9 +46,8 @@ class Scheduler:
 
     async def survey(self) -> Inventory:
         commands = self.adapter.inventory_commands()
-        inventory = self.adapter.parse_inventory(
-            {name: await self._ask("inventory", commands[name]) for name in commands}
-        )
+        replies = {name: await self._ask("inventory", command) for name, command in commands.items()}
+        inventory = self.adapter.parse_inventory(replies)
         return replace(inventory, user=self._login.facts.user if self._login.facts else None)
 
     def native_submission(self, allocation: Allocation) -> NativeSubmission:
@@ -71,15 +68,13 @@ class Scheduler:
             return Refused(Advice.ELSEWHERE, str(error))
         if allocation.doubts and (earlier := await self._earlier_outcome(request, allocation.doubts)):
             return earlier
-        writes = "".join(
-            f"printf %s {quote(text)} >{quote(name)} && " for name, text in submission.files.items()
-        )
+        files = submission.files.items()
+        writes = "".join(f"printf %s {quote(text)} >{quote(name)} && " for name, text in files)
         if not self.adapter.passes_environment:
             writes += self._write_entry(allocation.token)
         self._on_call("submit")
-        reply = await self._spool.submit(
-            allocation.token, allocation.doubts, f"{writes}{{ {submission.command}\n}}"
-        )
+        command = f"{writes}{{ {submission.command}\n}}"
+        reply = await self._spool.submit(allocation.token, allocation.doubts, command)
         return self.adapter.parse_submit(request, reply)
 
     def _write_entry(self, token: str) -> str:

@@ -7,15 +7,7 @@ from typing import NamedTuple
 from broker.remote.login import Login
 
 # Centres name their scratch space by one of these variables. The best for a spool comes first.
-_SCRATCH_VARIABLES = (
-    "SCRATCH",
-    "PSCRATCH",
-    "SCRATCHDIR",
-    "SCRATCH_DIR",
-    "VSC_SCRATCH",
-    "CINECA_SCRATCH",
-    "WORK",
-)
+_SCRATCH_VARIABLES = "SCRATCH PSCRATCH SCRATCHDIR SCRATCH_DIR VSC_SCRATCH CINECA_SCRATCH WORK"
 _SCRATCH = """for name in {names}; do
     eval "at=\\${{$name-}}"
     [ -d "$at" ] && [ -w "$at" ] && printf 'scratch|%s|%s\\n' "$name" "$at"
@@ -55,7 +47,7 @@ class SiteFacts(NamedTuple):
 
 
 async def gather_facts(login: Login, scheduler: str | None) -> SiteFacts:
-    script = _SCRATCH.format(names=" ".join(_SCRATCH_VARIABLES)) + _MODULES + _SLURM * (scheduler == "slurm")
+    script = _SCRATCH.format(names=_SCRATCH_VARIABLES) + _MODULES + (_SLURM if scheduler == "slurm" else "")
     return parse_facts((await login.run(script, scheduler=True)).stdout)
 
 

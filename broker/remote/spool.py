@@ -13,7 +13,7 @@ from broker.model.evidence import Marker, Place, Sighting
 from broker.model.native import Reply
 from broker.model.records import Allocation, Role
 from broker.model.spool import FORMAT, KEPT, directory_name, kept_since
-from broker.remote.credentials import LISTING, Copy, listed, removing, writing
+from broker.remote.credentials import Copy
 from broker.remote.jobscript import locate_log
 from broker.remote.login import Login, LoginError
 from broker.remote.result_archives import sending
@@ -24,6 +24,7 @@ _NO_RECEIPT = 254
 _DF = re.compile(r"\s(\d+)\s+\d+\s+(-?\d+)\s+\d+%\s")
 _REMARK = re.compile(r"^(lagging|vanished|failed) (\S+)$", re.MULTILINE)
 _PACK = re.compile(r"^-\S+ +\d+ +\d+ +\d+ +(\d{1,18}) .* ([\w-]+)$", re.MULTILINE | re.ASCII)
+_CREDENTIAL = re.compile(r"^(\w+)/credentials/([0-9a-f]{16})\b", re.MULTILINE)
 
 
 @cache
@@ -100,9 +101,8 @@ class Spool:
         await self._run_if_made(" && ".join(calls))
 
     async def kept(self) -> list[str]:
-        return [
-            name for name in (await self._run_if_made("spool_kept")).split() if kept_since(name) is not None
-        ]
+        names = (await self._run_if_made("spool_kept")).split()
+        return [name for name in names if kept_since(name) is not None]
 
     async def kept_size(self, names: Iterable[str]) -> int:
         listing = await self._run_if_made(f"spool_sizes {' '.join(f'{KEPT}/{name}' for name in names)}")
@@ -112,16 +112,24 @@ class Spool:
         await self._run_if_made(f"spool_remove {' '.join(f'{KEPT}/{name}' for name in names)}")
 
     async def credentials(self) -> list[Copy]:
-        return listed(await self._run(LISTING))
+        listing = await self._run("printf '%s\\n' */credentials/*")
+        return [Copy(*found) for found in _CREDENTIAL.findall(listing)]
 
     async def write_credential(self, copy: Copy, content: bytes) -> None:
+        """A job sees either the old content or the new, and a removed upload is not created again."""
+
         async def chunks() -> AsyncIterator[bytes]:
             yield content
 
-        self._checked(await self._login.upload(self._inside(writing(copy, len(content))), chunks()))
+        directory, new = f"{copy.token}/credentials", f"{copy}.new"
+        command = (
+            f"umask 077 && {{ [ -d {directory} ] || mkdir {directory}; }} && cat >{new} && "
+            f"[ $(($(wc -c <{new}))) = {len(content)} ] && chmod 600 {new} && mv -f {new} {copy}"
+        )
+        self._checked(await self._login.upload(self._inside(command), chunks()))
 
     async def remove_credentials(self, copies: Iterable[Copy]) -> None:
-        await self._run(removing(copies))
+        await self._run("rm -f " + " ".join(f"{copy} {copy}.new" for copy in copies))
 
     async def offer_to_pool(self, token: str, pool: str) -> None:
         await self._run(f"true >{token}/pool.{pool}")
@@ -130,9 +138,8 @@ class Spool:
         await self._run(" && ".join(f"spool_choose {_directory(place)}" for place in places))
 
     async def submit(self, token: str, attempt: int, command: str) -> Reply:
-        return await self._login.run(
-            self._inside(f"spool_submit {token} {attempt} {quote(command)}"), scheduler=True
-        )
+        script = self._inside(f"spool_submit {token} {attempt} {quote(command)}")
+        return await self._login.run(script, scheduler=True)
 
     async def receipt(self, token: str, attempt: int) -> Reply | None:
         reply = await self._login.run(self._inside(f"spool_receipt {token} {attempt}", otherwise=_NO_RECEIPT))
@@ -160,7 +167,8 @@ class Spool:
             await self._login.run(self._inside(f"spool_make_readable {directories}"))
             self._checked(Reply(reply.status or 1, "", reply.stderr))
         return Sent(
-            *([each.place for each in requests if (kind, each.directory) in remarks] for kind in Sent._fields)
+            lagging=[each.place for each in requests if ("lagging", each.directory) in remarks],
+            vanished=[each.place for each in requests if ("vanished", each.directory) in remarks],
         )
 
     async def sweep(self, tokens: Iterable[str], places: Iterable[Place]) -> set[str]:

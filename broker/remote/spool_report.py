@@ -47,9 +47,8 @@ def _sighting(place: Place, lines: list[str]) -> Sighting:
 
 
 def _seconds(times: str) -> float:
-    return sum(
-        60 * int(minutes) + float(rest.replace(",", ".")) for minutes, rest in _CPU_TIME.findall(times)
-    )
+    found = _CPU_TIME.findall(times)
+    return sum(60 * int(minutes) + float(seconds.replace(",", ".")) for minutes, seconds in found)
 
 
 def _record(lines: list[str]) -> ExitRecord | None:

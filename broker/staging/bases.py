@@ -45,19 +45,12 @@ class Bases:
 
     def record(self, token: str, given: Mapping[int, Sequence[Layer]]) -> None:
         """Record the layers in `given`, which is keyed by slot."""
-        keys = {
-            layer: b"%d" % at
-            for at, layer in enumerate({each: None for its in given.values() for each in its})
-        }
-        rows = [
-            (
-                token,
-                slot,
-                msgpack.encode([(keys[each], os.fsencode(each.top), each.keeps_place) for each in its]),
-                time.time(),
-            )
-            for slot, its in given.items()
-        ]
+        distinct = dict.fromkeys(layer for layers in given.values() for layer in layers)
+        keys = {layer: b"%d" % number for number, layer in enumerate(distinct)}
+        rows = []
+        for slot, layers in given.items():
+            references = [(keys[each], os.fsencode(each.top), each.keeps_place) for each in layers]
+            rows.append((token, slot, msgpack.encode(references), time.time()))
         self._trees.put(token, ((key, chunks_of(layer.entries)) for layer, key in keys.items()))
         self._database.execute_many("INSERT OR REPLACE INTO bases VALUES (?, ?, ?, ?, NULL)", rows)
 

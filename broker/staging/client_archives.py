@@ -33,13 +33,10 @@ def of_inputs(directories: Iterable[str], files: Mapping[str, Entry]) -> Iterato
 def _contents(entry: Entry) -> Iterator[bytes]:
     left = entry.size
     try:
-        descriptor = open_file(entry.path)
-        try:
+        with open_file(entry.path) as descriptor:
             for data in read_range(descriptor, 0, entry.size):
                 left -= len(data)
                 yield data
-        finally:
-            os.close(descriptor)
     except OSError as error:
         raise unreadable(entry.path, error) from None
     if left:
@@ -50,15 +47,9 @@ def deliver_results(
     stream: IO[bytes], store: UserStore, top: str, job: str, *, has_out_dir: bool
 ) -> list[str]:
     """Deliver as the daemon does, but only under `top`, and with no base, so that nothing is replaced."""
-    job_id = JobId.parse(job)
-    request = ResultRequest(
-        Place("fetch", job_id.number),
-        job_id,
-        JobSpec((), top),
-        outcome=Outcome.DONE,
-        sent_at=None,
-        wants_all=True,
-    )
+    job_id, spec = JobId.parse(job), JobSpec((), top)
+    place = Place("fetch", job_id.number)
+    request = ResultRequest(place, job_id, spec, outcome=Outcome.DONE, sent_at=None, wants_all=True)
     unpacker = Unpacker([request], confined_to=top)
     try:
         os.makedirs(top, exist_ok=True)

@@ -41,11 +41,7 @@ class Comparison:
     """Compares the results of one attempt."""
 
     def __init__(
-        self,
-        results: AttemptResults,
-        outcome: Outcome,
-        store: UserStore,
-        bases: BaseReader,
+        self, results: AttemptResults, outcome: Outcome, store: UserStore, bases: BaseReader
     ) -> None:
         self._request, self._results, self._outcome = results.request, results, outcome
         self._store, self._bases = store, bases
@@ -53,7 +49,7 @@ class Comparison:
 
     def is_unchanged_input(self, file: ReceivedFile) -> bool:
         """An unchanged input counts as a result only if an output sends it somewhere else."""
-        if not file.name or not self._request.spec.inputs or not (given := self._given(file)):
+        if not (given := self._given(file)):
             return False
         output = file.destination.output
         if output and (output.target or not given.keeps_place):
@@ -105,31 +101,19 @@ class Comparison:
 
     def _decide_clash(self, file: ReceivedFile, path: str, status: os.stat_result) -> Decision:
         request, if_exists = self._request, file.destination.if_exists
-        given = (
-            self._given(file) if file.name and request.spec.inputs and request.sent_at is not None else None
-        )
-        if given and not (given.keeps_place and file.destination.path == self._place_of(file)):
-            given = None
-        writes = [
-            each
-            for each in self._store.writes.recent_at(path)
-            if each.size == status.st_size or each.kind is Kind.LINK
-        ]
+        given = self._given_from_destination(file) if request.sent_at is not None else None
+        recent = self._store.writes.recent_at(path)
+        writes = [each for each in recent if each.size == status.st_size or each.kind is Kind.LINK]
         is_read = writes or (given and (given.entry.size == status.st_size or given.entry.kind is Kind.LINK))
         old = self._digest(path, status) if is_read else b""
         authors = {each.job for each in writes if old and each.digest == old}
         is_own = any(job == request.job or job in request.ancestors for job in authors)
         is_base = self._is_base(given, old, status, authors, followed=path != file.path)
         # A job's usual logs are always its own to replace, since their names hold its id.
-        is_done = self._outcome is not Outcome.FAILED or (
-            not file.name and is_log_or_checkpoint(file.basename)
-        )
-        if (
-            (is_base or is_own)
-            and is_done
-            and request.sent_at is not None
-            and if_exists is not IfExists.KEEP_OLD
-        ):
+        is_usual_log = not file.name and is_log_or_checkpoint(file.basename)
+        is_done = self._outcome is not Outcome.FAILED or is_usual_log
+        may_replace = is_done and request.sent_at is not None and if_exists is not IfExists.KEEP_OLD
+        if may_replace and (is_base or is_own):
             is_dropped = if_exists is IfExists.OVERWRITE or self.is_earlier_leg(path)
             return Decision(Verdict.OVERWRITE if is_dropped else Verdict.REPLACE, path, old)
         is_rival = authors and not is_own and not is_base and not file.log
@@ -144,10 +128,10 @@ class Comparison:
             return old == given.entry.digest
         if given and given.entry.kind is Kind.LINK and not followed:
             return old == os.fsencode(given.entry.target)
-        if request.sent_at is None or any(
-            job.number == request.job.number and job != request.job for job in authors
-        ):
-            return False  # Jobs of one array never replace each other's files, whenever they are sent.
+        # The jobs of one array never replace each other's files, whenever they are sent.
+        is_siblings = any(job.number == request.job.number and job != request.job for job in authors)
+        if request.sent_at is None or is_siblings:
+            return False
         return status.st_ctime < request.sent_at + self._clock_offset
 
     @cached_property
@@ -162,16 +146,15 @@ class Comparison:
         return 0
 
     def _went_through_link(self, file: ReceivedFile) -> bool:
-        given = (
-            self._given(file) if file.kind is Kind.FILE and file.name and self._request.spec.inputs else None
-        )
-        if not given or not given.keeps_place or file.destination.path != self._place_of(file):
+        if file.kind is not Kind.FILE or not (given := self._given_from_destination(file)):
             return False
         # A link that went out as a link leads to the file only if an output has asked for what it points to.
         return bool(given.entry.target) and (given.entry.kind is Kind.FILE or bool(file.destination.output))
 
-    def _place_of(self, file: ReceivedFile) -> str:
-        return f"{self._request.spec.directory.rstrip('/')}/{file.name}"
+    def _given_from_destination(self, file: ReceivedFile) -> Given | None:
+        """Return the input of this name, if it was read from the path that the result is going to."""
+        given, origin = self._given(file), f"{self._request.spec.directory.rstrip('/')}/{file.name}"
+        return given if given and given.keeps_place and file.destination.path == origin else None
 
     def _digest(self, path: str, status: os.stat_result) -> bytes:
         """A link's digest is its target. An unreadable file has an empty one, which matches nothing."""
@@ -193,7 +176,8 @@ class Comparison:
         return legs
 
     def _given(self, file: ReceivedFile) -> Given | None:
-        assert file.name
+        if not file.name or not self._request.spec.inputs:
+            return None
         if self._base:
             return self._base.get(file.name)
         return _given_without_base(self._request, file.name, self._store)

@@ -23,6 +23,5 @@ def read_credential(path: str) -> bytes:
 
 
 def usual_variable(path: str) -> str:
-    return (
-        "X509_USER_PROXY" if b"-----BEGIN CERTIFICATE-----" in read_credential(path) else "BEARER_TOKEN_FILE"
-    )
+    is_proxy = b"-----BEGIN CERTIFICATE-----" in read_credential(path)
+    return "X509_USER_PROXY" if is_proxy else "BEARER_TOKEN_FILE"

@@ -15,6 +15,8 @@ _PARAMETERS = 5000  # in one statement
 
 # Paths are stored as bytes, since a file's name need not be UTF-8. A comment names each table's module.
 _SCHEMA = f"""
+PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA journal_mode = WAL;
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS syncs (id INTEGER PRIMARY KEY, count);
 -- digests.py
@@ -162,9 +164,7 @@ class Database:
             if version > VERSION:
                 raise UnavailableError(f"{self._path} was written by a newer broker; upgrade this one")
             if not version:
-                connection.executescript(
-                    f"PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; {_SCHEMA}"
-                )
+                connection.executescript(_SCHEMA)
             connection.execute(f"PRAGMA journal_size_limit = {2**22}")
         except BaseException:
             connection.close()

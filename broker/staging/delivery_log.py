@@ -51,10 +51,8 @@ def _own_files(plan: DeliveryPlan, steps: list[Step]) -> Iterator[tuple[str, Own
             out_dir = None
         is_copy = step.verdict is Verdict.YIELD or folder.note
         if (is_copy or out_dir) and step.verdict is not Verdict.SAME:
-            yield (
-                step.target,
-                OwnFile(stamp_of(file.kind, file.size, file.mtime_ns), None if is_copy else out_dir),
-            )
+            stamp = stamp_of(file.kind, file.size, file.mtime_ns)
+            yield step.target, OwnFile(stamp, None if is_copy else out_dir)
         directory = folder.actual if out_dir or folder.note else ""
         while len(directory) > len(folder.existing) and directory not in made:
             made.add(directory)

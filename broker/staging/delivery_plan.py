@@ -31,11 +31,7 @@ class DeliveryPlan:
     """The constructor does the slow comparisons, so that `steps` is quick while it holds the naming lock."""
 
     def __init__(
-        self,
-        results: AttemptResults,
-        outcome: Outcome,
-        store: UserStore,
-        bases: BaseReader,
+        self, results: AttemptResults, outcome: Outcome, store: UserStore, bases: BaseReader
     ) -> None:
         self.results, self.outcome = results, outcome
         self.files: list[ReceivedFile] = []  # those that are to be delivered
@@ -43,9 +39,8 @@ class DeliveryPlan:
         self._comparison = Comparison(results, outcome, store, bases)
         self._job, self._url_buffer, self._taken = str(results.request.job), store.url_buffer, set[str]()
         for file in results.files.values():
-            if self._comparison.is_unchanged_input(file) or (
-                file.kind is Kind.LINK and not self._is_safe(file)
-            ):
+            is_unchanged = self._comparison.is_unchanged_input(file)
+            if is_unchanged or (file.kind is Kind.LINK and not self._is_safe(file)):
                 self.partial_trees.add(file.folder.new_tree)
             else:
                 self.files.append(file)
@@ -54,9 +49,8 @@ class DeliveryPlan:
 
     def steps(self) -> list[Step]:
         """Files come first, then links, and then the new directories with the deepest first."""
-        named = sorted(
-            (each for each in self.files if each.kind is not Kind.DIRECTORY), key=lambda each: each.kind
-        )
+        named = [each for each in self.files if each.kind is not Kind.DIRECTORY]
+        named.sort(key=lambda each: each.kind)
         trees = {each.folder.new_tree for each in named}
         absent = {tree for tree in trees if tree and not os.path.lexists(tree)}
         decisions = [
@@ -78,31 +72,22 @@ class DeliveryPlan:
         return steps
 
     def _step(self, file: ReceivedFile, decision: Decision, *, all_yield: bool) -> Step:
-        (verdict, path, old), notes = decision, self.results.notes
+        (verdict, path, old), notes, if_exists = decision, self.results.notes, file.destination.if_exists
         intended = f"{file.folder.intended}/{file.basename}" if path == file.path else path
         step = Step(file, verdict, intended, path, self._is_result(file), old=old)
         if verdict is Verdict.APPEND:
             return step
         yields_with_all = all_yield and step.is_result and not file.log
         if yields_with_all or verdict in (Verdict.YIELD, Verdict.YIELD_TO_JOB) or path in self._taken:
-            names = tagged_names(file.path, self._job)
-            step.verdict, step.target = (
-                Verdict.YIELD,
-                next(name for name in names if self._is_free_for(file, name)),
-            )
+            free = (name for name in tagged_names(file.path, self._job) if self._is_free_for(file, name))
+            step.verdict, step.target = Verdict.YIELD, next(free)
             if not yields_with_all:
                 notes.append(f"{file.path} was taken, so this job's is {os.path.basename(step.target)}")
         elif verdict is Verdict.REPLACE:
-            names = outdated_names(path, self._job)
-            step.aside = next(
-                name for name in names if not os.path.lexists(name) and name not in self._own_names
-            )
+            names = (name for name in outdated_names(path, self._job) if name not in self._own_names)
+            step.aside = next(name for name in names if not os.path.lexists(name))
             notes.append(f"the earlier {path} is now {os.path.basename(step.aside)}")
-        elif (
-            verdict is Verdict.OVERWRITE
-            and step.is_result
-            and file.destination.if_exists is IfExists.OVERWRITE
-        ):
+        elif verdict is Verdict.OVERWRITE and step.is_result and if_exists is IfExists.OVERWRITE:
             notes.append(f"{path} was replaced")
         self._taken.add(step.target)
         return step

@@ -77,9 +77,8 @@ class DeltaPlanner:
         items = without_future(list(named), self._site_time_ns)
         keys = {name: member_key(name, entry) for name, entry in items}
         self._look_up(set(keys.values()))
-        reused = _worth_reusing(
-            [(item, found) for item in items if (found := self._match(item, keys[item[0]]))]
-        )
+        matches = [(item, found) for item in items if (found := self._match(item, keys[item[0]]))]
+        reused = _worth_reusing(matches)
         for (name, entry), member in reused:
             del keys[name]
             if _needs_touch(entry, member):
@@ -127,19 +126,15 @@ class DeltaPlanner:
 
     def _fill(self, recipe: Recipe, pieces: list[_Piece]) -> None:
         ranges = recipe.ranges
-        for (name, entry), member, header in sorted(
-            pieces, key=lambda each: each.item[1].kind is Kind.DIRECTORY
-        ):
+        pieces.sort(key=lambda each: each.item[1].kind is Kind.DIRECTORY)
+        for (name, entry), member, header in pieces:
             pack, skipped = member.pack, member.header if header else 0
+            start, size = member.start + skipped, member.size - skipped
             ranges += [header] if header else []
-            if (
-                ranges
-                and ranges[-1].pack is pack
-                and ranges[-1].start + ranges[-1].size == member.start + skipped
-            ):
-                ranges[-1] = Range(pack, ranges[-1].start, ranges[-1].size + member.size - skipped)
+            if ranges and ranges[-1].pack is pack and ranges[-1].start + ranges[-1].size == start:
+                ranges[-1] = Range(pack, ranges[-1].start, ranges[-1].size + size)
             else:
-                ranges.append(Range(pack, member.start + skipped, member.size - skipped))
+                ranges.append(Range(pack, start, size))
             if entry.size >= WORTH_COMPARING:
                 recipe.originals[name] = Range(pack, member.start + member.header, entry.size)
         for pack in {each.pack for each in ranges if each.pack.name} - self.reused.keys():
@@ -162,15 +157,8 @@ class DeltaPlanner:
             if entry.size < LARGE:
                 self._open[source] = pack
         header = header_size(name, entry)
-        member = Member(
-            pack,
-            pack.size,
-            header,
-            header + entry.size + -entry.size % tar.BLOCK,
-            name,
-            entry.mode,
-            entry.mtime_ns,
-        )
+        size = header + entry.size + -entry.size % tar.BLOCK
+        member = Member(pack, pack.size, header, size, name, entry.mode, entry.mtime_ns)
         pack.parts.append((name, entry, True))
         pack.size += member.size
         self._planned += member.size
@@ -210,9 +198,8 @@ def without_future(items: list[_Item], now_ns: int) -> list[_Item]:
 def _directories_last(items: list[_Item]) -> list[_Item]:
     """Put the deepest directories first, so that nothing changes a directory's time after it is set."""
     directories = [item for item in items if item[1].kind is Kind.DIRECTORY]
-    return [item for item in items if item[1].kind is not Kind.DIRECTORY] + sorted(
-        directories, key=lambda item: item[0] * (item[0] != "."), reverse=True
-    )
+    directories.sort(key=lambda item: "" if item[0] == "." else item[0], reverse=True)
+    return [item for item in items if item[1].kind is not Kind.DIRECTORY] + directories
 
 
 def _needs_touch(entry: Entry, member: Member) -> bool:
@@ -225,11 +212,8 @@ def _worth_reusing(matches: list[tuple[_Item, Member]]) -> list[tuple[_Item, Mem
     for (_, entry), member in matches:
         if _needs_touch(entry, member):
             touched[entry.mtime_ns] += member.size
-    costly = {
-        time
-        for time in sorted(touched, key=touched.__getitem__)[:-FREE_TOUCHES]
-        if touched[time] < WORTH_A_TOUCH
-    }
+    smallest_first = sorted(touched, key=touched.__getitem__)
+    costly = {mtime for mtime in smallest_first[:-FREE_TOUCHES] if touched[mtime] < WORTH_A_TOUCH}
     if costly:
         matches = [
             (item, each)

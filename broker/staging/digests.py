@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from blake3 import blake3
 
@@ -20,9 +21,14 @@ def seconds_until_settled(identity: bytes) -> float:
     return min(max(ctime_ns / 1e9 + tick - time.time(), 0), tick)
 
 
-def open_file(path: str) -> int:
-    """Open without blocking, in case a named pipe has taken the file's place."""
-    return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+@contextmanager
+def open_file(path: str) -> Iterator[int]:
+    """Open a descriptor for reading. It does not block, in case a named pipe has taken the file's place."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def read_range(descriptor: int, start: int, size: int) -> Iterator[bytes]:
@@ -54,9 +60,8 @@ class Digests:
         """Fill in the digests that are already known."""
         paths = [os.fsencode(each.path) for each in entries]
         query = "SELECT path, identity, digest FROM digests WHERE path IN (...)"
-        known = {
-            (path, identity): digest for path, identity, digest in self._database.rows_among(query, paths)
-        }
+        rows = self._database.rows_among(query, paths)
+        known = {(path, identity): digest for path, identity, digest in rows}
         for path, each in zip(paths, entries, strict=True):
             each.digest = each.digest or known.get((path, each.identity), b"")
 
@@ -70,8 +75,7 @@ class Digests:
 
     def read(self, path: str) -> Entry:
         """Describe the file as it is now, with its digest. Raise OSError if it cannot be read."""
-        descriptor = open_file(path)
-        try:
+        with open_file(path) as descriptor:
             entry = Entry.of("", path, os.fstat(descriptor))
             if not entry.identity:
                 return entry
@@ -82,8 +86,6 @@ class Digests:
                 if has_settled and identity_of(os.fstat(descriptor)) == entry.identity:
                     self.remember([entry])
             return entry
-        finally:
-            os.close(descriptor)
 
     def prune(self) -> None:
         self._database.execute("DELETE FROM digests WHERE read_at < ?", time.time() - KEEP_S)

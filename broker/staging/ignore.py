@@ -58,9 +58,8 @@ class IgnoreRules(NamedTuple):
             raise InvalidError(f"{path} is not UTF-8 text; save it as that") from None
         except OSError as error:
             raise InvalidError(f"{path} cannot be read ({error.strerror}); check it") from None
-        return self._replace(
-            files=(_Patterns("" if name == "." else f"{name}/", _compile(lines)), *self.files)
-        )
+        patterns = _Patterns("" if name == "." else f"{name}/", _compile(lines))
+        return self._replace(files=(patterns, *self.files))
 
     def sparing(self, directory: str) -> Self:
         """Drop the patterns that match a directory, because one that the user names is always sent."""

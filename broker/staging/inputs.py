@@ -94,10 +94,8 @@ def keeps_its_place(each: Input, directory: str, job_directory: str) -> bool:
     if each.is_pattern:
         same = os.path.normpath(directory) == os.path.normpath(job_directory)
         return same and not each.name and not leaves_directory(each.source)
-    origin, place = (
-        os.path.join(directory, each.source),
-        os.path.join(job_directory, top_name(each, directory)),
-    )
+    origin = os.path.join(directory, each.source)
+    place = os.path.join(job_directory, top_name(each, directory))
     return os.path.normpath(origin) == os.path.normpath(place)
 
 
@@ -116,9 +114,8 @@ def stdin_of(spec: JobSpec) -> Input | None:
 
 def local_inputs(spec: JobSpec) -> list[Input]:
     """Return the inputs that are paths at the gateway, including standard input."""
-    return [
-        each for each in (*spec.inputs, stdin_of(spec)) if each and each.source and not is_url(each.source)
-    ]
+    inputs = (*spec.inputs, stdin_of(spec))
+    return [each for each in inputs if each and each.source and not is_url(each.source)]
 
 
 def unreadable(path: str, error: OSError) -> InvalidError:

@@ -73,9 +73,8 @@ class InputResolver:
             stack += [Layer(root, ".", left, is_late=True, is_resumed=True)] if left else []
         if stdin := stdin_of(spec):
             apart += self._stacker.disjoint(self._of_input(attempt, stdin, "."))
-        return [
-            self._checked(layer, attempt.job.number) for layer in (*self._stacker.disjoint(stack), *apart)
-        ]
+        layers = (*self._stacker.disjoint(stack), *apart)
+        return [self._checked(layer, attempt.job.number) for layer in layers]
 
     def _manifest(self, attempt: AttemptSpec) -> tuple[str | None, int | None]:
         """Return the name of the attempt's manifest, and the id of the last write that its scan saw."""

@@ -36,14 +36,11 @@ class Entry(Struct, gc=False):
     @classmethod
     def of(cls, name: str, path: str, status: os.stat_result, target: str = "") -> Self:
         mode, mtime_ns = status.st_mode, min(max(status.st_mtime_ns, 0), 2**62)
-        if stat.S_ISREG(mode):
-            digest = b"" if status.st_size else EMPTY_DIGEST
-            identity = identity_of(status)
-            return cls(
-                name, Kind.FILE, mode & 0o777, status.st_size, mtime_ns, path, identity, digest, target
-            )
-        kind = Kind.DIRECTORY if stat.S_ISDIR(mode) else Kind.LINK
-        return cls(name, kind, mode & 0o777, 0, mtime_ns, path, target=target)
+        if not stat.S_ISREG(mode):
+            kind = Kind.DIRECTORY if stat.S_ISDIR(mode) else Kind.LINK
+            return cls(name, kind, mode & 0o777, 0, mtime_ns, path, target=target)
+        identity, digest = identity_of(status), b"" if status.st_size else EMPTY_DIGEST
+        return cls(name, Kind.FILE, mode & 0o777, status.st_size, mtime_ns, path, identity, digest, target)
 
 
 def identity_of(status: os.stat_result) -> bytes:
@@ -72,20 +69,9 @@ def chunks_of(entries: Iterable[Entry]) -> list[Chunk]:
     runs: list[list[_Row]] = [[]]
     encode = os.fsencode
     for each in entries:
-        name, target = encode(each.name), encode(each.target) if each.target else b""
-        runs[-1].append(
-            (
-                name,
-                each.kind,
-                each.mode,
-                each.size,
-                each.mtime_ns,
-                encode(each.path),
-                each.identity,
-                each.digest,
-                target,
-            )
-        )
+        name, path, target = encode(each.name), encode(each.path), encode(each.target) if each.target else b""
+        row = (name, each.kind, each.mode, each.size, each.mtime_ns, path, each.identity, each.digest, target)
+        runs[-1].append(row)
         if name and not zlib.crc32(name) % ENTRIES_PER_CHUNK:
             runs.append([])
     return [Chunk(blake3(data).digest(16), data) for data in map(msgpack.encode, runs)]
@@ -94,17 +80,8 @@ def chunks_of(entries: Iterable[Entry]) -> list[Chunk]:
 def _entries(data: bytes) -> Iterator[Entry]:
     decode = os.fsdecode
     for name, kind, mode, size, mtime_ns, path, identity, digest, target in _DECODER.decode(data):
-        yield Entry(
-            decode(name),
-            kind,
-            mode,
-            size,
-            mtime_ns,
-            decode(path),
-            identity,
-            digest,
-            decode(target) if target else "",
-        )
+        link = decode(target) if target else ""
+        yield Entry(decode(name), kind, mode, size, mtime_ns, decode(path), identity, digest, link)
 
 
 class Trees:
@@ -124,10 +101,8 @@ class Trees:
 
     def entries_of_all(self, holders: Sequence[str]) -> Iterator[Entry]:
         """Yield the holders' entries. A chunk that several of them share is read once."""
-        ids = {
-            id
-            for (id,) in self._database.rows_among("SELECT chunk FROM trees WHERE holder IN (...)", holders)
-        }
+        rows = self._database.rows_among("SELECT chunk FROM trees WHERE holder IN (...)", holders)
+        ids = {id for (id,) in rows}
         for (data,) in self._database.rows_among("SELECT data FROM chunks WHERE id IN (...)", ids):
             yield from _entries(data)
 

@@ -107,9 +107,8 @@ def _visible(writes: list[Write], root: str) -> Iterator[tuple[Write, str]]:
 def _entry(name: str, write: Write) -> Entry:
     """The entry has no identity, so its contents are checked against its digest before it is sent."""
     if write.kind is Kind.LINK:
-        return Entry(
-            name, Kind.LINK, 0o777, 0, write.mtime_ns, write.actual, target=os.fsdecode(write.digest)
-        )
+        target = os.fsdecode(write.digest)
+        return Entry(name, Kind.LINK, 0o777, 0, write.mtime_ns, write.actual, target=target)
     path = write.actual if os.path.lexists(write.actual) else write.path  # The user may have renamed it back.
     entry = Entry(name, write.kind, write.mode, write.size, write.mtime_ns, path, digest=write.digest)
     if write.kind is Kind.FILE and not write.digest:

@@ -50,11 +50,6 @@ class Plan(NamedTuple):
     ahead: list[str]  # packs that go into the cache before it, each in a stream of its own
 
 
-class _Member(NamedTuple):
-    name: str
-    entry: Entry
-
-
 class Packer:
     """Call `survey`, then `plan`, and then read `chunks`. Always call `close`."""
 
@@ -73,7 +68,7 @@ class Packer:
         self._sent: dict[int, list[Layer]] = {}  # the same, with the small layers merged
         self._merged: dict[tuple[Layer, ...], Layer] = {}
         self._texts: dict[bytes, bytes] = {}
-        self._direct: list[_Member] = []
+        self._direct: list[tuple[str, Entry]] = []  # files that go straight into the attempts' directories
         self._packs: list[Pack] = []
         self._ahead: dict[str, Pack] = {}
         self._directories: set[str] = set()
@@ -93,12 +88,8 @@ class Packer:
         for layer in distinct:
             self._texts |= layer.texts
         cost = sum(cost for cost in map(_cost, distinct) if cost > TINY)
-        return CacheNeeds(
-            cost >= WORTH_CACHING,
-            sorted(
-                {each.source_key for each in distinct if each.source_key and _cost(each) >= WORTH_CACHING}
-            ),
-        )
+        sources = {each.source_key for each in distinct if each.source_key and _cost(each) >= WORTH_CACHING}
+        return CacheNeeds(cost >= WORTH_CACHING, sorted(sources))
 
     def plan(self, cache: CacheView) -> Plan:
         self._site_time_ns = time.time_ns() + int(self._clock_offset_s * 1e9)
@@ -121,7 +112,7 @@ class Packer:
             self._record(cache, kept, planner)
         except BrokerError as error:
             raise _blame(dict.fromkeys(self._given, error)) from None
-        direct = sum(_HEADERS + each.entry.size for each in self._direct)
+        direct = sum(_HEADERS + entry.size for _, entry in self._direct)
         total = direct + sum(each.size for each in self._packs)
         if len(large := [each for each in kept if each.size >= WORTH_A_STREAM]) > 1:
             self._ahead = {each.name: each for each in large}
@@ -160,18 +151,15 @@ class Packer:
         self, attempt: AttemptSpec, planned: dict[Layer, Recipe], numbers: dict[Layer, int]
     ) -> None:
         slot, layers = attempt.place.slot, self._sent[attempt.place.slot]
-        directories = {
-            f"{slot}/{root}" for root in (input_root(attempt.spec), *(each.root for each in layers))
-        }
+        roots = (input_root(attempt.spec), *(each.root for each in layers))
+        directories = {f"{slot}/{root}" for root in roots}
         for layer in layers:
             if layer in planned:
                 top, items = planned[layer].directory, planned[layer].direct
                 directories |= {f"{slot}/{top}"} if items else set()
             else:
                 top, items = layer.root, without_future(list(layer.by_name.items()), self._site_time_ns)
-            self._direct += (
-                _Member(os.path.normpath(f"{slot}/{top}/{name}"), entry) for name, entry in items
-            )
+            self._direct += ((os.path.normpath(f"{slot}/{top}/{name}"), entry) for name, entry in items)
         self._directories |= {each for directory in directories for each in _with_parents(directory)}
         is_listed = attempt.spec.workplace is Workplace.STAGED and any(each in planned for each in layers)
         steps = [(numbers[layer], layer) for layer in layers if layer in planned]
@@ -179,13 +167,12 @@ class Packer:
             self._scripts[f"{slot}/unpack"] = script, 0o600
 
     def _record(self, cache: CacheView, kept: list[Pack], planner: DeltaPlanner) -> None:
-        given = {
-            attempt.place.slot: [
-                each for each in self._given[attempt.place.slot] if _is_in_base(attempt, each)
-            ]
-            for attempt in self._attempts
-            if any(each.source for each in attempt.spec.inputs) or attempt.manifest
-        }
+        given = {}
+        for attempt in self._attempts:
+            if attempt.manifest or any(each.source for each in attempt.spec.inputs):
+                slot, root = attempt.place.slot, input_root(attempt.spec)
+                layers = self._given[slot]
+                given[slot] = [each for each in layers if each.root == root and not each.is_resumed]
         if given:
             self._store.bases.record(self._attempts[0].place.token, given)
         if kept:
@@ -195,10 +182,9 @@ class Packer:
     def _pieces(self) -> Iterator[bytes]:
         """Every directory needs a header, since the site unpacks with no umask to keep the modes."""
         now_ns = self._site_time_ns - self._site_time_ns % 10**9
-        directories = self._directories | {
-            each for name in self._scripts for each in _with_parents(os.path.dirname(name))
-        }
-        for directory in sorted(directories | ({"packs"} if self._packs else set())):
+        directories = self._directories | ({"packs"} if self._packs else set())
+        directories |= {each for name in self._scripts for each in _with_parents(os.path.dirname(name))}
+        for directory in sorted(directories):
             yield header_of(directory, IMPLIED, now_ns)
         for name, (text, mode) in self._scripts.items():
             data = os.fsencode(text)
@@ -216,47 +202,37 @@ class Packer:
                 try:
                     yield from self._contents(entry)
                 except BrokerError as error:
-                    users = (slot for slot, layers in self._given.items() if _holds(layers, entry))
-                    slots = frozenset(users)
+                    slots = frozenset(slot for slot, layers in self._given.items() if _holds(layers, entry))
                     raise InputError(dict.fromkeys(slots, str(error)), passing=slots) from None
                 yield tar.padding(entry.size)
 
     def _contents(self, entry: Entry) -> Iterable[bytes]:
         if entry.digest in self._texts:
             return [self._texts[entry.digest]]
-        return (
-            self._reader.read(entry.digest) if entry.digest in self._reader.found else _read_verified(entry)
-        )
+        if entry.digest in self._reader.found:
+            return self._reader.read(entry.digest)
+        return _read_verified(entry)
 
 
 def _read_verified(entry: Entry) -> Iterator[bytes]:
     """A file may grow meanwhile, as a log does, as long as the bytes that were hashed stay as they are."""
-    with suppress(OSError):
-        descriptor, left = open_file(entry.path), entry.size
-        try:
-            was_same = identity_of(os.fstat(descriptor)) == entry.identity or _still_has(descriptor, entry)
-            for data in read_range(descriptor, 0, entry.size) if was_same else ():
-                left -= len(data)
-                yield data
-            if not left and (
-                identity_of(os.fstat(descriptor)) == entry.identity or _still_has(descriptor, entry)
-            ):
-                return
-        finally:
-            os.close(descriptor)
+    with suppress(OSError), open_file(entry.path) as descriptor:
+        left = entry.size
+        for data in read_range(descriptor, 0, entry.size) if _still_has(descriptor, entry) else ():
+            left -= len(data)
+            yield data
+        if not left and _still_has(descriptor, entry):
+            return
     raise InvalidError(f"the input {entry.path} changed while it was being sent")
 
 
 def _still_has(descriptor: int, entry: Entry) -> bool:
-    return digest_of(read_range(descriptor, 0, entry.size)) == entry.digest
+    is_untouched = identity_of(os.fstat(descriptor)) == entry.identity
+    return is_untouched or digest_of(read_range(descriptor, 0, entry.size)) == entry.digest
 
 
 def _cost(layer: Layer) -> int:
     return layer.size + _HEADERS * len(layer.entries)
-
-
-def _is_in_base(attempt: AttemptSpec, layer: Layer) -> bool:
-    return layer.root == input_root(attempt.spec) and not layer.is_resumed
 
 
 def _holds(layers: list[Layer], entry: Entry) -> bool:

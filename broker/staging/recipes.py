@@ -33,12 +33,10 @@ def _lines(recipe: Recipe) -> Iterator[str]:
         return
     yield "broker_ranges() {"
     for pack, start, size in recipe.ranges:
-        whole = size == pack.size
-        yield (
-            f'cat "$broker_packs/{pack.name}" || return'
-            if whole
-            else f"broker_range {pack.name} {start // BLOCK} {size} || return"
-        )
+        if size == pack.size:
+            yield f'cat "$broker_packs/{pack.name}" || return'
+        else:
+            yield f"broker_range {pack.name} {start // BLOCK} {size} || return"
     yield "}"
     packs = {each.pack.name: each.pack.size for each in recipe.ranges}
     yield f"broker_extract {quote(recipe.directory)} {sum(packs.values())} {' '.join(packs)} || return"

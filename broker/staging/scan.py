@@ -51,13 +51,12 @@ class Scanner:
     def _sources(self, spec: JobSpec, each: Input) -> list[tuple[Source, list[Entry]]]:
         found = []
         for source in sources_of(each, spec.directory):
-            if each.is_pattern and self.ignores(
-                spec, source, "", Kind.DIRECTORY if os.path.isdir(source.path) else Kind.FILE
-            ):
-                continue
-            if not each.is_pattern or self._real_path(source.path) not in self._state:
-                top = self._top(source, match_name(each, source))
-                found.append((source, self._tree(spec, source, top) if top.kind is Kind.DIRECTORY else [top]))
+            if each.is_pattern:
+                kind = Kind.DIRECTORY if os.path.isdir(source.path) else Kind.FILE
+                if self.ignores(spec, source, "", kind) or self._real_path(source.path) in self._state:
+                    continue
+            top = self._top(source, match_name(each, source))
+            found.append((source, self._tree(spec, source, top) if top.kind is Kind.DIRECTORY else [top]))
         if not found:
             raise MissingInputError(
                 f"no file in {spec.directory} matches the input {each.source!r}, or all that do are "
@@ -95,9 +94,8 @@ class Scanner:
             raise unreadable(source.path, error) from None
         _check_kind(source.path, status)
         self.count(1)
-        return Entry.of(
-            name, os.path.realpath(source.path) if target else self._real_path(source.path), status, target
-        )
+        path = os.path.realpath(source.path) if target else self._real_path(source.path)
+        return Entry.of(name, path, status, target)
 
     def _real_path(self, path: str) -> str:
         """Resolve the links in the path's directory, but not in its last part."""
@@ -121,9 +119,8 @@ class Scanner:
             return entries
         kept, needed, out_dirs = [], {""}, set[str]()
         for each in reversed(entries):
-            is_own = each.path in own and own[each.path].stamp == stamp_of(
-                each.kind, each.size, each.mtime_ns
-            )
+            record = own.get(each.path)
+            is_own = record and record.stamp == stamp_of(each.kind, each.size, each.mtime_ns)
             if not is_own or each.name in needed or each is entries[0]:
                 kept.append(each)
                 needed.add(os.path.dirname(each.name))
@@ -250,9 +247,8 @@ class _Walk:
             self._entries[link.name] = link
         elif real not in self._state:
             _check_kind(link.path, status)
-            if any(
-                f"{each.path}/".startswith(f"{real.rstrip('/')}/") for each in (*parent.roots, parent.entry)
-            ):
+            above = (*parent.roots, parent.entry)
+            if any(f"{each.path}/".startswith(f"{real.rstrip('/')}/") for each in above):
                 raise InvalidError(
                     f"the input {link.path} is a link to a directory that contains it; "
                     "leave it out with --exclude"
@@ -262,9 +258,8 @@ class _Walk:
 
     def _stays_inside(self, root: Entry, link: Entry, real: str) -> bool:
         inside = os.path.relpath(real, root.path)
-        way = os.path.normpath(
-            os.path.join(os.path.relpath(os.path.dirname(link.path), root.path), link.target)
-        )
+        directory = os.path.relpath(os.path.dirname(link.path), root.path)
+        way = os.path.normpath(os.path.join(directory, link.target))
         if leaves_directory(inside) or leaves_directory(way):
             return False
         return inside == "." or below(root.name, inside) in self._entries

@@ -80,27 +80,17 @@ class SitePackIndex:
     def members(self, keys: Collection[bytes], packs: dict[str, Pack]) -> Iterator[tuple[bytes, Member]]:
         """Yield the members of these packs that have one of the keys, the oldest first."""
         query = "SELECT rowid, * FROM site_members WHERE key IN (...)"
-        for _, key, pack, start, header, size, name, mode, mtime in sorted(
-            self._database.rows_among(query, keys)
-        ):
+        rows = sorted(self._database.rows_among(query, keys))
+        for _, key, pack, start, header, size, name, mode, mtime in rows:
             if pack in packs:
                 yield key, Member(packs[pack], start, header, size, os.fsdecode(name), mode, mtime)
 
     def add(self, site: str, packs: Collection[Pack], members: Iterable[tuple[bytes, Member]]) -> None:
         """Record packs before they are sent. A record is used only once the site lists its pack."""
         rows = sorted(
-            (
-                key,
-                each.pack.name,
-                each.start,
-                each.header,
-                each.size,
-                os.fsencode(each.name),
-                each.mode,
-                each.mtime_ns,
-            )
-            for key, each in members
-            if each.pack in packs
+            (key, pack.name, start, header, size, os.fsencode(name), mode, mtime_ns)
+            for key, (pack, start, header, size, name, mode, mtime_ns) in members
+            if pack in packs
         )
         with self._database.transaction():
             self._database.execute_many(
@@ -109,17 +99,9 @@ class SitePackIndex:
             self._database.execute_many("INSERT INTO site_members VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def forget_unlisted(self, site: str, listed: Collection[str]) -> None:
-        old = self._database.rows(
-            "SELECT name FROM site_packs WHERE site = ? AND sent_at < ?", site, time.time() - _UPLOAD_S
-        )
-        self.forget([name for (name,) in old if name not in listed])
-
-    def forget(self, names: Collection[str]) -> None:
-        if names and self._database.exists:
+        query = "SELECT name FROM site_packs WHERE site = ? AND sent_at < ?"
+        old = self._database.rows(query, site, time.time() - _UPLOAD_S)
+        if gone := [(name,) for (name,) in old if name not in listed]:
             with self._database.transaction():
-                self._database.execute_many(
-                    "DELETE FROM site_members WHERE pack = ?", ((each,) for each in names)
-                )
-                self._database.execute_many(
-                    "DELETE FROM site_packs WHERE name = ?", ((each,) for each in names)
-                )
+                self._database.execute_many("DELETE FROM site_members WHERE pack = ?", gone)
+                self._database.execute_many("DELETE FROM site_packs WHERE name = ?", gone)

@@ -53,9 +53,8 @@ def header(name: str, kind: bytes, mode: int, size: int, mtime_ns: int, link: st
         records += _record(b"size", b"%d" % size)
     if records:
         before = _continuation(tarfile.XHDTYPE, records) + before
-    return before + _block(
-        path[:100], kind, mode, size * (size < 8**11), min(seconds, 8**11 - 1), target[:100]
-    )
+    ustar_size = size if size < 8**11 else 0
+    return before + _block(path[:100], kind, mode, ustar_size, min(seconds, 8**11 - 1), target[:100])
 
 
 def _record(key: bytes, value: bytes) -> bytes:

@@ -88,9 +88,15 @@ class Staging:
     async def collect(
         self, site: str, owner: str, requests: Sequence[ResultRequest], spool: Spool
     ) -> tuple[Delivery, ...]:
-        return tuple(
-            await self._collect(self.executor_of(owner), site, await self._prepared(requests), spool)
-        )
+        executor, prepared = self.executor_of(owner), await self._prepared(requests)
+        try:
+            redirected = list(map(executor.url_buffer.redirected, prepared))
+            deliveries = await self._bring_home(executor, site, redirected, spool)
+            arrived = list(zip(prepared, deliveries, strict=True))
+            return tuple(await self._forward(executor, site, arrived, spool))
+        finally:
+            if outboxes := [outbox(request) for request in prepared if urls_of(request.spec)]:
+                await executor.run(user_tasks.forget, outboxes)
 
     async def forget(
         self, tokens: Iterable[str], kept: Collection[str], owner_of: Callable[[str], str]
@@ -107,18 +113,6 @@ class Staging:
             replace(each, spec=with_paths(each.spec), ancestors=ancestors.get(each.job, each.ancestors))
             for each in attempts
         ]
-
-    async def _collect(
-        self, executor: UserExecutor, site: str, requests: list[ResultRequest], spool: Spool
-    ) -> list[Delivery]:
-        try:
-            deliveries = await self._bring_home(
-                executor, site, list(map(executor.url_buffer.redirected, requests)), spool
-            )
-            return await self._forward(executor, site, list(zip(requests, deliveries, strict=True)), spool)
-        finally:
-            if outboxes := [outbox(request) for request in requests if urls_of(request.spec)]:
-                await executor.run(user_tasks.forget, outboxes)
 
     async def _bring_home(
         self, executor: UserExecutor, site: str, requests: list[ResultRequest], spool: Spool

@@ -25,7 +25,7 @@ from broker.staging.destinations import (
     parts_of,
     stream_of,
 )
-from broker.staging.digests import read_range
+from broker.staging.digests import open_file, read_range
 from broker.staging.folders import Folder, Folders
 from broker.staging.fsync import begin_sync
 from broker.staging.ignore import PART_PREFIX
@@ -80,9 +80,8 @@ class AttemptResults:
         self.root = parts_of(output_root(self.request.spec))
 
     def fail(self, path: str, error: OSError) -> None:
-        self.problem = (
-            self.problem or f"{path} cannot be written ({error.strerror}); free space or allow writing there"
-        )
+        problem = f"{path} cannot be written ({error.strerror}); free space or allow writing there"
+        self.problem = self.problem or problem
 
     def leave_out(self, note: str) -> None:
         self.notes.append(note)
@@ -113,18 +112,14 @@ class Unpacker:
         archive = tar.Reader(stream)
         for member in archive:
             parts = parts_of(prefix + member.name)
-            if (
-                len(parts) > 2
-                and ".." not in parts
-                and (results := self.results.get(f"{parts[0]}/{parts[1]}"))
-            ):
-                for destination, name, log in _wanted(results, parts[2:], member):
-                    is_new = (
-                        destination.path != os.devnull
-                        and (destination.path, name or log) not in results.files
-                    )
-                    if is_new and not self._take(archive, member, results, destination, name, log):
-                        break  # The failed copy may have consumed the start of the contents.
+            results = self.results.get("/".join(parts[:2]))
+            if not results or len(parts) < 3 or ".." in parts:
+                continue
+            for destination, name, log in _wanted(results, parts[2:], member):
+                if destination.path == os.devnull or (destination.path, name or log) in results.files:
+                    continue
+                if not self._take(archive, member, results, destination, name, log):
+                    break  # The failed copy may have consumed the start of the contents.
 
     def discard(self) -> None:
         for results in self.results.values():
@@ -167,9 +162,8 @@ class Unpacker:
         try:
             size = member.size if member.sparse_size is None else member.sparse_size
             runs, file.size = (_copy_of(earlier), earlier.size) if earlier else (archive.runs(member), size)
-            file.digest = _fill(
-                descriptor, runs, file.size, is_sparse=not earlier and member.sparse_size is not None
-            )
+            is_sparse = not earlier and member.sparse_size is not None
+            file.digest = _fill(descriptor, runs, file.size, is_sparse=is_sparse)
             if file.name:  # The runner's logs get the user's usual mode.
                 os.fchmod(descriptor, file.mode | 0o400)
             os.utime(descriptor, ns=(time.time_ns(), file.mtime_ns))
@@ -236,13 +230,11 @@ def _hash_hole(hasher: blake3, size: int) -> None:
 
 
 def _copy_of(earlier: ReceivedFile) -> Iterator[tuple[int, bytes]]:
-    descriptor, offset = os.open(earlier.temporary or "", os.O_RDONLY), 0
-    try:
+    offset = 0
+    with open_file(earlier.temporary or "") as descriptor:
         for data in read_range(descriptor, 0, earlier.size):
             yield offset, data
             offset += len(data)
-    finally:
-        os.close(descriptor)
 
 
 def _wanted(

@@ -79,16 +79,10 @@ class UrlBuffer:
             slash = "/" if (each.target or "").partition("?")[0].endswith("/") else ""
             return replace(each, target=f"{self._directory}/{outbox(request)}/{number}{slash}")
 
-        return replace(
-            request,
-            spec=replace(
-                spec,
-                outputs=spec.outputs and tuple(output(*each) for each in enumerate(spec.outputs)),
-                stdout=None if stream_url(spec.stdout) else spec.stdout,
-                stderr=None if stream_url(spec.stderr) else spec.stderr,
-                join_streams=is_joined(spec),
-            ),
-        )
+        outputs = spec.outputs and tuple(output(*each) for each in enumerate(spec.outputs))
+        stdout, stderr = (None if stream_url(each) else each for each in (spec.stdout, spec.stderr))
+        local = replace(spec, outputs=outputs, stdout=stdout, stderr=stderr, join_streams=is_joined(spec))
+        return replace(request, spec=local)
 
     async def forward(
         self, request: ResultRequest, delivery: Delivery, servers: Servers
@@ -100,9 +94,8 @@ class UrlBuffer:
                 for file, address in await in_thread(_files, path, Address.parse(url), notes):
                     book = self.book(request, f"{path} {address}")
                     os.makedirs(os.path.dirname(book), mode=0o700, exist_ok=True)
-                    notes += filter(
-                        None, [await servers.put(file, address, if_exists, str(request.job), book)]
-                    )
+                    if note := await servers.put(file, address, if_exists, str(request.job), book):
+                        notes.append(note)
             except InvalidError as error:
                 delivery = replace(delivery, refusal=delivery.refusal or str(error))
                 refused += [output] if output else []

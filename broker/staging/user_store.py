@@ -23,16 +23,12 @@ class UserStore:
 
     def __init__(self, state: str, name: str) -> None:
         self.database = database = Database(f"{state}/{name}")
-        self.digests, self.snapshots, self.changes = (
-            Digests(database),
-            SnapshotStore(database),
-            Changes(database),
-        )
-        self.bases, self.site_packs, self.writes = (
-            Bases(database),
-            SitePackIndex(database),
-            WriteLog(database),
-        )
+        self.digests = Digests(database)
+        self.snapshots = SnapshotStore(database)
+        self.changes = Changes(database)
+        self.bases = Bases(database)
+        self.site_packs = SitePackIndex(database)
+        self.writes = WriteLog(database)
         self._state = os.path.realpath(state)
         self.url_buffer = f"{self._state}/{URL_BUFFER}"
 

@@ -155,18 +155,15 @@ async def unpack(
         if isinstance(error, DamagedArchiveError):
             raise UnavailableError(f"the archive from {site} is damaged ({error})") from None
         raise
-    return await in_thread(
-        deliver, list(unpacker.results.values()), executor.store, executor.url_buffer.book, lagging
-    )
+    results = list(unpacker.results.values())
+    return await in_thread(deliver, results, executor.store, executor.url_buffer.book, lagging)
 
 
 async def forward(
     executor: LocalExecutor, arrived: list[tuple[ResultRequest, Delivery]]
 ) -> list[tuple[Delivery, list[Output]]]:
     async with aclosing(Servers(lambda: SiteServer(executor.login_of), lambda _: None)) as servers:
-        return [
-            await executor.url_buffer.forward(request, delivery, servers) for request, delivery in arrived
-        ]
+        return [await executor.url_buffer.forward(request, each, servers) for request, each in arrived]
 
 
 async def forget(executor: LocalExecutor, paths: list[str]) -> None:

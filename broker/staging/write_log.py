@@ -81,10 +81,7 @@ class WriteLog:
             )
             self._database.execute_many(
                 "INSERT OR REPLACE INTO own_files VALUES (?, ?, ?)",
-                (
-                    (encode(path), each.stamp, each.out_dir and encode(each.out_dir))
-                    for path, each in own.items()
-                ),
+                ((encode(path), stamp, top and encode(top)) for path, (stamp, top) in own.items()),
             )
 
     def of_job(self, job: JobId) -> list[Write]:
@@ -107,11 +104,8 @@ class WriteLog:
 
     def of_ancestors_at(self, ancestors: Ancestors, paths: Collection[str]) -> list[Write]:
         query, numbers = f"{_SELECT} WHERE path IN (...) AND {_OF_WHOLE}", json.dumps(list(ancestors.whole))
-        rows = (
-            self._database.rows_among(query, list(map(os.fsencode, paths)), numbers)
-            if ancestors.whole
-            else ()
-        )
+        encoded = list(map(os.fsencode, paths)) if ancestors.whole else []
+        rows = self._database.rows_among(query, encoded, numbers)
         singles = (each for job in ancestors.members for each in self.of_job(job) if each.path in paths)
         return _in_order(*map(_write, rows), *singles)
 
@@ -119,9 +113,8 @@ class WriteLog:
         """Return these submissions' writes at a path and beneath it."""
         listed = json.dumps(list(numbers))
         rows = self._database.rows(f"{_SELECT} WHERE path = ? AND {_OF_WHOLE}", os.fsencode(path), listed)
-        rows += self._database.rows(
-            f"{_SELECT} WHERE path >= ? AND path < ? AND {_OF_WHOLE}", *range_under(path), listed
-        )
+        beneath = f"{_SELECT} WHERE path >= ? AND path < ? AND {_OF_WHOLE}"
+        rows += self._database.rows(beneath, *range_under(path), listed)
         return _in_order(*map(_write, rows))
 
     def withdraw_failed(self, jobs: Iterable[JobId]) -> None:
@@ -136,9 +129,8 @@ class WriteLog:
         return list(map(_write, self._database.rows(query, *job)))
 
     def own_files(self, directory: str) -> dict[str, OwnFile]:
-        rows = self._database.rows(
-            "SELECT * FROM own_files WHERE path >= ? AND path < ?", *range_under(directory)
-        )
+        query = "SELECT * FROM own_files WHERE path >= ? AND path < ?"
+        rows = self._database.rows(query, *range_under(directory))
         return {os.fsdecode(path): OwnFile(stamp, top and os.fsdecode(top)) for path, stamp, top in rows}
 
     def prune(self, cutoff: float, oldest_needed: int | None) -> None:
@@ -146,9 +138,8 @@ class WriteLog:
         old = "written_at < ? AND id <= coalesce(?, id)"
         plain = "NOT renamed AND outcome IN ('done', 'continued')"
         self._database.execute(f"DELETE FROM writes WHERE {old} AND {plain}", cutoff, oldest_needed)
-        rows = self._database.rows(
-            f"SELECT id, coalesce(actual, path) FROM writes WHERE {old}", cutoff, oldest_needed
-        )
+        query = f"SELECT id, coalesce(actual, path) FROM writes WHERE {old}"
+        rows = self._database.rows(query, cutoff, oldest_needed)
         self._database.execute_many("DELETE FROM writes WHERE id = ?", _gone(rows))
         rows = self._database.rows("SELECT path, path FROM own_files")
         self._database.execute_many("DELETE FROM own_files WHERE path = ?", _gone(rows))
@@ -164,35 +155,14 @@ def _in_order(*writes: Write) -> list[Write]:
 
 def _row(each: Write, now: int) -> tuple[object, ...]:
     is_renamed = each.actual != each.path
-    return (
-        *each.job,
-        *(os.fsencode(each.name), os.fsencode(each.path), os.fsencode(each.actual) if is_renamed else None),
-        *(
-            each.kind.value,
-            each.mode,
-            each.size,
-            each.mtime_ns,
-            each.digest,
-            each.outcome and each.outcome.value,
-        ),
-        *(each.was_there, each.follows, None, is_renamed, now),
-    )
+    paths = (os.fsencode(each.name), os.fsencode(each.path), os.fsencode(each.actual) if is_renamed else None)
+    contents = (each.kind.value, each.mode, each.size, each.mtime_ns, each.digest)
+    outcome = each.outcome and each.outcome.value
+    return (*each.job, *paths, *contents, outcome, each.was_there, each.follows, None, is_renamed, now)
 
 
 def _write(row: Any) -> Write:
     number, member, name, path, actual, kind, mode, size, mtime, digest, outcome, was_there, follows, id = row
-    return Write(
-        JobId(number, member),
-        os.fsdecode(name),
-        os.fsdecode(path),
-        os.fsdecode(actual or path),
-        Kind(kind),
-        mode,
-        size,
-        mtime,
-        digest,
-        outcome and Outcome(outcome),
-        was_there,
-        follows,
-        id,
-    )
+    job, kind, outcome = JobId(number, member), Kind(kind), outcome and Outcome(outcome)
+    name, path, actual = os.fsdecode(name), os.fsdecode(path), os.fsdecode(actual or path)
+    return Write(job, name, path, actual, kind, mode, size, mtime, digest, outcome, was_there, follows, id)

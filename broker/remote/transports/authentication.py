@@ -138,9 +138,8 @@ def _key_of(pair: asyncssh.SSHKeyPair) -> bytes:
     """An agent lists a certificate as if it were a key."""
     if b"-cert-" not in pair.algorithm:
         return pair.key_public_data
-    return asyncssh.import_certificate(
-        pair.algorithm + b" " + base64.b64encode(pair.public_data)
-    ).key.public_data
+    certificate = asyncssh.import_certificate(pair.algorithm + b" " + base64.b64encode(pair.public_data))
+    return certificate.key.public_data
 
 
 def _public_half(path: str) -> bytes | None:

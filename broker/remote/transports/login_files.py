@@ -4,6 +4,7 @@ import os
 import shlex
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
 import asyncssh
 
@@ -92,10 +93,8 @@ def known_hosts_entry(host: str, port: int, alias: str | None) -> str:
 def read_certificates(paths: list[str]) -> list[asyncssh.SSHCertificate]:
     certificates = []
     for path in paths:
-        try:
+        with suppress(OSError, ValueError):  # Most keys have no certificate.
             certificates.append(asyncssh.read_certificate(path))
-        except (OSError, ValueError):
-            continue  # Most keys have no certificate.
     return certificates
 
 

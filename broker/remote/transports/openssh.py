@@ -28,6 +28,7 @@ from broker.remote.transports.base import (
 )
 from broker.remote.transports.local import ProcessChannel
 from broker.remote.transports.login_files import LoginFiles, known_hosts_entry
+from broker.remote.transports.ssh_config import Dump, parse_dump
 
 _MASTER_OPTIONS = (
     "ControlMaster=yes",
@@ -115,14 +116,11 @@ class OpensshConnection:
             command.append(f"-oUserKnownHostsFile={_quoted(site.known_hosts)}")
         return [*command, "--", self._host]
 
-    async def _resolve(self) -> defaultdict[str, list[str]]:
+    async def _resolve(self) -> Dump:
         status, output = await self._ssh(self._command("-G"))
         if status:
             raise LoginError(f"ssh cannot use its configuration: {last_words(output)}")
-        config = defaultdict(list)
-        for line in os.fsdecode(output).splitlines():
-            keyword, _, value = line.partition(" ")
-            config[keyword].append(value)
+        config = defaultdict(list, parse_dump(output))
         if self._site.key:
             config["identityfile"].append(self._site.key)  # -G prints this path with its escapes.
         return config

@@ -102,6 +102,10 @@ async def _dump(*arguments: str) -> Dump:
             await process.wait()
     if process.returncode:
         raise LoginError(f"cannot use ssh_config: {last_words(errors)}; correct it")
+    return parse_dump(output)
+
+
+def parse_dump(output: bytes) -> Dump:
     dump: Dump = {}
     for line in os.fsdecode(output).splitlines():
         keyword, _, value = line.partition(" ")

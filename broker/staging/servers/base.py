@@ -5,16 +5,15 @@ import errno
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
 from broker.model.errors import BrokerError, InvalidError, UnavailableError
+from broker.remote.shell import Sink
 from broker.staging.urls import Address
 
 SILENCE_S = 60
-
-Sink = Callable[[bytes], Awaitable[None]]
 
 
 class AbsentError(InvalidError):
@@ -62,6 +61,11 @@ def judge_connection(error: BaseException) -> BrokerError | None:
     if isinstance(error, OSError | asyncio.IncompleteReadError):
         return UnavailableError(os.strerror(getattr(error, "errno", None) or errno.ECONNRESET))
     return None
+
+
+def shell_path(address: Address) -> str:
+    """A path that starts with `/~/` is relative to the home directory."""
+    return f".{address.path[2:]}" if f"{address.path}/".startswith("/~/") else address.path
 
 
 def temporary_beside(path: str) -> str:

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 import aioftp
 
 from broker.model.errors import BrokerError, InvalidError, UnavailableError
-from broker.staging.servers.base import SILENCE_S, AbsentError, Sink, credentials, temporary_beside
+from broker.remote.shell import Sink
+from broker.staging.servers.base import SILENCE_S, AbsentError, credentials, temporary_beside
 from broker.staging.tar import CHUNK
 from broker.staging.urls import Address
 

@@ -8,7 +8,8 @@ import aiohttp
 from yarl import URL
 
 from broker.model.errors import BrokerError, InvalidError, UnavailableError
-from broker.staging.servers.base import SILENCE_S, AbsentError, Sink, judge_connection
+from broker.remote.shell import Sink
+from broker.staging.servers.base import SILENCE_S, AbsentError, judge_connection
 from broker.staging.tar import CHUNK
 from broker.staging.urls import Address
 

@@ -11,7 +11,8 @@ import asyncssh
 
 from broker.model.errors import BrokerError, InvalidError, UnavailableError
 from broker.model.units import MIB
-from broker.staging.servers.base import SILENCE_S, AbsentError, Sink, credentials, temporary_beside
+from broker.remote.shell import Sink
+from broker.staging.servers.base import SILENCE_S, AbsentError, credentials, shell_path, temporary_beside
 from broker.staging.urls import Address
 
 _WINDOW = 4 * MIB  # asyncssh reads this much in parallel requests.
@@ -83,5 +84,4 @@ class Sftp:
 
 
 def _path(address: Address) -> bytes:
-    path = address.path
-    return fsencode(f".{path[2:]}" if f"{path}/".startswith("/~/") else path)
+    return fsencode(shell_path(address))

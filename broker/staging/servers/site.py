@@ -7,8 +7,8 @@ from shlex import quote
 from broker.model.errors import BrokerError, InvalidError, NotFoundError, UnavailableError
 from broker.model.native import Reply
 from broker.remote.login import Login
-from broker.remote.shell import Collector
-from broker.staging.servers.base import AbsentError, Sink, temporary_beside
+from broker.remote.shell import Collector, Sink
+from broker.staging.servers.base import AbsentError, shell_path, temporary_beside
 from broker.staging.urls import Address
 
 _ABSENT, _DENIED, _NO_DIRECTORY = 70, 71, 72
@@ -25,7 +25,7 @@ class SiteServer:
             raise InvalidError(str(error)) from None
 
     async def listing(self, address: Address) -> list[str] | None:
-        path, names = quote(_path(address)), Collector()
+        path, names = quote(shell_path(address)), Collector()
         script = f"""[ -d {path} ] || exit {_NO_DIRECTORY}
             cd {path} && [ -r . ] || exit {_DENIED}
             for name in * .[!.]* ..?*; do ! exists "$name" || printf '%s\\0' "$name"; done"""
@@ -36,12 +36,12 @@ class SiteServer:
         return os.fsdecode(bytes(names.data)).split("\0")[:-1]
 
     async def read(self, address: Address, sink: Sink) -> None:
-        path = quote(_path(address))
+        path = quote(shell_path(address))
         script = f"[ -e {path} ] || exit {_ABSENT}; [ -f {path} ] && [ -r {path} ] || exit {_DENIED}"
         _check(await self._login.download(f"{script}; cat {path}", sink))
 
     async def write(self, address: Address, chunks: AsyncIterator[bytes], size: int) -> None:
-        path = _path(address)
+        path = shell_path(address)
         directory, temporary = quote(os.path.dirname(path)), quote(temporary_beside(path))
         script = f"""mkdir -p {directory} && [ -w {directory} ] || exit {_DENIED}
             cat >{temporary} && [ $(wc -c <{temporary}) = {size} ] && mv -f {temporary} {quote(path)} ||
@@ -53,11 +53,6 @@ class SiteServer:
 
     def judge(self, error: Exception) -> BrokerError | None:
         return None
-
-
-def _path(address: Address) -> str:
-    path = address.path
-    return f".{path[2:]}" if f"{path}/".startswith("/~/") else path
 
 
 def _check(reply: Reply) -> None:

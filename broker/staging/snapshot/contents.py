@@ -10,7 +10,7 @@ from typing import NamedTuple
 from broker.model.errors import UnavailableError
 from broker.model.units import KIB, MIB
 from broker.staging.database import Database
-from broker.staging.digests import read_range
+from broker.staging.digests import open_file, read_range
 from broker.staging.fsync import begin_sync, sync
 
 IN_DATABASE = 64 * KIB  # A pack up to this size is stored as a row, which saves two of three syncs.
@@ -35,9 +35,8 @@ class ContentStore:
     def size(self) -> int:
         with self.database.lock:
             if self.known_size is None:
-                self.known_size = sum(
-                    size or 0 for (size,) in self.database.rows("SELECT sum(size) FROM packs")
-                )
+                rows = self.database.rows("SELECT sum(size) FROM packs")
+                self.known_size = sum(size or 0 for (size,) in rows)
             return self.known_size
 
     def remove(self, pack: str) -> None:
@@ -102,11 +101,8 @@ class ContentReader:
         if (data := self._rows[pack]) is not None:
             yield data[start : start + size]
             return
-        descriptor = os.open(self._store.path_of(pack), os.O_RDONLY)
-        try:
+        with open_file(self._store.path_of(pack)) as descriptor:
             yield from read_range(descriptor, start, size)
-        finally:
-            os.close(descriptor)
 
 
 class PackWriter:

@@ -91,16 +91,12 @@ class Copier:
 
     def _copy(self, entry: Entry) -> None:
         """Update the entry to describe the bytes that were read, since the file may be changing."""
+        known = entry.digest
+        has_settled = bool(known) or not seconds_until_settled(entry.identity)
+        copy = self._copy_large if entry.size >= OWN_PACK else self._copy_small
         try:
-            descriptor = open_file(entry.path)
-            try:
-                known = entry.digest
-                has_settled = bool(known) or not seconds_until_settled(entry.identity)
-                is_same = (self._copy_large if entry.size >= OWN_PACK else self._copy_small)(
-                    entry, descriptor
-                )
-            finally:
-                os.close(descriptor)
+            with open_file(entry.path) as descriptor:
+                is_same = copy(entry, descriptor)
         except OSError as error:
             raise unreadable(entry.path, error) from None
         if not is_same:
@@ -166,7 +162,8 @@ def _check_uncopied(entries: list[Entry]) -> None:
     """Check that the files are readable, and wait until their identities would show a later change."""
     for each in entries:
         try:
-            os.close(open_file(each.path))
+            with open_file(each.path):
+                pass
         except OSError as error:
             raise unreadable(each.path, error) from None
     time.sleep(max((seconds_until_settled(each.identity) for each in entries), default=0))

@@ -42,9 +42,7 @@ class SnapshotKeeper:
     ) -> None:
         self._executor_of, self._live, self._settings = executor_of, live, settings
         self._claims: Counter[float] = Counter()
-        self._ended: defaultdict[str, list[Ended]] = defaultdict(
-            list
-        )  # by owner; each of these is due a review
+        self._ended: defaultdict[str, list[Ended]] = defaultdict(list)  # Each owner here is due a review.
         self._pruned_at: dict[str, float] = {}
         self._reviewing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -87,12 +85,8 @@ class SnapshotKeeper:
     async def review(self, owner: str) -> None:
         async with self._reviewing[owner]:
             ended, now, keep_s = self._ended.pop(owner, []), time.monotonic(), self._settings().keep_failed
-            live = {
-                name
-                for each in self._live()
-                if each.manifests and each.owner == owner
-                for name, _ in each.manifests
-            }
+            own = (each for each in self._live() if each.manifests and each.owner == owner)
+            live = {name for each in own for name, _ in each.manifests}
             prunes = now >= self._pruned_at.get(owner, -math.inf) + min(PRUNE_S, keep_s / 10)
             if prunes:
                 self._pruned_at[owner] = now

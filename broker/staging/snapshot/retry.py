@@ -109,12 +109,8 @@ class _Retry:
 
     def _fresh(self, jobs: list[JobId]) -> Manifest:
         manifest, _ = self._survey.of(self._request.spec, _members(jobs))
-        written = {
-            each.actual: each
-            for job in jobs
-            for each in self._store.writes.failed_writes(job)
-            if not each.was_there
-        }
+        failed = (each for job in jobs for each in self._store.writes.failed_writes(job))
+        written = {each.actual: each for each in failed if not each.was_there}
         for key, tree in manifest.trees.items() if written else ():
             manifest.trees[key] = self._without(tree, written)
         for each in self._request.spec.inputs:
@@ -136,16 +132,14 @@ class _Retry:
         with suppress(OSError):
             if write.kind is Kind.LINK:
                 return os.fsencode(os.readlink(write.actual)) == write.digest
-            return (
-                write.kind is Kind.DIRECTORY or self._store.digests.read(write.actual).digest == write.digest
-            )
+            is_directory = write.kind is Kind.DIRECTORY
+            return is_directory or self._store.digests.read(write.actual).digest == write.digest
         return False
 
     def _edited_script(self, each: Input) -> Entry | None:
         """Detect an edit of a batch script, which the job's description holds only as text."""
-        if not each.text_from or not os.path.isfile(
-            path := os.path.join(self._request.spec.directory, each.text_from)
-        ):
+        path = os.path.join(self._request.spec.directory, each.text_from or "")
+        if not each.text_from or not os.path.isfile(path):
             return None
         try:
             with open(path, "rb") as file:

@@ -69,12 +69,10 @@ class SnapshotStore:
                     names.append(None)
                     continue
                 trees = [(key, chunked[id(tree)]) for key, tree in manifest.trees.items()]
-                summary = repr(
-                    [manifest.last_write, *((key, [each.id for each in its]) for key, its in trees)]
-                )
+                chunk_ids = [(key, [each.id for each in chunks]) for key, chunks in trees]
+                summary = repr([manifest.last_write, *chunk_ids])
                 names.append(name := blake3(summary.encode()).hexdigest(12))
-                is_new = not self.has(name)
-                if is_new:
+                if not self.has(name):
                     self._database.execute("INSERT INTO manifests VALUES (?, ?)", name, manifest.last_write)
                     self.trees.put(name, trees)
                 self._note_needs(name, manifest, stored)
@@ -85,10 +83,8 @@ class SnapshotStore:
         needs: Counter[str] = Counter()
         for digest in {each.digest for tree in manifest.trees.values() for each in tree} & stored.keys():
             needs[stored[digest].pack] += stored[digest].size
-        self._database.execute_many(
-            "INSERT OR IGNORE INTO needs VALUES (?, ?, ?)",
-            ((pack, name, size) for pack, size in needs.items()),
-        )
+        rows = ((pack, name, size) for pack, size in needs.items())
+        self._database.execute_many("INSERT OR IGNORE INTO needs VALUES (?, ?, ?)", rows)
 
     def has(self, name: str) -> bool:
         return bool(self._database.rows("SELECT 1 FROM manifests WHERE name = ?", name))
@@ -98,9 +94,8 @@ class SnapshotStore:
         return rows[0][0] if rows else None
 
     def oldest_write_needed(self) -> int | None:
-        return next(
-            (oldest for (oldest,) in self._database.rows("SELECT min(last_write) FROM manifests")), None
-        )
+        rows = self._database.rows("SELECT min(last_write) FROM manifests")
+        return rows[0][0] if rows else None
 
     def claim(self, name: str, claim: float) -> None:
         """Keep a manifest until the daemon has had the time to commit the jobs that use it."""
@@ -164,15 +159,12 @@ class SnapshotStore:
         with self._database.lock:
             sizes = dict(self._database.rows("SELECT name, size FROM packs"))
             needs = self._database.rows("SELECT pack, manifest FROM needs")
-            live = sum(
-                sizes.get(pack, 0) for pack in {pack for pack, name in needs if name not in self._unneeded}
-            )
+            live_packs = {pack for pack, name in needs if name not in self._unneeded}
+            live, failed = sum(sizes.get(pack, 0) for pack in live_packs), len(self._unneeded)
             count = len(self._database.rows("SELECT 1 FROM manifests"))
             return [
-                Holding(None, "snapshots", count - len(self._unneeded), live, removable=False),
-                Holding(
-                    None, "failed-snapshots", len(self._unneeded), sum(sizes.values()) - live, removable=True
-                ),
+                Holding(None, "snapshots", count - failed, live, removable=False),
+                Holding(None, "failed-snapshots", failed, sum(sizes.values()) - live, removable=True),
             ]
 
     def drop_unneeded(self) -> None:

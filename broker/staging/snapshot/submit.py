@@ -25,7 +25,7 @@ from broker.staging.inputs import (
 )
 from broker.staging.manifest import Entry, Kind, below
 from broker.staging.site_packs import LARGE, source_key
-from broker.staging.snapshot.copying import Allowance, Copier
+from broker.staging.snapshot.copying import Allowance, Copier, Saved
 from broker.staging.snapshot.store import Manifest
 from broker.staging.urls import Address, check_urls, input_name, is_url, stream_url
 from broker.staging.user_store import UserStore
@@ -53,11 +53,11 @@ def check_and_snapshot(
     for spec in specs:
         check_destinations(spec)
     manifests, freight = zip(*map(survey.of, specs), strict=True)
-    names, warnings = [None] * len(specs), list(survey.scanner.warnings)
+    saved = Saved([None] * len(specs), [])
     if allowance and any(each.trees for each in manifests):
         saved = Copier(store.snapshots, store.digests, progress).save(manifests, survey.programs, allowance)
-        return Checked(list(freight), saved.manifests, list(map(encodable, warnings + saved.warnings)))
-    return Checked(list(freight), list(names), list(map(encodable, warnings)))
+    warnings = [*survey.scanner.warnings, *saved.warnings]
+    return Checked(list(freight), saved.manifests, list(map(encodable, warnings)))
 
 
 class InputSurvey:
@@ -150,11 +150,8 @@ def _tops(each: Input, tree: list[Entry]) -> Iterator[Entry]:
 
 
 def _check_names(job: JobSpec, found: list[tuple[Input, list[Entry]]]) -> None:
-    named = [
-        (input_name(each), str(Address.parse(each.source or "")))
-        for each in job.inputs
-        if is_url(each.source)
-    ]
+    remote = [each for each in job.inputs if is_url(each.source)]
+    named = [(input_name(each), str(Address.parse(each.source or ""))) for each in remote]
     if len(found) + len(named) < 2 and not any(each.is_pattern and each.name for each, _ in found):
         return
     local = [
