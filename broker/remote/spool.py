@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from shlex import quote
 from typing import NamedTuple
 
@@ -27,9 +26,12 @@ _PACK = re.compile(r"^-\S+ +\d+ +\d+ +\d+ +(\d{1,18}) .* ([\w-]+)$", re.MULTILIN
 _CREDENTIAL = re.compile(r"^(\w+)/credentials/([0-9a-f]{16})\b", re.MULTILINE)
 
 
-@cache
+# The scripts are read on import, so that no upload reads a file on the event loop.
+_SCRIPTS = {each.name: each.read_text() for each in Path(__file__).with_name("scripts").glob("*.sh")}
+
+
 def script(name: str) -> str:
-    return (files("broker.remote") / "scripts" / name).read_text()
+    return _SCRIPTS[name]
 
 
 def library() -> str:

@@ -1,5 +1,6 @@
 """Fills in the variables of a site's `spool`, such as `$SCRATCH`, from a login's environment there."""
 
+import asyncio
 import hashlib
 import logging
 import os
@@ -35,12 +36,12 @@ async def locate_spool(
     record = Path(state_dir, "spools", hashlib.sha256(f"{site.name} {site.spool}".encode()).hexdigest()[:16])
     spool, problem = await _expand(site, calls)
     try:
-        last = record.read_text() if record.exists() else site.spool
+        last = await asyncio.to_thread(lambda: record.read_text() if record.exists() else site.spool)
         if spool != last and await _has_uploads(calls, from_home(facts.home, last)):
             log.warning("%s: the spool stays at %s, which holds jobs", site.name, last)
             spool, problem = last, None
         if spool and spool != last:
-            _remember(record, spool)
+            await asyncio.to_thread(_remember, record, spool)
     except OSError as error:
         raise LoginError(f"cannot keep the place of the spool in {record}: {error.strerror}") from None
     return replace(facts, spool=spool, spool_problem=problem)

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 from broker.model.errors import BrokerError, UnavailableError
 from broker.model.spool import owner_tag
 from broker.remote.spool import Spool
+from broker.remote.task_group import task_group
 from broker.staging.pack import CacheNeeds, CacheView, Plan
 from broker.staging.site_packs import PackName
 
@@ -89,12 +90,9 @@ class SiteCache:
             for pack in pending:
                 await self._spool.receive_pack(pack.name, pack.size, chunks_of(pack.name))
 
-        try:
-            async with asyncio.TaskGroup() as streams:
-                for _ in names[:STREAMS]:
-                    streams.create_task(send())
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+        async with task_group() as streams:
+            for _ in names[:STREAMS]:
+                streams.create_task(send())
 
     async def review(self, *, empty: bool = False) -> None:
         """Bring each user's packs within the cache's size, and report what is left."""

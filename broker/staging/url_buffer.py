@@ -45,9 +45,8 @@ class UrlBuffer:
                 listing.write(os.fsencode(path) + b"\0")
 
     async def forget(self, paths: Iterable[str]) -> None:
-        for path in (f"{self._directory}/{each}" for each in paths):
-            if os.path.exists(path):
-                await in_thread(_clear, path)
+        for path in paths:
+            await in_thread(_clear, f"{self._directory}/{path}")
 
     async def fetch(self, token: str, attempts: Sequence[AttemptSpec], servers: Servers) -> list[AttemptSpec]:
         """Download the attempts' URL inputs, and return the attempts with paths in place of the URLs."""
@@ -57,7 +56,7 @@ class UrlBuffer:
         for url in dict.fromkeys(url for attempt in attempts for url in _sources(attempt)):
             path = paths[url] = f"{directory}/{len(paths)}"
             try:
-                os.makedirs(directory, mode=0o700, exist_ok=True)
+                await in_thread(os.makedirs, directory, 0o700, True)
                 await servers.fetch(Address.parse(url), path)
             except BrokerError as error:
                 problems[url] = error
@@ -93,7 +92,7 @@ class UrlBuffer:
             try:
                 for file, address in await in_thread(_files, path, Address.parse(url), notes):
                     book = self.book(request, f"{path} {address}")
-                    os.makedirs(os.path.dirname(book), mode=0o700, exist_ok=True)
+                    await in_thread(os.makedirs, os.path.dirname(book), 0o700, True)
                     if note := await servers.put(file, address, if_exists, str(request.job), book):
                         notes.append(note)
             except InvalidError as error:

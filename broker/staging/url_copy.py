@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from itertools import count
+from typing import IO
 from weakref import WeakValueDictionary
 
 from blake3 import blake3
@@ -100,7 +101,7 @@ class Servers:
             if len(pending) >= CHUNK:
                 await _locally(flush, path)
 
-        with open(path, "wb") as file:
+        async with _opened(path, "wb") as file:
             async with self._server(address) as server:
                 await server.read(address, sink)
             await _locally(flush, path)
@@ -112,17 +113,18 @@ class Servers:
                 self._on_progress(len(chunk))
                 yield chunk
 
-        with open(path, "rb") as file:
-            async with self._server(address) as server:
-                await server.write(address, chunks(), os.fstat(file.fileno()).st_size)
+        size = await in_thread(os.path.getsize, path)
+        async with _opened(path, "rb") as file, self._server(address) as server:
+            await server.write(address, chunks(), size)
 
     @asynccontextmanager
     async def _server(self, address: Address) -> AsyncIterator[Server]:
         key = address.scheme, address.authority
         if earlier := self._failed.get(key):
             raise type(earlier)(f"{address}: {earlier}")
-        is_open = key in self._open
-        server = self._open[key] if is_open else self._open.setdefault(key, self._new(address.scheme))
+        if not (is_open := key in self._open):
+            self._open[key] = await in_thread(self._new, address.scheme)  # It may import a module.
+        server = self._open[key]
         try:
             if not is_open:
                 await server.open(address)
@@ -143,10 +145,19 @@ class Servers:
         if scheme == "site":
             return self._site_server()
         if scheme == "ftp":
-            from broker.staging.servers.ftp import Ftp  # few jobs need it, and every start would pay
+            from broker.staging.servers.ftp import Ftp  # Few jobs need it, and its import is slow.
 
             return Ftp()
         return Sftp() if scheme == "sftp" else Http()
+
+
+@asynccontextmanager
+async def _opened(path: str, mode: str) -> AsyncIterator[IO[bytes]]:
+    file: IO[bytes] = await in_thread(open, path, mode)
+    try:
+        yield file
+    finally:
+        await in_thread(file.close)
 
 
 async def _locally(work: Callable[[], None], path: str) -> None:

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from functools import cached_property
 
 from broker.staging.bases import Bases
 from broker.staging.database import Database
@@ -29,14 +30,18 @@ class UserStore:
         self.bases = Bases(database)
         self.site_packs = SitePackIndex(database)
         self.writes = WriteLog(database)
-        self._state = os.path.realpath(state)
-        self.url_buffer = f"{self._state}/{URL_BUFFER}"
+        self._state = state
+
+    @cached_property
+    def url_buffer(self) -> str:
+        return f"{os.path.realpath(self._state)}/{URL_BUFFER}"
 
     def scanner(
         self, on_files: Callable[[int], None] = lambda _: None, *, keeps_links: bool = True
     ) -> Scanner:
-        beside = (os.path.join(os.path.dirname(self._state), name) for name in _BESIDE_STATE)
-        return Scanner(self.writes, {self._state, *beside}, on_files, keeps_links=keeps_links)
+        state = os.path.realpath(self._state)
+        beside = (os.path.join(os.path.dirname(state), name) for name in _BESIDE_STATE)
+        return Scanner(self.writes, {state, *beside}, on_files, keeps_links=keeps_links)
 
     def prune(self, keep_failed_s: float) -> None:
         """Delete old records that are no longer needed."""

@@ -14,6 +14,7 @@ from broker.model.evidence import Place
 from broker.model.spec import JobSpec, Output
 from broker.model.views import Holding, SnapshotProgress
 from broker.remote.shell import Sink
+from broker.remote.task_group import task_group
 from broker.staging.deliver import deliver
 from broker.staging.executor import LocalExecutor
 from broker.staging.pack import CacheNeeds, CacheView, Packer, Plan
@@ -77,7 +78,7 @@ async def review_snapshots(executor: LocalExecutor, review: Review, prunes: bool
 
 async def clean_snapshots(executor: LocalExecutor, frees: bool) -> list[Holding]:
     holdings = await in_thread(executor.store.snapshots.holdings)
-    if frees and executor.store.database.exists:
+    if frees:
         await in_thread(executor.store.snapshots.drop_unneeded)
     return holdings
 
@@ -108,19 +109,18 @@ async def pack(
             streams[pack] = files.enter_context(closing(packer.chunks(pack)))
         return await in_thread(next, streams[pack], b"")
 
+    files = ExitStack()
     try:
-        with ExitStack() as files:
-            reporting = asyncio.create_task(report())
-            try:
-                async with aclosing(Servers(lambda: SiteServer(executor.login_of), count)) as servers:
-                    attempts = await executor.url_buffer.fetch(request.token, request.attempts, servers)
-            finally:
-                reporting.cancel()
-            packer = files.enter_context(
-                closing(Packer(executor.store, attempts, request.scripts, request.clock_offset_s))
-            )
-            await ship(await in_thread(packer.survey), begin, read)
+        async with task_group() as group:
+            reporting = group.create_task(report())
+            async with aclosing(Servers(lambda: SiteServer(executor.login_of), count)) as servers:
+                attempts = await executor.url_buffer.fetch(request.token, request.attempts, servers)
+            reporting.cancel()
+        packer = Packer(executor.store, attempts, request.scripts, request.clock_offset_s)
+        files.callback(packer.close)
+        await ship(await in_thread(packer.survey), begin, read)
     finally:
+        await in_thread(files.close)  # Closing waits for the store's lock.
         await executor.url_buffer.forget([request.token])
 
 
@@ -172,5 +172,4 @@ async def forget(executor: LocalExecutor, paths: list[str]) -> None:
 
 async def forget_upload(executor: LocalExecutor, token: str, has_kept: bool) -> None:
     await executor.url_buffer.forget([token])
-    if executor.store.database.exists:
-        await in_thread(partial(executor.store.bases.forget, token, has_kept=has_kept))
+    await in_thread(partial(executor.store.bases.forget, token, has_kept=has_kept))

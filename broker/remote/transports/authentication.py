@@ -3,8 +3,8 @@
 import asyncio
 import base64
 import contextlib
-import os
 from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
 import asyncssh
 
@@ -28,8 +28,8 @@ class Authenticator(asyncssh.SSHClient):
         self.obstacles: list[str] = []  # why a key or a password was not offered
         self.lost = asyncio.Future[str]()
         self._account = account
-        self._keys = [path for path in keys if only_these_keys or os.path.exists(path)]
-        self._certificates = read_certificates(certificates)
+        self._keys, self._certificate_paths = keys, certificates
+        self._certificates: list[asyncssh.SSHCertificate] = []
         self._agent = asyncssh.SSHAgentClient(agent_path) if agent_path else None
         self._only_these_keys = only_these_keys
         self._prompter = prompter
@@ -56,11 +56,11 @@ class Authenticator(asyncssh.SSHClient):
         self._note("it asks for a password")
         return None
 
-    def kbdint_auth_requested(self) -> str | None:
+    def kbdint_auth_requested(self) -> Any:
         if self._prompter and self._may_ask("keyboard-interactive"):
             return ""
         self._note("it asks for a password or code")
-        return None
+        return NotImplemented  # asyncssh then answers with the connection's password, if it has one.
 
     async def kbdint_challenge_received(
         self, name: str, instructions: str, lang: str, prompts: Sequence[tuple[str, bool]]
@@ -84,20 +84,21 @@ class Authenticator(asyncssh.SSHClient):
 
     async def _key_offers(self) -> AsyncIterator[Sequence[asyncssh.SSHKeyPair]]:
         """Named keys go before the agent's, since a host allows few tries. A passphrase is asked last."""
-        locked = []
-        offered = set()
+        self._certificates = await asyncio.to_thread(read_certificates, self._certificate_paths)
+        locked, offered = [], set()
         for path in self._keys:
             try:
-                pairs = self._load(path, None)
+                pairs = await asyncio.to_thread(self._load, path, None)
             except (OSError, ValueError) as error:
                 locked.append((path, error))  # The agent may hold this key.
             else:
                 offered |= {pair.public_data for pair in pairs}
                 yield pairs
-        held = await self._agent_keys()
+        public = {path: await asyncio.to_thread(_public_half, path) for path in self._keys}
+        held = await self._agent_keys(set(public.values()))
         yield [pair for pair in held if pair.public_data not in offered]
         for path, problem in locked:
-            if any(pair.key_public_data == _public_half(path) for pair in held):
+            if any(pair.key_public_data == public[path] for pair in held):
                 continue
             if str(problem).startswith("Passphrase"):
                 yield await self._unlock(path)
@@ -117,7 +118,7 @@ class Authenticator(asyncssh.SSHClient):
         self.obstacles.append(f"{path} needs its passphrase")
         return []
 
-    async def _agent_keys(self) -> Sequence[asyncssh.SSHKeyPair]:
+    async def _agent_keys(self, named: set[bytes | None]) -> Sequence[asyncssh.SSHKeyPair]:
         if not self._agent:
             return []
         try:
@@ -125,7 +126,6 @@ class Authenticator(asyncssh.SSHClient):
         except (OSError, ValueError):
             self.obstacles.append("the SSH agent does not answer")
             return []
-        named = {_public_half(path) for path in self._keys}
         pairs = [pair for pair in held if not self._only_these_keys or _key_of(pair) in named]
         return asyncssh.load_keypairs(pairs, certlist=self._certificates)
 

@@ -52,10 +52,17 @@ class _SessionChannel:
 
 
 class BuiltinConnection:
-    def __init__(self, site: SiteSettings, credentials: LoginFiles, prompter: Prompter | None) -> None:
-        self._site = site
-        self._credentials = credentials
-        self._prompter = prompter
+    """Site logins and `sftp://` URLs connect with this. `password` is never sent to a jump host."""
+
+    def __init__(
+        self,
+        site: SiteSettings,
+        credentials: LoginFiles,
+        prompter: Prompter | None,
+        password: str | None = None,
+    ) -> None:
+        self._site, self._credentials = site, credentials
+        self._prompter, self._password = prompter, password
         self._hops: list[asyncssh.SSHClientConnection] = []  # jump hosts, then the login node
         self._lost = asyncio.Future[str]()
 
@@ -74,6 +81,9 @@ class BuiltinConnection:
         except (OSError, asyncssh.Error) as error:
             raise LoginError(f"the host refused a session: {error}") from None
         return _SessionChannel(process)
+
+    async def open_sftp(self) -> asyncssh.SFTPClient:
+        return await self._hops[-1].start_sftp_client()
 
     async def wait_lost(self) -> str:
         return await self._lost
@@ -97,15 +107,16 @@ class BuiltinConnection:
         account = f"{target.user}@{host}"
         chosen = self._site.known_hosts if is_login_node else None
         files = ([chosen] if chosen else target.known_hosts) + target.global_known_hosts
-        self._credentials.host_key_files.add(files)
+        await asyncio.to_thread(self._credentials.host_key_files.add, files)
         trusted = await asyncio.to_thread(_read_known_hosts, files)
-        client = self._authenticator(account, target, self._site.key if is_login_node else None)
+        client = await self._authenticator(account, target, self._site.key if is_login_node else None)
         try:
             with config_for_asyncssh(target, self._site.ssh_config) as config:
                 hop = await asyncssh.connect(
                     host,
                     target.port,
                     username=target.user,
+                    password=self._password if is_login_node else None,
                     config=config,
                     tunnel=self._hops[-1] if self._hops else None,
                     client_factory=lambda: client,
@@ -117,22 +128,22 @@ class BuiltinConnection:
                     keepalive_interval=keepalive_interval(self._site),
                     keepalive_count_max=KEEPALIVES_MISSED,
                 )
-        except asyncssh.HostKeyNotVerifiable:
-            raise self._host_key_error(host, target, trusted, files[0]) from None
+        except asyncssh.HostKeyNotVerifiable as error:
+            raise self._host_key_error(host, target, trusted, files[0]) from error
         except (OSError, asyncssh.Error) as error:
             if isinstance(error, asyncssh.PermissionDenied) or "authentication failures" in str(error):
                 details = f" ({'; '.join(client.obstacles)})" if client.obstacles else ""
-                raise self._credentials.refused(f"{account} refused the login{details}") from None
-            raise LoginError(f"cannot reach {host} on port {target.port}: {_cause(error)}") from None
+                raise await self._credentials.refused(f"{account} refused the login{details}") from error
+            raise LoginError(f"cannot reach {host} on port {target.port}: {_cause(error)}") from error
         self._hops.append(hop)
         self._lost = client.lost
 
-    def _authenticator(self, account: str, target: Target, key: str | None) -> Authenticator:
+    async def _authenticator(self, account: str, target: Target, key: str | None) -> Authenticator:
         keys = [key] if key else target.keys
         return Authenticator(
             account,
             keys=keys,
-            certificates=self._credentials.use(keys, target.certificates),
+            certificates=await asyncio.to_thread(self._credentials.use, keys, target.certificates),
             agent_path=target.agent,
             only_these_keys=bool(key) or target.only_these_keys,
             prompter=self._prompter,

@@ -40,6 +40,7 @@ async def dial(
         connection = BuiltinConnection(site, credentials, ask if prompter else None)
     try:
         async with limit:
+            await asyncio.to_thread(credentials.watch_ssh_config)
             await connection.connect(host)
     except TimeoutError:
         raise LoginError(f"cannot reach {host}: no login within {format_duration(site.timeout)}") from None

@@ -71,7 +71,7 @@ class ProcessChannel:
 class LocalConnection:
     async def open(self) -> Channel:
         # The shell changes to the home directory by itself, if that exists.
-        return await ProcessChannel.start("sh", cwd=os.sep, env=_session_environment())
+        return await ProcessChannel.start("sh", cwd=os.sep, env=await asyncio.to_thread(_session_environment))
 
     async def wait_lost(self) -> str:
         return await asyncio.Future[str]()

@@ -1,5 +1,6 @@
 """Tracks the keys, certificates and known_hosts files of a login, and words the errors about them."""
 
+import asyncio
 import os
 import shlex
 import time
@@ -44,8 +45,10 @@ class LoginFiles:
         self._certificates: list[str] = []
         self.identity_files = Watch()
         self.host_key_files = Watch()
+
+    def watch_ssh_config(self) -> None:
         for watch in (self.identity_files, self.host_key_files):
-            watch.add([site.ssh_config or os.path.expanduser("~/.ssh/config")])
+            watch.add([self._site.ssh_config or os.path.expanduser("~/.ssh/config")])
 
     def use(self, keys: list[str], certificates: list[str]) -> list[str]:
         """Watch these files, and return every path at which a certificate for the keys may be."""
@@ -60,14 +63,13 @@ class LoginFiles:
         ends = [getattr(each, "_valid_before", _FOREVER) for each in read_certificates(self._certificates)]
         return float(max(ends)) if ends and max(ends) < _FOREVER else None
 
-    def refused(self, cause: str) -> CredentialsError:
+    async def refused(self, cause: str) -> CredentialsError:
         login = f"run `broker site login {self._site.name}`"
-        if self._site.key and not os.access(self._site.key, os.R_OK):
+        if self._site.key and not await asyncio.to_thread(os.access, self._site.key, os.R_OK):
             return CredentialsError(f"{cause}: cannot read {self._site.key}; correct `key`, or {login}")
-        if (end := self.expire_at()) is not None and end <= time.time():
-            return CredentialsError(
-                f"{cause}: the certificate expired at {local_time(end)}; renew it, or {login}"
-            )
+        if (end := await asyncio.to_thread(self.expire_at)) is not None and end <= time.time():
+            advice = f"renew it, or {login}"
+            return CredentialsError(f"{cause}: the certificate expired at {local_time(end)}; {advice}")
         return CredentialsError(f"{cause}; check `user` and `key`, or {login} to answer its prompts")
 
     def unknown_host(self, host: str, port: int, known_hosts: str) -> HostKeyError:

@@ -8,14 +8,14 @@ import shlex
 import signal
 import socket
 import sys
-import tempfile
 from asyncio.subprocess import DEVNULL
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from broker.config.paths import SocketAddress
 from broker.model.sites import SiteSettings
+from broker.remote.task_group import task_group
 from broker.remote.transports import askpass
 from broker.remote.transports.base import (
     KEEPALIVES_MISSED,
@@ -63,24 +63,20 @@ class OpensshConnection:
 
     async def connect(self, host: str) -> None:
         self._host = host
-        self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        await asyncio.to_thread(self._directory.mkdir, mode=0o700, parents=True, exist_ok=True)
         config = await self._resolve()
-        self._credentials.use(_paths(config["identityfile"]), _paths(config["certificatefile"]))
-        known_hosts = [self._site.known_hosts] if self._site.known_hosts else []
-        known_hosts = known_hosts or _paths(" ".join(config["userknownhostsfile"]).split())
-        self._credentials.host_key_files.add(known_hosts)
-        for theirs in _paths(config["controlpath"]):
-            self._credentials.identity_files.add([theirs])
+        known_hosts, users_masters = await asyncio.to_thread(self._watch_files, config)
+        for theirs in users_masters:
             if await self._attach(theirs):
                 return
         identity = repr((self._site.name, sorted(config.items())))
         ours = hashlib.sha256(identity.encode()).hexdigest()[:16]
         self._owns_master = True
         if not await self._attach(ours):
-            (self._directory / ours).unlink(missing_ok=True)
+            await asyncio.to_thread((self._directory / ours).unlink, missing_ok=True)
             complaint = await self._start_master(ours)
             if not await self._attach(ours):
-                raise self._explain(complaint, config, known_hosts[0])
+                raise await self._explain(complaint, config, known_hosts[0])
 
     async def open(self) -> Channel:
         return await ProcessChannel.start(*self._client("-T"), START_SH, cwd=str(self._directory))
@@ -125,12 +121,23 @@ class OpensshConnection:
             config["identityfile"].append(self._site.key)  # -G prints this path with its escapes.
         return config
 
+    def _watch_files(self, config: Dump) -> tuple[list[str], list[str]]:
+        """Return the known_hosts files, and the paths at which the user's own master may listen."""
+        self._credentials.use(_paths(config["identityfile"]), _paths(config["certificatefile"]))
+        known_hosts = [self._site.known_hosts] if self._site.known_hosts else []
+        known_hosts = known_hosts or _paths(" ".join(config["userknownhostsfile"]).split())
+        self._credentials.host_key_files.add(known_hosts)
+        self._credentials.identity_files.add(masters := _paths(config["controlpath"]))
+        return known_hosts, masters
+
     async def _attach(self, control: str) -> bool:
         """Hold a connection to the master, which keeps it from idling out and shows when it ends."""
+        line = socket.socket(socket.AF_UNIX)
         try:
-            with SocketAddress(str(self._directory / control)) as address:
-                self._master = await asyncio.open_unix_connection(address)
+            await asyncio.to_thread(_with_address, line.connect, self._directory / control)
+            self._master = await asyncio.open_unix_connection(sock=line)
         except OSError:
+            line.close()
             return False
         self._control = control
         return True
@@ -147,30 +154,27 @@ class OpensshConnection:
         """Relay prompts, even with nobody to ask, since BatchMode does not reach a jump host's `ssh`."""
         program, address = self._directory / f"{name}.askpass", self._directory / f"{name}.prompts"
         relay = shlex.join([sys.executable, "-I", askpass.__file__, address.name])
-        program.write_text(f'#!/bin/sh\nexec {relay} "$@"\n')
-        program.chmod(0o700)
-        address.unlink(missing_ok=True)
+        environment = {"SSH_ASKPASS": str(program), "SSH_ASKPASS_REQUIRE": "force"}
+
+        def install() -> None:
+            program.write_text(f'#!/bin/sh\nexec {relay} "$@"\n')
+            program.chmod(0o700)
+            address.unlink(missing_ok=True)
+            _with_address(listener.bind, address)
+
         with socket.socket(socket.AF_UNIX) as listener:
-            with SocketAddress(str(address)) as short:
-                listener.bind(short)
+            await asyncio.to_thread(install)
             listener.listen()
             listener.setblocking(False)
             try:
-                async with asyncio.TaskGroup() as group:
+                async with task_group() as group:
                     answering = group.create_task(self._answer(listener))
                     # Before 8.4, ssh uses SSH_ASKPASS only if there is a DISPLAY.
-                    yield {
-                        "DISPLAY": "none",
-                        **os.environ,
-                        "SSH_ASKPASS": str(program),
-                        "SSH_ASKPASS_REQUIRE": "force",
-                    }
+                    yield {"DISPLAY": "none", **os.environ, **environment}
                     answering.cancel()
-            except ExceptionGroup as failures:
-                raise failures.exceptions[0] from None
             finally:
-                program.unlink()
-                address.unlink()
+                for path in (program, address):
+                    await asyncio.to_thread(path.unlink)
 
     async def _answer(self, listener: socket.socket) -> None:
         while True:
@@ -179,13 +183,13 @@ class OpensshConnection:
             with contextlib.closing(writer):
                 prompt = (await reader.read()).decode(errors="replace")
                 if not self._prompter:
-                    raise self._credentials.refused(f"ssh asks {last_words(prompt.encode())!r}")
+                    raise await self._credentials.refused(f"ssh asks {last_words(prompt.encode())!r}")
                 answer = await self._prompter(prompt, "(yes/no" in prompt)
                 writer.write(f"{answer}\n".encode())
 
     async def _ssh(self, command: list[str], environment: dict[str, str] | None = None) -> tuple[int, bytes]:
         # The output does not go to a pipe, because a master and its jump hosts would hold that open.
-        with tempfile.TemporaryFile() as output:
+        with open(os.memfd_create("ssh_output"), "w+b") as output:
             try:
                 process = await asyncio.create_subprocess_exec(
                     *command,
@@ -208,7 +212,7 @@ class OpensshConnection:
             output.seek(0)
             return status, output.read()
 
-    def _explain(self, output: bytes, config: dict[str, list[str]], known_hosts: str) -> LoginError:
+    async def _explain(self, output: bytes, config: Dump, known_hosts: str) -> LoginError:
         said, port = output.decode(errors="replace"), int(config["port"][0])
         if "IDENTIFICATION HAS CHANGED" in said:
             entry = known_hosts_entry(config["hostname"][0], port, "".join(config["hostkeyalias"]))
@@ -216,8 +220,13 @@ class OpensshConnection:
         if "Host key verification failed" in said:
             return self._credentials.unknown_host(self._host, port, known_hosts)
         if any(refusal in said for refusal in _REFUSALS):
-            return self._credentials.refused(f"{self._host} refused the login ({last_words(output)})")
+            return await self._credentials.refused(f"{self._host} refused the login ({last_words(output)})")
         return LoginError(f"cannot reach {self._host} on port {port}: {last_words(output)}")
+
+
+def _with_address(call: Callable[[str], None], path: Path) -> None:
+    with SocketAddress(str(path)) as address:
+        call(address)
 
 
 def _paths(values: list[str]) -> list[str]:

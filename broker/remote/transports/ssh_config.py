@@ -57,14 +57,13 @@ class Target(NamedTuple):
 
 
 async def resolve(host: str, port: int | None, user: str | None, file: str | None) -> Target:
-    if not shutil.which("ssh"):
+    if not await asyncio.to_thread(shutil.which, "ssh"):
         return await asyncio.to_thread(_resolve_without_ssh, host, port, user, file)
     if not _defaults:
         _defaults.update(await _dump("-F", os.devnull, "--", "default"))
-    if not file and _own_directory() != _directory_of_ssh():
-        file = own if os.path.exists(own := f"{_own_directory()}config") else os.devnull
+    file = file or await asyncio.to_thread(_file_under_home)
     given = [str(word) for pair in (("-F", file), ("-p", port), ("-l", user)) if pair[1] for word in pair]
-    return _target(host, await _dump(*given, "--", host))
+    return await asyncio.to_thread(_target, host, await _dump(*given, "--", host))
 
 
 @contextlib.contextmanager
@@ -76,6 +75,13 @@ def config_for_asyncssh(target: Target, file: str | None) -> Iterator[Any]:
     with open(os.memfd_create("ssh_config"), "w", errors="surrogateescape") as memory:
         print(target.other_settings, file=memory, flush=True)
         yield [f"/proc/self/fd/{memory.fileno()}"]
+
+
+def _file_under_home() -> str | None:
+    """Name the ssh_config under $HOME, unless ssh finds that one by itself."""
+    if _own_directory() == _directory_of_ssh():
+        return None
+    return own if os.path.exists(own := f"{_own_directory()}config") else os.devnull
 
 
 def _own_directory() -> str:

@@ -1,8 +1,8 @@
 """`sftp://` URLs, with the user's own ssh_config, keys and known_hosts."""
 
+import asyncio
 import posixpath
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack
 from os import fsdecode, fsencode
 from typing import cast
 from urllib.parse import urlsplit
@@ -10,8 +10,12 @@ from urllib.parse import urlsplit
 import asyncssh
 
 from broker.model.errors import BrokerError, InvalidError, UnavailableError
+from broker.model.sites import SiteSettings
 from broker.model.units import MIB
 from broker.remote.shell import Sink
+from broker.remote.transports.base import LoginError
+from broker.remote.transports.builtin import BuiltinConnection
+from broker.remote.transports.login_files import LoginFiles
 from broker.staging.servers.base import SILENCE_S, AbsentError, credentials, shell_path, temporary_beside
 from broker.staging.urls import Address
 
@@ -20,21 +24,20 @@ _WINDOW = 4 * MIB  # asyncssh reads this much in parallel requests.
 
 class Sftp:
     async def open(self, address: Address) -> None:
-        self._open = AsyncExitStack()
-        server, (user, password) = urlsplit(f"//{address.authority}"), credentials(address)
-        host = server.hostname or ""
-        configured = asyncssh.SSHClientConnectionOptions(host=host, config=(), client_keys=None).known_hosts
-        connecting = asyncssh.connect(
-            host,
-            server.port or (),
-            username=user or (),
-            password=password,
-            known_hosts=b"" if configured is None else (),  # the library takes `none` to mean no check
-            connect_timeout=SILENCE_S,
-            keepalive_interval=SILENCE_S / 3,
-        )
-        connection = await self._open.enter_async_context(connecting)
-        self._client = await connection.start_sftp_client()
+        """Connect as a site's login does, so that ssh_config means the same as it does to `ssh`."""
+        (user, password), server = credentials(address), urlsplit(f"//{address.authority}")
+        # `hostname` is in lower case, but the aliases in ssh_config are case-sensitive.
+        as_typed = address.authority.rpartition("@")[2].partition(":")[0]
+        host = as_typed if as_typed.lower() == server.hostname else server.hostname or ""
+        settings = SiteSettings(name=host, port=server.port, user=user, timeout=SILENCE_S)
+        self._connection = BuiltinConnection(settings, LoginFiles(settings), None, password)
+        try:
+            async with asyncio.timeout(SILENCE_S):
+                await self._connection.connect(host)
+        except LoginError as error:
+            # `judge` translates the library's own error. Without one, the fault is in ssh_config.
+            raise error.__cause__ or InvalidError(str(error)) from None
+        self._client = await self._connection.open_sftp()
 
     async def listing(self, address: Address) -> list[str] | None:
         if not await self._client.isdir(path := _path(address)):
@@ -62,7 +65,7 @@ class Sftp:
             await self._client.rename(temporary, path)
 
     async def close(self) -> None:
-        await self._open.aclose()
+        await self._connection.close()
 
     def judge(self, error: Exception) -> BrokerError | None:
         match error:

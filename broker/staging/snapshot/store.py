@@ -168,6 +168,8 @@ class SnapshotStore:
             ]
 
     def drop_unneeded(self) -> None:
+        if not self._database.exists:
+            return
         with self._database.lock:
             for name in self._unneeded:
                 self._drop(name)
