@@ -23,7 +23,7 @@ _LEAST_LOGIN_S = 10
 _LOGIN_RETRY_S = 300
 
 # The script prints one line for each fact, even if a command is missing. Some hosts lack `head -c`.
-_SURVEY = """printf '%s\\n' "$HOME" "$(id -un || id -u)" "$(uname -n)" "$(uname -s)" "$(uname -r)" \
+_PRINT_HOST_FACTS = """printf '%s\\n' "$HOME" "$(id -un || id -u)" "$(uname -n)" "$(uname -s)" "$(uname -r)" \
 "$(uname -m)" "$(echo yes | head -c 1)" "$(date +%s)"
 """
 
@@ -47,7 +47,7 @@ class CommandRunner:
         self._login_retry_at = math.inf  # A login that failed may only have been slow.
         self._prelude_problem: str | None = None
         self._site = site
-        self._scheduler_lane = asyncio.Lock()
+        self._scheduler_lock = asyncio.Lock()
         self._repeat_prelude = False  # True after a command has failed under a failed prelude.
         self._can_count_bytes = False
 
@@ -58,7 +58,7 @@ class CommandRunner:
     async def survey(self) -> HostFacts:
         async with self.pool.shell() as shell, deadline(self._site.timeout):
             asked = time.time()
-            reply = await shell.run(_SURVEY)
+            reply = await shell.run(_PRINT_HOST_FACTS)
             answered = time.time()
         try:
             home, user, hostname, system, version, arch, counted, clock = reply.stdout.splitlines()
@@ -74,7 +74,7 @@ class CommandRunner:
             return await shell.run(script, watched=self.pool.cap == 1)  # No other shell could kill it.
 
     async def run_scheduler(self, script: str) -> Reply:
-        async with self._scheduler_lane:
+        async with self._scheduler_lock:
             while (reply := await self._run_prepared(script)) is None:
                 log.info("%s: taking a login's environment anew", self._site.name)
             self._repeat_prelude = bool(reply.status and self._prelude_problem)

@@ -10,8 +10,8 @@ from broker.model.validation import leaves_directory
 from broker.remote.quoting import named_words, output_words
 
 
-def sending(requests: Sequence[ResultRequest]) -> str:
-    command = f"{{ {'; '.join(map(_offer, requests))}; true; }} | spool_send {FORMAT}"
+def send_command(requests: Sequence[ResultRequest]) -> str:
+    command = f"{{ {'; '.join(map(_selection, requests))}; true; }} | spool_send {FORMAT}"
     if named := [each for each in requests if each.spec.outputs and not each.superseded]:
         words = " ".join(output_words(each.spec, each.directory) for each in named)
         command = f"spool_send_linked {words} && {{ {command}; }}"
@@ -20,17 +20,17 @@ def sending(requests: Sequence[ResultRequest]) -> str:
     return command
 
 
-def _offer(request: ResultRequest) -> str:
+def _selection(request: ResultRequest) -> str:
     if request.superseded:
-        return f"spool_offer {request.directory}"
+        return f"spool_select {request.directory}"
     outputs = "" if request.wants_all else output_words(request.spec, request.directory)
-    return " && ".join((f"spool_offer {request.directory} {outputs}", *_listings(request)))
+    return " && ".join((f"spool_select {request.directory} {outputs}", *_listings(request)))
 
 
 def _listings(request: ResultRequest) -> Iterator[str]:
     root, spec = quote(f"{request.directory}/{output_root(request.spec)}"), request.spec
     if returns_everything(spec):
-        yield f"spool_offer_all {root} {_pruning(request.left_behind)}"
+        yield f"spool_select_all {root} {_pruning(request.left_behind)}"
     # An unchanged input is sent back only if its destination differs from its source.
     moved = any(
         each.source
@@ -43,7 +43,7 @@ def _listings(request: ResultRequest) -> Iterator[str]:
         which = "all" if moved or each.target else "changed"
         groups.setdefault((which, request.left_behind - set(each.name.split("/"))), []).append(each)
     for (which, pruned), outputs in groups.items():
-        yield f"spool_offer_named {which} {_pruning(pruned)} {named_words(outputs, root)}"
+        yield f"spool_select_named {which} {_pruning(pruned)} {named_words(outputs, root)}"
 
 
 def _pruning(names: frozenset[str]) -> str:

@@ -15,7 +15,7 @@ from broker.model.spool import FORMAT, KEPT, directory_name, kept_since
 from broker.remote.credentials import Copy
 from broker.remote.jobscript import locate_log
 from broker.remote.login import Login, LoginError
-from broker.remote.result_archives import sending
+from broker.remote.result_archives import send_command
 from broker.remote.spool_location import from_home
 from broker.remote.spool_report import parse_report
 
@@ -162,7 +162,7 @@ class Spool:
 
     async def send(self, requests: Sequence[ResultRequest], sink: Callable[[bytes], Awaitable[None]]) -> Sent:
         """Stream the logs and outputs of these attempts as tar archives."""
-        reply = await self._login.download(self._inside(sending(requests)), sink)
+        reply = await self._login.download(self._inside(send_command(requests)), sink)
         remarks = set(_REMARK.findall(reply.stderr))
         if reply.status or any(kind == "failed" for kind, _ in remarks):  # The usual cause is a file mode.
             directories = " ".join(each.directory for each in requests)
@@ -187,7 +187,7 @@ class Spool:
         return set(re.findall(r"^b[a-z0-9]{13}$", listed, re.MULTILINE))
 
     async def disarm(self, tokens: Iterable[str]) -> None:
-        await self._run(f"spool_disarm {' '.join(tokens)}")
+        await self._run(f"spool_revoke_tickets {' '.join(tokens)}")
 
     async def read_log(self, attempt: AttemptSpec, log: str, offset: int, size: int) -> bytes:
         """Return a piece of `stdout` or `stderr`. A log that does not exist yet is empty."""

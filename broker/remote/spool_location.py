@@ -24,7 +24,7 @@ def from_home(home: str, spool: str) -> PurePosixPath:
 
 
 async def locate_spool(
-    site: SiteSettings, calls: CommandRunner, facts: HostFacts, state_dir: str
+    site: SiteSettings, runner: CommandRunner, facts: HostFacts, state_dir: str
 ) -> HostFacts:
     """Return `facts` with the spool's path, or with the reason why there is none.
 
@@ -34,10 +34,10 @@ async def locate_spool(
     if "$" not in site.spool:
         return facts
     record = Path(state_dir, "spools", hashlib.sha256(f"{site.name} {site.spool}".encode()).hexdigest()[:16])
-    spool, problem = await _expand(site, calls)
+    spool, problem = await _expand(site, runner)
     try:
         last = await asyncio.to_thread(lambda: record.read_text() if record.exists() else site.spool)
-        if spool != last and await _has_uploads(calls, from_home(facts.home, last)):
+        if spool != last and await _has_uploads(runner, from_home(facts.home, last)):
             log.warning("%s: the spool stays at %s, which holds jobs", site.name, last)
             spool, problem = last, None
         if spool and spool != last:
@@ -47,22 +47,22 @@ async def locate_spool(
     return replace(facts, spool=spool, spool_problem=problem)
 
 
-async def _expand(site: SiteSettings, calls: CommandRunner) -> tuple[str | None, str | None]:
+async def _expand(site: SiteSettings, runner: CommandRunner) -> tuple[str | None, str | None]:
     """Return the path and None, or None and the problem."""
     template, setting = Template(site.spool), f'{site.title} has `spool = "{site.spool}"`'
     if not template.is_valid():
         return None, f"{setting}; write a variable as $NAME or ${{NAME}}, and a dollar sign as $$"
     values = {}
     for name in template.get_identifiers():
-        values[name] = (await calls.run_scheduler(f'printf %s "${{{name}:-}}"')).stdout
+        values[name] = (await runner.run_scheduler(f'printf %s "${{{name}:-}}"')).stdout
         if not values[name]:
-            fix = calls.prelude_problem or "write the path out, or set the variable in your profile there"
+            fix = runner.prelude_problem or "write the path out, or set the variable in your profile there"
             return None, f"{setting}, but a login there does not set ${name}; {fix}"
     return template.substitute(values), None
 
 
-async def _has_uploads(calls: CommandRunner, spool: PurePosixPath) -> bool:
-    return not (await calls.run(f'set -- {quote(str(spool))}/{_ANY_UPLOAD}; [ -d "$1" ]')).status
+async def _has_uploads(runner: CommandRunner, spool: PurePosixPath) -> bool:
+    return not (await runner.run(f'set -- {quote(str(spool))}/{_ANY_UPLOAD}; [ -d "$1" ]')).status
 
 
 def _remember(record: Path, spool: str) -> None:

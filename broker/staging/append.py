@@ -10,14 +10,14 @@ from broker.staging.fsync import sync
 from broker.staging.tar import CHUNK
 
 
-def append(addition: str, path: str, book: str) -> None:
-    """Append exactly once, even after a crash. The file `book` records first where the addition begins."""
+def append(addition: str, path: str, offset_file: str) -> None:
+    """Append exactly once, even after a crash. `offset_file` records first where the addition begins."""
     with open(addition, "rb") as source, open(path, "a+b", buffering=0) as file:
         end = file.seek(0, os.SEEK_END)
-        begun = _read(book)
-        if begun is None or begun > end or not _pass_what_is_there(source, file, begun):
+        begun = _read(offset_file)
+        if begun is None or begun > end or not _skip_appended(source, file, begun):
             source.seek(0)
-            _write(book, end)
+            _write(offset_file, end)
         try:
             with open(os.dup(file.fileno()), "ab") as buffered:
                 shutil.copyfileobj(source, buffered, CHUNK)
@@ -27,7 +27,7 @@ def append(addition: str, path: str, book: str) -> None:
         os.fsync(file.fileno())
 
 
-def _pass_what_is_there(source: IO[bytes], file: IO[bytes], begun: int) -> bool:
+def _skip_appended(source: IO[bytes], file: IO[bytes], begun: int) -> bool:
     """Skip what an earlier try has appended. Return False if other data is in its place."""
     file.seek(begun)
     while wanted := source.read(CHUNK):
@@ -40,15 +40,15 @@ def _pass_what_is_there(source: IO[bytes], file: IO[bytes], begun: int) -> bool:
     return True
 
 
-def _read(book: str) -> int | None:
+def _read(offset_file: str) -> int | None:
     with contextlib.suppress(FileNotFoundError):
-        if (text := Path(book).read_text()).endswith("\n"):
+        if (text := Path(offset_file).read_text()).endswith("\n"):
             return int(text)
     return None
 
 
-def _write(book: str, offset: int) -> None:
-    os.makedirs(directory := os.path.dirname(book), mode=0o700, exist_ok=True)
-    Path(book).write_text(f"{offset}\n")
-    for each in (book, directory, os.path.dirname(directory)):
+def _write(offset_file: str, offset: int) -> None:
+    os.makedirs(directory := os.path.dirname(offset_file), mode=0o700, exist_ok=True)
+    Path(offset_file).write_text(f"{offset}\n")
+    for each in (offset_file, directory, os.path.dirname(directory)):
         sync(each)

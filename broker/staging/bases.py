@@ -17,7 +17,7 @@ _LONGEST_ATTEMPT_S = 366 * 86400
 _Reference = tuple[bytes, bytes, bool]  # a layer's key among its upload's trees, its top, and `keeps_place`
 
 
-class Given(NamedTuple):
+class BaseEntry(NamedTuple):
     entry: Entry
     keeps_place: bool
 
@@ -26,16 +26,16 @@ class Base:
     def __init__(self, layers: Sequence[Layer]) -> None:
         self._large = [layer for layer in layers if len(layer.entries) > 1]
         self._single = {
-            name: Given(entry, layer.keeps_place)
+            name: BaseEntry(entry, layer.keeps_place)
             for layer in layers
             if len(layer.entries) == 1
             for name, entry in layer.by_name.items()
         }
 
-    def get(self, name: str) -> Given | None:
+    def get(self, name: str) -> BaseEntry | None:
         for layer in self._large:
             if entry := layer.by_name.get(name):
-                return Given(entry, layer.keeps_place)
+                return BaseEntry(entry, layer.keeps_place)
         return self._single.get(name)
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from broker.model.actions import Outcome, ResultRequest
 from broker.model.ids import JobId
 from broker.model.spec import IfExists
-from broker.staging.bases import Base, BaseReader, Given
+from broker.staging.bases import Base, BaseEntry, BaseReader
 from broker.staging.digests import digest_at, digest_of
 from broker.staging.ignore import is_log_or_checkpoint
 from broker.staging.inputs import local_inputs, top_name
@@ -27,8 +27,8 @@ class Verdict(Enum):
     REPLACE = auto()  # The old file is kept under another name.
     OVERWRITE = auto()  # The old file is not kept.
     APPEND = auto()
-    YIELD = auto()  # The result gets another name.
-    YIELD_TO_JOB = auto()  # Another job has the name, so all the results of this job get other names.
+    RENAME = auto()  # The result gets another name.
+    RENAME_ALL = auto()  # Another job has the name, so all the results of this job get other names.
 
 
 class Decision(NamedTuple):
@@ -71,11 +71,11 @@ class Comparison:
             if stat.S_ISLNK(status.st_mode) and self._went_through_link(file):
                 status = os.stat(path := os.path.realpath(path))
         except FileNotFoundError:
-            return Decision(Verdict.YIELD if os.path.lexists(file.path) else Verdict.CREATE, file.path)
+            return Decision(Verdict.RENAME if os.path.lexists(file.path) else Verdict.CREATE, file.path)
         if self.is_same(file, path):
             return Decision(Verdict.SAME, path)
         if not stat.S_ISREG(status.st_mode) and not stat.S_ISLNK(status.st_mode):
-            return Decision(Verdict.YIELD, path)
+            return Decision(Verdict.RENAME, path)
         if file.destination.is_private:
             return Decision(Verdict.OVERWRITE, path)
         return self._decide_clash(file, path, status)
@@ -117,10 +117,16 @@ class Comparison:
             is_dropped = if_exists is IfExists.OVERWRITE or self.is_earlier_leg(path)
             return Decision(Verdict.OVERWRITE if is_dropped else Verdict.REPLACE, path, old)
         is_rival = authors and not is_own and not is_base and not file.log
-        return Decision(Verdict.YIELD_TO_JOB if is_rival else Verdict.YIELD, path, old)
+        return Decision(Verdict.RENAME_ALL if is_rival else Verdict.RENAME, path, old)
 
     def _is_base(
-        self, given: Given | None, old: bytes, status: os.stat_result, authors: set[JobId], *, followed: bool
+        self,
+        given: BaseEntry | None,
+        old: bytes,
+        status: os.stat_result,
+        authors: set[JobId],
+        *,
+        followed: bool,
     ) -> bool:
         """Tell whether the file at home is what the attempt was given, or was there when it was sent."""
         request = self._request
@@ -151,7 +157,7 @@ class Comparison:
         # A link that went out as a link leads to the file only if an output has asked for what it points to.
         return bool(given.entry.target) and (given.entry.kind is Kind.FILE or bool(file.destination.output))
 
-    def _given_from_destination(self, file: ReceivedFile) -> Given | None:
+    def _given_from_destination(self, file: ReceivedFile) -> BaseEntry | None:
         """Return the input of this name, if it was read from the path that the result is going to."""
         given, origin = self._given(file), f"{self._request.spec.directory.rstrip('/')}/{file.name}"
         return given if given and given.keeps_place and file.destination.path == origin else None
@@ -175,7 +181,7 @@ class Comparison:
                 legs.setdefault(each.actual, set()).add(each.digest)
         return legs
 
-    def _given(self, file: ReceivedFile) -> Given | None:
+    def _given(self, file: ReceivedFile) -> BaseEntry | None:
         if not file.name or not self._request.spec.inputs:
             return None
         if self._base:
@@ -187,16 +193,18 @@ class Comparison:
         return self._bases.base_of(self._request.place)
 
 
-def _given_without_base(request: ResultRequest, name: str, store: UserStore) -> Given | None:
+def _given_without_base(request: ResultRequest, name: str, store: UserStore) -> BaseEntry | None:
     """Without a recorded base, fall back on the job's description and the input as it is now."""
     spec = request.spec
     for each in reversed(spec.inputs):
         top = top_name(each, spec.directory)
         if each.text is not None and top == name:
             data = each.data
-            return Given(Entry("", Kind.FILE, 0, len(data), 0, digest=digest_of([data])), keeps_place=False)
+            return BaseEntry(
+                Entry("", Kind.FILE, 0, len(data), 0, digest=digest_of([data])), keeps_place=False
+            )
         if each in local_inputs(spec) and not each.is_pattern and f"{name}/".startswith(f"{top}/"):
             with suppress(OSError):
                 path = os.path.join(spec.directory, (each.source or "") + name[len(top) :])
-                return Given(store.digests.read(path), keeps_place=False)
+                return BaseEntry(store.digests.read(path), keeps_place=False)
     return None

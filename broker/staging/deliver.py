@@ -22,11 +22,14 @@ from broker.staging.user_store import UserStore
 
 MAX_NOTES = 10
 
-Books = Callable[[ResultRequest, str], str]  # names the offset file of one attempt's append to one file
+OffsetFiles = Callable[[ResultRequest, str], str]  # names the offset file of one attempt's append to one file
 
 
 def deliver(
-    arrived: list[AttemptResults], store: UserStore, books: Books, lagging: Collection[Place] = ()
+    arrived: list[AttemptResults],
+    store: UserStore,
+    offset_files: OffsetFiles,
+    lagging: Collection[Place] = (),
 ) -> list[Delivery]:
     """Deliver the results. This is safe to repeat after a crash, since delivered files are recognised.
 
@@ -34,7 +37,7 @@ def deliver(
     """
     due = [each for each in arrived if not (each.request.may_lag and each.request.place in lagging)]
     try:
-        _deliver(due, store, books, lagging)
+        _deliver(due, store, offset_files, lagging)
     except BrokerError as error:
         for results in due:
             results.problem = str(error)
@@ -47,7 +50,9 @@ def deliver(
     return list(map(_delivery, arrived))
 
 
-def _deliver(due: list[AttemptResults], store: UserStore, books: Books, lagging: Collection[Place]) -> None:
+def _deliver(
+    due: list[AttemptResults], store: UserStore, offset_files: OffsetFiles, lagging: Collection[Place]
+) -> None:
     bases, plans = BaseReader(store.database), []
     for each in due:
         has_failed = each.request.place in lagging or _missing(each)
@@ -58,7 +63,7 @@ def _deliver(due: list[AttemptResults], store: UserStore, books: Books, lagging:
         with store.writes.naming:
             steps = plan.steps()
             has_logged |= log_steps(store.writes, plan, steps)
-            changed |= _ResultWriter(plan, books).carry_out(steps)
+            changed |= _ResultWriter(plan, offset_files).write(steps)
     sync_all(list(filter(os.path.isdir, changed)))
     if has_logged:
         store.database.sync()
@@ -91,11 +96,11 @@ def _delivery(results: AttemptResults) -> Delivery:
 
 
 class _ResultWriter:
-    def __init__(self, plan: DeliveryPlan, books: Books) -> None:
-        self._plan, self._results, self._books = plan, plan.results, books
+    def __init__(self, plan: DeliveryPlan, offset_files: OffsetFiles) -> None:
+        self._plan, self._results, self._offset_files = plan, plan.results, offset_files
         self._changed: set[str] = set()
 
-    def carry_out(self, steps: list[Step]) -> set[str]:
+    def write(self, steps: list[Step]) -> set[str]:
         """Return the directories whose entries have changed. A failed step does not stop the others."""
         moved = self._move_trees([each for each in steps if each.file.kind is Kind.FILE])
         for step in steps:
@@ -132,8 +137,8 @@ class _ResultWriter:
         if file.folder.new_tree and file.folder.actual not in self._changed:
             os.makedirs(file.folder.actual, exist_ok=True)
         if step.verdict is Verdict.APPEND:
-            book = self._books(self._results.request, f"{file.name or file.log} {step.target}")
-            append(file.temporary or "", step.target, book)
+            offset_file = self._offset_files(self._results.request, f"{file.name or file.log} {step.target}")
+            append(file.temporary or "", step.target, offset_file)
         elif step.verdict is Verdict.SAME:
             self._refresh(file, step.target)
         else:
@@ -142,7 +147,7 @@ class _ResultWriter:
             if file.temporary:
                 os.rename(file.temporary, step.target)
             else:
-                if step.verdict in (Verdict.OVERWRITE, Verdict.YIELD) and os.path.lexists(step.target):
+                if step.verdict in (Verdict.OVERWRITE, Verdict.RENAME) and os.path.lexists(step.target):
                     os.unlink(step.target)
                 os.symlink(file.digest, os.fsencode(step.target))
 

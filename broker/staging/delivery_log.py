@@ -49,7 +49,7 @@ def _own_files(plan: DeliveryPlan, steps: list[Step]) -> Iterator[tuple[str, Own
         out_dir = folder.new_tree if plan.results.are_in_out_dir else named
         if out_dir and not f"{step.target}/".startswith(f"{out_dir}/"):
             out_dir = None
-        is_copy = step.verdict is Verdict.YIELD or folder.note
+        is_copy = step.verdict is Verdict.RENAME or folder.note
         if (is_copy or out_dir) and step.verdict is not Verdict.SAME:
             stamp = stamp_of(file.kind, file.size, file.mtime_ns)
             yield step.target, OwnFile(stamp, None if is_copy else out_dir)

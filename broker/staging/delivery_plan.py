@@ -9,7 +9,7 @@ from broker.model.actions import Outcome
 from broker.model.spec import IfExists
 from broker.staging.bases import BaseReader
 from broker.staging.compare import Comparison, Decision, Verdict
-from broker.staging.folders import outdated_names, tagged_names
+from broker.staging.folders import backup_names, tagged_names
 from broker.staging.ignore import is_log_or_checkpoint
 from broker.staging.manifest import Kind
 from broker.staging.unpack import AttemptResults, ReceivedFile
@@ -60,31 +60,31 @@ class DeliveryPlan:
             for each in named
         ]
         pairs = list(zip(named, decisions, strict=True))
-        if rival := next((each.path for each in decisions if each.verdict is Verdict.YIELD_TO_JOB), None):
+        if rival := next((each.path for each in decisions if each.verdict is Verdict.RENAME_ALL), None):
             self.results.notes.append(
                 f"{rival} was taken by another job, so all this job's results have {self._job} in their "
                 "names; --out-dir 'results/{id}' gives each job a directory"
             )
-        steps = [self._step(file, decision, all_yield=bool(rival)) for file, decision in pairs]
+        steps = [self._step(file, decision, renames_all=bool(rival)) for file, decision in pairs]
         directories = [each for each in self.files if each.kind is Kind.DIRECTORY and each.folder.new_tree]
         for each in sorted(directories, key=lambda each: each.path, reverse=True):
             steps.append(Step(each, Verdict.CREATE, each.folder.intended, each.path, self._is_result(each)))
         return steps
 
-    def _step(self, file: ReceivedFile, decision: Decision, *, all_yield: bool) -> Step:
+    def _step(self, file: ReceivedFile, decision: Decision, *, renames_all: bool) -> Step:
         (verdict, path, old), notes, if_exists = decision, self.results.notes, file.destination.if_exists
         intended = f"{file.folder.intended}/{file.basename}" if path == file.path else path
         step = Step(file, verdict, intended, path, self._is_result(file), old=old)
         if verdict is Verdict.APPEND:
             return step
-        yields_with_all = all_yield and step.is_result and not file.log
-        if yields_with_all or verdict in (Verdict.YIELD, Verdict.YIELD_TO_JOB) or path in self._taken:
+        is_renamed_with_all = renames_all and step.is_result and not file.log
+        if is_renamed_with_all or verdict in (Verdict.RENAME, Verdict.RENAME_ALL) or path in self._taken:
             free = (name for name in tagged_names(file.path, self._job) if self._is_free_for(file, name))
-            step.verdict, step.target = Verdict.YIELD, next(free)
-            if not yields_with_all:
+            step.verdict, step.target = Verdict.RENAME, next(free)
+            if not is_renamed_with_all:
                 notes.append(f"{file.path} was taken, so this job's is {os.path.basename(step.target)}")
         elif verdict is Verdict.REPLACE:
-            names = (name for name in outdated_names(path, self._job) if name not in self._own_names)
+            names = (name for name in backup_names(path, self._job) if name not in self._own_names)
             step.aside = next(name for name in names if not os.path.lexists(name))
             notes.append(f"the earlier {path} is now {os.path.basename(step.aside)}")
         elif verdict is Verdict.OVERWRITE and step.is_result and if_exists is IfExists.OVERWRITE:

@@ -37,7 +37,7 @@ class _Piece(NamedTuple):
 
 
 @dataclass
-class Recipe:
+class UnpackPlan:
     """How the site unpacks one layer."""
 
     directory: str  # under the attempt's directory
@@ -70,9 +70,9 @@ class DeltaPlanner:
         self._headers = Pack("headers")
         self._planned = 0
 
-    def recipe(self, layer: Layer, users: int) -> Recipe:
+    def plan_layer(self, layer: Layer, users: int) -> UnpackPlan:
         own = has_own_directory(layer)
-        recipe = Recipe(f"{layer.root}/{layer.top}".removesuffix("/.") if own else layer.root)
+        plan = UnpackPlan(f"{layer.root}/{layer.top}".removesuffix("/.") if own else layer.root)
         named = ((each.name or ".", each) for each in layer.entries) if own else layer.by_name.items()
         items = without_future(list(named), self._site_time_ns)
         keys = {name: member_key(name, entry) for name, entry in items}
@@ -82,7 +82,7 @@ class DeltaPlanner:
         for (name, entry), member in reused:
             del keys[name]
             if _needs_touch(entry, member):
-                recipe.times.setdefault(entry.mtime_ns, []).append(name)
+                plan.times.setdefault(entry.mtime_ns, []).append(name)
         pieces = [_Piece(item, member) for item, member in reused]
         source = layer.source_key if layer.size >= LARGE or len(items) >= FEW_ENTRIES else ""
         for item in _directories_last([item for item in items if item[0] in keys]):
@@ -90,17 +90,17 @@ class DeltaPlanner:
             if size >= WORTH_A_HEADER and key in self._by_contents:
                 pieces.append(_Piece(item, self._by_contents[key], self._add_header(item)))
             elif users == 1 and not layer.is_resumed and self._planned + size >= self._room:
-                recipe.direct.append(item)
+                plan.direct.append(item)
             else:
                 pieces.append(_Piece(item, self._add(item, key, source or SMALL_INPUTS)))
-        self._fill(recipe, pieces)
-        return recipe
+        self._fill(plan, pieces)
+        return plan
 
     def finish(self, owner_tag: str) -> list[Pack]:
         """Name the new packs, and return those that the cache is to keep."""
         room, kept = self._room - sum(each.size for each in self.reused), []
         for pack in self.new:
-            pack.take_name(owner_tag)
+            pack.assign_name(owner_tag)
             if pack is not self._headers and pack.size <= room:
                 kept.append(pack)
                 room -= pack.size
@@ -124,8 +124,8 @@ class DeltaPlanner:
             return members[0] if members else None
         return next((each for each in reversed(members) if each.mtime_ns == entry.mtime_ns), members[-1])
 
-    def _fill(self, recipe: Recipe, pieces: list[_Piece]) -> None:
-        ranges = recipe.ranges
+    def _fill(self, plan: UnpackPlan, pieces: list[_Piece]) -> None:
+        ranges = plan.ranges
         pieces.sort(key=lambda each: each.item[1].kind is Kind.DIRECTORY)
         for (name, entry), member, header in pieces:
             pack, skipped = member.pack, member.header if header else 0
@@ -136,7 +136,7 @@ class DeltaPlanner:
             else:
                 ranges.append(Range(pack, start, size))
             if entry.size >= WORTH_COMPARING:
-                recipe.originals[name] = Range(pack, member.start + member.header, entry.size)
+                plan.originals[name] = Range(pack, member.start + member.header, entry.size)
         for pack in {each.pack for each in ranges if each.pack.name} - self.reused.keys():
             self.reused[pack] = None
             self._planned += pack.size

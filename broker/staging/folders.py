@@ -18,7 +18,7 @@ def tagged_names(path: str, job: str) -> Iterator[str]:
     return (tagged(path, job, number) for number in count(1))
 
 
-def outdated_names(path: str, job: str) -> Iterator[str]:
+def backup_names(path: str, job: str) -> Iterator[str]:
     """Put the tag last, so that `*.txt` does not match an old version."""
     return (_extended(path, f"before-{job}", number) for number in count(1))
 
@@ -76,7 +76,7 @@ class Folders:
             return Folder(intended if above.note else real, real, real, "", above.note, is_in_spool)
         names = (_extended(actual, self._job, number) for number in count(1))
         other = next(each for each in names if not os.path.lexists(each) or self._is_usable(each))
-        note = f"{actual} is {_what_it_is(actual)}, so this job's directory is {os.path.basename(other)}"
+        note = f"{actual} is {_describe(actual)}, so this job's directory is {os.path.basename(other)}"
         existing, new_tree = (other, "") if os.path.lexists(other) else (above.existing, other)
         return Folder(intended, other, existing, new_tree, note)
 
@@ -85,7 +85,7 @@ class Folders:
         return os.path.isdir(path) and is_inside
 
 
-def _what_it_is(path: str) -> str:
+def _describe(path: str) -> str:
     if not os.path.islink(path):
         return "a file"
     return f"a link to {os.readlink(path)}" + ("" if os.path.exists(path) else ", which does not exist")

@@ -17,7 +17,7 @@ _LOG_OR_CHECKPOINT = re.compile(r"broker-\d[\d.-]*(attempt-\d+\.)?(out|err|check
 _SPOOL_FORMAT = re.compile(r"format-\d+")
 
 
-def never_travels(name: str) -> bool:
+def is_never_sent(name: str) -> bool:
     return name in ("__pycache__", SHELF) or name.startswith(PART_PREFIX)
 
 

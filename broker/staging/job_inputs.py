@@ -27,7 +27,7 @@ from broker.staging.inputs import (
 )
 from broker.staging.layers import Layer, LayerStacker
 from broker.staging.manifest import Entry, Kind, TreeReader, identity_of
-from broker.staging.overlay import Overlays
+from broker.staging.overlay import AncestorOutputs
 from broker.staging.site_packs import source_key
 from broker.staging.snapshot.changes import WHOLE_SNAPSHOT
 from broker.staging.snapshot.contents import ContentReader
@@ -49,7 +49,10 @@ class InputResolver:
 
     def __init__(self, store: UserStore, reader: ContentReader) -> None:
         self._store, self._reader, self._scanner = store, reader, store.scanner()
-        self._trees, self._overlays = TreeReader(store.database), Overlays(store, self._scanner)
+        self._trees, self._ancestor_outputs = (
+            TreeReader(store.database),
+            AncestorOutputs(store, self._scanner),
+        )
         self._stacker = LayerStacker()
         self._scanned: dict[tuple[str, bytes], list[Entry]] = {}
         self._layers: dict[tuple[object, ...], Layer] = {}
@@ -101,7 +104,9 @@ class InputResolver:
         if attempt.ancestors != Ancestors():
             seen_up_to = None if layer.is_late else last_write
             if (key := (layer, attempt.ancestors, seen_up_to)) not in self._layers:
-                written = self._overlays.entries(spec, each, attempt.ancestors, layer.entries, seen_up_to)
+                written = self._ancestor_outputs.entries(
+                    spec, each, attempt.ancestors, layer.entries, seen_up_to
+                )
                 self._layers[key] = replace(layer, entries=_as_input(each, written), is_late=False)
             layers.append(self._layers[key])
         if not any(layer.entries for layer in layers):

@@ -16,7 +16,7 @@ from broker.staging.user_store import UserStore
 from broker.staging.write_log import Write
 
 
-class Overlays:
+class AncestorOutputs:
     """Caches its queries for one upload, since the jobs of an array ask much the same."""
 
     def __init__(self, store: UserStore, scanner: Scanner) -> None:

@@ -13,7 +13,7 @@ from broker.model.spec import Workplace
 from broker.model.spool import CLOSING_MARKER, input_root
 from broker.model.units import KIB, MIB
 from broker.staging import recipes, tar
-from broker.staging.delta import DeltaPlanner, Recipe, header_of, without_future
+from broker.staging.delta import DeltaPlanner, UnpackPlan, header_of, without_future
 from broker.staging.digests import digest_of, open_file, read_range
 from broker.staging.inputs import InputError
 from broker.staging.job_inputs import ChangedInputError, InputResolver
@@ -43,7 +43,7 @@ class CacheView(NamedTuple):
     packs: list[str]  # the user's undamaged packs
 
 
-class Plan(NamedTuple):
+class UploadPlan(NamedTuple):
     total_bytes: int
     reused: list[str]  # packs that the upload takes from the cache
     kept: list[str]  # packs that it brings, and that the cache is to keep
@@ -51,7 +51,7 @@ class Plan(NamedTuple):
 
 
 class Packer:
-    """Call `survey`, then `plan`, and then read `chunks`. Always call `close`."""
+    """Call `resolve_inputs`, then `plan`, and then read `chunks`. Always call `close`."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class Packer:
         self._ahead: dict[str, Pack] = {}
         self._directories: set[str] = set()
 
-    def survey(self) -> CacheNeeds:
+    def resolve_inputs(self) -> CacheNeeds:
         """Find every input before anything is sent."""
         resolver, errors = InputResolver(self._store, self._reader), dict[int, BrokerError]()
         for attempt in self._attempts:
@@ -83,7 +83,7 @@ class Packer:
             except BrokerError as error:
                 errors[attempt.place.slot] = error
         if errors:
-            raise _blame(errors)
+            raise _input_error(errors)
         distinct = {layer for layers in self._sent.values() for layer in layers}
         for layer in distinct:
             self._texts |= layer.texts
@@ -91,34 +91,34 @@ class Packer:
         sources = {each.source_key for each in distinct if each.source_key and _cost(each) >= WORTH_CACHING}
         return CacheNeeds(cost >= WORTH_CACHING, sorted(sources))
 
-    def plan(self, cache: CacheView) -> Plan:
+    def plan(self, cache: CacheView) -> UploadPlan:
         self._site_time_ns = time.time_ns() + int(self._clock_offset_s * 1e9)
         listed = filter(None, map(PackName.parse, cache.packs))
         planner = DeltaPlanner(self._store.site_packs, listed, cache.room, self._site_time_ns)
         users = Counter(layer for layers in self._sent.values() for layer in layers)
         planned = {
-            layer: planner.recipe(layer, count)
+            layer: planner.plan_layer(layer, count)
             for layer, count in users.items()
             if _cost(layer) > TINY or layer.is_resumed
         }
         kept, self._packs = planner.finish(cache.owner_tag), planner.new
         numbers = {layer: number for number, layer in enumerate(planned)}
-        for layer, recipe in planned.items():
-            files = recipes.files(numbers[layer], recipe)
+        for layer, plan in planned.items():
+            files = recipes.layer_scripts(numbers[layer], plan)
             self._scripts |= {name: (text, 0o600) for name, text in files.items()}
         for attempt in self._attempts:
             self._plan_attempt(attempt, planned, numbers)
         try:
             self._record(cache, kept, planner)
         except BrokerError as error:
-            raise _blame(dict.fromkeys(self._given, error)) from None
+            raise _input_error(dict.fromkeys(self._given, error)) from None
         direct = sum(_HEADERS + entry.size for _, entry in self._direct)
         total = direct + sum(each.size for each in self._packs)
         if len(large := [each for each in kept if each.size >= WORTH_A_STREAM]) > 1:
             self._ahead = {each.name: each for each in large}
             self._packs = [each for each in self._packs if each.name not in self._ahead]
         brought = [each.name for each in kept if each.name not in self._ahead]
-        return Plan(total, [each.name for each in planner.reused], brought, list(self._ahead))
+        return UploadPlan(total, [each.name for each in planner.reused], brought, list(self._ahead))
 
     def chunks(self, pack: str | None) -> Generator[bytes, None, None]:
         """Yield the bytes of a pack that is sent ahead, or with None, of the upload itself."""
@@ -148,7 +148,7 @@ class Packer:
         return sent
 
     def _plan_attempt(
-        self, attempt: AttemptSpec, planned: dict[Layer, Recipe], numbers: dict[Layer, int]
+        self, attempt: AttemptSpec, planned: dict[Layer, UnpackPlan], numbers: dict[Layer, int]
     ) -> None:
         slot, layers = attempt.place.slot, self._sent[attempt.place.slot]
         roots = (input_root(attempt.spec), *(each.root for each in layers))
@@ -248,7 +248,7 @@ def _with_parents(directory: str) -> Iterator[str]:
         directory = os.path.dirname(directory)
 
 
-def _blame(errors: dict[int, BrokerError]) -> InputError:
+def _input_error(errors: dict[int, BrokerError]) -> InputError:
     return InputError(
         {slot: encodable(str(error)) for slot, error in errors.items()},
         passing=frozenset(slot for slot, error in errors.items() if not isinstance(error, InvalidError)),

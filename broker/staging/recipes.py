@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from shlex import quote
 
 from broker.model.units import MIB
-from broker.staging.delta import Recipe
+from broker.staging.delta import UnpackPlan
 from broker.staging.layers import Layer
 from broker.staging.tar import BLOCK
 
@@ -16,36 +16,36 @@ WORTH_WAITING = 16 * MIB
 SHORT_WAIT, LONG_WAIT = 3, 250  # in sleeps of 10 ms
 
 
-def files(number: int, recipe: Recipe) -> dict[str, str]:
+def layer_scripts(number: int, plan: UnpackPlan) -> dict[str, str]:
     """Return the scripts that unpack one layer, by their names in the upload."""
-    prefix = "" if recipe.directory == "." else f"{recipe.directory}/"
+    prefix = "" if plan.directory == "." else f"{plan.directory}/"
     originals = "".join(
         f"{each.pack.name} {each.start // BLOCK} {each.size} {prefix}{name}\n"
-        for name, each in recipe.originals.items()
+        for name, each in plan.originals.items()
         if "\n" not in prefix + name
     )
-    return {f"layers/{number}.sh": "\n".join(_lines(recipe)) + "\n", f"layers/{number}.originals": originals}
+    return {f"layers/{number}.sh": "\n".join(_lines(plan)) + "\n", f"layers/{number}.originals": originals}
 
 
-def _lines(recipe: Recipe) -> Iterator[str]:
-    if not recipe.ranges:
+def _lines(plan: UnpackPlan) -> Iterator[str]:
+    if not plan.ranges:
         yield "true"
         return
     yield "broker_ranges() {"
-    for pack, start, size in recipe.ranges:
+    for pack, start, size in plan.ranges:
         if size == pack.size:
             yield f'cat "$broker_packs/{pack.name}" || return'
         else:
             yield f"broker_range {pack.name} {start // BLOCK} {size} || return"
     yield "}"
-    packs = {each.pack.name: each.pack.size for each in recipe.ranges}
-    yield f"broker_extract {quote(recipe.directory)} {sum(packs.values())} {' '.join(packs)} || return"
-    for mtime_ns, names in recipe.times.items():
+    packs = {each.pack.name: each.pack.size for each in plan.ranges}
+    yield f"broker_extract {quote(plan.directory)} {sum(packs.values())} {' '.join(packs)} || return"
+    for mtime_ns, names in plan.times.items():
         moment, fraction = time.gmtime(mtime_ns // 10**9), mtime_ns % 10**9
         times = time.strftime(f"%Y-%m-%dT%H:%M:%S.{fraction:09d}Z %Y%m%d%H%M.%S", moment)
         for at in range(0, len(names), NAMES_PER_TOUCH):
             words = " ".join(quote(f"./{name}") for name in names[at : at + NAMES_PER_TOUCH])
-            yield f"broker_touch {quote(recipe.directory)} {times} {words} || return"
+            yield f"broker_touch {quote(plan.directory)} {times} {words} || return"
 
 
 def attempt_script(layers: Sequence[tuple[int, Layer]], *, is_listed: bool) -> str:

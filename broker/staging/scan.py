@@ -9,7 +9,7 @@ from typing import NamedTuple
 from broker.model.errors import InvalidError
 from broker.model.spec import Input, JobSpec
 from broker.model.validation import leaves_directory
-from broker.staging.ignore import IGNORE_FILE, IgnoreRules, is_log_or_checkpoint, is_spool, never_travels
+from broker.staging.ignore import IGNORE_FILE, IgnoreRules, is_log_or_checkpoint, is_never_sent, is_spool
 from broker.staging.inputs import MissingInputError, Source, match_name, sources_of, unreadable
 from broker.staging.manifest import Entry, Kind, below
 from broker.staging.write_log import WriteLog, stamp_of
@@ -69,10 +69,10 @@ class Scanner:
         is_directory, (parent, last) = kind is Kind.DIRECTORY, os.path.split(name)
         if not name:
             is_ignored = self._rules_above(spec, source).excludes(source.name, is_directory=is_directory)
-            return is_ignored or any(map(never_travels, source.name.split("/")))
+            return is_ignored or any(map(is_never_sent, source.name.split("/")))
         if (key := (source, spec.exclude, parent)) not in self._inner_rules:
             self._inner_rules[key] = self._rules_inside(spec, source, parent)
-        if (rules := self._inner_rules[key]) is None or never_travels(last):
+        if (rules := self._inner_rules[key]) is None or is_never_sent(last):
             return True
         return rules.excludes(below(source.name, name), is_directory=is_directory)
 
@@ -215,7 +215,7 @@ class _Walk:
     ) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
         rules = directory.rules
         for child in children:
-            if never_travels(child.name) or is_log_or_checkpoint(child.name) or child.path in self._state:
+            if is_never_sent(child.name) or is_log_or_checkpoint(child.name) or child.path in self._state:
                 continue
             try:
                 if not any(rules) or not rules.excludes(

@@ -10,7 +10,7 @@ from broker.model.errors import BrokerError, UnavailableError
 from broker.model.spool import owner_tag
 from broker.remote.spool import Spool
 from broker.remote.task_group import task_group
-from broker.staging.pack import CacheNeeds, CacheView, Plan
+from broker.staging.pack import CacheNeeds, CacheView, UploadPlan
 from broker.staging.site_packs import PackName
 
 MOST_PACKS = 2000  # This limit for each user bounds the cache's files and the time to list them.
@@ -18,7 +18,7 @@ STREAMS = 4  # for the packs of one upload
 _NAMES_PER_COMMAND = 500
 
 
-class Exchange:
+class CacheUpdate:
     """What one upload takes from the cache, and leaves in it."""
 
     def __init__(
@@ -27,7 +27,7 @@ class Exchange:
         self.view, self.listed, self.reused = view, listed, list[str]()
         self._damaged, self._in_use = damaged, in_use
 
-    def command(self, token: str, plan: Plan) -> str:
+    def command(self, token: str, plan: UploadPlan) -> str:
         """Return the command that updates the cache once the upload has arrived in the spool."""
         own = {each.name: each for each in self.listed if each.owner_tag == self.view.owner_tag}
         added = [*plan.kept, *plan.ahead]
@@ -55,32 +55,32 @@ class SiteCache:
         self, spool: Spool, site: str, size: Callable[[], int], on_change: Callable[[frozenset[str]], None]
     ) -> None:
         self._spool, self._site, self._size, self._on_change = spool, site, size, on_change
-        self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._input_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self._in_use: Counter[str] = Counter()
         self._uploads = 0
 
     @asynccontextmanager
-    async def upload(self, owner: str, needs: CacheNeeds) -> AsyncIterator[Exchange]:
+    async def upload(self, owner: str, needs: CacheNeeds) -> AsyncIterator[CacheUpdate]:
         """Two uploads of one input take turns, so that the second finds what the first has sent."""
         tag = owner_tag(owner)
         if not needs.wants_listing or not self._size():
-            yield Exchange(CacheView(self._site, tag, 0, []), [], [], self._in_use)
+            yield CacheUpdate(CacheView(self._site, tag, 0, []), [], [], self._in_use)
             return
-        async with AsyncExitStack() as turns:
+        async with AsyncExitStack() as locks:
             for source in sorted(set(needs.sources)):
-                await turns.enter_async_context(self._turns.setdefault((owner, source), asyncio.Lock()))
+                await locks.enter_async_context(self._input_locks.setdefault((owner, source), asyncio.Lock()))
             listed, damaged = await self._list()
             own = [each.name for each in listed if each.owner_tag == tag]
             # A pack that another upload is sealing looks damaged for a moment.
             damaged = [] if self._uploads else damaged
-            exchange = Exchange(CacheView(self._site, tag, self._size(), own), listed, damaged, self._in_use)
+            update = CacheUpdate(CacheView(self._site, tag, self._size(), own), listed, damaged, self._in_use)
             self._uploads += 1
             try:
-                yield exchange
+                yield update
             finally:
                 self._uploads -= 1
-                self._in_use -= Counter(exchange.reused)
-            self._tell(exchange.listed)
+                self._in_use -= Counter(update.reused)
+            self._report(update.listed)
 
     async def send_ahead(self, names: list[str], chunks_of: Callable[[str], AsyncIterator[bytes]]) -> None:
         """Put these packs into the cache, several at a time. Those that arrive stay if another fails."""
@@ -104,7 +104,7 @@ class SiteCache:
                 evicted |= surplus(own, 0 if empty else self._size(), self._in_use)
             if evicted:
                 await self._spool.remove_cached(evicted)
-            self._tell(each for each in listed if each.name not in evicted)
+            self._report(each for each in listed if each.name not in evicted)
 
     async def clean(self, owner: str, *, frees: bool) -> list[PackName]:
         """Return the user's packs, and with `frees`, remove those that are not in use."""
@@ -113,17 +113,17 @@ class SiteCache:
         own = [each for each in (*listed, *map(PackName.parse, damaged)) if each and each.owner_tag == tag]
         if frees and (names := {each.name for each in own} - self._in_use.keys()):
             await self._spool.remove_cached(names)
-            self._tell(each for each in listed if each.name not in names)
+            self._report(each for each in listed if each.name not in names)
         return own
 
     async def _list(self) -> tuple[list[PackName], list[str]]:
         """Return the undamaged packs, the most recently used first, and the names of the damaged ones."""
         sizes = await self._spool.cached()
         packs = list(filter(None, map(PackName.parse, sizes)))
-        sound = [each for each in packs if sizes[each.name] == each.size]
-        return sound, [each.name for each in packs if sizes[each.name] != each.size]
+        undamaged = [each for each in packs if sizes[each.name] == each.size]
+        return undamaged, [each.name for each in packs if sizes[each.name] != each.size]
 
-    def _tell(self, packs: Iterable[PackName]) -> None:
+    def _report(self, packs: Iterable[PackName]) -> None:
         self._on_change(frozenset(each.source_key for each in packs))
 
 

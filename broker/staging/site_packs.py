@@ -59,7 +59,7 @@ class Pack:
     size: int = 0
     parts: list[tuple[str, Entry, bool]] = field(default_factory=list)  # to send: name, entry, with contents
 
-    def take_name(self, owner_tag: str) -> None:
+    def assign_name(self, owner_tag: str) -> None:
         self.name = f"{owner_tag}-{self.source_key}-{secrets.token_hex(8)}-{self.size}"
 
 

@@ -67,17 +67,17 @@ class Staging:
                 transfer.total_bytes = max(transfer.total_bytes or 0, transfer.done_bytes)
                 yield chunk
 
-        async def ship(needs: CacheNeeds, begin: user_tasks.Begin, read: user_tasks.Read) -> None:
-            async with cache.upload(owner, needs) as exchange:
-                plan = await begin(exchange.view)
+        async def send(needs: CacheNeeds, begin: user_tasks.Begin, read: user_tasks.Read) -> None:
+            async with cache.upload(owner, needs) as update:
+                plan = await begin(update.view)
                 transfer.done_bytes, transfer.total_bytes = 0, plan.total_bytes
-                on_arrival = exchange.command(allocation.token, plan)
+                on_arrival = update.command(allocation.token, plan)
                 await cache.send_ahead(plan.ahead, lambda pack: stream(read, pack))
                 await spool.receive(allocation, stream(read, None), on_arrival)
 
         try:
             with self._tracked(action.site, "in", action.attempts) as transfer:
-                await self.executor_of(owner).run(user_tasks.pack, request, on_fetched, ship)
+                await self.executor_of(owner).run(user_tasks.pack, request, on_fetched, send)
         except PeerLostError as error:  # The user's worker has failed, not the site.
             slots = frozenset(attempt.place.slot for attempt in action.attempts)
             raise InputError(dict.fromkeys(slots, str(error)), slots) if slots else error from None
@@ -91,7 +91,7 @@ class Staging:
         executor, prepared = self.executor_of(owner), await self._prepared(requests)
         try:
             redirected = list(map(executor.url_buffer.redirected, prepared))
-            deliveries = await self._bring_home(executor, site, redirected, spool)
+            deliveries = await self._download(executor, site, redirected, spool)
             arrived = list(zip(prepared, deliveries, strict=True))
             return tuple(await self._forward(executor, site, arrived, spool))
         finally:
@@ -114,7 +114,7 @@ class Staging:
             for each in attempts
         ]
 
-    async def _bring_home(
+    async def _download(
         self, executor: UserExecutor, site: str, requests: list[ResultRequest], spool: Spool
     ) -> list[Delivery]:
         """If a single attempt's outputs fail, still fetch its logs. The caller splits a failed batch."""
@@ -132,20 +132,20 @@ class Staging:
     ) -> list[Delivery]:
         """Send outputs on to their URLs. An output that a server refuses is delivered locally instead."""
         deliveries = {request.place: delivery for request, delivery in arrived}
-        onward = [
+        for_urls = [
             (request, delivery)
             for request, delivery in arrived
             if not delivery.problem and not request.superseded and urls_of(request.spec)
         ]
-        outcomes = await executor.run(user_tasks.forward, onward) if onward else []
-        for (request, _), (delivery, refused) in zip(onward, outcomes, strict=True):
+        outcomes = await executor.run(user_tasks.forward, for_urls) if for_urls else []
+        for (request, _), (delivery, refused) in zip(for_urls, outcomes, strict=True):
             deliveries[request.place] = delivery = replace(delivery, place=request.place)
             if named := [each for each in request.spec.outputs or () if each in refused]:
                 outputs = tuple(replace(each, target=None, if_exists=IfExists.KEEP_BOTH) for each in named)
-                homeward = executor.url_buffer.redirected(
+                local = executor.url_buffer.redirected(
                     replace(request, spec=replace(request.spec, outputs=outputs), outcome=Outcome.FAILED)
                 )
-                [second] = await self._receive(executor, site, [homeward], spool)
+                [second] = await self._receive(executor, site, [local], spool)
                 notes = delivery.notes + second.notes
                 deliveries[request.place] = replace(delivery, problem=second.problem, notes=notes)
         return list(deliveries.values())

@@ -20,7 +20,7 @@ from broker.model.spec import IfExists, Input, Output, Stream
 from broker.staging.destinations import is_joined
 from broker.staging.inputs import InputError
 from broker.staging.threads import in_thread
-from broker.staging.url_copy import Servers
+from broker.staging.url_copy import ServerConnections
 from broker.staging.urls import Address, input_name, is_url, stream_url, urls_of
 
 _TEMPORARIES = "temporaries"
@@ -30,7 +30,7 @@ class UrlBuffer:
     def __init__(self, directory: str) -> None:
         self._directory = directory
 
-    def book(self, request: ResultRequest, target: str) -> str:
+    def offset_file(self, request: ResultRequest, target: str) -> str:
         """Return the path of the file that records where this attempt began to append to `target`."""
         key = hashlib.sha256(os.fsencode(f"{request.place.slot} {target}")).hexdigest()[:32]
         return f"{self._directory}/{request.place.token}/append-{key}"
@@ -48,7 +48,9 @@ class UrlBuffer:
         for path in paths:
             await in_thread(_clear, f"{self._directory}/{path}")
 
-    async def fetch(self, token: str, attempts: Sequence[AttemptSpec], servers: Servers) -> list[AttemptSpec]:
+    async def fetch(
+        self, token: str, attempts: Sequence[AttemptSpec], servers: ServerConnections
+    ) -> list[AttemptSpec]:
         """Download the attempts' URL inputs, and return the attempts with paths in place of the URLs."""
         directory = f"{self._directory}/{token}"
         paths: dict[str, str] = {}
@@ -63,7 +65,7 @@ class UrlBuffer:
             except OSError as error:
                 problems[url] = UnavailableError(_unwritable(directory, error))
         if problems:
-            raise _blame(attempts, problems)
+            raise _input_error(attempts, problems)
         return [_with_sources(attempt, paths) if paths else attempt for attempt in attempts]
 
     def redirected(self, request: ResultRequest) -> ResultRequest:
@@ -84,16 +86,16 @@ class UrlBuffer:
         return replace(request, spec=local)
 
     async def forward(
-        self, request: ResultRequest, delivery: Delivery, servers: Servers
+        self, request: ResultRequest, delivery: Delivery, servers: ServerConnections
     ) -> tuple[Delivery, list[Output]]:
         """Upload the results that are meant for URLs. Also return the outputs that a server has refused."""
         notes, refused = list(delivery.notes), []
-        for path, url, if_exists, output in self._consigned(request, delivery):
+        for path, url, if_exists, output in self._results_for_urls(request, delivery):
             try:
                 for file, address in await in_thread(_files, path, Address.parse(url), notes):
-                    book = self.book(request, f"{path} {address}")
-                    await in_thread(os.makedirs, os.path.dirname(book), 0o700, True)
-                    if note := await servers.put(file, address, if_exists, str(request.job), book):
+                    offset_file = self.offset_file(request, f"{path} {address}")
+                    await in_thread(os.makedirs, os.path.dirname(offset_file), 0o700, True)
+                    if note := await servers.put(file, address, if_exists, str(request.job), offset_file):
                         notes.append(note)
             except InvalidError as error:
                 delivery = replace(delivery, refusal=delivery.refusal or str(error))
@@ -104,7 +106,7 @@ class UrlBuffer:
                 return replace(delivery, problem=_unwritable(self._directory, error)), []
         return replace(delivery, notes=tuple(map(encodable, notes))), refused
 
-    def _consigned(
+    def _results_for_urls(
         self, request: ResultRequest, delivery: Delivery
     ) -> Iterator[tuple[str, str, IfExists, Output | None]]:
         spec = request.spec
@@ -126,7 +128,7 @@ def _sources(attempt: AttemptSpec) -> list[str]:
     return [place for place in places if place and is_url(place)]
 
 
-def _blame(attempts: Sequence[AttemptSpec], problems: dict[str, BrokerError]) -> InputError:
+def _input_error(attempts: Sequence[AttemptSpec], problems: dict[str, BrokerError]) -> InputError:
     reasons, passing = {}, set()
     for attempt in attempts:
         if errors := [problems[url] for url in _sources(attempt) if url in problems]:

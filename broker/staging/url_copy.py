@@ -15,7 +15,7 @@ from broker.model.spec import IfExists
 from broker.staging.append import append
 from broker.staging.digests import digest_at
 from broker.staging.folders import tagged
-from broker.staging.servers.base import AbsentError, Server, judge_connection
+from broker.staging.servers.base import AbsentError, Server, classify_connection_error
 from broker.staging.servers.http import Http
 from broker.staging.servers.sftp import Sftp
 from broker.staging.tar import CHUNK
@@ -25,10 +25,10 @@ from broker.staging.urls import Address
 MAX_DEPTH = 40  # A link may lead back to its own directory.
 
 # A lock for each URL keeps two transfers from both finding that its name is free.
-_naming: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+_url_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
-class Servers:
+class ServerConnections:
     """The connections of one batch. A server that has failed is not asked again for each of its jobs."""
 
     def __init__(self, site_server: Callable[[], Server], on_progress: Callable[[int], None]) -> None:
@@ -53,11 +53,13 @@ class Servers:
         for name in sorted(names):
             await self.fetch(address.below(name), f"{path}/{name}", depth + 1)
 
-    async def put(self, path: str, address: Address, if_exists: IfExists, job: str, book: str) -> str | None:
+    async def put(
+        self, path: str, address: Address, if_exists: IfExists, job: str, offset_file: str
+    ) -> str | None:
         """Upload a file, which is safe to repeat. Return a note if it had to take another name."""
-        async with _naming.setdefault(str(address), asyncio.Lock()):
+        async with _url_locks.setdefault(str(address), asyncio.Lock()):
             if if_exists is IfExists.APPEND:
-                await self._append(path, address, book)
+                await self._append(path, address, offset_file)
             elif if_exists is IfExists.OVERWRITE:
                 await self._upload(path, address)
             elif (other := await self._upload_beside(path, address, job)) != address:
@@ -79,12 +81,12 @@ class Servers:
             other = address.at(tagged(address.path, job, tries))
         return other
 
-    async def _append(self, path: str, address: Address, book: str) -> None:
+    async def _append(self, path: str, address: Address, offset_file: str) -> None:
         """Replace the whole file, so that a lost connection cannot leave half of the addition."""
-        whole = f"{book}.whole"
+        whole = f"{offset_file}.whole"
         with suppress(AbsentError):
             await self._download(address, whole)
-        await in_thread(append, path, whole, book)
+        await in_thread(append, path, whole, offset_file)
         await self._upload(whole, address)
 
     async def _download(self, address: Address, path: str) -> bytes:
@@ -99,12 +101,12 @@ class Servers:
             pending.extend(data)
             self._on_progress(len(data))
             if len(pending) >= CHUNK:
-                await _locally(flush, path)
+                await _write_locally(flush, path)
 
         async with _opened(path, "wb") as file:
             async with self._server(address) as server:
                 await server.read(address, sink)
-            await _locally(flush, path)
+            await _write_locally(flush, path)
         return digest.digest()
 
     async def _upload(self, path: str, address: Address) -> None:
@@ -131,8 +133,8 @@ class Servers:
                 is_open = True
             yield server
         except Exception as error:
-            known = error if isinstance(error, BrokerError) else server.judge(error)
-            if not (known := known or judge_connection(error)):
+            known = error if isinstance(error, BrokerError) else server.classify(error)
+            if not (known := known or classify_connection_error(error)):
                 raise
             kind = type(known) if isinstance(known, InvalidError) else UnavailableError
             if not is_open or (kind is UnavailableError and not isinstance(error, BrokerError)):
@@ -160,7 +162,7 @@ async def _opened(path: str, mode: str) -> AsyncIterator[IO[bytes]]:
         await in_thread(file.close)
 
 
-async def _locally(work: Callable[[], None], path: str) -> None:
+async def _write_locally(work: Callable[[], None], path: str) -> None:
     """Run local file work, and keep its errors from being taken for the server's."""
     try:
         await in_thread(work)

@@ -47,10 +47,10 @@ class Address(NamedTuple):
         authority, _, path = rest.partition("/")
         try:
             server = urlsplit(f"//{authority}")
-            sound = server.hostname and server.port != 0 and server.hostname.encode("idna")
+            is_valid = server.hostname and server.port != 0 and server.hostname.encode("idna")
         except ValueError:
-            sound = None
-        if not sound or re.search(r"[\0\r\n]", unquote(authority + path)) or re.search("[?#]", authority):
+            is_valid = None
+        if not is_valid or re.search(r"[\0\r\n]", unquote(authority + path)) or re.search("[?#]", authority):
             raise InvalidError(
                 f"{shown} is not a well-formed URL; check its server and port, "
                 "and write / ? # @ in a password as %2F %3F %23 %40"

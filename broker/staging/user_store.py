@@ -10,7 +10,7 @@ from broker.staging.database import Database
 from broker.staging.digests import Digests
 from broker.staging.scan import Scanner
 from broker.staging.site_packs import SitePackIndex
-from broker.staging.snapshot.changes import Changes
+from broker.staging.snapshot.changes import ChangedInputs
 from broker.staging.snapshot.store import SnapshotStore
 from broker.staging.write_log import WriteLog
 
@@ -26,7 +26,7 @@ class UserStore:
         self.database = database = Database(f"{state}/{name}")
         self.digests = Digests(database)
         self.snapshots = SnapshotStore(database)
-        self.changes = Changes(database)
+        self.changes = ChangedInputs(database)
         self.bases = Bases(database)
         self.site_packs = SitePackIndex(database)
         self.writes = WriteLog(database)

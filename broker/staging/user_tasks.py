@@ -17,7 +17,7 @@ from broker.remote.shell import Sink
 from broker.remote.task_group import task_group
 from broker.staging.deliver import deliver
 from broker.staging.executor import LocalExecutor
-from broker.staging.pack import CacheNeeds, CacheView, Packer, Plan
+from broker.staging.pack import CacheNeeds, CacheView, Packer, UploadPlan
 from broker.staging.servers.site import SiteServer
 from broker.staging.snapshot.copying import Allowance
 from broker.staging.snapshot.retry import Retaken, RetryRequest, snapshot_for_retry
@@ -26,11 +26,11 @@ from broker.staging.snapshot.submit import Checked, check_and_snapshot
 from broker.staging.tar import CHUNK, DamagedArchiveError
 from broker.staging.threads import in_thread
 from broker.staging.unpack import Unpacker
-from broker.staging.url_copy import Servers
+from broker.staging.url_copy import ServerConnections
 
 PROGRESS_S = 0.25
 
-Begin = Callable[[CacheView], Awaitable[Plan]]
+Begin = Callable[[CacheView], Awaitable[UploadPlan]]
 # This reads the next bytes of a pack that is sent ahead, or with None, of the upload. It ends with b"".
 Read = Callable[[str | None], Awaitable[bytes]]
 
@@ -87,7 +87,7 @@ async def pack(
     executor: LocalExecutor,
     request: UploadRequest,
     on_fetched: Callable[[int], Awaitable[None]],
-    ship: Callable[[CacheNeeds, Begin, Read], Awaitable[None]],
+    send: Callable[[CacheNeeds, Begin, Read], Awaitable[None]],
 ) -> None:
     fetched = 0
     streams: dict[str | None, Generator[bytes, None, None]] = {}
@@ -101,7 +101,7 @@ async def pack(
             await asyncio.sleep(PROGRESS_S)
             await on_fetched(fetched)
 
-    async def begin(cache: CacheView) -> Plan:
+    async def begin(cache: CacheView) -> UploadPlan:
         return await in_thread(packer.plan, cache)
 
     async def read(pack: str | None) -> bytes:
@@ -113,12 +113,12 @@ async def pack(
     try:
         async with task_group() as group:
             reporting = group.create_task(report())
-            async with aclosing(Servers(lambda: SiteServer(executor.login_of), count)) as servers:
+            async with aclosing(ServerConnections(lambda: SiteServer(executor.login_of), count)) as servers:
                 attempts = await executor.url_buffer.fetch(request.token, request.attempts, servers)
             reporting.cancel()
         packer = Packer(executor.store, attempts, request.scripts, request.clock_offset_s)
         files.callback(packer.close)
-        await ship(await in_thread(packer.survey), begin, read)
+        await send(await in_thread(packer.resolve_inputs), begin, read)
     finally:
         await in_thread(files.close)  # Closing waits for the store's lock.
         await executor.url_buffer.forget([request.token])
@@ -156,13 +156,13 @@ async def unpack(
             raise UnavailableError(f"the archive from {site} is damaged ({error})") from None
         raise
     results = list(unpacker.results.values())
-    return await in_thread(deliver, results, executor.store, executor.url_buffer.book, lagging)
+    return await in_thread(deliver, results, executor.store, executor.url_buffer.offset_file, lagging)
 
 
 async def forward(
     executor: LocalExecutor, arrived: list[tuple[ResultRequest, Delivery]]
 ) -> list[tuple[Delivery, list[Output]]]:
-    async with aclosing(Servers(lambda: SiteServer(executor.login_of), lambda _: None)) as servers:
+    async with aclosing(ServerConnections(lambda: SiteServer(executor.login_of), lambda _: None)) as servers:
         return [await executor.url_buffer.forward(request, each, servers) for request, each in arrived]
 
 

@@ -50,7 +50,7 @@ def test_a_worker_that_has_ended_is_not_signalled_under_its_old_pid(pilot):
     (pilot / "ended.1").touch()
     with subprocess.Popen(["sleep", "1000"]) as stranger, subprocess.Popen(["sleep", "1000"]) as worker:
         workers = f"1:{stranger.pid} 2:{worker.pid}"
-        command = f". ../attempt.sh; . ../pilot.sh; home=$PWD workers='{workers}'; pass_on USR1"
+        command = f". ../attempt.sh; . ../pilot.sh; home=$PWD workers='{workers}'; forward_signal USR1"
         subprocess.run(["sh", "-c", command], cwd=pilot)
         stranger.terminate()
         assert (stranger.wait(), worker.wait()) == (-15, -10)

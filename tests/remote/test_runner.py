@@ -138,7 +138,7 @@ def test_a_signal_is_passed_on_and_the_jobs_own_code_is_kept(spool):
 
 def test_a_job_that_exits_0_between_slurms_cont_and_the_runners_term_was_stopped(spool):
     spool.upload(f"echo $$ >{spool.root}/pid; until [ -e ../../../gate ]; do sleep 0.05; done")
-    spool.shorten(STOP_PATIENCE=200)
+    spool.shorten(STOP_WAIT=200)
     runner, pid = spool.runner(), spool.read_pid()
     runner.send_signal(signal.SIGCONT)
     (spool.root / "gate").touch()
@@ -149,9 +149,9 @@ def test_a_job_that_exits_0_between_slurms_cont_and_the_runners_term_was_stopped
     assert (spool.sighting().record.code, spool.sighting().record.stop) == (0, "signal")
 
 
-def test_a_job_that_was_only_resumed_keeps_its_own_end(spool):
+def test_a_job_that_was_only_resumed_keeps_its_exit_code(spool):
     spool.upload(f"echo $$ >{spool.root}/pid; until [ -e ../../../gate ]; do sleep 0.05; done; exit 3")
-    spool.shorten(STOP_PATIENCE=0)
+    spool.shorten(STOP_WAIT=0)
     runner, _ = spool.runner(), spool.read_pid()
     runner.send_signal(signal.SIGCONT)
     (spool.root / "gate").touch()
@@ -231,7 +231,7 @@ def test_a_child_killed_for_memory_shows_though_the_job_exits_0(tmp_path, prefix
 def test_an_output_that_does_not_show_yet_is_reported_as_lagging(spool):
     spool.upload("touch early late")
     spool.runner().wait()
-    offer = "spool_offer token/1 token/1/work/* 2>&1 >/dev/null"
+    offer = "spool_select token/1 token/1/work/* 2>&1 >/dev/null"
     assert spool.call(offer) == ""
     (spool.attempt / "work" / "late").unlink()
     assert spool.call(offer) == "lagging token/1\n"

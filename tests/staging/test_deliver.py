@@ -38,10 +38,10 @@ def bring(home):
         unpacker = Unpacker([request_for(spec, job, since, outcome)])
         unpacker.read(io.BytesIO(archive(members, f"t/{job}/")))
 
-        def books(request, target):
-            return f"{home.parent}/books/{request.job}{target.replace('/', '-')}"
+        def offset_files(request, target):
+            return f"{home.parent}/offset_files/{request.job}{target.replace('/', '-')}"
 
-        return deliver(list(unpacker.results.values()), store, books, lagging)[0]
+        return deliver(list(unpacker.results.values()), store, offset_files, lagging)[0]
 
     yield bring
     store.database.close()
@@ -137,12 +137,12 @@ def test_equal_additions_of_two_jobs_are_both_made(home, bring):
     ],
 )
 def test_an_append_goes_on_from_where_a_crash_left_it(tmp_path, found, expected):
-    addition, file, book = (tmp_path / name for name in ("addition", "file", "book"))
+    addition, file, offset_file = (tmp_path / name for name in ("addition", "file", "offset_file"))
     addition.write_text("added")
     file.write_text("old")
-    append(str(addition), str(file), str(book))
+    append(str(addition), str(file), str(offset_file))
     file.write_text(found)
-    append(str(addition), str(file), str(book))
+    append(str(addition), str(file), str(offset_file))
     assert file.read_text() == expected
 
 

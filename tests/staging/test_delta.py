@@ -71,7 +71,9 @@ async def test_a_copy_under_another_name_is_not_sent_again(project, send):
     assert await send("copy") < 20 * KIB
 
 
-async def test_large_packs_go_side_by_side_and_outlast_a_cut_upload(rig, project, send, monkeypatch):
+async def test_large_packs_are_sent_in_parallel_and_survive_an_interrupted_upload(
+    rig, project, send, monkeypatch
+):
     for number in range(6):
         (project / f"large{number}").write_bytes(random.Random(number).randbytes(8 * MIB))
 
@@ -105,7 +107,7 @@ async def test_an_input_too_large_for_the_cache_is_at_the_site_only_once(rig, pr
 
 
 @pytest.mark.parametrize("deed", ["touch big", "chmod 600 big", "cp -p big t; mv t big"])
-async def test_a_large_input_in_doubt_is_compared_at_the_site(rig, deed):
+async def test_a_large_input_that_may_have_changed_is_compared_at_the_site(rig, deed):
     (rig.home / "big").write_bytes(bytes(20 * MIB))
     await rig.whole_job(JobSpec(("sh", "-c", deed), str(rig.home), inputs=(Input("big"),)))
     assert rig.bytes["out"] < MIB

@@ -11,14 +11,14 @@ from broker.model.resources import Needs
 from broker.model.spec import Array, Input, JobSpec, Output, Stream
 from broker.model.views import SnapshotProgress
 from broker.staging.site_packs import LARGE
-from broker.staging.snapshot.submit import InputSurvey
+from broker.staging.snapshot.submit import InputCollector
 from broker.staging.urls import with_paths, without_passwords
 from broker.staging.user_store import UserStore
 
 
 def check_inputs(spec, sites):
     """Returns the freight."""
-    return InputSurvey(UserStore("/nonexistent", "store"), sites, SnapshotProgress()).of(spec)[1]
+    return InputCollector(UserStore("/nonexistent", "store"), sites, SnapshotProgress()).of(spec)[1]
 
 
 def job(directory, *sources, **fields):
@@ -44,7 +44,7 @@ def job(directory, *sources, **fields):
         (["site://beta/f"], "names no site; the config has alpha"),
     ],
 )
-def test_refusals(tmp_path, sources, said):
+def test_a_submit_with_a_bad_input_or_url_is_refused(tmp_path, sources, said):
     (tmp_path / "f").touch()
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "d").mkdir()
@@ -83,7 +83,7 @@ def test_passwords_are_hidden_wherever_they_stand(password):
     assert shown.command[2:] == ("curl ftp://me:***@example.org/f && echo a@b", plain)
 
 
-def test_only_slow_inputs_are_freight(tmp_path):
+def test_only_inputs_that_are_slow_to_send_count_as_large(tmp_path):
     (tmp_path / "small").touch()
     (tmp_path / "large").write_bytes(bytes(LARGE))
     assert check_inputs(job(tmp_path, "small"), []) == ()

@@ -317,7 +317,7 @@ async def play(root, story, seed, crash_at=None, site_ahead_s=0):
 
 @pytest.mark.parametrize("first", [0, *(pytest.param(at, marks=pytest.mark.slow) for at in range(4, 120, 4))])
 @pytest.mark.parametrize("story", STORIES)
-async def test_no_story_costs_a_file_whatever_the_clocks(tmp_path, story, first):
+async def test_no_random_history_loses_a_file_whatever_the_clocks(tmp_path, story, first):
     for seed in range(first, first + 4):
         print("seed", seed)
         crash_at = random.Random(seed).randrange(20) if seed % 2 else None
@@ -327,7 +327,7 @@ async def test_no_story_costs_a_file_whatever_the_clocks(tmp_path, story, first)
 @pytest.mark.parametrize(
     "story", [one_job, *(pytest.param(each, marks=pytest.mark.slow) for each in STORIES[1:])]
 )
-async def test_a_crash_at_any_step_of_delivery_costs_no_file(tmp_path, story):
+async def test_a_crash_at_any_step_of_delivery_loses_no_file(tmp_path, story):
     for step in itertools.count():
         print("step", step)
         if not await play(tmp_path / str(step), story, seed=0, crash_at=step):

@@ -38,7 +38,9 @@ def sent(tmp_path):
         ("*.log", "a.*", (), ["keep.log"]),
     ],
 )
-def test_rules_are_gitignores_and_what_is_named_travels(tmp_path, sent, source, rules, exclude, expected):
+def test_ignore_rules_follow_gitignore_and_a_named_path_is_always_sent(
+    tmp_path, sent, source, rules, exclude, expected
+):
     fill(tmp_path, dict.fromkeys(("a.log", "keep.log", "src/a.c", "src/b.log", "build/a.o"), ""))
     fill(tmp_path, {".brokerignore": rules})
     assert sent(source, *exclude) == expected
@@ -52,7 +54,7 @@ def test_a_deeper_file_of_rules_wins(tmp_path, sent):
 
 
 @pytest.mark.parametrize("saved", [b"\xef\xbb\xbfa\r\nb\r\n", b"a\rb", b"# note\n\na  \nb"])
-def test_rules_may_be_saved_on_any_system(tmp_path, sent, saved):
+def test_an_ignore_file_may_have_a_bom_and_any_line_ends(tmp_path, sent, saved):
     fill(tmp_path, dict.fromkeys("abc", ""))
     (tmp_path / ".brokerignore").write_bytes(saved)
     assert sent() == ["c"]
@@ -68,7 +70,7 @@ def test_bad_rules_are_refused(tmp_path, sent, saved, said):
         sent()
 
 
-def test_brokers_own_files_stay_and_git_goes(tmp_path, sent):
+def test_brokers_own_files_are_left_out_and_git_is_sent(tmp_path, sent):
     own = [
         *("broker-1.out", "broker-12.3.attempt-2.err", "broker-1.out.before-1", "broker-7.checkpoint/state"),
         *("broker/state/broker.db", "broker/broker.log", "spool/format-2", "spool/inbox/hint"),
@@ -80,7 +82,7 @@ def test_brokers_own_files_stay_and_git_goes(tmp_path, sent):
     assert sent("broker-7.checkpoint") == ["state"]
 
 
-def test_a_link_stays_one_only_if_its_target_travels_too(tmp_path, sent):
+def test_a_link_is_sent_as_a_link_only_if_its_target_is_sent_too(tmp_path, sent):
     fill(tmp_path, {"in/run3/r": "", "in/skipped/s": "", "far/f": ""})
     links = {"latest": "run3", "self": ".", "lock": "me@host.1", "out": "../far", "s": "skipped/s"}
     for name, target in (*links.items(), ("absolute", tmp_path / "in/run3/r")):

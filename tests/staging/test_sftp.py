@@ -5,7 +5,7 @@ from contextlib import aclosing
 import pytest
 
 from broker.model.errors import InvalidError
-from broker.staging.url_copy import Servers
+from broker.staging.url_copy import ServerConnections
 from broker.staging.urls import Address
 from tests.staging import servers
 from tests.staging.archives import fill
@@ -21,7 +21,7 @@ def server_port(tmp_path, monkeypatch):
 
 
 async def fetch(url, path):
-    async with aclosing(Servers(None, lambda _: None)) as connections:
+    async with aclosing(ServerConnections(None, lambda _: None)) as connections:
         await connections.fetch(Address.parse(url), str(path))
     return path.read_text()
 

@@ -1,31 +1,31 @@
 # shellcheck shell=sh disable=SC2154,SC2034
 # These functions claim the attempt in the current directory, run it, and record how it ended.
 # Short jobs pay for every fork and every new or truncated file, so there are few of either.
-STOP_PATIENCE=5
+STOP_WAIT=5
 LEFTOVER_IDLE=10
 LEFTOVER_BUSY=60
 
 prepare() {
-    job='' told='' packed='' workers='' stopping='' continued_at='' notices=notices
+    job='' last_signal='' packed='' workers='' stopping='' continued_at='' notices=notices
     catch_signals
     read -r nonce </proc/sys/kernel/random/uuid || nonce=$$-$(date +%s)
     read -r host </proc/sys/kernel/hostname || host=$(uname -n)
     # A background command starts with SIGINT and SIGQUIT ignored, and GNU's env can undo that.
-    revive='env --default-signal'
-    $revive || revive=
+    reset_signals='env --default-signal'
+    $reset_signals || reset_signals=
     find_memory_counters
 }
 
 catch_signals() {
     for name in HUP INT TERM USR1 USR2 XCPU; do
         # shellcheck disable=SC2064 # The name is meant to be filled in now.
-        trap "pass_on $name" "$name"
+        trap "forward_signal $name" "$name"
     done
     trap 'interrupted=1; read_clock; continued_at=${clock%.*}' CONT
 }
 
-pass_on() {
-    interrupted=1 told=$1
+forward_signal() {
+    interrupted=1 last_signal=$1
     case $1 in HUP | INT | TERM) stopping=1 ;; esac
     [ -z "$job" ] || signal_group "$1" "$job"
     [ -z "$workers" ] || signal_workers "$1"
@@ -37,10 +37,10 @@ claim() {
     mv ticket.ready "$claimed" || { revalidate "$PWD" && [ -e "$claimed" ]; }
 }
 
-hint() { true >"$broker_dir/../inbox/$1.$2"; }
+leave_hint() { true >"$broker_dir/../inbox/$1.$2"; }
 
 # POSIX does not require `sleep` to accept fractions.
-nap() { sleep 0.2 || sleep 1; }
+short_sleep() { sleep 0.2 || sleep 1; }
 
 # Starts a command in a process group of its own. Only bash can do that without a terminal or a new session.
 detach() {
@@ -57,20 +57,20 @@ begin_attempt() {
     # shellcheck source=/dev/null
     . ./job.sh
     echo "${SLURMD_NODENAME:-$host}" >>host # Slurm's name for the node is the one in the inventory.
-    hint "$1" start
+    leave_hint "$1" start
     count_memory_kills
     kills_before=$kills
     read_clock
     began=$clock
     # shellcheck disable=SC2086 # The variable holds no words, or two.
-    detach $revive "$job_shell" ../start.sh "$host" </dev/null >>stdout 2>>stderr
+    detach $reset_signals "$job_shell" ../start.sh "$host" </dev/null >>stdout 2>>stderr
     job=$!
-    [ -z "$told" ] || pass_on "$told"
+    [ -z "$last_signal" ] || forward_signal "$last_signal"
 }
 
 end_attempt() {
     await_job
-    [ "$code" -le 128 ] || name_signal
+    [ "$code" -le 128 ] || find_exit_signal
     await_leftovers
     kill -KILL "-$job"
     job=
@@ -79,7 +79,7 @@ end_attempt() {
     count_memory_kills
     kills=$((kills - kills_before))
     [ "$packed:$code" != 1:0 ] || kills=0 # In a pilot, that kill belongs to another job.
-    name_stop
+    find_stop_reason
     outputs count_existing
     [ -z "$unfinished" ] || count=0
     [ ! -e listing ] || note_unchanged_inputs
@@ -90,7 +90,7 @@ end_attempt() {
         full=1
         true >job.sh
     done
-    hint "$1" end
+    leave_hint "$1" end
 }
 
 # The comparison runs in the background, so that a signal from the scheduler does not have to wait for it.
@@ -156,13 +156,13 @@ read_group_states() {
 await_stop_signal() {
     while [ -n "$continued_at" ] && ! is_stopped; do
         read_clock
-        [ $((${clock%.*} - continued_at)) -le $STOP_PATIENCE ] || return
-        nap
+        [ $((${clock%.*} - continued_at)) -le $STOP_WAIT ] || return
+        short_sleep
     done
 }
 
 # The status cannot tell `exit 137` from SIGKILL, but the shell's notices can.
-name_signal() {
+find_exit_signal() {
     jobs >>"$notices"
     while read -r notice; do
         case $notice in
@@ -172,9 +172,9 @@ name_signal() {
     done <"$notices"
 }
 
-name_stop() {
+find_stop_reason() {
     stop='' warned='' unfinished='' requeued='' shared_directory=''
-    case $stopping:$told:$code in ::* | :*:0) ;; *) stop=signal ;; esac
+    case $stopping:$last_signal:$code in ::* | :*:0) ;; *) stop=signal ;; esac
     [ -e stopped-time ] && stop='time'
     [ -e stopped-cancel ] && stop=cancel
     [ -z "$stop" ] && [ -e failure ] && IFS= read -r stop <failure

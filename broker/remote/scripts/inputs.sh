@@ -57,11 +57,11 @@ broker_status_lines() {
 # broker_list_inputs SLEEPS LAYER... writes `listing`. Without that, all inputs are sent back and compared at home.
 # A write within the same tick of the file system's clock would not show, so the job starts in a later tick.
 broker_list_inputs() {
-    broker_naps=$1
+    broker_sleeps=$1
     shift
     true >ticked && broker_status_lines >listing.new 2>/dev/null || return 0
     until echo "$@" >layers && [ -n "$(find layers -newer ticked)" ]; do
-        [ $((broker_naps -= 1)) -ge 0 ] && sleep 0.01 || return 0
+        [ $((broker_sleeps -= 1)) -ge 0 ] && sleep 0.01 || return 0
     done
     mv listing.new listing || true
 }

@@ -2,9 +2,9 @@
 # A pilot runs several workers. Each takes one attempt after another from the bundles offered to the pilot's pool.
 # The runner's first lines also set broker_workers, broker_gpus (of one job) and broker_last_start (seconds).
 
-run_many() {
+run_pilot() {
     home=$PWD
-    hint "$broker_token.$broker_slot" start
+    leave_hint "$broker_token.$broker_slot" start
     read_clock
     last_start=$((${clock%.*} + broker_last_start))
     worker=0 started=
@@ -19,7 +19,7 @@ run_many() {
         while is_working "$child"; do wait "${child#*:}"; done
     done
     echo over >over
-    hint "$broker_token.$broker_slot" over
+    leave_hint "$broker_token.$broker_slot" over
 }
 
 # is_working NUMBER:PID checks the file that a worker leaves when it ends, since its pid may be reused.
@@ -33,7 +33,7 @@ signal_workers() {
 
 may_start() {
     read_clock
-    [ -z "$told" ] && [ -d "$home" ] && [ ! -e "$home/closing" ] && [ "${clock%.*}" -le "$last_start" ]
+    [ -z "$last_signal" ] && [ -d "$home" ] && [ ! -e "$home/closing" ] && [ "${clock%.*}" -le "$last_start" ]
 }
 
 work() {
@@ -45,7 +45,7 @@ work() {
         before=$exhausted
         for upload in "${broker_dir%/*}"/b*; do
             case "$exhausted " in *" ${upload##*/} "*) continue ;; esac
-            is_on_offer "$upload" && work_through "$upload" && exhausted="$exhausted ${upload##*/}"
+            is_on_offer "$upload" && run_bundle "$upload" && exhausted="$exhausted ${upload##*/}"
         done
         if [ "$exhausted" = "$before" ]; then back_off; else idle_scans=0; fi
     done
@@ -59,24 +59,24 @@ is_on_offer() { [ ! -e "$1/run.sh" ] && revalidate "$1" && [ -e "$1/pool.$broker
 # The sleep is in the background, so that a signal does not have to wait for it.
 back_off() {
     if [ $((idle_scans += 1)) -le 5 ]; then
-        nap
+        short_sleep
     else
         sleep $((idle_scans <= 10 ? 1 : 3)) &
         wait $!
     fi
 }
 
-work_through() {
+run_bundle() {
     for ticket in "$1"/*/ticket.ready; do
         [ -e "$ticket" ] || continue
         may_start || return
-        call_dibs "${ticket%/*}" && cd "${ticket%/*}" && claim && run_claimed
+        reserve_attempt "${ticket%/*}" && cd "${ticket%/*}" && claim && run_claimed
     done
     return 0
 }
 
 # This only saves the losers of a race from forking `mv`, with a file that is needed anyway. The claim decides.
-call_dibs() {
+reserve_attempt() {
     set -C
     true >"$1/host"
     status=$?

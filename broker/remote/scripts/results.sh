@@ -11,18 +11,18 @@ is_lagging() {
 # If unpacking was interrupted, the job never began, and a truncated input must not come back as a result.
 is_half_copied() { [ -e "$attempt/copied" ] && read -r _ <"$attempt/copied"; }
 
-# spool_offer ATTEMPT OUTPUT... prints the names of the logs for spool_send. It fails if no outputs can be sent.
-spool_offer() {
+# spool_select ATTEMPT OUTPUT... prints the names of the logs for spool_send. It fails if no outputs can be sent.
+spool_select() {
     attempt=$1
     shift
     [ -d "$attempt" ] || { echo "vanished $attempt" >&2 && return 1; }
-    spool_name "$attempt/stdout" "$attempt/stderr"
+    spool_print_existing "$attempt/stdout" "$attempt/stderr"
     ! is_half_copied || return
     [ $# = 0 ] || ! is_lagging "$@" || echo "lagging $attempt" >&2
     return 0
 }
 
-spool_name() {
+spool_print_existing() {
     for path; do
         ! exists "$path" || printf '%s\0' "$path"
     done
@@ -35,26 +35,26 @@ has_directory() {
     return 1
 }
 
-# spool_offer_all ROOT PRUNE names everything that the job created or changed. Plain files need no `find`.
-spool_offer_all() {
+# spool_select_all ROOT PRUNE names everything that the job created or changed. Plain files need no `find`.
+spool_select_all() {
     if [ -e "$attempt/unchanged" ] || has_directory "$1"/* "$1"/.[!.]* "$1"/..?*; then
-        spool_offer_below changed "$2" "$1"
+        spool_select_below changed "$2" "$1"
     else
-        spool_name "$1"/* "$1"/.[!.]* "$1"/..?*
+        spool_print_existing "$1"/* "$1"/.[!.]* "$1"/..?*
     fi
 }
 
-# spool_offer_named changed|all PRUNE PATH...
-spool_offer_named() {
+# spool_select_named changed|all PRUNE PATH...
+spool_select_named() {
     which=$1 prune=$2
     shift 2
-    spool_name "$@"
-    spool_offer_below "$which" "$prune" "$@"
+    spool_print_existing "$@"
+    spool_select_below "$which" "$prune" "$@"
 }
 
-# spool_offer_below changed|all PRUNE PATH... names what is in these directories. PRUNE holds words for `find`. A
+# spool_select_below changed|all PRUNE PATH... names what is in these directories. PRUNE holds words for `find`. A
 # list with a gap would lose results, so every step reports its failure.
-spool_offer_below() {
+spool_select_below() {
     which=$1 prune=$2
     shift 2
     has_directory "$@" || return 0
@@ -123,6 +123,6 @@ spool_kept() {
 
 # spool_sizes PATH... prints the size in KiB of each path that exists.
 spool_sizes() {
-    spool_name "$@" | xargs -0 sh -c '[ $# = 0 ] || du -sk "$@"' sh 2>/dev/null
+    spool_print_existing "$@" | xargs -0 sh -c '[ $# = 0 ] || du -sk "$@"' sh 2>/dev/null
     return 0
 }

@@ -2,16 +2,16 @@
 # The runner is one task of an allocation. It claims its slot's ticket, and runs that attempt or, as a pilot, many.
 # The lines before these set broker_dir, broker_token, broker_slot, broker_id, broker_walltime and broker_pool.
 # It always exits with 0, because Grid Engine acts on the codes 99 and 100.
-RACE_PATIENCE=60
+RACE_WAIT=60
 
 # A raced ticket is held until the daemon has chosen among the allocations that are ready.
 await_choice() {
     true >waiting
-    hint "$broker_token.$broker_slot" ready
+    leave_hint "$broker_token.$broker_slot" ready
     read_clock
-    until=$((${clock%.*} + RACE_PATIENCE))
-    while [ -e ticket.held ] && [ -z "$told" ] && [ "${clock%.*}" -lt $until ]; do
-        nap
+    until=$((${clock%.*} + RACE_WAIT))
+    while [ -e ticket.held ] && [ -z "$last_signal" ] && [ "${clock%.*}" -lt $until ]; do
+        short_sleep
         revalidate "$PWD"
         read_clock
     done
@@ -30,8 +30,8 @@ main() {
     . ../common.sh && . ../attempt.sh
     prepare
     [ ! -e ticket.held ] || await_choice
-    [ -z "$told" ] && claim || return
-    if [ -n "$broker_pool" ]; then . ../pilot.sh && run_many; else run_one; fi
+    [ -z "$last_signal" ] && claim || return
+    if [ -n "$broker_pool" ]; then . ../pilot.sh && run_pilot; else run_one; fi
     kill -KILL "$watcher" "-$watcher"
 }
 

@@ -135,8 +135,8 @@ spool_uploads() {
     done
 }
 
-# spool_disarm TOKEN... takes every unclaimed ticket, so that no more jobs of these uploads can start.
-spool_disarm() {
+# spool_revoke_tickets TOKEN... takes every unclaimed ticket, so that no more jobs of these uploads can start.
+spool_revoke_tickets() {
     for upload; do
         for unclaimed in "$upload"/*/ticket.held "$upload"/*/ticket.ready; do
             [ ! -e "$unclaimed" ] || mv "$unclaimed" "${unclaimed%.*}.by.gateway.stray" || [ ! -e "$unclaimed" ] || return

@@ -6,7 +6,7 @@ runner=$1 walltime=$2
 shift 2
 KILL_AFTER=10
 BEAT_EVERY=10
-LINGER=5
+IDLE_LIMIT=5
 
 trap '' HUP INT TERM USR1 USR2 XCPU
 # shellcheck source=/dev/null
@@ -106,5 +106,5 @@ while [ "$runner_state" != Z ]; do
     for current in current.*; do [ "$current" -nt beat ] && busy=1; done
     echo $ticks >beat
     idle=$((${busy:-0} ? 0 : idle + 1))
-    [ $idle -lt $LINGER ] || true >closing
+    [ $idle -lt $IDLE_LIMIT ] || true >closing
 done

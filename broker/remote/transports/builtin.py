@@ -57,11 +57,11 @@ class BuiltinConnection:
     def __init__(
         self,
         site: SiteSettings,
-        credentials: LoginFiles,
+        login_files: LoginFiles,
         prompter: Prompter | None,
         password: str | None = None,
     ) -> None:
-        self._site, self._credentials = site, credentials
+        self._site, self._login_files = site, login_files
         self._prompter, self._password = prompter, password
         self._hops: list[asyncssh.SSHClientConnection] = []  # jump hosts, then the login node
         self._lost = asyncio.Future[str]()
@@ -107,7 +107,7 @@ class BuiltinConnection:
         account = f"{target.user}@{host}"
         chosen = self._site.known_hosts if is_login_node else None
         files = ([chosen] if chosen else target.known_hosts) + target.global_known_hosts
-        await asyncio.to_thread(self._credentials.host_key_files.add, files)
+        await asyncio.to_thread(self._login_files.host_key_files.add, files)
         trusted = await asyncio.to_thread(_read_known_hosts, files)
         client = await self._authenticator(account, target, self._site.key if is_login_node else None)
         try:
@@ -133,7 +133,7 @@ class BuiltinConnection:
         except (OSError, asyncssh.Error) as error:
             if isinstance(error, asyncssh.PermissionDenied) or "authentication failures" in str(error):
                 details = f" ({'; '.join(client.obstacles)})" if client.obstacles else ""
-                raise await self._credentials.refused(f"{account} refused the login{details}") from error
+                raise await self._login_files.refused(f"{account} refused the login{details}") from error
             raise LoginError(f"cannot reach {host} on port {target.port}: {_cause(error)}") from error
         self._hops.append(hop)
         self._lost = client.lost
@@ -143,7 +143,7 @@ class BuiltinConnection:
         return Authenticator(
             account,
             keys=keys,
-            certificates=await asyncio.to_thread(self._credentials.use, keys, target.certificates),
+            certificates=await asyncio.to_thread(self._login_files.use, keys, target.certificates),
             agent_path=target.agent,
             only_these_keys=bool(key) or target.only_these_keys,
             prompter=self._prompter,
@@ -155,8 +155,8 @@ class BuiltinConnection:
         port = None if target.port == 22 else target.port
         if any(trusted.match(target.host_key_alias or target.hostname, "", port)):
             entry = known_hosts_entry(target.hostname, target.port, target.host_key_alias)
-            return self._credentials.changed_host(host, entry, file)
-        return self._credentials.unknown_host(host, target.port, file)
+            return self._login_files.changed_host(host, entry, file)
+        return self._login_files.unknown_host(host, target.port, file)
 
 
 def _read_known_hosts(files: list[str]) -> asyncssh.SSHKnownHosts:

@@ -14,7 +14,7 @@ _TIME_TO_ANSWER_S = 300
 
 
 async def dial(
-    site: SiteSettings, host: str | None, credentials: LoginFiles, prompter: Prompter | None, state_dir: str
+    site: SiteSettings, host: str | None, login_files: LoginFiles, prompter: Prompter | None, state_dir: str
 ) -> Connection:
     if host is None:
         return LocalConnection()
@@ -35,12 +35,12 @@ async def dial(
 
     connection: BuiltinConnection | OpensshConnection
     if site.transport == "openssh":
-        connection = OpensshConnection(site, credentials, ask if prompter else None, state_dir)
+        connection = OpensshConnection(site, login_files, ask if prompter else None, state_dir)
     else:
-        connection = BuiltinConnection(site, credentials, ask if prompter else None)
+        connection = BuiltinConnection(site, login_files, ask if prompter else None)
     try:
         async with limit:
-            await asyncio.to_thread(credentials.watch_ssh_config)
+            await asyncio.to_thread(login_files.watch_ssh_config)
             await connection.connect(host)
     except TimeoutError:
         raise LoginError(f"cannot reach {host}: no login within {format_duration(site.timeout)}") from None

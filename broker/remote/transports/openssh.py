@@ -50,10 +50,10 @@ class OpensshConnection:
     """`ssh` runs in a private directory, where our sockets have names that are short enough to bind."""
 
     def __init__(
-        self, site: SiteSettings, credentials: LoginFiles, prompter: Prompter | None, state_dir: str
+        self, site: SiteSettings, login_files: LoginFiles, prompter: Prompter | None, state_dir: str
     ) -> None:
         self._site = site
-        self._credentials = credentials
+        self._login_files = login_files
         self._prompter = prompter
         self._directory = Path(state_dir, "ssh").absolute()
         self._host = ""
@@ -123,11 +123,11 @@ class OpensshConnection:
 
     def _watch_files(self, config: Dump) -> tuple[list[str], list[str]]:
         """Return the known_hosts files, and the paths at which the user's own master may listen."""
-        self._credentials.use(_paths(config["identityfile"]), _paths(config["certificatefile"]))
+        self._login_files.use(_paths(config["identityfile"]), _paths(config["certificatefile"]))
         known_hosts = [self._site.known_hosts] if self._site.known_hosts else []
         known_hosts = known_hosts or _paths(" ".join(config["userknownhostsfile"]).split())
-        self._credentials.host_key_files.add(known_hosts)
-        self._credentials.identity_files.add(masters := _paths(config["controlpath"]))
+        self._login_files.host_key_files.add(known_hosts)
+        self._login_files.identity_files.add(masters := _paths(config["controlpath"]))
         return known_hosts, masters
 
     async def _attach(self, control: str) -> bool:
@@ -183,7 +183,7 @@ class OpensshConnection:
             with contextlib.closing(writer):
                 prompt = (await reader.read()).decode(errors="replace")
                 if not self._prompter:
-                    raise await self._credentials.refused(f"ssh asks {last_words(prompt.encode())!r}")
+                    raise await self._login_files.refused(f"ssh asks {last_words(prompt.encode())!r}")
                 answer = await self._prompter(prompt, "(yes/no" in prompt)
                 writer.write(f"{answer}\n".encode())
 
@@ -216,11 +216,11 @@ class OpensshConnection:
         said, port = output.decode(errors="replace"), int(config["port"][0])
         if "IDENTIFICATION HAS CHANGED" in said:
             entry = known_hosts_entry(config["hostname"][0], port, "".join(config["hostkeyalias"]))
-            return self._credentials.changed_host(self._host, entry, known_hosts)
+            return self._login_files.changed_host(self._host, entry, known_hosts)
         if "Host key verification failed" in said:
-            return self._credentials.unknown_host(self._host, port, known_hosts)
+            return self._login_files.unknown_host(self._host, port, known_hosts)
         if any(refusal in said for refusal in _REFUSALS):
-            return await self._credentials.refused(f"{self._host} refused the login ({last_words(output)})")
+            return await self._login_files.refused(f"{self._host} refused the login ({last_words(output)})")
         return LoginError(f"cannot reach {self._host} on port {port}: {last_words(output)}")
 
 

@@ -35,7 +35,7 @@ class Server(Protocol):
 
     async def close(self) -> None: ...
 
-    def judge(self, error: Exception) -> BrokerError | None:
+    def classify(self, error: Exception) -> BrokerError | None:
         """Translate an exception of the library. Its text may hold a password, so it is not passed on."""
 
 
@@ -44,7 +44,7 @@ def credentials(address: Address) -> tuple[str | None, str | None]:
     return parts.username and unquote(parts.username), parts.password and unquote(parts.password)
 
 
-def judge_connection(error: BaseException) -> BrokerError | None:
+def classify_connection_error(error: BaseException) -> BrokerError | None:
     if isinstance(error, ssl.SSLCertVerificationError):
         return InvalidError(
             f"its certificate is not trusted ({error.verify_message}); "

@@ -46,7 +46,7 @@ class Ftp:
     async def close(self) -> None:
         self._client.close()
 
-    def judge(self, error: Exception) -> BrokerError | None:
+    def classify(self, error: Exception) -> BrokerError | None:
         if not isinstance(error, aioftp.StatusCodeError):
             garbled = isinstance(error, ValueError)
             return UnavailableError("the server's answer was garbled") if garbled else None

@@ -9,11 +9,11 @@ from yarl import URL
 
 from broker.model.errors import BrokerError, InvalidError, UnavailableError
 from broker.remote.shell import Sink
-from broker.staging.servers.base import SILENCE_S, AbsentError, judge_connection
+from broker.staging.servers.base import SILENCE_S, AbsentError, classify_connection_error
 from broker.staging.tar import CHUNK
 from broker.staging.urls import Address
 
-_PASSING = {408, 423, 425, 429, *range(500, 600)} - {501, 505}
+_TEMPORARY_STATUSES = {408, 423, 425, 429, *range(500, 600)} - {501, 505}
 _UNESCAPED = "%/?:@!$&'()*+,;=~"
 
 
@@ -45,9 +45,9 @@ class Http:
     async def close(self) -> None:
         await self._session.close()
 
-    def judge(self, error: Exception) -> BrokerError | None:
+    def classify(self, error: Exception) -> BrokerError | None:
         if isinstance(error, aiohttp.ClientConnectorError):
-            return judge_connection(getattr(error, "certificate_error", None) or error.os_error)
+            return classify_connection_error(getattr(error, "certificate_error", None) or error.os_error)
         if isinstance(error, aiohttp.TooManyRedirects | aiohttp.RedirectClientError | aiohttp.InvalidURL):
             return InvalidError("it leads to no http or https server; correct the URL")
         if isinstance(error, aiohttp.ClientError) and not isinstance(error, TimeoutError):
@@ -63,7 +63,7 @@ def _url(address: Address) -> URL:
 
 def _check(status: int, worked: bool, refusal: type[InvalidError]) -> None:
     said = f"the server said {status} {responses.get(status, '')}".rstrip()
-    if status in _PASSING:
+    if status in _TEMPORARY_STATUSES:
         raise UnavailableError(said)
     if not worked:
         raise refusal(f"{said}; check the {'user and password' if status in (401, 403) else 'URL'}")

@@ -35,7 +35,7 @@ class Sftp:
             async with asyncio.timeout(SILENCE_S):
                 await self._connection.connect(host)
         except LoginError as error:
-            # `judge` translates the library's own error. Without one, the fault is in ssh_config.
+            # `classify` translates the library's own error. Without one, the fault is in ssh_config.
             raise error.__cause__ or InvalidError(str(error)) from None
         self._client = await self._connection.open_sftp()
 
@@ -67,7 +67,7 @@ class Sftp:
     async def close(self) -> None:
         await self._connection.close()
 
-    def judge(self, error: Exception) -> BrokerError | None:
+    def classify(self, error: Exception) -> BrokerError | None:
         match error:
             case asyncssh.HostKeyNotVerifiable():
                 return InvalidError(

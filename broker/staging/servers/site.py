@@ -51,7 +51,7 @@ class SiteServer:
     async def close(self) -> None:
         pass
 
-    def judge(self, error: Exception) -> BrokerError | None:
+    def classify(self, error: Exception) -> BrokerError | None:
         return None
 
 

@@ -10,7 +10,7 @@ WHOLE_SNAPSHOT = ""  # stands for a path when the manifest itself is gone
 _ABSENT = b"absent"
 
 
-class Changes:
+class ChangedInputs:
     """Tracks uncopied inputs that have changed. Their jobs are held until the user releases them."""
 
     def __init__(self, database: Database) -> None:

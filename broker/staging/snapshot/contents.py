@@ -40,12 +40,12 @@ class ContentStore:
             return self.known_size
 
     def remove(self, pack: str) -> None:
-        """Remove the pack's rows. `remove_strays` removes its file once this has been committed."""
+        """Remove the pack's rows. `remove_orphans` removes its file once this has been committed."""
         self.known_size = None
         self.database.execute("DELETE FROM contents WHERE pack = ?", pack)
         self.database.execute("DELETE FROM packs WHERE name = ?", pack)
 
-    def remove_strays(self) -> None:
+    def remove_orphans(self) -> None:
         """Remove the files that no row names, such as those of a submit that a crash cut off."""
         with self.database.lock, suppress(OSError):
             known = {name for (name,) in self.database.rows("SELECT name FROM packs WHERE data IS NULL")}

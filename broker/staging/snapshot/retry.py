@@ -17,7 +17,7 @@ from broker.staging.inputs import key_of, local_inputs, resumed_key, text_key, t
 from broker.staging.manifest import Entry, Kind, TreeReader, below
 from broker.staging.snapshot.copying import Allowance, Copier
 from broker.staging.snapshot.store import Manifest
-from broker.staging.snapshot.submit import InputSurvey
+from broker.staging.snapshot.submit import InputCollector
 from broker.staging.user_store import UserStore
 from broker.staging.write_log import Write
 
@@ -66,7 +66,7 @@ class _Retry:
         self.warnings: list[str] = []
         self._store, self._request, self._allowance = store, request, allowance
         self._trees = TreeReader(store.database)
-        self._survey = InputSurvey(store, sites, SnapshotProgress())
+        self._collector = InputCollector(store, sites, SnapshotProgress())
 
     def snapshot(self, old: str | None, jobs: list[JobId]) -> str | None:
         spec, snapshots = self._request.spec, self._store.snapshots
@@ -80,7 +80,7 @@ class _Retry:
         if not manifest.trees:
             return None
         copier = Copier(snapshots, self._store.digests, SnapshotProgress())
-        saved = copier.save([manifest], self._survey.programs, self._allowance, earlier)
+        saved = copier.save([manifest], self._collector.programs, self._allowance, earlier)
         self.warnings += saved.warnings
         if old and snapshots.has(old) and not self._request.same:
             self._compare(old, manifest, jobs)
@@ -108,7 +108,7 @@ class _Retry:
         return Manifest(trees, snapshots.last_write_of(old))
 
     def _fresh(self, jobs: list[JobId]) -> Manifest:
-        manifest, _ = self._survey.of(self._request.spec, _members(jobs))
+        manifest, _ = self._collector.of(self._request.spec, _members(jobs))
         failed = (each for job in jobs for each in self._store.writes.failed_writes(job))
         written = {each.actual: each for each in failed if not each.was_there}
         for key, tree in manifest.trees.items() if written else ():
@@ -156,7 +156,7 @@ class _Retry:
                 "submit it anew, or use --same for the old script"
             )
         entry = Entry.of("", os.path.realpath(path), os.stat(path))
-        self._survey.programs.add(entry.path)
+        self._collector.programs.add(entry.path)
         return entry
 
     def _compare(self, old: str, manifest: Manifest, jobs: list[JobId]) -> None:

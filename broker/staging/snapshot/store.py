@@ -49,7 +49,7 @@ class SnapshotStore:
         self._claims: dict[str, float] = {}  # the manifests of submits in progress, and when each began
         self._finished: set[str] = set()  # manifests whose jobs are done, and that a claim has kept so far
         self._unneeded: set[str] = set()  # the manifests of failed jobs alone, as of the last review
-        self._loosened: set[str] | None = None  # packs that have lost a manifest; None means any pack
+        self._packs_to_check: set[str] | None = None  # packs that have lost a manifest; None means any pack
 
     def save(
         self,
@@ -133,10 +133,10 @@ class SnapshotStore:
                 ((_UNKNOWN_JOB, name, now) for name in idle - finished - failed.keys()),
             )
             expired = {name for name in idle & failed.keys() if failed[name] + review.keep_failed_s <= now}
-            doomed = expired | ((idle & finished) - failed.keys())
-            for name in doomed:
+            freed = expired | ((idle & finished) - failed.keys())
+            for name in freed:
                 self._drop(name)
-            self._unneeded = idle - doomed
+            self._unneeded = idle - freed
         self._free_packs()
 
     def _note_ends(self, review: Review, now: float) -> set[str]:
@@ -179,8 +179,8 @@ class SnapshotStore:
     def _evict(self, name: str) -> None:
         """Release the packs but keep the manifest, so `retry --same` works while the files are unchanged."""
         packs = self._database.rows("SELECT pack FROM needs WHERE manifest = ?", name)
-        if self._loosened is not None:
-            self._loosened.update(pack for (pack,) in packs)
+        if self._packs_to_check is not None:
+            self._packs_to_check.update(pack for (pack,) in packs)
         self._database.execute("DELETE FROM needs WHERE manifest = ?", name)
 
     def _drop(self, name: str) -> None:
@@ -193,25 +193,25 @@ class SnapshotStore:
     def _free_packs(self) -> None:
         database = self._database
         with database.lock:
-            if self._loosened is None:
-                self._loosened = {name for (name,) in database.rows("SELECT name FROM packs")} | {""}
-            if not (packs := {pack for pack in self._loosened if not self.contents.pinned[pack]}):
+            if self._packs_to_check is None:
+                self._packs_to_check = {name for (name,) in database.rows("SELECT name FROM packs")} | {""}
+            if not (packs := {pack for pack in self._packs_to_check if not self.contents.pinned[pack]}):
                 return
-            self._loosened -= packs
+            self._packs_to_check -= packs
             with database.transaction(durable=True):
                 for pack in packs:
                     if not database.rows("SELECT 1 FROM needs WHERE pack = ? LIMIT 1", pack):
                         self.contents.remove(pack)
-            self.contents.remove_strays()  # This comes first, since compacting needs room.
+            self.contents.remove_orphans()  # This comes first, since compacting needs room.
             for pack in packs:
                 self._compact(pack)
-            self.contents.remove_strays()
+            self.contents.remove_orphans()
             database.shrink()
 
     @property
     def has_more_to_free(self) -> bool:
         """Tell whether a transfer or a submit has kept a review from freeing something."""
-        return bool(self._loosened or self._finished)
+        return bool(self._packs_to_check or self._finished)
 
     def _compact(self, pack: str) -> None:
         """Rewrite a pack that is less than half needed, so that one small file does not keep a project."""

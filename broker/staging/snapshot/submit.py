@@ -31,7 +31,7 @@ from broker.staging.urls import Address, check_urls, input_name, is_url, stream_
 from broker.staging.user_store import UserStore
 
 MANY_FILES = 2000  # An input with this many files is slow to send, whatever its size.
-MOST_FREIGHT = 8
+MAX_LARGE_INPUTS = 8
 MOST_FAULTS = 10
 
 
@@ -49,18 +49,19 @@ def check_and_snapshot(
     progress: SnapshotProgress,
 ) -> Checked:
     """Refuse now what would stop an upload later. Without an allowance nothing is copied, as in a dry run."""
-    survey = InputSurvey(store, sites, progress)
+    collector = InputCollector(store, sites, progress)
     for spec in specs:
         check_destinations(spec)
-    manifests, freight = zip(*map(survey.of, specs), strict=True)
+    manifests, large_inputs = zip(*map(collector.of, specs), strict=True)
     saved = Saved([None] * len(specs), [])
     if allowance and any(each.trees for each in manifests):
-        saved = Copier(store.snapshots, store.digests, progress).save(manifests, survey.programs, allowance)
-    warnings = [*survey.scanner.warnings, *saved.warnings]
-    return Checked(list(freight), saved.manifests, list(map(encodable, warnings)))
+        copier = Copier(store.snapshots, store.digests, progress)
+        saved = copier.save(manifests, collector.programs, allowance)
+    warnings = [*collector.scanner.warnings, *saved.warnings]
+    return Checked(list(large_inputs), saved.manifests, list(map(encodable, warnings)))
 
 
-class InputSurvey:
+class InputCollector:
     """Finds the inputs of job descriptions, and scans each input once however many jobs name it."""
 
     def __init__(self, store: UserStore, sites: Collection[str], progress: SnapshotProgress) -> None:
@@ -79,7 +80,7 @@ class InputSurvey:
             self._last_write = self._store.writes.last_id()
             self._scanned.clear()  # An earlier scan may have missed writes up to that id.
         trees: dict[bytes, list[Entry]] = {}
-        freight: dict[str, int] = {}
+        large: dict[str, int] = {}
         faults: list[tuple[int, InvalidError]] = []
         for number, (index, job) in enumerate(variants(spec, indices)):
             try:
@@ -95,13 +96,13 @@ class InputSurvey:
                 continue
             trees |= {key_of(job, each): tree for each, tree in found if not each.late}
             # Large inputs are part of a job's shape, so they would give each packed job its own pilots.
-            if number < MOST_FREIGHT and not spec.needs.pack:
-                freight |= _freight(job, found)
+            if number < MAX_LARGE_INPUTS and not spec.needs.pack:
+                large |= _large_inputs(job, found)
         if faults:
-            raise _all_at_once(spec, faults)
-        heaviest = sorted(freight, key=lambda key: (-freight[key], key))[:MOST_FREIGHT]
+            raise _combined_error(spec, faults)
+        largest = sorted(large, key=lambda key: (-large[key], key))[:MAX_LARGE_INPUTS]
         manifest = Manifest(trees, self._last_write if spec.after and trees else None)
-        return manifest, tuple(Freight(key, freight[key]) for key in heaviest)
+        return manifest, tuple(Freight(key, large[key]) for key in largest)
 
     def _inputs_of(self, job: JobSpec) -> list[tuple[Input, list[Entry]]]:
         check_urls(job, self._sites)
@@ -165,7 +166,7 @@ def _check_names(job: JobSpec, found: list[tuple[Input, list[Entry]]]) -> None:
             raise InvalidError(f"the inputs {other} and {origin} would both be {name}; rename one")
 
 
-def _freight(job: JobSpec, found: list[tuple[Input, list[Entry]]]) -> dict[str, int]:
+def _large_inputs(job: JobSpec, found: list[tuple[Input, list[Entry]]]) -> dict[str, int]:
     urls = [*(each.source for each in job.inputs if is_url(each.source)), stream_url(job.stdin)]
     slow, total = {Address.parse(url).server: 0 for url in filter(None, urls)}, 0
     for each, tree in found:
@@ -175,7 +176,7 @@ def _freight(job: JobSpec, found: list[tuple[Input, list[Entry]]]) -> dict[str, 
     return slow or ({"many": 0} if total >= LARGE else {})
 
 
-def _all_at_once(spec: JobSpec, faults: list[tuple[int, InvalidError]]) -> InvalidError:
+def _combined_error(spec: JobSpec, faults: list[tuple[int, InvalidError]]) -> InvalidError:
     """Report the faults together, so that a table need not be corrected one row at a time."""
     place = "row" if spec.array and spec.array.rows else "index"
     lines = [f"{place} {index}: {error}" for index, error in faults[:MOST_FAULTS]]

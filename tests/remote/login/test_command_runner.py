@@ -71,7 +71,7 @@ async def test_a_nul_is_refused(login):
 
 
 @pytest.mark.parametrize("script", ["cd /; x=1; set -e; false", "if 'unclosed", "exec cat", "exec >&-; exit"])
-async def test_no_script_disturbs_the_standing_shell(login, home, script):
+async def test_no_script_disturbs_the_long_lived_shell(login, home, script):
     before = await login.run('echo "$$ $PWD ${x:-} $#"')
     await login.run(script)
     assert await login.run('echo "$$ $PWD ${x:-} $#"') == before
@@ -220,7 +220,7 @@ async def test_transfers_keep_every_byte(login, size):
     assert await downloaded(login, "cat file") == data
 
 
-async def test_small_transfers_use_the_standing_shell(login):
+async def test_small_transfers_use_the_long_lived_shell(login):
     shell = (await login.run("echo $$")).stdout
     assert (await login.upload("echo $$", chunks_of(b"x" * MIB))).stdout == shell
     assert await downloaded(login, "echo $$") == shell.encode()

@@ -174,7 +174,7 @@ async def test_a_one_time_code(world, transport, caplog):
 
 
 @on_both_transports
-async def test_a_person_who_walks_away_costs_no_try(world, transport):
+async def test_an_unanswered_prompt_sends_no_password(world, transport):
     sshd = world.sshd(pam="password", options={"PasswordAuthentication": "yes", "PubkeyAuthentication": "no"})
     secrets = world.enter(Secrets(sshd.user))
     login = await world.started(sshd.site(transport=transport), Health.NEEDS_LOGIN)
