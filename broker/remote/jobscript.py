@@ -1,6 +1,8 @@
 """Writes `job.sh`, which describes one attempt as `sh` functions for the runner and `start.sh`."""
 
+import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from shlex import join, quote
 
 from broker.adapters.base import Adapter
@@ -13,8 +15,7 @@ from broker.model.spec import Fact, JobSpec, Limit, Stream, Workplace
 from broker.model.spool import output_root, private_inputs
 from broker.model.units import KIB
 from broker.remote.credentials import name_at_site
-from broker.remote.intercepts import intercepted
-from broker.remote.quoting import output_words
+from broker.remote.outputs import output_words
 
 _SLURM_ARRAY = ("ID", "COUNT", "MIN", "MAX", "STEP")
 _ULIMIT = {
@@ -28,6 +29,16 @@ _ULIMIT = {
     Limit.STACK_SIZE: "ulimit -s {kib}",
     Limit.VIRTUAL_MEMORY: "ulimit -v {kib}",
 }
+_SUBMIT_COMMANDS = {
+    "slurm": "sbatch",
+    "gridengine": "qsub",
+    "pbs": "qsub",
+    "torque": "qsub",
+    "lsf": "bsub",
+    "htcondor": "condor_submit",
+}
+_MENTION = re.compile(rf"\b(requeue|{'|'.join(_SUBMIT_COMMANDS.values())})\b")
+_COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 
 
 def job_script(attempt: AttemptSpec, allocation: Allocation, adapter: Adapter) -> str:
@@ -230,3 +241,18 @@ def _command(spec: JobSpec, allocation: Allocation, adapter: Adapter) -> str:
         launcher = adapter.site.for_queue(allocation.queue).launcher or adapter.launcher(allocation.layout)
         return f"{launcher} {words}"
     return f"env -- {words}" if spec.command[0].startswith("-") else words
+
+
+def intercepted(spec: JobSpec, scheduler: str) -> list[str]:
+    texts = (*spec.command, *(each.text for each in spec.inputs if each.text and each.executable))
+    words = {word for text in texts for word in _mentions(text)}
+    # Libraries such as Lightning requeue their job on its signal, and the script does not show that.
+    names = ["scontrol"] if "requeue" in words or (spec.alert and scheduler == "slurm") else []
+    if spec.workplace is Workplace.STAGED and (submit := _SUBMIT_COMMANDS.get(scheduler, "")) in words:
+        names.append(submit)
+    return names
+
+
+@lru_cache(maxsize=16)  # The members of an array share their script.
+def _mentions(text: str) -> frozenset[str]:
+    return frozenset(_MENTION.findall(_COMMENT.sub("", text)))

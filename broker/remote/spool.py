@@ -15,7 +15,7 @@ from broker.model.spool import FORMAT, KEPT, directory_name, kept_since
 from broker.remote.credentials import Copy
 from broker.remote.jobscript import locate_log
 from broker.remote.login import Login, LoginError
-from broker.remote.result_archives import send_command
+from broker.remote.outputs import send_command
 from broker.remote.spool_location import from_home
 from broker.remote.spool_report import parse_report
 

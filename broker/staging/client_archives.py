@@ -10,13 +10,13 @@ from broker.model.evidence import Place
 from broker.model.ids import JobId
 from broker.model.spec import JobSpec
 from broker.staging import tar
-from broker.staging.deliver import deliver
-from broker.staging.delta import header_of
-from broker.staging.digests import open_file, read_range
-from broker.staging.inputs import unreadable
-from broker.staging.layers import IMPLIED
-from broker.staging.manifest import Entry
-from broker.staging.unpack import Unpacker
+from broker.staging.inputs.paths import unreadable
+from broker.staging.results.deliver import deliver
+from broker.staging.results.unpack import Unpacker
+from broker.staging.store.digests import open_file, read_range
+from broker.staging.store.layers import IMPLIED
+from broker.staging.store.manifest import Entry
+from broker.staging.upload.delta import header_of
 from broker.staging.user_store import UserStore
 
 

@@ -1,21 +1,17 @@
 """Removes the secrets from a job's description before it is shown."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import pairwise
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from broker.model.ids import JobId
 from broker.model.placeholders import expand
 from broker.model.spec import JobSpec
-from broker.staging.urls import (
-    columns_in_passwords,
-    with_texts,
-    without_columns,
-    without_password,
-    without_passwords,
-)
+from broker.staging.urls import locations_of, without_password
 
 HIDDEN = "***"
 
@@ -42,7 +38,7 @@ def redacted(spec: JobSpec) -> JobSpec:
     spec = without_passwords(without_columns(spec, secret_columns(spec)))
     env = {name: HIDDEN if _SECRET_NAME.search(name) else value for name, value in spec.env.items()}
     # The client finds a remote submit's files by its directory.
-    return replace(with_texts(replace(spec, env=env), _without_assignments), directory=spec.directory)
+    return replace(_with_texts(replace(spec, env=env), _without_assignments), directory=spec.directory)
 
 
 def redacted_text(text: str, secrets: Collection[str] = ()) -> str:
@@ -60,7 +56,7 @@ def secret_columns(spec: JobSpec) -> set[str]:
         return set()
     secrets = "".join(_secret_texts(spec))
     named = {each for each in spec.array.columns if _SECRET_NAME.search(each) or f"{{{each}}}" in secrets}
-    return named | columns_in_passwords(spec)
+    return named | _columns_in_passwords(spec)
 
 
 def _secret_texts(spec: JobSpec) -> Iterator[str]:
@@ -83,3 +79,40 @@ def _assigned_secrets(text: str) -> Iterator[tuple[int, int]]:
 def _without_assignments(text: str) -> str:
     edges = [0, *(edge for span in _assigned_secrets(text) for edge in span), len(text)]
     return HIDDEN.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+
+
+def without_passwords(spec: JobSpec) -> JobSpec:
+    """Hide the passwords of all URLs. A table's cell may be such a password, or a URL with one."""
+    if b"://" not in msgspec.json.encode(spec):
+        return spec
+    return _with_texts(without_columns(spec, _columns_in_passwords(spec)), without_password)
+
+
+def _columns_in_passwords(spec: JobSpec) -> set[str]:
+    """Return the table's columns that are used in a hidden part of some URL."""
+    texts = [text for text in (*locations_of(spec), *spec.command, *spec.env.values()) if "{" in text]
+    return {
+        column
+        for column in (spec.array.columns if spec.array else ())
+        for text in texts
+        if text.count(f"{{{column}}}") > without_password(text).count(f"{{{column}}}")
+    }
+
+
+def without_columns(spec: JobSpec, columns: Collection[str]) -> JobSpec:
+    if not (array := spec.array) or not columns:
+        return spec
+    secret = [column in columns for column in array.columns]
+    rows = [tuple(HIDDEN if secret[at] else cell for at, cell in enumerate(row)) for row in array.rows]
+    return replace(spec, array=replace(array, rows=tuple(rows)))
+
+
+def _with_texts(spec: JobSpec, change: Callable[[str], str]) -> JobSpec:
+    def changed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: changed(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(changed, value))
+        return change(value) if isinstance(value, str) else value
+
+    return msgspec.convert(changed(msgspec.to_builtins(spec)), JobSpec)

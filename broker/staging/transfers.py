@@ -14,18 +14,17 @@ from broker.model.ids import JobId
 from broker.model.sites import title_of
 from broker.model.spec import IfExists
 from broker.model.views import Transfer
-from broker.remote.intercepts import intercepted
-from broker.remote.jobscript import job_script
+from broker.remote.jobscript import intercepted, job_script
 from broker.remote.login import LoginError
 from broker.remote.scheduler import Scheduler
 from broker.remote.shell import Sink
 from broker.remote.spool import DiskFullError, Sent, Spool, script
 from broker.staging import user_tasks
 from broker.staging.executor import PeerLostError, UserExecutor
-from broker.staging.inputs import InputError
-from broker.staging.pack import CacheNeeds
-from broker.staging.site_cache import SiteCache
-from broker.staging.url_buffer import outbox
+from broker.staging.inputs.paths import InputError
+from broker.staging.servers.url_buffer import outbox
+from broker.staging.upload.pack import CacheNeeds
+from broker.staging.upload.site_cache import SiteCache
 from broker.staging.urls import urls_of, with_paths
 
 AnyAttempt = TypeVar("AnyAttempt", bound=AttemptSpec)

@@ -3,11 +3,10 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple, Self
+from collections.abc import Collection, Iterator
+from typing import NamedTuple, Self
 from urllib.parse import quote, unquote, urlsplit
 
-import msgspec
 from msgspec.structs import replace
 
 from broker.model.errors import InvalidError
@@ -87,46 +86,9 @@ def without_password(text: str) -> str:
     return query.sub(r"\1***", _TOKEN_AS_USER.sub(r"\1***", password.sub(r"\1***@", text)))
 
 
-def without_passwords(spec: JobSpec) -> JobSpec:
-    """Hide the passwords of all URLs. A table's cell may be such a password, or a URL with one."""
-    if b"://" not in msgspec.json.encode(spec):
-        return spec
-    return with_texts(without_columns(spec, columns_in_passwords(spec)), without_password)
-
-
-def columns_in_passwords(spec: JobSpec) -> set[str]:
-    """Return the table's columns that are used in a hidden part of some URL."""
-    texts = [text for text in (*_places(spec), *spec.command, *spec.env.values()) if "{" in text]
-    return {
-        column
-        for column in (spec.array.columns if spec.array else ())
-        for text in texts
-        if text.count(f"{{{column}}}") > without_password(text).count(f"{{{column}}}")
-    }
-
-
-def without_columns(spec: JobSpec, columns: Collection[str]) -> JobSpec:
-    if not (array := spec.array) or not columns:
-        return spec
-    secret = [column in columns for column in array.columns]
-    rows = [tuple("***" if secret[at] else cell for at, cell in enumerate(row)) for row in array.rows]
-    return replace(spec, array=replace(array, rows=tuple(rows)))
-
-
-def with_texts(spec: JobSpec, change: Callable[[str], str]) -> JobSpec:
-    def changed(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: changed(each) for key, each in value.items()}
-        if isinstance(value, list | tuple):
-            return list(map(changed, value))
-        return change(value) if isinstance(value, str) else value
-
-    return msgspec.convert(changed(msgspec.to_builtins(spec)), JobSpec)
-
-
 def with_paths(spec: JobSpec) -> JobSpec:
     """Replace each `file:` URL by its path."""
-    if not any(map(_FILE_URL.match, _places(spec))):
+    if not any(map(_FILE_URL.match, locations_of(spec))):
         return spec
 
     def path(place: str) -> str:
@@ -151,7 +113,7 @@ def stream_url(stream: Stream | None) -> str | None:
 
 
 def urls_of(spec: JobSpec) -> list[str]:
-    return list(filter(is_url, _places(spec)))
+    return list(filter(is_url, locations_of(spec)))
 
 
 def input_name(each: Input) -> str:
@@ -177,7 +139,7 @@ def check_urls(spec: JobSpec, sites: Collection[str]) -> None:
             raise InvalidError(f"{address} names no site; the config has {', '.join(sites)}")
 
 
-def _places(spec: JobSpec) -> Iterator[str]:
+def locations_of(spec: JobSpec) -> Iterator[str]:
     yield from (each.source for each in spec.inputs if each.source)
     yield from (each.target for each in spec.outputs or () if each.target)
     yield from (each.path for each in (spec.stdin, spec.stdout, spec.stderr) if each and not each.at_site)

@@ -5,14 +5,13 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 
-from broker.staging.bases import Bases
-from broker.staging.database import Database
-from broker.staging.digests import Digests
-from broker.staging.scan import Scanner
-from broker.staging.site_packs import SitePackIndex
-from broker.staging.snapshot.changes import ChangedInputs
-from broker.staging.snapshot.store import SnapshotStore
-from broker.staging.write_log import WriteLog
+from broker.staging.inputs.scan import Scanner
+from broker.staging.store.bases import Bases
+from broker.staging.store.database import Database
+from broker.staging.store.digests import Digests
+from broker.staging.store.site_packs import SitePackIndex
+from broker.staging.store.snapshots import ChangedInputs, SnapshotStore
+from broker.staging.store.write_log import WriteLog
 
 LEAST_LOG_S = 7 * 86400  # Jobs that are under way together must find each other's writes.
 URL_BUFFER = "depot"

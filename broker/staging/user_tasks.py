@@ -15,18 +15,18 @@ from broker.model.spec import JobSpec, Output
 from broker.model.views import Holding, SnapshotProgress
 from broker.remote.shell import Sink
 from broker.remote.task_group import task_group
-from broker.staging.deliver import deliver
 from broker.staging.executor import LocalExecutor
-from broker.staging.pack import CacheNeeds, CacheView, Packer, UploadPlan
+from broker.staging.results.deliver import deliver
+from broker.staging.results.unpack import Unpacker
 from broker.staging.servers.site import SiteServer
+from broker.staging.servers.url_copy import ServerConnections
 from broker.staging.snapshot.copying import Allowance
 from broker.staging.snapshot.retry import Retaken, RetryRequest, snapshot_for_retry
-from broker.staging.snapshot.store import Review
 from broker.staging.snapshot.submit import Checked, check_and_snapshot
+from broker.staging.store.snapshots import Review
 from broker.staging.tar import CHUNK, DamagedArchiveError
 from broker.staging.threads import in_thread
-from broker.staging.unpack import Unpacker
-from broker.staging.url_copy import ServerConnections
+from broker.staging.upload.pack import CacheNeeds, CacheView, Packer, UploadPlan
 
 PROGRESS_S = 0.25
 

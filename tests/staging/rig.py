@@ -22,11 +22,11 @@ from broker.remote.login import Login
 from broker.remote.scheduler import Scheduler
 from broker.remote.spool import Spool, library
 from broker.staging.executor import LocalExecutor
-from broker.staging.site_cache import SiteCache
 from broker.staging.snapshot.copying import Allowance
 from broker.staging.snapshot.retry import RetryRequest, snapshot_for_retry
 from broker.staging.snapshot.submit import check_and_snapshot
 from broker.staging.transfers import Staging
+from broker.staging.upload.site_cache import SiteCache
 
 
 class Rig:

@@ -24,8 +24,8 @@ from broker.model.indices import Indices
 from broker.model.records import Attempt, Job
 from broker.model.spec import Array, Dependency, Input, JobSpec, Output
 from broker.model.states import State
-from broker.staging import deliver
-from broker.staging.database import Database
+from broker.staging.results import deliver
+from broker.staging.store.database import Database
 from tests.staging.rig import rig_in
 
 NAMES = ["a.txt", "b.txt", "c", "d/a.txt", "d/b.txt", "d/e/f", "g/a.txt", "it's $(odd) *", "new\nline"]

@@ -5,7 +5,7 @@ from contextlib import aclosing
 import pytest
 
 from broker.model.errors import InvalidError
-from broker.staging.url_copy import ServerConnections
+from broker.staging.servers.url_copy import ServerConnections
 from broker.staging.urls import Address
 from tests.staging import servers
 from tests.staging.archives import fill

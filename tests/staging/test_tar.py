@@ -9,8 +9,8 @@ import tarfile
 import pytest
 
 from broker.staging import tar
-from broker.staging.delta import header_of, header_size
-from broker.staging.manifest import Entry, Kind
+from broker.staging.store.manifest import Entry, Kind
+from broker.staging.upload.delta import header_of, header_size
 
 NAMES = ["a", "x" * 100, "y" * 101, "d" * 90 + "/" + "e" * 90, "å∑😀" * 20, "line\nbreak", "ÿ" * 50, "\udcff"]
 

@@ -10,11 +10,11 @@ from blake3 import blake3
 
 from broker.model.units import MIB, format_size, plural
 from broker.model.views import SnapshotProgress
-from broker.staging.digests import Digests, digest_of, open_file, read_range, seconds_until_settled
-from broker.staging.inputs import unreadable
-from broker.staging.manifest import EMPTY_DIGEST, Entry, identity_of
-from broker.staging.snapshot.contents import ContentReader, Location, PackWriter
-from broker.staging.snapshot.store import Manifest, SnapshotStore
+from broker.staging.inputs.paths import unreadable
+from broker.staging.store.contents import ContentReader, Location, PackWriter
+from broker.staging.store.digests import Digests, digest_of, open_file, read_range, seconds_until_settled
+from broker.staging.store.manifest import EMPTY_DIGEST, Entry, identity_of
+from broker.staging.store.snapshots import Manifest, SnapshotStore
 
 MOST_COPIED = 256 * MIB  # One submit copies no more, since home directories have small quotas.
 OWN_PACK = 4 * MIB  # A file of this size has a pack of its own, so that it can be freed alone.

@@ -12,14 +12,14 @@ from broker.model.errors import InvalidError, WrongStateError, encodable
 from broker.model.ids import JobId
 from broker.model.spec import Input, JobSpec, Workplace
 from broker.model.views import SnapshotProgress
-from broker.staging.destinations import check_destinations
-from broker.staging.inputs import key_of, local_inputs, resumed_key, text_key, top_name, variants
-from broker.staging.manifest import Entry, Kind, TreeReader, below
+from broker.staging.inputs.paths import key_of, local_inputs, resumed_key, text_key, top_name, variants
+from broker.staging.results.destinations import check_destinations
 from broker.staging.snapshot.copying import Allowance, Copier
-from broker.staging.snapshot.store import Manifest
 from broker.staging.snapshot.submit import InputCollector
+from broker.staging.store.manifest import Entry, Kind, TreeReader, below
+from broker.staging.store.snapshots import Manifest
+from broker.staging.store.write_log import Write
 from broker.staging.user_store import UserStore
-from broker.staging.write_log import Write
 
 MOST_LISTED = 20
 _HEADER_LINE = re.compile(rb"^\s*#(?:!|SBATCH|PBS|BSUB|\$).*", re.MULTILINE)

@@ -8,9 +8,8 @@ from broker.model.errors import InvalidError, encodable
 from broker.model.resources import Freight
 from broker.model.spec import Input, JobSpec
 from broker.model.views import SnapshotProgress
-from broker.staging.destinations import check_destinations
-from broker.staging.ignore import IgnoreRules
-from broker.staging.inputs import (
+from broker.staging.inputs.ignore import IgnoreRules
+from broker.staging.inputs.paths import (
     MissingInputError,
     check_cells,
     is_program,
@@ -23,10 +22,11 @@ from broker.staging.inputs import (
     unreadable,
     variants,
 )
-from broker.staging.manifest import Entry, Kind, below
-from broker.staging.site_packs import LARGE, source_key
+from broker.staging.results.destinations import check_destinations
 from broker.staging.snapshot.copying import Allowance, Copier, Saved
-from broker.staging.snapshot.store import Manifest
+from broker.staging.store.manifest import Entry, Kind, below
+from broker.staging.store.site_packs import LARGE, source_key
+from broker.staging.store.snapshots import Manifest
 from broker.staging.urls import Address, check_urls, input_name, is_url, stream_url
 from broker.staging.user_store import UserStore
 

@@ -1,0 +1,81 @@
+"""Builds the `sh` words that match a job's outputs, and the command that sends results as tar archives."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from shlex import quote
+
+from broker.model.actions import ResultRequest
+from broker.model.spec import JobSpec, Output
+from broker.model.spool import FORMAT, output_root, returns_everything
+from broker.model.validation import leaves_directory
+
+# Brackets pass only with plain contents, so that nothing inside them can be syntax.
+_WILDCARD = re.compile(r"(\*+|\?|\[!?[\w.+-]+\])", re.ASCII)
+
+
+def quote_pattern(pattern: str) -> str:
+    """Quote everything but the wildcards."""
+    parts = _WILDCARD.split(pattern)
+    return "".join(part if at % 2 else part and _always_quoted(part) for at, part in enumerate(parts))
+
+
+def _always_quoted(text: str) -> str:
+    return "'" + text.replace("'", "'\\''") + "'"
+
+
+def output_words(spec: JobSpec, attempt: str) -> str:
+    """Return words that expand to the job's outputs, given the path of its attempt's directory."""
+    root = quote(f"{attempt}/{output_root(spec)}")
+    if returns_everything(spec):
+        return f"{root}/* {root}/.[!.]* {root}/..?*"
+    return named_words(spec.outputs or (), root)
+
+
+def named_words(outputs: Iterable[Output], root: str) -> str:
+    """Normalise the names, so that they are spelt as in the listing of the job's inputs."""
+    names = ((posixpath.normpath(each.name), each.is_pattern) for each in outputs)
+    return " ".join(
+        root if name == "." else f"{root}/{quote_pattern(name) if is_pattern else _always_quoted(name)}"
+        for name, is_pattern in names
+    )
+
+
+def send_command(requests: Sequence[ResultRequest]) -> str:
+    command = f"{{ {'; '.join(map(_selection, requests))}; true; }} | spool_send {FORMAT}"
+    if named := [each for each in requests if each.spec.outputs and not each.superseded]:
+        words = " ".join(output_words(each.spec, each.directory) for each in named)
+        command = f"spool_send_linked {words} && {{ {command}; }}"
+    if recorded := [each.directory for each in requests if each.recorded]:
+        command += f" && spool_confirm {' '.join(recorded)}"
+    return command
+
+
+def _selection(request: ResultRequest) -> str:
+    if request.superseded:
+        return f"spool_select {request.directory}"
+    outputs = "" if request.wants_all else output_words(request.spec, request.directory)
+    return " && ".join((f"spool_select {request.directory} {outputs}", *_listings(request)))
+
+
+def _listings(request: ResultRequest) -> Iterator[str]:
+    root, spec = quote(f"{request.directory}/{output_root(request.spec)}"), request.spec
+    if returns_everything(spec):
+        yield f"spool_select_all {root} {_pruning(request.left_behind)}"
+    # An unchanged input is sent back only if its destination differs from its source.
+    moved = any(
+        each.source
+        and (leaves_directory(each.source) or "://" in each.source or each.name)
+        and not each.executable
+        for each in spec.inputs
+    )
+    groups: dict[tuple[str, frozenset[str]], list[Output]] = {}
+    for each in dict.fromkeys((*(spec.outputs or ()), *request.carried)):
+        which = "all" if moved or each.target else "changed"
+        groups.setdefault((which, request.left_behind - set(each.name.split("/"))), []).append(each)
+    for (which, pruned), outputs in groups.items():
+        yield f"spool_select_named {which} {_pruning(pruned)} {named_words(outputs, root)}"
+
+
+def _pruning(names: frozenset[str]) -> str:
+    return quote(rf"\( {' -o '.join(f'-name {name}' for name in sorted(names))} \) -prune" if names else "")

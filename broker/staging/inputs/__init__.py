@@ -1,0 +1,1 @@
+"""Finds the files that a job's inputs name."""

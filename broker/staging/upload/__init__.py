@@ -1,0 +1,1 @@
+"""Builds the upload that brings a job's inputs to a site."""
