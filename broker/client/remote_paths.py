@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from broker.model.errors import InvalidError
 from broker.model.spec import Input, JobSpec, Stream, Workplace
-from broker.staging.inputs import MissingInputError, check_cells, key_of, local_inputs, variants
-from broker.staging.manifest import Entry
-from broker.staging.scan import Scanner
+from broker.staging.inputs.paths import MissingInputError, check_cells, key_of, local_inputs, variants
+from broker.staging.inputs.scan import Scanner
+from broker.staging.store.manifest import Entry
 from broker.staging.urls import is_url, with_paths
 
 

@@ -15,7 +15,7 @@ from broker.daemon.sites.registry import AgentRegistry
 from broker.daemon.views.jobs import JobViewer
 from broker.model.callers import Caller
 from broker.model.views import Submitted
-from broker.staging.snapshot.keeper import SnapshotKeeper
+from broker.staging.snapshot_cleanup import SnapshotKeeper
 from broker.store.store import Store
 
 

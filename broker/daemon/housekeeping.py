@@ -12,7 +12,7 @@ from broker.model.errors import BrokerError
 from broker.model.events import Tick
 from broker.model.spool import LEAST_STRAY_DAYS
 from broker.model.states import Health
-from broker.staging.kept import expire_kept
+from broker.staging.kept_directories import expire_kept
 from broker.store import retention
 
 log = logging.getLogger(__name__)

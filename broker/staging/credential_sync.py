@@ -20,7 +20,7 @@ from broker.remote.login import LoginError
 from broker.remote.spool import Spool
 from broker.staging.credentials import read_credential, usual_variable
 from broker.staging.executor import UserExecutor
-from broker.staging.inputs import InputError
+from broker.staging.inputs.paths import InputError
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from typing import Concatenate, ParamSpec, Protocol, TypeVar, TypeVarTuple
 
 from broker.model.views import SnapshotProgress
 from broker.remote.login import Login, LoginError
+from broker.staging.servers.url_buffer import UrlBuffer
 from broker.staging.threads import in_thread
-from broker.staging.url_buffer import UrlBuffer
 from broker.staging.user_store import URL_BUFFER, UserStore
 
 

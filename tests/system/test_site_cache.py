@@ -9,8 +9,8 @@ from broker.model.indices import Indices
 from broker.model.resources import Needs
 from broker.model.spec import Array, Input, Output, Workplace
 from broker.model.states import Cause
-from broker.staging.site_cache import surplus
-from broker.staging.site_packs import LARGE, PackName
+from broker.staging.store.site_packs import LARGE, PackName
+from broker.staging.upload.site_cache import surplus
 from tests.cli.driver import until
 from tests.staging import servers
 from tests.staging.archives import fill, results

@@ -15,8 +15,8 @@ from broker.daemon.multiuser.rpc import RpcChannel
 from broker.daemon.multiuser.spawner import is_person
 from broker.model.errors import BrokerError, ForbiddenError
 from broker.staging.executor import LocalExecutor, PeerLostError, UserExecutor
+from broker.staging.servers.url_buffer import UrlBuffer
 from broker.staging.threads import in_thread
-from broker.staging.url_buffer import UrlBuffer
 from broker.staging.user_store import URL_BUFFER
 
 log = logging.getLogger(__name__)

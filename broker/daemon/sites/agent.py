@@ -23,9 +23,9 @@ from broker.remote.login import Login
 from broker.remote.scheduler import Scheduler, detect
 from broker.remote.spool import Space, Spool
 from broker.staging.credential_sync import CredentialSync
-from broker.staging.inputs import InputError
-from broker.staging.site_cache import SiteCache
+from broker.staging.inputs.paths import InputError
 from broker.staging.transfers import Staging
+from broker.staging.upload.site_cache import SiteCache
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ from broker.model.spec import JobSpec
 from broker.model.spool import directory_name
 from broker.model.states import AT_GATEWAY, Cause, State
 from broker.model.views import AttemptView, JobView, Transition
-from broker.staging.redaction import secret_columns
-from broker.staging.urls import without_columns, without_password
+from broker.staging.redaction import secret_columns, without_columns
+from broker.staging.urls import without_password
 from broker.store.queries import Found
 
 # An array is in the first of these states that any of its jobs is in.

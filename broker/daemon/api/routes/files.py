@@ -12,7 +12,7 @@ from broker.model.errors import BrokerError, ForbiddenError, InvalidError, Wrong
 from broker.model.states import Health
 from broker.model.views import Cleaned, FetchRequest, Holding, SnapshotProgress
 from broker.staging import user_tasks
-from broker.staging.kept import fetch_kept, kept_of, kept_request
+from broker.staging.kept_directories import fetch_kept, kept_of, kept_request
 from broker.store import queries
 
 routes = Routes()

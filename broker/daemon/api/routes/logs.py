@@ -16,7 +16,7 @@ from broker.model.records import Attempt, Job, Submission
 from broker.model.spec import Workplace
 from broker.model.states import AT_SITE, State
 from broker.model.units import MIB
-from broker.staging.destinations import stream_of
+from broker.staging.results.destinations import stream_of
 from broker.store import queries
 
 routes = Routes()

@@ -17,8 +17,8 @@ from broker.model.indices import Indices
 from broker.model.records import Submission
 from broker.model.views import Controlled
 from broker.staging import user_tasks
-from broker.staging.snapshot.keeper import Claim
 from broker.staging.snapshot.retry import Retaken, RetryRequest
+from broker.staging.snapshot_cleanup import Claim
 from broker.store import queries
 
 

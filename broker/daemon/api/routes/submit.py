@@ -22,9 +22,9 @@ from broker.model.validation import validate
 from broker.model.views import Plan, SubmitRequest, Submitted
 from broker.staging import user_tasks
 from broker.staging.credential_sync import with_checked_credentials
-from broker.staging.destinations import check_destinations
-from broker.staging.snapshot.keeper import Claim
+from broker.staging.results.destinations import check_destinations
 from broker.staging.snapshot.submit import Checked
+from broker.staging.snapshot_cleanup import Claim
 from broker.staging.threads import in_thread
 from broker.store import queries
 from broker.store.drmaa import KEY_START
