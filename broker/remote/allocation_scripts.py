@@ -46,9 +46,5 @@ def allocation_scripts(allocation: Allocation, adapter: Adapter, spool: str) -> 
             "last_start": allocation.last_start_s,
         }
         scripts |= {f"{slot}/pilot": "" for slot in range(1, allocation.tasks + 1)}  # This creates each slot.
-    lines = [
-        "#!/bin/sh",
-        *(f"broker_{name}={value}" for name, value in settings.items()),
-        script("runner.sh"),
-    ]
-    return scripts | {RUNNER: "\n".join(lines)}
+    variables = [f"broker_{name}={value}" for name, value in settings.items()]
+    return scripts | {RUNNER: "\n".join(["#!/bin/sh", *variables, script("runner.sh")])}

@@ -57,14 +57,8 @@ def job_script(attempt: AttemptSpec, allocation: Allocation, adapter: Adapter) -
     ]
     # Most `software` lines are written for bash: `source`, `module`, `conda activate`.
     shell = "$(command -v bash || echo sh)" if spec.needs.software else "sh"
-    lines = [
-        f"job_shell={shell}",
-        f'outputs() {{ "$1" {output_words(spec, ".")}; }}',
-        *_continuation(spec),
-        "start() {",
-        *steps,
-        "}",
-    ]
+    outputs = f'outputs() {{ "$1" {output_words(spec, ".")}; }}'
+    lines = [f"job_shell={shell}", outputs, *_continuation(spec), "start() {", *steps, "}"]
     return "\n".join(lines) + "\n"
 
 

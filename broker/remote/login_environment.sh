@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2016,SC2089,SC2090,SC2030,SC2031
-# Give the scheduler's shell, and so every job, the environment that a person gets by logging in.
+# These functions give the scheduler's shell, and so every job, the environment that a person gets by logging in.
 
 # This awk program prints the exported variables as `sh` commands. It leaves out those that match `skipped`, and
 # those that match `yielding` keep a value that they already have. dash drops bash's exported functions, such as

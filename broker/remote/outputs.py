@@ -10,7 +10,7 @@ from broker.model.spec import JobSpec, Output
 from broker.model.spool import FORMAT, output_root, returns_everything
 from broker.model.validation import leaves_directory
 
-# Brackets pass only with plain contents, so that nothing inside them can be syntax.
+# Brackets stay unquoted only with plain contents, so that nothing inside them can be syntax.
 _WILDCARD = re.compile(r"(\*+|\?|\[!?[\w.+-]+\])", re.ASCII)
 
 
@@ -63,12 +63,8 @@ def _listings(request: ResultRequest) -> Iterator[str]:
     if returns_everything(spec):
         yield f"spool_select_all {root} {_pruning(request.left_behind)}"
     # An unchanged input is sent back only if its destination differs from its source.
-    moved = any(
-        each.source
-        and (leaves_directory(each.source) or "://" in each.source or each.name)
-        and not each.executable
-        for each in spec.inputs
-    )
+    sources = ((each.source, each.name) for each in spec.inputs if each.source and not each.executable)
+    moved = any(name or leaves_directory(source) or "://" in source for source, name in sources)
     groups: dict[tuple[str, frozenset[str]], list[Output]] = {}
     for each in dict.fromkeys((*(spec.outputs or ()), *request.carried)):
         which = "all" if moved or each.target else "changed"

@@ -15,7 +15,7 @@ broker_serve() {
     broker_key=$1
     unset TMOUT
     cd 2>/dev/null || :
-    exec 8<&0 9>&1 2>/dev/null # This is permanent, since bash 5.2 crashes when a temporary copy of its script is closed.
+    exec 8<&0 9>&1 2>/dev/null # This is permanent: bash 5.2 crashes on closing a temporary copy of its script.
     echo "$broker_key"
     echo "$$$broker_key"
     while IFS= read -r broker_request; do

@@ -141,10 +141,8 @@ class Staging:
             deliveries[request.place] = delivery = replace(delivery, place=request.place)
             if named := [each for each in request.spec.outputs or () if each in refused]:
                 outputs = tuple(replace(each, target=None, if_exists=IfExists.KEEP_BOTH) for each in named)
-                local = executor.url_buffer.redirected(
-                    replace(request, spec=replace(request.spec, outputs=outputs), outcome=Outcome.FAILED)
-                )
-                [second] = await self._receive(executor, site, [local], spool)
+                local = replace(request, spec=replace(request.spec, outputs=outputs), outcome=Outcome.FAILED)
+                [second] = await self._receive(executor, site, [executor.url_buffer.redirected(local)], spool)
                 notes = delivery.notes + second.notes
                 deliveries[request.place] = replace(delivery, problem=second.problem, notes=notes)
         return list(deliveries.values())

@@ -20,7 +20,7 @@ revalidate() {
 
 exists() { [ -e "$1" ] || [ -L "$1" ]; }
 
-# Sets `count`.
+# Sets `count` to the number of these paths that exist.
 count_existing() {
     count=0
     for path; do

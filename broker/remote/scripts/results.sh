@@ -35,7 +35,7 @@ has_directory() {
     return 1
 }
 
-# spool_select_all ROOT PRUNE names everything that the job created or changed. Plain files need no `find`.
+# spool_select_all ROOT PRUNE names all that the job created or changed. Plain files need no `find`.
 spool_select_all() {
     if [ -e "$attempt/unchanged" ] || has_directory "$1"/* "$1"/.[!.]* "$1"/..?*; then
         spool_select_below changed "$2" "$1"

@@ -135,7 +135,7 @@ spool_uploads() {
     done
 }
 
-# spool_revoke_tickets TOKEN... takes every unclaimed ticket, so that no more jobs of these uploads can start.
+# spool_revoke_tickets TOKEN... takes every unclaimed ticket, so that no more of their jobs can start.
 spool_revoke_tickets() {
     for upload; do
         for unclaimed in "$upload"/*/ticket.held "$upload"/*/ticket.ready; do

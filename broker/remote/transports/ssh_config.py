@@ -132,10 +132,9 @@ def _target(host: str, dump: Dump) -> Target:
 
     tokens = _tokens(host, dump)
     changed = {keyword: values for keyword, values in dump.items() if values != _defaults.get(keyword)}
-    own_files = [
-        _own_directory() + path.removeprefix(start) if path.startswith(start := _directory_of_ssh()) else path
-        for path in files("userknownhostsfile")
-    ]
+    ours, theirs = _own_directory(), _directory_of_ssh()
+    listed = files("userknownhostsfile")
+    own_files = [ours + path.removeprefix(theirs) if path.startswith(theirs) else path for path in listed]
     settings = [_setting(keyword, changed[keyword]) for keyword in _PASSED_ON if keyword in changed]
     return Target(
         hostname=one("hostname"),

@@ -68,9 +68,8 @@ def match_name(each: Input, source: Source) -> str:
 
 def key_of(spec: JobSpec, each: Input) -> bytes:
     """Return the key of the input's entries in a manifest."""
-    return msgspec.json.encode(
-        (each.source, each.is_pattern, each.is_pattern and bool(each.name), spec.exclude)
-    )
+    is_flattened = each.is_pattern and bool(each.name)
+    return msgspec.json.encode((each.source, each.is_pattern, is_flattened, spec.exclude))
 
 
 def text_key(each: Input) -> bytes:

@@ -33,7 +33,7 @@ class Verdict(Enum):
 
 class Decision(NamedTuple):
     verdict: Verdict
-    path: str  # of the file at home; behind its link, if the input went out through one
+    path: str  # the file at home, or its target if the input was read through a link
     old: bytes = b""  # the digest of that file, if it has been read
 
 
@@ -154,7 +154,7 @@ class Comparison:
     def _went_through_link(self, file: ReceivedFile) -> bool:
         if file.kind is not Kind.FILE or not (given := self._given_from_destination(file)):
             return False
-        # A link that went out as a link leads to the file only if an output has asked for what it points to.
+        # If the input was sent as a link, it is followed only for an output that names it.
         return bool(given.entry.target) and (given.entry.kind is Kind.FILE or bool(file.destination.output))
 
     def _given_from_destination(self, file: ReceivedFile) -> BaseEntry | None:
@@ -199,10 +199,8 @@ def _given_without_base(request: ResultRequest, name: str, store: UserStore) -> 
     for each in reversed(spec.inputs):
         top = top_name(each, spec.directory)
         if each.text is not None and top == name:
-            data = each.data
-            return BaseEntry(
-                Entry("", Kind.FILE, 0, len(data), 0, digest=digest_of([data])), keeps_place=False
-            )
+            entry = Entry("", Kind.FILE, 0, len(each.data), 0, digest=digest_of([each.data]))
+            return BaseEntry(entry, keeps_place=False)
         if each in local_inputs(spec) and not each.is_pattern and f"{name}/".startswith(f"{top}/"):
             with suppress(OSError):
                 path = os.path.join(spec.directory, (each.source or "") + name[len(top) :])

@@ -184,10 +184,8 @@ def _log_steps(log: WriteLog, plan: DeliveryPlan, steps: list[Step]) -> bool:
     own = dict(_own_files(plan, steps))
     if not results and not own:
         return False
-    earlier = [
-        *log.of_job(request.job),
-        *log.of_ancestors_at(request.ancestors, {each.path for each in results}),
-    ]
+    paths = {each.path for each in results}
+    earlier = [*log.of_job(request.job), *log.of_ancestors_at(request.ancestors, paths)]
     follows = {each.path: each.id for each in sorted(earlier, key=lambda each: each.id)}
     writes = (
         Write(

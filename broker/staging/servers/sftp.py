@@ -40,18 +40,18 @@ class Sftp:
         self._client = await self._connection.open_sftp()
 
     async def listing(self, address: Address) -> list[str] | None:
-        if not await self._client.isdir(path := _path(address)):
+        if not await self._client.isdir(path := fsencode(shell_path(address))):
             return None
         return [fsdecode(name) for name in await self._client.listdir(path) if name not in (b".", b"..")]
 
     async def read(self, address: Address, sink: Sink) -> None:
-        async with self._client.open(_path(address), "rb", encoding=None) as file:
+        async with self._client.open(fsencode(shell_path(address)), "rb", encoding=None) as file:
             while data := cast(bytes, await file.read(_WINDOW)):
                 await sink(data)
 
     async def write(self, address: Address, chunks: AsyncIterator[bytes], size: int) -> None:
-        path = _path(address)
-        temporary = fsencode(temporary_beside(fsdecode(path)))
+        path = fsencode(shell_path(address))
+        temporary = fsencode(temporary_beside(shell_path(address)))
         if not await self._client.isdir(directory := posixpath.dirname(path)):
             await self._client.makedirs(directory, exist_ok=True)
         async with self._client.open(temporary, "wb", encoding=None) as file:
@@ -84,7 +84,3 @@ class Sftp:
             case ValueError():
                 return InvalidError(f"~/.ssh cannot be used ({error}); correct it")
         return None
-
-
-def _path(address: Address) -> bytes:
-    return fsencode(shell_path(address))

@@ -167,7 +167,7 @@ def _unwritable(directory: str, error: OSError) -> str:
 
 def _clear(directory: str) -> None:
     with suppress(OSError):
-        # A name that a full disk cut short runs into the next, and so names nothing.
+        # A path that a full disk cut short is joined to the next, so it matches no other file.
         for path in Path(directory, _TEMPORARIES).read_bytes().split(b"\0")[:-1]:
             shutil.rmtree(path, ignore_errors=True)
             with suppress(OSError):  # Spool format 1 listed files here.

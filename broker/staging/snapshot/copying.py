@@ -172,11 +172,9 @@ def _check_uncopied(entries: list[Entry]) -> None:
 def _uncopied_warning(entries: list[Entry], *, is_store_full: bool) -> str:
     largest = max(entries, key=lambda each: each.size)
     others = f" and {plural(len(entries) - 1, 'other file')}" if len(entries) > 1 else ""
-    limit = (
-        "the snapshot store is full (`snapshots` under [files])"
-        if is_store_full
-        else f"a submit copies at most {format_size(MOST_COPIED)}"
-    )
+    limit = f"a submit copies at most {format_size(MOST_COPIED)}"
+    if is_store_full:
+        limit = "the snapshot store is full (`snapshots` under [files])"
     return (
         f"no copy was taken of {largest.path}{others} ({format_size(sum(each.size for each in entries))}), "
         f"since {limit}; the job is held if that changes before it is sent"

@@ -8,20 +8,8 @@ from broker.model.errors import InvalidError, encodable
 from broker.model.resources import Freight
 from broker.model.spec import Input, JobSpec
 from broker.model.views import SnapshotProgress
+from broker.staging.inputs import paths
 from broker.staging.inputs.ignore import IgnoreRules
-from broker.staging.inputs.paths import (
-    MissingInputError,
-    check_cells,
-    is_program,
-    is_there_already,
-    key_of,
-    local_inputs,
-    sources_of,
-    stdin_of,
-    top_name,
-    unreadable,
-    variants,
-)
 from broker.staging.results.destinations import check_destinations
 from broker.staging.snapshot.copying import Allowance, Copier, Saved
 from broker.staging.store.manifest import Entry, Kind, below
@@ -48,7 +36,7 @@ def check_and_snapshot(
     allowance: Allowance | None,
     progress: SnapshotProgress,
 ) -> Checked:
-    """Refuse now what would stop an upload later. Without an allowance nothing is copied, as in a dry run."""
+    """Refuse inputs that would stop an upload later. Without an allowance (a dry run) nothing is copied."""
     collector = InputCollector(store, sites, progress)
     for spec in specs:
         check_destinations(spec)
@@ -82,10 +70,10 @@ class InputCollector:
         trees: dict[bytes, list[Entry]] = {}
         large: dict[str, int] = {}
         faults: list[tuple[int, InvalidError]] = []
-        for number, (index, job) in enumerate(variants(spec, indices)):
+        for number, (index, job) in enumerate(paths.variants(spec, indices)):
             try:
                 if index is not None:
-                    check_cells(spec, index, job)
+                    paths.check_cells(spec, index, job)
                 found = self._inputs_of(job)
             except InvalidError as error:
                 if index is None:
@@ -94,7 +82,7 @@ class InputCollector:
                 if len(faults) > MOST_FAULTS:
                     break
                 continue
-            trees |= {key_of(job, each): tree for each, tree in found if not each.late}
+            trees |= {paths.key_of(job, each): tree for each, tree in found if not each.late}
             # Large inputs are part of a job's shape, so they would give each packed job its own pilots.
             if number < MAX_LARGE_INPUTS and not spec.needs.pack:
                 large |= _large_inputs(job, found)
@@ -109,36 +97,38 @@ class InputCollector:
         if job.exclude:
             IgnoreRules.of(job.exclude)
         found = []
-        for each in local_inputs(job):
+        for each in paths.local_inputs(job):
             try:
-                if is_there_already(job, each):
+                if paths.is_there_already(job, each):
                     _check_exists(job, each)
                 else:
                     found.append((each, self._tree(job, each)))
-            except MissingInputError:
+            except paths.MissingInputError:
                 if not (each.late or job.after or job.begin):  # Otherwise the input may appear later.
                     raise
-        stdin = stdin_of(job)
+        stdin = paths.stdin_of(job)
         if any(each == stdin and tree[0].kind is not Kind.FILE for each, tree in found):
             raise InvalidError(f"standard input is the directory {stdin and stdin.source}; name a file")
         _check_names(job, [(each, tree) for each, tree in found if each != stdin and not each.late])
         return found
 
     def _tree(self, job: JobSpec, each: Input) -> list[Entry]:
-        if (key := (job.directory, key_of(job, each))) not in self._scanned:
+        if (key := (job.directory, paths.key_of(job, each))) not in self._scanned:
             self._scanned[key] = self.scanner.scan(job, each)
-        if is_program(job, each):
+        if paths.is_program(job, each):
             self.programs.add(self._scanned[key][0].path)
         return self._scanned[key]
 
 
 def _check_exists(job: JobSpec, each: Input) -> None:
-    if not (sources := sources_of(each, job.directory)):
-        raise MissingInputError(f"no file in {job.directory} matches the input {each.source!r}; correct it")
+    if not (sources := paths.sources_of(each, job.directory)):
+        raise paths.MissingInputError(
+            f"no file in {job.directory} matches the input {each.source!r}; correct it"
+        )
     try:
         os.stat(sources[0].path)
     except OSError as error:
-        raise unreadable(sources[0].path, error) from None
+        raise paths.unreadable(sources[0].path, error) from None
 
 
 def _tops(each: Input, tree: list[Entry]) -> Iterator[Entry]:
@@ -156,7 +146,7 @@ def _check_names(job: JobSpec, found: list[tuple[Input, list[Entry]]]) -> None:
     if len(found) + len(named) < 2 and not any(each.is_pattern and each.name for each, _ in found):
         return
     local = [
-        (below(top_name(each, job.directory), top.name), top.path)
+        (below(paths.top_name(each, job.directory), top.name), top.path)
         for each, tree in found
         for top in _tops(each, tree)
     ]

@@ -134,10 +134,8 @@ class PackWriter:
         if self.contents:
             self._store.known_size = self._store.size() + self.size
             database.execute("INSERT INTO packs VALUES (?, ?, ?)", self.name, self.size, data)
-            database.execute_many(
-                "INSERT OR REPLACE INTO contents VALUES (?, ?, ?, ?)",
-                sorted((digest, *location) for digest, location in self.contents.items()),
-            )
+            rows = sorted((digest, *location) for digest, location in self.contents.items())
+            database.execute_many("INSERT OR REPLACE INTO contents VALUES (?, ?, ?, ?)", rows)
 
     def discard(self) -> None:
         self._close()

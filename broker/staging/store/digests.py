@@ -68,10 +68,8 @@ class Digests:
     def remember(self, entries: Iterable[Entry]) -> None:
         """Store the digests. Each file must have been read after its identity had settled."""
         now = int(time.time())
-        self._database.execute_many(
-            "INSERT OR REPLACE INTO digests VALUES (?, ?, ?, ?)",
-            ((os.fsencode(each.path), each.identity, each.digest, now) for each in entries),
-        )
+        rows = ((os.fsencode(each.path), each.identity, each.digest, now) for each in entries)
+        self._database.execute_many("INSERT OR REPLACE INTO digests VALUES (?, ?, ?, ?)", rows)
 
     def read(self, path: str) -> Entry:
         """Describe the file as it is now, with its digest. Raise OSError if it cannot be read."""

@@ -93,12 +93,8 @@ def _through_links(layers: list[Layer]) -> Iterator[Layer]:
 
 
 def _clashes(earlier: dict[str, Entry], later: dict[str, Entry]) -> set[str]:
-    smaller, larger = sorted((earlier, later), key=len)
-    return {
-        name
-        for name, entry in smaller.items()
-        if name in larger and not (entry.kind is larger[name].kind is Kind.DIRECTORY)
-    }
+    common = earlier.keys() & later.keys()
+    return {name for name in common if not (earlier[name].kind is later[name].kind is Kind.DIRECTORY)}
 
 
 def merged(layers: Sequence[Layer]) -> Layer:

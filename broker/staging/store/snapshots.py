@@ -21,7 +21,7 @@ _ABSENT = b"absent"
 
 
 class Manifest(NamedTuple):
-    """The inputs of one submission, by `inputs.key_of`."""
+    """The inputs of one submission, by `paths.key_of`."""
 
     trees: dict[bytes, list[Entry]]
     last_write: int | None = None  # if it waits for other jobs, the last write that the scan has seen
@@ -131,10 +131,8 @@ class SnapshotStore:
             failed = dict(database.rows("SELECT manifest, max(ended_at) FROM failures GROUP BY manifest"))
             idle = {name for (name,) in database.rows("SELECT name FROM manifests")} - review.live
             idle -= self._claims.keys()
-            database.execute_many(
-                "INSERT INTO failures VALUES (?, ?, ?)",
-                ((_UNKNOWN_JOB, name, now) for name in idle - finished - failed.keys()),
-            )
+            unknown = ((_UNKNOWN_JOB, name, now) for name in idle - finished - failed.keys())
+            database.execute_many("INSERT INTO failures VALUES (?, ?, ?)", unknown)
             expired = {name for name in idle & failed.keys() if failed[name] + review.keep_failed_s <= now}
             freed = expired | ((idle & finished) - failed.keys())
             for name in freed:
@@ -148,14 +146,10 @@ class SnapshotStore:
             earlier = self._database.rows("SELECT manifest FROM failures WHERE number = ?", number)
             finished |= {*names, *(name for (name,) in earlier)}
             self._database.execute("DELETE FROM failures WHERE number = ?", number)
-            self._database.execute_many(
-                "INSERT INTO failures VALUES (?, ?, ?)",
-                ((number, name, now) for name in names if how == "failed"),
-            )
-        self._database.execute_many(
-            f"DELETE FROM failures WHERE number = {_UNKNOWN_JOB} AND manifest = ?",
-            ((name,) for name in finished),
-        )
+            failures = ((number, name, now) for name in names if how == "failed")
+            self._database.execute_many("INSERT INTO failures VALUES (?, ?, ?)", failures)
+        unknown = ((_UNKNOWN_JOB, name) for name in finished)
+        self._database.execute_many("DELETE FROM failures WHERE number = ? AND manifest = ?", unknown)
         return finished
 
     def holdings(self) -> list[Holding]:
@@ -261,10 +255,8 @@ class ChangedInputs:
 
     def accept(self, number: int) -> None:
         paths = self._database.rows("SELECT path FROM changes WHERE number = ?", number)
-        self._database.execute_many(
-            "UPDATE changes SET accepted = ? WHERE number = ? AND path = ?",
-            [(_state_of(path), number, path) for (path,) in paths],
-        )
+        rows = [(_state_of(path), number, path) for (path,) in paths]
+        self._database.execute_many("UPDATE changes SET accepted = ? WHERE number = ? AND path = ?", rows)
 
     def forget(self, numbers: Iterable[int]) -> None:
         if self._database.exists:

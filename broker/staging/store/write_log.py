@@ -79,10 +79,8 @@ class WriteLog:
                 f"INSERT INTO writes ({_COLUMNS}, renamed, written_at) VALUES ({', '.join('?' * 16)})",
                 (_row(each, now) for each in writes),
             )
-            self._database.execute_many(
-                "INSERT OR REPLACE INTO own_files VALUES (?, ?, ?)",
-                ((encode(path), stamp, top and encode(top)) for path, (stamp, top) in own.items()),
-            )
+            rows = ((encode(path), stamp, top and encode(top)) for path, (stamp, top) in own.items())
+            self._database.execute_many("INSERT OR REPLACE INTO own_files VALUES (?, ?, ?)", rows)
 
     def of_job(self, job: JobId) -> list[Write]:
         query = f"{_SELECT} WHERE number = ? AND member IS ? AND outcome IS NOT NULL ORDER BY id"
@@ -92,7 +90,7 @@ class WriteLog:
         """List the files that the job's attempts with this outcome wrote, as they are now."""
         entries = {}
         for each in (each for each in self.of_job(job) if each.outcome is outcome and each.name):
-            with suppress(OSError):  # the user has removed it
+            with suppress(OSError):  # The user may have removed it.
                 target = os.readlink(each.actual) if os.path.islink(each.actual) else ""
                 entries[each.name] = Entry.of(each.name, each.actual, os.lstat(each.actual), target)
         return [entries[name] for name in sorted(entries)]

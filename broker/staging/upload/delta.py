@@ -31,8 +31,8 @@ LARGEST_PACK = 32 * MIB  # Packs of small files are limited, so they travel in p
 # these counts, sending the bytes again is quicker.
 WORTH_A_RANGE, FREE_RANGES = 256 * KIB, 128
 WORTH_A_TOUCH, FREE_TOUCHES = 16 * KIB, 32
-WORTH_A_HEADER = 64 * KIB  # for contents that the site has under another name
-WORTH_COMPARING = 128 * KIB  # at the site, after the job; a smaller file in doubt is compared at home
+WORTH_A_HEADER = 64 * KIB  # Contents of this size are reused under another name.
+WORTH_COMPARING = 128 * KIB  # A file of this size is compared at the site, and a smaller one at home.
 
 _Item = tuple[str, Entry]  # an entry with its name under the layer's directory
 NAMES_PER_TOUCH = 400
@@ -62,7 +62,7 @@ class UnpackPlan:
     ranges: list[Range] = field(default_factory=list)
     times: dict[int, list[str]] = field(default_factory=dict)  # the names whose members have another time
     originals: dict[str, Range] = field(default_factory=dict)  # the contents of its larger files
-    direct: list[_Item] = field(default_factory=list)  # these go straight into the one job's directory
+    direct: list[_Item] = field(default_factory=list)  # files sent straight into the one job's directory
 
 
 def has_own_directory(layer: Layer) -> bool:
@@ -262,10 +262,8 @@ def layer_scripts(number: int, plan: UnpackPlan) -> dict[str, str]:
         for name, each in plan.originals.items()
         if "\n" not in prefix + name
     )
-    return {
-        f"layers/{number}.sh": "\n".join(_script_lines(plan)) + "\n",
-        f"layers/{number}.originals": originals,
-    }
+    script = "\n".join(_script_lines(plan)) + "\n"
+    return {f"layers/{number}.sh": script, f"layers/{number}.originals": originals}
 
 
 def _script_lines(plan: UnpackPlan) -> Iterator[str]:

@@ -12,18 +12,7 @@ from broker.model.actions import Ancestors, AttemptSpec, Outcome
 from broker.model.errors import InvalidError
 from broker.model.spec import Input, JobSpec, Workplace
 from broker.model.spool import input_root, private_inputs
-from broker.staging.inputs.paths import (
-    MissingInputError,
-    is_program,
-    is_there_already,
-    keeps_its_place,
-    key_of,
-    resumed_key,
-    stdin_of,
-    text_key,
-    top_name,
-    unreadable,
-)
+from broker.staging.inputs import paths
 from broker.staging.store.contents import ContentReader
 from broker.staging.store.digests import digest_of
 from broker.staging.store.layers import Layer, LayerStacker
@@ -49,10 +38,7 @@ class InputResolver:
 
     def __init__(self, store: UserStore, reader: ContentReader) -> None:
         self._store, self._reader, self._scanner = store, reader, store.scanner()
-        self._trees, self._ancestor_outputs = (
-            TreeReader(store.database),
-            AncestorOutputs(store, self._scanner),
-        )
+        self._trees, self._ancestors = TreeReader(store.database), AncestorOutputs(store, self._scanner)
         self._stacker = LayerStacker()
         self._scanned: dict[tuple[str, bytes], list[Entry]] = {}
         self._layers: dict[tuple[object, ...], Layer] = {}
@@ -67,14 +53,15 @@ class InputResolver:
         for each in spec.inputs:
             if each.text is not None and each.name in private:
                 apart += self._of_input(attempt, each, "private")
-            elif not is_there_already(spec, each):
+            elif not paths.is_there_already(spec, each):
                 stack += self._of_input(attempt, each, root)
-        if attempt.manifest and (resumed := self._trees.get(attempt.manifest, resumed_key(attempt.job))):
+        resumed_key = paths.resumed_key(attempt.job)
+        if attempt.manifest and (resumed := self._trees.get(attempt.manifest, resumed_key)):
             stack.append(Layer(root, ".", resumed, is_resumed=True))
         if attempt.requeues and spec.workplace is Workplace.STAGED:
             left = self._store.writes.at_home(attempt.job, Outcome.CONTINUED)
             stack += [Layer(root, ".", left, is_late=True, is_resumed=True)] if left else []
-        if stdin := stdin_of(spec):
+        if stdin := paths.stdin_of(spec):
             apart += self._stacker.disjoint(self._of_input(attempt, stdin, "."))
         layers = (*self._stacker.disjoint(stack), *apart)
         return [self._checked(layer, attempt.job.number) for layer in layers]
@@ -96,7 +83,7 @@ class InputResolver:
     def _of_input(self, attempt: AttemptSpec, each: Input, root: str) -> list[Layer]:
         spec, (manifest, last_write) = attempt.spec, self._manifest(attempt)
         if each.text is not None:
-            edited = self._trees.get(manifest, text_key(each)) if manifest and each.text_from else None
+            edited = self._trees.get(manifest, paths.text_key(each)) if manifest and each.text_from else None
             if (text := (root, each, id(edited))) not in self._layers:
                 self._layers[text] = self._text(each, root, edited)
             return [self._layers[text]]
@@ -104,18 +91,16 @@ class InputResolver:
         if attempt.ancestors != Ancestors():
             seen_up_to = None if layer.is_late else last_write
             if (key := (layer, attempt.ancestors, seen_up_to)) not in self._layers:
-                written = self._ancestor_outputs.entries(
-                    spec, each, attempt.ancestors, layer.entries, seen_up_to
-                )
+                written = self._ancestors.entries(spec, each, attempt.ancestors, layer.entries, seen_up_to)
                 self._layers[key] = replace(layer, entries=_as_input(each, written), is_late=False)
             layers.append(self._layers[key])
         if not any(layer.entries for layer in layers):
             self._scanner.scan(spec, each)  # The scan raises an error that gives the reason.
-            raise MissingInputError(f"the input {each.source} was missing when the job was sent")
+            raise paths.MissingInputError(f"the input {each.source} was missing when the job was sent")
         return layers
 
     def _text(self, each: Input, root: str, edited: list[Entry] | None) -> Layer:
-        top, data = top_name(each, ""), each.data
+        top, data = paths.top_name(each, ""), each.data
         if edited:
             self._reader.find([edited[0].digest])
             if edited[0].digest not in self._reader.found:
@@ -128,25 +113,25 @@ class InputResolver:
     def _files(self, attempt: AttemptSpec, each: Input, root: str, manifest: str | None) -> Layer:
         spec = attempt.spec
         # An ancestor that ran in place has written at home, and nothing has recorded what.
-        is_late = each.late or (attempt.ancestors.any_in_place and not is_program(spec, each))
-        recorded = self._trees.get(manifest, key_of(spec, each)) if manifest and not is_late else None
+        is_late = each.late or (attempt.ancestors.any_in_place and not paths.is_program(spec, each))
+        recorded = self._trees.get(manifest, paths.key_of(spec, each)) if manifest and not is_late else None
         entries = recorded or self._scan(spec, each)
         if (key := (root, each, spec.directory, spec.exclude, id(entries))) not in self._layers:
             self._layers[key] = Layer(
                 root,
-                top_name(each, spec.directory),
+                paths.top_name(each, spec.directory),
                 _as_input(each, entries),
                 source_key(spec.directory, each),
-                keeps_its_place(each, spec.directory, spec.directory),
+                paths.keeps_its_place(each, spec.directory, spec.directory),
                 is_late=not recorded,
             )
         return self._layers[key]
 
     def _scan(self, spec: JobSpec, each: Input) -> list[Entry]:
-        if (key := (spec.directory, key_of(spec, each))) not in self._scanned:
+        if (key := (spec.directory, paths.key_of(spec, each))) not in self._scanned:
             try:
                 self._scanned[key] = self._scanner.scan(spec, each)
-            except MissingInputError:  # An ancestor may have written it under another name.
+            except paths.MissingInputError:  # An ancestor may have written it under another name.
                 self._scanned[key] = []
         return self._scanned[key]
 
@@ -155,8 +140,8 @@ class InputResolver:
             self._verified[layer] = self._verify(layer)
         verified, is_accepted = self._verified[layer], self._store.changes.is_accepted
         if (layer, number) not in self._unaccepted:
-            paths = [] if layer.is_late else verified.changed
-            self._unaccepted[layer, number] = [path for path in paths if not is_accepted(number, path)]
+            changed = [] if layer.is_late else verified.changed
+            self._unaccepted[layer, number] = [path for path in changed if not is_accepted(number, path)]
         if changed := self._unaccepted[layer, number]:
             others = f" (as have {len(changed) - 1:,} more)" if len(changed) > 1 else ""
             raise ChangedInputError(
@@ -164,7 +149,7 @@ class InputResolver:
                 f"the job was to get; `broker release {number}` sends what is there now"
             )
         if verified.is_gone:
-            raise unreadable(verified.changed[0], FileNotFoundError())
+            raise paths.unreadable(verified.changed[0], FileNotFoundError())
         return verified.layer
 
     def _verify(self, layer: Layer) -> _Verified:
@@ -191,7 +176,7 @@ class InputResolver:
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
-            raise unreadable(entry.path, error) from None
+            raise paths.unreadable(entry.path, error) from None
         if now.kind is not Kind.FILE:
             return None
         mtime_ns = entry.mtime_ns if now.digest == entry.digest else now.mtime_ns

@@ -243,9 +243,8 @@ def _cost(layer: Layer) -> int:
 
 
 def _holds(layers: list[Layer], entry: Entry) -> bool:
-    return any(
-        each.digest == entry.digest and each.kind is Kind.FILE for layer in layers for each in layer.entries
-    )
+    files = (each for layer in layers for each in layer.entries if each.kind is Kind.FILE)
+    return any(each.digest == entry.digest for each in files)
 
 
 def _with_parents(directory: str) -> Iterator[str]:
