@@ -19,7 +19,8 @@ def record_blocking_calls(patch):
     def recording(real, needs_path):
         def call(target, *rest, **options):
             is_on_loop = threading.current_thread() is threading.main_thread()
-            if is_on_loop and not (needs_path and isinstance(target, int)):
+            is_harmless = needs_path and (isinstance(target, int) or target == os.devnull)
+            if is_on_loop and not is_harmless:
                 frames = [frame.f_code for frame, _ in traceback.walk_stack(None)]
                 ours = [code for code in frames if any(part in code.co_filename for part in _PACKAGES)]
                 if ours:
