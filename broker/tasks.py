@@ -5,7 +5,8 @@ A failure is always logged, and never stops another task. A task that should run
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
@@ -64,6 +65,16 @@ class SupervisedTasks:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             log_failure(f"{self._subject}: {task.get_name()}", error)
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
+    """Raise the first failure itself, where `asyncio.TaskGroup` would raise an ExceptionGroup."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            yield group
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
 
 
 def log_failure(subject: str, error: BaseException) -> None:

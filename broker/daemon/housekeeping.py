@@ -14,7 +14,7 @@ from broker.model.events import Tick
 from broker.model.spool import LEAST_STRAY_DAYS
 from broker.model.states import Health
 from broker.remote.transports.login_files import Watch
-from broker.staging.kept import expire_kept
+from broker.staging.kept_directories import expire_kept
 from broker.store import retention
 from broker.tasks import SupervisedTasks
 

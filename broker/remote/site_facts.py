@@ -1,4 +1,4 @@
-"""What a site can tell about the accounts, disks and modules that its user has there."""
+"""Asks a site about the accounts, scratch disks and modules that its user has there."""
 
 import re
 from shlex import quote
@@ -6,16 +6,8 @@ from typing import NamedTuple
 
 from broker.remote.login import Login
 
-# Centres name their scratch space by one of these. The best for a spool comes first.
-_SCRATCH_VARIABLES = (
-    "SCRATCH",
-    "PSCRATCH",
-    "SCRATCHDIR",
-    "SCRATCH_DIR",
-    "VSC_SCRATCH",
-    "CINECA_SCRATCH",
-    "WORK",
-)
+# Centres name their scratch space by one of these variables. The best for a spool comes first.
+_SCRATCH_VARIABLES = "SCRATCH PSCRATCH SCRATCHDIR SCRATCH_DIR VSC_SCRATCH CINECA_SCRATCH WORK"
 _SCRATCH = """for name in {names}; do
     eval "at=\\${{$name-}}"
     [ -d "$at" ] && [ -w "$at" ] && printf 'scratch|%s|%s\\n' "$name" "$at"
@@ -24,7 +16,7 @@ done
 _MODULES = """if [ -n "${LMOD_CMD-}" ]; then echo "modules|Lmod ${LMOD_VERSION-}"
 elif [ -n "${MODULESHOME-}" ]; then echo "modules|Environment Modules"; fi
 """
-# One database may serve several clusters.
+# One accounting database may serve several clusters.
 _SLURM = """cluster=$(scontrol show config | sed -n 's/^ClusterName *= *//p')
 sacctmgr -nP show assoc where user="$(id -un)" cluster="$cluster" format=account,qos | sed 's/^/account|/'
 sacctmgr -nP show qos format=name,maxwall,maxsubmitpu | sed 's/^/qos|/'
@@ -41,7 +33,9 @@ rm -f "$file"
 
 
 class Qos(NamedTuple):
-    max_time: str  # as Slurm writes it; empty without a limit, as is the next
+    """The limits are in Slurm's notation, and empty if there is none."""
+
+    max_time: str
     max_submitted: str
 
 
@@ -53,7 +47,7 @@ class SiteFacts(NamedTuple):
 
 
 async def gather_facts(login: Login, scheduler: str | None) -> SiteFacts:
-    script = _SCRATCH.format(names=" ".join(_SCRATCH_VARIABLES)) + _MODULES + _SLURM * (scheduler == "slurm")
+    script = _SCRATCH.format(names=_SCRATCH_VARIABLES) + _MODULES + (_SLURM if scheduler == "slurm" else "")
     return parse_facts((await login.run(script, scheduler=True)).stdout)
 
 
@@ -63,7 +57,7 @@ def parse_facts(listing: str) -> SiteFacts:
         return [row for row in found if len(row) == width]
 
     accounts: dict[str, list[str]] = {}
-    for account, names in rows("account", 2):  # an account has a row for each partition that it is tied to
+    for account, names in rows("account", 2):  # An account has a row for each of its partitions.
         accounts[account] = sorted({*accounts.get(account, ()), *filter(None, names.split(","))})
     return SiteFacts(
         accounts=accounts,

@@ -1,9 +1,8 @@
-"""This installation's directory at one site. `scripts/spool.sh` is the other half."""
+"""Reads and changes this installation's directory at one site, through the functions in `scripts/`."""
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from shlex import quote
 from typing import NamedTuple
 
@@ -13,10 +12,10 @@ from broker.model.evidence import Marker, Place, Sighting
 from broker.model.native import Reply
 from broker.model.records import Allocation, Role
 from broker.model.spool import FORMAT, KEPT, directory_name, kept_since
-from broker.remote.credentials import LISTING, Copy, listed, removing, writing
+from broker.remote.credentials import Copy
 from broker.remote.jobscript import locate_log
 from broker.remote.login import Login, LoginError
-from broker.remote.result_archives import sending
+from broker.remote.outputs import send_command
 from broker.remote.spool_location import from_home
 from broker.remote.spool_report import parse_report
 
@@ -24,15 +23,19 @@ _NO_RECEIPT = 254
 _DF = re.compile(r"\s(\d+)\s+\d+\s+(-?\d+)\s+\d+%\s")
 _REMARK = re.compile(r"^(lagging|vanished|failed) (\S+)$", re.MULTILINE)
 _PACK = re.compile(r"^-\S+ +\d+ +\d+ +\d+ +(\d{1,18}) .* ([\w-]+)$", re.MULTILINE | re.ASCII)
+_CREDENTIAL = re.compile(r"^(\w+)/credentials/([0-9a-f]{16})\b", re.MULTILINE)
 
 
-@cache
+# The scripts are read on import, so that no upload reads a file on the event loop.
+_SCRIPTS = {each.name: each.read_text() for each in Path(__file__).with_name("scripts").glob("*.sh")}
+
+
 def script(name: str) -> str:
-    return (files("broker.remote") / "scripts" / name).read_text()
+    return _SCRIPTS[name]
 
 
 def library() -> str:
-    """The functions that every login shell needs."""
+    """Return the shell functions that every shell of a login must load."""
     return "".join(map(script, ("common.sh", "spool.sh", "results.sh", "cache.sh")))
 
 
@@ -41,7 +44,7 @@ class DiskFullError(UnavailableError):
 
 
 class Sent(NamedTuple):
-    """What the site had to say about an archive of results."""
+    """The attempts whose results were not all visible yet, and those whose directories are gone."""
 
     lagging: list[Place]
     vanished: list[Place]
@@ -66,7 +69,7 @@ class Spool:
         return str(from_home(facts.home, facts.spool or self._root) / self._name)
 
     async def space(self) -> Space | None:
-        """Bytes on its disk, whether or not the spool has been made yet. Quotas do not show."""
+        """Return the size of the spool's disk, even before the spool exists. Quotas do not show."""
         climb = f'at={quote(self.path)}; while [ ! -d "$at/" ]; do at=${{at%/*}}; done'
         found = _DF.search((await self._login.run(f'{climb}; df -Pk "$at/"')).stdout)
         return Space(*(max(int(blocks), 0) * 1024 for blocks in found.groups())) if found else None
@@ -84,7 +87,7 @@ class Spool:
         self._checked(await self._login.upload(script, archive))
 
     async def cached(self) -> dict[str, int | None]:
-        """The packs with their sizes, the most recently used first. One that was written to has None."""
+        """Return the packs' sizes, the most recently used first. A modified pack has the size None."""
         listing = self._checked(await self._login.run(f"cache_list {quote(self.path)}")).stdout
         damaged = set(re.findall(r"^damaged (\S+)$", listing, re.MULTILINE))
         return {name: None if name in damaged else int(size) for size, name in _PACK.findall(listing)}
@@ -100,9 +103,8 @@ class Spool:
         await self._run_if_made(" && ".join(calls))
 
     async def kept(self) -> list[str]:
-        return [
-            name for name in (await self._run_if_made("spool_kept")).split() if kept_since(name) is not None
-        ]
+        names = (await self._run_if_made("spool_kept")).split()
+        return [name for name in names if kept_since(name) is not None]
 
     async def kept_size(self, names: Iterable[str]) -> int:
         listing = await self._run_if_made(f"spool_sizes {' '.join(f'{KEPT}/{name}' for name in names)}")
@@ -112,16 +114,24 @@ class Spool:
         await self._run_if_made(f"spool_remove {' '.join(f'{KEPT}/{name}' for name in names)}")
 
     async def credentials(self) -> list[Copy]:
-        return listed(await self._run(LISTING))
+        listing = await self._run("printf '%s\\n' */credentials/*")
+        return [Copy(*found) for found in _CREDENTIAL.findall(listing)]
 
     async def write_credential(self, copy: Copy, content: bytes) -> None:
+        """A job sees either the old content or the new, and a removed upload is not created again."""
+
         async def chunks() -> AsyncIterator[bytes]:
             yield content
 
-        self._checked(await self._login.upload(self._inside(writing(copy, len(content))), chunks()))
+        directory, new = f"{copy.token}/credentials", f"{copy}.new"
+        command = (
+            f"umask 077 && {{ [ -d {directory} ] || mkdir {directory}; }} && cat >{new} && "
+            f"[ $(($(wc -c <{new}))) = {len(content)} ] && chmod 600 {new} && mv -f {new} {copy}"
+        )
+        self._checked(await self._login.upload(self._inside(command), chunks()))
 
     async def remove_credentials(self, copies: Iterable[Copy]) -> None:
-        await self._run(removing(copies))
+        await self._run("rm -f " + " ".join(f"{copy} {copy}.new" for copy in copies))
 
     async def offer_to_pool(self, token: str, pool: str) -> None:
         await self._run(f"true >{token}/pool.{pool}")
@@ -130,9 +140,8 @@ class Spool:
         await self._run(" && ".join(f"spool_choose {_directory(place)}" for place in places))
 
     async def submit(self, token: str, attempt: int, command: str) -> Reply:
-        return await self._login.run(
-            self._inside(f"spool_submit {token} {attempt} {quote(command)}"), scheduler=True
-        )
+        script = self._inside(f"spool_submit {token} {attempt} {quote(command)}")
+        return await self._login.run(script, scheduler=True)
 
     async def receipt(self, token: str, attempt: int) -> Reply | None:
         reply = await self._login.run(self._inside(f"spool_receipt {token} {attempt}", otherwise=_NO_RECEIPT))
@@ -153,18 +162,19 @@ class Spool:
 
     async def send(self, requests: Sequence[ResultRequest], sink: Callable[[bytes], Awaitable[None]]) -> Sent:
         """Stream the logs and outputs of these attempts as tar archives."""
-        reply = await self._login.download(self._inside(sending(requests)), sink)
+        reply = await self._login.download(self._inside(send_command(requests)), sink)
         remarks = set(_REMARK.findall(reply.stderr))
-        if reply.status or any(kind == "failed" for kind, _ in remarks):  # most often for an unreadable file
+        if reply.status or any(kind == "failed" for kind, _ in remarks):  # The usual cause is a file mode.
             directories = " ".join(each.directory for each in requests)
             await self._login.run(self._inside(f"spool_make_readable {directories}"))
             self._checked(Reply(reply.status or 1, "", reply.stderr))
         return Sent(
-            *([each.place for each in requests if (kind, each.directory) in remarks] for kind in Sent._fields)
+            lagging=[each.place for each in requests if ("lagging", each.directory) in remarks],
+            vanished=[each.place for each in requests if ("vanished", each.directory) in remarks],
         )
 
     async def sweep(self, tokens: Iterable[str], places: Iterable[Place]) -> set[str]:
-        """Remove those that jobs have finished with. Returns what could not be removed."""
+        """Remove the uploads and attempts that no job still uses. Return what could not be removed."""
         paths = [*tokens, *map(_directory, places)]
         return set((await self._run_if_made(f"spool_sweep {' '.join(paths)}")).split())
 
@@ -172,15 +182,15 @@ class Spool:
         await self._run_if_made(f"spool_remove {' '.join(tokens)}")
 
     async def tokens(self, idle_days: int = 0) -> set[str]:
-        """The uploads in which nothing has changed for so long."""
+        """Return the uploads in which nothing has changed for `idle_days`."""
         listed = await self._run_if_made(f"spool_uploads {idle_days}")
         return set(re.findall(r"^b[a-z0-9]{13}$", listed, re.MULTILINE))
 
     async def disarm(self, tokens: Iterable[str]) -> None:
-        await self._run(f"spool_disarm {' '.join(tokens)}")
+        await self._run(f"spool_revoke_tickets {' '.join(tokens)}")
 
     async def read_log(self, attempt: AttemptSpec, log: str, offset: int, size: int) -> bytes:
-        """A piece of `stdout` or `stderr`. One that does not exist yet is empty."""
+        """Return a piece of `stdout` or `stderr`. A log that does not exist yet is empty."""
         piece = bytearray()
 
         async def sink(data: bytes) -> None:
@@ -198,7 +208,7 @@ class Spool:
         return self._checked(await self._login.run(self._inside(command))).stdout
 
     async def _run_if_made(self, command: str) -> str:
-        """It makes no spool where there is none."""
+        """Run the command only if the spool exists, so that a clean-up does not create one."""
         reply = await self._login.run(f"[ -d {quote(self.path)} ] || exit 0\n{self._inside(command)}")
         return self._checked(reply).stdout
 

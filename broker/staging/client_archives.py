@@ -1,4 +1,4 @@
-"""The archives that pass between a remote client and the gateway, at the client."""
+"""A remote client's side of a transfer: it archives the inputs, and delivers the results."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,18 +10,18 @@ from broker.model.evidence import Place
 from broker.model.ids import JobId
 from broker.model.spec import JobSpec
 from broker.staging import tar
-from broker.staging.deliver import deliver
-from broker.staging.delta import header_of
-from broker.staging.digests import open_file, read_range
-from broker.staging.inputs import unreadable
-from broker.staging.layers import IMPLIED
-from broker.staging.manifest import Entry
-from broker.staging.unpack import Unpacker
+from broker.staging.inputs.paths import unreadable
+from broker.staging.results.deliver import deliver
+from broker.staging.results.unpack import Unpacker
+from broker.staging.store.digests import open_file, read_range
+from broker.staging.store.layers import IMPLIED
+from broker.staging.store.manifest import Entry
+from broker.staging.upload.delta import header_of
 from broker.staging.user_store import UserStore
 
 
 def of_inputs(directories: Iterable[str], files: Mapping[str, Entry]) -> Iterator[bytes]:
-    """A tar archive in which each has its absolute path."""
+    """Yield a tar archive in which each directory and file has its absolute path."""
     for path, entry in {**dict.fromkeys(directories, IMPLIED), **files}.items():
         yield header_of(path.lstrip("/") or ".", entry, 0)
         if entry.size:
@@ -33,13 +33,10 @@ def of_inputs(directories: Iterable[str], files: Mapping[str, Entry]) -> Iterato
 def _contents(entry: Entry) -> Iterator[bytes]:
     left = entry.size
     try:
-        descriptor = open_file(entry.path)
-        try:
+        with open_file(entry.path) as descriptor:
             for data in read_range(descriptor, 0, entry.size):
                 left -= len(data)
                 yield data
-        finally:
-            os.close(descriptor)
     except OSError as error:
         raise unreadable(entry.path, error) from None
     if left:
@@ -50,15 +47,9 @@ def deliver_results(
     stream: IO[bytes], store: UserStore, top: str, job: str, *, has_out_dir: bool
 ) -> list[str]:
     """Deliver as the daemon does, but only under `top`, and with no base, so that nothing is replaced."""
-    job_id = JobId.parse(job)
-    request = ResultRequest(
-        Place("fetch", job_id.number),
-        job_id,
-        JobSpec((), top),
-        outcome=Outcome.DONE,
-        sent_at=None,
-        wants_all=True,
-    )
+    job_id, spec = JobId.parse(job), JobSpec((), top)
+    place = Place("fetch", job_id.number)
+    request = ResultRequest(place, job_id, spec, outcome=Outcome.DONE, sent_at=None, wants_all=True)
     unpacker = Unpacker([request], confined_to=top)
     try:
         os.makedirs(top, exist_ok=True)

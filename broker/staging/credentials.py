@@ -1,4 +1,4 @@
-"""Read the credentials that a job names. No message here quotes their content."""
+"""Reads the credential files that a job names. No message here quotes their content."""
 
 import os
 import stat
@@ -23,6 +23,5 @@ def read_credential(path: str) -> bytes:
 
 
 def usual_variable(path: str) -> str:
-    return (
-        "X509_USER_PROXY" if b"-----BEGIN CERTIFICATE-----" in read_credential(path) else "BEARER_TOKEN_FILE"
-    )
+    is_proxy = b"-----BEGIN CERTIFICATE-----" in read_credential(path)
+    return "X509_USER_PROXY" if is_proxy else "BEARER_TOKEN_FILE"

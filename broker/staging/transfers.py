@@ -1,4 +1,4 @@
-"""Pipe a tar stream between a user's executor and a spool. Files of URLs pass through the user's buffer."""
+"""Runs uploads and downloads, by piping a tar stream between a user's executor and a site's spool."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,25 +14,24 @@ from broker.model.ids import JobId
 from broker.model.sites import title_of
 from broker.model.spec import IfExists
 from broker.model.views import Transfer
-from broker.remote.intercepts import intercepted
-from broker.remote.jobscript import job_script
+from broker.remote.jobscript import intercepted, job_script
 from broker.remote.login import LoginError
 from broker.remote.scheduler import Scheduler
 from broker.remote.shell import Sink
 from broker.remote.spool import DiskFullError, Sent, Spool, script
 from broker.staging import user_tasks
 from broker.staging.executor import PeerLostError, UserExecutor
-from broker.staging.inputs import InputError
-from broker.staging.pack import CacheNeeds
-from broker.staging.site_cache import SiteCache
-from broker.staging.url_buffer import outbox
+from broker.staging.inputs.paths import InputError
+from broker.staging.servers.url_buffer import outbox
+from broker.staging.upload.pack import CacheNeeds
+from broker.staging.upload.site_cache import SiteCache
 from broker.staging.urls import urls_of, with_paths
 
 AnyAttempt = TypeVar("AnyAttempt", bound=AttemptSpec)
 
 
 class Staging:
-    """`on_bytes` hears of each transfer's site, direction and size."""
+    """`on_bytes` is called with each transfer's site, direction and size."""
 
     def __init__(
         self,
@@ -67,18 +66,18 @@ class Staging:
                 transfer.total_bytes = max(transfer.total_bytes or 0, transfer.done_bytes)
                 yield chunk
 
-        async def ship(needs: CacheNeeds, begin: user_tasks.Begin, read: user_tasks.Read) -> None:
-            async with cache.upload(owner, needs) as exchange:
-                plan = await begin(exchange.view)
+        async def send(needs: CacheNeeds, begin: user_tasks.Begin, read: user_tasks.Read) -> None:
+            async with cache.upload(owner, needs) as update:
+                plan = await begin(update.view)
                 transfer.done_bytes, transfer.total_bytes = 0, plan.total_bytes
-                on_arrival = exchange.command(allocation.token, plan)
+                on_arrival = update.command(allocation.token, plan)
                 await cache.send_ahead(plan.ahead, lambda pack: stream(read, pack))
                 await spool.receive(allocation, stream(read, None), on_arrival)
 
         try:
             with self._tracked(action.site, "in", action.attempts) as transfer:
-                await self.executor_of(owner).run(user_tasks.pack, request, on_fetched, ship)
-        except PeerLostError as error:  # the site is not to blame
+                await self.executor_of(owner).run(user_tasks.pack, request, on_fetched, send)
+        except PeerLostError as error:  # The user's worker has failed, not the site.
             slots = frozenset(attempt.place.slot for attempt in action.attempts)
             raise InputError(dict.fromkeys(slots, str(error)), slots) if slots else error from None
         except DiskFullError:
@@ -88,16 +87,22 @@ class Staging:
     async def collect(
         self, site: str, owner: str, requests: Sequence[ResultRequest], spool: Spool
     ) -> tuple[Delivery, ...]:
-        return tuple(
-            await self._collect(self.executor_of(owner), site, await self._prepared(requests), spool)
-        )
+        executor, prepared = self.executor_of(owner), await self._prepared(requests)
+        try:
+            redirected = list(map(executor.url_buffer.redirected, prepared))
+            deliveries = await self._download(executor, site, redirected, spool)
+            arrived = list(zip(prepared, deliveries, strict=True))
+            return tuple(await self._forward(executor, site, arrived, spool))
+        finally:
+            if outboxes := [outbox(request) for request in prepared if urls_of(request.spec)]:
+                await executor.run(user_tasks.forget, outboxes)
 
     async def forget(
         self, tokens: Iterable[str], kept: Collection[str], owner_of: Callable[[str], str]
     ) -> None:
-        """These uploads are to be removed. Those that are `kept` leave directories behind."""
+        """Forget uploads that are about to be removed. Those in `kept` leave directories at the site."""
         for token in tokens:
-            with suppress(BrokerError):  # what is left there is the user's own
+            with suppress(BrokerError):  # What is left behind is in the user's own directory.
                 await self.executor_of(owner_of(token)).run(user_tasks.forget_upload, token, token in kept)
 
     async def _prepared(self, attempts: Sequence[AnyAttempt]) -> list[AnyAttempt]:
@@ -108,22 +113,10 @@ class Staging:
             for each in attempts
         ]
 
-    async def _collect(
+    async def _download(
         self, executor: UserExecutor, site: str, requests: list[ResultRequest], spool: Spool
     ) -> list[Delivery]:
-        try:
-            deliveries = await self._bring_home(
-                executor, site, list(map(executor.url_buffer.redirected, requests)), spool
-            )
-            return await self._forward(executor, site, list(zip(requests, deliveries, strict=True)), spool)
-        finally:
-            if outboxes := [outbox(request) for request in requests if urls_of(request.spec)]:
-                await executor.run(user_tasks.forget, outboxes)
-
-    async def _bring_home(
-        self, executor: UserExecutor, site: str, requests: list[ResultRequest], spool: Spool
-    ) -> list[Delivery]:
-        """An output that the site cannot give must not keep the logs back. Batches that fail get split."""
+        """If a single attempt's outputs fail, still fetch its logs. The caller splits a failed batch."""
         try:
             return await self._receive(executor, site, requests, spool)
         except UnavailableError as error:
@@ -136,22 +129,20 @@ class Staging:
     async def _forward(
         self, executor: UserExecutor, site: str, arrived: list[tuple[ResultRequest, Delivery]], spool: Spool
     ) -> list[Delivery]:
-        """An output that a server refuses comes home instead."""
+        """Send outputs on to their URLs. An output that a server refuses is delivered locally instead."""
         deliveries = {request.place: delivery for request, delivery in arrived}
-        onward = [
+        for_urls = [
             (request, delivery)
             for request, delivery in arrived
             if not delivery.problem and not request.superseded and urls_of(request.spec)
         ]
-        outcomes = await executor.run(user_tasks.forward, onward) if onward else []
-        for (request, _), (delivery, refused) in zip(onward, outcomes, strict=True):
+        outcomes = await executor.run(user_tasks.forward, for_urls) if for_urls else []
+        for (request, _), (delivery, refused) in zip(for_urls, outcomes, strict=True):
             deliveries[request.place] = delivery = replace(delivery, place=request.place)
             if named := [each for each in request.spec.outputs or () if each in refused]:
                 outputs = tuple(replace(each, target=None, if_exists=IfExists.KEEP_BOTH) for each in named)
-                homeward = executor.url_buffer.redirected(
-                    replace(request, spec=replace(request.spec, outputs=outputs), outcome=Outcome.FAILED)
-                )
-                [second] = await self._receive(executor, site, [homeward], spool)
+                local = replace(request, spec=replace(request.spec, outputs=outputs), outcome=Outcome.FAILED)
+                [second] = await self._receive(executor, site, [executor.url_buffer.redirected(local)], spool)
                 notes = delivery.notes + second.notes
                 deliveries[request.place] = replace(delivery, problem=second.problem, notes=notes)
         return list(deliveries.values())
@@ -173,7 +164,7 @@ class Staging:
             return sent.lagging
 
         deliveries = await executor.run(user_tasks.unpack, site, requests, send)
-        # The places are ours: a worker must not speak for another's attempts.
+        # Each place is taken from the request, so that a worker cannot report on another user's attempt.
         return [
             replace(each, place=place, lagging=place in sent.lagging, vanished=place in sent.vanished)
             for place, each in zip((request.place for request in requests), deliveries, strict=True)

@@ -1,13 +1,12 @@
-"""Which places are URLs, and how to speak of them without giving a password away."""
+"""Recognises and parses the URLs in a job's description, and prints them without their passwords."""
 
 import os
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple, Self
+from collections.abc import Collection, Iterator
+from typing import NamedTuple, Self
 from urllib.parse import quote, unquote, urlsplit
 
-import msgspec
 from msgspec.structs import replace
 
 from broker.model.errors import InvalidError
@@ -47,10 +46,10 @@ class Address(NamedTuple):
         authority, _, path = rest.partition("/")
         try:
             server = urlsplit(f"//{authority}")
-            sound = server.hostname and server.port != 0 and server.hostname.encode("idna")
+            is_valid = server.hostname and server.port != 0 and server.hostname.encode("idna")
         except ValueError:
-            sound = None
-        if not sound or re.search(r"[\0\r\n]", unquote(authority + path)) or re.search("[?#]", authority):
+            is_valid = None
+        if not is_valid or re.search(r"[\0\r\n]", unquote(authority + path)) or re.search("[?#]", authority):
             raise InvalidError(
                 f"{shown} is not a well-formed URL; check its server and port, "
                 "and write / ? # @ in a password as %2F %3F %23 %40"
@@ -80,53 +79,16 @@ def is_url(place: str | None) -> bool:
 
 
 def without_password(text: str) -> str:
-    """A web address also loses its query and a user's name that stands alone, since either may be a token."""
+    """Hide passwords, and also a web address's query and lone user name, since either may be a token."""
     if "://" not in text:
         return text
     password, query = (_PASSWORD, _QUERY) if is_url(text) else (_PASSWORD_IN_TEXT, _QUERY_IN_TEXT)
     return query.sub(r"\1***", _TOKEN_AS_USER.sub(r"\1***", password.sub(r"\1***@", text)))
 
 
-def without_passwords(spec: JobSpec) -> JobSpec:
-    """For showing. A table's cell may be the password of a URL, or a URL with one."""
-    if b"://" not in msgspec.json.encode(spec):
-        return spec
-    return with_texts(without_columns(spec, columns_in_passwords(spec)), without_password)
-
-
-def columns_in_passwords(spec: JobSpec) -> set[str]:
-    """The table's columns that stand in a part of some URL that is not shown."""
-    texts = [text for text in (*_places(spec), *spec.command, *spec.env.values()) if "{" in text]
-    return {
-        column
-        for column in (spec.array.columns if spec.array else ())
-        for text in texts
-        if text.count(f"{{{column}}}") > without_password(text).count(f"{{{column}}}")
-    }
-
-
-def without_columns(spec: JobSpec, columns: Collection[str]) -> JobSpec:
-    if not (array := spec.array) or not columns:
-        return spec
-    secret = [column in columns for column in array.columns]
-    rows = [tuple("***" if secret[at] else cell for at, cell in enumerate(row)) for row in array.rows]
-    return replace(spec, array=replace(array, rows=tuple(rows)))
-
-
-def with_texts(spec: JobSpec, change: Callable[[str], str]) -> JobSpec:
-    def changed(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: changed(each) for key, each in value.items()}
-        if isinstance(value, list | tuple):
-            return list(map(changed, value))
-        return change(value) if isinstance(value, str) else value
-
-    return msgspec.convert(changed(msgspec.to_builtins(spec)), JobSpec)
-
-
 def with_paths(spec: JobSpec) -> JobSpec:
-    """Each `file:` URL becomes the path that it means."""
-    if not any(map(_FILE_URL.match, _places(spec))):
+    """Replace each `file:` URL by its path."""
+    if not any(map(_FILE_URL.match, locations_of(spec))):
         return spec
 
     def path(place: str) -> str:
@@ -151,11 +113,11 @@ def stream_url(stream: Stream | None) -> str | None:
 
 
 def urls_of(spec: JobSpec) -> list[str]:
-    return list(filter(is_url, _places(spec)))
+    return list(filter(is_url, locations_of(spec)))
 
 
 def input_name(each: Input) -> str:
-    """In the job's directory, for an input that comes from a URL."""
+    """Return the name in the job's directory of an input that comes from a URL."""
     address = Address.parse(each.source or "")
     if each.is_pattern:
         raise InvalidError(f"the input {address} is a URL, which cannot be a pattern; name its directory")
@@ -166,7 +128,7 @@ def input_name(each: Input) -> str:
 
 
 def check_urls(spec: JobSpec, sites: Collection[str]) -> None:
-    """No server is asked: it may be down now, and up when the job's turn comes."""
+    """Check the URLs without contacting a server, which may be down now and up when the job is sent."""
     for output in spec.outputs or ():
         if is_url(output.name):
             raise InvalidError(
@@ -177,7 +139,7 @@ def check_urls(spec: JobSpec, sites: Collection[str]) -> None:
             raise InvalidError(f"{address} names no site; the config has {', '.join(sites)}")
 
 
-def _places(spec: JobSpec) -> Iterator[str]:
+def locations_of(spec: JobSpec) -> Iterator[str]:
     yield from (each.source for each in spec.inputs if each.source)
     yield from (each.target for each in spec.outputs or () if each.target)
     yield from (each.path for each in (spec.stdin, spec.stdout, spec.stderr) if each and not each.at_site)

@@ -1,19 +1,19 @@
-"""All that staging keeps for one user at the gateway."""
+"""Gathers the records that staging keeps for one user at the gateway."""
 
 import os
 import time
 from collections.abc import Callable
+from functools import cached_property
 
-from broker.staging.bases import Bases
-from broker.staging.database import Database
-from broker.staging.digests import Digests
-from broker.staging.scan import Scanner
-from broker.staging.site_packs import SitePackIndex
-from broker.staging.snapshot.changes import Changes
-from broker.staging.snapshot.store import SnapshotStore
-from broker.staging.write_log import WriteLog
+from broker.staging.inputs.scan import Scanner
+from broker.staging.store.bases import Bases
+from broker.staging.store.database import Database
+from broker.staging.store.digests import Digests
+from broker.staging.store.site_packs import SitePackIndex
+from broker.staging.store.snapshots import ChangedInputs, SnapshotStore
+from broker.staging.store.write_log import WriteLog
 
-LEAST_LOG_S = 7 * 86400  # jobs that are under way together must find each other's writes
+LEAST_LOG_S = 7 * 86400  # Jobs that are under way together must find each other's writes.
 URL_BUFFER = "depot"
 _BESIDE_STATE = ("broker.sock", "broker.log", "luggage")
 
@@ -23,27 +23,27 @@ class UserStore:
 
     def __init__(self, state: str, name: str) -> None:
         self.database = database = Database(f"{state}/{name}")
-        self.digests, self.snapshots, self.changes = (
-            Digests(database),
-            SnapshotStore(database),
-            Changes(database),
-        )
-        self.bases, self.site_packs, self.writes = (
-            Bases(database),
-            SitePackIndex(database),
-            WriteLog(database),
-        )
-        self._state = os.path.realpath(state)
-        self.url_buffer = f"{self._state}/{URL_BUFFER}"
+        self.digests = Digests(database)
+        self.snapshots = SnapshotStore(database)
+        self.changes = ChangedInputs(database)
+        self.bases = Bases(database)
+        self.site_packs = SitePackIndex(database)
+        self.writes = WriteLog(database)
+        self._state = state
+
+    @cached_property
+    def url_buffer(self) -> str:
+        return f"{os.path.realpath(self._state)}/{URL_BUFFER}"
 
     def scanner(
         self, on_files: Callable[[int], None] = lambda _: None, *, keeps_links: bool = True
     ) -> Scanner:
-        beside = (os.path.join(os.path.dirname(self._state), name) for name in _BESIDE_STATE)
-        return Scanner(self.writes, {self._state, *beside}, on_files, keeps_links=keeps_links)
+        state = os.path.realpath(self._state)
+        beside = (os.path.join(os.path.dirname(state), name) for name in _BESIDE_STATE)
+        return Scanner(self.writes, {state, *beside}, on_files, keeps_links=keeps_links)
 
     def prune(self, keep_failed_s: float) -> None:
-        """Forget what has been of no use for long."""
+        """Delete old records that are no longer needed."""
         if self.database.exists:
             now = time.time()
             self.digests.prune()

@@ -1,4 +1,4 @@
-"""The tasks of staging: all of it that touches a user's files or URLs."""
+"""The staging tasks that touch a user's files or URLs. A `UserExecutor` runs them as that user."""
 
 import asyncio
 import socket
@@ -14,23 +14,24 @@ from broker.model.evidence import Place
 from broker.model.spec import JobSpec, Output
 from broker.model.views import Holding, SnapshotProgress
 from broker.remote.shell import Sink
-from broker.staging.deliver import deliver
 from broker.staging.executor import LocalExecutor
-from broker.staging.pack import CacheNeeds, CacheView, Packer, Plan
+from broker.staging.results.deliver import deliver
+from broker.staging.results.unpack import Unpacker
 from broker.staging.servers.site import SiteServer
+from broker.staging.servers.url_copy import ServerConnections
 from broker.staging.snapshot.copying import Allowance
 from broker.staging.snapshot.retry import Retaken, RetryRequest, snapshot_for_retry
-from broker.staging.snapshot.store import Review
 from broker.staging.snapshot.submit import Checked, check_and_snapshot
+from broker.staging.store.snapshots import Review
 from broker.staging.tar import CHUNK, DamagedArchiveError
 from broker.staging.threads import in_thread
-from broker.staging.unpack import Unpacker
-from broker.staging.url_copy import Servers
+from broker.staging.upload.pack import CacheNeeds, CacheView, Packer, UploadPlan
+from broker.tasks import task_group
 
 PROGRESS_S = 0.25
 
-Begin = Callable[[CacheView], Awaitable[Plan]]
-# The next bytes of a pack that goes ahead, or else of the upload. There are none at the end.
+Begin = Callable[[CacheView], Awaitable[UploadPlan]]
+# This reads the next bytes of a pack that is sent ahead, or with None, of the upload. It ends with b"".
 Read = Callable[[str | None], Awaitable[bytes]]
 
 
@@ -38,7 +39,7 @@ class UploadRequest(NamedTuple):
     token: str
     attempts: list[AttemptSpec]
     scripts: dict[str, str]
-    clock_offset_s: float  # of the site
+    clock_offset_s: float  # the site's clock minus the gateway's
 
 
 async def take_snapshot(
@@ -66,7 +67,7 @@ async def accept_changes(executor: LocalExecutor, number: int) -> None:
 
 
 async def review_snapshots(executor: LocalExecutor, review: Review, prunes: bool) -> bool:
-    """Returns whether something is left to free, which a transfer was using."""
+    """Return whether something is left to free, because a transfer or a submit was using it."""
     store = executor.store
     await in_thread(store.snapshots.review, review)
     await in_thread(store.changes.forget, [each.number for each in review.ended if each.how != "retried"])
@@ -77,7 +78,7 @@ async def review_snapshots(executor: LocalExecutor, review: Review, prunes: bool
 
 async def clean_snapshots(executor: LocalExecutor, frees: bool) -> list[Holding]:
     holdings = await in_thread(executor.store.snapshots.holdings)
-    if frees and executor.store.database.exists:
+    if frees:
         await in_thread(executor.store.snapshots.drop_unneeded)
     return holdings
 
@@ -86,7 +87,7 @@ async def pack(
     executor: LocalExecutor,
     request: UploadRequest,
     on_fetched: Callable[[int], Awaitable[None]],
-    ship: Callable[[CacheNeeds, Begin, Read], Awaitable[None]],
+    send: Callable[[CacheNeeds, Begin, Read], Awaitable[None]],
 ) -> None:
     fetched = 0
     streams: dict[str | None, Generator[bytes, None, None]] = {}
@@ -100,7 +101,7 @@ async def pack(
             await asyncio.sleep(PROGRESS_S)
             await on_fetched(fetched)
 
-    async def begin(cache: CacheView) -> Plan:
+    async def begin(cache: CacheView) -> UploadPlan:
         return await in_thread(packer.plan, cache)
 
     async def read(pack: str | None) -> bytes:
@@ -108,19 +109,18 @@ async def pack(
             streams[pack] = files.enter_context(closing(packer.chunks(pack)))
         return await in_thread(next, streams[pack], b"")
 
+    files = ExitStack()
     try:
-        with ExitStack() as files:
-            reporting = asyncio.create_task(report())
-            try:
-                async with aclosing(Servers(lambda: SiteServer(executor.login_of), count)) as servers:
-                    attempts = await executor.url_buffer.fetch(request.token, request.attempts, servers)
-            finally:
-                reporting.cancel()
-            packer = files.enter_context(
-                closing(Packer(executor.store, attempts, request.scripts, request.clock_offset_s))
-            )
-            await ship(await in_thread(packer.survey), begin, read)
+        async with task_group() as group:
+            reporting = group.create_task(report())
+            async with aclosing(ServerConnections(lambda: SiteServer(executor.login_of), count)) as servers:
+                attempts = await executor.url_buffer.fetch(request.token, request.attempts, servers)
+            reporting.cancel()
+        packer = Packer(executor.store, attempts, request.scripts, request.clock_offset_s)
+        files.callback(packer.close)
+        await send(await in_thread(packer.resolve_inputs), begin, read)
     finally:
+        await in_thread(files.close)  # Closing waits for the store's lock.
         await executor.url_buffer.forget([request.token])
 
 
@@ -130,7 +130,7 @@ async def unpack(
     requests: list[ResultRequest],
     send: Callable[[Sink], Awaitable[list[Place]]],
 ) -> list[Delivery]:
-    """Nothing gets its real name unless the whole stream has arrived. `send` returns those that lag."""
+    """Deliver the results once the whole stream has arrived. `send` returns the incomplete attempts."""
     unpacker = Unpacker(requests, executor.url_buffer.note_temporary)
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
@@ -141,7 +141,7 @@ async def unpack(
             unpacker.read(stream)
 
     async def sink(data: bytes) -> None:
-        with suppress(ConnectionError):  # the reader has given up, and will say why
+        with suppress(ConnectionError):  # The reader has failed, and its own error is raised below.
             await asyncio.get_running_loop().sock_sendall(ours, data)
 
     reading = asyncio.ensure_future(in_thread(read))
@@ -155,18 +155,15 @@ async def unpack(
         if isinstance(error, DamagedArchiveError):
             raise UnavailableError(f"the archive from {site} is damaged ({error})") from None
         raise
-    return await in_thread(
-        deliver, list(unpacker.results.values()), executor.store, executor.url_buffer.book, lagging
-    )
+    results = list(unpacker.results.values())
+    return await in_thread(deliver, results, executor.store, executor.url_buffer.offset_file, lagging)
 
 
 async def forward(
     executor: LocalExecutor, arrived: list[tuple[ResultRequest, Delivery]]
 ) -> list[tuple[Delivery, list[Output]]]:
-    async with aclosing(Servers(lambda: SiteServer(executor.login_of), lambda _: None)) as servers:
-        return [
-            await executor.url_buffer.forward(request, delivery, servers) for request, delivery in arrived
-        ]
+    async with aclosing(ServerConnections(lambda: SiteServer(executor.login_of), lambda _: None)) as servers:
+        return [await executor.url_buffer.forward(request, each, servers) for request, each in arrived]
 
 
 async def forget(executor: LocalExecutor, paths: list[str]) -> None:
@@ -175,5 +172,4 @@ async def forget(executor: LocalExecutor, paths: list[str]) -> None:
 
 async def forget_upload(executor: LocalExecutor, token: str, has_kept: bool) -> None:
     await executor.url_buffer.forget([token])
-    if executor.store.database.exists:
-        await in_thread(partial(executor.store.bases.forget, token, has_kept=has_kept))
+    await in_thread(partial(executor.store.bases.forget, token, has_kept=has_kept))

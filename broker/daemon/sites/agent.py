@@ -21,9 +21,9 @@ from broker.remote.login import Login
 from broker.remote.scheduler import Scheduler, detect
 from broker.remote.spool import Space, Spool
 from broker.staging.credential_sync import CredentialSync
-from broker.staging.inputs import InputError
-from broker.staging.site_cache import SiteCache
+from broker.staging.inputs.paths import InputError
 from broker.staging.transfers import Staging
+from broker.staging.upload.site_cache import SiteCache
 from broker.tasks import SupervisedTasks, describe_failure, log_failure
 
 # A delivery can outlive the engine and the agent that began it, so this table belongs to the process.

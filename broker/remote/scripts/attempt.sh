@@ -1,31 +1,31 @@
 # shellcheck shell=sh disable=SC2154,SC2034
-# Claim the attempt in the current directory, run it, and record how it ended.
+# These functions claim the attempt in the current directory, run it, and record how it ended.
 # Short jobs pay for every fork and every new or truncated file, so there are few of either.
-STOP_PATIENCE=5
+STOP_WAIT=5
 LEFTOVER_IDLE=10
 LEFTOVER_BUSY=60
 
 prepare() {
-    job='' told='' packed='' workers='' stopping='' continued_at='' notices=notices
+    job='' last_signal='' packed='' workers='' stopping='' continued_at='' notices=notices
     catch_signals
     read -r nonce </proc/sys/kernel/random/uuid || nonce=$$-$(date +%s)
     read -r host </proc/sys/kernel/hostname || host=$(uname -n)
-    # A background command is born deaf to SIGINT and SIGQUIT.
-    revive='env --default-signal'
-    $revive || revive=
+    # A background command starts with SIGINT and SIGQUIT ignored, and GNU's env can undo that.
+    reset_signals='env --default-signal'
+    $reset_signals || reset_signals=
     find_memory_counters
 }
 
 catch_signals() {
     for name in HUP INT TERM USR1 USR2 XCPU; do
         # shellcheck disable=SC2064 # The name is meant to be filled in now.
-        trap "pass_on $name" "$name"
+        trap "forward_signal $name" "$name"
     done
     trap 'interrupted=1; read_clock; continued_at=${clock%.*}' CONT
 }
 
-pass_on() {
-    interrupted=1 told=$1
+forward_signal() {
+    interrupted=1 last_signal=$1
     case $1 in HUP | INT | TERM) stopping=1 ;; esac
     [ -z "$job" ] || signal_group "$1" "$job"
     [ -z "$workers" ] || signal_workers "$1"
@@ -37,12 +37,12 @@ claim() {
     mv ticket.ready "$claimed" || { revalidate "$PWD" && [ -e "$claimed" ]; }
 }
 
-hint() { true >"$broker_dir/../inbox/$1.$2"; }
+leave_hint() { true >"$broker_dir/../inbox/$1.$2"; }
 
-# Fractions of a second are not POSIX.
-nap() { sleep 0.2 || sleep 1; }
+# POSIX does not require `sleep` to accept fractions.
+short_sleep() { sleep 0.2 || sleep 1; }
 
-# Start a command in a process group of its own. Only bash can do that without a terminal or a new session.
+# Starts a command in a process group of its own. Only bash can do that without a terminal or a new session.
 detach() {
     if [ -z "${BASH_VERSION:-}" ] && command -v setsid >/dev/null; then
         setsid "$@" &
@@ -56,21 +56,21 @@ begin_attempt() {
     code='' signal='' warn_before=0 warn_signal=- goal=''
     # shellcheck source=/dev/null
     . ./job.sh
-    echo "${SLURMD_NODENAME:-$host}" >>host # as the inventory names it
-    hint "$1" start
+    echo "${SLURMD_NODENAME:-$host}" >>host # Slurm's name for the node is the one in the inventory.
+    leave_hint "$1" start
     count_memory_kills
     kills_before=$kills
     read_clock
     began=$clock
-    # shellcheck disable=SC2086 # No words, or two.
-    detach $revive "$job_shell" ../start.sh "$host" </dev/null >>stdout 2>>stderr
+    # shellcheck disable=SC2086 # The variable holds no words, or two.
+    detach $reset_signals "$job_shell" ../start.sh "$host" </dev/null >>stdout 2>>stderr
     job=$!
-    [ -z "$told" ] || pass_on "$told"
+    [ -z "$last_signal" ] || forward_signal "$last_signal"
 }
 
 end_attempt() {
     await_job
-    [ "$code" -le 128 ] || name_signal
+    [ "$code" -le 128 ] || find_exit_signal
     await_leftovers
     kill -KILL "-$job"
     job=
@@ -78,22 +78,22 @@ end_attempt() {
     read_clock
     count_memory_kills
     kills=$((kills - kills_before))
-    [ "$packed:$code" != 1:0 ] || kills=0 # a neighbour's
-    name_stop
+    [ "$packed:$code" != 1:0 ] || kills=0 # In a pilot, that kill belongs to another job.
+    find_stop_reason
     outputs count_existing
     [ -z "$unfinished" ] || count=0
     [ ! -e listing ] || note_unchanged_inputs
     full='' tries=0
     until write_record || [ $((tries += 1)) -gt 30 ]; do
-        # Giving up our own script frees a block for the record.
+        # Emptying job.sh frees a block for the record on a full disk.
         [ -z "$full" ] || sleep 1
         full=1
         true >job.sh
     done
-    hint "$1" end
+    leave_hint "$1" end
 }
 
-# It runs in the background, so that a signal from the scheduler does not have to wait for it.
+# The comparison runs in the background, so that a signal from the scheduler does not have to wait for it.
 # shellcheck source=/dev/null
 note_unchanged_inputs() {
     (. ../inputs.sh && broker_find_unchanged) &
@@ -107,7 +107,7 @@ await_job() {
         interrupted=
         wait "$job" 2>>"$notices"
         status=$?
-        [ "$status" = 127 ] && [ -n "$code" ] && return # the last `wait` had the answer after all
+        [ "$status" = 127 ] && [ -n "$code" ] && return # The previous `wait` had the real status.
         code=$status
         if [ -z "$interrupted" ]; then
             kill -0 "$job" || return
@@ -116,7 +116,7 @@ await_job() {
     done
 }
 
-# A script may end before its children do, as with `tee >(gzip >all.gz)`. Those that only sleep get less time.
+# A script may end before its children, as with `tee >(gzip >all.gz)`. Sleeping children get less time.
 await_leftovers() {
     kill -0 "-$job" || return
     read_clock
@@ -156,13 +156,13 @@ read_group_states() {
 await_stop_signal() {
     while [ -n "$continued_at" ] && ! is_stopped; do
         read_clock
-        [ $((${clock%.*} - continued_at)) -le $STOP_PATIENCE ] || return
-        nap
+        [ $((${clock%.*} - continued_at)) -le $STOP_WAIT ] || return
+        short_sleep
     done
 }
 
 # The status cannot tell `exit 137` from SIGKILL, but the shell's notices can.
-name_signal() {
+find_exit_signal() {
     jobs >>"$notices"
     while read -r notice; do
         case $notice in
@@ -172,9 +172,9 @@ name_signal() {
     done <"$notices"
 }
 
-name_stop() {
+find_stop_reason() {
     stop='' warned='' unfinished='' requeued='' shared_directory=''
-    case $stopping:$told:$code in ::* | :*:0) ;; *) stop=signal ;; esac
+    case $stopping:$last_signal:$code in ::* | :*:0) ;; *) stop=signal ;; esac
     [ -e stopped-time ] && stop='time'
     [ -e stopped-cancel ] && stop=cancel
     [ -z "$stop" ] && [ -e failure ] && IFS= read -r stop <failure
@@ -193,13 +193,13 @@ write_record() {
     } >./exit
 }
 
-# Only a cgroup of this allocation's own counts: a shared one would show other jobs' kills.
+# Only this allocation's own cgroup counts, because a shared one would show other jobs' kills.
 find_memory_counters() {
     counters=/dev/null
     while IFS=: read -r _ controllers cgroup; do
         case $cgroup in
             */job[_./]* | */jobid/* | *htcondor*/*slot* | */torque/* | */UGE/*) ;;
-            */step_*) ;; # Slurm 26.05 names the job's level by its SLUID, which has no prefix
+            */step_*) ;; # Slurm 26.05 names the job's level by its SLUID, which has no prefix.
             *) continue ;;
         esac
         for file in "/sys/fs/cgroup$cgroup/memory.events" "/sys/fs/cgroup/$controllers$cgroup/memory.oom_control"; do

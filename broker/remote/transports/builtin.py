@@ -1,4 +1,4 @@
-"""SSH inside the daemon, by asyncssh."""
+"""The default transport: SSH inside the daemon, by asyncssh."""
 
 import asyncio
 import contextlib
@@ -52,10 +52,17 @@ class _SessionChannel:
 
 
 class BuiltinConnection:
-    def __init__(self, site: SiteSettings, credentials: LoginFiles, prompter: Prompter | None) -> None:
-        self._site = site
-        self._credentials = credentials
-        self._prompter = prompter
+    """Site logins and `sftp://` URLs connect with this. `password` is never sent to a jump host."""
+
+    def __init__(
+        self,
+        site: SiteSettings,
+        login_files: LoginFiles,
+        prompter: Prompter | None,
+        password: str | None = None,
+    ) -> None:
+        self._site, self._login_files = site, login_files
+        self._prompter, self._password = prompter, password
         self._hops: list[asyncssh.SSHClientConnection] = []  # jump hosts, then the login node
         self._lost = asyncio.Future[str]()
 
@@ -75,6 +82,9 @@ class BuiltinConnection:
             raise LoginError(f"the host refused a session: {error}") from None
         return _SessionChannel(process)
 
+    async def open_sftp(self) -> asyncssh.SFTPClient:
+        return await self._hops[-1].start_sftp_client()
+
     async def wait_lost(self) -> str:
         return await self._lost
 
@@ -84,7 +94,7 @@ class BuiltinConnection:
             await hop.wait_closed()
 
     async def _reach(self, host: str, port: int | None, user: str | None, jumps_left: int) -> None:
-        """Jumps are made here, not by asyncssh, so that each gets the same checks and prompts."""
+        """Connect to jump hosts here, not in asyncssh, so that each gets the same checks and prompts."""
         target = await resolve(host, port, user, self._site.ssh_config)
         if target.jumps and not self._hops:
             if not jumps_left:
@@ -97,15 +107,16 @@ class BuiltinConnection:
         account = f"{target.user}@{host}"
         chosen = self._site.known_hosts if is_login_node else None
         files = ([chosen] if chosen else target.known_hosts) + target.global_known_hosts
-        self._credentials.host_key_files.add(files)
+        await asyncio.to_thread(self._login_files.host_key_files.add, files)
         trusted = await asyncio.to_thread(_read_known_hosts, files)
-        client = self._authenticator(account, target, self._site.key if is_login_node else None)
+        client = await self._authenticator(account, target, self._site.key if is_login_node else None)
         try:
             with config_for_asyncssh(target, self._site.ssh_config) as config:
                 hop = await asyncssh.connect(
                     host,
                     target.port,
                     username=target.user,
+                    password=self._password if is_login_node else None,
                     config=config,
                     tunnel=self._hops[-1] if self._hops else None,
                     client_factory=lambda: client,
@@ -113,26 +124,26 @@ class BuiltinConnection:
                     known_hosts=trusted,
                     encryption_algs=() if target.names_ciphers else "^aes128-gcm@openssh.com",
                     compression_algs=["none"],
-                    login_timeout=0,  # the caller's deadline stops while a person types
+                    login_timeout=0,  # The caller has a deadline, which stops while a person types.
                     keepalive_interval=keepalive_interval(self._site),
                     keepalive_count_max=KEEPALIVES_MISSED,
                 )
-        except asyncssh.HostKeyNotVerifiable:
-            raise self._host_key_error(host, target, trusted, files[0]) from None
+        except asyncssh.HostKeyNotVerifiable as error:
+            raise self._host_key_error(host, target, trusted, files[0]) from error
         except (OSError, asyncssh.Error) as error:
             if isinstance(error, asyncssh.PermissionDenied) or "authentication failures" in str(error):
                 details = f" ({'; '.join(client.obstacles)})" if client.obstacles else ""
-                raise self._credentials.refused(f"{account} refused the login{details}") from None
-            raise LoginError(f"cannot reach {host} on port {target.port}: {_cause(error)}") from None
+                raise await self._login_files.refused(f"{account} refused the login{details}") from error
+            raise LoginError(f"cannot reach {host} on port {target.port}: {_cause(error)}") from error
         self._hops.append(hop)
         self._lost = client.lost
 
-    def _authenticator(self, account: str, target: Target, key: str | None) -> Authenticator:
+    async def _authenticator(self, account: str, target: Target, key: str | None) -> Authenticator:
         keys = [key] if key else target.keys
         return Authenticator(
             account,
             keys=keys,
-            certificates=self._credentials.use(keys, target.certificates),
+            certificates=await asyncio.to_thread(self._login_files.use, keys, target.certificates),
             agent_path=target.agent,
             only_these_keys=bool(key) or target.only_these_keys,
             prompter=self._prompter,
@@ -144,12 +155,12 @@ class BuiltinConnection:
         port = None if target.port == 22 else target.port
         if any(trusted.match(target.host_key_alias or target.hostname, "", port)):
             entry = known_hosts_entry(target.hostname, target.port, target.host_key_alias)
-            return self._credentials.changed_host(host, entry, file)
-        return self._credentials.unknown_host(host, target.port, file)
+            return self._login_files.changed_host(host, entry, file)
+        return self._login_files.unknown_host(host, target.port, file)
 
 
 def _read_known_hosts(files: list[str]) -> asyncssh.SSHKnownHosts:
-    """As ssh does, pass over missing files and damaged lines."""
+    """Skip missing files and damaged lines, as ssh does."""
     trusted = asyncssh.SSHKnownHosts()
     for path in files:
         with contextlib.suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:

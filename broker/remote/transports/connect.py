@@ -1,4 +1,4 @@
-"""One try at one host, by the site's transport and within its deadline."""
+"""Connects once to one host, by the site's transport and within its deadline."""
 
 import asyncio
 
@@ -14,7 +14,7 @@ _TIME_TO_ANSWER_S = 300
 
 
 async def dial(
-    site: SiteSettings, host: str | None, credentials: LoginFiles, prompter: Prompter | None, state_dir: str
+    site: SiteSettings, host: str | None, login_files: LoginFiles, prompter: Prompter | None, state_dir: str
 ) -> Connection:
     if host is None:
         return LocalConnection()
@@ -22,7 +22,7 @@ async def dial(
     limit = asyncio.timeout(site.timeout)
 
     async def ask(prompt: str, echo: bool) -> str:
-        """The site's time stops while a person types."""
+        """Suspend the deadline while a person types."""
         assert prompter
         limit.reschedule(None)
         try:
@@ -35,11 +35,12 @@ async def dial(
 
     connection: BuiltinConnection | OpensshConnection
     if site.transport == "openssh":
-        connection = OpensshConnection(site, credentials, ask if prompter else None, state_dir)
+        connection = OpensshConnection(site, login_files, ask if prompter else None, state_dir)
     else:
-        connection = BuiltinConnection(site, credentials, ask if prompter else None)
+        connection = BuiltinConnection(site, login_files, ask if prompter else None)
     try:
         async with limit:
+            await asyncio.to_thread(login_files.watch_ssh_config)
             await connection.connect(host)
     except TimeoutError:
         raise LoginError(f"cannot reach {host}: no login within {format_duration(site.timeout)}") from None

@@ -1,20 +1,22 @@
-"""The files that a connect depends on: whether they have changed, when they expire, and what to fix."""
+"""Tracks the keys, certificates and known_hosts files of a login, and words the errors about them."""
 
+import asyncio
 import os
 import shlex
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
 import asyncssh
 
 from broker.model.sites import SiteSettings
 from broker.remote.transports.base import CredentialsError, HostKeyError
 
-_FOREVER = 2**63  # a certificate without an end has the largest 64-bit time
+_FOREVER = 2**63  # A certificate without an end has the largest 64-bit time.
 
 
 class Watch:
-    """Files as they were just before they were read."""
+    """Notices when files change. Add each file just before it is read."""
 
     def __init__(self) -> None:
         self._stamps: dict[str, object] = {}
@@ -36,37 +38,38 @@ def _stamp(path: str) -> object:
 
 
 class LoginFiles:
-    """Filled in by a transport as it connects."""
+    """A transport records here the files that it uses as it connects."""
 
     def __init__(self, site: SiteSettings) -> None:
         self._site = site
         self._certificates: list[str] = []
         self.identity_files = Watch()
         self.host_key_files = Watch()
+
+    def watch_ssh_config(self) -> None:
         for watch in (self.identity_files, self.host_key_files):
-            watch.add([site.ssh_config or os.path.expanduser("~/.ssh/config")])
+            watch.add([self._site.ssh_config or os.path.expanduser("~/.ssh/config")])
 
     def use(self, keys: list[str], certificates: list[str]) -> list[str]:
-        """Returns all the places where certificates for these keys may be."""
+        """Watch these files, and return every path at which a certificate for the keys may be."""
         found = certificates + [f"{key}-cert.pub" for key in keys]
         self._certificates += found
         self.identity_files.add(keys + found)
         return found
 
     def expire_at(self) -> float | None:
-        """When the last of the certificates runs out, as the files are now."""
+        """Read the certificates again, and return when the last of them expires."""
         # asyncssh offers no public way to the date.
         ends = [getattr(each, "_valid_before", _FOREVER) for each in read_certificates(self._certificates)]
         return float(max(ends)) if ends and max(ends) < _FOREVER else None
 
-    def refused(self, cause: str) -> CredentialsError:
+    async def refused(self, cause: str) -> CredentialsError:
         login = f"run `broker site login {self._site.name}`"
-        if self._site.key and not os.access(self._site.key, os.R_OK):
+        if self._site.key and not await asyncio.to_thread(os.access, self._site.key, os.R_OK):
             return CredentialsError(f"{cause}: cannot read {self._site.key}; correct `key`, or {login}")
-        if (end := self.expire_at()) is not None and end <= time.time():
-            return CredentialsError(
-                f"{cause}: the certificate expired at {local_time(end)}; renew it, or {login}"
-            )
+        if (end := await asyncio.to_thread(self.expire_at)) is not None and end <= time.time():
+            advice = f"renew it, or {login}"
+            return CredentialsError(f"{cause}: the certificate expired at {local_time(end)}; {advice}")
         return CredentialsError(f"{cause}; check `user` and `key`, or {login} to answer its prompts")
 
     def unknown_host(self, host: str, port: int, known_hosts: str) -> HostKeyError:
@@ -92,10 +95,8 @@ def known_hosts_entry(host: str, port: int, alias: str | None) -> str:
 def read_certificates(paths: list[str]) -> list[asyncssh.SSHCertificate]:
     certificates = []
     for path in paths:
-        try:
+        with suppress(OSError, ValueError):  # Most keys have no certificate.
             certificates.append(asyncssh.read_certificate(path))
-        except (OSError, ValueError):
-            continue  # most keys have none
     return certificates
 
 

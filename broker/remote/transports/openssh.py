@@ -1,4 +1,4 @@
-"""SSH by the system's `ssh`, through a control master: the person's own if one is open, else ours."""
+"""The transport by the system's `ssh`. It uses the user's control master if one is open, or starts one."""
 
 import asyncio
 import contextlib
@@ -8,10 +8,9 @@ import shlex
 import signal
 import socket
 import sys
-import tempfile
 from asyncio.subprocess import DEVNULL
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from broker.config.paths import SocketAddress
@@ -28,10 +27,12 @@ from broker.remote.transports.base import (
 )
 from broker.remote.transports.local import ProcessChannel
 from broker.remote.transports.login_files import LoginFiles, known_hosts_entry
+from broker.remote.transports.ssh_config import Dump, parse_dump
+from broker.tasks import task_group
 
 _MASTER_OPTIONS = (
     "ControlMaster=yes",
-    "ControlPersist=600",  # after the daemon is killed, the next one has this long to adopt the master
+    "ControlPersist=600",  # After the daemon is killed, the next one has this long to adopt the master.
     "StrictHostKeyChecking=yes",
     "NoHostAuthenticationForLocalhost=no",
     "NumberOfPasswordPrompts=1",
@@ -49,10 +50,10 @@ class OpensshConnection:
     """`ssh` runs in a private directory, where our sockets have names that are short enough to bind."""
 
     def __init__(
-        self, site: SiteSettings, credentials: LoginFiles, prompter: Prompter | None, state_dir: str
+        self, site: SiteSettings, login_files: LoginFiles, prompter: Prompter | None, state_dir: str
     ) -> None:
         self._site = site
-        self._credentials = credentials
+        self._login_files = login_files
         self._prompter = prompter
         self._directory = Path(state_dir, "ssh").absolute()
         self._host = ""
@@ -62,24 +63,20 @@ class OpensshConnection:
 
     async def connect(self, host: str) -> None:
         self._host = host
-        self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        await asyncio.to_thread(self._directory.mkdir, mode=0o700, parents=True, exist_ok=True)
         config = await self._resolve()
-        self._credentials.use(_paths(config["identityfile"]), _paths(config["certificatefile"]))
-        known_hosts = [self._site.known_hosts] if self._site.known_hosts else []
-        known_hosts = known_hosts or _paths(" ".join(config["userknownhostsfile"]).split())
-        self._credentials.host_key_files.add(known_hosts)
-        for theirs in _paths(config["controlpath"]):
-            self._credentials.identity_files.add([theirs])
+        known_hosts, users_masters = await asyncio.to_thread(self._watch_files, config)
+        for theirs in users_masters:
             if await self._attach(theirs):
                 return
         identity = repr((self._site.name, sorted(config.items())))
         ours = hashlib.sha256(identity.encode()).hexdigest()[:16]
         self._owns_master = True
         if not await self._attach(ours):
-            (self._directory / ours).unlink(missing_ok=True)
+            await asyncio.to_thread((self._directory / ours).unlink, missing_ok=True)
             complaint = await self._start_master(ours)
             if not await self._attach(ours):
-                raise self._explain(complaint, config, known_hosts[0])
+                raise await self._explain(complaint, config, known_hosts[0])
 
     async def open(self) -> Channel:
         return await ProcessChannel.start(*self._client("-T"), START_SH, cwd=str(self._directory))
@@ -115,24 +112,32 @@ class OpensshConnection:
             command.append(f"-oUserKnownHostsFile={_quoted(site.known_hosts)}")
         return [*command, "--", self._host]
 
-    async def _resolve(self) -> defaultdict[str, list[str]]:
+    async def _resolve(self) -> Dump:
         status, output = await self._ssh(self._command("-G"))
         if status:
             raise LoginError(f"ssh cannot use its configuration: {last_words(output)}")
-        config = defaultdict(list)
-        for line in os.fsdecode(output).splitlines():
-            keyword, _, value = line.partition(" ")
-            config[keyword].append(value)
+        config = defaultdict(list, parse_dump(output))
         if self._site.key:
-            config["identityfile"].append(self._site.key)  # -G shows it with its escapes
+            config["identityfile"].append(self._site.key)  # -G prints this path with its escapes.
         return config
 
+    def _watch_files(self, config: Dump) -> tuple[list[str], list[str]]:
+        """Return the known_hosts files, and the paths at which the user's own master may listen."""
+        self._login_files.use(_paths(config["identityfile"]), _paths(config["certificatefile"]))
+        known_hosts = [self._site.known_hosts] if self._site.known_hosts else []
+        known_hosts = known_hosts or _paths(" ".join(config["userknownhostsfile"]).split())
+        self._login_files.host_key_files.add(known_hosts)
+        self._login_files.identity_files.add(masters := _paths(config["controlpath"]))
+        return known_hosts, masters
+
     async def _attach(self, control: str) -> bool:
-        """An open line to the master keeps it from idling out, and ends when it does."""
+        """Hold a connection to the master, which keeps it from idling out and shows when it ends."""
+        line = socket.socket(socket.AF_UNIX)
         try:
-            with SocketAddress(str(self._directory / control)) as address:
-                self._master = await asyncio.open_unix_connection(address)
+            await asyncio.to_thread(_with_address, line.connect, self._directory / control)
+            self._master = await asyncio.open_unix_connection(sock=line)
         except OSError:
+            line.close()
             return False
         self._control = control
         return True
@@ -146,33 +151,30 @@ class OpensshConnection:
 
     @contextlib.asynccontextmanager
     async def _answering(self, name: str) -> AsyncIterator[dict[str, str]]:
-        """Relay prompts. Also with nobody to ask: BatchMode does not reach the `ssh` for a jump host."""
+        """Relay prompts, even with nobody to ask, since BatchMode does not reach a jump host's `ssh`."""
         program, address = self._directory / f"{name}.askpass", self._directory / f"{name}.prompts"
         relay = shlex.join([sys.executable, "-I", askpass.__file__, address.name])
-        program.write_text(f'#!/bin/sh\nexec {relay} "$@"\n')
-        program.chmod(0o700)
-        address.unlink(missing_ok=True)
+        environment = {"SSH_ASKPASS": str(program), "SSH_ASKPASS_REQUIRE": "force"}
+
+        def install() -> None:
+            program.write_text(f'#!/bin/sh\nexec {relay} "$@"\n')
+            program.chmod(0o700)
+            address.unlink(missing_ok=True)
+            _with_address(listener.bind, address)
+
         with socket.socket(socket.AF_UNIX) as listener:
-            with SocketAddress(str(address)) as short:
-                listener.bind(short)
+            await asyncio.to_thread(install)
             listener.listen()
             listener.setblocking(False)
             try:
-                async with asyncio.TaskGroup() as group:
+                async with task_group() as group:
                     answering = group.create_task(self._answer(listener))
                     # Before 8.4, ssh uses SSH_ASKPASS only if there is a DISPLAY.
-                    yield {
-                        "DISPLAY": "none",
-                        **os.environ,
-                        "SSH_ASKPASS": str(program),
-                        "SSH_ASKPASS_REQUIRE": "force",
-                    }
+                    yield {"DISPLAY": "none", **os.environ, **environment}
                     answering.cancel()
-            except ExceptionGroup as failures:
-                raise failures.exceptions[0] from None
             finally:
-                program.unlink()
-                address.unlink()
+                for path in (program, address):
+                    await asyncio.to_thread(path.unlink)
 
     async def _answer(self, listener: socket.socket) -> None:
         while True:
@@ -181,13 +183,13 @@ class OpensshConnection:
             with contextlib.closing(writer):
                 prompt = (await reader.read()).decode(errors="replace")
                 if not self._prompter:
-                    raise self._credentials.refused(f"ssh asks {last_words(prompt.encode())!r}")
+                    raise await self._login_files.refused(f"ssh asks {last_words(prompt.encode())!r}")
                 answer = await self._prompter(prompt, "(yes/no" in prompt)
                 writer.write(f"{answer}\n".encode())
 
     async def _ssh(self, command: list[str], environment: dict[str, str] | None = None) -> tuple[int, bytes]:
-        # Not a pipe: a master and its jump hosts would hold that open.
-        with tempfile.TemporaryFile() as output:
+        # The output does not go to a pipe, because a master and its jump hosts would hold that open.
+        with open(os.memfd_create("ssh_output"), "w+b") as output:
             try:
                 process = await asyncio.create_subprocess_exec(
                     *command,
@@ -210,16 +212,21 @@ class OpensshConnection:
             output.seek(0)
             return status, output.read()
 
-    def _explain(self, output: bytes, config: dict[str, list[str]], known_hosts: str) -> LoginError:
+    async def _explain(self, output: bytes, config: Dump, known_hosts: str) -> LoginError:
         said, port = output.decode(errors="replace"), int(config["port"][0])
         if "IDENTIFICATION HAS CHANGED" in said:
             entry = known_hosts_entry(config["hostname"][0], port, "".join(config["hostkeyalias"]))
-            return self._credentials.changed_host(self._host, entry, known_hosts)
+            return self._login_files.changed_host(self._host, entry, known_hosts)
         if "Host key verification failed" in said:
-            return self._credentials.unknown_host(self._host, port, known_hosts)
+            return self._login_files.unknown_host(self._host, port, known_hosts)
         if any(refusal in said for refusal in _REFUSALS):
-            return self._credentials.refused(f"{self._host} refused the login ({last_words(output)})")
+            return await self._login_files.refused(f"{self._host} refused the login ({last_words(output)})")
         return LoginError(f"cannot reach {self._host} on port {port}: {last_words(output)}")
+
+
+def _with_address(call: Callable[[str], None], path: Path) -> None:
+    with SocketAddress(str(path)) as address:
+        call(address)
 
 
 def _paths(values: list[str]) -> list[str]:
@@ -227,5 +234,5 @@ def _paths(values: list[str]) -> list[str]:
 
 
 def _quoted(path: str) -> str:
-    """As a value in ssh_config."""
+    """Quote a path as a value in ssh_config."""
     return '"' + path.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'

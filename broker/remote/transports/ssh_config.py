@@ -1,4 +1,4 @@
-"""What ssh_config says about one host, by `ssh -G`: asyncssh reads `Match` and tokens differently."""
+"""Resolves a host's ssh_config with `ssh -G`, because asyncssh reads `Match` and tokens differently."""
 
 import asyncio
 import contextlib
@@ -57,19 +57,18 @@ class Target(NamedTuple):
 
 
 async def resolve(host: str, port: int | None, user: str | None, file: str | None) -> Target:
-    if not shutil.which("ssh"):
+    if not await asyncio.to_thread(shutil.which, "ssh"):
         return await asyncio.to_thread(_resolve_without_ssh, host, port, user, file)
     if not _defaults:
         _defaults.update(await _dump("-F", os.devnull, "--", "default"))
-    if not file and _own_directory() != _directory_of_ssh():
-        file = own if os.path.exists(own := f"{_own_directory()}config") else os.devnull
+    file = file or await asyncio.to_thread(_file_under_home)
     given = [str(word) for pair in (("-F", file), ("-p", port), ("-l", user)) if pair[1] for word in pair]
-    return _target(host, await _dump(*given, "--", host))
+    return await asyncio.to_thread(_target, host, await _dump(*given, "--", host))
 
 
 @contextlib.contextmanager
 def config_for_asyncssh(target: Target, file: str | None) -> Iterator[Any]:
-    """asyncssh takes settings only from a path."""
+    """Yield the `config` argument for asyncssh, which reads settings only from a path."""
     if target.other_settings is None:
         yield [file] if file else ()
         return
@@ -78,12 +77,19 @@ def config_for_asyncssh(target: Target, file: str | None) -> Iterator[Any]:
         yield [f"/proc/self/fd/{memory.fileno()}"]
 
 
+def _file_under_home() -> str | None:
+    """Name the ssh_config under $HOME, unless ssh finds that one by itself."""
+    if _own_directory() == _directory_of_ssh():
+        return None
+    return own if os.path.exists(own := f"{_own_directory()}config") else os.devnull
+
+
 def _own_directory() -> str:
     return os.path.expanduser("~/.ssh/")
 
 
 def _directory_of_ssh() -> str:
-    """ssh goes by the password database, and all else here by $HOME."""
+    """ssh finds its directory in the password database, while the rest of broker uses $HOME."""
     with contextlib.suppress(KeyError):
         return os.path.join(pwd.getpwuid(os.getuid()).pw_dir, ".ssh/")
     return _own_directory()
@@ -96,12 +102,16 @@ async def _dump(*arguments: str) -> Dump:
     try:
         output, errors = await process.communicate()
     finally:
-        if process.returncode is None:  # the command of a `Match exec` may hang
+        if process.returncode is None:  # The command of a `Match exec` may hang.
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
     if process.returncode:
         raise LoginError(f"cannot use ssh_config: {last_words(errors)}; correct it")
+    return parse_dump(output)
+
+
+def parse_dump(output: bytes) -> Dump:
     dump: Dump = {}
     for line in os.fsdecode(output).splitlines():
         keyword, _, value = line.partition(" ")
@@ -114,7 +124,7 @@ def _target(host: str, dump: Dump) -> Target:
         return dump.get(keyword, [""])[0]
 
     def files(keyword: str) -> list[str]:
-        """They stand on one line, without quotes."""
+        """`ssh -G` prints these paths on one line, without quotes."""
         return re.split(r" (?=[/~])", one(keyword))
 
     def paths(texts: list[str]) -> list[str]:
@@ -122,10 +132,9 @@ def _target(host: str, dump: Dump) -> Target:
 
     tokens = _tokens(host, dump)
     changed = {keyword: values for keyword, values in dump.items() if values != _defaults.get(keyword)}
-    own_files = [
-        _own_directory() + path.removeprefix(start) if path.startswith(start := _directory_of_ssh()) else path
-        for path in files("userknownhostsfile")
-    ]
+    ours, theirs = _own_directory(), _directory_of_ssh()
+    listed = files("userknownhostsfile")
+    own_files = [ours + path.removeprefix(theirs) if path.startswith(theirs) else path for path in listed]
     settings = [_setting(keyword, changed[keyword]) for keyword in _PASSED_ON if keyword in changed]
     return Target(
         hostname=one("hostname"),
@@ -145,16 +154,16 @@ def _target(host: str, dump: Dump) -> Target:
 
 
 def _setting(keyword: str, values: list[str]) -> str:
-    if keyword == "sendenv":  # distributions send the locale, which would translate the site's replies
+    if keyword == "sendenv":  # Distributions send the locale, which would translate the site's replies.
         values = [name for name in values if not name.startswith(("LANG", "LC_"))]
     if keyword == "hostkeyalgorithms" and values[0].startswith(usual := f"{_defaults[keyword][0]},"):
-        values = [f"+{values[0].removeprefix(usual)}"]  # so that the kinds in known_hosts still come first
+        values = [f"+{values[0].removeprefix(usual)}"]  # The key types in known_hosts still come first.
     text = values[0] if keyword in ("proxycommand", "rekeylimit") else shlex.join(values)
     return f"{keyword} {text}" if text else ""
 
 
 def _tokens(host: str, dump: Dump) -> dict[str, str]:
-    """As under TOKENS in ssh_config(5)."""
+    """Return the values listed under TOKENS in ssh_config(5)."""
     local, (name,), (port,), (user,) = socket.gethostname(), dump["hostname"], dump["port"], dump["user"]
     jump = dump.get("proxyjump", [""])[0]
     return {

@@ -1,20 +1,19 @@
-"""What a protocol has to offer, and the two ways in which it fails."""
+"""The interface of a URL protocol, and the helpers that the protocols share."""
 
 import asyncio
 import errno
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
 from broker.model.errors import BrokerError, InvalidError, UnavailableError
+from broker.remote.shell import Sink
 from broker.staging.urls import Address
 
 SILENCE_S = 60
-
-Sink = Callable[[bytes], Awaitable[None]]
 
 
 class AbsentError(InvalidError):
@@ -22,22 +21,22 @@ class AbsentError(InvalidError):
 
 
 class Server(Protocol):
-    """One connection. What fails for good raises InvalidError, and what may pass UnavailableError."""
+    """One connection. A permanent failure raises InvalidError, and a temporary one UnavailableError."""
 
     async def open(self, address: Address) -> None: ...
 
     async def listing(self, address: Address) -> list[str] | None:
-        """The names in a directory. None if it is none."""
+        """Return the names in a directory, or None if the address is not a directory."""
 
     async def read(self, address: Address, sink: Sink) -> None: ...
 
     async def write(self, address: Address, chunks: AsyncIterator[bytes], size: int) -> None:
-        """Whole or not at all, making the directories above it."""
+        """Write the file whole or not at all, and create the directories above it."""
 
     async def close(self) -> None: ...
 
-    def judge(self, error: Exception) -> BrokerError | None:
-        """What an exception of the library means. Its text may hold a password, so it is not passed on."""
+    def classify(self, error: Exception) -> BrokerError | None:
+        """Translate an exception of the library. Its text may hold a password, so it is not passed on."""
 
 
 def credentials(address: Address) -> tuple[str | None, str | None]:
@@ -45,7 +44,7 @@ def credentials(address: Address) -> tuple[str | None, str | None]:
     return parts.username and unquote(parts.username), parts.password and unquote(parts.password)
 
 
-def judge_connection(error: BaseException) -> BrokerError | None:
+def classify_connection_error(error: BaseException) -> BrokerError | None:
     if isinstance(error, ssl.SSLCertVerificationError):
         return InvalidError(
             f"its certificate is not trusted ({error.verify_message}); "
@@ -64,7 +63,12 @@ def judge_connection(error: BaseException) -> BrokerError | None:
     return None
 
 
+def shell_path(address: Address) -> str:
+    """A path that starts with `/~/` is relative to the home directory."""
+    return f".{address.path[2:]}" if f"{address.path}/".startswith("/~/") else address.path
+
+
 def temporary_beside(path: str) -> str:
-    """The same on every try, so that the next one clears what a crash left."""
+    """The name is the same on every try, so that the next try replaces what a crash left."""
     directory, slash, name = path.rpartition("/")
     return f"{directory}{slash}.{name[:50]}.broker-part"

@@ -1,8 +1,8 @@
-"""SFTP, with the user's own ssh_config, keys and known_hosts. `/~/` starts a path at home."""
+"""`sftp://` URLs, with the user's own ssh_config, keys and known_hosts."""
 
+import asyncio
 import posixpath
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack
 from os import fsdecode, fsencode
 from typing import cast
 from urllib.parse import urlsplit
@@ -10,44 +10,48 @@ from urllib.parse import urlsplit
 import asyncssh
 
 from broker.model.errors import BrokerError, InvalidError, UnavailableError
+from broker.model.sites import SiteSettings
 from broker.model.units import MIB
-from broker.staging.servers.base import SILENCE_S, AbsentError, Sink, credentials, temporary_beside
+from broker.remote.shell import Sink
+from broker.remote.transports.base import LoginError
+from broker.remote.transports.builtin import BuiltinConnection
+from broker.remote.transports.login_files import LoginFiles
+from broker.staging.servers.base import SILENCE_S, AbsentError, credentials, shell_path, temporary_beside
 from broker.staging.urls import Address
 
-_WINDOW = 4 * MIB  # the library reads this much in parallel requests
+_WINDOW = 4 * MIB  # asyncssh reads this much in parallel requests.
 
 
 class Sftp:
     async def open(self, address: Address) -> None:
-        self._open = AsyncExitStack()
-        server, (user, password) = urlsplit(f"//{address.authority}"), credentials(address)
-        host = server.hostname or ""
-        configured = asyncssh.SSHClientConnectionOptions(host=host, config=(), client_keys=None).known_hosts
-        connecting = asyncssh.connect(
-            host,
-            server.port or (),
-            username=user or (),
-            password=password,
-            known_hosts=b"" if configured is None else (),  # the library takes `none` to mean no check
-            connect_timeout=SILENCE_S,
-            keepalive_interval=SILENCE_S / 3,
-        )
-        connection = await self._open.enter_async_context(connecting)
-        self._client = await connection.start_sftp_client()
+        """Connect as a site's login does, so that ssh_config means the same as it does to `ssh`."""
+        (user, password), server = credentials(address), urlsplit(f"//{address.authority}")
+        # `hostname` is in lower case, but the aliases in ssh_config are case-sensitive.
+        as_typed = address.authority.rpartition("@")[2].partition(":")[0]
+        host = as_typed if as_typed.lower() == server.hostname else server.hostname or ""
+        settings = SiteSettings(name=host, port=server.port, user=user, timeout=SILENCE_S)
+        self._connection = BuiltinConnection(settings, LoginFiles(settings), None, password)
+        try:
+            async with asyncio.timeout(SILENCE_S):
+                await self._connection.connect(host)
+        except LoginError as error:
+            # `classify` translates the library's own error. Without one, the fault is in ssh_config.
+            raise error.__cause__ or InvalidError(str(error)) from None
+        self._client = await self._connection.open_sftp()
 
     async def listing(self, address: Address) -> list[str] | None:
-        if not await self._client.isdir(path := _path(address)):
+        if not await self._client.isdir(path := fsencode(shell_path(address))):
             return None
         return [fsdecode(name) for name in await self._client.listdir(path) if name not in (b".", b"..")]
 
     async def read(self, address: Address, sink: Sink) -> None:
-        async with self._client.open(_path(address), "rb", encoding=None) as file:
+        async with self._client.open(fsencode(shell_path(address)), "rb", encoding=None) as file:
             while data := cast(bytes, await file.read(_WINDOW)):
                 await sink(data)
 
     async def write(self, address: Address, chunks: AsyncIterator[bytes], size: int) -> None:
-        path = _path(address)
-        temporary = fsencode(temporary_beside(fsdecode(path)))
+        path = fsencode(shell_path(address))
+        temporary = fsencode(temporary_beside(shell_path(address)))
         if not await self._client.isdir(directory := posixpath.dirname(path)):
             await self._client.makedirs(directory, exist_ok=True)
         async with self._client.open(temporary, "wb", encoding=None) as file:
@@ -55,15 +59,15 @@ class Sftp:
                 await file.write(chunk)
         try:
             await self._client.posix_rename(temporary, path)
-        except asyncssh.SFTPOpUnsupported:  # the standard's own rename replaces nothing
+        except asyncssh.SFTPOpUnsupported:  # The standard's own rename does not replace a file.
             if await self._client.exists(path):
                 await self._client.remove(path)
             await self._client.rename(temporary, path)
 
     async def close(self) -> None:
-        await self._open.aclose()
+        await self._connection.close()
 
-    def judge(self, error: Exception) -> BrokerError | None:
+    def classify(self, error: Exception) -> BrokerError | None:
         match error:
             case asyncssh.HostKeyNotVerifiable():
                 return InvalidError(
@@ -80,8 +84,3 @@ class Sftp:
             case ValueError():
                 return InvalidError(f"~/.ssh cannot be used ({error}); correct it")
         return None
-
-
-def _path(address: Address) -> bytes:
-    path = address.path
-    return fsencode(f".{path[2:]}" if f"{path}/".startswith("/~/") else path)

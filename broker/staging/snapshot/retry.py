@@ -1,4 +1,4 @@
-"""The snapshot of a retry: a fresh one or the old one, with or without what the failed attempts wrote."""
+"""Takes a retry's snapshot: a fresh one or the old one, with or without what the failed attempts wrote."""
 
 import os
 import re
@@ -12,21 +12,21 @@ from broker.model.errors import InvalidError, WrongStateError, encodable
 from broker.model.ids import JobId
 from broker.model.spec import Input, JobSpec, Workplace
 from broker.model.views import SnapshotProgress
-from broker.staging.destinations import check_destinations
-from broker.staging.inputs import key_of, local_inputs, resumed_key, text_key, top_name, variants
-from broker.staging.manifest import Entry, Kind, TreeReader, below
+from broker.staging.inputs.paths import key_of, local_inputs, resumed_key, text_key, top_name, variants
+from broker.staging.results.destinations import check_destinations
 from broker.staging.snapshot.copying import Allowance, Copier
-from broker.staging.snapshot.store import Manifest
-from broker.staging.snapshot.submit import InputSurvey
+from broker.staging.snapshot.submit import InputCollector
+from broker.staging.store.manifest import Entry, Kind, TreeReader, below
+from broker.staging.store.snapshots import Manifest
+from broker.staging.store.write_log import Write
 from broker.staging.user_store import UserStore
-from broker.staging.write_log import Write
 
 MOST_LISTED = 20
 _HEADER_LINE = re.compile(rb"^\s*#(?:!|SBATCH|PBS|BSUB|\$).*", re.MULTILINE)
 
 
 class RetryRequest(NamedTuple):
-    """For the jobs of one submission."""
+    """A retry of some jobs of one submission."""
 
     spec: JobSpec
     jobs: list[tuple[JobId, str | None]]  # each with its last manifest
@@ -66,7 +66,7 @@ class _Retry:
         self.warnings: list[str] = []
         self._store, self._request, self._allowance = store, request, allowance
         self._trees = TreeReader(store.database)
-        self._survey = InputSurvey(store, sites, SnapshotProgress())
+        self._collector = InputCollector(store, sites, SnapshotProgress())
 
     def snapshot(self, old: str | None, jobs: list[JobId]) -> str | None:
         spec, snapshots = self._request.spec, self._store.snapshots
@@ -80,14 +80,14 @@ class _Retry:
         if not manifest.trees:
             return None
         copier = Copier(snapshots, self._store.digests, SnapshotProgress())
-        saved = copier.save([manifest], self._survey.programs, self._allowance, earlier)
+        saved = copier.save([manifest], self._collector.programs, self._allowance, earlier)
         self.warnings += saved.warnings
         if old and snapshots.has(old) and not self._request.same:
             self._compare(old, manifest, jobs)
         return saved.manifests[0]
 
     def _inputs(self, jobs: list[JobId]) -> dict[bytes, str]:
-        """The key of each input of these jobs, and its name."""
+        """Map the key of each input of these jobs to its name."""
         return {
             key_of(job, each): top_name(each, job.directory)
             for _, job in variants(self._request.spec, _members(jobs))
@@ -108,13 +108,9 @@ class _Retry:
         return Manifest(trees, snapshots.last_write_of(old))
 
     def _fresh(self, jobs: list[JobId]) -> Manifest:
-        manifest, _ = self._survey.of(self._request.spec, _members(jobs))
-        written = {
-            each.actual: each
-            for job in jobs
-            for each in self._store.writes.failed_writes(job)
-            if not each.was_there
-        }
+        manifest, _ = self._collector.of(self._request.spec, _members(jobs))
+        failed = (each for job in jobs for each in self._store.writes.failed_writes(job))
+        written = {each.actual: each for each in failed if not each.was_there}
         for key, tree in manifest.trees.items() if written else ():
             manifest.trees[key] = self._without(tree, written)
         for each in self._request.spec.inputs:
@@ -124,7 +120,7 @@ class _Retry:
         return manifest
 
     def _without(self, tree: list[Entry], written: dict[str, Write]) -> list[Entry]:
-        """A file that the user has edited since is theirs, and so is a path that is named outright."""
+        """Drop what failed attempts wrote, unless the user has edited it since or named it as an input."""
         kept, needed = [], {""}
         for each in reversed(tree):
             if each.name in needed or each.path not in written or not self._is_as_written(written[each.path]):
@@ -136,16 +132,14 @@ class _Retry:
         with suppress(OSError):
             if write.kind is Kind.LINK:
                 return os.fsencode(os.readlink(write.actual)) == write.digest
-            return (
-                write.kind is Kind.DIRECTORY or self._store.digests.read(write.actual).digest == write.digest
-            )
+            is_directory = write.kind is Kind.DIRECTORY
+            return is_directory or self._store.digests.read(write.actual).digest == write.digest
         return False
 
     def _edited_script(self, each: Input) -> Entry | None:
-        """A batch script travels as text, and the user may have mended the file that it came from."""
-        if not each.text_from or not os.path.isfile(
-            path := os.path.join(self._request.spec.directory, each.text_from)
-        ):
+        """Detect an edit of a batch script, which the job's description holds only as text."""
+        path = os.path.join(self._request.spec.directory, each.text_from or "")
+        if not each.text_from or not os.path.isfile(path):
             return None
         try:
             with open(path, "rb") as file:
@@ -162,7 +156,7 @@ class _Retry:
                 "submit it anew, or use --same for the old script"
             )
         entry = Entry.of("", os.path.realpath(path), os.stat(path))
-        self._survey.programs.add(entry.path)
+        self._collector.programs.add(entry.path)
         return entry
 
     def _compare(self, old: str, manifest: Manifest, jobs: list[JobId]) -> None:
