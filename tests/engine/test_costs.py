@@ -15,7 +15,7 @@ from broker.model.resources import Needs
 from broker.model.spec import Array, JobSpec
 from broker.model.states import Control, State
 from tests.engine.virtual import Universe, cluster
-from tests.engine.virtual.mishaps import MISHAPS
+from tests.engine.virtual.faults import FAULTS
 
 
 @pytest.fixture
@@ -32,24 +32,24 @@ def visits(monkeypatch):
 
 
 def test_a_submit_visits_only_the_sites_that_have_changed(visits):
-    universe = Universe(*(cluster(f"site{number}", run_s=1000) for number in range(30)))
-    universe.submit(array=Array(Indices.span(1, 60)))
-    universe.run(4)
-    first = universe.submit()
+    grid = Universe(*(cluster(f"site{number}", run_s=1000) for number in range(30)))
+    grid.submit(array=Array(Indices.span(1, 60)))
+    grid.run(4)
+    first = grid.submit()
     visits.clear()
-    second = universe.submit()
-    used = {universe.store.jobs[JobId(number)].attempt.site for number in (first, second)}
+    second = grid.submit()
+    used = {grid.store.jobs[JobId(number)].attempt.site for number in (first, second)}
     assert visits and set(visits) <= used
 
 
 @pytest.mark.parametrize("jobs", [3, 300])
 def test_a_scheduler_is_polled_once_a_period_however_many_jobs_it_has(jobs):
     site = cluster("a", {"poll": 5, "max_queued": 1000}, cpus=1000, run_s=1000)
-    universe = Universe(site)
-    universe.submit(array=Array(Indices.span(1, jobs)))
-    universe.run(5)
+    grid = Universe(site)
+    grid.submit(array=Array(Indices.span(1, jobs)))
+    grid.run(5)
     site.calls.clear()
-    universe.run(15)
+    grid.run(15)
     assert len(site.live()) == jobs
     assert site.calls == {"Poll": 3}
 
@@ -81,34 +81,34 @@ def test_no_site_that_is_skipped_has_news_or_work(monkeypatch):
     monkeypatch.setattr(Engine, "step", step_and_dispatch_again)
     for seed in range(5):
         sites = cluster("a", {"move_after": 4}), cluster("b", {"move_after": 4}, cpus=2, limit=3)
-        universe = Universe(*sites, seed=seed)
-        universe.chances.update((name, chance / 4) for name, chance in MISHAPS.items())
+        grid = Universe(*sites, seed=seed)
+        grid.chances.update((name, chance / 4) for name, chance in FAULTS.items())
         for needs in (Needs(), Needs(pack=True), Needs(race=2)) * 2:
-            number = universe.submit(array=Array(Indices.span(1, 8)), needs=needs)
-            universe.run(4)
-            control = universe.random.choice([Control.CANCEL, Control.MIGRATE, Control.SUSPEND])
-            universe.ask(events.ControlAsked(control, (JobId(number or 1, 2),)))
-        universe.run(20)
+            number = grid.submit(array=Array(Indices.span(1, 8)), needs=needs)
+            grid.run(4)
+            control = grid.random.choice([Control.CANCEL, Control.MIGRATE, Control.SUSPEND])
+            grid.ask(events.ControlAsked(control, (JobId(number or 1, 2),)))
+        grid.run(20)
 
 
 def test_a_jobs_end_does_not_have_all_of_many_sites_asked_again(monkeypatch):
-    universe = Universe(*(cluster(f"site{number}", run_s=1) for number in range(200)))
-    universe.submit(hold=True)  # keeps the line, and its answers
-    universe.submit()
-    universe.run(6)
-    assert universe.store.states(2) == {JobId(2): State.DONE}
-    universe.engine.world.history.note_run(JobSpec(("work",)).shape("me"), 77, 1)
+    grid = Universe(*(cluster(f"site{number}", run_s=1) for number in range(200)))
+    grid.submit(hold=True)  # keeps the line, and its answers
+    grid.submit()
+    grid.run(6)
+    assert grid.store.states(2) == {JobId(2): State.DONE}
+    grid.engine.world.history.note_run(JobSpec(("work",)).shape("me"), 77, 1)
     asked, ask = [], offers.ask
     monkeypatch.setattr(offers, "ask", lambda world, site, line: asked.append(site) or ask(world, site, line))
-    universe.submit()
+    grid.submit()
     assert 0 < len(asked) < 5
 
 
 def test_waiting_jobs_share_what_their_descriptions_have_in_common():
-    universe = Universe(cluster("a"))
+    grid = Universe(cluster("a"))
     for name in ("first", "second"):
-        universe.submit(name=name, env={"PATH": "/bin"}, hold=True)
-    universe.restart()
-    first, second = (entry.submission.spec for entry in universe.engine.world.entries.values())
+        grid.submit(name=name, env={"PATH": "/bin"}, hold=True)
+    grid.restart()
+    first, second = (entry.submission.spec for entry in grid.engine.world.entries.values())
     assert (first.name, second.name) == ("first", "second")
     assert first.env is second.env

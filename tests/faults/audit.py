@@ -95,15 +95,15 @@ class Audit:
             return True
         return any(run.directory.place == last and run.is_over and run.code != 0 for run in runs)
 
-    def check_nothing_is_left(self, universe):
+    def check_nothing_is_left(self, grid):
         """Only what no record can name may stay in a spool. daemon/sites/orphans.py removes that later."""
-        for name, site in universe.clusters.items():
+        for name, site in grid.clusters.items():
             left = {place.token for place in site.spool} - site.swept - self.forgotten
             assert not left, f"something was left behind: {left} in the spool of {name}"
-            parked = {task.place.token for task in site.live()} - self.forgotten - universe.unheard
-            misled = universe.happened["empty listing"]
+            parked = {task.place.token for task in site.live()} - self.forgotten - grid.unawaited_submits
+            misled = grid.happened["empty listing"]
             assert misled or not parked, f"something was left behind: {parked} in the queue of {name}"
-            kept = universe.engine.world.sites[name]
+            kept = grid.engine.world.sites[name]
             remains = kept.queued, kept.running, kept.states.total(), kept.members, kept.rivals, kept.vigils
             assert not any(remains), f"something was left behind: {remains} in the engine, for {name}"
 

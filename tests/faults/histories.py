@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from multiprocessing import Pool
 
-from tests.engine.virtual.mishaps import MISHAPS
+from tests.engine.virtual.faults import FAULTS
 from tests.faults.history import OCCURRENCES, History
 from tests.faults.trace import Traced
 
@@ -28,7 +28,7 @@ def play(seeds):
 
 
 def never_happened(happened):
-    return [kind for kind in (*MISHAPS, *OCCURRENCES) if not happened[kind]]
+    return [kind for kind in (*FAULTS, *OCCURRENCES) if not happened[kind]]
 
 
 def play_all(seeds):
@@ -42,7 +42,7 @@ def play_all(seeds):
                 print(f"seed {seed}: {failure}", flush=True)
             if done % 10 == 0:
                 print(f"{done * CHUNK:,} played", file=sys.stderr)
-    for kind in (*MISHAPS, *OCCURRENCES, "executions"):
+    for kind in (*FAULTS, *OCCURRENCES, "executions"):
         print(f"{happened[kind]:>10,}  {kind}")
     took = f"{time.monotonic() - began:.0f} s ({happened['CPU seconds']:.0f} s of CPU)"
     print(f"{len(seeds):,} histories, {failed} failed, in {took}")

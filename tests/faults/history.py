@@ -5,14 +5,13 @@ from contextlib import suppress
 from broker.engine.lifecycle import restore
 from broker.model import events
 from broker.model.errors import WrongStateError
-from broker.model.evidence import Marker
 from broker.model.indices import Indices
 from broker.model.native import Phase
 from broker.model.resources import Needs
 from broker.model.spec import Array, Dependency, JobSpec
 from broker.model.states import AT_SITE, Control, State
 from tests.engine.virtual import Universe, cluster
-from tests.engine.virtual.mishaps import MISHAPS
+from tests.engine.virtual.faults import FAULTS
 from tests.faults.audit import Audit
 
 SETTINGS = {"poll": 2, "grace": 3, "move_after": 2}
@@ -22,7 +21,7 @@ CONTROLS = [*Control, Control.CANCEL, Control.HOLD, Control.MIGRATE]
 STORM_S = [4, 5, 6, 7, 8, 10, 12, 20]  # most are short, since small histories find as much for less
 PATIENCE_S = 1500
 
-# Besides the mishaps, which are drawn, these come about.
+# Besides the faults, which are drawn, these come about.
 OCCURRENCES = [
     *(f"{control} on request" for control in Control),
     "site abandoned",
@@ -50,7 +49,7 @@ class History(Universe):
 
     def play(self):
         self._storm()
-        self.note("the faults stop")
+        self.trace("the faults stop")
         self._calm()
         self.audit.check_outcomes(self.store)
         self.audit.check_nothing_is_left(self)
@@ -67,10 +66,13 @@ class History(Universe):
         super().on_end(site, run)
         self.audit.check_end(run)
 
+    def on_upload(self, site, token):
+        assert token not in site.allocations, "an upload was repeated"
+
     def on_outside_cancel(self, task):
         self.audit.cancelled_at_site.add(task.place)
 
-    def on_bar(self, site, task):
+    def on_never_starts(self, site, task):
         self.audit.barred.add(site.allocations[task.place.token].shape)
 
     def commit(self, changes):
@@ -79,17 +81,17 @@ class History(Universe):
             if job.moves and job.moves > self.store.jobs.get(job.id, job).moves:
                 self.count("moved to a sooner site")
         super().commit(changes)
-        self.audit.check_commit(changes, self.home)
+        self.audit.check_commit(changes, self.delivered)
 
     def remove_spool(self, site):
         self.audit.wiped.update(directory.job for directory in site.spool.values())
         super().remove_spool(site)
 
     def _storm(self):
-        """Each history has its own few mishaps. With all at once, no job would get far."""
+        """Each history has its own few faults. With all at once, no job would get far."""
         chance = self.random
         share = chance.choice([0.1, 0.25, 0.5])
-        self.chances.update((name, its) for name, its in MISHAPS.items() if chance.random() < share)
+        self.chances.update((name, its) for name, its in FAULTS.items() if chance.random() < share)
         ticks = chance.choice(STORM_S)
         backup_at, restore_at = sorted(chance.sample(range(ticks), 2)) if chance.random() < 0.2 else (-1, -1)
         for site in self.clusters.values():
@@ -99,7 +101,7 @@ class History(Universe):
             self._act()
             if tick == backup_at:
                 self._backup = self.store.backup()
-                self.note("backup")
+                self.trace("backup")
             elif tick == restore_at:
                 self._restore()
             self.tick(1)
@@ -167,7 +169,7 @@ class History(Universe):
         self.restart()
 
     def _calm(self):
-        self.chances = dict.fromkeys(MISHAPS, 0)
+        self.chances = dict.fromkeys(FAULTS, 0)
         for name, site in self.clusters.items():
             site.blocked = False
             if (record := self.store.sites.get(name)) and record.abandoned:
@@ -181,7 +183,7 @@ class History(Universe):
             self.tick(max((self.now - self._changed_at) // 2, 1))  # quiet times pass quickly
 
     def _sites_are_busy(self):
-        return self.wire or any(
+        return self.network.is_busy() or any(
             site.down_until > self.now
             or any(task.as_listed().phase is not Phase.STUCK for task in site.live())
             for site in self.clusters.values()
@@ -203,8 +205,8 @@ class History(Universe):
     def _cancel_suspended_strays(self):
         for site in self.clusters.values():
             for place, directory in site.spool.items():
-                if directory.marker is Marker.SUSPEND and place.token not in self.store.allocations:
-                    directory.marker = Marker.CANCEL
+                if directory.has_suspend_marker and place.token not in self.store.allocations:
+                    directory.has_cancel_marker = True
 
     def _has_caught_up(self):
         reached = all(site.down_until < self.now for site in self.clusters.values())

@@ -1,10 +1,10 @@
-"""Each function breaks one rule of docs/protocol.md, in the engine or in the steps at a site.
+"""Each function breaks one rule of docs/protocol.md, in the engine, the agent or the model of a site.
 
 `python -m tests.faults.mistakes` prints how many histories it takes to catch each.
 """
 
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from unittest.mock import patch
 
 from msgspec.structs import replace
@@ -13,11 +13,13 @@ from broker.engine import engine
 from broker.engine.lifecycle import allocations, completion, evidence, recall, restore
 from broker.engine.state import world
 from broker.model import actions, events
+from broker.model.errors import UnavailableError
 from broker.model.evidence import ExitRecord
 from broker.model.records import Changes
 from broker.model.states import ON_THE_WAY, Cause, Health, State
-from tests.engine.virtual import Universe, runner, steps
-from tests.engine.virtual.site import READY, Claim
+from tests.engine.virtual import Universe, runner, spool
+from tests.engine.virtual.agent import VirtualAgent
+from tests.engine.virtual.site import READY, Claim, record_lines
 from tests.engine.virtual.store import Store
 from tests.faults import history
 
@@ -37,7 +39,7 @@ def mistake(*promises):
 
 
 def instead(owner, name, broken):
-    """`broken` is given the real function first."""
+    """Replace a function with `broken`, whose first argument is the real function."""
     real = getattr(owner, name)
     return patch.object(owner, name, lambda *arguments, **named: broken(real, *arguments, **named))
 
@@ -52,20 +54,20 @@ def on_event(kind, broken):
 
 @mistake(LOST, "an id was given out twice")
 def answer_before_the_commit():
-    def conclude(real, universe, step):
-        real(universe, step)
+    def commit_and_act(real, grid, step):
+        real(grid, step)
         return step.answers[-1]
 
-    return instead(Universe, "conclude", conclude)
+    return instead(Universe, "commit_and_act", commit_and_act)
 
 
 @mistake(TWICE, UNSTOPPED, LOST)
 def act_before_the_commit():
-    def conclude(real, universe, step):
-        universe.act(step.actions)
-        return real(universe, step._replace(actions=[]))
+    def commit_and_act(real, grid, step):
+        grid.act(step.actions)
+        return real(grid, step._replace(actions=[]))
 
-    return instead(Universe, "conclude", conclude)
+    return instead(Universe, "commit_and_act", commit_and_act)
 
 
 # Step 2: upload once, and whole.
@@ -73,11 +75,12 @@ def act_before_the_commit():
 
 @mistake("a job ran without its inputs")
 def issue_tickets_for_a_cut_off_upload():
-    def receive(real, universe, site, action, whole):
-        real(universe, site, action, whole)
-        return steps.issue_tickets(site, action)
+    def receive(real, grid, site, upload):
+        with suppress(UnavailableError):
+            real(grid, site, upload)
+        spool.issue_tickets(site, upload.allocation)
 
-    return instead(steps, "receive", receive)
+    return instead(spool, "receive", receive)
 
 
 @mistake(TWICE, LOST, UNSTOPPED)
@@ -88,16 +91,13 @@ def repeat_an_upload_after_doubt():
         return real(world, event)
 
     return _both(
-        on_event(events.ActionFailed, on_failure), patch.object(steps, "make_directory", lambda *_: None)
+        on_event(events.ActionFailed, on_failure), patch.object(spool, "check_token_is_new", lambda *_: None)
     )
 
 
 @mistake(LOST, KILLED)
 def sweep_what_was_not_given_up():
-    def sweep(real, universe, site, action):
-        return real(universe, site, replace(action, places=tuple(site.spool)))
-
-    return instead(steps, "sweep", sweep)
+    return instead(spool, "sweep", lambda real, grid, site, tokens, _: real(grid, site, tokens, site.spool))
 
 
 # Step 3: submit.
@@ -105,13 +105,13 @@ def sweep_what_was_not_given_up():
 
 @mistake(TWICE, UNSTOPPED)
 def submit_before_the_uploads_success_is_committed():
-    def upload(real, universe, site, action):
-        answer = yield from real(universe, site, action)
-        if isinstance(answer, events.Uploaded):
-            yield from steps.submit(universe, site, actions.Submit(action.site, action.allocation))
-        return answer
+    async def answer(real, agent, action):
+        event = await real(agent, action)
+        if isinstance(event, events.Uploaded):
+            await real(agent, actions.Submit(action.site, action.allocation))
+        return event
 
-    return instead(steps, "upload", upload)
+    return instead(VirtualAgent, "answer", answer)
 
 
 @mistake(TWICE, UNSTOPPED)
@@ -129,27 +129,27 @@ def run_without_winning_the_rename():
 
 @mistake(TWICE, UNSTOPPED)
 def leave_the_ticket_after_a_claim():
-    def take_tickets(real, universe, site, names):
+    def take_tickets(real, grid, site, names):
         for place, _ in names:
             if place in site.spool and isinstance(site.spool[place].ticket, Claim):
                 site.spool[place].ticket = READY
-        return real(universe, site, names)
+        return real(grid, site, names)
 
-    return instead(steps, "take_tickets", take_tickets)
+    return instead(spool, "recall", take_tickets)
 
 
 @mistake(LOST)
 def believe_the_status_of_mv():
-    def claim(universe, task, directory):
-        return runner.rename(universe, directory, Claim(task.place.token, task.nonce, task.id))
+    def claim(grid, task, directory):
+        return runner.rename(grid, directory, Claim(task.place.token, task.nonce, task.id))
 
     return patch.object(runner, "claim", claim)
 
 
 @mistake(TWICE)
 def claim_without_a_nonce():
-    def start(real, universe, task):
-        real(universe, task)
+    def start(real, grid, task):
+        real(grid, task)
         task.nonce = 0
 
     return instead(runner, "start", start)
@@ -199,21 +199,18 @@ def recall_under_an_uncommitted_name():
 
 @mistake(NO_OUTPUTS)
 def accept_a_cut_off_download():
-    def cut_off(action):
-        return events.Collected(action.site, tuple(events.Delivery(each.place) for each in action.requests))
-
-    return patch.object(steps, "cut_off", cut_off)
+    return patch.object(spool, "cut_off", lambda asked: tuple(events.Delivery(each.place) for each in asked))
 
 
 @mistake(LOST)
 def remove_the_directory_before_the_commit():
-    def deliver(real, universe, site, pickup):
-        delivery = real(universe, site, pickup)
-        if delivery == events.Delivery(pickup.place):
-            del site.spool[pickup.place]
+    def deliver(real, grid, site, request):
+        delivery = real(grid, site, request)
+        if delivery == events.Delivery(request.place):
+            del site.spool[request.place]
         return delivery
 
-    return instead(steps, "deliver", deliver)
+    return instead(spool, "deliver", deliver)
 
 
 @mistake(LOST, NO_OUTPUTS, TWICE)
@@ -226,7 +223,9 @@ def wait_for_no_lagging_output():
 
 @mistake(LOST, TWICE)
 def believe_a_record_without_its_terminator():
-    return patch.object(steps, "half_written", lambda sighting: replace(sighting, record=ExitRecord(1)))
+    return instead(
+        spool, "half_written", lambda real, directory: real(directory) + record_lines(ExitRecord(1))
+    )
 
 
 @mistake("it never settled")
@@ -239,7 +238,13 @@ def believe_an_id_without_its_token():
 
 @mistake("another's job was cancelled", KILLED)
 def cancel_a_remembered_id():
-    return patch.object(steps, "ids_of", lambda site, places: [t.id for t in site.tasks if t.place in places])
+    async def cancel(real, agent, action):
+        if isinstance(action, actions.Cancel):
+            ids = [task.id for task in agent.site.tasks if task.place in action.places]
+            await (await agent.scheduler()).adapter.cancel_command(ids)
+        return await real(agent, action)
+
+    return instead(VirtualAgent, "answer", cancel)
 
 
 @mistake(LOST, TWICE, KILLED, "it never settled")
@@ -258,7 +263,10 @@ def give_the_file_system_no_grace():
 
 @mistake(LOST, TWICE, KILLED)
 def ignore_the_heartbeat():
-    return instead(steps, "sight", lambda real, *given: replace(real(*given), heartbeat=""))
+    def report(real, *given):
+        return tuple(replace(each, heartbeat="") for each in real(*given))
+
+    return instead(spool, "report", report)
 
 
 @mistake(TWICE, UNSTOPPED, KILLED)
@@ -298,7 +306,7 @@ def retry_unasked():
 
 @mistake(TWICE)
 def open_every_raced_ticket():
-    return patch.object(steps, "HELD", READY)
+    return patch.object(spool, "HELD", READY)
 
 
 @mistake(TWICE, KILLED)
@@ -312,7 +320,12 @@ def choose_a_second_winner():
 
 @mistake(KILLED)
 def cancel_a_pilot_that_is_at_work():
-    return patch.object(steps, "pilots_at_work", lambda sightings: ())
+    def answer(real, agent, action):
+        if isinstance(action, actions.Cancel):
+            action = replace(action, places=action.places + action.pilots, pilots=())
+        return real(agent, action)
+
+    return instead(VirtualAgent, "answer", answer)
 
 
 # Restore.
@@ -325,7 +338,7 @@ def hold_nothing_after_a_restore():
 
 @mistake(TWICE)
 def leave_the_tickets_of_strays():
-    return patch.object(steps, "disarm", lambda *_: None)
+    return patch.object(spool, "disarm", lambda *_: None)
 
 
 @mistake("an id was given out twice")

@@ -15,7 +15,7 @@ class Traced(History):
         self._write, self._names = write, {}
         super().__init__(seed)
 
-    def note(self, what, subject=None):
+    def trace(self, what, subject=None):
         for each in subject if isinstance(subject, list) else [subject]:
             if not isinstance(each, events.Surveyed | events.Configured):
                 line = f"{self.now - 1000:4.0f}  {what} {'' if each is None else _tell(each)}"

@@ -11,10 +11,10 @@ from tests.engine.virtual import Universe, cluster
 
 @pytest.mark.parametrize(("cause", "state"), [(Cause.CANCELLED, State.CANCELLED), (None, State.DONE)])
 def test_a_job_on_several_nodes_is_done_only_if_the_scheduler_did_not_end_it(cause, state):
-    universe = Universe(site := cluster("a", hosts=("node1", "node2")))
-    number = universe.submit(resources=Resources(nodes=2))
+    grid = Universe(site := cluster("a", hosts=("node1", "node2")))
+    number = grid.submit(resources=Resources(nodes=2))
     while not site.tasks or site.tasks[0].phase is not Phase.ENDED:
-        universe.run(0.5)
+        grid.run(0.5)
     site.tasks[0].cause = cause or site.tasks[0].cause
-    universe.settle()
-    assert universe.store.jobs[JobId(number)].state is state
+    grid.settle()
+    assert grid.store.jobs[JobId(number)].state is state

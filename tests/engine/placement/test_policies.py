@@ -18,12 +18,12 @@ from tests.engine.scheduled import Scheduled
 from tests.engine.virtual import cluster
 
 
-def one_by_one(universe, count, **job):
+def one_by_one(grid, count, **job):
     sites = ""
     for _ in range(count):
-        number = universe.send(**job)
-        universe.run(2)
-        sites += "".join(universe.sites_of(number))
+        number = grid.send(**job)
+        grid.run(2)
+        sites += "".join(grid.sites_of(number))
     return sites
 
 
@@ -38,112 +38,112 @@ def one_by_one(universe, count, **job):
     ],
 )
 def test_each_policy_has_its_order(policy, sites):
-    universe = Scheduled(
+    grid = Scheduled(
         cluster("a", cpus=2, run_s=99),
         cluster("b", {"speed": 1.2, "price": 1}, cpus=16, run_s=99),
         cluster("c", {"speed": 1.3, "price": 2}, cpus=2, run_s=99),
         policy=policy,
     )
-    assert one_by_one(universe, 6, paid=True) == sites
+    assert one_by_one(grid, 6, paid=True) == sites
 
 
 def test_round_robin_deals_an_array_out_and_goes_on_from_there():
-    universe = Scheduled(*(cluster(name, cpus=8, run_s=99) for name in "abc"), policy="round-robin")
-    assert sorted(one_by_one(universe, 1, jobs=4)) == list("aabc")
-    assert one_by_one(universe, 3) == "bca"
+    grid = Scheduled(*(cluster(name, cpus=8, run_s=99) for name in "abc"), policy="round-robin")
+    assert sorted(one_by_one(grid, 1, jobs=4)) == list("aabc")
+    assert one_by_one(grid, 3) == "bca"
 
 
 def test_a_much_faster_site_is_worth_a_wait_for_a_long_job_only():
-    universe = Scheduled(cluster("s"), cluster("f", {"speed": 4}, blocked=True))
-    assert one_by_one(universe, 1, time=2) + one_by_one(universe, 1, time=360000) == "sf"
+    grid = Scheduled(cluster("s"), cluster("f", {"speed": 4}, blocked=True))
+    assert one_by_one(grid, 1, time=2) + one_by_one(grid, 1, time=360000) == "sf"
 
 
 def test_waits_that_our_jobs_met_count_against_a_full_queue():
     def next_site(slow):
-        universe = Scheduled(cluster("a", blocked=True), cluster("b", blocked=True), max_moves=0)
+        grid = Scheduled(cluster("a", blocked=True), cluster("b", blocked=True), max_moves=0)
         for name in "ab":
-            universe.send(sites=(name,))
+            grid.send(sites=(name,))
         for wait, name in ((20, "b" if slow == "a" else "a"), (200, slow)):
-            universe.run(wait)
-            universe.clusters[name].blocked = False
-        universe.settle()
-        for site in universe.clusters.values():
+            grid.run(wait)
+            grid.clusters[name].blocked = False
+        grid.settle()
+        for site in grid.clusters.values():
             site.blocked = True
-        universe.run(10)
-        return one_by_one(universe, 1)
+        grid.run(10)
+        return one_by_one(grid, 1)
 
     assert (next_site("a"), next_site("b")) == ("b", "a")
 
 
 def test_a_site_that_holds_the_inputs_is_preferred():
-    universe = Scheduled(cluster("a"), cluster("b"))
-    universe.ask(events.Cached("b", frozenset({"genome"})))
-    number = universe.submit(JobSpec(("work",), freight=(Freight("genome", 10**9),)))
-    assert universe.sites_of(number) == ["b"]
+    grid = Scheduled(cluster("a"), cluster("b"))
+    grid.ask(events.Cached("b", frozenset({"genome"})))
+    number = grid.submit(JobSpec(("work",), freight=(Freight("genome", 10**9),)))
+    assert grid.sites_of(number) == ["b"]
 
 
 @pytest.mark.parametrize("policy", ["earliest-finish", "preference"])
 def test_a_jobs_own_rank_overrules_the_policy(policy):
-    universe = Scheduled(cluster("a", {"speed": 9}, cpus=8), cluster("b", cpus=2, run_s=99), policy=policy)
-    assert one_by_one(universe, 3, rank="-cpus") == "bba"
+    grid = Scheduled(cluster("a", {"speed": 9}, cpus=8), cluster("b", cpus=2, run_s=99), policy=policy)
+    assert one_by_one(grid, 3, rank="-cpus") == "bba"
 
 
 def test_a_bad_rank_harms_no_other_job():
-    universe = Scheduled(cluster("a", cpus=4), cluster("b", cpus=8))
+    grid = Scheduled(cluster("a", cpus=4), cluster("b", cpus=8))
     with pytest.raises(InvalidError):
-        universe.send(rank="cpus +")
-    numbers = [universe.send(rank=rank) for rank in ("1 / (cpus - 4)", "no_such_fact", "site * 2", None)]
-    universe.settle()
-    assert sorted(universe.started()) == numbers
+        grid.send(rank="cpus +")
+    numbers = [grid.send(rank=rank) for rank in ("1 / (cpus - 4)", "no_such_fact", "site * 2", None)]
+    grid.settle()
+    assert sorted(grid.started()) == numbers
 
 
 def test_a_paid_site_takes_only_jobs_that_opt_in():
-    universe = Scheduled(cluster("free", blocked=True), cluster("paid", {"price": 2}))
-    thrifty, lavish = universe.send(), universe.send(paid=True)
-    universe.run(100)
-    assert (universe.sites_of(thrifty), universe.sites_of(lavish)) == (["free"], ["paid"])
-    assert "with --paid, it would start now at paid" in universe.advice(thrifty)
+    grid = Scheduled(cluster("free", blocked=True), cluster("paid", {"price": 2}))
+    thrifty, lavish = grid.send(), grid.send(paid=True)
+    grid.run(100)
+    assert (grid.sites_of(thrifty), grid.sites_of(lavish)) == (["free"], ["paid"])
+    assert "with --paid, it would start now at paid" in grid.advice(thrifty)
     with pytest.raises(FitsNowhereError, match="costs 2 a core-hour; --paid"):
-        universe.send(sites=("paid",))
+        grid.send(sites=("paid",))
 
 
 def test_a_budget_counts_what_is_committed_and_what_was_spent_before_a_restart():
     # A job may cost 10, and does cost 5.
-    universe = Scheduled(site := cluster("a", {"price": 1800, "budget": 32}, cpus=16, run_s=10))
+    grid = Scheduled(site := cluster("a", {"price": 1800, "budget": 32}, cpus=16, run_s=10))
     with pytest.raises(FitsNowhereError, match="give --time"):
-        universe.send(paid=True)
-    number = universe.send(jobs=20, time=20, paid=True)
-    universe.run(5)
+        grid.send(paid=True)
+    number = grid.send(jobs=20, time=20, paid=True)
+    grid.run(5)
     assert len(site.live()) == 3
     for _ in range(10):
-        universe.restart()
-        universe.run(8)
-    assert universe.store.submissions[number].counts == {State.DONE: 5, State.WAITING: 15}
-    assert sum(usage.cost for usage in universe.store.usage) == 25
-    assert "of its `budget` of 32.00, 25.00 is spent" in universe.reason(number)
+        grid.restart()
+        grid.run(8)
+    assert grid.store.submissions[number].counts == {State.DONE: 5, State.WAITING: 15}
+    assert sum(usage.cost for usage in grid.store.usage) == 25
+    assert "of its `budget` of 32.00, 25.00 is spent" in grid.reason(number)
 
     site.settings = replace(site.settings, budget=200)
-    universe.ask(events.Configured((site.settings,)))
-    universe.settle()
+    grid.ask(events.Configured((site.settings,)))
+    grid.settle()
 
 
 def test_a_job_that_would_run_into_maintenance_goes_elsewhere_or_waits_for_its_end():
     window = Maintenance(name="disks", start=1100, end=1200)
-    universe = Scheduled(cluster("a", {"maintenance": (window,)}), cluster("b"), policy="preference")
-    assert [one_by_one(universe, 1, time=time) for time in (60, 600, None)] == ["a", "b", "b"]
-    tied = universe.send(time=600, sites=("a",))
-    assert "maintenance (disks) begins in 1m" in universe.reason(tied)
-    universe.run(190)
-    assert not universe.sites_of(tied)
-    universe.run(10)
-    assert universe.sites_of(tied) == ["a"]
+    grid = Scheduled(cluster("a", {"maintenance": (window,)}), cluster("b"), policy="preference")
+    assert [one_by_one(grid, 1, time=time) for time in (60, 600, None)] == ["a", "b", "b"]
+    tied = grid.send(time=600, sites=("a",))
+    assert "maintenance (disks) begins in 1m" in grid.reason(tied)
+    grid.run(190)
+    assert not grid.sites_of(tied)
+    grid.run(10)
+    assert grid.sites_of(tied) == ["a"]
 
 
 def test_maintenance_of_some_machines_leaves_the_others():
     window = Maintenance(start=1100, end=1200, machines=("one",))
-    universe = Scheduled(cluster("a", {"maintenance": (window,)}, hosts=("one", "two")))
-    number = universe.send(time=600)
-    assert universe.engine.world.entries[number].match.verdicts[0].reason == "it has room for 4"
+    grid = Scheduled(cluster("a", {"maintenance": (window,)}, hosts=("one", "two")))
+    number = grid.send(time=600)
+    assert grid.engine.world.entries[number].match.verdicts[0].reason == "it has room for 4"
 
 
 class Mirage(Scheduled):
@@ -155,10 +155,10 @@ class Mirage(Scheduled):
 
 @pytest.mark.parametrize(("max_moves", "stays"), [(0, []), (1, [30]), (3, [30, 60, 120])])
 def test_each_move_doubles_the_patience_up_to_a_bound(max_moves, stays):
-    universe = Mirage(cluster("a", blocked=True), cluster("b", blocked=True), max_moves=max_moves)
-    universe.send()
-    universe.run(600)
-    (job,) = universe.store.jobs.values()
+    grid = Mirage(cluster("a", blocked=True), cluster("b", blocked=True), max_moves=max_moves)
+    grid.send()
+    grid.run(600)
+    (job,) = grid.store.jobs.values()
     assert [each.ended_at - each.placed_at for each in job.attempts[:-1]] == pytest.approx(stays, abs=6)
 
 
@@ -173,32 +173,32 @@ def test_each_move_doubles_the_patience_up_to_a_bound(max_moves, stays):
     ],
 )
 def test_a_job_moves_only_if_its_policy_gains_by_it(policy, other, moves):
-    universe = Scheduled(cluster("a", blocked=True), cluster("b", other), policy=policy)
-    universe.ask(events.DrainAsked("b"))
-    number = universe.send(paid=True)
-    universe.ask(events.ResumeAsked("b"))
-    universe.run(100)
-    assert universe.sites_of(number) == ["a", "b"][: 1 + moves]
+    grid = Scheduled(cluster("a", blocked=True), cluster("b", other), policy=policy)
+    grid.ask(events.DrainAsked("b"))
+    number = grid.send(paid=True)
+    grid.ask(events.ResumeAsked("b"))
+    grid.run(100)
+    assert grid.sites_of(number) == ["a", "b"][: 1 + moves]
 
 
 def test_only_a_site_that_changed_is_asked_again(monkeypatch):
-    universe = Scheduled(*(cluster(name, blocked=True) for name in "abc"))
+    grid = Scheduled(*(cluster(name, blocked=True) for name in "abc"))
     for cpus in (1, 2):
-        universe.send(jobs=100, cpus=cpus)
-    universe.run(21)
+        grid.send(jobs=100, cpus=cpus)
+    grid.run(21)
     asked = []
     monkeypatch.setattr(offers, "ask", lambda *given: asked.append(given[1].name) or site_offer.ask(*given))
-    universe.run(2)
-    universe.send(cpus=2)
+    grid.run(2)
+    grid.send(cpus=2)
     assert asked == []
-    universe.ask(events.HealthChanged("b", Health.DOWN))
+    grid.ask(events.HealthChanged("b", Health.DOWN))
     assert asked == ["b", "b"]
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_kept_answers_are_what_asking_again_would_give(seed):
     chance = random.Random(seed)
-    universe = Scheduled(
+    grid = Scheduled(
         cluster("a", {"move_after": 5, "max_queued": 6}, limit=7),
         cluster("b", {"price": 3600, "budget": 400}, cpus=8),
         cluster("c"),
@@ -206,13 +206,13 @@ def test_kept_answers_are_what_asking_again_would_give(seed):
         reserve_after=6,
         users={"ann": UserSettings(max_cpus=8)},
     )
-    world, compared = universe.engine.world, 0
+    world, compared = grid.engine.world, 0
     for _ in range(150):
         if chance.random() < 0.25:
             owner, jobs, cpus = chance.choice(["ann", "bob"]), chance.randint(1, 9), chance.choice([1, 4])
-            universe.send(owner, jobs, cpus, time=10, paid=True, race=chance.choice([1, 1, 2]))
-        universe.clusters["a"].blocked ^= chance.random() < 0.1
-        universe.run(0.5)
+            grid.send(owner, jobs, cpus, time=10, paid=True, race=chance.choice([1, 1, 2]))
+        grid.clusters["a"].blocked ^= chance.random() < 0.1
+        grid.run(0.5)
         for line in world.lines.values():
             fresh = ShapeQueue(line.shape, ready_count=line.ready_count, unserved_since=line.unserved_since)
             assert offers.gather(world, line)[0] == offers.gather(world, fresh)[0]

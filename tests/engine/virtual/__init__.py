@@ -1,6 +1,9 @@
-"""The engine against virtual sites that keep the real protocol, and break all that real ones break."""
+"""Virtual sites in virtual time, for the real engine and the real site agent to work on.
 
+tests/engine/contract checks that these sites behave like a real one.
+"""
+
+from tests.engine.virtual.grid import Universe
 from tests.engine.virtual.site import cluster
-from tests.engine.virtual.universe import Universe
 
 __all__ = ["Universe", "cluster"]

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from broker.model.evidence import ExitRecord, Marker, Place, Sighting
+from broker.model.evidence import ExitRecord, Place
 from broker.model.ids import JobId
 from broker.model.inventory import Inventory, Machine, Queue
 from broker.model.native import Doubtful, NativeJob, Phase, Refused
@@ -29,54 +29,74 @@ class Recalled(NamedTuple):
 @dataclass(eq=False)
 class Directory:
     place: Place
-    job: JobId | None = None  # a pilot's own has none
+    job: JobId | None = None  # A pilot's own directory has no job.
     spec: JobSpec | None = None
     ticket: str | Claim | Recalled | None = None
     claimed_at: float | None = None
     has_inputs: bool = True
-    marker: Marker = Marker.RUN
+    has_cancel_marker: bool = False
+    has_suspend_marker: bool = False
+    has_end_hint: bool = False
     host: str | None = None
     beats: int = 0
     waiting: bool = False
     over: bool = False
     run: "Run | None" = None
     record: ExitRecord | None = None
-    stale: Sighting | None = None  # what the login node shows, while the file system lags
+    stale: list | None = None  # the report that the login node gives while the file system lags
     stale_until: float = 0
-    outputs_at: float = 0  # when it shows those
+    outputs_at: float = 0  # when the login node begins to show the outputs
 
     @property
     def is_leg(self):
         """A job that continues stops unfinished unless it is given a checkpoint."""
         return bool(self.spec.continue_until and not self.spec.inputs)
 
-    def sighting(self):
+    def report(self):
+        """Return the lines that `spool_report` prints for this directory."""
         match self.ticket:
             case None:
-                return Sighting(self.place, vanished=True)
+                lines = []
             case Recalled(name):
-                return Sighting(self.place, recalled_as=name)
-            case Claim(token, _, native_id):
-                return Sighting(
-                    self.place,
-                    native_id,
-                    host=self.host,
-                    heartbeat=str(self.beats),
-                    record=self.record,
-                    claimant=token,
-                    suspended=self.marker is Marker.SUSPEND,
-                    over=self.over,
-                )
-        return Sighting(self.place, waiting=self.waiting and self.ticket == HELD)
+                lines = [f"ticket by.gateway.{name}"]
+            case Claim(token, nonce, native_id):
+                lines = [f"ticket by.{token}.{nonce}.{native_id}"]
+            case unclaimed:
+                lines = [f"ticket {unclaimed}"]
+        signs = {"waiting": self.waiting, "over": self.over, "suspend": self.has_suspend_marker}
+        lines += [sign for sign, is_there in signs.items() if is_there]
+        if self.host:
+            lines.append(f"host {self.host}")
+        if self.beats:
+            lines.append(f"beat {self.beats}")
+        return lines + (record_lines(self.record) if self.record else [])
+
+
+def record_lines(record):
+    """Return the lines that attempt.sh writes for this exit record, as a report shows them."""
+    fields = {
+        "code": record.code,
+        "signal": (record.signal or "").removeprefix("SIG"),
+        "stop": record.stop or "",
+        "memory_kills": 0,
+        "full": "",
+        "warned": "",
+        "unfinished": "1" if record.unfinished else "",
+        "began": 0,
+        "ended": record.walltime_s or 0,
+        "cpu_before": "",
+    }
+    return [*(f"record {key} {value}" for key, value in fields.items()), "record 0m0s 0m0s", "record end"]
 
 
 @dataclass(eq=False)
 class Run:
-    """One execution of a job, as it truly went."""
+    """One execution of a job. The engine never sees this, and the audit compares its conclusions with it."""
 
     directory: Directory
     ends_at: float
-    is_deaf: bool = False
+    ignores_cancel: bool = False
+    is_suspended: bool = False
     code: int | None = None
     killed_by: str | None = None
     ended_at: float | None = None
@@ -100,8 +120,8 @@ class Task:
     host: str | None = None
     nonce: int = 0  # drawn at each start of the runner
     has_claimed: bool = False
-    is_forgotten: bool = False  # it runs on, unlisted
-    patient_until: float = 0  # for a held ticket, or for more packed jobs
+    is_forgotten: bool = False  # A forgotten task runs on, but is not listed.
+    waits_until: float = 0  # for a held ticket, or for more packed jobs
     running: list = field(default_factory=list)
     shown: dict = field(default_factory=dict)  # fields of its listing, while it is pending
 
@@ -115,19 +135,18 @@ class Task:
 
 @dataclass
 class Cluster:
-    """One machine for each host. The fields up to `run_s` are there for tests to set."""
+    """A virtual site with one machine for each host. Tests may set the fields up to `run_s`."""
 
     settings: SiteSettings
     cpus: int = 4
     memory: int = 16 * GIB
     hosts: tuple = ("node1",)
-    blocked: bool = False  # other people's jobs fill it
+    blocked: bool = False  # Other people's jobs fill a blocked site.
     limit: int = 10**6
     refusal: Refused | Doubtful | None = None
-    queues: dict = field(default_factory=lambda: {"q": {"is_default": True}})  # each one's fields
-    policy: object = (
-        None  # (allocation) -> a refusal, or fields to list its tasks with while they never start
-    )
+    queues: dict = field(default_factory=lambda: {"q": {"is_default": True}})  # the fields of each Queue
+    # Given an allocation, `policy` returns a refusal, or the fields to list its tasks with. Those never start.
+    policy: object = None
     cancel_problem: str | None = None
     outcome: object = None  # (job, host) -> exit code, or a Cause that leaves no record
     run_s: float = 3
@@ -140,8 +159,11 @@ class Cluster:
     receipts: dict = field(default_factory=dict)
     swept: set = field(default_factory=set)
     tasks: list = field(default_factory=list)
-    strangers: dict = field(default_factory=dict)  # the account's other jobs, by id
+    foreign_jobs: dict = field(default_factory=dict)  # the account's other jobs, by id
     calls: Counter = field(default_factory=Counter)
+
+    def has_upload(self, token):
+        return any(place.token == token for place in self.spool)
 
     def live(self):
         return [task for task in self.tasks if task.phase is not Phase.ENDED]

@@ -1,71 +1,79 @@
-"""Virtual time, chance, and the daemon's main loop around the real engine."""
+"""A model of the daemon's main loop, in virtual time, around the real engine and a set of virtual sites."""
 
 import random
 from collections import Counter
+from functools import partial
 
 from broker.engine.engine import Engine
 from broker.model import actions, events
 from broker.model.errors import BrokerError
-from broker.model.evidence import Marker
 from broker.model.spec import JobSpec
 from broker.model.states import Health, State
-from tests.engine.virtual import batch, steps
-from tests.engine.virtual.mishaps import MISHAPS
+from tests.engine.virtual import batch, spool
+from tests.engine.virtual.agent import VirtualAgent
+from tests.engine.virtual.faults import FAULTS
+from tests.engine.virtual.network import Network
 from tests.engine.virtual.store import Store, copy
-from tests.engine.virtual.wire import Wire
 
 SURVEY_S = 10
 
 
 class Universe:
-    """Nothing goes wrong until a test sets `chances`."""
+    """A gateway and its sites. No fault happens until a test sets `chances`."""
 
     tick_s = reply_s = 0.5
-    parcels_s = 0  # what it takes to upload jobs
+    upload_s = 0  # the time that an upload of jobs takes
     longest_lag_s = 2
-    linger_s = 5  # of an idle pilot
+    linger_s = 5  # how long an idle pilot waits for jobs
 
     def __init__(self, *clusters, seed=0):
         self.random, self.now = random.Random(seed), 1000.0
         self.clusters = {each.settings.name: each for each in clusters}
-        self.store, self.wire = Store(), Wire(self)
-        self.chances = dict.fromkeys(MISHAPS, 0)
+        self.store, self.network = Store(), Network(self)
+        self.chances = dict.fromkeys(FAULTS, 0)
         self.happened = Counter()
         self.executions = Counter()
-        self.home = {}  # by job, the run whose outputs have been delivered
-        self.unheard = set()  # tokens that were submitted after the daemon had stopped waiting
-        self.life = 0
+        self.delivered = {}  # by job, the run whose outputs have been delivered
+        self.unawaited_submits = set()  # tokens that were submitted after the daemon had stopped waiting
+        self.generation = 0  # the number of times that the daemon has started
         self.restart()
 
-    def happens(self, mishap, subject=None):
-        if (chance := self.chances[mishap]) and self.random.random() < chance:
-            self.count(mishap, subject)
+    def happens(self, fault, subject=None):
+        if (chance := self.chances[fault]) and self.random.random() < chance:
+            self.count(fault, subject)
             return True
         return False
 
     def count(self, what, subject=None):
         self.happened[what] += 1
-        self.note(what.upper(), subject)
+        self.trace(what.upper(), subject)
 
-    def note(self, what, subject=None):
-        """For a trace."""
+    def trace(self, what, subject=None):
+        """A subclass may record what happens."""
 
     def on_start(self, site, run):
         self.executions[run.directory.job] += 1
-        self.note("starts", run)
+        self.trace("starts", run)
 
     def on_end(self, site, run):
-        self.note("ends", run)
+        self.trace("ends", run)
+
+    # A subclass may audit these three.
+
+    def on_upload(self, site, token):
+        pass
 
     def on_outside_cancel(self, task):
-        """For an audit, as is the next."""
+        pass
 
-    def on_bar(self, site, task):
+    def on_never_starts(self, site, task):
         pass
 
     def restart(self):
-        """What is under way at the sites goes on, but its replies reach nobody."""
-        self.life += 1
+        """Start a new daemon. What is under way at the sites goes on, but its replies reach nobody."""
+        self.generation += 1
+        post = partial(self.network.reply, generation=self.generation)
+        self.agents = {name: VirtualAgent.at(self, site, post) for name, site in self.clusters.items()}
         self.engine = Engine(self.store.load(), seed=self.random.getrandbits(64), now=self.now)
         self._inbox = [events.Configured(tuple(each.settings for each in self.clusters.values()))]
         self._reached, self._disarmed = set(), set()
@@ -76,7 +84,7 @@ class Universe:
         self._inbox.append(event)
 
     def ask(self, event):
-        """The answer, or None if the daemon died before it could give one."""
+        """Return the engine's answer, or None if the daemon died before it could give one."""
         answer = self._step(event)
         if isinstance(answer, BrokerError):
             raise answer
@@ -109,11 +117,11 @@ class Universe:
     def tick(self, seconds):
         self.now += seconds
         for name, site in self.clusters.items():
-            self._befall(name, site)
+            self._inject_site_faults(name, site)
             batch.schedule(self, site)
             if self._connect(name, site):
-                self._look(name, site, survey=self.now % SURVEY_S < seconds)
-        self.wire.carry()
+                self._read_inbox(name, site, survey=self.now % SURVEY_S < seconds)
+        self.network.deliver_due()
         self._step()
 
     def is_idle(self):
@@ -130,7 +138,7 @@ class Universe:
             f"it never settled: {[job for job in self.store.jobs.values() if not job.state.is_final]}"
         )
 
-    def _befall(self, name, site):
+    def _inject_site_faults(self, name, site):
         if name in self._reached and self.happens("outage", name):
             site.down_until = self.now + self.random.uniform(1, 12)
             self._reached.remove(name)
@@ -139,8 +147,8 @@ class Universe:
             self.remove_spool(site)
 
     def remove_spool(self, site):
-        while site.spool:
-            site.spool.popitem()[1].marker = Marker.RUN
+        spool.remove(site, list(site.spool))
+        site.hints.clear()
         site.receipts.clear()
 
     def _connect(self, name, site):
@@ -149,13 +157,12 @@ class Universe:
             self._inbox += [events.HealthChanged(name, Health.UP), self._survey(name)]
             if name not in self._disarmed:
                 self._disarmed.add(name)
-                steps.disarm(site, self.store.allocations)
+                spool.disarm(site, site.allocations.keys() - self.store.allocations.keys())
         return name in self._reached
 
-    def _look(self, name, site, survey):
-        if hinted := site.hints:
-            site.hints = {}
-            self.wire.reply(events.Sighted(name, steps.report(self, site, hinted)), self.life)
+    def _read_inbox(self, name, site, survey):
+        if site.hints and (sightings := spool.inbox(self, site)):
+            self.network.reply(events.Sighted(name, sightings), self.generation)
         if survey:
             self.post(self._survey(name))
 
@@ -164,11 +171,11 @@ class Universe:
 
     def _step(self, *asked):
         happened, self._inbox = [*self._inbox, *asked], []
-        self.note("hears", happened)
-        return self.conclude(self.engine.step([events.Tick(self.now), *happened]))
+        self.trace("hears", happened)
+        return self.commit_and_act(self.engine.step([events.Tick(self.now), *happened]))
 
-    def conclude(self, step):
-        """daemon/loop.py: commit, and only then act and answer."""
+    def commit_and_act(self, step):
+        """Commit, and only then act and answer, as daemon/loop.py does."""
         if step.changes and self.happens("crash before commit"):
             return self.restart()
         self.commit(step.changes)
@@ -179,10 +186,10 @@ class Universe:
 
     def commit(self, changes):
         self.store.commit(changes)
-        self.note("commits", changes.log)
+        self.trace("commits", changes.log)
 
     def act(self, asked):
         for action in asked:
-            self.note("asks", action)
-            if not isinstance(action, actions.StopUpload):  # it may always come too late
-                self.wire.send(action)
+            self.trace("asks", action)
+            if not isinstance(action, actions.StopUpload):  # A stop can always come too late.
+                self.network.send(action)

@@ -1,6 +1,6 @@
-"""What can go wrong, each with its chance at one opportunity in a history that has it."""
+"""The faults that can be injected. Each has its chance per opportunity, in a history that enables it."""
 
-MISHAPS = {
+FAULTS = {
     # the daemon
     "crash before commit": 0.06,
     "crash after commit": 0.06,
@@ -31,7 +31,7 @@ MISHAPS = {
     "empty listing": 0.7,
     "running job is forgotten": 0.2,
     "no accounting": 0.5,
-    "stranger takes our old id": 0.6,
+    "foreign job takes our old id": 0.6,
     "dropped while queued": 0.12,
     "cancelled while queued": 0.05,
     "can never start": 0.08,
