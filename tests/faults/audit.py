@@ -1,4 +1,4 @@
-"""The promises, checked against what truly happened at the sites."""
+"""Check the protocol's promises against what really happened at the virtual sites."""
 
 from collections import Counter, defaultdict
 
@@ -8,16 +8,16 @@ from broker.model.states import Cause, State
 
 class Audit:
     def __init__(self):
-        self.acknowledged = set()  # numbers
-        self.runs = defaultdict(list)  # of each job, since a person last asked for another
+        self.acknowledged = set()  # the numbers of the submissions that the user was told of
+        self.runs = defaultdict(list)  # each job's runs since the user last asked for another
         self.excused_runs = []
-        self.cancelled, self.held = set(), set()  # jobs, on request
-        self.cancelled_at_site = set()  # places, by someone there
-        self.barred = set()  # shapes that a queue said it can never start
-        self.wiped = set()  # jobs whose directory was removed
-        self.abandoned = set()  # places, with their site
-        self.forgotten = set()  # tokens, from before a restore
-        self.restored_below = 0  # the first number after it
+        self.cancelled, self.held = set(), set()  # the jobs that the user asked to cancel or hold
+        self.cancelled_at_site = set()  # the places that someone at the site cancelled
+        self.never_starting = set()  # the shapes that a queue said it can never start
+        self.wiped = set()  # the jobs whose directories were removed
+        self.abandoned = set()  # the places that were abandoned with their site
+        self.forgotten = set()  # the tokens from before a restore
+        self.restored_below = 0  # the first submission number after the restore
 
     def is_restored(self, job):
         return job.number < self.restored_below
@@ -30,7 +30,7 @@ class Audit:
         self.excused_runs += self.runs.pop(job, [])
 
     def abandon(self, places):
-        """The person takes the risk of whatever runs there."""
+        """A user who abandons a site accepts that what runs there may run again."""
         self.abandoned.update(places)
         for runs in self.runs.values():
             runs[:] = [run for run in runs if run.directory.place not in places]
@@ -56,10 +56,10 @@ class Audit:
         place = directory.place
         return place in self.abandoned or place.token in self.forgotten or directory.job in self.wiped
 
-    def check_commit(self, changes, home):
+    def check_commit(self, changes, delivered):
         for job in changes.jobs.values():
             if job.state is State.DONE:
-                run = home.get(job.id)
+                run = delivered.get(job.id)
                 assert run and run.succeeded, f"a job is done without its outputs: {job.id}"
 
     def check_held(self, job):
@@ -89,14 +89,14 @@ class Audit:
         if cause is Cause.REFUSED:
             endings = filter(None, (each.ending for each in record.attempts)) if record else ()
             was_dropped = not record or any(each.cause is Cause.DROPPED for each in endings)
-            return was_dropped or submission.spec.shape(submission.owner) in self.barred
+            return was_dropped or submission.spec.shape(submission.owner) in self.never_starting
         last = record.attempt.place if record and record.attempts else None
         if state is State.CANCELLED and last in self.cancelled_at_site:
             return True
         return any(run.directory.place == last and run.is_over and run.code != 0 for run in runs)
 
     def check_nothing_is_left(self, grid):
-        """Only what no record can name may stay in a spool. daemon/sites/orphans.py removes that later."""
+        """Only orphans may stay in a spool, because daemon/sites/orphans.py removes those later."""
         for name, site in grid.clusters.items():
             left = {place.token for place in site.spool} - site.swept - self.forgotten
             assert not left, f"something was left behind: {left} in the spool of {name}"

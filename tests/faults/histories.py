@@ -1,4 +1,4 @@
-"""Play many seeded histories on all cores, or tell one. `make histories` runs this."""
+"""Play many seeded histories on all cores, or print one. `make histories` runs this."""
 
 import argparse
 import sys
@@ -14,7 +14,7 @@ CHUNK = 250
 
 
 def play(seeds):
-    """How often each thing happened, and what went wrong, by seed."""
+    """Return how often each thing happened, and the failures by seed."""
     began, happened, failures = time.process_time(), Counter(), {}
     for seed in seeds:
         history = History(seed)
@@ -31,10 +31,10 @@ def never_happened(happened):
     return [kind for kind in (*FAULTS, *OCCURRENCES) if not happened[kind]]
 
 
-def play_all(seeds):
+def play_all(seeds, processes):
     began, happened, failed = time.monotonic(), Counter(), 0
     chunks = [seeds[start : start + CHUNK] for start in range(0, len(seeds), CHUNK)]
-    with Pool() as pool:
+    with Pool(processes) as pool:
         for done, (counts, failures) in enumerate(pool.imap_unordered(play, chunks), 1):
             happened.update(counts)
             failed += len(failures)
@@ -55,11 +55,12 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.faults.histories", description=__doc__)
     parser.add_argument("count", nargs="?", type=int, default=100_000)
     parser.add_argument("--first", type=int, default=0, metavar="SEED", help="the seed to begin with")
+    parser.add_argument("--processes", type=int, help="how many to play at once (default: one for each core)")
     parser.add_argument("--tell", type=int, metavar="SEED", help="print this history, event by event")
     arguments = parser.parse_args()
     if arguments.tell is not None:
         return Traced(arguments.tell, print).play()
-    return play_all(range(arguments.first, arguments.first + arguments.count))
+    return play_all(range(arguments.first, arguments.first + arguments.count), arguments.processes)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One seeded history: a person works through a storm of faults, the storm ends, and all must settle."""
+"""One seeded history: a user runs a few jobs while random faults happen, and then all jobs must finish."""
 
 from contextlib import suppress
 
@@ -16,12 +16,12 @@ from tests.faults.audit import Audit
 
 SETTINGS = {"poll": 2, "grace": 3, "move_after": 2}
 NEEDS = [Needs(), Needs(), Needs(pack=True), Needs(race=2)]
-WISHES = [{}, {}, {"retries": 1}, {"retries": 1}, {"continue_until": "result", "checkpoint": ("state",)}]
+RERUNS = [{}, {}, {"retries": 1}, {"retries": 1}, {"continue_until": "result", "checkpoint": ("state",)}]
 CONTROLS = [*Control, Control.CANCEL, Control.HOLD, Control.MIGRATE]
-STORM_S = [4, 5, 6, 7, 8, 10, 12, 20]  # most are short, since small histories find as much for less
+FAULTY_S = [4, 5, 6, 7, 8, 10, 12, 20]  # Most are short, because short histories find as much for less.
 PATIENCE_S = 1500
 
-# Besides the faults, which are drawn, these come about.
+# These are not injected like the faults, but a run of many histories must meet each of them too.
 OCCURRENCES = [
     *(f"{control} on request" for control in Control),
     "site abandoned",
@@ -48,9 +48,9 @@ class History(Universe):
         super().__init__(cluster("a", SETTINGS, cpus=2), cluster("b", SETTINGS, cpus=2), seed=seed)
 
     def play(self):
-        self._storm()
+        self._run_with_faults()
         self.trace("the faults stop")
-        self._calm()
+        self._run_to_the_end()
         self.audit.check_outcomes(self.store)
         self.audit.check_nothing_is_left(self)
 
@@ -73,7 +73,7 @@ class History(Universe):
         self.audit.cancelled_at_site.add(task.place)
 
     def on_never_starts(self, site, task):
-        self.audit.barred.add(site.allocations[task.place.token].shape)
+        self.audit.never_starting.add(site.allocations[task.place.token].shape)
 
     def commit(self, changes):
         for job in changes.jobs.values():
@@ -87,18 +87,18 @@ class History(Universe):
         self.audit.wiped.update(directory.job for directory in site.spool.values())
         super().remove_spool(site)
 
-    def _storm(self):
-        """Each history has its own few faults. With all at once, no job would get far."""
+    def _run_with_faults(self):
+        """Each history enables only some of the faults. With all of them, no job would get far."""
         chance = self.random
         share = chance.choice([0.1, 0.25, 0.5])
         self.chances.update((name, its) for name, its in FAULTS.items() if chance.random() < share)
-        ticks = chance.choice(STORM_S)
+        ticks = chance.choice(FAULTY_S)
         backup_at, restore_at = sorted(chance.sample(range(ticks), 2)) if chance.random() < 0.2 else (-1, -1)
         for site in self.clusters.values():
             site.run_s, site.blocked = chance.choice([1, 1, 2, 3, 7]), chance.random() < 0.25
         self._submit()
         for tick in range(ticks):
-            self._act()
+            self._act_at_random()
             if tick == backup_at:
                 self._backup = self.store.backup()
                 self.trace("backup")
@@ -106,10 +106,12 @@ class History(Universe):
                 self._restore()
             self.tick(1)
 
-    def _act(self):
+    def _act_at_random(self):
         draw, site = self.random.random(), self.clusters[self.random.choice("ab")]
         if draw < 0.03 or not self.store.submissions:
             self._submit()
+        elif draw < 0.08 and (running := self._running_jobs()):  # Few of the jobs are running at any time.
+            self._control(self.random.choice([Control.CANCEL, Control.SUSPEND]), self.random.choice(running))
         elif draw < 0.3:
             self._control(self.random.choice(CONTROLS), self.random.choice(list(self._states())))
         elif draw < 0.4:
@@ -117,11 +119,14 @@ class History(Universe):
         elif draw < 0.405:
             self._abandon(site.settings.name)
 
+    def _running_jobs(self):
+        return [job for job, state in self._states().items() if state is State.RUNNING]
+
     def _states(self):
         return {job: state for n in self.store.submissions for job, state in self.store.states(n).items()}
 
     def _submit(self):
-        chance, fields = self.random, dict(self.random.choice(WISHES))
+        chance, fields = self.random, dict(self.random.choice(RERUNS))
         if chance.random() < 0.2:
             fields["array"] = Array(Indices.span(1, chance.randint(2, 3)), chance.choice([None, None, 2]))
         if self.store.submissions and chance.random() < 0.2:
@@ -135,7 +140,7 @@ class History(Universe):
     def _control(self, control, job):
         audit = self.audit
         if control in (Control.RELEASE, Control.RETRY) and audit.is_restored(job):
-            return  # not before the daemon has reached every site, as docs/data.md says
+            return  # docs/data.md says to wait until the daemon has reached every site.
         if control is Control.RETRY:
             applied = self._retry(job)
         else:
@@ -148,7 +153,7 @@ class History(Universe):
         if self._states()[job] not in (State.FAILED, State.CANCELLED):
             return 0
         self.audit.allow_another_run(job)
-        with suppress(WrongStateError):  # its deadline has passed
+        with suppress(WrongStateError):  # The job's deadline may have passed.
             return self.retry(job)
 
     def _abandon(self, name):
@@ -158,7 +163,7 @@ class History(Universe):
         self.ask(events.AbandonAsked(name))
 
     def _restore(self):
-        """As `broker restore` does."""
+        """Restore the store from the backup, as `broker restore` does."""
         self.count("restore")
         backup = self._backup
         self.audit.forgotten.update(self.store.allocations, *(s.allocations for s in self.clusters.values()))
@@ -168,7 +173,7 @@ class History(Universe):
         self.store = backup
         self.restart()
 
-    def _calm(self):
+    def _run_to_the_end(self):
         self.chances = dict.fromkeys(FAULTS, 0)
         for name, site in self.clusters.items():
             site.blocked = False
@@ -177,10 +182,10 @@ class History(Universe):
         until, self._changed_at = self.now + PATIENCE_S, self.now
         while not self.is_idle() or self._sites_are_busy():
             assert self.now < until, "it never settled"
-            self._let_go()
+            self._release_and_resume()
             if self._backup:
-                self._cancel_suspended_strays()
-            self.tick(max((self.now - self._changed_at) // 2, 1))  # quiet times pass quickly
+                self._cancel_suspended_orphans()
+            self.tick(max((self.now - self._changed_at) // 2, 1))  # Ticks grow while nothing changes.
 
     def _sites_are_busy(self):
         return self.network.is_busy() or any(
@@ -189,8 +194,8 @@ class History(Universe):
             for site in self.clusters.values()
         )
 
-    def _let_go(self):
-        """The person undoes their holds and suspensions, and does what docs/data.md asks after a restore."""
+    def _release_and_resume(self):
+        """Undo the user's holds and suspensions, and do what docs/data.md asks after a restore."""
         for job, state in self._states().items():
             if state is State.HELD and not self.audit.is_restored(job):
                 self.audit.check_held(job)
@@ -202,7 +207,7 @@ class History(Universe):
             elif state in AT_SITE and self.store.jobs[job].suspended_by_owner:
                 self._control(Control.RESUME, job)
 
-    def _cancel_suspended_strays(self):
+    def _cancel_suspended_orphans(self):
         for site in self.clusters.values():
             for place, directory in site.spool.items():
                 if directory.has_suspend_marker and place.token not in self.store.allocations:

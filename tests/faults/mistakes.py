@@ -24,7 +24,7 @@ from tests.engine.virtual.store import Store
 from tests.faults import history
 
 MOST_HISTORIES = 3000
-MISTAKES = {}  # by name: a function that returns the patch, and the broken promises that count as a catch
+MISTAKES = {}  # Each has a function that returns its patch, and the broken promises that count as a catch.
 
 TWICE, LOST, NO_OUTPUTS = "a job ran twice", "a job was lost", "a job is done without its outputs"
 UNSTOPPED, KILLED = "a job started after it was stopped", "a job was killed unasked"
@@ -223,9 +223,7 @@ def wait_for_no_lagging_output():
 
 @mistake(LOST, TWICE)
 def believe_a_record_without_its_terminator():
-    return instead(
-        spool, "half_written", lambda real, directory: real(directory) + record_lines(ExitRecord(1))
-    )
+    return instead(spool, "half_written", lambda real, *given: real(*given) + record_lines(ExitRecord(1)))
 
 
 @mistake("it never settled")
@@ -250,7 +248,7 @@ def cancel_a_remembered_id():
 @mistake(LOST, TWICE, KILLED, "it never settled")
 def judge_by_the_allocation_and_not_by_the_claim():
     def miss(real, world, site, job, sighting):
-        return real(world, site, job, replace(sighting, heartbeat=""))  # which would make up for it
+        return real(world, site, job, replace(sighting, heartbeat=""))  # A heartbeat would hide the mistake.
 
     by_place = patch.object(evidence._Natives, "of", lambda natives, attempt: natives.by_place[attempt.place])
     return _both(by_place, instead(evidence, "_miss", miss))
@@ -337,7 +335,7 @@ def hold_nothing_after_a_restore():
 
 
 @mistake(TWICE)
-def leave_the_tickets_of_strays():
+def leave_the_tickets_of_orphans():
     return patch.object(spool, "disarm", lambda *_: None)
 
 
@@ -363,7 +361,7 @@ def _both(first, second):
 
 
 def histories_to_catch(name):
-    """How many histories it took until one broke a promise that the rule is there for, and which."""
+    """Return how many histories it takes to break a promise that the rule protects, and that promise."""
     make_patch, promises = MISTAKES[name]
     with make_patch():
         for seed in range(MOST_HISTORIES):

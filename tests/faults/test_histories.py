@@ -9,7 +9,7 @@ import pytest
 from tests.faults import histories
 from tests.faults.mistakes import MISTAKES, MOST_HISTORIES, histories_to_catch
 
-# One for each of the promises. The others take a minute together.
+# The quick suite tries one mistake for each promise, because the others take a minute together.
 QUICK = {
     "sweep_what_was_not_given_up",
     "repeat_an_upload_after_doubt",

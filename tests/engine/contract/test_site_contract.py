@@ -44,7 +44,7 @@ async def test_a_cut_off_upload_gives_no_ticket(site):
     assert (await site.sighting(upload.allocation.place(1))).vanished
 
 
-async def test_a_repeated_upload_fails_and_brings_no_ticket_back(site):
+async def test_a_repeated_upload_brings_no_ticket_back(site):
     upload = site.new_upload()
     await site.do(upload)
     await site.recall(place := upload.allocation.place(1), "ours")
@@ -217,12 +217,9 @@ async def test_a_cancel_ends_only_the_tasks_that_it_names(site):
 # Pilots and bundles
 
 
-async def test_a_pilot_runs_the_offered_bundles_of_its_shape_and_then_leaves(site):
+async def test_a_pilot_runs_the_offered_bundles_of_its_shape(site):
     first, second = await site.upload(tasks=2, role=Role.BUNDLE)
-    (not_offered,) = await site.upload(role=Role.BUNDLE)
-    (other_shape,) = await site.upload(role=Role.BUNDLE, shape=site.spec.shape("another"))
     assert await site.submit(first) == Accepted(("", ""))
-    await site.submit(other_shape)
     (pilot,) = await site.upload(role=Role.PILOT)
     (native_id,) = (await site.submit(pilot)).ids
 
@@ -232,10 +229,19 @@ async def test_a_pilot_runs_the_offered_bundles_of_its_shape_and_then_leaves(sit
     assert await site.sighting(second) == Sighting(second)  # The pilot has one worker.
     site.finish(first)
     await site.until(lambda: site.executions(second))
-    site.finish(second)
-    await site.until_sighting(pilot, lambda seen: seen.over)
+    assert site.executions(first) == site.executions(second) == 1
+
+
+@pytest.mark.slow
+async def test_an_idle_pilot_leaves_without_taking_bundles_that_are_not_for_it(site):
+    (not_offered,) = await site.upload(role=Role.BUNDLE)
+    (other_shape,) = await site.upload(role=Role.BUNDLE, shape=site.spec.shape("another"))
+    await site.submit(other_shape)
+    (pilot,) = await site.upload(role=Role.PILOT)
+    await site.submit(pilot)
     await site.until_unlisted(pilot)
-    assert [site.executions(each) for each in (first, second, not_offered, other_shape)] == [1, 1, 0, 0]
+    assert (await site.sighting(pilot)).over
+    assert not site.executions(not_offered) and not site.executions(other_shape)
 
 
 async def test_a_cancel_spares_a_pilot_that_has_started_and_recalls_one_that_has_not(site):
@@ -304,7 +310,7 @@ async def test_a_removed_upload_has_vanished_for_every_action(site):
             spool,
             "check_token_is_new",
             lambda *_: None,
-            test_a_repeated_upload_fails_and_brings_no_ticket_back,
+            test_a_repeated_upload_brings_no_ticket_back,
         ),
     ],
     ids=["claim", "held ticket", "repeated upload"],

@@ -145,7 +145,7 @@ class Cluster:
     limit: int = 10**6
     refusal: Refused | Doubtful | None = None
     queues: dict = field(default_factory=lambda: {"q": {"is_default": True}})  # the fields of each Queue
-    # Given an allocation, `policy` returns a refusal, or the fields to list its tasks with. Those never start.
+    # Given an allocation, `policy` returns a refusal, or the listed fields of tasks that never start.
     policy: object = None
     cancel_problem: str | None = None
     outcome: object = None  # (job, host) -> exit code, or a Cause that leaves no record
