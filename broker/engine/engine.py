@@ -1,6 +1,5 @@
 """The only way in: events go in; changes to commit, answers and actions come out."""
 
-import heapq
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from broker.engine.lifecycle import (
 )
 from broker.engine.placement import place, rebalance
 from broker.engine.requests import controls, submit
+from broker.engine.state.validation import validate
 from broker.engine.state.world import World
 from broker.matching.policies import BUILT_IN, Policy
 from broker.model import events
@@ -53,11 +53,11 @@ class Engine:
         self.world = world = World(snapshot, seed, now, policies)
         self._reviewed_at = self._rebalanced_at = self._placed_at = self._dispatched_at = now
         self._burst_at = -math.inf
-        for entry in world.entries.values():
-            dependencies.follow(world, entry)
+        for live in world.entries.values():
+            dependencies.register_with_parents(world, live)
         for allocation in snapshot.allocations:
             if allocation.stage is Stage.UPLOADING:
-                recall.abandon(world, allocation, "its upload was interrupted")
+                recall.abandon_upload(world, allocation, "its upload was interrupted")
             elif allocation.stage is Stage.UPLOADED:
                 allocation.doubts += 1
                 world.save_allocation(allocation)
@@ -65,17 +65,21 @@ class Engine:
     def step(self, happened: Iterable[events.Event]) -> Step:
         world = self.world
         answers = [self._handle(event) for event in happened]
-        self._keep_time()
-        self._settle()
-        if world.stirred and not self._awaits_burst():
+        self._run_timers()
+        self._refresh_submissions()
+        if world.needs_placement and not self._awaits_burst():
             self._placed_at = world.now
             place.place(world)
-            self._settle()
-            world.stirred = False
+            self._refresh_submissions()
+            world.needs_placement = False
         self._dispatch()
         step = Step(world.changes, answers, world.actions)
         world.changes, world.actions = Changes(), []
         return step
+
+    def validate(self) -> None:
+        """Raise if an index or count differs from what the records give. Tests call this after each step."""
+        validate(self.world)
 
     def _dispatch(self) -> None:
         """To the sites that have been given work, and now and then to all, since time makes work too."""
@@ -83,8 +87,8 @@ class Engine:
         if to_all := abs(world.now - self._dispatched_at) >= DISPATCH_S:
             self._dispatched_at = world.now
         for site in world.sites.values():
-            if site.has_work or to_all:
-                site.has_work = False
+            if site.work.has_changed or to_all:
+                site.work.has_changed = False
                 dispatch.dispatch(world, site)
 
     def _awaits_burst(self) -> bool:
@@ -97,21 +101,23 @@ class Engine:
         if isinstance(event, events.SiteEvent):
             if not (site := self.world.sites.get(event.site)):
                 return NotFoundError(f"there is no site {event.site!r}; `broker sites` lists them")
-            site.stir()
+            site.mark_for_review()
         try:
             return _HANDLERS[type(event)](self.world, event)
         except BrokerError as refusal:  # handlers refuse before they change anything
             return refusal
 
-    def _keep_time(self) -> None:
+    def _run_timers(self) -> None:
         world = self.world
-        while world.alarms and world.alarms[0][0] <= world.now:
-            if entry := world.entries.get(heapq.heappop(world.alarms)[1]):
-                world.touched[entry.submission.number] = entry
-                if (deadline := entry.submission.spec.deadline) and deadline <= world.now:
-                    controls.end_all(world, entry, Ending(Cause.DEADLINE, "its deadline passed"))
+        for number in world.alarms.pop_due(world.now):
+            live = world.to_refresh[number] = world.entries[number]
+            if (deadline := live.submission.spec.deadline) and deadline <= world.now:
+                controls.end_all(world, live, Ending(Cause.DEADLINE, "its deadline passed"))
+            for time in live.alarm_times():
+                if time > world.now:
+                    world.alarms.add(number, time)
         if abs(world.now - self._reviewed_at) >= REVIEW_S:
-            self._reviewed_at, world.stirred = world.now, True
+            self._reviewed_at, world.needs_placement = world.now, True
             for site in world.sites.values():
                 site_events.expire(world, site)
         if abs(world.now - self._rebalanced_at) >= REBALANCE_S:
@@ -119,15 +125,15 @@ class Engine:
             refusals.forget_old(world)
             rebalance.rebalance(world)
 
-    def _settle(self) -> None:
+    def _refresh_submissions(self) -> None:
         """Bring the lines up to date, and forget what has finished."""
         world = self.world
-        dependencies.spread_news(world)
-        for entry in world.touched.values():
-            entry.line.set_ready(entry, entry.ready_count(world.now))
-            if not entry.submission.is_live:
-                world.leave(entry)
-        world.touched.clear()
+        dependencies.notify_children(world)
+        for live in world.to_refresh.values():
+            live.shape_queue.set_ready(live, live.ready_count(world.now))
+            if not live.submission.is_live:
+                world.remove_submission(live)
+        world.to_refresh.clear()
 
 
 def _on_tick(world: World, event: events.Tick) -> None:

@@ -19,22 +19,24 @@ from broker.model.views import Ahead
 
 
 def waiting_reason(world: World, job_id: JobId) -> str:
-    entry = world.entries.get(job_id.number)
-    if not entry:
+    live = world.entries.get(job_id.number)
+    if not live:
         return "submitted"
-    spec = entry.submission.spec
+    spec = live.submission.spec
     named = [world.sites.get(name) for name in spec.needs.sites]
     if named and not any(site and site.configured for site in named):
         return f"the config no longer has {' or '.join(spec.needs.sites)}; add it again, or cancel the job"
-    if parents := dependencies.awaited_by(entry, job_id.member):
+    if parents := dependencies.awaited_by(live, job_id.member):
         return f"it waits for job {', '.join(parents)}"
     if spec.begin and spec.begin > world.now:
         return f"its time to begin is in {format_duration(spec.begin - world.now)}"
-    if entry.rests_until > world.now:
-        return f"the next try to fetch its inputs is in {format_duration(entry.rests_until - world.now)}"
-    if spec.array and spec.array.throttle and not entry.ready_count(world.now):
+    if live.rests_until > world.now:
+        return f"the next try to fetch its inputs is in {format_duration(live.rests_until - world.now)}"
+    if spec.array and spec.array.throttle and not live.ready_count(world.now):
         return f"its array runs at most {spec.array.throttle} at once"
-    return priority.cap_reason(world, entry.line) or offers.summary(offers.match(world, entry.line))
+    return priority.cap_reason(world, live.shape_queue) or offers.summary(
+        offers.match(world, live.shape_queue)
+    )
 
 
 def site_trouble(world: World, job: Job) -> str | None:
@@ -47,94 +49,96 @@ def site_trouble(world: World, job: Job) -> str | None:
 
 def _cancel_trouble(world: World, attempt: Attempt) -> str | None:
     site, (token, slot) = world.sites.get(attempt.site), attempt.place
-    if not site or token not in site.cancel_problems or slot not in site.allocations[token].unwanted:
+    if not site or token not in site.work.cancel_problems or slot not in site.allocations[token].unwanted:
         return None
     native = f"its native job {attempt.native_id}" if attempt.native_id else "its native job"
-    return (
-        f"{native} could not be removed from {site.name} ({site.cancel_problems[token]}); that is tried again"
-    )
+    return f"{native} could not be removed from {site.name} ({site.work.cancel_problems[token]}); that is tried again"
 
 
-def last_match(world: World, entry: LiveSubmission, is_waiting: bool) -> Match:
-    if entry.match and not is_waiting:
-        return entry.match
-    return Match(world.now, offers.gather(world, entry.line)[1].verdicts)
+def last_match(world: World, live: LiveSubmission, is_waiting: bool) -> Match:
+    if live.match and not is_waiting:
+        return live.match
+    return Match(world.now, offers.gather(world, live.shape_queue)[1].verdicts)
 
 
 def scheduler_reason(world: World, job: Job) -> str | None:
     if job.state is not State.QUEUED or not (site := world.sites.get(job.attempt.site)):
         return None
-    vigil = site.vigils.get(job.attempt.place)
-    if site.poll_problem:
-        return f"the scheduler did not answer: {site.poll_problem}"
-    return vigil.scheduler_reason or None if vigil else None
+    observed = site.polling.observations.get(job.attempt.place)
+    if site.polling.problem:
+        return f"the scheduler did not answer: {site.polling.problem}"
+    return observed.scheduler_reason or None if observed else None
 
 
-def ahead_of(world: World, entry: LiveSubmission, job_id: JobId) -> Ahead | None:
+def ahead_of(world: World, live: LiveSubmission, job_id: JobId) -> Ahead | None:
     """The ready jobs that go first and could take the same sites. None if it is not ready itself."""
-    own = _ahead_in_array(entry, job_id)
-    if own is None or entry.ready_count(world.now) <= 0:
+    own = _ahead_in_array(live, job_id)
+    if own is None or live.ready_count(world.now) <= 0:
         return None
     others = 0
-    for party in priority.parties(world):
-        rivals = _rivals(world, entry.line, party.lines)
-        if entry.line in party.lines:
-            return Ahead(own + sum(line.count_before(entry.turn) for line in rivals), others)
-        others += sum(line.ready_count for line in rivals)
+    for group in priority.share_groups(world):
+        competing = _competing(world, live.shape_queue, group.shape_queues)
+        if live.shape_queue in group.shape_queues:
+            return Ahead(own + sum(shape_queue.count_before(live.turn) for shape_queue in competing), others)
+        others += sum(shape_queue.ready_count for shape_queue in competing)
     return None
 
 
-def _ahead_in_array(entry: LiveSubmission, job_id: JobId) -> int | None:
-    index, unplaced = job_id.member, entry.unblocked()
+def _ahead_in_array(live: LiveSubmission, job_id: JobId) -> int | None:
+    index, unplaced = job_id.member, live.unblocked()
     if index is None:
         return 0
-    if index in entry.returned:
-        return list(entry.returned).index(index)
+    if index in live.returned:
+        return list(live.returned).index(index)
     if index not in unplaced:
         return None
-    return len(entry.returned) + len(unplaced & Indices.span(0, index)) - 1
+    return len(live.returned) + len(unplaced & Indices.span(0, index)) - 1
 
 
-def _rivals(world: World, line: ShapeQueue, lines: list[ShapeQueue]) -> list[ShapeQueue]:
+def _competing(world: World, shape_queue: ShapeQueue, shape_queues: list[ShapeQueue]) -> list[ShapeQueue]:
     def sites(each: ShapeQueue) -> set[str]:
         return {verdict.site for verdict in offers.match(world, each).verdicts if verdict.fit != "never"}
 
-    wanted = sites(line)
-    return [each for each in lines if each is line or wanted & sites(each)]
+    wanted = sites(shape_queue)
+    return [each for each in shape_queues if each is shape_queue or wanted & sites(each)]
 
 
-def advice(world: World, entry: LiveSubmission, job_id: JobId) -> list[str]:
+def advice(world: World, live: LiveSubmission, job_id: JobId) -> list[str]:
     """For a job that is ready to go, or queued."""
-    jobs = list(entry.jobs.values()) if job_id.member is None else [entry.jobs.get(job_id.member)]
+    jobs = list(live.jobs.values()) if job_id.member is None else [live.jobs.get(job_id.member)]
     queued_at = {job.attempt.site for job in jobs if job and job.state in ON_THE_WAY}
-    in_line = ahead_of(world, entry, job_id) is not None
-    if not in_line and not queued_at:
+    is_ready = ahead_of(world, live, job_id) is not None
+    if not is_ready and not queued_at:
         return []
-    if not in_line and _about_to_start(world, entry, queued_at):
+    if not is_ready and _about_to_start(world, live, queued_at):
         return []
-    starts_at = _starts_at(world, entry.line.shape, entry.line)
-    if not in_line and starts_at and starts_at not in queued_at:
+    starts_at = _starts_at(world, live.shape_queue.shape, live.shape_queue)
+    if not is_ready and starts_at and starts_at not in queued_at:
         return [f"{starts_at} has room: `broker migrate {job_id}` takes it back and places it anew"]
-    lines = []
-    if not starts_at and not priority.cap_reason(world, entry.line):
-        for change, shape in _variants(entry.line.shape):
-            if site := _starts_at(world, entry.line.shape, ShapeQueue(shape, ready_count=1)):
-                lines.append(f"{change}, it would start now at {site}")
-    if in_line and (leading := _priority_to_lead(world, entry)):
-        lines.append(f"with --priority {leading}, it would go before your other jobs")
-    return lines
+    hints = []
+    if not starts_at and not priority.cap_reason(world, live.shape_queue):
+        for change, shape in _variants(live.shape_queue.shape):
+            if site := _starts_at(world, live.shape_queue.shape, ShapeQueue(shape, ready_count=1)):
+                hints.append(f"{change}, it would start now at {site}")
+    if is_ready and (leading := _priority_to_lead(world, live)):
+        hints.append(f"with --priority {leading}, it would go before your other jobs")
+    return hints
 
 
-def _about_to_start(world: World, entry: LiveSubmission, queued_at: set[str]) -> bool:
+def _about_to_start(world: World, live: LiveSubmission, queued_at: set[str]) -> bool:
     """It was sent where there was room. That this room now counts as taken is its own doing."""
-    had_room = {each.site for each in entry.match.verdicts if each.fit == "now"} if entry.match else set()
-    return queued_at <= had_room and not any(entry.line.shape in world.sites[at].stalled for at in queued_at)
+    had_room = {each.site for each in live.match.verdicts if each.fit == "now"} if live.match else set()
+    return queued_at <= had_room and not any(
+        live.shape_queue.shape in world.sites[at].load.stalled for at in queued_at
+    )
 
 
-def _starts_at(world: World, original: Shape, line: ShapeQueue) -> str | None:
-    bids, _ = offers.gather(world, line)
-    prompt = [(offer.site, offer.prospect.queue) for offer in bids if offer.startable > 0 and offer.room]
-    return next((site for site, queue in prompt if not world.sites[site].is_stalled(queue, original)), None)
+def _starts_at(world: World, original: Shape, shape_queue: ShapeQueue) -> str | None:
+    ranked, _ = offers.gather(world, shape_queue)
+    prompt = [(offer.site, offer.prospect.queue) for offer in ranked if offer.startable > 0 and offer.room]
+    return next(
+        (site for site, queue in prompt if not world.sites[site].load.is_stalled(queue, original)), None
+    )
 
 
 def _variants(shape: Shape) -> Iterator[tuple[str, Shape]]:
@@ -159,8 +163,10 @@ def _variants(shape: Shape) -> Iterator[tuple[str, Shape]]:
             yield f"with {option} {show(half)}", replace(shape, resources=replace(resources, **{field: half}))
 
 
-def _priority_to_lead(world: World, entry: LiveSubmission) -> int | None:
+def _priority_to_lead(world: World, live: LiveSubmission) -> int | None:
     """For the same job, submitted now."""
-    lines = next(party.lines for party in priority.parties(world) if entry.line in party.lines)
-    first = min(line.first().turn for line in _rivals(world, entry.line, lines))
-    return math.floor((world.now - first[0]) / world.scheduling.ageing) + 1 if first < entry.turn else None
+    shape_queues = next(
+        group.shape_queues for group in priority.share_groups(world) if live.shape_queue in group.shape_queues
+    )
+    first = min(shape_queue.first().turn for shape_queue in _competing(world, live.shape_queue, shape_queues))
+    return math.floor((world.now - first[0]) / world.scheduling.ageing) + 1 if first < live.turn else None

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from broker.engine import explain
 from broker.engine.requests import submit
-from broker.engine.state.site import WHOLE_SITE, Site
+from broker.engine.state.penalties import WHOLE_SITE
+from broker.engine.state.site import Site
 from broker.engine.state.world import World
 from broker.model.evidence import Place
 from broker.model.ids import JobId
@@ -65,38 +66,38 @@ class Queries:
 
     def submissions(self) -> Iterator[Submission]:
         """Return the submissions that have unfinished jobs."""
-        return (entry.submission for entry in self._world.entries.values())
+        return (live.submission for live in self._world.entries.values())
 
     def submission_count(self) -> int:
         return len(self._world.entries)
 
     def submission(self, number: int) -> Submission | None:
-        entry = self._world.entries.get(number)
-        return entry.submission if entry else None
+        live = self._world.entries.get(number)
+        return live.submission if live else None
 
     def jobs(self, job_id: JobId) -> list[Job]:
         """Return the unfinished jobs under this id. A job that was never placed has no record."""
-        entry = self._world.entries.get(job_id.number)
-        if not entry or job_id.member is None:
-            return list(entry.jobs.values()) if entry else []
-        return [job] if (job := entry.jobs.get(job_id.member)) else []
+        live = self._world.entries.get(job_id.number)
+        if not live or job_id.member is None:
+            return list(live.jobs.values()) if live else []
+        return [job] if (job := live.jobs.get(job_id.member)) else []
 
     def job_counts(self) -> Counter[tuple[State, str]]:
         """Count unfinished jobs by state and site. The gateway's name is the empty string."""
         world = self._world
         counts = Counter({(state, ""): world.gateway_states[state] for state in sorted(AT_GATEWAY)})
         for site in world.sites.values():
-            counts.update({(state, site.settings.title): site.states[state] for state in AT_SITE})
+            counts.update({(state, site.settings.title): site.load.states[state] for state in AT_SITE})
         return counts
 
     def earliest_arrivals(self) -> Iterator[tuple[State, str, float]]:
         """Yield since when jobs have been in a state at a site. Jobs that may not start yet are left out."""
-        for line in self._world.lines.values():
-            if ready := [entry.submission for entry in line.entries()]:
+        for shape_queue in self._world.shape_queues.values():
+            if ready := [live.submission for live in shape_queue.ready_submissions()]:
                 yield State.WAITING, "", min(max(each.submitted_at, each.spec.begin or 0) for each in ready)
         for site in self._world.sites.values():
             earliest: dict[State, float] = {}
-            for members in site.members.values():
+            for members in site.jobs.values():
                 for job in members.values():
                     attempt = job.attempts[-1]
                     since = attempt.ended_at or attempt.started_at or attempt.placed_at
@@ -105,7 +106,7 @@ class Queries:
             yield from ((state, site.settings.title, since) for state, since in earliest.items())
 
     def user(self, name: str, counts: dict[State, int]) -> UserView:
-        scheduling, account = self._world.scheduling, self._world.ledger.shares.users[name]
+        scheduling, account = self._world.scheduling, self._world.usage.shares.users[name]
         return UserView(
             name=name,
             counts=counts,
@@ -132,15 +133,15 @@ class Queries:
 
     def prospects(self, job_id: JobId, *, is_waiting: bool) -> Prospects:
         world = self._world
-        if not (entry := world.entries.get(job_id.number)):
+        if not (live := world.entries.get(job_id.number)):
             return Prospects()
-        match = explain.last_match(world, entry, is_waiting)
-        ahead = explain.ahead_of(world, entry, job_id) if is_waiting else None
-        return Prospects(match.time, match.verdicts, ahead, explain.advice(world, entry, job_id))
+        match = explain.last_match(world, live, is_waiting)
+        ahead = explain.ahead_of(world, live, job_id) if is_waiting else None
+        return Prospects(match.time, match.verdicts, ahead, explain.advice(world, live, job_id))
 
     def has_shape(self, shape: Shape) -> bool:
         """Tell whether an unfinished job has this shape, which has then passed a trial already."""
-        return shape in self._world.lines
+        return shape in self._world.shape_queues
 
     def trial(self, shape: Shape, jobs: int) -> tuple[list[Allocation], list[Verdict]]:
         """Return the allocations that `jobs` jobs of this shape could get, the best first."""
@@ -166,18 +167,20 @@ class Queries:
 
     def site(self, name: str) -> SiteStatus:
         site = self._world.sites[name]
-        cancels = (f"a cancel failed, and is tried again: {why}" for why in site.cancel_problems.values())
-        limits = (each.reason for each in site.ceilings.values())
+        cancels = (
+            f"a cancel failed, and is tried again: {why}" for why in site.work.cancel_problems.values()
+        )
+        limits = (each.reason for each in site.penalties.limits.values())
         return SiteStatus(
             settings=site.settings,
             record=site.record,
             health=site.health,
             is_configured=site.configured,
-            is_avoided=WHOLE_SITE in site.avoided,
+            is_avoided=WHOLE_SITE in site.penalties.avoided,
             obstacle=site.obstacle(),
             survey_problem=site.survey_problem,
-            other_problem=site.poll_problem or next(cancels, None) or next(limits, None),
-            job_counts=site.states.copy(),
+            other_problem=site.polling.problem or next(cancels, None) or next(limits, None),
+            job_counts=site.load.states.copy(),
             machines=_machines(site),
             other_logins=[each.name for each in site.siblings],
         )
@@ -206,11 +209,11 @@ class Queries:
 
     def native_task_count(self, name: str) -> int:
         site = self._world.sites.get(name)
-        return site.queued + site.running if site else 0
+        return site.load.queued + site.load.running if site else 0
 
     def job_count(self, name: str) -> int:
         site = self._world.sites.get(name)
-        return site.states.total() if site else 0
+        return site.load.states.total() if site else 0
 
     def places(self, name: str) -> list[Place]:
         return self._world.sites[name].places()
@@ -219,7 +222,7 @@ class Queries:
         """Yield the token and submission of each attempt under these tokens, and of each raced attempt."""
         if not (site := self._world.sites.get(name)):
             return
-        jobs = [(token, job) for token in tokens for job in site.members.get(token, {}).values()]
+        jobs = [(token, job) for token in tokens for job in site.jobs.get(token, {}).values()]
         for token, job in jobs + [(place.token, job) for place, job in site.rivals.items()]:
             if not job.attempt.ending and (submission := self.submission(job.id.number)):
                 yield token, submission
@@ -230,5 +233,5 @@ def _machines(site: Site) -> list[Machine]:
     if site.record.has_queue:
         return list(machines)
     # A plain host has no scheduler that counts the CPUs of our jobs.
-    used = sum(tally.added().cpus for tally in site.tallies.values()) + site.taken_by_siblings().cpus
+    used = sum(load.added().cpus for load in site.load.queues.values()) + site.taken_by_siblings().cpus
     return [replace(machine, free_cpus=max(machine.free_cpus - used, 0)) for machine in machines]

@@ -9,7 +9,7 @@ from broker.matching.feasibility import Candidate
 from broker.model.inventory import Machine, MachineState
 from broker.model.resources import Layout
 
-_PLENTY = 2**62
+_UNLIMITED = 2**62
 
 
 class Amount(NamedTuple):
@@ -68,7 +68,7 @@ class Supply(Struct, frozen=True):
 
 
 def _whole(machine: Machine) -> Amount:
-    return Amount(machine.cpus, machine.memory_bytes or _PLENTY, sum(machine.gpus.values()))
+    return Amount(machine.cpus, machine.memory_bytes or _UNLIMITED, sum(machine.gpus.values()))
 
 
 def _free(machine: Machine) -> Amount:

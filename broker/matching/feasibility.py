@@ -82,13 +82,13 @@ def assess_queues(
     for queue in queues:
         members = [machines[name] for name in queue.machines if name in machines]
         try:
-            results.append(_Fitting(shape, site, scheduler, queue, members, inventory.user).candidate())
+            results.append(_QueueCheck(shape, site, scheduler, queue, members, inventory.user).candidate())
         except MisfitError as misfit:
             results.append(Rejection(queue.name, str(misfit)))
     return results
 
 
-class _Fitting(Struct):
+class _QueueCheck(Struct):
     shape: Shape
     site: SiteSettings
     scheduler: str

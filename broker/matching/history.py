@@ -13,7 +13,7 @@ MOST_KEYS = 10_000
 class Averages(dict[Hashable, float]):
     """Moving averages. The one that was fed longest ago makes way."""
 
-    def feed(self, key: Hashable, value: float) -> None:
+    def add(self, key: Hashable, value: float) -> None:
         old = self.pop(key, value)
         self[key] = old + WEIGHT_OF_LATEST * (max(value, 0) - old)
         if len(self) > MOST_KEYS:
@@ -25,15 +25,15 @@ class History:
         self._waits, self._runs, self._transfers = Averages(), Averages(), Averages()
 
     def note_transfer(self, shape: Shape, site: str, seconds: float) -> None:
-        self._transfers.feed((shape, site), seconds)
+        self._transfers.add((shape, site), seconds)
 
     def note_wait(self, site: str, queue: str, cpus: int, seconds: float, *, started: bool) -> None:
         """A job that left unstarted shows only that the wait is longer than that."""
         if started or seconds > (self.wait_s(site, queue, cpus) or 0):
-            self._waits.feed((site, queue, cpus.bit_length()), seconds)
+            self._waits.add((site, queue, cpus.bit_length()), seconds)
 
     def note_run(self, shape: Shape, seconds: float, speed: float) -> None:
-        self._runs.feed(shape, seconds * speed)
+        self._runs.add(shape, seconds * speed)
 
     def transfer_s(self, shape: Shape, site: str) -> float:
         return self._transfers.get((shape, site), 0)

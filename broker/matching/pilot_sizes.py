@@ -10,7 +10,7 @@ from broker.matching.ranking import Offer
 from broker.model.resources import Layout
 
 JOBS_PER_WORKER = 4  # at the least, or the wait for an allocation is not worth it
-SMALL_CREW = 8  # up to this many jobs get a worker each
+SMALL_POOL = 8  # up to this many jobs get a worker each
 START_UP_S = 10
 
 
@@ -21,7 +21,7 @@ class PilotSize(NamedTuple):
 
 
 def workers_wanted(backlog: int) -> int:
-    return min(backlog, max(SMALL_CREW, backlog // JOBS_PER_WORKER))
+    return min(backlog, max(SMALL_POOL, backlog // JOBS_PER_WORKER))
 
 
 def size_pilot(offer: Offer, most_workers: int, backlog: int, pack_time_s: float) -> PilotSize:

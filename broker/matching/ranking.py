@@ -35,7 +35,7 @@ class Offer(Struct, frozen=True):
         return *self.order(self.prospect)[:4], was_left, not self.candidate.queue.is_default, -self.capacity
 
 
-def customary(shape: Shape, candidates: Sequence[Candidate]) -> list[Candidate]:
+def usual_queues(shape: Shape, candidates: Sequence[Candidate]) -> list[Candidate]:
     """Of one site's queues, those that a considerate person would use for this shape.
 
     A job with no time limit would be cut short by a debug queue, and one with no GPUs would block them.
@@ -44,7 +44,9 @@ def customary(shape: Shape, candidates: Sequence[Candidate]) -> list[Candidate]:
         return list(candidates)
     resources = shape.resources
     usual = [
-        each for each in candidates if each.queue.is_default or resources.gpus_per_node or _has_plain(each)
+        each
+        for each in candidates
+        if each.queue.is_default or resources.gpus_per_node or _has_machine_without_gpus(each)
     ]
     usual = usual or list(candidates)
     if resources.walltime_s is None:
@@ -52,7 +54,7 @@ def customary(shape: Shape, candidates: Sequence[Candidate]) -> list[Candidate]:
     return usual
 
 
-def _has_plain(candidate: Candidate) -> bool:
+def _has_machine_without_gpus(candidate: Candidate) -> bool:
     return not all(machine.gpus for machine in candidate.machines)
 
 

@@ -19,8 +19,8 @@ class Holding(NamedTuple):
     started_at: float | None
 
 
-class Claim(NamedTuple):
-    burden: float
+class WeightedUsage(NamedTuple):
+    total: float
     per_cpu: float  # what each further CPU at the sites adds to it
 
 
@@ -66,12 +66,12 @@ class Shares:
         """A user's jobs outside any project are a project of their own."""
         return self.users[owner], self._projects[(project, "") if project else ("", owner)]
 
-    def claim(self, shape: Shape, run_s: float, now: float, scheduling: Scheduling) -> Claim:
+    def weighted_usage(self, shape: Shape, run_s: float, now: float, scheduling: Scheduling) -> WeightedUsage:
         """The burden is the user's and the project's core-seconds, each divided by its share."""
         users, project = scheduling.for_user(shape.owner).share, shape.needs.project
         shares = users, scheduling.projects.get(project, 1) if project else users
         pairs = zip(self.accounts(shape.owner, project), shares, strict=True)
-        return Claim(
+        return WeightedUsage(
             sum((each.spent(now, scheduling.half_life) + each.advanced) / share for each, share in pairs),
             sum(advance_s(run_s) / share for share in shares),
         )
@@ -81,13 +81,13 @@ def advance_s(run_s: float) -> float:
     return min(max(run_s, 1), HOUR)
 
 
-def fair_part(cpus: int, claims: Sequence[Claim]) -> float:
+def fair_share_of(cpus: int, usages: Sequence[WeightedUsage]) -> float:
     """The first claim's part of these CPUs, when they go to raise the lowest burdens to one level."""
     level, weight, volume = math.inf, 0.0, float(cpus)
-    for claim in claims:  # from the lowest burden
-        if claim.burden >= level:
+    for usage in usages:  # from the lowest burden
+        if usage.total >= level:
             break
-        weight += 1 / claim.per_cpu
-        volume += claim.burden / claim.per_cpu
+        weight += 1 / usage.per_cpu
+        volume += usage.total / usage.per_cpu
         level = volume / weight
-    return (level - claims[0].burden) / claims[0].per_cpu
+    return (level - usages[0].total) / usages[0].per_cpu

@@ -4,19 +4,19 @@ import random
 from abc import ABC, abstractmethod
 
 from broker.simulation.cluster import Cluster, Task
-from broker.simulation.grid import CALL_S, Grid, Reading
+from broker.simulation.grid import CALL_S, Grid, SiteLoad
 from broker.simulation.workload import Arrival
 
 
-class Person(ABC):
+class ManualPlacer(ABC):
     moves = 0
 
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
         self.demand: dict[Cluster, int] = {}  # CPUs busy or asked for: the last inventory, and our jobs since
 
-    def surveyed(self, site: Cluster, reading: Reading) -> None:
-        self.demand[site] = site.cpus - reading.free_cpus + reading.pending_cpus
+    def surveyed(self, site: Cluster, load: SiteLoad) -> None:
+        self.demand[site] = site.cpus - load.free_cpus + load.pending_cpus
 
     def submit(self, job: Arrival) -> None:
         site = self.choose([site for site in self.grid.sites if site.cpus >= job.cpus], job)
@@ -27,7 +27,7 @@ class Person(ABC):
     def choose(self, able: list[Cluster], job: Arrival) -> Cluster: ...
 
 
-class OneSite(Person):
+class OneSite(ManualPlacer):
     def __init__(self, grid: Grid, site: int) -> None:
         super().__init__(grid)
         self._site = grid.sites[site]
@@ -36,15 +36,15 @@ class OneSite(Person):
         return self._site
 
 
-class AtRandom(Person):
+class AtRandom(ManualPlacer):
     def __init__(self, grid: Grid) -> None:
         super().__init__(grid)
-        self._chance = random.Random(f"choices {grid.scenario.seed}")
+        self._rng = random.Random(f"choices {grid.scenario.seed}")
 
     def choose(self, able: list[Cluster], job: Arrival) -> Cluster:
-        return self._chance.choice(able)
+        return self._rng.choice(able)
 
 
-class LeastLoaded(Person):
+class LeastLoaded(ManualPlacer):
     def choose(self, able: list[Cluster], job: Arrival) -> Cluster:
         return min(able, key=lambda site: (self.demand[site] + job.cpus) / site.cpus)

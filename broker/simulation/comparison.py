@@ -7,7 +7,7 @@ from statistics import fmean
 from msgspec import Struct
 
 from broker.simulation.grid import Grid, Start
-from broker.simulation.placers import Entrant, entrants
+from broker.simulation.placers import PlacerFactory, factories
 from broker.simulation.workload import Scenario
 
 BOUND_S = 10  # a shorter job counts as this long, or its slowdown would drown all others
@@ -48,7 +48,7 @@ class Result(Struct, frozen=True):
 
 def evaluate(name: str, scenarios: Sequence[Scenario]) -> Result:
     runs = [
-        min((run(scenario, each) for each in entrants(name, scenario)), key=lambda run: run.ours.slowdown)
+        min((run(scenario, each) for each in factories(name, scenario)), key=lambda run: run.ours.slowdown)
         for scenario in scenarios
     ]
     others = [each.others for each in runs if each.others]
@@ -61,9 +61,9 @@ def evaluate(name: str, scenarios: Sequence[Scenario]) -> Result:
     )
 
 
-def run(scenario: Scenario, entrant: Entrant) -> Run:
+def run(scenario: Scenario, factory: PlacerFactory) -> Run:
     grid = Grid(scenario)
-    placer = entrant(grid)
+    placer = factory(grid)
     grid.run(placer)
     ours = [start for start in grid.starts if start.job.site is None]
     others = [start for start in grid.starts if start.job.site is not None]

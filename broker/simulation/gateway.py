@@ -16,7 +16,7 @@ from broker.model.sites import SiteSettings
 from broker.model.spec import JobSpec
 from broker.model.states import Health
 from broker.simulation.cluster import Cluster, Task
-from broker.simulation.grid import CALL_S, Grid, Reading
+from broker.simulation.grid import CALL_S, Grid, SiteLoad
 from broker.simulation.workload import Arrival
 
 _EPOCH = 10.0**9  # the engine takes a time of 0 for none
@@ -39,7 +39,7 @@ class Gateway:
         self._sent: set[int] = set()  # those of the jobs that are not at the gateway
         self._free_cpus: dict[str, int] = {}  # by the last inventories
         self._inbox: list[events.Event] = []
-        self._unread: dict[str, tuple[float, Reading]] = {}
+        self._unread: dict[str, tuple[float, SiteLoad]] = {}
         self._step_is_due = self._review_is_due = False
         self._reviewed_at = 0.0
         self._step(
@@ -55,12 +55,12 @@ class Gateway:
         assert isinstance(answer, list)
         self._jobs[answer[0]] = job
 
-    def surveyed(self, site: Cluster, reading: Reading) -> None:
+    def surveyed(self, site: Cluster, load: SiteLoad) -> None:
         """An inventory that can change nothing is read with the next news, unless a later one replaces it."""
         self._unread.pop(site.name, None)
-        self._unread[site.name] = self._grid.now, reading
-        self._free_cpus[site.name] = reading.free_cpus
-        if self._might_act(reading.free_cpus):
+        self._unread[site.name] = self._grid.now, load
+        self._free_cpus[site.name] = load.free_cpus
+        if self._might_act(load.free_cpus):
             self._step()
 
     def _might_act(self, free_cpus: int) -> bool:
@@ -69,7 +69,7 @@ class Gateway:
             return True
         return self._may_move and free_cpus > 0 and any(job.cpus <= free_cpus for job in self._jobs.values())
 
-    def _tell(self, event: events.Event) -> None:
+    def _post(self, event: events.Event) -> None:
         self._inbox.append(event)
         if not self._step_is_due:
             self._step_is_due = True
@@ -78,8 +78,8 @@ class Gateway:
     def _step(self, *asked: events.Event) -> object:
         now = self._grid.now
         news: list[events.Event] = []
-        for name, (time, reading) in self._unread.items():
-            news += [events.Tick(_EPOCH + time), _survey(self._sites[name], reading)]
+        for name, (time, load) in self._unread.items():
+            news += [events.Tick(_EPOCH + time), _survey(self._sites[name], load)]
         step = self._engine.step([*news, events.Tick(_EPOCH + now), *self._inbox, *asked])
         self._unread, self._inbox, self._step_is_due = {}, [], False
         for action in step.actions:
@@ -98,14 +98,14 @@ class Gateway:
         ):
             self._step()
 
-    def _remind(self, site: Cluster, place: Place, after_s: float) -> None:
+    def _review_later(self, site: Cluster, place: Place, after_s: float) -> None:
         """Time alone may make a job move. The engine gets a look whenever its wait has doubled."""
 
         def look() -> None:
             if (task := self._tasks.get(place)) and task in site.pending:
                 if task.job.cpus <= max(self._free_cpus.values()):
                     self._step()
-                self._remind(site, place, 2 * after_s)
+                self._review_later(site, place, 2 * after_s)
 
         self._grid.after(after_s, look)
 
@@ -141,16 +141,16 @@ class Gateway:
             self._numbers[place] = number
             claim, end = partial(self._claim, site, place), partial(self._end, site, place)
             self._tasks[place], self._tickets[place] = Task(self._jobs[number], claim, end), Sighting(place)
-        self._tell(events.Uploaded(site.name, action.allocation.token))
+        self._post(events.Uploaded(site.name, action.allocation.token))
 
     def _submit(self, site: Cluster, action: actions.Submit) -> None:
         token = action.allocation.token
         places = [Place(token, slot) for slot in range(1, action.allocation.tasks + 1)]
-        self._tell(events.SubmitAnswered(site.name, token, Accepted(tuple(map(_native_id, places)))))
+        self._post(events.SubmitAnswered(site.name, token, Accepted(tuple(map(_native_id, places)))))
         for place in places:
             self._grid.enqueue(site, self._tasks[place])
             if self._may_move and self._tasks[place] in site.pending:
-                self._remind(site, place, self._settings[site.name].move_after + _MOMENT_S)
+                self._review_later(site, place, self._settings[site.name].move_after + _MOMENT_S)
 
     def _claim(self, site: Cluster, place: Place, task: Task) -> bool:
         if self._tickets[place].recalled_as:
@@ -159,14 +159,14 @@ class Gateway:
         del self._jobs[number]
         self._sent.remove(number)
         self._tickets[place] = Sighting(place, claimed_by=_native_id(place))
-        self._tell(events.Sighted(site.name, (self._tickets[place],)))
+        self._post(events.Sighted(site.name, (self._tickets[place],)))
         return True
 
     def _end(self, site: Cluster, place: Place, task: Task) -> None:
         del self._tasks[place]
         record = ExitRecord(0, walltime_s=task.job.run_s)
         self._tickets[place] = Sighting(place, claimed_by=_native_id(place), record=record)
-        self._tell(events.Sighted(site.name, (self._tickets[place],)))
+        self._post(events.Sighted(site.name, (self._tickets[place],)))
 
     def _recall(self, site: Cluster, action: actions.Recall) -> None:
         there = [(place, name) for place, name in action.names if place in self._tickets]
@@ -175,14 +175,14 @@ class Gateway:
                 self._tickets[place] = Sighting(place, recalled_as=name)
                 self._sent.remove(self._numbers.pop(place))
                 self.moves += 1
-        self._tell(events.Recalled(site.name, tuple(self._tickets[place] for place, _ in there)))
+        self._post(events.Recalled(site.name, tuple(self._tickets[place] for place, _ in there)))
 
     def _cancel(self, site: Cluster, action: actions.Cancel) -> None:
         for place in action.places:
             if task := self._tasks.pop(place, None):
                 self._grid.cancel(site, task)
                 del self._tickets[place]
-        self._tell(events.Cancelled(site.name, action.places))
+        self._post(events.Cancelled(site.name, action.places))
 
     def _poll(self, site: Cluster, places: list[Place]) -> events.Polled:
         listed = tuple(
@@ -202,13 +202,13 @@ def _native_id(place: Place) -> str:
     return f"{place.token}_{place.slot}"
 
 
-def _survey(site: Cluster, reading: Reading) -> events.Surveyed:
+def _survey(site: Cluster, load: SiteLoad) -> events.Surveyed:
     queue = Queue(
         name="batch",
         machines=("pool",),
         is_default=True,
-        pending_jobs=reading.pending_jobs,
-        pending_cpus=reading.pending_cpus,
+        pending_jobs=load.pending_jobs,
+        pending_cpus=load.pending_cpus,
     )
-    machine = Machine(name="pool", cpus=site.cpus, free_cpus=reading.free_cpus)
+    machine = Machine(name="pool", cpus=site.cpus, free_cpus=load.free_cpus)
     return events.Surveyed(site.name, "virtual", True, Inventory(queues=(queue,), machines=(machine,)))

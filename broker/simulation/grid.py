@@ -16,7 +16,7 @@ from broker.simulation.workload import Arrival, Scenario
 CALL_S = 0.5  # an upload, a submit, a recall or a cancel takes this long, whoever asks for it
 
 
-class Reading(NamedTuple):
+class SiteLoad(NamedTuple):
     """All that anyone learns of other people's load."""
 
     free_cpus: int
@@ -31,7 +31,7 @@ class Placer(Protocol):
 
     def submit(self, job: Arrival) -> None: ...
 
-    def surveyed(self, site: Cluster, reading: Reading) -> None: ...
+    def surveyed(self, site: Cluster, load: SiteLoad) -> None: ...
 
 
 class Start(NamedTuple):
@@ -45,10 +45,10 @@ class Grid:
         self.scenario, self.now = scenario, 0.0
         self.sites = [Cluster(f"site{at}", cpus) for at, cpus in enumerate(scenario.cpus, 1)]
         self.starts: list[Start] = []  # of the jobs that count
-        self._agenda: list[tuple[float, int, Callable[[], object]]] = []
+        self._events: list[tuple[float, int, Callable[[], object]]] = []
         self._order = count()
-        chance = random.Random(scenario.seed)
-        self._phases = {site: chance.uniform(0, scenario.refresh_s) for site in self.sites}
+        rng = random.Random(scenario.seed)
+        self._phases = {site: rng.uniform(0, scenario.refresh_s) for site in self.sites}
         self._changed: set[Cluster] = set()  # since their last inventory
 
     def run(self, placer: Placer) -> None:
@@ -62,20 +62,20 @@ class Grid:
         for site in self.sites:
             self._survey(site)
         for job in arrivals[len(left_over) :]:
-            while self._agenda and self._agenda[0][0] <= job.time:
+            while self._events and self._events[0][0] <= job.time:
                 self._advance()
             if len(self.starts) == counted:
                 return
             self.now = job.time
             self._arrive(job)
         while len(self.starts) < counted:
-            if not self._agenda:
+            if not self._events:
                 left = plural(counted - len(self.starts), "job")
                 raise WrongStateError(f"the policy left {left} waiting while every site was empty; mend it")
             self._advance()
 
     def after(self, delay_s: float, work: Callable[[], object]) -> None:
-        heapq.heappush(self._agenda, (self.now + delay_s, next(self._order), work))
+        heapq.heappush(self._events, (self.now + delay_s, next(self._order), work))
 
     def enqueue(self, site: Cluster, task: Task) -> None:
         site.add(task)
@@ -87,7 +87,7 @@ class Grid:
             self._schedule(site)
 
     def _advance(self) -> None:
-        self.now, _, work = heapq.heappop(self._agenda)
+        self.now, _, work = heapq.heappop(self._events)
         work()
 
     def _arrive(self, job: Arrival) -> None:
@@ -119,4 +119,4 @@ class Grid:
 
     def _survey(self, site: Cluster) -> None:
         self._changed.discard(site)
-        self._placer.surveyed(site, Reading(site.free_cpus, len(site.pending), site.pending_cpus))
+        self._placer.surveyed(site, SiteLoad(site.free_cpus, len(site.pending), site.pending_cpus))

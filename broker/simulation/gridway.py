@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from broker.simulation.cluster import Cluster, Task
-from broker.simulation.grid import CALL_S, Grid, Reading
+from broker.simulation.grid import CALL_S, Grid, SiteLoad
 from broker.simulation.workload import Arrival
 
 SCHEDULING_INTERVAL = 15
@@ -27,7 +27,7 @@ class _Job:
 
 
 @dataclass
-class _Record:
+class _HostHistory:
     """One user's experience of one host."""
 
     jobs: int = 0
@@ -59,15 +59,15 @@ class GridWay:
         self._active: Counter[int] = Counter()  # by user, as is the next
         self._dispatched: Counter[int] = Counter()
         self._slots = {site: site.cpus for site in grid.sites}
-        self._records: dict[int, dict[Cluster, _Record]] = {}
+        self._records: dict[int, dict[Cluster, _HostHistory]] = {}
         self._round_is_due = False
 
-    def surveyed(self, site: Cluster, reading: Reading) -> None:
+    def surveyed(self, site: Cluster, load: SiteLoad) -> None:
         pass
 
     def submit(self, job: Arrival) -> None:
         self._pending.setdefault(job.user, []).append(_Job(job))
-        self._records.setdefault(job.user, {site: _Record() for site in self._grid.sites})
+        self._records.setdefault(job.user, {site: _HostHistory() for site in self._grid.sites})
         self._call_round()
 
     def _call_round(self) -> None:

@@ -15,25 +15,25 @@ from broker.simulation.gridway import GridWay
 from broker.simulation.queue_everywhere import Everywhere
 from broker.simulation.workload import Scenario
 
-Entrant = Callable[[Grid], Placer]
+PlacerFactory = Callable[[Grid], Placer]
 
 DEFAULT = Scheduling().policy
 SINGLE_SITE = "best-single-site"
 EVERYWHERE = "queue-everywhere"
 _UNMOVED = Scheduling(max_moves=0)
-_BASELINES: dict[str, Entrant] = {
+_BASELINES: dict[str, PlacerFactory] = {
     "random": by_hand.AtRandom,
     "least-loaded-at-submit": by_hand.LeastLoaded,
     "gridway": GridWay,
     "gridway-uncapped": partial(GridWay, max_running_user=math.inf),
 }
-_PARTS_OF_DEFAULT: dict[str, Entrant] = {
+_PARTS_OF_DEFAULT: dict[str, PlacerFactory] = {
     "late-binding": lambda grid: Gateway(grid, LeastLoaded(), _UNMOVED),
     "no-migration": lambda grid: Gateway(grid, load_policy(DEFAULT), _UNMOVED),
 }
-_ENTRANTS: dict[str, Entrant] = {**_BASELINES, **_PARTS_OF_DEFAULT, EVERYWHERE: Everywhere}
+_FACTORIES: dict[str, PlacerFactory] = {**_BASELINES, **_PARTS_OF_DEFAULT, EVERYWHERE: Everywhere}
 BASELINES = (SINGLE_SITE, *_BASELINES)
-YARDSTICKS = (SINGLE_SITE, *_ENTRANTS)
+YARDSTICKS = (SINGLE_SITE, *_FACTORIES)
 STANDARD = (*BASELINES, *_PARTS_OF_DEFAULT, DEFAULT)
 
 
@@ -45,12 +45,12 @@ def known_name(typed: str) -> str:
         raise InvalidError(f"--policy: {error}\nTo compare with: {', '.join(YARDSTICKS)}") from None
 
 
-def entrants(name: str, scenario: Scenario) -> Sequence[Entrant]:
+def factories(name: str, scenario: Scenario) -> Sequence[PlacerFactory]:
     """Of several, the one that turns out best stands for the name."""
     if name == SINGLE_SITE:
         widest = max(job.cpus for job in scenario.arrivals if job.site is None)
         return [partial(by_hand.OneSite, site=at) for at, cpus in enumerate(scenario.cpus) if cpus >= widest]
-    if entrant := _ENTRANTS.get(name):
-        return [entrant]
+    if factory := _FACTORIES.get(name):
+        return [factory]
     policy = load_policy(name)
     return [lambda grid: Gateway(grid, policy, Scheduling(policy=name))]

@@ -1,7 +1,7 @@
 """A yardstick: what perfect foresight of the queues is worth, had by queueing each job at every site."""
 
 from broker.simulation.cluster import Cluster, Task
-from broker.simulation.grid import CALL_S, Grid, Reading
+from broker.simulation.grid import CALL_S, Grid, SiteLoad
 from broker.simulation.workload import Arrival
 
 
@@ -13,7 +13,7 @@ class Everywhere:
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
 
-    def surveyed(self, site: Cluster, reading: Reading) -> None:
+    def surveyed(self, site: Cluster, load: SiteLoad) -> None:
         pass
 
     def submit(self, job: Arrival) -> None:

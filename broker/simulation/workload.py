@@ -49,11 +49,11 @@ def build_scenario(jobs: Sequence[TraceJob], setting: Setting, seed: int) -> Sce
     cpus = _site_cpus(setting.sizes, work / span / setting.load, max(job.cpus for job in jobs))
     period = work / sum(cpus) / setting.load
     weights = _balancing_weights(jobs, cpus)
-    chance = random.Random(seed)
+    rng = random.Random(seed)
 
     def tied(job: Arrival) -> Arrival:
         able = [site for site, size in enumerate(cpus) if size >= job.cpus]
-        return job._replace(site=chance.choices(able, [weights[site] for site in able])[0])
+        return job._replace(site=rng.choices(able, [weights[site] for site in able])[0])
 
     present = [
         Arrival(
@@ -61,7 +61,7 @@ def build_scenario(jobs: Sequence[TraceJob], setting: Setting, seed: int) -> Sce
         )
         for job in jobs
     ]
-    ours = set(chance.sample(range(len(jobs)), max(round(setting.ours * len(jobs)), 1)))
+    ours = set(rng.sample(range(len(jobs)), max(round(setting.ours * len(jobs)), 1)))
     arrivals = [tied(rest) for job in present for rest in _left_over(job, period)]
     arrivals += [job if at in ours else tied(job) for at, job in enumerate(present)]
     arrivals += [tied(job._replace(time=job.time + period, counted=False)) for job in present]

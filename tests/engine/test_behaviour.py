@@ -209,7 +209,7 @@ def test_a_broken_node_is_avoided_but_a_users_mistake_counts_against_nobody():
     grid = Universe(site)
     grid.submit(array=array(12), retries=1)
     grid.settle()
-    assert not grid.engine.world.sites["a"].strikes
+    assert not grid.engine.world.sites["a"].penalties.strikes
     grid.submit(array=array(3), retries=1)
     grid.settle()
     later = grid.submit()
@@ -332,5 +332,14 @@ def test_finished_jobs_leave_memory():
     grid.settle()
     world = grid.engine.world
     site = world.sites["a"]
-    assert not any((world.entries, world.lines, site.members, site.vigils, site.on_the_way, site.pickups))
+    assert not any(
+        (
+            world.entries,
+            world.shape_queues,
+            site.jobs,
+            site.polling.observations,
+            site.load.on_the_way,
+            site.work.collects,
+        )
+    )
     assert not grid.clusters["a"].spool

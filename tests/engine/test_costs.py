@@ -55,14 +55,14 @@ def test_a_scheduler_is_polled_once_a_period_however_many_jobs_it_has(jobs):
 
 
 def test_no_site_that_is_skipped_has_news_or_work(monkeypatch):
-    look_around, step = offers.look_around, Engine.step
+    note_site_changes, step = offers.note_site_changes, Engine.step
 
     def look_twice(world):
-        look_around(world)
-        version = world.board.version
+        note_site_changes(world)
+        version = world.site_changes.version
         for site in world.sites.values():
-            world.board.look_at(site, world.now)
-        assert world.board.version == version
+            world.site_changes.check(site, world.now)
+        assert world.site_changes.version == version
 
     def step_and_dispatch_again(engine, happened):
         """The tick goes first and alone, since all sites are visited for it."""
@@ -77,7 +77,7 @@ def test_no_site_that_is_skipped_has_news_or_work(monkeypatch):
         assert not engine.world.actions
         return whole
 
-    monkeypatch.setattr(offers, "look_around", look_twice)
+    monkeypatch.setattr(offers, "note_site_changes", look_twice)
     monkeypatch.setattr(Engine, "step", step_and_dispatch_again)
     for seed in range(5):
         sites = cluster("a", {"move_after": 4}), cluster("b", {"move_after": 4}, cpus=2, limit=3)
@@ -98,8 +98,12 @@ def test_a_jobs_end_does_not_have_all_of_many_sites_asked_again(monkeypatch):
     grid.run(6)
     assert grid.store.states(2) == {JobId(2): State.DONE}
     grid.engine.world.history.note_run(JobSpec(("work",)).shape("me"), 77, 1)
-    asked, ask = [], offers.ask
-    monkeypatch.setattr(offers, "ask", lambda world, site, line: asked.append(site) or ask(world, site, line))
+    asked, ask = [], offers.make_offer
+    monkeypatch.setattr(
+        offers,
+        "make_offer",
+        lambda world, site, shape_queue: asked.append(site) or ask(world, site, shape_queue),
+    )
     grid.submit()
     assert 0 < len(asked) < 5
 
@@ -109,6 +113,6 @@ def test_waiting_jobs_share_what_their_descriptions_have_in_common():
     for name in ("first", "second"):
         grid.submit(name=name, env={"PATH": "/bin"}, hold=True)
     grid.restart()
-    first, second = (entry.submission.spec for entry in grid.engine.world.entries.values())
+    first, second = (live.submission.spec for live in grid.engine.world.entries.values())
     assert (first.name, second.name) == ("first", "second")
     assert first.env is second.env

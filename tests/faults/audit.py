@@ -104,7 +104,14 @@ class Audit:
             misled = grid.happened["empty listing"]
             assert misled or not parked, f"something was left behind: {parked} in the queue of {name}"
             kept = grid.engine.world.sites[name]
-            remains = kept.queued, kept.running, kept.states.total(), kept.members, kept.rivals, kept.vigils
+            remains = (
+                kept.load.queued,
+                kept.load.running,
+                kept.load.states.total(),
+                kept.jobs,
+                kept.rivals,
+                kept.polling.observations,
+            )
             assert not any(remains), f"something was left behind: {remains} in the engine, for {name}"
 
 

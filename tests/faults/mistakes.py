@@ -116,7 +116,7 @@ def submit_before_the_uploads_success_is_committed():
 
 @mistake(TWICE, UNSTOPPED)
 def take_a_lost_reply_for_a_refusal():
-    return patch.object(allocations, "_doubt", lambda world, _, *rest: recall.abandon(world, *rest))
+    return patch.object(allocations, "_doubt", lambda world, _, *rest: recall.abandon_upload(world, *rest))
 
 
 # Step 4: the runner's claim.
@@ -231,7 +231,7 @@ def believe_an_id_without_its_token():
     def of(real, natives, attempt):
         return [job for jobs in natives.by_place.values() for job in jobs if job.id == attempt.native_id]
 
-    return instead(evidence._Natives, "of", of)
+    return instead(evidence._NativeJobs, "of", of)
 
 
 @mistake("another's job was cancelled", KILLED)
@@ -250,8 +250,10 @@ def judge_by_the_allocation_and_not_by_the_claim():
     def miss(real, world, site, job, sighting):
         return real(world, site, job, replace(sighting, heartbeat=""))  # A heartbeat would hide the mistake.
 
-    by_place = patch.object(evidence._Natives, "of", lambda natives, attempt: natives.by_place[attempt.place])
-    return _both(by_place, instead(evidence, "_miss", miss))
+    by_place = patch.object(
+        evidence._NativeJobs, "of", lambda natives, attempt: natives.by_place[attempt.place]
+    )
+    return _both(by_place, instead(evidence, "_note_unlisted", miss))
 
 
 @mistake(LOST, TWICE, KILLED)
@@ -269,7 +271,7 @@ def ignore_the_heartbeat():
 
 @mistake(TWICE, UNSTOPPED, KILLED)
 def send_an_unlisted_job_on_without_its_claim():
-    return patch.object(evidence, "take_back", lambda world, job, *_: recall.won(world, job))
+    return patch.object(evidence, "take_back", lambda world, job, *_: recall.complete_recall(world, job))
 
 
 @mistake(LOST, TWICE, KILLED)
@@ -279,7 +281,7 @@ def take_a_failed_poll_for_an_end():
         site = world.sites[event.site]
         for watched in event.action.attempts if isinstance(event.action, actions.Poll) else ():
             if (job := site.job_at(watched.place)) and job.state is State.RUNNING:
-                evidence.conclude(world, site, job)
+                evidence.end_attempt(world, site, job)
 
     return on_event(events.ActionFailed, on_failure)
 
@@ -313,7 +315,7 @@ def choose_a_second_winner():
         world.actions += [actions.Choose(each.site, (each.place,)) for each in (job.attempt, *job.rivals)]
         real(world, job, place)
 
-    return instead(world.World, "choose", choose)
+    return instead(world.World, "choose_winner", choose)
 
 
 @mistake(KILLED)
@@ -351,7 +353,7 @@ def _places(event):
 def _win(world, site, places):
     for job in filter(None, map(world.sites[site].job_at, places)):
         if job.state in ON_THE_WAY:
-            recall.won(world, job)
+            recall.complete_recall(world, job)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ DEFAULT = placers.DEFAULT
 
 def starts(name, made):
     grid = Grid(made)
-    grid.run(placers.entrants(name, made)[0](grid))
+    grid.run(placers.factories(name, made)[0](grid))
     return grid.starts
 
 

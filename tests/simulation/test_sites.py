@@ -34,13 +34,13 @@ def test_the_reservation_goes_by_requested_times():
 
 def test_an_inventory_is_late_by_at_most_its_period():
     class Watcher(LeastLoaded):
-        def surveyed(self, site, reading):
-            seen.append((self.grid.now, reading))
+        def surveyed(self, site, load):
+            seen.append((self.grid.now, load))
 
     seen = []
     grid = Grid(scenario((4,), job(100, 500, 3, 0), job(100, 1, 2, 0)))
     grid.run(Watcher(grid))
-    assert [reading for _, reading in seen] == [(4, 0, 0), (1, 1, 2)]
+    assert [load for _, load in seen] == [(4, 0, 0), (1, 1, 2)]
     assert 100 < seen[1][0] <= 160
 
 

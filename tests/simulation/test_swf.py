@@ -77,11 +77,11 @@ def test_too_many_lines_are_refused(read, monkeypatch):
 def test_what_is_written_reads_back_and_damage_gives_at_worst_a_refusal(read):
     refused = 0
     for seed in range(150):
-        jobs, chance = random_jobs(seed, 8), random.Random(seed)
+        jobs, rng = random_jobs(seed, 8), random.Random(seed)
         data = "".join(map(line, jobs)).encode()
         data = bytearray(gzip.compress(data, mtime=0) if seed % 2 else data)
         assert read(bytes(data)).jobs == jobs
-        data[chance.randrange(len(data))] = chance.choice(b"-.e;9 \n\0\xff")
+        data[rng.randrange(len(data))] = rng.choice(b"-.e;9 \n\0\xff")
         try:
             assert all(job.cpus > 0 and job.run_s > 0 for job in read(bytes(data)).jobs)
         except InvalidError:

@@ -17,12 +17,12 @@ def line(job):
 
 
 def random_jobs(seed, count=120):
-    chance, time, jobs = random.Random(seed), 0, []
+    rng, time, jobs = random.Random(seed), 0, []
     for _ in range(count):
-        time += chance.randrange(1, 200)
-        run_s = chance.choice([5, 60, 300, 2000]) + chance.randrange(60)
-        limit = chance.choice([3600, 7200, 86400])
-        jobs.append(TraceJob(time, run_s, chance.choice([1, 1, 2, 4, 8]), limit, chance.randrange(3)))
+        time += rng.randrange(1, 200)
+        run_s = rng.choice([5, 60, 300, 2000]) + rng.randrange(60)
+        limit = rng.choice([3600, 7200, 86400])
+        jobs.append(TraceJob(time, run_s, rng.choice([1, 1, 2, 4, 8]), limit, rng.randrange(3)))
     return jobs
 
 

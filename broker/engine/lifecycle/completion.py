@@ -1,9 +1,10 @@
 """From an attempt's end to the job's: results come home, then it is done, failed, or tried again."""
 
 from broker.engine.lifecycle.checkpoints import continues, directory_of
-from broker.engine.lifecycle.evidence import vanish
-from broker.engine.lifecycle.recall import settle
-from broker.engine.state.site import WHOLE_SITE, Site
+from broker.engine.lifecycle.evidence import end_as_vanished
+from broker.engine.lifecycle.recall import apply_ending
+from broker.engine.state.penalties import WHOLE_SITE
+from broker.engine.state.site import Site
 from broker.engine.state.world import World
 from broker.model.events import Collected, Delivery
 from broker.model.evidence import Place, Stop
@@ -13,7 +14,7 @@ from broker.model.spool import LEAST_STRAY_DAYS, kept_name
 from broker.model.states import Cause, State
 
 MAX_INTERRUPTIONS = 5
-AT_ONCE_S = 10
+QUICK_FAILURE_S = 10
 
 _INTERRUPTIONS = {Cause.NODE_FAILURE, Cause.PREEMPTED}
 _FUTILE_TO_REPEAT = {Cause.TIME_LIMIT, Cause.MEMORY, Cause.CANCELLED, Cause.DEADLINE}
@@ -54,24 +55,24 @@ def on_collected(world: World, event: Collected) -> None:
         job.notes += [note for note in delivery.notes if note not in job.notes]
         if delivery.refusal and not _succeeded(job.attempt, ending):
             job.notes.append(f"a result came home instead of going to {delivery.refusal}")
-        _tell_of_successors(site, job)
+        _note_successors(site, job)
         job.attempt.logs |= delivery.logs
-        world.save(job)
+        world.save_job(job)
         if delivery.problem:
-            _keep_trying(world, site, job, delivery.problem)
+            _handle_failed_delivery(world, site, job, delivery.problem)
         elif (delivery.lagging or delivery.vanished) and not lag_is_over(site, delivery.place):
-            vigil = site.vigils[delivery.place]
-            vigil.short_since = vigil.short_since or world.now
-            site.pickups.failed([delivery.place], world.now)
+            observed = site.polling.observations[delivery.place]
+            observed.incomplete_since = observed.incomplete_since or world.now
+            site.work.collects.failed([delivery.place], world.now)
         elif delivery.vanished:
-            vanish(world, site, job)
+            end_as_vanished(world, site, job)
         elif continues(spec := world.entries[job.id.number].submission.spec, job, ending):
             _end_leg(world, site, job, delivery)
         else:
             _finish(world, site, job, _with_outputs(spec, job, ending, delivery), delivery)
 
 
-def _tell_of_successors(site: Site, job: Job) -> None:
+def _note_successors(site: Site, job: Job) -> None:
     if job.attempt.record and (directory := job.attempt.record.shared_directory):
         note = (
             f"it submitted jobs of its own at {site.name}, which broker does not follow. Copy their results "
@@ -90,26 +91,28 @@ def _end_leg(world: World, site: Site, job: Job, delivery: Delivery) -> None:
     job.suspended_by_owner = False
     job.notes = [note for note in job.notes if directory_of(job.id) not in note]
     job.attempt.ending = Ending(Cause.CONTINUED, f"leg {job.legs} ended unfinished")
-    world.move(job, State.WAITING, f"to be continued, after leg {job.legs}")
+    world.transition(job, State.WAITING, f"to be continued, after leg {job.legs}")
 
 
-def _keep_trying(world: World, site: Site, job: Job, problem: str) -> None:
+def _handle_failed_delivery(world: World, site: Site, job: Job, problem: str) -> None:
     if job.wish and job.wish.kills and job.wish.made_at > (job.attempt.ended_at or 0):
         job.notes.append(f"its results were given up: {problem}")
         if world.entries[job.id.number].submission.spec.workplace is Workplace.STAGED:
             _keep_directory(world, job)
-        settle(world, job, job.wish.state, job.wish.ending)
+        apply_ending(world, job, job.wish.state, job.wish.ending)
         return
-    site.pickups.failed([job.attempt.place], world.now)
-    world.move(
+    site.work.collects.failed([job.attempt.place], world.now)
+    world.transition(
         job, State.STAGING_OUT, f"not transferred: {problem}. Its results stay at {site.name} meanwhile"
     )
 
 
 def lag_is_over(site: Site, place: Place) -> bool:
     """The time is counted to when the site was asked: a slow reply has given its file system no more."""
-    short_since = site.vigils[place].short_since if place in site.vigils else None
-    return short_since is not None and (site.pickups.asked_at(place) or 0) > short_since + site.settings.grace
+    observed = site.polling.observations.get(place)
+    if not observed or observed.incomplete_since is None:
+        return False
+    return (site.work.collects.asked_at(place) or 0) > observed.incomplete_since + site.settings.grace
 
 
 def _keep_directory(world: World, job: Job) -> None:
@@ -147,21 +150,20 @@ def _with_outputs(spec: JobSpec, job: Job, ending: Ending, delivery: Delivery) -
 def _finish(world: World, site: Site, job: Job, ending: Ending, delivery: Delivery) -> None:
     job.attempt.ending = ending
     job.suspended_by_owner = False
-    _blame(world, site, job, ending)
+    _update_strikes(world, site, job, ending)
     allocation = world.allocation_of(job)
     interrupted = not job.attempt.record or job.attempt.record.stop is Stop.SIGNAL
     if (allocation.doubts or interrupted) and not job.attempt.pilot:
-        allocation.unwanted.add(job.attempt.place.slot)  # there may be a spare, or it may have been requeued
-        world.save_allocation(allocation)
+        world.cancel_task(job)  # There may be a spare allocation, or the scheduler may have requeued it.
     if _succeeded(job.attempt, ending):
         job.cause = Cause.EXITED
-        world.move(job, State.DONE)
+        world.transition(job, State.DONE)
     elif will_repeat(world, job, ending):
         if ending.cause in _INTERRUPTIONS:
             job.interruptions += 1
         else:
             job.retries_used += 1
-        world.move(job, State.WAITING, f"to be tried again, after {ending.reason}")
+        world.transition(job, State.WAITING, f"to be tried again, after {ending.reason}")
     else:
         _fail(world, job, ending, delivery)
 
@@ -172,34 +174,34 @@ def _fail(world: World, job: Job, ending: Ending, delivery: Delivery) -> None:
     if spec.workplace is Workplace.STAGED and may_have_more and ending.cause is not Cause.NOT_STARTED:
         _keep_directory(world, job)
     if job.wish:
-        settle(world, job, job.wish.state, job.wish.ending)
+        apply_ending(world, job, job.wish.state, job.wish.ending)
     else:
-        settle(world, job, State.CANCELLED if ending.cause is Cause.CANCELLED else State.FAILED, ending)
+        apply_ending(world, job, State.CANCELLED if ending.cause is Cause.CANCELLED else State.FAILED, ending)
 
 
-def _blame(world: World, site: Site, job: Job, ending: Ending) -> None:
+def _update_strikes(world: World, site: Site, job: Job, ending: Ending) -> None:
     attempt = job.attempt
     if _succeeded(attempt, ending):
-        site.acquit(WHOLE_SITE)
-        site.acquit(attempt.host or WHOLE_SITE)
+        site.penalties.clear_strikes(WHOLE_SITE)
+        site.penalties.clear_strikes(attempt.host or WHOLE_SITE)
         # Only now is it clear that this job's quick failures elsewhere were not its own fault.
         for earlier in job.attempts[-1 - job.retries_used : -1]:
-            if _failed_at_once(earlier) and (earlier.site, earlier.host) != (attempt.site, attempt.host):
-                _strike(world, earlier, earlier.host, f"job {job.id} failed there and worked elsewhere")
+            if _failed_quickly(earlier) and (earlier.site, earlier.host) != (attempt.site, attempt.host):
+                _add_strike(world, earlier, earlier.host, f"job {job.id} failed there and worked elsewhere")
     elif ending.cause in _NODE_FAULTS:
-        _strike(world, attempt, attempt.host, ending.reason)
+        _add_strike(world, attempt, attempt.host, ending.reason)
     elif ending.cause is Cause.DISK_FULL or (attempt.record and attempt.record.stop is Stop.SOFTWARE):
-        _strike(world, attempt, WHOLE_SITE, ending.reason)
+        _add_strike(world, attempt, WHOLE_SITE, ending.reason)
 
 
-def _failed_at_once(attempt: Attempt) -> bool:
+def _failed_quickly(attempt: Attempt) -> bool:
     return (
         attempt.record is not None
         and attempt.record.code != 0
-        and (attempt.record.walltime_s or 0) < AT_ONCE_S
+        and (attempt.record.walltime_s or 0) < QUICK_FAILURE_S
     )
 
 
-def _strike(world: World, attempt: Attempt, host: str | None, reason: str) -> None:
+def _add_strike(world: World, attempt: Attempt, host: str | None, reason: str) -> None:
     if site := world.sites.get(attempt.site):
-        site.strike(host or WHOLE_SITE, reason, world.now)
+        site.penalties.add_strike(host or WHOLE_SITE, reason, world.now)

@@ -31,9 +31,9 @@ def check_parent(spec: JobSpec, dependency: Dependency, parent: JobId, standing:
             raise InvalidError(f"the array {parent} has no index {extra}; give both arrays the same indices")
 
 
-def attach(world: World, entry: LiveSubmission, parents: Mapping[int, Standing]) -> None:
+def resolve_parents(world: World, live: LiveSubmission, parents: Mapping[int, Standing]) -> None:
     """Work out what a submission still waits for."""
-    submission = entry.submission
+    submission = live.submission
     submission.awaiting = []
     for dependency in submission.spec.after:
         parent = parent_of(dependency)
@@ -42,28 +42,30 @@ def attach(world: World, entry: LiveSubmission, parents: Mapping[int, Standing])
         submission.awaiting.append(wanted - standing.done)
     for at, dependency in enumerate(submission.spec.after):
         number = parent_of(dependency).number
-        _hear(world, entry, at, parents[number].unsuccessful, is_array=parents[number].is_array, done=False)
-    follow(world, entry)
+        _note_parent_ends(
+            world, live, at, parents[number].unsuccessful, is_array=parents[number].is_array, done=False
+        )
+    register_with_parents(world, live)
 
 
-def follow(world: World, entry: LiveSubmission) -> None:
-    for dependency in entry.submission.spec.after:
+def register_with_parents(world: World, live: LiveSubmission) -> None:
+    for dependency in live.submission.spec.after:
         if parent := world.entries.get(parent_of(dependency).number):
-            parent.children[entry.submission.number] = None
+            parent.children[live.submission.number] = None
 
 
-def spread_news(world: World) -> None:
+def notify_children(world: World) -> None:
     """Tell children of their parents' ends. Failures travel on down the graph."""
-    while world.ended:
-        parent, indices, state = world.ended.pop()
+    while world.recent_ends:
+        parent, indices, state = world.recent_ends.pop()
         is_array = parent.submission.spec.array is not None
         for child in filter(None, map(world.entries.get, sorted(parent.children))):
             for at, dependency in enumerate(child.submission.spec.after):
                 if parent_of(dependency).number == parent.submission.number:
-                    _hear(world, child, at, indices, is_array=is_array, done=state is State.DONE)
+                    _note_parent_ends(world, child, at, indices, is_array=is_array, done=state is State.DONE)
 
 
-def _hear(
+def _note_parent_ends(
     world: World, child: LiveSubmission, at: int, ended: Indices, *, is_array: bool, done: bool
 ) -> None:
     submission = child.submission
@@ -71,8 +73,8 @@ def _hear(
     if not (ended := ended & submission.awaiting[at]):
         return
     submission.awaiting[at] -= ended
-    world.touch(child)
-    world.stirred = True
+    world.save_submission(child)
+    world.needs_placement = True
     if done or dependency.any_end:
         return
     parent = parent_of(dependency).number
@@ -83,18 +85,18 @@ def _hear(
         f"`broker retry {parent} {submission.number}` runs both",
     )
     for state in sorted(AT_GATEWAY):
-        doomed = child.unplaced(state)
-        world.move_unplaced(
-            child, doomed & ended if dependency.by_index else doomed, state, State.FAILED, ending
+        unplaced = child.unplaced(state)
+        world.transition_unplaced(
+            child, unplaced & ended if dependency.by_index else unplaced, state, State.FAILED, ending
         )
 
 
-def awaited_by(entry: LiveSubmission, index: int | None) -> list[str]:
+def awaited_by(live: LiveSubmission, index: int | None) -> list[str]:
     """The parents that keep this job, or any job of the submission, from going."""
-    submission = entry.submission
+    submission = live.submission
     return [
         dependency.job or ""
         for dependency, awaited in zip(submission.spec.after, submission.awaiting, strict=True)
         if awaited != NONE
-        and (not dependency.by_index or (index in awaited if index is not None else not entry.unblocked()))
+        and (not dependency.by_index or (index in awaited if index is not None else not live.unblocked()))
     ]

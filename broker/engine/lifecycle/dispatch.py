@@ -29,30 +29,30 @@ from broker.model.placeholders import expand
 from broker.model.records import Job, Role, Stage
 from broker.model.states import Health
 
-SETTLE_S = 1  # a job that has just been submitted is not worth a status query
+FIRST_POLL_S = 1  # a job that has just been submitted is not worth a status query
 OVERTAKE_S = 1  # small results do not wait for a large transfer for longer than this
-LITTER_S = 5
+SWEEP_PERIOD_S = 5
 
 
 def dispatch(world: World, site: Site) -> None:
-    if site.health is not Health.UP or not (site.allocations or site.streaks):
+    if site.health is not Health.UP or not (site.allocations or site.penalties.streaks):
         return
     now, name, act = world.now, site.name, world.actions.append
 
     def jobs_at(places: list[Place]) -> list[Job]:
-        return [site.members[token][slot] for token, slot in places]
+        return [site.jobs[token][slot] for token, slot in places]
 
-    for token in site.submits.take(now, overtake_after=0):
+    for token in site.work.submits.take(now, overtake_after=0):
         act(Submit(name, site.allocations[token]))
-    if jobs := jobs_at(site.recalls.take(now)):
+    if jobs := jobs_at(site.work.recalls.take(now)):
         act(Recall(name, tuple((job.attempt.place, job.attempt.recall_name or "") for job in jobs)))
-    if places := site.choices.take(now):
+    if places := site.work.choices.take(now):
         act(Choose(name, tuple(places)))
-    if jobs := jobs_at(site.marks.take(now)):
+    if jobs := jobs_at(site.work.marks.take(now)):
         act(Mark(name, tuple((_watched(job), job.wanted_marker) for job in jobs)))
-    for jobs in _by_owner(site, site.pickups.take(now, most=200, overtake_after=OVERTAKE_S)):
+    for jobs in _by_owner(site, site.work.collects.take(now, most=200, overtake_after=OVERTAKE_S)):
         act(Collect(name, tuple(_result_request(world, site, job) for job in jobs)))
-    if tokens := site.cancels.take(now):
+    if tokens := site.work.cancels.take(now):
         act(_cancel(site, tokens))
     _sweep(world, site)
     _poll(world, site)
@@ -62,7 +62,7 @@ def _by_owner(site: Site, places: list[Place]) -> Iterable[list[Job]]:
     """At a community account, one user's results must not wait for another's."""
     batches: dict[str, list[Job]] = {}
     for token, slot in places:
-        batches.setdefault(site.allocations[token].shape.owner, []).append(site.members[token][slot])
+        batches.setdefault(site.allocations[token].shape.owner, []).append(site.jobs[token][slot])
     return batches.values()
 
 
@@ -100,33 +100,36 @@ def _result_request(world: World, site: Site, job: Job) -> ResultRequest:
 
 
 def _sweep(world: World, site: Site) -> None:
-    tokens = site.sweeps.take(world.now)
-    if tokens or (site.litter and world.now > site.swept_at + LITTER_S):
-        litter = tuple(place for place in site.litter if site.members.get(place.token))
-        site.litter, site.swept_at = [], world.now
-        places = [*litter, *(Place(token, slot) for token in tokens for slot in site.allocations[token].kept)]
+    tokens = site.work.sweeps.take(world.now)
+    if tokens or (site.work.finished_places and world.now > site.work.swept_at + SWEEP_PERIOD_S):
+        finished = tuple(place for place in site.work.finished_places if site.jobs.get(place.token))
+        site.work.finished_places, site.work.swept_at = [], world.now
+        places = [
+            *finished,
+            *(Place(token, slot) for token in tokens for slot in site.allocations[token].kept),
+        ]
         kept = {
             place: name for place in places if (name := site.allocations[place.token].kept.get(place.slot))
         }
-        if tokens or litter:
-            world.actions.append(Sweep(site.name, tuple(tokens), litter, tuple(kept.items())))
+        if tokens or finished:
+            world.actions.append(Sweep(site.name, tuple(tokens), finished, tuple(kept.items())))
 
 
 def _poll(world: World, site: Site) -> None:
-    if site.polling or world.now < site.polled_at + site.settings.poll:
+    if not site.polling.is_due(world.now, site.settings.poll):
         return
     # An attempt whose submit is unanswered is left out: its absence from the listing would mean nothing.
     watched, oldest = [], world.now
     for token, allocation in site.allocations.items():
-        if allocation.stage is Stage.ANSWERED and world.now >= (allocation.answered_at or 0) + SETTLE_S:
-            watched += [_watched(job) for job in site.members[token].values() if not job.attempt.ending]
+        if allocation.stage is Stage.ANSWERED and world.now >= (allocation.answered_at or 0) + FIRST_POLL_S:
+            watched += [_watched(job) for job in site.jobs[token].values() if not job.attempt.ending]
             watched += [
                 Watched(allocation.place(slot), each.native_id) for slot, each in allocation.pilots.items()
             ]
             oldest = min(oldest, allocation.created_at)
     watched += [Watched(place, None) for place in site.rivals]  # in case its hint was lost
-    if watched or any(streak.awaits_listing for streak in site.streaks.values()):
-        site.polling, site.polled_at = True, world.now
+    if watched or any(streak.awaits_listing for streak in site.penalties.streaks.values()):
+        site.polling.sent(world.now)
         world.actions.append(Poll(site.name, tuple(watched), int(world.now - oldest) + 1))
 
 
@@ -140,24 +143,26 @@ def on_action_failed(world: World, event: ActionFailed) -> None:
                 world, SubmitAnswered(site.name, sent.token, Doubtful(event.reason))
             )
         case Poll():
-            site.polling, site.poll_problem = False, event.reason
+            site.polling.failed(event.reason)
         case Collect(requests=requests):
-            _put_off_pickups(world, site, [request.place for request in requests], event.reason)
+            _retry_collects(world, site, [request.place for request in requests], event.reason)
         case Recall(names=names):
-            site.recalls.failed([place for place, _ in names], now)
+            site.work.recalls.failed([place for place, _ in names], now)
         case Choose(places=places):
-            site.choices.failed(places, now)
+            site.work.choices.failed(places, now)
         case Mark(markers=markers):
-            site.marks.failed([watched.place for watched, _ in markers], now)
+            site.work.marks.failed([watched.place for watched, _ in markers], now)
         case Cancel(places=places, pilots=pilots):
             tokens = tuple(place.token for place in places + pilots if place.token in site.allocations)
-            site.cancels.failed(tokens, now)
-            site.cancel_problems |= dict.fromkeys(tokens, event.reason)
+            site.work.cancels.failed(tokens, now)
+            site.work.cancel_problems |= dict.fromkeys(tokens, event.reason)
         case Sweep(tokens=tokens):
-            site.sweeps.failed(tokens, now)
+            site.work.sweeps.failed(tokens, now)
 
 
-def _put_off_pickups(world: World, site: Site, places: list[Place], reason: str) -> None:
-    site.pickups.failed(places, world.now)
+def _retry_collects(world: World, site: Site, places: list[Place], reason: str) -> None:
+    site.work.collects.failed(places, world.now)
     for job in filter(None, map(site.job_at, places)):
-        world.move(job, job.state, f"not transferred: {reason}. Its results stay at {site.name} meanwhile")
+        world.transition(
+            job, job.state, f"not transferred: {reason}. Its results stay at {site.name} meanwhile"
+        )

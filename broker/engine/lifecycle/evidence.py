@@ -1,14 +1,14 @@
 """Weigh what the spool and the scheduler say of an attempt. Absence alone never ends one."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 
 from broker.engine.lifecycle import pilots, refusals
 from broker.engine.lifecycle.end_reason import IMPOSED, awaits_verdict, ending_of
-from broker.engine.lifecycle.recall import settle, take_back, won
-from broker.engine.state.site import MAX_DROPS, WHOLE_SITE, Site
-from broker.engine.state.world import World
+from broker.engine.lifecycle.recall import apply_ending, complete_recall, take_back
+from broker.engine.state.penalties import WHOLE_SITE
+from broker.engine.state.site import Site
+from broker.engine.state.world import World, rival_at
 from broker.model.events import Chosen, Marked, Polled, Recalled, Sighted
 from broker.model.evidence import Marker, Place, Sighting
 from broker.model.native import NativeJob, Phase
@@ -27,16 +27,16 @@ def on_sighted(world: World, event: Sighted) -> None:
     for sighting in event.sightings:
         job = site.job_at(sighting.place)
         if sighting.waiting:
-            entrant = job or site.rivals.get(sighting.place)
-            if entrant and entrant.attempt.gate is Gate.HELD and not entrant.wish:
-                world.choose(entrant, sighting.place)
+            raced = job or site.rivals.get(sighting.place)
+            if raced and raced.attempt.gate is Gate.HELD and not raced.wish:
+                world.choose_winner(raced, sighting.place)
         elif job and not job.attempt.ending:
-            _see(world, site, job, sighting)
-        elif allocation := _of_pilot(site, sighting.place):
-            pilots.see(world, site, allocation, sighting)
+            _apply_sighting(world, site, job, sighting)
+        elif allocation := _pilot_allocation(site, sighting.place):
+            pilots.apply_sighting(world, site, allocation, sighting)
 
 
-def _of_pilot(site: Site, place: Place) -> Allocation | None:
+def _pilot_allocation(site: Site, place: Place) -> Allocation | None:
     allocation = site.allocations.get(place.token)
     return allocation if allocation and place.slot in allocation.pilots else None
 
@@ -44,48 +44,50 @@ def _of_pilot(site: Site, place: Place) -> Allocation | None:
 def on_chosen(world: World, event: Chosen) -> None:
     for job in filter(None, map(world.sites[event.site].job_at, event.places)):
         job.attempt.gate = Gate.OPEN
-        world.save(job)
+        world.save_job(job)
 
 
 def on_recalled(world: World, event: Recalled) -> None:
     on_sighted(world, event)
     # Those still on the agenda showed no winner.
-    world.sites[event.site].recalls.failed([sighting.place for sighting in event.sightings], world.now)
+    world.sites[event.site].work.recalls.failed([sighting.place for sighting in event.sightings], world.now)
 
 
 def on_marked(world: World, event: Marked) -> None:
     site = world.sites[event.site]
     for place, marker in event.markers:
-        site.marks.answered(place)
+        site.work.marks.answered(place)
         if job := site.job_at(place):
             job.attempt.marker = marker
             if job.state in STARTED and marker is Marker.SUSPEND:
-                world.move(job, State.SUSPENDED, _SUSPENDED_BY_OWNER)
+                world.transition(job, State.SUSPENDED, _SUSPENDED_BY_OWNER)
             elif job.state in STARTED:
-                world.move(job, State.RUNNING)
-            world.save(job)
+                world.transition(job, State.RUNNING)
+            world.save_job(job)
 
 
-def _see(world: World, site: Site, job: Job, sighting: Sighting) -> None:
+def _apply_sighting(world: World, site: Site, job: Job, sighting: Sighting) -> None:
     attempt = job.attempt
     if sighting.recalled_as and sighting.recalled_as == attempt.recall_name:
-        won(world, job)
+        complete_recall(world, job)
     elif sighting.recalled_as:
         # Only a daemon with another history of this job can have done that: ours before a restore.
         attempt.ending = Ending(Cause.LOST, "it may have run elsewhere; check, then `broker release` it")
-        settle(world, job, State.HELD, attempt.ending)
+        apply_ending(world, job, State.HELD, attempt.ending)
     elif sighting.claimed_by is not None:
         if attempt.started_at is None:
             _start(world, site, job, sighting)
         if sighting.host and not attempt.host:
             attempt.host = _machine_name(site, sighting.host)
-            world.save(job)
+            world.save_job(job)
         if sighting.record and not attempt.record:
             attempt.record, attempt.ended_at = sighting.record, world.now
             if awaits_verdict(site, job):
-                world.move(job, State.STAGING_OUT, f"it has ended, and {site.name}'s scheduler is asked how")
+                world.transition(
+                    job, State.STAGING_OUT, f"it has ended, and {site.name}'s scheduler is asked how"
+                )
             else:
-                conclude(world, site, job)
+                end_attempt(world, site, job)
 
 
 def _start(world: World, site: Site, job: Job, sighting: Sighting) -> None:
@@ -95,15 +97,14 @@ def _start(world: World, site: Site, job: Job, sighting: Sighting) -> None:
     attempt.pilot = sighting.claimant if world.allocation_of(job).role is Role.BUNDLE else None
     attempt.verdict = None
     attempt.gate = Gate.OPEN  # after a restore, we may not know that it was chosen
-    for rival in list(job.rivals):
-        world.drop_rival(job, rival)
-    site.vigils.pop(attempt.place, None)
-    site.stalled.pop(world.allocation_of(job).shape, None)
+    world.drop_rivals(job)
+    site.polling.observations.pop(attempt.place, None)
+    site.load.stalled.pop(world.allocation_of(job).shape, None)
     if job.wish and not job.wish.kills:
         if job.wish.state is State.HELD:
             job.notes.append("it started before it could be held")
         job.wish = None
-    world.move(job, State.RUNNING)
+    world.transition(job, State.RUNNING)
 
 
 def _machine_name(site: Site, host: str) -> str:
@@ -112,53 +113,53 @@ def _machine_name(site: Site, host: str) -> str:
     return next((machine.name for machine in machines if machine.name.partition(".")[0] == short), host)
 
 
-def conclude(world: World, site: Site, job: Job, ending: Ending | None = None) -> None:
+def end_attempt(world: World, site: Site, job: Job, ending: Ending | None = None) -> None:
     attempt = job.attempt
     attempt.ending = ending or ending_of(site, job, world.allocation_of(job).layout)
     attempt.ended_at = attempt.ended_at or world.now
-    world.move(job, State.STAGING_OUT, f"its files are on their way from {site.name}")
+    world.transition(job, State.STAGING_OUT, f"its files are on their way from {site.name}")
 
 
 def on_polled(world: World, event: Polled) -> None:
     site = world.sites[event.site]
-    site.polling, site.poll_problem = False, None
+    site.polling.answered()
     on_sighted(world, event)
     refusals.note_listing(world, site, event.listed)
-    listed, history = _Natives(event.listed), _Natives(event.history)
+    listed, history = _NativeJobs(event.listed), _NativeJobs(event.history)
     for sighting in event.sightings:
         job = site.job_at(sighting.place)
-        if allocation := _of_pilot(site, sighting.place):
-            pilots.poll(world, site, allocation, sighting, listed.by_place[sighting.place])
+        if allocation := _pilot_allocation(site, sighting.place):
+            pilots.apply_poll(world, site, allocation, sighting, listed.by_place[sighting.place])
         elif sighting.place in site.rivals:
             _poll_rival(world, site, sighting.place, listed.by_place[sighting.place])
-        elif job and not job.attempt.ending and _is_in_the_listing(world, job, sighting):
+        elif job and not job.attempt.ending and _should_be_listed(world, job, sighting):
             natives = listed.of(job.attempt)
             is_unclaimed = job.attempt.started_at is None and not sighting.vanished
-            if is_unclaimed and (said := refusals.bar_among(world, site, natives)):
-                _barred(world, site, job, said)
+            if is_unclaimed and (said := refusals.never_starts_reason(world, site, natives)):
+                _take_back_never_starting(world, site, job, said)
             elif alive := next((native for native in natives if native.phase not in _OVER), None):
-                _confirm(world, site, job, alive, sighting)
+                _note_listed(world, site, job, alive, sighting)
             else:
                 _note_verdict(world, site, job, natives + history.of(job.attempt))
-                _miss(world, site, job, sighting)
+                _note_unlisted(world, site, job, sighting)
 
 
-def _barred(world: World, site: Site, job: Job, said: str) -> None:
+def _take_back_never_starting(world: World, site: Site, job: Job, said: str) -> None:
     """The native job is cancelled only once the ticket is ours, since a limit may be raised meanwhile."""
-    refusals.note_bar(world, site, world.allocation_of(job), said)
+    refusals.note_never_starts(world, site, world.allocation_of(job), said)
     if not job.wish:
         reason = f"{site.name}'s queue {job.attempt.queue} can never start it: {said}"
         take_back(world, job, State.WAITING, Ending(Cause.REFUSED, reason))
 
 
 def _poll_rival(world: World, site: Site, place: Place, natives: list[NativeJob]) -> None:
-    if said := refusals.bar_among(world, site, natives):
+    if said := refusals.never_starts_reason(world, site, natives):
         job = site.rivals[place]
-        refusals.note_bar(world, site, site.allocations[place.token], said)
-        world.drop_rival(job, next(rival for rival in job.rivals if rival.place == place))
+        refusals.note_never_starts(world, site, site.allocations[place.token], said)
+        world.drop_rival(job, rival_at(job, place))
 
 
-def _is_in_the_listing(world: World, job: Job, sighting: Sighting) -> bool:
+def _should_be_listed(world: World, job: Job, sighting: Sighting) -> bool:
     """Not a packed job that awaits its pilot, nor a race's winner whose submit is still unanswered."""
     allocation = world.allocation_of(job)
     if allocation.role is Role.BUNDLE:
@@ -166,7 +167,7 @@ def _is_in_the_listing(world: World, job: Job, sighting: Sighting) -> bool:
     return allocation.stage is Stage.ANSWERED
 
 
-class _Natives:
+class _NativeJobs:
     """Ids are reused, so one is believed only under its token."""
 
     def __init__(self, natives: Iterable[NativeJob]) -> None:
@@ -183,48 +184,45 @@ class _Natives:
         return self._by_id[attempt.pilot or attempt.place.token, attempt.native_id]
 
 
-def _confirm(world: World, site: Site, job: Job, native: NativeJob, sighting: Sighting) -> None:
-    vigil, attempt = site.vigils[sighting.place], job.attempt
-    vigil.scheduler_reason, vigil.heartbeat = native.reason, sighting.heartbeat
-    vigil.is_booting, vigil.at_limit = native.is_booting, native.limit is not None
+def _note_listed(world: World, site: Site, job: Job, native: NativeJob, sighting: Sighting) -> None:
+    observed, attempt = site.polling.observations[sighting.place], job.attempt
+    observed.scheduler_reason, observed.heartbeat = native.reason, sighting.heartbeat
+    observed.is_booting, observed.at_limit = native.is_booting, native.limit is not None
     if attempt.record and native.phase is not Phase.RUNNING:
-        conclude(world, site, job)  # requeued against our wish, so no verdict will come
+        end_attempt(world, site, job)  # requeued against our wish, so no verdict will come
         return
-    vigil.missing_since = None
+    observed.missing_since = None
     if job.restored and job.state in STARTED and native.phase is Phase.RUNNING:
         job.restored = False  # it has been here all along
-        world.save(job)
+        world.save_job(job)
     _note_marker(world, job, sighting)
     if job.wish and job.wish.kills and world.now - job.wish.made_at > MARKER_PATIENCE_S:
-        _remove_natively(world, job)
+        world.cancel_task(job)
     if job.state is State.QUEUED and not job.wish:
         held = "held" if native.phase is Phase.HELD else "queued"
         reason = f"{held} at {site.name}" + (f": {native.reason}" if native.reason else "")
         if reason != job.reason:
-            world.move(job, State.QUEUED, reason)
+            world.transition(job, State.QUEUED, reason)
     elif job.state in STARTED and not job.suspended_by_owner and attempt.marker is Marker.RUN:
         suspended = native.phase is Phase.SUSPENDED
         if suspended != (job.state is State.SUSPENDED):
             reason = f"suspended by {site.name}'s scheduler, and goes on when that resumes it"
-            world.move(job, *((State.SUSPENDED, reason) if suspended else (State.RUNNING,)))
-
-
-def _remove_natively(world: World, job: Job) -> None:
-    allocation = world.allocation_of(job)
-    allocation.unwanted.add(job.attempt.place.slot)
-    world.save_allocation(allocation)
+            world.transition(job, *((State.SUSPENDED, reason) if suspended else (State.RUNNING,)))
 
 
 def _note_verdict(world: World, site: Site, job: Job, natives: list[NativeJob]) -> None:
-    over, vigil = [native for native in natives if native.phase in _OVER], site.vigils[job.attempt.place]
+    over, observed = (
+        [native for native in natives if native.phase in _OVER],
+        site.polling.observations[job.attempt.place],
+    )
     if any(native.phase is Phase.STUCK for native in over):
-        vigil.was_stuck = True
-        _remove_natively(world, job)
-    elif vigil.was_stuck:
+        observed.was_stuck = True
+        world.cancel_task(job)
+    elif observed.was_stuck:
         return
-    if telling := next((native for native in over if native.cause), over[0] if over else None):
-        job.attempt.verdict = Ending(telling.cause or Cause.LOST, telling.reason)
-        world.save(job)
+    if clearest := next((native for native in over if native.cause), over[0] if over else None):
+        job.attempt.verdict = Ending(clearest.cause or Cause.LOST, clearest.reason)
+        world.save_job(job)
 
 
 def _note_marker(world: World, job: Job, sighting: Sighting) -> None:
@@ -232,36 +230,33 @@ def _note_marker(world: World, job: Job, sighting: Sighting) -> None:
     attempt = job.attempt
     if attempt.marker is not Marker.CANCEL and sighting.suspended != (attempt.marker is Marker.SUSPEND):
         attempt.marker = Marker.SUSPEND if sighting.suspended else Marker.RUN
-        world.save(job)
+        world.save_job(job)
 
 
-def _miss(world: World, site: Site, job: Job, sighting: Sighting) -> None:
+def _note_unlisted(world: World, site: Site, job: Job, sighting: Sighting) -> None:
     """The scheduler does not show the attempt as alive."""
-    vigil, attempt = site.vigils[sighting.place], job.attempt
+    observed, attempt = site.polling.observations[sighting.place], job.attempt
     if sighting.claimed_by is not None and not attempt.record:
         _note_marker(world, job, sighting)
-    beats = sighting.heartbeat != vigil.heartbeat
-    if vigil.missing_since is None or beats:
-        vigil.missing_since, vigil.heartbeat = world.now, sighting.heartbeat
+    missing_since = observed.note_unlisted(sighting.heartbeat, world.now)
     killed = attempt.verdict is not None and attempt.verdict.cause in IMPOSED
-    # Counted to when the site was asked: a slow reply has given its file system no more time.
-    overdue = site.polled_at > vigil.missing_since + min(
-        site.settings.grace, KILLED_GRACE_S if killed else math.inf
-    )
+    grace = min(site.settings.grace, KILLED_GRACE_S) if killed else site.settings.grace
+    # The time counts until the poll was sent, because a slow reply gives the file system no more time.
+    overdue = site.polling.sent_at > missing_since + grace
     if attempt.record:
         if attempt.verdict or overdue:
-            conclude(world, site, job)
+            end_attempt(world, site, job)
     elif sighting.vanished:
         if overdue:
-            vanish(world, site, job)
+            end_as_vanished(world, site, job)
     elif attempt.started_at is not None:
         if overdue:
-            conclude(world, site, job)
+            end_attempt(world, site, job)
     elif (attempt.verdict or overdue) and not job.wish:
-        _dropped(world, site, job)
+        _note_dropped(world, site, job)
 
 
-def _dropped(world: World, site: Site, job: Job) -> None:
+def _note_dropped(world: World, site: Site, job: Job) -> None:
     """Its allocation has gone and its ticket has not."""
     attempt = job.attempt
     said = attempt.verdict.reason if attempt.verdict else "it is no longer listed"
@@ -275,25 +270,25 @@ def _dropped(world: World, site: Site, job: Job) -> None:
     raced = world.allocation_of(job).role is Role.RACING  # it may have tired of waiting for our choice
     if not raced and not job.restored:
         hint = "does the queue take such jobs, and do its nodes see the `spool`?"
-        site.strike(WHOLE_SITE, f"{reason}; {hint}", world.now)
+        site.penalties.add_strike(WHOLE_SITE, f"{reason}; {hint}", world.now)
         drops = sum(
             each.site == site.name and each.ending is not None and each.ending.cause is Cause.DROPPED
             for each in job.attempts
         )
-        if drops + 1 >= MAX_DROPS:
+        if drops + 1 >= refusals.MAX_DROPS:
             refusals.rule_out(
                 world, world.allocation_of(job), attempt.queue, f"it keeps dropping the job ({said}); {hint}"
             )
     take_back(world, job, State.WAITING, Ending(Cause.DROPPED, reason))
 
 
-def vanish(world: World, site: Site, job: Job) -> None:
+def end_as_vanished(world: World, site: Site, job: Job) -> None:
     """With the ticket gone, nobody can tell whether the job ran."""
     reason = (
         f"its directory at {site.name} was removed, so it may have run; `broker retry {job.id}` runs it again"
     )
     job.attempt.ending, job.attempt.ended_at = Ending(Cause.VANISHED, reason), world.now
     if job.wish and job.wish.kills:
-        settle(world, job, job.wish.state, job.wish.ending)
+        apply_ending(world, job, job.wish.state, job.wish.ending)
     else:
-        settle(world, job, State.HELD if job.restored else State.FAILED, job.attempt.ending)
+        apply_ending(world, job, State.HELD if job.restored else State.FAILED, job.attempt.ending)

@@ -3,49 +3,49 @@
 from collections.abc import Iterable, Sequence
 
 from broker.engine.lifecycle import refusals
-from broker.engine.state.site import MAX_DROPS, WHOLE_SITE, Site
+from broker.engine.state.penalties import WHOLE_SITE
+from broker.engine.state.site import Site
 from broker.engine.state.world import World
 from broker.model.evidence import Sighting
 from broker.model.native import NativeJob, Phase
 from broker.model.records import Allocation, Pilot, Stage
 
 
-def see(world: World, site: Site, allocation: Allocation, sighting: Sighting) -> None:
+def apply_sighting(world: World, site: Site, allocation: Allocation, sighting: Sighting) -> None:
     pilot = allocation.pilots[sighting.place.slot]
     if sighting.over:
         retire(world, allocation, [sighting.place.slot], cancel=bool(allocation.doubts))
     elif sighting.claimed_by is not None and pilot.started_at is None:
-        site.count_pilots(allocation, -1)
+        site.load.count_pilots(allocation, -1)
         pilot.started_at, pilot.native_id = world.now, sighting.claimed_by
-        site.count_pilots(allocation, 1)
+        site.load.count_pilots(allocation, 1)
         world.save_allocation(allocation)
-        world.stirred = True
-        if line := world.lines.get(allocation.shape):
-            line.dropped_pilots.pop((site.name, allocation.queue), None)
+        world.needs_placement = True
+        if shape_queue := world.shape_queues.get(allocation.shape):
+            shape_queue.dropped_pilots.pop((site.name, allocation.queue), None)
 
 
-def poll(
+def apply_poll(
     world: World, site: Site, allocation: Allocation, sighting: Sighting, listed: Sequence[NativeJob]
 ) -> None:
     """To be wrong about a pilot costs no job: each of its attempts is judged by itself."""
     place = sighting.place
-    pilot, vigil = allocation.pilots[place.slot], site.vigils[place]
+    pilot, observed = allocation.pilots[place.slot], site.polling.observations[place]
     its_own = [each for each in listed if pilot.started_at is None or each.id == pilot.native_id]
-    if pilot.started_at is None and (said := refusals.bar_among(world, site, its_own)):
-        refusals.note_bar(world, site, allocation, said)
+    if pilot.started_at is None and (said := refusals.never_starts_reason(world, site, its_own)):
+        refusals.note_never_starts(world, site, allocation, said)
         retire(world, allocation, [place.slot], cancel=True)
         return
     if alive := next((each for each in its_own if each.phase not in (Phase.ENDED, Phase.STUCK)), None):
-        vigil.scheduler_reason, vigil.missing_since = alive.reason, None
+        observed.scheduler_reason, observed.missing_since = alive.reason, None
         return
     if pilot.started_at is not None and any(each.phase is Phase.STUCK for each in listed):
         # It is retired later. The cancel of a retired pilot would spare it, since its ticket is claimed.
         allocation.unwanted.add(place.slot)
         world.save_allocation(allocation)
         return
-    if vigil.missing_since is None or sighting.heartbeat != vigil.heartbeat:
-        vigil.missing_since, vigil.heartbeat = world.now, sighting.heartbeat
-    if its_own or world.now > vigil.missing_since + site.settings.grace:
+    missing_since = observed.note_unlisted(sighting.heartbeat, world.now)
+    if its_own or world.now > missing_since + site.settings.grace:
         if pilot.started_at is None:
             _note_drop(world, site, allocation, its_own[0].reason if its_own else "no longer listed")
         retire(world, allocation, [place.slot], cancel=pilot.started_at is None)
@@ -53,25 +53,25 @@ def poll(
 
 def _note_drop(world: World, site: Site, allocation: Allocation, said: str) -> None:
     reason = f"allocations for packed jobs end without starting ({said})"
-    site.strike(WHOLE_SITE, reason, world.now)
-    if line := world.lines.get(allocation.shape):
-        dropped = line.dropped_pilots.setdefault((site.name, allocation.queue), set())
+    site.penalties.add_strike(WHOLE_SITE, reason, world.now)
+    if shape_queue := world.shape_queues.get(allocation.shape):
+        dropped = shape_queue.dropped_pilots.setdefault((site.name, allocation.queue), set())
         dropped.add(allocation.token)
-        if len(dropped) >= MAX_DROPS:
+        if len(dropped) >= refusals.MAX_DROPS:
             refusals.rule_out(world, allocation, allocation.queue, reason)
 
 
 def retire(world: World, allocation: Allocation, slots: Iterable[int], *, cancel: bool) -> None:
     site = world.sites[allocation.site]
-    site.count_pilots(allocation, -1)
+    site.load.count_pilots(allocation, -1)
     for slot in list(slots):
         del allocation.pilots[slot]
-        site.vigils.pop(allocation.place(slot), None)
+        site.polling.observations.pop(allocation.place(slot), None)
         if cancel:
             allocation.unwanted.add(slot)
-    site.count_pilots(allocation, 1)
+    site.load.count_pilots(allocation, 1)
     world.save_allocation(allocation)
-    world.stirred = True
+    world.needs_placement = True
 
 
 def reinstate(world: World, site: Site, sighting: Sighting) -> None:
@@ -79,7 +79,7 @@ def reinstate(world: World, site: Site, sighting: Sighting) -> None:
     allocation = site.allocations.get(sighting.place.token)
     if allocation and sighting.place.slot in allocation.unwanted:
         allocation.stage = Stage.ANSWERED  # even if its site was abandoned: only then is it polled
-        site.count_pilots(allocation, -1)
+        site.load.count_pilots(allocation, -1)
         allocation.pilots[sighting.place.slot] = Pilot(sighting.claimed_by, world.now)
-        site.count_pilots(allocation, 1)
-        world.stirred = True
+        site.load.count_pilots(allocation, 1)
+        world.needs_placement = True

@@ -2,7 +2,7 @@
 
 from broker.engine.lifecycle import pilots
 from broker.engine.state.shape_queue import LiveSubmission
-from broker.engine.state.world import World
+from broker.engine.state.world import World, rival_at
 from broker.model.actions import StopUpload
 from broker.model.records import Allocation, Ending, Job, Role, Stage, Wish
 from broker.model.states import AT_GATEWAY, Cause, State
@@ -11,45 +11,44 @@ from broker.model.states import AT_GATEWAY, Cause, State
 def take_back(world: World, job: Job, state: State, ending: Ending) -> None:
     """Have the job become `state`: now if it is at the gateway, else once that is safe."""
     if job.state in AT_GATEWAY:
-        settle(world, job, state, ending)
+        apply_ending(world, job, state, ending)
         return
     job.wish = Wish(state, ending, world.now)
     allocation = world.allocation_of(job)
     if allocation.stage is Stage.UPLOADING:
         world.actions.append(StopUpload(allocation.site, allocation.token))
-        abandon(world, allocation, "its upload was stopped for another job's sake")
+        abandon_upload(world, allocation, "its upload was stopped for another job's sake")
         return
     if job.attempt.started_at is None:
         job.attempt.recall_name = job.attempt.recall_name or world.random_name()
         job.reason = f"being taken back from {allocation.site}: {ending.reason}"
-    world.save(job)
+    world.save_job(job)
 
 
-def abandon(world: World, allocation: Allocation, reason: str) -> None:
+def abandon_upload(world: World, allocation: Allocation, reason: str) -> None:
     """Give up an upload. It is never repeated: the next try has another name."""
     allocation.stage = Stage.ABANDONED
-    disband(world, allocation)
+    drop_pilots_and_rivals(world, allocation)
     allocation.unwanted.clear()
-    for job in list(world.sites[allocation.site].members[allocation.token].values()):
+    for job in list(world.sites[allocation.site].jobs[allocation.token].values()):
         _leave_unstarted(world, job, reason)
     world.save_allocation(allocation)
 
 
-def disband(world: World, allocation: Allocation) -> None:
-    """Give up its pilots and its entries in races. No claim is needed, since no job is theirs yet."""
+def drop_pilots_and_rivals(world: World, allocation: Allocation) -> None:
+    """Give up its pilots and its submissions in races. No claim is needed, since no job is theirs yet."""
     site = world.sites[allocation.site]
     for place, job in [each for each in site.rivals.items() if each[0].token == allocation.token]:
-        world.drop_rival(job, next(rival for rival in job.rivals if rival.place == place))
+        world.drop_rival(job, rival_at(job, place))
     pilots.retire(world, allocation, allocation.pilots, cancel=True)
 
 
-def won(world: World, job: Job) -> None:
+def complete_recall(world: World, job: Job) -> None:
     """The ticket is ours, so the attempt can never start."""
     allocation = world.allocation_of(job)
     submitted = job.attempt.native_id or allocation.stage is Stage.UPLOADED or allocation.doubts
     if submitted and allocation.role is not Role.BUNDLE:
-        allocation.unwanted.add(job.attempt.place.slot)
-        world.save_allocation(allocation)
+        world.cancel_task(job)
     _leave_unstarted(world, job, "it was taken back")
 
 
@@ -60,20 +59,20 @@ def _leave_unstarted(world: World, job: Job, reason: str) -> None:
         attempt.ending, attempt.ended_at = wish.ending, world.now
         # A cancel at the site is not a wish that kills, since a spare allocation may yet start the job.
         state = State.CANCELLED if wish.ending.cause is Cause.CANCELLED else wish.state
-        settle(world, job, state, wish.ending)
+        apply_ending(world, job, state, wish.ending)
     else:
-        world.move(job, State.WAITING, reason)
+        world.transition(job, State.WAITING, reason)
     if not attempt.native_id:
         job.attempts.pop()  # no scheduler ever had it
 
 
-def settle(world: World, job: Job, state: State, ending: Ending) -> None:
+def apply_ending(world: World, job: Job, state: State, ending: Ending) -> None:
     job.cause = ending.cause if state.is_final else None
-    world.move(job, state, ending.reason)
+    world.transition(job, state, ending.reason)
 
 
-def end_waiting(world: World, entry: LiveSubmission, ending: Ending) -> None:
+def fail_ready_jobs(world: World, live: LiveSubmission, ending: Ending) -> None:
     """Fail the jobs of a submission that are ready to go and cannot."""
-    for job in list(entry.returned.values()):
-        settle(world, job, State.FAILED, ending)
-    world.move_unplaced(entry, entry.unblocked(), State.WAITING, State.FAILED, ending)
+    for job in list(live.returned.values()):
+        apply_ending(world, job, State.FAILED, ending)
+    world.transition_unplaced(live, live.unblocked(), State.WAITING, State.FAILED, ending)

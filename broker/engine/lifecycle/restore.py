@@ -1,7 +1,7 @@
 """Make an old snapshot safe to go on from. Anything may have happened to its jobs since it was taken."""
 
 from broker.engine.lifecycle.recall import take_back
-from broker.engine.state.world import UNTRACED, World
+from broker.engine.state.world import RESTORED, World
 from broker.matching.policies import BUILT_IN
 from broker.model.records import Changes, Gate, Job, Snapshot, Stage
 from broker.model.states import AT_GATEWAY, State
@@ -18,16 +18,18 @@ def distrust(snapshot: Snapshot, *, seed: int, now: float) -> Changes:
         allocation.stage, allocation.answered_at = Stage.ANSWERED, now
         allocation.doubts += 1
         world.save_allocation(allocation)
-    for entry in world.entries.values():
-        world.move_unplaced(entry, entry.unplaced(State.WAITING), State.WAITING, State.HELD, UNTRACED.reason)
-        if entry.unplaced(State.HELD):
-            entry.submission.endings[State.HELD] = UNTRACED
-            world.touch(entry)
-        for job in list(entry.jobs.values()):
+    for live in world.entries.values():
+        world.transition_unplaced(
+            live, live.unplaced(State.WAITING), State.WAITING, State.HELD, RESTORED.reason
+        )
+        if live.unplaced(State.HELD):
+            live.submission.endings[State.HELD] = RESTORED
+            world.save_submission(live)
+        for job in list(live.jobs.values()):
             job.restored = True
             if job.state in AT_GATEWAY or _is_undecided(job, job.attempt.place.token in unanswered):
-                take_back(world, job, State.HELD, UNTRACED)
-            world.save(job)
+                take_back(world, job, State.HELD, RESTORED)
+            world.save_job(job)
     return world.changes
 
 

@@ -1,6 +1,6 @@
 """Sites come, go, answer and fall silent. None of that changes a job, unless a person gives the site up."""
 
-from broker.engine.lifecycle.recall import disband, settle
+from broker.engine.lifecycle.recall import apply_ending, drop_pilots_and_rivals
 from broker.engine.state.site import Site
 from broker.engine.state.site_changes import SiteChangeTracker
 from broker.engine.state.world import World
@@ -23,13 +23,13 @@ def on_configured(world: World, event: Configured) -> None:
     wanted = {settings.name: settings for settings in event.sites}
     dropped = [site for site in world.sites.values() if site.name not in wanted]
     for site in dropped:
-        if site.configured and (count := site.states.total()):
+        if site.configured and (count := site.load.states.total()):
             raise WrongStateError(
                 f"{site.name} still has {count} of your jobs; `broker site drain {site.name}` and wait, "
                 f"or give them up with `broker site abandon {site.name}`"
             )
     for site in world.sites.values():
-        if site.name in wanted and site.states.total() and wanted[site.name].spool != site.record.spool:
+        if site.name in wanted and site.load.states.total() and wanted[site.name].spool != site.record.spool:
             raise InvalidError(
                 f"{site.name} has jobs in {site.record.spool}; set its `spool` back until they have ended"
             )
@@ -42,22 +42,22 @@ def on_configured(world: World, event: Configured) -> None:
             site.health, site.reason = Health.CONNECTING, None
         site.settings, site.record.spool, site.configured = settings, settings.spool, True
         site.position = position
-        site.narrow_queues.clear()
+        site.penalties.narrow_queues.clear()
         world.save_site(site)
-    _introduce_siblings(world)
-    world.ledger.open(event.scheduling.half_life)
-    world.board = SiteChangeTracker()
-    for line in world.lines.values():
-        line.start_afresh(event.scheduling.ageing)
+    _link_siblings(world)
+    world.usage.load_past(event.scheduling.half_life)
+    world.site_changes = SiteChangeTracker()
+    for shape_queue in world.shape_queues.values():
+        shape_queue.reset(event.scheduling.ageing)
 
 
-def _introduce_siblings(world: World) -> None:
+def _link_siblings(world: World) -> None:
     logins: dict[str, list[Site]] = {}
     for site in world.sites.values():
         logins.setdefault(site.settings.title, []).append(site)
     for site in world.sites.values():
         site.siblings = [each for each in logins[site.settings.title] if each is not site]
-        site.stir()
+        site.mark_for_review()
 
 
 def _add(world: World, name: str) -> Site:
@@ -68,12 +68,12 @@ def _add(world: World, name: str) -> Site:
 
 
 def _drop(world: World, site: Site) -> None:
-    if site.states.total():
+    if site.load.states.total():
         site.reason = f"it is no longer in the config; put it back, or `broker site abandon {site.name}`"
         return
     for allocation in list(site.allocations.values()):
-        disband(world, allocation)
-        world.close(allocation)
+        drop_pilots_and_rivals(world, allocation)
+        world.remove_allocation(allocation)
     del world.sites[site.name]
     world.changes.sites[site.name] = None
 
@@ -81,18 +81,10 @@ def _drop(world: World, site: Site) -> None:
 def on_health_changed(world: World, event: HealthChanged) -> None:
     site = world.sites[event.site]
     site.health, site.reason = event.health, event.reason
-    world.stirred = True
+    world.needs_placement = True
     if event.health is Health.UP:
-        for agenda in (
-            site.submits,
-            site.recalls,
-            site.choices,
-            site.marks,
-            site.pickups,
-            site.cancels,
-            site.sweeps,
-        ):
-            agenda.hasten()
+        for queue in site.work.queues():
+            queue.retry_now()
 
 
 def on_surveyed(world: World, event: Surveyed) -> None:
@@ -101,15 +93,15 @@ def on_surveyed(world: World, event: Surveyed) -> None:
     record.scheduler, record.has_queue = event.scheduler, event.has_queue
     record.inventory, record.surveyed_at = event.inventory, world.now
     site.survey_problem = None
-    site.note_inventory()
+    site.load.note_inventory(record)
     world.save_site(site)
-    for line in world.lines.values():
-        line.fits.pop(site.name, None)
+    for shape_queue in world.shape_queues.values():
+        shape_queue.fits.pop(site.name, None)
 
 
 def on_survey_failed(world: World, event: SurveyFailed) -> None:
     world.sites[event.site].survey_problem = event.reason
-    world.stirred = True
+    world.needs_placement = True
 
 
 def on_drain(world: World, event: DrainAsked) -> None:
@@ -121,11 +113,7 @@ def on_drain(world: World, event: DrainAsked) -> None:
 def on_resume(world: World, event: ResumeAsked) -> None:
     site = world.sites[event.site]
     site.record.drained = site.record.abandoned = False
-    site.pause = None
-    site.ceilings.clear()
-    site.streaks.clear()
-    site.strikes.clear()
-    site.avoided.clear()
+    site.penalties.lift_all()
     world.save_site(site)
 
 
@@ -135,35 +123,29 @@ def on_abandon(world: World, event: AbandonAsked) -> None:
     site.record.abandoned = True
     world.save_site(site)
     for allocation in site.allocations.values():
-        for slot, job in list(site.members[allocation.token].items()):
+        for slot, job in list(site.jobs[allocation.token].items()):
             allocation.unwanted.add(slot)  # in case the site comes back
             attempt, wish = job.attempt, job.wish
             job.wish, job.suspended_by_owner = None, False
             attempt.ending, attempt.ended_at = Ending(Cause.LOST, f"{site.name} was abandoned"), world.now
             if wish:
-                settle(world, job, wish.state, wish.ending)
+                apply_ending(world, job, wish.state, wish.ending)
             elif attempt.started_at is None:
-                settle(world, job, State.WAITING, attempt.ending)
+                apply_ending(world, job, State.WAITING, attempt.ending)
             else:
                 reason = (
                     f"it had started when {site.name} was abandoned; `broker retry {job.id}` runs it again"
                 )
-                settle(world, job, State.FAILED, Ending(Cause.LOST, reason))
-        disband(world, allocation)
+                apply_ending(world, job, State.FAILED, Ending(Cause.LOST, reason))
+        drop_pilots_and_rivals(world, allocation)
         allocation.stage = Stage.ABANDONED
         world.save_allocation(allocation)
 
 
 def expire(world: World, site: Site) -> None:
     """Lift what has run its time, and let the board follow the approach of a maintenance."""
-    if not (site.pause or site.ceilings or site.avoided or site.maintenance):
-        return
-    site.has_news = True
-    if site.pause and site.pause.until <= world.now:
-        site.pause = None
-    for key, ceiling in [each for each in site.ceilings.items() if each[1].until <= world.now]:
-        ceiling.jobs, ceiling.until = 2 * ceiling.jobs + 1, world.now + site.settings.poll
-        if ceiling.jobs > site.settings.max_queued + site.running:
-            del site.ceilings[key]
-    for host in [host for host, pause in site.avoided.items() if pause.until <= world.now]:
-        del site.avoided[host]
+    penalties = site.penalties
+    if penalties.pause or penalties.limits or penalties.avoided:
+        penalties.expire(world.now, site.settings.poll, site.settings.max_queued + site.load.running)
+    if site.maintenance:
+        site.mark_changed()

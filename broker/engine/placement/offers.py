@@ -4,7 +4,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from broker.engine.placement.site_offer import ask
+from broker.engine.placement.site_offer import make_offer
 from broker.engine.state.shape_queue import CachedOffer, Match, ShapeQueue
 from broker.engine.state.world import World
 from broker.matching.ranking import Offer
@@ -18,80 +18,90 @@ FEW_SITES, ESTIMATE_S_PER_SITE = 10, 0.1
 VERDICTS_KEPT = 50  # with a job that has been placed
 
 
-def gather(world: World, line: ShapeQueue) -> tuple[list[Offer], Match]:
+def gather(world: World, shape_queue: ShapeQueue) -> tuple[list[Offer], Match]:
     """The best offer of each site that takes jobs, best first."""
-    look_around(world)
-    found = match(world, line)
-    return [_as_batched(line, offer, answer) for offer, answer in _best_first(line)], found
+    note_site_changes(world)
+    found = match(world, shape_queue)
+    return [_as_batched(shape_queue, offer, cached) for offer, cached in _best_first(shape_queue)], found
 
 
-def look_around(world: World) -> None:
+def note_site_changes(world: World) -> None:
     """What follows sees the sites as they were at the last call of this."""
     for site in world.sites.values():
-        if site.has_news:
-            world.board.look_at(site, world.now)
+        if site.has_changed:
+            world.site_changes.check(site, world.now)
 
 
-def with_room(world: World, line: ShapeQueue) -> list[Offer]:
+def with_room(world: World, shape_queue: ShapeQueue) -> list[Offer]:
     """It costs next to nothing while the sites stay as they are."""
-    _refresh(world, line)
-    answers = sorted(line.with_room.values(), key=_ORDER)
-    return [each.offer for each in answers if each.offer and line.ready_count <= each.most_ready]
+    _refresh(world, shape_queue)
+    cached_offers = sorted(shape_queue.with_room.values(), key=_ORDER)
+    return [each.offer for each in cached_offers if each.offer and shape_queue.ready_count <= each.most_ready]
 
 
-def match(world: World, line: ShapeQueue) -> Match:
-    _refresh(world, line)
-    if not line.match:
-        best = [answer.verdicts[0] for _, answer in _best_first(line)]
+def match(world: World, shape_queue: ShapeQueue) -> Match:
+    _refresh(world, shape_queue)
+    if not shape_queue.match:
+        best = [cached.verdicts[0] for _, cached in _best_first(shape_queue)]
         others = [
             verdict
-            for answer in filter(None, map(line.answers.get, world.sites))
-            for verdict in answer.verdicts[bool(answer.offer) :]
+            for cached in filter(None, map(shape_queue.cached_offers.get, world.sites))
+            for verdict in cached.verdicts[bool(cached.offer) :]
         ]
-        line.match = Match(world.now, best + sorted(others, key=lambda verdict: _FIT_ORDER[verdict.fit]))
-    return line.match
+        shape_queue.match = Match(
+            world.now, best + sorted(others, key=lambda verdict: _FIT_ORDER[verdict.fit])
+        )
+    return shape_queue.match
 
 
-def for_the_record(world: World, line: ShapeQueue) -> Match:
+def match_to_record(world: World, shape_queue: ShapeQueue) -> Match:
     """Why jobs go where they do. With many sites, one round's jobs share the best verdicts of its start."""
     if len(world.sites) <= FEW_SITES:
-        return match(world, line)
-    if not line.placed_by or line.placed_by.time != world.now:
-        line.placed_by = Match(world.now, match(world, line).verdicts[:VERDICTS_KEPT])
-    return line.placed_by
+        return match(world, shape_queue)
+    if not shape_queue.placed_by or shape_queue.placed_by.time != world.now:
+        shape_queue.placed_by = Match(world.now, match(world, shape_queue).verdicts[:VERDICTS_KEPT])
+    return shape_queue.placed_by
 
 
-def could_ever_run(world: World, line: ShapeQueue) -> bool:
+def could_ever_run(world: World, shape_queue: ShapeQueue) -> bool:
     # A fit is dropped when it may have ceased to hold, so one is enough, and spares asking all sites.
-    if any(fit.options for fit in line.fits.values()):
+    if any(fit.options for fit in shape_queue.fits.values()):
         return True
-    look_around(world)
-    _refresh(world, line)
-    return any(verdict.fit != "never" for answer in line.answers.values() for verdict in answer.verdicts)
+    note_site_changes(world)
+    _refresh(world, shape_queue)
+    return any(
+        verdict.fit != "never" for cached in shape_queue.cached_offers.values() for verdict in cached.verdicts
+    )
 
 
-def _refresh(world: World, line: ShapeQueue) -> None:
-    if abs(world.now - line.run_s_since) >= ESTIMATE_S_PER_SITE * (len(world.sites) - FEW_SITES):
-        line.run_s, line.run_s_since = world.history.run_s(line.shape), world.now
-    terms = (line.run_s, world.is_starving(line), tuple(line.refusals))
-    if terms != line.terms:
-        line.terms, line.seen = terms, 0
-    for name in world.board.changed_since(line.seen):
-        if (site := world.sites.get(name)) and site.configured and site.settings.admits(line.shape.owner):
-            line.answers[name] = answer = ask(world, site, line)
-            line.with_room.pop(name, None)
-            if answer.offer and answer.offer.room:
-                line.with_room[name] = answer
-            line.match = None
-    line.seen = world.board.version
+def _refresh(world: World, shape_queue: ShapeQueue) -> None:
+    if abs(world.now - shape_queue.run_s_since) >= ESTIMATE_S_PER_SITE * (len(world.sites) - FEW_SITES):
+        shape_queue.run_s, shape_queue.run_s_since = world.history.run_s(shape_queue.shape), world.now
+    offer_inputs = (shape_queue.run_s, world.is_starving(shape_queue), tuple(shape_queue.refusals))
+    if offer_inputs != shape_queue.offer_inputs:
+        shape_queue.offer_inputs, shape_queue.sites_version = offer_inputs, 0
+    for name in world.site_changes.changed_since(shape_queue.sites_version):
+        if (
+            (site := world.sites.get(name))
+            and site.configured
+            and site.settings.admits(shape_queue.shape.owner)
+        ):
+            shape_queue.cached_offers[name] = cached = make_offer(world, site, shape_queue)
+            shape_queue.with_room.pop(name, None)
+            if cached.offer and cached.offer.room:
+                shape_queue.with_room[name] = cached
+            shape_queue.match = None
+    shape_queue.sites_version = world.site_changes.version
 
 
-def _best_first(line: ShapeQueue) -> list[tuple[Offer, CachedOffer]]:
-    return [(each.offer, each) for each in sorted(line.answers.values(), key=_ORDER) if each.offer]
+def _best_first(shape_queue: ShapeQueue) -> list[tuple[Offer, CachedOffer]]:
+    return [
+        (each.offer, each) for each in sorted(shape_queue.cached_offers.values(), key=_ORDER) if each.offer
+    ]
 
 
-def _as_batched(line: ShapeQueue, offer: Offer, answer: CachedOffer) -> Offer:
-    return offer if line.ready_count <= answer.most_ready else replace(offer, room=0)
+def _as_batched(shape_queue: ShapeQueue, offer: Offer, cached: CachedOffer) -> Offer:
+    return offer if shape_queue.ready_count <= cached.most_ready else replace(offer, room=0)
 
 
 def fits_nowhere(match: Match) -> bool:

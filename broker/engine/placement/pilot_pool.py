@@ -9,7 +9,7 @@ from broker.engine.placement import offers, priority, start_upload
 from broker.engine.state.shape_queue import ShapeQueue
 from broker.engine.state.site import Site
 from broker.engine.state.world import World
-from broker.matching.pilot_sizes import SMALL_CREW, size_pilot, workers_wanted
+from broker.matching.pilot_sizes import SMALL_POOL, size_pilot, workers_wanted
 from broker.matching.ranking import Offer
 from broker.model.records import Allocation, Ending, Job, Pilot, Role
 from broker.model.resources import Shape
@@ -37,110 +37,122 @@ class PilotPool:
         return len(self.unstarted) + self.running
 
 
-def tend(world: World) -> None:
-    waiting = [shape for shape, line in world.lines.items() if shape.needs.pack and line.ready_count]
-    for shape in dict.fromkeys([*world.pools, *waiting]):
-        line, crews = world.lines.get(shape), _crews(world, shape)
-        ready = line.ready_count if line else 0
-        if line and (ready or any(crew.unstarted for crew in crews.values())):
-            bids, _ = offers.gather(world, line)
-            _hire(world, line, bids, crews)
-            _supply(world, line, bids, crews)
-            _even_out(world, line, list(crews.values()))
+def manage_pools(world: World) -> None:
+    waiting = [
+        shape
+        for shape, shape_queue in world.shape_queues.items()
+        if shape.needs.pack and shape_queue.ready_count
+    ]
+    for shape in dict.fromkeys([*world.pack_allocations, *waiting]):
+        shape_queue, pools = world.shape_queues.get(shape), _pools_of(world, shape)
+        ready = shape_queue.ready_count if shape_queue else 0
+        if shape_queue and (ready or any(pool.unstarted for pool in pools.values())):
+            ranked, _ = offers.gather(world, shape_queue)
+            _add_pilots(world, shape_queue, ranked, pools)
+            _send_bundles(world, shape_queue, ranked, pools)
+            _even_out(world, shape_queue, list(pools.values()))
         else:  # those that have started leave by themselves
-            for allocation, slot in (each for crew in crews.values() for each in crew.queued):
+            for allocation, slot in (each for pool in pools.values() for each in pool.queued):
                 pilots.retire(world, allocation, [slot], cancel=True)
 
 
-def _crews(world: World, shape: Shape) -> dict[str, PilotPool]:
-    crews: dict[str, PilotPool] = {}
-    for allocation in world.pools.get(shape, {}).values():
+def _pools_of(world: World, shape: Shape) -> dict[str, PilotPool]:
+    pools: dict[str, PilotPool] = {}
+    for allocation in world.pack_allocations.get(shape, {}).values():
         site = world.sites[allocation.site]
-        crew = crews.setdefault(site.name, PilotPool(site))
+        pool = pools.setdefault(site.name, PilotPool(site))
         for slot, pilot in allocation.pilots.items():
             if pilot.started_at is None:
-                crew.queued.append((allocation, slot))
-                crew.coming += allocation.workers
-                crew.overdue += allocation.workers * (
+                pool.queued.append((allocation, slot))
+                pool.coming += allocation.workers
+                pool.overdue += allocation.workers * (
                     world.now - allocation.created_at > site.settings.move_after
                 )
             elif world.now <= pilot.started_at + allocation.last_start_s:
-                crew.workers += allocation.workers
-        for job in site.members[allocation.token].values():
-            crew.running += job.state in STARTED
+                pool.workers += allocation.workers
+        for job in site.jobs[allocation.token].values():
+            pool.running += job.state in STARTED
             if job.state in ON_THE_WAY:
-                crew.unstarted.append(job)
-    return crews
+                pool.unstarted.append(job)
+    return pools
 
 
-def _hire(world: World, line: ShapeQueue, bids: list[Offer], crews: dict[str, PilotPool]) -> None:
-    backlog = line.ready_count + sum(crew.load for crew in crews.values())
-    usable = [crew for crew in crews.values() if not crew.site.obstacle()]
-    missing = workers_wanted(backlog) - sum(crew.workers + crew.coming - crew.overdue for crew in usable)
+def _add_pilots(
+    world: World, shape_queue: ShapeQueue, ranked: list[Offer], pools: dict[str, PilotPool]
+) -> None:
+    backlog = shape_queue.ready_count + sum(pool.load for pool in pools.values())
+    usable = [pool for pool in pools.values() if not pool.site.obstacle()]
+    missing = workers_wanted(backlog) - sum(pool.workers + pool.coming - pool.overdue for pool in usable)
     if missing > 0:  # at least double the workers, or a trickle of jobs would get a pilot each
-        missing = max(missing, min(sum(crew.workers for crew in usable), SMALL_CREW))
-    manned = {crew.site.name for crew in usable if crew.workers or crew.coming}
-    shunned = line.first().shunned() if line.ready_count else []
-    if left := next((name for name in shunned if manned <= {name}), None):
+        missing = max(missing, min(sum(pool.workers for pool in usable), SMALL_POOL))
+    with_pilots = {pool.site.name for pool in usable if pool.workers or pool.coming}
+    shunned = shape_queue.first().shunned() if shape_queue.ready_count else []
+    if left := next((name for name in shunned if with_pilots <= {name}), None):
         # A job that is moved away from the only crew needs a pilot elsewhere.
         missing = max(missing, 1)
-    stranded = {name for name, crew in crews.items() if crew.unstarted and not crew.workers}
-    for offer in sorted(bids, key=lambda offer: offer.site not in stranded):  # their files are there already
+    stranded = {name for name, pool in pools.items() if pool.unstarted and not pool.workers}
+    for offer in sorted(
+        ranked, key=lambda offer: offer.site not in stranded
+    ):  # their files are there already
         site = world.sites[offer.site]
-        crew = crews.setdefault(site.name, PilotPool(site))
+        pool = pools.setdefault(site.name, PilotPool(site))
         if site.name == left:
             continue
-        if missing <= 0 or crew.coming or not offer.room or crew.workers >= offer.capacity:
+        if missing <= 0 or pool.coming or not offer.room or pool.workers >= offer.capacity:
             continue
-        most = 1 if offer.candidate.queue.name in site.narrow_queues else missing
+        most = 1 if offer.candidate.queue.name in site.penalties.narrow_queues else missing
         size = size_pilot(offer, most, backlog, site.settings.pack_time)
         count = max(min(offer.startable // size.workers, math.ceil(missing / size.workers), offer.room), 1)
-        allocation = start_upload.allocate(world, line.shape, offer, count, Role.PILOT)
+        allocation = start_upload.allocate(world, shape_queue.shape, offer, count, Role.PILOT)
         allocation.layout, allocation.workers, allocation.last_start_s = (
             size.layout,
             size.workers,
             size.last_start_s,
         )
         allocation.pilots = {slot: Pilot() for slot in range(1, count + 1)}
-        site.count_pilots(allocation, 1)
+        site.load.count_pilots(allocation, 1)
         start_upload.upload(world, allocation, [])
-        crew.coming += count * size.workers
+        pool.coming += count * size.workers
         missing -= count * size.workers
 
 
-def _supply(world: World, line: ShapeQueue, bids: list[Offer], crews: dict[str, PilotPool]) -> None:
+def _send_bundles(
+    world: World, shape_queue: ShapeQueue, ranked: list[Offer], pools: dict[str, PilotPool]
+) -> None:
     """Bring every crew to the same number of jobs for each worker. One that is queued gets two rounds."""
-    manned = [
-        (offer, crews[offer.site]) for offer in bids if crews[offer.site].workers + crews[offer.site].coming
+    with_pilots = [
+        (offer, pools[offer.site]) for offer in ranked if pools[offer.site].workers + pools[offer.site].coming
     ]
-    jobs = line.ready_count + sum(crew.load for _, crew in manned if crew.workers)
-    level = min(jobs / max(sum(crew.workers for _, crew in manned), 1), DEPTH)
-    for offer, crew in sorted(
-        manned, key=lambda each: each[1].load / each[1].workers if each[1].workers else math.inf
+    jobs = shape_queue.ready_count + sum(pool.load for _, pool in with_pilots if pool.workers)
+    level = min(jobs / max(sum(pool.workers for _, pool in with_pilots), 1), DEPTH)
+    for offer, pool in sorted(
+        with_pilots, key=lambda each: each[1].load / each[1].workers if each[1].workers else math.inf
     ):
-        in_reserve = level >= DEPTH or not any(each.workers for _, each in manned)
-        room = (math.ceil(level * crew.workers) or 2 * crew.coming * in_reserve) - crew.load
-        count = int(min(room, line.ready_count, MAX_BUNDLE, priority.under_cap(world, line.shape)))
+        in_reserve = level >= DEPTH or not any(each.workers for _, each in with_pilots)
+        room = (math.ceil(level * pool.workers) or 2 * pool.coming * in_reserve) - pool.load
+        count = int(
+            min(room, shape_queue.ready_count, MAX_BUNDLE, priority.under_cap(world, shape_queue.shape))
+        )
         # By halves, to keep bundles large, unless a worker is idle or nothing is left to add.
-        urgent = crew.load < crew.workers or count < room or count == line.ready_count
-        worthwhile = count > 0 and (urgent or count >= crew.load)
-        if worthwhile and not start_upload.is_uploading(world, crew.site, line.shape):
-            crew.unstarted += start_upload.send(world, line, offer, count, Role.BUNDLE)
+        urgent = pool.load < pool.workers or count < room or count == shape_queue.ready_count
+        worthwhile = count > 0 and (urgent or count >= pool.load)
+        if worthwhile and not start_upload.is_uploading(world, pool.site, shape_queue.shape):
+            pool.unstarted += start_upload.send(world, shape_queue, offer, count, Role.BUNDLE)
 
 
-def _even_out(world: World, line: ShapeQueue, crews: list[PilotPool]) -> None:
+def _even_out(world: World, shape_queue: ShapeQueue, pools: list[PilotPool]) -> None:
     """Fetch back the jobs that no pilot will take, and those that idle workers would start sooner."""
-    idle = sum(crew.workers for crew in crews if crew.load < crew.workers and not crew.site.obstacle())
-    for crew in crews:
-        free = [job for job in crew.unstarted if not job.wish]
-        if not crew.workers and not crew.coming:
-            _fetch_back(world, free, "its allocation ended before its turn came")
-        elif idle and not line.ready_count and len(free) == len(crew.unstarted):
-            surplus = min(crew.load - crew.workers, len(free))
+    idle = sum(pool.workers for pool in pools if pool.load < pool.workers and not pool.site.obstacle())
+    for pool in pools:
+        free = [job for job in pool.unstarted if not job.wish]
+        if not pool.workers and not pool.coming:
+            _take_back_all(world, free, "its allocation ended before its turn came")
+        elif idle and not shape_queue.ready_count and len(free) == len(pool.unstarted):
+            surplus = min(pool.load - pool.workers, len(free))
             willing = (job for job in reversed(free) if not job.shuns)
             settled = [job for job in willing if _has_had_its_chance(world, job)]
-            share = math.ceil(max(surplus, 0) * idle / (idle + crew.workers))
-            _fetch_back(world, settled[:share], "another site has idle workers")
+            share = math.ceil(max(surplus, 0) * idle / (idle + pool.workers))
+            _take_back_all(world, settled[:share], "another site has idle workers")
 
 
 def _has_had_its_chance(world: World, job: Job) -> bool:
@@ -148,7 +160,7 @@ def _has_had_its_chance(world: World, job: Job) -> bool:
     return world.now - job.attempt.placed_at > UNSEEN_S << min(job.moves, 12)
 
 
-def _fetch_back(world: World, jobs: list[Job], reason: str) -> None:
+def _take_back_all(world: World, jobs: list[Job], reason: str) -> None:
     for job in jobs:
         if job.state in ON_THE_WAY:  # taking one back may have abandoned the upload of the others
             job.moves += 1

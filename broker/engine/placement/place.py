@@ -1,6 +1,6 @@
 """Send waiting jobs to the sites with room."""
 
-from broker.engine.lifecycle.recall import end_waiting
+from broker.engine.lifecycle.recall import fail_ready_jobs
 from broker.engine.placement import offers, pilot_pool, priority, race, start_upload
 from broker.engine.state.shape_queue import ShapeQueue
 from broker.engine.state.world import World
@@ -10,48 +10,52 @@ from broker.model.states import Cause
 
 
 def place(world: World) -> None:
-    if not world.pools and not any(line.ready_count for line in world.lines.values()):
+    if not world.pack_allocations and not any(
+        shape_queue.ready_count for shape_queue in world.shape_queues.values()
+    ):
         priority.reserve(world, [])
         return
-    offers.look_around(world)
-    for line in world.lines.values():
-        if line.ready_count and line.refusals and not offers.could_ever_run(world, line):
-            _give_up(world, line)
-        if line.ready_count and line.unserved_since is None:
-            line.unserved_since = world.now
-    parties = priority.parties(world)
-    for line, most in priority.turns(world, parties):
-        if not line.shape.needs.pack:
-            _serve(world, line, most)
-    pilot_pool.tend(world)
-    priority.reserve(world, parties)
+    offers.note_site_changes(world)
+    for shape_queue in world.shape_queues.values():
+        if shape_queue.ready_count and shape_queue.refusals and not offers.could_ever_run(world, shape_queue):
+            _give_up(world, shape_queue)
+        if shape_queue.ready_count and shape_queue.unserved_since is None:
+            shape_queue.unserved_since = world.now
+    groups = priority.share_groups(world)
+    for shape_queue, most in priority.turns(world, groups):
+        if not shape_queue.shape.needs.pack:
+            _serve(world, shape_queue, most)
+    pilot_pool.manage_pools(world)
+    priority.reserve(world, groups)
 
 
-def _serve(world: World, line: ShapeQueue, most: int) -> None:
-    bids = offers.with_room(world, line)
-    shares, turn = share_out(bids, most), world.turn
+def _serve(world: World, shape_queue: ShapeQueue, most: int) -> None:
+    ranked = offers.with_room(world, shape_queue)
+    shares, turn = share_out(ranked, most), world.turn
     while shares:
         offer, count = shares.pop(0)
-        bids.remove(offer)
+        ranked.remove(offer)
         site = world.sites[offer.site]
-        if start_upload.is_uploading(world, site, line.shape):
+        if start_upload.is_uploading(world, site, shape_queue.shape):
             continue
-        if line.shape.needs.race > 1:
-            sent = race.send(world, line, offer, count)
+        if shape_queue.shape.needs.race > 1:
+            sent = race.send(world, shape_queue, offer, count)
         else:
-            sent = len(start_upload.send(world, line, offer, count))
+            sent = len(start_upload.send(world, shape_queue, offer, count))
         if sent:
             most -= sent
             site.last_turn, world.turn = turn + sent, max(world.turn, turn + sent)
-            world.board.look_at(site, world.now)
+            world.site_changes.check(site, world.now)
         if sent < count:  # some are being moved away from there
-            shares = share_out(bids, most)
+            shares = share_out(ranked, most)
 
 
-def _give_up(world: World, line: ShapeQueue) -> None:
-    said = "; ".join(dict.fromkeys(f"{site}: {each.reason}" for (site, _), each in line.refusals.items()))
-    for entry in line.entries():
-        end_waiting(world, entry, Ending(Cause.REFUSED, said))
-        line.set_ready(entry, entry.ready_count(world.now))
-    line.refusals.clear()
-    line.fits.clear()
+def _give_up(world: World, shape_queue: ShapeQueue) -> None:
+    said = "; ".join(
+        dict.fromkeys(f"{site}: {each.reason}" for (site, _), each in shape_queue.refusals.items())
+    )
+    for live in shape_queue.ready_submissions():
+        fail_ready_jobs(world, live, Ending(Cause.REFUSED, said))
+        shape_queue.set_ready(live, live.ready_count(world.now))
+    shape_queue.refusals.clear()
+    shape_queue.fits.clear()

@@ -8,26 +8,28 @@ from broker.model.records import Role
 from broker.model.sites import SiteSettings
 
 
-def send(world: World, line: ShapeQueue, offer: Offer, count: int) -> int:
+def send(world: World, shape_queue: ShapeQueue, offer: Offer, count: int) -> int:
     """Send jobs to `offer`, and to as many of the other sites as they ask for."""
-    entries = {entry for entry, _ in line.pick(offer.site, count)}
-    barred = {offer.site, *(site for entry in entries for site in entry.shunned())}
-    others = [each for each in offers.gather(world, line)[0] if each.site not in barred and each.room]
+    submissions = {live for live, _ in shape_queue.pick(offer.site, count)}
+    excluded = {offer.site, *(site for live in submissions for site in live.shunned())}
+    others = [
+        each for each in offers.gather(world, shape_queue)[0] if each.site not in excluded and each.room
+    ]
     rivals = [each for each in others if _may_race(world.sites[each.site].settings)][
-        : line.shape.needs.race - 1
+        : shape_queue.shape.needs.race - 1
     ]
     if not rivals or not _may_race(world.sites[offer.site].settings):
-        return len(start_upload.send(world, line, offer, count))
-    jobs = start_upload.send(world, line, offer, count, Role.RACING)
+        return len(start_upload.send(world, shape_queue, offer, count))
+    jobs = start_upload.send(world, shape_queue, offer, count, Role.RACING)
     for rival in rivals:
-        if entrants := jobs[: rival.room]:
-            allocation = start_upload.allocate(world, line.shape, rival, len(entrants), Role.RACING)
-            for slot, job in enumerate(entrants, 1):
+        if raced := jobs[: rival.room]:
+            allocation = start_upload.allocate(world, shape_queue.shape, rival, len(raced), Role.RACING)
+            for slot, job in enumerate(raced, 1):
                 job.rivals.append(attempt := start_upload.attempt_at(world, allocation, slot))
-                world.join_rival(job, attempt)
-                world.save(job)
-            start_upload.upload(world, allocation, entrants)
-            world.board.look_at(world.sites[rival.site], world.now)
+                world.add_rival(job, attempt)
+                world.save_job(job)
+            start_upload.upload(world, allocation, raced)
+            world.site_changes.check(world.sites[rival.site], world.now)
     return len(jobs)
 
 

@@ -19,28 +19,33 @@ def rebalance(world: World) -> None:
     stuck: dict[ShapeQueue, list[Job]] = {}
     for site in world.sites.values():
         stalled: dict[Shape, frozenset[str]] = {}
-        for allocation in site.allocations.values() if site.queued else ():
+        for allocation in site.allocations.values() if site.load.queued else ():
             if jobs := _long_queued(world, site, allocation):
-                stalled[allocation.shape] = stalled.get(allocation.shape, frozenset()) | _stalled_queues(
-                    site, allocation, jobs
-                )
-                stuck.setdefault(world.lines[allocation.shape], []).extend(jobs)
-        if stalled != site.stalled:
-            site.stalled, site.has_news = stalled, True
-    idle_cpus = max(site.most_idle_cpus() for site in world.sites.values()) if stuck else 0
-    for line, jobs in stuck.items():
-        if line.shape.resources.cpus > idle_cpus:
+                queues = _stalled_queues(site, allocation, jobs)
+                stalled[allocation.shape] = queues.union(stalled.get(allocation.shape, ()))
+                stuck.setdefault(world.shape_queues[allocation.shape], []).extend(jobs)
+        site.load.set_stalled(stalled)
+    idle_cpus = max(site.load.most_idle_cpus() for site in world.sites.values()) if stuck else 0
+    for shape_queue, jobs in stuck.items():
+        if shape_queue.shape.resources.cpus > idle_cpus:
             continue
         if movable := [job for job in jobs if _may_move(world, job)]:
-            _move(world, line, movable, spoken_for=line.ready_count + sum(bool(job.wish) for job in jobs))
+            _move(
+                world,
+                shape_queue,
+                movable,
+                spoken_for=shape_queue.ready_count + sum(bool(job.wish) for job in jobs),
+            )
 
 
 def _stalled_queues(site: Site, allocation: Allocation, jobs: list[Job]) -> frozenset[str]:
     """Jobs that wait for machines would do no better in another queue of the same machines."""
     own = frozenset({allocation.queue})
-    if any((vigil := site.vigils.get(job.attempt.place)) and vigil.at_limit for job in jobs):
+    if any(
+        (observed := site.polling.observations.get(job.attempt.place)) and observed.at_limit for job in jobs
+    ):
         return own
-    return site.within.get(allocation.queue, own)
+    return site.load.within.get(allocation.queue, own)
 
 
 def _long_queued(world: World, site: Site, allocation: Allocation) -> list[Job]:
@@ -50,12 +55,16 @@ def _long_queued(world: World, site: Site, allocation: Allocation) -> list[Job]:
     if allocation.stage is not Stage.ANSWERED or world.now - (answered_at or 0) < site.settings.move_after:
         return []
     if (
-        allocation.queue in site.booting_queues
-        and site.listed_at < (answered_at or 0) + site.settings.move_after
+        allocation.queue in site.load.booting_queues
+        and site.polling.listed_at < (answered_at or 0) + site.settings.move_after
     ):
         return []  # only the next poll tells whether nodes are booting for it
-    queued = [job for job in site.members[allocation.token].values() if job.state is State.QUEUED]
-    return [job for job in queued if not ((vigil := site.vigils.get(job.attempt.place)) and vigil.is_booting)]
+    queued = [job for job in site.jobs[allocation.token].values() if job.state is State.QUEUED]
+    return [
+        job
+        for job in queued
+        if not ((observed := site.polling.observations.get(job.attempt.place)) and observed.is_booting)
+    ]
 
 
 def _queued_s(world: World, job: Job) -> float:
@@ -66,15 +75,14 @@ def _may_move(world: World, job: Job) -> bool:
     """Each move doubles the patience, so that stale inventories cannot bounce a job to and fro."""
     if job.wish or job.restored or job.moves >= world.scheduling.max_moves:
         return False
-    return _queued_s(world, job) >= world.sites[job.attempt.site].settings.move_after * (
-        1 << min(job.moves, 10)
-    )
+    move_after = world.sites[job.attempt.site].settings.move_after
+    return _queued_s(world, job) >= move_after * (1 << min(job.moves, 10))
 
 
-def _move(world: World, line: ShapeQueue, jobs: list[Job], spoken_for: int) -> None:
-    bids, _ = offers.gather(world, line)
-    prospects = {offer.site: offer.prospect for offer in bids}
-    openings = _openings(bids, spoken_for, len(jobs))
+def _move(world: World, shape_queue: ShapeQueue, jobs: list[Job], spoken_for: int) -> None:
+    ranked, _ = offers.gather(world, shape_queue)
+    prospects = {offer.site: offer.prospect for offer in ranked}
+    openings = _openings(ranked, spoken_for, len(jobs))
     there = next(openings, None)
     for job in sorted(jobs, key=lambda job: job.attempt.placed_at):
         if there is None:
@@ -84,14 +92,12 @@ def _move(world: World, line: ShapeQueue, jobs: list[Job], spoken_for: int) -> N
             continue
         if world.policy.should_move(here, there, _queued_s(world, job)) if here else there.starts_at_once:
             job.moves += 1
-            site = world.sites[job.attempt.site]
-            site.passed_over[line.shape] = site.passed_over.get(line.shape, frozenset()) | {job.attempt.queue}
-            site.has_news = True
+            world.sites[job.attempt.site].load.pass_over(job.attempt.queue, shape_queue.shape)
             ending = Ending(Cause.TAKEN_BACK, "another queue can start it sooner")
             take_back(world, job, State.WAITING, ending)
             there = next(openings, None)
 
 
-def _openings(bids: list[Offer], spoken_for: int, jobs: int) -> Iterator[Prospect]:
+def _openings(ranked: list[Offer], spoken_for: int, jobs: int) -> Iterator[Prospect]:
     """Where placing would put returning jobs, after those that are at the gateway already."""
-    return (prospect for _, prospect in islice(in_turn(bids), spoken_for, spoken_for + jobs))
+    return (prospect for _, prospect in islice(in_turn(ranked), spoken_for, spoken_for + jobs))

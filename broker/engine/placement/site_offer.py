@@ -11,57 +11,61 @@ from broker.matching.feasibility import Candidate, Rejection, assess_queues, sit
 from broker.matching.history import TYPICAL_RUN_S
 from broker.matching.maintenance import clear_of
 from broker.matching.policies import Prospect
-from broker.matching.ranking import Offer, customary
+from broker.matching.ranking import Offer, usual_queues
 from broker.model.inventory import Inventory
 from broker.model.views import Verdict
 
 TYPICAL_BYTES_PER_S = 20e6
 
 
-def ask(world: World, site: Site, line: ShapeQueue) -> CachedOffer:
-    refusal = line.refusals.get((site.name, None))
+def make_offer(world: World, site: Site, shape_queue: ShapeQueue) -> CachedOffer:
+    refusal = shape_queue.refusals.get((site.name, None))
     scheduler = site.settings.scheduler or site.record.scheduler
-    if reason := refusal.reason if refusal else site_rejection(line.shape, site.settings, scheduler):
+    if reason := refusal.reason if refusal else site_rejection(shape_queue.shape, site.settings, scheduler):
         return CachedOffer([Verdict(site=site.name, fit="never", reason=reason)])
     if not site.record.inventory:
         reason = site.obstacle() or "its inventory is being read"
         return CachedOffer([Verdict(site=site.name, fit="unknown", reason=reason)])
-    fit = line.fits.get(site.name) or line.fits.setdefault(site.name, _fit(site, line, site.record.inventory))
+    fit = shape_queue.fits.get(site.name) or shape_queue.fits.setdefault(
+        site.name, _fit(site, shape_queue, site.record.inventory)
+    )
     verdicts = [
         Verdict(site=site.name, queue=each.queue, fit="never", reason=each.reason) for each in fit.rejections
     ]
-    answers = []
-    for candidate, supply in (_around_maintenance(world, site, line, *option) for option in fit.options):
+    cached_offers = []
+    for candidate, supply in (
+        _clear_of_maintenance(world, site, shape_queue, *option) for option in fit.options
+    ):
         if obstacle := site.obstacle() or _obstacle(world, site, candidate, supply):
             verdicts.append(Verdict(site=site.name, queue=candidate.queue.name, fit="later", reason=obstacle))
         else:
-            answers.append(_bid(world, site, line, candidate, supply))
-    if not answers:
+            cached_offers.append(_queue_offer(world, site, shape_queue, candidate, supply))
+    if not cached_offers:
         return CachedOffer(verdicts)
     # A site's queues share machines, so only one of them takes part in a round.
-    best, *others = sorted(answers, key=lambda answer: _order_in_site(site, line, answer))
+    best, *others = sorted(cached_offers, key=lambda cached: _order_in_site(site, shape_queue, cached))
     best.verdicts += [other.verdicts[0] for other in others] + verdicts
     return best
 
 
-def _order_in_site(site: Site, line: ShapeQueue, answer: CachedOffer) -> tuple[float, ...]:
+def _order_in_site(site: Site, shape_queue: ShapeQueue, cached: CachedOffer) -> tuple[float, ...]:
     """A queue without room is passed over. So, among equals, is one that the shape has just had to leave."""
-    offer = answer.offer
+    offer = cached.offer
     assert offer, "only bids are ordered"
-    was_left = offer.prospect.queue in site.passed_over.get(line.shape, ())
+    was_left = offer.prospect.queue in site.load.passed_over.get(shape_queue.shape, ())
     return not offer.room, *offer.order_in_site(was_left)
 
 
-def _fit(site: Site, line: ShapeQueue, inventory: Inventory) -> Fit:
+def _fit(site: Site, shape_queue: ShapeQueue, inventory: Inventory) -> Fit:
     candidates, rejections = [], []
-    for result in assess_queues(line.shape, site.settings, site.record.scheduler or "", inventory):
+    for result in assess_queues(shape_queue.shape, site.settings, site.record.scheduler or "", inventory):
         if isinstance(result, Rejection):
             rejections.append(result)
-        elif refusal := line.refusals.get((site.name, result.queue.name)):
+        elif refusal := shape_queue.refusals.get((site.name, result.queue.name)):
             rejections.append(Rejection(result.queue.name, refusal.reason))
         else:
             candidates.append(result)
-    usual = customary(line.shape, candidates)
+    usual = usual_queues(shape_queue.shape, candidates)
     for candidate in candidates:
         if not any(candidate is each for each in usual):
             reason = "a more usual queue fits; name this one with --queue, or give --time"
@@ -69,10 +73,10 @@ def _fit(site: Site, line: ShapeQueue, inventory: Inventory) -> Fit:
     return Fit([(candidate, Supply.of(candidate)) for candidate in usual], rejections)
 
 
-def _around_maintenance(
-    world: World, site: Site, line: ShapeQueue, candidate: Candidate, supply: Supply
+def _clear_of_maintenance(
+    world: World, site: Site, shape_queue: ShapeQueue, candidate: Candidate, supply: Supply
 ) -> tuple[Candidate, Supply]:
-    windows = [window for window in site.maintenance if window.name != line.shape.needs.reservation]
+    windows = [window for window in site.maintenance if window.name != shape_queue.shape.needs.reservation]
     clear = clear_of(candidate, windows, world.now) if windows else candidate
     return clear, supply if clear.machines is candidate.machines else Supply.of(clear)
 
@@ -80,29 +84,33 @@ def _around_maintenance(
 def _obstacle(world: World, site: Site, candidate: Candidate, supply: Supply) -> str | None:
     if not supply.capacity:
         return candidate.obstacle or "the machines that the job needs are down or draining"
-    if site.avoided and all(machine.name in site.avoided for machine in candidate.machines):
-        return site.avoided[candidate.machines[0].name].reason
+    if site.penalties.avoided and all(
+        machine.name in site.penalties.avoided for machine in candidate.machines
+    ):
+        return site.penalties.avoided[candidate.machines[0].name].reason
     if _affordable(world, site, candidate) < 1:
         cost, spent = (
             highest_cost(site, candidate.queue.name, candidate.layout),
-            world.ledger.spent[site.settings.title],
+            world.usage.spent[site.settings.title],
         )
         return (
             f"the job may cost {cost:.2f}, and of its `budget` of {site.settings.budget:.2f}, {spent:.2f} is "
-            f"spent and {max(world.ledger.budget_left(site) or 0, 0):.2f} not committed; "
+            f"spent and {max(world.usage.budget_left(site) or 0, 0):.2f} not committed; "
             "raise that, or give a shorter --time"
         )
     return candidate.obstacle
 
 
 def _affordable(world: World, site: Site, candidate: Candidate) -> float:
-    left = world.ledger.budget_left(site)
+    left = world.usage.budget_left(site)
     if left is None or not (cost := highest_cost(site, candidate.queue.name, candidate.layout)):
         return math.inf
     return math.floor(round(left / cost, 6))
 
 
-def _bid(world: World, site: Site, line: ShapeQueue, candidate: Candidate, supply: Supply) -> CachedOffer:
+def _queue_offer(
+    world: World, site: Site, shape_queue: ShapeQueue, candidate: Candidate, supply: Supply
+) -> CachedOffer:
     history, queue = world.history, candidate.queue.name
     prospect = Prospect(
         site=site.settings,
@@ -111,97 +119,105 @@ def _bid(world: World, site: Site, line: ShapeQueue, candidate: Candidate, suppl
         last_turn=site.last_turn,
         cpus=supply.need.cpus,
         capacity=supply.capacity,
-        startable=_startable(site, line, candidate, supply),
-        run_s=line.run_s,
+        startable=_startable(site, shape_queue, candidate, supply),
+        run_s=shape_queue.run_s,
         turnover_s=TYPICAL_RUN_S,
         past_wait_s=history.wait_s(site.name, queue, candidate.layout.cpus),
-        transfer_s=_transfer_s(world, site, line),
-        gaps=_gaps(site, line, queue, supply),
-        limit_s=line.shape.resources.walltime_s,
+        transfer_s=_transfer_s(world, site, shape_queue),
+        gaps=_gaps(site, shape_queue, queue, supply),
+        limit_s=shape_queue.shape.resources.walltime_s,
     )
-    room, most_ready = _room(world, site, line, prospect)
-    room = max(int(min(room, _allowance(site, line, queue), _affordable(world, site, candidate))), 0)
+    room, most_ready = _room(world, site, shape_queue, prospect)
+    room = max(
+        int(min(room, _room_under_limits(site, shape_queue, queue), _affordable(world, site, candidate))), 0
+    )
     offer = Offer(site.name, candidate, supply.capacity, prospect.startable, room, prospect, world.policy)
     return CachedOffer(
-        [_verdict(site, line, offer)], offer, (*offer.order(prospect), site.position), most_ready
+        [_verdict(site, shape_queue, offer)], offer, (*offer.order(prospect), site.position), most_ready
     )
 
 
-def _startable(site: Site, line: ShapeQueue, candidate: Candidate, supply: Supply) -> int:
+def _startable(site: Site, shape_queue: ShapeQueue, candidate: Candidate, supply: Supply) -> int:
     queue = candidate.queue
-    added = Amount.total(site.tallies[name].added() for name in site.neighbours[queue.name])
+    added = Amount.total(site.load.queues[name].added() for name in site.load.neighbours[queue.name])
     if site.siblings:
         added = added.plus(site.taken_by_siblings())
-    if site.reserved and site.reserved.shape != line.shape:
+    if site.reserved and site.reserved.shape != shape_queue.shape:
         added = added.plus(site.reserved.need)
     startable = supply.startable(
-        added, max(queue.pending_cpus - site.tallies[queue.name].queued_at_survey, 0)
+        added, max(queue.pending_cpus - site.load.queues[queue.name].queued_cpus_at_survey, 0)
     )
     if queue.hides_backlog and startable <= 0:
         startable -= supply.capacity  # a full queue is taken to have one round waiting, rather than none
     return (
-        min(startable, -site.on_the_way[line.shape]) if site.is_stalled(queue.name, line.shape) else startable
+        min(startable, -site.load.on_the_way[shape_queue.shape])
+        if site.load.is_stalled(queue.name, shape_queue.shape)
+        else startable
     )
 
 
-def _gaps(site: Site, line: ShapeQueue, queue: str, supply: Supply) -> int:
+def _gaps(site: Site, shape_queue: ShapeQueue, queue: str, supply: Supply) -> int:
     if (
         not supply.idle
         or not site.record.has_queue
-        or site.is_stalled(queue, line.shape)
-        or line.shape in site.passed_over
+        or site.load.is_stalled(queue, shape_queue.shape)
+        or shape_queue.shape in site.load.passed_over
     ):
         return 0
-    tallies = [site.tallies[name] for name in site.neighbours[queue]]
-    taken = sum(tally.added().cpus - tally.queued_at_survey for tally in tallies)
+    loads = [site.load.queues[name] for name in site.load.neighbours[queue]]
+    taken = sum(load.added().cpus - load.queued_cpus_at_survey for load in loads)
     return max(min((supply.free.cpus - taken) // supply.need.cpus, supply.idle), 0)
 
 
-def _room(world: World, site: Site, line: ShapeQueue, prospect: Prospect) -> tuple[int, float]:
+def _room(world: World, site: Site, shape_queue: ShapeQueue, prospect: Prospect) -> tuple[int, float]:
     """How many jobs to send, unless more than the second figure are ready: those wait for a larger batch."""
     at_once = max(prospect.startable, 0)
     if not site.record.has_queue:
         return at_once, math.inf
     # All shapes share the depth. If each had its own, the site's order would count instead of ours.
-    ours = min(site.queued, site.tallies[prospect.queue].on_the_way.cpus // prospect.cpus)
-    own, in_line = site.on_the_way[line.shape], max(-prospect.startable, 0)
+    ours = min(site.load.queued, site.load.queues[prospect.queue].on_the_way.cpus // prospect.cpus)
+    own, in_line = site.load.on_the_way[shape_queue.shape], max(-prospect.startable, 0)
     depth = min(world.policy.depth(prospect), site.settings.max_queued)
     spare = max(depth - min(max(ours, own), in_line), 0)
-    spare = min(spare, site.settings.max_queued - site.queued - at_once)
-    if at_once or spare >= depth // 2 or (spare and world.is_starving(line)):
+    spare = min(spare, site.settings.max_queued - site.load.queued - at_once)
+    if at_once or spare >= depth // 2 or (spare and world.is_starving(shape_queue)):
         return at_once + spare, math.inf
-    if depth and not own and site.queued < site.settings.max_queued:
+    if depth and not own and site.load.queued < site.settings.max_queued:
         return max(spare, 1), math.inf  # only the site knows whether this shape could slip past the others
     return spare, spare  # topped up by halves, to keep arrays large
 
 
-def _transfer_s(world: World, site: Site, line: ShapeQueue) -> float:
+def _transfer_s(world: World, site: Site, shape_queue: ShapeQueue) -> float:
     """What large inputs took before says nothing, since the site that was sent them now has them."""
-    if not any(each.size for each in line.shape.freight):
-        return world.history.transfer_s(line.shape, site.name)
-    there = site.cached.union(each.key for upload in site.uploads.values() for each in upload.shape.freight)
-    return sum(each.size for each in line.shape.freight if each.key not in there) / TYPICAL_BYTES_PER_S
+    if not any(each.size for each in shape_queue.shape.freight):
+        return world.history.transfer_s(shape_queue.shape, site.name)
+    there = site.cached_inputs.union(
+        each.key for upload in site.uploads.values() for each in upload.shape.freight
+    )
+    return sum(each.size for each in shape_queue.shape.freight if each.key not in there) / TYPICAL_BYTES_PER_S
 
 
-def _allowance(site: Site, line: ShapeQueue, queue: str) -> int:
+def _room_under_limits(site: Site, shape_queue: ShapeQueue, queue: str) -> int:
     inventory = site.record.inventory
-    limits = [site.settings.max_array, site.settings.max_queued - site.queued]
+    limits = [site.settings.max_array, site.settings.max_queued - site.load.queued]
     if inventory and inventory.max_array_size is not None:
         limits.append(max(inventory.max_array_size, 1))
-    if ceiling := site.ceiling_for(queue, line.shape):
-        limits.append(ceiling.jobs - site.tallies[queue].jobs)
+    if limit := site.penalties.limit_for(queue, shape_queue.shape):
+        limits.append(limit.jobs - site.load.queues[queue].jobs)
     return min(limits)
 
 
-def _verdict(site: Site, line: ShapeQueue, offer: Offer) -> Verdict:
+def _verdict(site: Site, shape_queue: ShapeQueue, offer: Offer) -> Verdict:
     starts, queue = offer.startable > 0 and offer.room > 0, offer.candidate.queue.name
     if starts:
         reason = f"it has room for {offer.startable}"
-    elif (ceiling := site.ceiling_for(queue, line.shape)) and _allowance(site, line, queue) <= 0:
-        reason = ceiling.reason
-    elif site.queued >= site.settings.max_queued:
-        reason = f"{site.queued} of our jobs are queued there, which is its `max_queued`"
-    elif site.reserved and site.reserved.shape != line.shape:
+    elif (limit := site.penalties.limit_for(queue, shape_queue.shape)) and _room_under_limits(
+        site, shape_queue, queue
+    ) <= 0:
+        reason = limit.reason
+    elif site.load.queued >= site.settings.max_queued:
+        reason = f"{site.load.queued} of our jobs are queued there, which is its `max_queued`"
+    elif site.reserved and site.reserved.shape != shape_queue.shape:
         reason = "what comes free is kept for a job that has waited for long"
     elif offer.candidate.queue.boots_nodes:
         reason = "no machine that is switched on has room"

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from broker.engine.lifecycle.checkpoints import requeues, with_checkpoint
 from broker.engine.placement import offers
+from broker.engine.state.penalties import WHOLE_SITE
 from broker.engine.state.shape_queue import ShapeQueue
-from broker.engine.state.site import WHOLE_SITE, Site
+from broker.engine.state.site import Site
 from broker.engine.state.world import World
 from broker.matching.ranking import Offer
 from broker.model.actions import AttemptSpec, Upload
@@ -41,19 +42,21 @@ def is_uploading(world: World, site: Site, shape: Shape) -> bool:
     )
 
 
-def send(world: World, line: ShapeQueue, offer: Offer, count: int, role: Role = Role.NATIVE) -> list[Job]:
+def send(
+    world: World, shape_queue: ShapeQueue, offer: Offer, count: int, role: Role = Role.NATIVE
+) -> list[Job]:
     """The next jobs of the line, as one allocation."""
-    picked = line.pick(offer.site, count)
+    picked = shape_queue.pick(offer.site, count)
     if not picked:
         return []
-    match = offers.for_the_record(world, line)
-    jobs = [world.materialise(entry, job_id) for entry, job_id in picked]
-    entries = {entry: None for entry, _ in picked}
-    allocation = allocate(world, line.shape, offer, len(jobs), role, jobs)
-    if not allocation.layout.walltime_s and any(entry.submission.spec.alert for entry in entries):
+    match = offers.match_to_record(world, shape_queue)
+    jobs = [world.ensure_record(live, job_id) for live, job_id in picked]
+    submissions = {live: None for live, _ in picked}
+    allocation = allocate(world, shape_queue.shape, offer, len(jobs), role, jobs)
+    if not allocation.layout.walltime_s and any(live.submission.spec.alert for live in submissions):
         # The runner can only warn of a limit that it knows.
         allocation.layout = replace(allocation.layout, walltime_s=offer.candidate.queue.max_walltime_s)
-    note = _memory_note(line.shape, offer)
+    note = _memory_note(shape_queue.shape, offer)
     for slot, job in enumerate(jobs, 1):
         job.attempts.append(attempt_at(world, allocation, slot))
         job.cause = None
@@ -61,11 +64,11 @@ def send(world: World, line: ShapeQueue, offer: Offer, count: int, role: Role = 
             job.notes.append(note)
         if role is not Role.BUNDLE:  # until a packed job starts, idle workers could fetch it back
             job.shuns = None
-        world.join(job)
-        world.move(job, State.STAGING_IN, f"its files are on their way to {offer.site}")
-    for entry in entries:
-        entry.match = match
-        line.set_ready(entry, entry.ready_count(world.now))
+        world.add_attempt(job)
+        world.transition(job, State.STAGING_IN, f"its files are on their way to {offer.site}")
+    for live in submissions:
+        live.match = match
+        shape_queue.set_ready(live, live.ready_count(world.now))
     upload(world, allocation, jobs)
     return jobs
 
@@ -92,7 +95,7 @@ def allocate(
         avoid_hosts=_hosts_to_avoid(site, offer, jobs),
         role=role,
     )
-    world.open(allocation)
+    world.add_allocation(allocation)
     site.uploads[allocation.token] = allocation
     return allocation
 
@@ -116,7 +119,7 @@ def upload(world: World, allocation: Allocation, jobs: Sequence[Job]) -> None:
 
 def _hosts_to_avoid(site: Site, offer: Offer, jobs: Sequence[Job]) -> tuple[str, ...]:
     """Those with strikes, and those on which these jobs have failed before, as long as others are up."""
-    shunned = set(site.avoided) - {WHOLE_SITE}
+    shunned = set(site.penalties.avoided) - {WHOLE_SITE}
     failed_on = {each.host for job in jobs if not job.legs for each in job.attempts if each.site == site.name}
     if not shunned and not failed_on:
         return ()

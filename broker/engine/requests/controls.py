@@ -23,49 +23,49 @@ def on_control(world: World, event: ControlAsked) -> int:
     """How many jobs it applied to. Those in a state that it does not apply to are left alone."""
     count = 0
     for job_id in event.jobs:
-        if entry := world.entries.get(job_id.number):
-            indices = _named(entry, job_id)
-            count += _control_unplaced(world, entry, event.control, indices)
-            jobs = entry.jobs.values() if job_id.member is None else [entry.jobs.get(job_id.member)]
+        if live := world.entries.get(job_id.number):
+            indices = _named(live, job_id)
+            count += _control_unplaced(world, live, event.control, indices)
+            jobs = live.jobs.values() if job_id.member is None else [live.jobs.get(job_id.member)]
             count += sum(_CONTROLS[event.control](world, job) for job in list(filter(None, jobs)))
     return count
 
 
-def _named(entry: LiveSubmission, job_id: JobId) -> Indices:
-    return entry.submission.indices if job_id.member is None else Indices.of([job_id.member])
+def _named(live: LiveSubmission, job_id: JobId) -> Indices:
+    return live.submission.indices if job_id.member is None else Indices.of([job_id.member])
 
 
-def _control_unplaced(world: World, entry: LiveSubmission, control: Control, indices: Indices) -> int:
+def _control_unplaced(world: World, live: LiveSubmission, control: Control, indices: Indices) -> int:
     count = 0
     for old, new, why in _UNPLACED_MOVES.get(control, ()):
-        moving = entry.unplaced(old) & indices
-        world.move_unplaced(entry, moving, old, new, why)
+        moving = live.unplaced(old) & indices
+        world.transition_unplaced(live, moving, old, new, why)
         count += len(moving)
     return count
 
 
-def end_all(world: World, entry: LiveSubmission, ending: Ending) -> None:
+def end_all(world: World, live: LiveSubmission, ending: Ending) -> None:
     for state in sorted(AT_GATEWAY):
-        world.move_unplaced(entry, entry.unplaced(state), state, State.FAILED, ending)
-    for job in list(entry.jobs.values()):
-        if job.state is not State.STAGING_OUT and not _is_doomed(job):
+        world.transition_unplaced(live, live.unplaced(state), state, State.FAILED, ending)
+    for job in list(live.jobs.values()):
+        if job.state is not State.STAGING_OUT and not _is_being_killed(job):
             take_back(world, job, State.FAILED, ending)
 
 
-def _is_doomed(job: Job) -> bool:
+def _is_being_killed(job: Job) -> bool:
     return job.wish is not None and job.wish.kills
 
 
 def _cancel(world: World, job: Job) -> bool:
-    if not _is_doomed(job) or job.state is State.STAGING_OUT:
+    if not _is_being_killed(job) or job.state is State.STAGING_OUT:
         take_back(world, job, State.CANCELLED, CANCELLED)
     if job.state is State.STAGING_OUT:
-        world.sites[job.attempt.site].pickups.hasten()  # one last try to bring its results home
+        world.sites[job.attempt.site].work.collects.retry_now()  # one last try to bring its results home
     return True
 
 
 def _hold(world: World, job: Job) -> bool:
-    if _is_doomed(job) or (job.state is not State.WAITING and job.state not in ON_THE_WAY):
+    if _is_being_killed(job) or (job.state is not State.WAITING and job.state not in ON_THE_WAY):
         return False
     take_back(world, job, State.HELD, Ending(Cause.TAKEN_BACK, HELD_REASON))
     return True
@@ -85,7 +85,7 @@ def _suspension(suspend: bool) -> Callable[[World, Job], bool]:
         if job.state not in STARTED or job.suspended_by_owner == suspend:
             return False
         job.suspended_by_owner = suspend
-        world.save(job)
+        world.save_job(job)
         return True
 
     return control
@@ -94,7 +94,7 @@ def _suspension(suspend: bool) -> Callable[[World, Job], bool]:
 def _migrate(world: World, job: Job) -> bool:
     if job.state not in ON_THE_WAY or job.wish:
         return False
-    _, match = offers.gather(world, world.entries[job.id.number].line)
+    _, match = offers.gather(world, world.entries[job.id.number].shape_queue)
     if all(verdict.site == job.attempt.site or verdict.fit == "never" for verdict in match.verdicts):
         return False
     job.shuns = job.attempt.site
@@ -126,25 +126,25 @@ def on_retry(world: World, event: RetryAsked) -> int:
     count = 0
     for submission in sorted(event.submissions, key=lambda submission: submission.number):
         number = submission.number
-        entry = world.entries.get(number) or world.enter(submission)
-        entry.submission.ended_at = None
+        live = world.entries.get(number) or world.add_submission(submission)
+        live.submission.ended_at = None
         indices = Indices()
         for job_id in event.jobs:
-            indices |= _named(entry, job_id) if job_id.number == number else Indices()
+            indices |= _named(live, job_id) if job_id.number == number else Indices()
         jobs = [job for job in event.unsuccessful if job.id.number == number]
-        _change_manifests(entry.submission, event.manifests.get(number, []))
-        count += _control_unplaced(world, entry, Control.RETRY, indices) + len(jobs)
+        _change_manifests(live.submission, event.manifests.get(number, []))
+        count += _control_unplaced(world, live, Control.RETRY, indices) + len(jobs)
         for job in jobs:
             job.cause = job.ended_at = None
             job.retries_used = job.interruptions = job.moves = 0
             job.suspended_by_owner, job.notes = False, []
-            world.move(job, State.WAITING, "retried on request")
+            world.transition(job, State.WAITING, "retried on request")
         if standing := parents.get(number):
             parents[number] = Standing(
                 standing.indices, standing.done, standing.unsuccessful - indices, standing.is_array
             )
-        dependencies.attach(world, entry, parents)
-        world.touch(entry)
+        dependencies.resolve_parents(world, live, parents)
+        world.save_submission(live)
     return count
 
 

@@ -41,21 +41,23 @@ def on_submit(world: World, event: SubmitAsked) -> list[int]:
         submissions.append(submission)
     for shape in dict.fromkeys(spec.shape(event.owner) for spec in event.specs):
         _check_cap(world, shape)
-        if not (line := world.lines.get(shape)) or not offers.could_ever_run(world, line):
+        if not (shape_queue := world.shape_queues.get(shape)) or not offers.could_ever_run(
+            world, shape_queue
+        ):
             trial(world, shape)
 
     world.next_number += len(submissions)
     for submission in submissions:
         state = State.HELD if submission.spec.hold else State.WAITING
         submission.unplaced[state], submission.counts[state] = submission.indices, len(submission.indices)
-        entry = world.enter(submission)
+        live = world.add_submission(submission)
         world.changes.accepted.append(submission)
-        world.touch(entry)
+        world.save_submission(live)
         world.log_unplaced(
             submission, submission.indices, state, HELD_REASON if submission.spec.hold else "submitted"
         )
-        dependencies.attach(world, entry, parents)
-    world.stirred = True
+        dependencies.resolve_parents(world, live, parents)
+    world.needs_placement = True
     return [submission.number for submission in submissions]
 
 
@@ -91,13 +93,13 @@ def trial(world: World, shape: Shape) -> tuple[list[Offer], Match]:
             raise NotFoundError(f"there is no site {name!r} (the config has {', '.join(known)}){hint}")
     for text in filter(None, (needs.requires, needs.rank)):
         parse_expression(text)
-    bids, match = offers.gather(world, ShapeQueue(shape, ready_count=1))
+    ranked, match = offers.gather(world, ShapeQueue(shape, ready_count=1))
     if offers.fits_nowhere(match):
         asked = [verdict for verdict in match.verdicts if not needs.sites or verdict.site in needs.sites]
         reasons = "".join(f"\n  {offers.describe(verdict)}" for verdict in asked)
         fix = "Change what it asks for; `broker queues` and `broker machines` show what there is."
         raise FitsNowhereError(f"the job fits no site:{reasons}\n{fix}")
-    return bids, match
+    return ranked, match
 
 
 def _with_parent_ids(spec: JobSpec, first_number: int, position: int) -> JobSpec:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
-from broker.engine.state.site import Pause
+from broker.engine.state.penalties import Pause
 from broker.matching.estimates import Supply
 from broker.matching.feasibility import Candidate, Rejection
 from broker.matching.ranking import Offer
@@ -62,7 +62,7 @@ class LiveSubmission:
     """A live submission."""
 
     submission: Submission
-    line: "ShapeQueue"
+    shape_queue: "ShapeQueue"
     jobs: dict[int, Job] = field(default_factory=dict)  # its live ones that have been placed, by index
     returned: dict[int, Job] = field(default_factory=dict)  # those of them that wait again
     match: Match | None = None  # the one that last placed any of them
@@ -77,7 +77,12 @@ class LiveSubmission:
         arrival = max(submission.submitted_at, spec.begin or 0)
         if spec.deadline:
             arrival = min(arrival, spec.deadline - (spec.resources.walltime_s or 0) - DEADLINE_LEAD_S)
-        return arrival - spec.priority * self.line.ageing, submission.number
+        return arrival - spec.priority * self.shape_queue.ageing, submission.number
+
+    def alarm_times(self) -> list[float]:
+        """Return the times at which its jobs become ready or must end."""
+        spec = self.submission.spec
+        return [time for time in (spec.begin, spec.deadline, self.rests_until) if time]
 
     def unplaced(self, state: State) -> Indices:
         return self.submission.unplaced.get(state, NONE)
@@ -137,7 +142,7 @@ class LiveSubmission:
 class ShapeQueue:
     shape: Shape
     ageing: float = DAY
-    live: int = 0  # submissions
+    submission_count: int = 0
     latest_spec: JobSpec | None = None
     ready_count: int = 0
     fits: dict[str, Fit] = field(default_factory=dict)
@@ -145,68 +150,68 @@ class ShapeQueue:
     # By site and queue, the tokens of the allocations whose pilots ended unstarted since one last started.
     dropped_pilots: dict[tuple[str, str], set[str]] = field(default_factory=dict)
     match: Match | None = None
-    answers: dict[str, CachedOffer] = field(default_factory=dict)  # by site
+    cached_offers: dict[str, CachedOffer] = field(default_factory=dict)  # by site
     with_room: dict[str, CachedOffer] = field(default_factory=dict)
-    seen: int = 0  # the version of the board that they are from
+    sites_version: int = 0  # the version of the board that they are from
     run_s: float = 0  # what they all take a job's time to be
     run_s_since: float = -math.inf
     placed_by: Match | None = None
-    terms: object = None  # what else they depend on
+    offer_inputs: object = None  # what else they depend on
     unserved_since: float | None = None
     is_behind_cap: bool = False  # what its owner's cap leaves is kept for an earlier, larger job
-    _ready: dict[LiveSubmission, int] = field(default_factory=dict)
+    ready: dict[LiveSubmission, int] = field(default_factory=dict)
     _turns: list[tuple[Turn, int, LiveSubmission]] = field(default_factory=list)
-    _pushes: int = 0  # keeps the heap from comparing entries
+    _pushes: int = 0  # keeps the heap from comparing submissions
 
-    def set_ready(self, entry: LiveSubmission, count: int) -> None:
-        self.ready_count += count - self._ready.get(entry, 0)
-        if count and entry not in self._ready:
+    def set_ready(self, live: LiveSubmission, count: int) -> None:
+        self.ready_count += count - self.ready.get(live, 0)
+        if count and live not in self.ready:
             self._pushes += 1
-            heapq.heappush(self._turns, (entry.turn, self._pushes, entry))
+            heapq.heappush(self._turns, (live.turn, self._pushes, live))
         if count:
-            self._ready[entry] = count
+            self.ready[live] = count
         else:
-            self._ready.pop(entry, None)
+            self.ready.pop(live, None)
         if not self.ready_count:
             self.unserved_since = None
 
-    def start_afresh(self, ageing: float) -> None:
+    def reset(self, ageing: float) -> None:
         """The config has changed."""
-        for known in (self.fits, self.refusals, self.answers, self.with_room):
+        for known in (self.fits, self.refusals, self.cached_offers, self.with_room):
             known.clear()
-        self.match, self.placed_by, self.seen = None, None, 0
+        self.match, self.placed_by, self.sites_version = None, None, 0
         if ageing != self.ageing:
             self.ageing = ageing
-            self._turns = sorted((entry.turn, -at, entry) for at, entry in enumerate(self._ready))
+            self._turns = sorted((live.turn, -at, live) for at, live in enumerate(self.ready))
 
     def first(self) -> LiveSubmission:
-        while self._turns[0][2] not in self._ready:
+        while self._turns[0][2] not in self.ready:
             heapq.heappop(self._turns)
         return self._turns[0][2]
 
-    def entries(self) -> list[LiveSubmission]:
-        return list(self._ready)
+    def ready_submissions(self) -> list[LiveSubmission]:
+        return list(self.ready)
 
     def count_until(self, time: float, most: int) -> int:
         """The ready jobs whose turn is no later than that."""
         count = 0
-        with closing(self._in_turn()) as entries:
-            for entry in entries:
-                if count >= most or entry.turn[0] > time:
+        with closing(self._in_turn()) as submissions:
+            for live in submissions:
+                if count >= most or live.turn[0] > time:
                     break
-                count += self._ready[entry]
+                count += self.ready[live]
         return min(count, most)
 
     def count_before(self, turn: Turn) -> int:
-        return sum(count for entry, count in self._ready.items() if entry.turn < turn)
+        return sum(count for live, count in self.ready.items() if live.turn < turn)
 
     def pick(self, site: str, count: int) -> list[tuple[LiveSubmission, JobId]]:
         """The next jobs in turn. They stay in line until their state changes."""
-        with closing(self._in_turn()) as entries:
-            ready = (
-                (each, job) for each in entries for job in islice(each.ready_for(site), self._ready[each])
+        with closing(self._in_turn()) as submissions:
+            jobs = (
+                (each, job) for each in submissions for job in islice(each.ready_for(site), self.ready[each])
             )
-            picked = list(islice(ready, count))
+            picked = list(islice(jobs, count))
         if picked:
             self.unserved_since = None
         return picked
@@ -217,9 +222,9 @@ class ShapeQueue:
         try:
             while self._turns:
                 turn = heapq.heappop(self._turns)
-                if (entry := turn[2]) in self._ready and entry not in visited:
-                    visited[entry] = turn
-                    yield entry
+                if (live := turn[2]) in self.ready and live not in visited:
+                    visited[live] = turn
+                    yield live
         finally:
             for turn in visited.values():
                 heapq.heappush(self._turns, turn)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from itertools import takewhile
 
-from broker.engine.state.site import QueueLoad, Site
+from broker.engine.state.load import QueueLoad
+from broker.engine.state.site import Site
 
 CLOCK_S = 10  # how closely the approach of a maintenance is followed
 _NO_JOBS = QueueLoad()
@@ -12,22 +13,22 @@ _NO_JOBS = QueueLoad()
 class SiteChangeTracker:
     def __init__(self) -> None:
         self.version = 0
-        self._entries: dict[str, tuple[int, object]] = {}  # the latest change comes last
+        self._states: dict[str, tuple[int, object]] = {}  # the latest change comes last
 
-    def look_at(self, site: Site, now: float) -> None:
+    def check(self, site: Site, now: float) -> None:
         for login in (*site.siblings, site):
-            self._look_at(login, now)
+            self._check_login(login, now)
 
-    def _look_at(self, site: Site, now: float) -> None:
-        site.has_news = False
-        state, known = _all_that_offers_read(site, now), self._entries.get(site.name)
+    def _check_login(self, site: Site, now: float) -> None:
+        site.has_changed = False
+        state, known = _all_that_offers_read(site, now), self._states.get(site.name)
         if not known or known[1] != state:
             self.version += 1
-            self._entries.pop(site.name, None)
-            self._entries[site.name] = self.version, state
+            self._states.pop(site.name, None)
+            self._states[site.name] = self.version, state
 
     def changed_since(self, version: int) -> Iterator[str]:
-        return takewhile(lambda name: self._entries[name][0] > version, reversed(self._entries))
+        return takewhile(lambda name: self._states[name][0] > version, reversed(self._states))
 
 
 def _all_that_offers_read(site: Site, now: float) -> object:
@@ -36,20 +37,21 @@ def _all_that_offers_read(site: Site, now: float) -> object:
         site.record.scheduler,
         site.obstacle(),
         site.last_turn,
-        site.cached,
+        site.cached_inputs,
         site.reserved,
-        site.queued,
-        site.siblings and (site.taken_by_siblings(), [each.queued + each.running for each in site.siblings]),
-        dict(site.states),
-        dict(site.on_the_way),
-        dict(site.stalled),
-        dict(site.passed_over),
-        set(site.avoided),
+        site.load.queued,
+        site.siblings
+        and (site.taken_by_siblings(), [each.load.queued + each.load.running for each in site.siblings]),
+        dict(site.load.states),
+        dict(site.load.on_the_way),
+        dict(site.load.stalled),
+        dict(site.load.passed_over),
+        set(site.penalties.avoided),
         [
-            (queue, each.added(), each.queued_at_survey, each.jobs)
-            for queue, each in site.tallies.items()
+            (queue, each.added(), each.queued_cpus_at_survey, each.jobs)
+            for queue, each in site.load.queues.items()
             if each != _NO_JOBS
         ],
-        [(key, ceiling.jobs) for key, ceiling in site.ceilings.items()],
+        [(key, limit.jobs) for key, limit in site.penalties.limits.items()],
         now // CLOCK_S if site.maintenance else None,
     )

@@ -20,7 +20,7 @@ class UsageLedger:
         self._holdings: dict[JobId, Holding] = {}
         self._past = list(past)
 
-    def open(self, half_life: float) -> None:
+    def load_past(self, half_life: float) -> None:
         """The store's totals have to wait for the config, which says how they decay."""
         while self._past:
             usage = self._past.pop()
@@ -31,7 +31,7 @@ class UsageLedger:
         for account in self.shares.accounts(usage.owner, usage.project):
             account.charge(usage.core_s, time, half_life)
 
-    def follow(self, job: Job, shape: Shape, run_s: float) -> None:
+    def track(self, job: Job, shape: Shape, run_s: float) -> None:
         """To be called whenever the job's state has changed."""
         if old := self._holdings.pop(job.id, None):
             self._count(old, -1)
@@ -49,7 +49,7 @@ class UsageLedger:
         if site.settings.budget is None:
             return None
         committed = sum(
-            len(login.members[token]) * highest_cost(login, allocation.queue, allocation.layout)
+            len(login.jobs[token]) * highest_cost(login, allocation.queue, allocation.layout)
             for login in (site, *site.siblings)
             for token, allocation in login.allocations.items()
         )

@@ -1,8 +1,11 @@
-"""Work that a site is owed. It is derived from the records, so a restart finds all of it again."""
+"""The actions that are pending at a site. They are derived from the records, so a restart finds them again."""
 
 import math
 from collections.abc import Hashable, Iterable
-from typing import Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from broker.model.evidence import Place
+from broker.model.records import Gate, Job
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -24,8 +27,11 @@ class WorkQueue(Generic[Key]):
     def __bool__(self) -> bool:
         return bool(self._due_at or self._under_way)
 
-    def keep(self, key: Key, owed: bool) -> None:
-        if not owed:
+    def keys(self) -> set[Key]:
+        return {*self._due_at, *self._under_way}
+
+    def set_pending(self, key: Key, is_pending: bool) -> None:
+        if not is_pending:
             self._due_at.pop(key, None)
             self._under_way.pop(key, None)
             self._failures.pop(key, None)
@@ -59,8 +65,60 @@ class WorkQueue(Generic[Key]):
         """None unless it is under way."""
         return self._under_way.get(key)
 
-    def hasten(self) -> None:
+    def retry_now(self) -> None:
         self._due_at = dict.fromkeys(self._due_at, 0)
 
     def failures(self, key: Key) -> int:
         return self._failures.get(key, 0)
+
+
+class AllocationWork(NamedTuple):
+    submit: bool
+    cancel: bool
+    sweep: bool
+
+
+class SiteWork:
+    """One site's work queues: one for each kind of action."""
+
+    def __init__(self) -> None:
+        self.submits: WorkQueue[str] = WorkQueue()
+        self.cancels: WorkQueue[str] = WorkQueue()
+        self.sweeps: WorkQueue[str] = WorkQueue()
+        self.recalls: WorkQueue[Place] = WorkQueue()
+        self.choices: WorkQueue[Place] = WorkQueue()
+        self.marks: WorkQueue[Place] = WorkQueue()
+        self.collects: WorkQueue[Place] = WorkQueue()
+        self.cancel_problems: dict[str, str] = {}  # by token
+        self.finished_places: list[Place] = []  # Their directories go with the next sweep.
+        self.swept_at = 0.0
+        self.has_changed = True  # Most steps dispatch only to the sites that have this set.
+
+    def queues(self) -> tuple[WorkQueue[Any], ...]:
+        return self.submits, self.cancels, self.sweeps, self.recalls, self.choices, self.marks, self.collects
+
+    def update_job(self, job: Job) -> None:
+        attempt, self.has_changed = job.attempt, True
+        started, over = attempt.started_at is not None, bool(attempt.ending or attempt.record)
+        self.recalls.set_pending(attempt.place, bool(attempt.recall_name) and not started and not over)
+        self.choices.set_pending(attempt.place, attempt.gate is Gate.CHOSEN and not started)
+        self.marks.set_pending(
+            attempt.place, started and not over and job.wanted_marker is not attempt.marker
+        )
+        self.collects.set_pending(attempt.place, attempt.ending is not None)
+
+    def remove_attempt(self, place: Place) -> None:
+        for queue in (self.recalls, self.choices, self.marks, self.collects):
+            queue.set_pending(place, False)
+        self.finished_places.append(place)
+
+    def update_allocation(self, token: str, work: AllocationWork) -> None:
+        self.has_changed = True
+        self.submits.set_pending(token, work.submit)
+        self.cancels.set_pending(token, work.cancel)
+        self.sweeps.set_pending(token, work.sweep)
+
+    def remove_allocation(self, token: str) -> None:
+        self.cancel_problems.pop(token, None)
+        for queue in (self.submits, self.cancels, self.sweeps):
+            queue.set_pending(token, False)

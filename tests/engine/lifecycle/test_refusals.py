@@ -46,7 +46,7 @@ def test_a_job_that_can_never_start_goes_to_the_next_queue(needs):
     number = grid.submit(array=array(6), resources=AN_HOUR, needs=needs)
     grid.settle(patience_s=100)
     assert counts(grid, number) == {State.DONE: 6}
-    assert not site.live() and not grid.engine.world.sites["a"].strikes
+    assert not site.live() and not grid.engine.world.sites["a"].penalties.strikes
 
 
 @ALL_WAYS

@@ -187,7 +187,9 @@ def test_only_a_site_that_changed_is_asked_again(monkeypatch):
         grid.send(jobs=100, cpus=cpus)
     grid.run(21)
     asked = []
-    monkeypatch.setattr(offers, "ask", lambda *given: asked.append(given[1].name) or site_offer.ask(*given))
+    monkeypatch.setattr(
+        offers, "make_offer", lambda *given: asked.append(given[1].name) or site_offer.make_offer(*given)
+    )
     grid.run(2)
     grid.send(cpus=2)
     assert asked == []
@@ -213,8 +215,12 @@ def test_kept_answers_are_what_asking_again_would_give(seed):
             grid.send(owner, jobs, cpus, time=10, paid=True, race=chance.choice([1, 1, 2]))
         grid.clusters["a"].blocked ^= chance.random() < 0.1
         grid.run(0.5)
-        for line in world.lines.values():
-            fresh = ShapeQueue(line.shape, ready_count=line.ready_count, unserved_since=line.unserved_since)
-            assert offers.gather(world, line)[0] == offers.gather(world, fresh)[0]
+        for shape_queue in world.shape_queues.values():
+            fresh = ShapeQueue(
+                shape_queue.shape,
+                ready_count=shape_queue.ready_count,
+                unserved_since=shape_queue.unserved_since,
+            )
+            assert offers.gather(world, shape_queue)[0] == offers.gather(world, fresh)[0]
             compared += 1
     assert compared > 100

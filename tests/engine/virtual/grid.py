@@ -172,7 +172,9 @@ class Universe:
     def _step(self, *asked):
         happened, self._inbox = [*self._inbox, *asked], []
         self.trace("hears", happened)
-        return self.commit_and_act(self.engine.step([events.Tick(self.now), *happened]))
+        step = self.engine.step([events.Tick(self.now), *happened])
+        self.engine.validate()
+        return self.commit_and_act(step)
 
     def commit_and_act(self, step):
         """Commit, and only then act and answer, as daemon/loop.py does."""
