@@ -1,4 +1,4 @@
-"""The only way in: events go in; changes to commit, answers and actions come out."""
+"""The engine's entry point. A step takes events, and returns changes to commit, answers and actions."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -25,15 +25,15 @@ from broker.model.errors import BrokerError, NotFoundError
 from broker.model.records import Changes, Ending, Snapshot, Stage
 from broker.model.states import Cause
 
-REVIEW_S = 0.25  # how often waiting jobs are looked at when nothing happens
+REVIEW_S = 0.25  # Waiting jobs are looked at this often, even when nothing happens.
 REBALANCE_S = 2
-DISPATCH_S = 0.2  # less than REVIEW_S, so that no tick of the daemon comes too early
-# Jobs of a burst are placed together, as native arrays: once it pauses, or after the longer time.
+DISPATCH_S = 0.2  # This is less than REVIEW_S, so every tick of the daemon dispatches to all sites.
+# A burst of submits is placed together, as native arrays, once it pauses or has lasted for this long.
 BURST_PAUSE_S, BURST_PATIENCE_S = 0.1, 2
 
 
 class Step(NamedTuple):
-    """Commit `changes` first. Only then give the answers and start the actions."""
+    """The caller must commit `changes` before it gives the answers or starts the actions."""
 
     changes: Changes
     answers: list[object]  # one for each event: its result, or a BrokerError
@@ -49,7 +49,7 @@ class Engine:
         now: float,
         policies: Callable[[str], Policy] = BUILT_IN.__getitem__,
     ) -> None:
-        """Start, or recover: whatever was under way is taken to have had no reply."""
+        """Start from the stored records. Any action that was under way counts as unanswered."""
         self.world = world = World(snapshot, seed, now, policies)
         self._reviewed_at = self._rebalanced_at = self._placed_at = self._dispatched_at = now
         self._burst_at = -math.inf
@@ -82,7 +82,7 @@ class Engine:
         validate(self.world)
 
     def _dispatch(self) -> None:
-        """To the sites that have been given work, and now and then to all, since time makes work too."""
+        """Dispatch to the sites whose work has changed, and now and then to all, since retries fall due."""
         world = self.world
         if to_all := abs(world.now - self._dispatched_at) >= DISPATCH_S:
             self._dispatched_at = world.now
@@ -104,7 +104,7 @@ class Engine:
             site.mark_for_review()
         try:
             return _HANDLERS[type(event)](self.world, event)
-        except BrokerError as refusal:  # handlers refuse before they change anything
+        except BrokerError as refusal:  # A handler raises this only before it has changed anything.
             return refusal
 
     def _run_timers(self) -> None:
@@ -126,7 +126,7 @@ class Engine:
             rebalance.rebalance(world)
 
     def _refresh_submissions(self) -> None:
-        """Bring the lines up to date, and forget what has finished."""
+        """Update the shape queues from the submissions that have changed, and remove the finished ones."""
         world = self.world
         dependencies.notify_children(world)
         for live in world.to_refresh.values():

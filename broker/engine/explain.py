@@ -1,4 +1,4 @@
-"""Why a job waits, how many jobs are ahead of it, and what would get it started."""
+"""Explain why a job waits, how many jobs are ahead of it, and what would get it started."""
 
 import math
 from collections.abc import Iterator
@@ -34,13 +34,12 @@ def waiting_reason(world: World, job_id: JobId) -> str:
         return f"the next try to fetch its inputs is in {format_duration(live.rests_until - world.now)}"
     if spec.array and spec.array.throttle and not live.ready_count(world.now):
         return f"its array runs at most {spec.array.throttle} at once"
-    return priority.cap_reason(world, live.shape_queue) or offers.summary(
-        offers.match(world, live.shape_queue)
-    )
+    shape_queue = live.shape_queue
+    return priority.cap_reason(world, shape_queue) or offers.summary(offers.match(world, shape_queue))
 
 
 def site_trouble(world: World, job: Job) -> str | None:
-    """Why what we know of a job at a site may be out of date, or why a scheduler still lists it."""
+    """Return why our view of a job at a site may be out of date, or why a scheduler still lists it."""
     site = world.sites.get(job.attempt.site) if job.state in AT_SITE else None
     if site and site.health is not Health.UP:
         return f"{site.name} is out of reach ({site.reason or site.health}), so this may be out of date"
@@ -52,7 +51,8 @@ def _cancel_trouble(world: World, attempt: Attempt) -> str | None:
     if not site or token not in site.work.cancel_problems or slot not in site.allocations[token].unwanted:
         return None
     native = f"its native job {attempt.native_id}" if attempt.native_id else "its native job"
-    return f"{native} could not be removed from {site.name} ({site.work.cancel_problems[token]}); that is tried again"
+    problem = site.work.cancel_problems[token]
+    return f"{native} could not be removed from {site.name} ({problem}); that is tried again"
 
 
 def last_match(world: World, live: LiveSubmission, is_waiting: bool) -> Match:
@@ -71,7 +71,7 @@ def scheduler_reason(world: World, job: Job) -> str | None:
 
 
 def ahead_of(world: World, live: LiveSubmission, job_id: JobId) -> Ahead | None:
-    """The ready jobs that go first and could take the same sites. None if it is not ready itself."""
+    """Count the ready jobs that go first and could take the same sites, or return None if it is not ready."""
     own = _ahead_in_array(live, job_id)
     if own is None or live.ready_count(world.now) <= 0:
         return None
@@ -104,7 +104,7 @@ def _competing(world: World, shape_queue: ShapeQueue, shape_queues: list[ShapeQu
 
 
 def advice(world: World, live: LiveSubmission, job_id: JobId) -> list[str]:
-    """For a job that is ready to go, or queued."""
+    """Suggest changes that would start a ready or queued job sooner."""
     jobs = list(live.jobs.values()) if job_id.member is None else [live.jobs.get(job_id.member)]
     queued_at = {job.attempt.site for job in jobs if job and job.state in ON_THE_WAY}
     is_ready = ahead_of(world, live, job_id) is not None
@@ -126,11 +126,10 @@ def advice(world: World, live: LiveSubmission, job_id: JobId) -> list[str]:
 
 
 def _about_to_start(world: World, live: LiveSubmission, queued_at: set[str]) -> bool:
-    """It was sent where there was room. That this room now counts as taken is its own doing."""
+    """Tell whether the job was sent where there was room, which only the job itself now fills."""
     had_room = {each.site for each in live.match.verdicts if each.fit == "now"} if live.match else set()
-    return queued_at <= had_room and not any(
-        live.shape_queue.shape in world.sites[at].load.stalled for at in queued_at
-    )
+    is_stalled = any(live.shape_queue.shape in world.sites[at].load.stalled for at in queued_at)
+    return queued_at <= had_room and not is_stalled
 
 
 def _starts_at(world: World, original: Shape, shape_queue: ShapeQueue) -> str | None:
@@ -164,9 +163,7 @@ def _variants(shape: Shape) -> Iterator[tuple[str, Shape]]:
 
 
 def _priority_to_lead(world: World, live: LiveSubmission) -> int | None:
-    """For the same job, submitted now."""
-    shape_queues = next(
-        group.shape_queues for group in priority.share_groups(world) if live.shape_queue in group.shape_queues
-    )
-    first = min(shape_queue.first().turn for shape_queue in _competing(world, live.shape_queue, shape_queues))
+    """Return the priority with which the same job, submitted now, would be its owner's first."""
+    own = next(group for group in priority.share_groups(world) if live.shape_queue in group.shape_queues)
+    first = min(each.first().turn for each in _competing(world, live.shape_queue, own.shape_queues))
     return math.floor((world.now - first[0]) / world.scheduling.ageing) + 1 if first < live.turn else None

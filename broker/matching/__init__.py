@@ -1,1 +1,1 @@
-"""Where a job fits, and where it would start first."""
+"""Work out where a job fits, and where it would start first."""

@@ -1,4 +1,4 @@
-"""How soon a queue would start a job, counting what we have sent there since its inventory was taken."""
+"""Estimate how soon a queue would start a job, counting what we have sent there since its inventory."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, Self
@@ -19,7 +19,7 @@ class Amount(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout, machine_cpus: int = 0) -> Self:
-        """What a whole job takes. An exclusive one takes all of each machine's CPUs."""
+        """Return what a whole job takes. An exclusive job takes all of each machine's CPUs."""
         cpus = max(layout.cpus, layout.nodes * machine_cpus * layout.exclusive)
         return cls(cpus, layout.nodes * (layout.memory_per_node or 0), layout.nodes * layout.gpus_per_node)
 
@@ -33,7 +33,7 @@ class Amount(NamedTuple):
         )
 
     def holds(self, need: "Amount") -> int:
-        """How many times `need` fits in. Negative where this is overdrawn."""
+        """Return how many times `need` fits in. The result is negative if this amount is overdrawn."""
         return min(have // each for have, each in zip(self, need, strict=True) if each)
 
 
@@ -41,9 +41,9 @@ class Supply(Struct, frozen=True):
     """One candidate's machines when the inventory was taken, in terms of one shape."""
 
     need: Amount
-    capacity: int  # jobs at once, were it empty
+    capacity: int  # the jobs that it would run at once if it were empty
     idle: int  # jobs that its machines had room for
-    free: Amount  # over all of them
+    free: Amount  # the sum over its machines
 
     @classmethod
     def of(cls, candidate: Candidate) -> Self:
@@ -57,12 +57,12 @@ class Supply(Struct, frozen=True):
         return cls(need, capacity, idle, Amount.total(map(_free, up)))
 
     def startable(self, added: Amount, backlog_cpus: int) -> int:
-        """Jobs that would start at once or, below zero, that are in line already.
+        """Return how many jobs would start at once or, below zero, how many are queued already.
 
         `added` is how much more our own jobs ask for than at the inventory. It may be negative.
         """
         pooled = self.free.plus(added, -1).plus(Amount(cpus=backlog_cpus), -1).holds(self.need)
-        # Pooling hides that scraps on different machines hold no job.
+        # The pooled sum also counts scraps on different machines, which hold no job.
         given_back = max(Amount().plus(added, -1).holds(self.need), 0)
         return min(pooled, self.idle + given_back, self.capacity)
 

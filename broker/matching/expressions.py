@@ -17,7 +17,7 @@ MAX_LENGTH = 16_384
 MAX_NESTING = 32
 
 Facts = Mapping[str, Attribute]
-_Value = Attribute | None  # None: undefined
+_Value = Attribute | None  # None stands for an undefined value.
 _Term = Callable[[Facts], _Value]
 
 _DECIMAL = re.compile(r"-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
@@ -65,7 +65,7 @@ class _Token(NamedTuple):
 
 
 class _Parser:
-    """Recursive descent, from the loosest operators to the tightest. Chains are loops, so stay shallow."""
+    """A recursive-descent parser. Chains of operators are parsed in loops, which keeps the stack shallow."""
 
     def __init__(self, text: str) -> None:
         found = [_Token(each.lastgroup or "", each[0], each.start() + 1) for each in _TOKEN.finditer(text)]
@@ -216,7 +216,7 @@ def _number(value: _Value) -> float | None:
 
 
 def _version(text: str) -> list[tuple[int, str]]:
-    """A key under which "5.10" comes after "5.9"."""
+    """Return a sort key under which "5.10" comes after "5.9"."""
     parts = re.findall(r"[0-9]+|[^0-9]+", text.lower())
     return [(len(part.lstrip("0")), part.lstrip("0")) if part.isdigit() else (-1, part) for part in parts]
 

@@ -8,7 +8,7 @@ from broker.model.units import MIB
 
 NO_LIMIT = 2**31 - 1
 
-# Other names for a fact: short ones for use with sizes, then GridWay's.
+# These are other names for facts: first short ones for use with sizes, then GridWay's.
 _SYNONYMS = {
     "memory": "memory_mb",
     "free_memory": "free_memory_mb",
@@ -20,7 +20,7 @@ _SYNONYMS = {
     "size_disk_mb": "disk_mb",
     "free_disk_mb": "disk_mb",
     "queue_name": "queue",
-    "nodecount": "queue_cpus",  # GridWay's nodes are job slots
+    "nodecount": "queue_cpus",  # GridWay's nodes are job slots.
     "queue_nodecount": "queue_cpus",
     "queue_freenodecount": "queue_free_cpus",
 }
@@ -37,7 +37,10 @@ CHANGING_FACTS = frozenset(_CHANGING | {name for name, fact in _SYNONYMS.items()
 def facts_for(
     site: SiteSettings, scheduler: str, queue: Queue, machine: Machine, machines: Sequence[Machine]
 ) -> dict[str, Attribute]:
-    """`machines` are all of the queue's. What the site does not report is left out."""
+    """Return one machine's facts, without those that the site does not report.
+
+    `machines` has all the machines of the queue.
+    """
     reported = (
         {"site": site.title, "scheduler": scheduler}
         | _of_machine(machine)
@@ -89,7 +92,7 @@ def _of_queue(queue: Queue, machines: Sequence[Machine]) -> dict[str, Attribute 
 def _of_gridway(
     site: SiteSettings, scheduler: str, queue: Queue, machine: Machine
 ) -> dict[str, Attribute | None]:
-    """Those of GridWay's variables that are not just another name for one of ours."""
+    """Return those of GridWay's variables that are not just another name for one of ours."""
     kind = _GRIDWAY_SCHEDULERS.get(scheduler, scheduler)
     minutes = queue.max_walltime_s // 60 if queue.max_walltime_s else NO_LIMIT
     return {

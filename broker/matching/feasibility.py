@@ -1,4 +1,4 @@
-"""Which queues of a site could ever run a shape, and why not the others."""
+"""Find the queues of a site that could ever run a shape, and say why the others cannot."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
@@ -24,7 +24,7 @@ class Candidate(Struct, frozen=True):
     layout: Layout
     machines: tuple[Machine, ...]  # those that could take a part of the job
     rank: float | None = None
-    obstacle: str | None = None  # why not at present
+    obstacle: str | None = None  # why it cannot take the job at present
 
 
 class Rejection(Struct, frozen=True):
@@ -33,7 +33,7 @@ class Rejection(Struct, frozen=True):
 
 
 def site_rejection(shape: Shape, site: SiteSettings, scheduler: str | None) -> str | None:
-    """What rules a site out whatever its inventory says."""
+    """Return what rules a site out, whatever its inventory says."""
     needs = shape.needs
     queue_site = needs.queue.rpartition("/")[0] if needs.queue else ""
     if (needs.sites and site.title not in needs.sites) or queue_site not in ("", site.title):
@@ -111,7 +111,7 @@ class _QueueCheck(Struct):
         self._check_consent()
         if not self.queue.schedules_memory:
             layout = replace(layout, memory_per_node=None)
-        if needs.reservation:  # to other jobs, the machines of a reservation are draining
+        if needs.reservation:  # The machines of a reservation show as draining, but this job may use them.
             able = tuple(
                 replace(each, state=MachineState.UP) if each.state is MachineState.DRAINING else each
                 for each in able
@@ -138,7 +138,7 @@ class _QueueCheck(Struct):
             raise MisfitError(f"it gives only whole nodes; to accept that, give --exclusive, {remedy}")
 
     def _chosen_machines(self) -> tuple[Sequence[Machine], str | None]:
-        """Those that meet the needs which a scheduler cannot be told."""
+        """Return the machines that meet the needs which a scheduler cannot be told, and any obstacle."""
         machines = self.members
         for complaint, passes in _machine_tests(self.shape.needs, self.site.title):
             if not (machines := [machine for machine in machines if passes(machine)]):

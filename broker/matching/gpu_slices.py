@@ -10,13 +10,13 @@ from broker.matching.layout import MisfitError
 from broker.model.inventory import Machine
 from broker.model.resources import Resources
 
-_SLICE = re.compile(r"\dg\.\d+gb", re.IGNORECASE)  # as in `nvidia_a100_3g.20gb`
+_SLICE = re.compile(r"\dg\.\d+gb", re.IGNORECASE)  # An example is `nvidia_a100_3g.20gb`.
 
 
 def whole_cards(
     resources: Resources, machines: Sequence[Machine], *, queue_is_named: bool
 ) -> tuple[Resources, Sequence[Machine]]:
-    """The machines without their slices, unless the job names a slice or a queue that has nothing else."""
+    """Hide the machines' slices, unless the job names a slice or a queue that has nothing else."""
     if not resources.gpus_per_node or _SLICE.search(resources.gpu_type or ""):
         return resources, machines
     kinds = {kind for machine in machines for kind in machine.gpus}

@@ -1,4 +1,4 @@
-"""What our own jobs have met with lately. It only refines estimates, so a restart may forget it."""
+"""Recent waits, run times and transfer times. They only refine estimates, so a restart may forget them."""
 
 from collections.abc import Hashable
 
@@ -11,7 +11,7 @@ MOST_KEYS = 10_000
 
 
 class Averages(dict[Hashable, float]):
-    """Moving averages. The one that was fed longest ago makes way."""
+    """Moving averages by key. When there are too many, the least recently updated is dropped."""
 
     def add(self, key: Hashable, value: float) -> None:
         old = self.pop(key, value)

@@ -14,7 +14,7 @@ class MisfitError(Exception):
 def lay_out(
     resources: Resources, queue: Queue, machines: Sequence[Machine], *, name_hosts: bool
 ) -> tuple[Layout, tuple[Machine, ...]]:
-    """The layout on the fewest nodes that works, and the machines that can hold one node's part."""
+    """Return the layout on the fewest nodes that works, and the machines that can hold one node's part."""
     if not machines:
         raise MisfitError("it has no machines")
     machines, gpu_type = _equipped(resources, machines)
@@ -52,7 +52,7 @@ def _node_counts(resources: Resources, machines: int) -> Iterable[int]:
 
 
 def _equipped(resources: Resources, machines: Sequence[Machine]) -> tuple[Sequence[Machine], str | None]:
-    """The machines with the features and GPUs, and the site's spelling of the GPU type."""
+    """Return the machines with the features and GPUs, and the site's spelling of the GPU type."""
     for feature in resources.features:
         if not (machines := [machine for machine in machines if feature in machine.features]):
             raise MisfitError(f"no machine has the feature {feature}")

@@ -8,11 +8,11 @@ from broker.matching.feasibility import Candidate
 from broker.model.inventory import Maintenance
 from broker.model.units import format_duration
 
-UNLIMITED_S = 365 * 86400  # as Slurm reckons a job with no limit
+UNLIMITED_S = 365 * 86400  # Slurm assumes this for a job with no limit.
 
 
 def clear_of(candidate: Candidate, windows: Iterable[Maintenance], now: float) -> Candidate:
-    """The candidate on the machines that stay up for long enough, or with the maintenance as its obstacle."""
+    """Keep only the machines that stay up for long enough, or else make the maintenance an obstacle."""
     queue, layout = candidate.queue, candidate.layout
     limit = layout.walltime_s or queue.default_walltime_s or queue.max_walltime_s or UNLIMITED_S
     machines = candidate.machines

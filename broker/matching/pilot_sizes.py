@@ -1,4 +1,4 @@
-"""How many workers a backlog of packed jobs deserves, and the allocation that holds them."""
+"""Decide how many workers a backlog of packed jobs needs, and size the allocation that holds them."""
 
 import math
 from typing import NamedTuple
@@ -9,8 +9,8 @@ from broker.matching.estimates import Amount
 from broker.matching.ranking import Offer
 from broker.model.resources import Layout
 
-JOBS_PER_WORKER = 4  # at the least, or the wait for an allocation is not worth it
-SMALL_POOL = 8  # up to this many jobs get a worker each
+JOBS_PER_WORKER = 4  # With fewer jobs for each worker, the wait for an allocation is not worth it.
+SMALL_POOL = 8  # Up to this many jobs get a worker each.
 START_UP_S = 10
 
 
@@ -25,7 +25,7 @@ def workers_wanted(backlog: int) -> int:
 
 
 def size_pilot(offer: Offer, most_workers: int, backlog: int, pack_time_s: float) -> PilotSize:
-    """One machine's worth at the most, and no wider than what is free if anything is."""
+    """Size a pilot to at most one machine, and to no more than what is free, if anything is."""
     job, queue, machines = offer.candidate.layout, offer.candidate.queue, offer.candidate.machines
     need = Amount.of(job)
 
@@ -40,7 +40,7 @@ def size_pilot(offer: Offer, most_workers: int, backlog: int, pack_time_s: float
     workers = max(min(limits), 1)
 
     seconds = max(pack_time_s, 2 * (job.walltime_s or 0))
-    if job.walltime_s:  # no longer than the backlog could need, since short allocations start sooner
+    if job.walltime_s:  # Short allocations start sooner, so ask only for what the backlog could need.
         seconds = min(seconds, job.walltime_s * (math.ceil(backlog / workers) + 1) + 6 * START_UP_S)
     walltime_s = math.ceil(min(seconds, queue.max_walltime_s or math.inf))
     layout = replace(

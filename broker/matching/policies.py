@@ -1,4 +1,4 @@
-"""Which of the queues that fit a job gets it, how much may queue there, and when a queued job moves."""
+"""Policies decide which queue gets a job, how many jobs may wait there, and when a queued job moves."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -7,11 +7,12 @@ from broker.model.sites import SiteSettings
 from broker.model.usage import HOUR
 
 MIN_DEPTH = 4
-GAP_DISCOUNT = 0.01  # of the wait where idle CPUs would hold the job; if it does not start, it can move on
-WEIGHT_OF_PAST = 0.01  # past waits mislead more than they tell, so they only settle near ties
-SHORT_S = 4 * HOUR  # a job that asks for more is seldom backfilled
+# The wait is scaled by this where idle CPUs would hold the job. If it does not start, it can move on.
+GAP_DISCOUNT = 0.01
+WEIGHT_OF_PAST = 0.01  # Past waits mislead more than they tell, so they only settle near ties.
+SHORT_S = 4 * HOUR  # A job that asks for more time is seldom backfilled.
 
-Score = dict[str, float]  # named parts; the lowest sum wins
+Score = dict[str, float]  # A score has named parts, and the lowest sum wins.
 
 
 class Prospect(NamedTuple):
@@ -20,9 +21,9 @@ class Prospect(NamedTuple):
     site: SiteSettings
     queue: str
     position: int  # of the site in the config, from 0
-    last_turn: int  # higher for a site that was sent a job more lately
+    last_turn: int  # higher for a site that was sent a job more recently
     cpus: int  # of the job
-    capacity: int  # such jobs at once, were the queue empty
+    capacity: int  # the jobs of this shape that the queue would run at once if it were empty
     startable: int  # such jobs that would start at once or, below zero, that are in line already
     run_s: float  # at speed 1: what such jobs took lately, else a guess from the time limit
     turnover_s: float  # a guess at how long each of the jobs ahead runs
@@ -37,12 +38,12 @@ class Prospect(NamedTuple):
 
     @property
     def load(self) -> float:
-        """0 when empty, 1 when full, 2 with as much again in line."""
+        """The load is 0 when the queue is empty, 1 when it is full, and 2 when as much again is waiting."""
         return 1 - self.startable / self.capacity
 
     @property
     def wait_s(self) -> float:
-        """From the live queue alone."""
+        """The expected wait, judged from the queue's present state alone."""
         return 0 if self.starts_at_once else (1 - self.startable) / self.capacity * self.turnover_s
 
     @property
@@ -51,30 +52,30 @@ class Prospect(NamedTuple):
 
 
 class Policy(ABC):
-    """Does no I/O and reads no clock. Answers are kept until the prospect changes."""
+    """A policy must do no I/O and read no clock, because its answers are cached for each prospect."""
 
     @abstractmethod
     def score(self, prospect: Prospect) -> Score:
-        """Ties go to the shorter wait, then to the emptier queue."""
+        """Score a queue; the lowest sum wins. Ties go to the shorter wait, then to the emptier queue."""
 
     def wait_s(self, prospect: Prospect) -> float:
-        """The wait that `broker why` shows."""
+        """Return the wait that `broker why` shows."""
         return prospect.wait_s
 
     def depth(self, prospect: Prospect) -> int:
-        """How many jobs of the shape may wait in that queue. The rest wait at the gateway."""
+        """Return how many jobs of the shape may wait in that queue. The rest wait at the gateway."""
         return max(prospect.capacity, MIN_DEPTH)
 
     def should_move(self, here: Prospect, there: Prospect, queued_s: float) -> bool:
-        """Asked about a job that has been queued `here` for longer than the site's `move_after`.
+        """Decide on a job that has been queued `here` for longer than the site's `move_after`.
 
-        It is not asked while no site has enough idle CPUs for the job.
+        The engine does not call this while no site has enough idle CPUs for the job.
         """
         return there.starts_at_once
 
 
 class EarliestFinish(Policy):
-    """Seconds until the job's end."""
+    """The score is the number of seconds until the job's end."""
 
     def score(self, prospect: Prospect) -> Score:
         return {
@@ -109,7 +110,7 @@ class RoundRobin(Policy):
 
 
 class Preference(Policy):
-    """The first site in the config that has room, else the first that lets the job queue."""
+    """A job goes to the first site in the config that has room, or else to the first that lets it queue."""
 
     def score(self, prospect: Prospect) -> Score:
         return {"position": prospect.position + 1, "full": 0 if prospect.starts_at_once else 1000}

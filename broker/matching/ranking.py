@@ -20,13 +20,13 @@ class Offer(Struct, frozen=True):
     site: str
     candidate: Candidate
     capacity: int
-    startable: int  # see Supply.startable
+    startable: int  # See Supply.startable.
     room: int  # jobs that we are willing to send
     prospect: Prospect
     policy: Policy
 
     def order(self, prospect: Prospect) -> Order:
-        """Lower is better. A job with its own rank takes the best ranked of the queues that have room."""
+        """Return a sort key, best first. A job with `--rank` takes the best ranked queue that has room."""
         rank = self.candidate.rank
         is_full, score = rank is not None and not prospect.starts_at_once, self.policy.score(prospect)
         return is_full, -(rank or 0), sum(score.values()), prospect.wait_s, prospect.load
@@ -36,9 +36,10 @@ class Offer(Struct, frozen=True):
 
 
 def usual_queues(shape: Shape, candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Of one site's queues, those that a considerate person would use for this shape.
+    """Return those of one site's queues that a considerate person would use for this shape.
 
-    A job with no time limit would be cut short by a debug queue, and one with no GPUs would block them.
+    A job with no time limit would be cut short in a debug queue, and a job with no GPUs would block machines
+    that have them.
     """
     if shape.needs.rank:
         return list(candidates)
@@ -59,9 +60,9 @@ def _has_machine_without_gpus(candidate: Candidate) -> bool:
 
 
 def in_turn(offers: Sequence[Offer]) -> Iterator[tuple[int, Prospect]]:
-    """For one job after another, the index of the offer that is best once the jobs before it are counted.
+    """For one job after another, yield the index of the best offer, with the earlier jobs counted.
 
-    The offers come best first, so each is only weighed once the one before it has had a job.
+    The offers come best first, so each is weighed only once the one before it has had a job.
     """
     unweighed = (
         (each.order(each.prospect), at, 0, each.prospect) for at, each in enumerate(offers) if each.room > 0

@@ -12,7 +12,10 @@ from broker.model.usage import HOUR
 
 
 class Holding(NamedTuple):
-    """A job at a site. It is charged its advance at once, or one user would take all before any job ends."""
+    """What a job at a site holds.
+
+    The job is charged an advance at once, or one user would take everything before any job has ended.
+    """
 
     shape: Shape
     advance_s: float
@@ -20,13 +23,18 @@ class Holding(NamedTuple):
 
 
 class WeightedUsage(NamedTuple):
+    """The core-seconds of a user and their project, each divided by its share.
+
+    The lowest total goes first.
+    """
+
     total: float
-    per_cpu: float  # what each further CPU at the sites adds to it
+    per_cpu: float  # what each further CPU at the sites adds to the total
 
 
 @dataclass
 class Account:
-    """Of one user or project, in core-seconds."""
+    """The usage of one user or project, in core-seconds."""
 
     used: float = 0  # by ended jobs, as of `used_at`
     used_at: float = 0
@@ -67,7 +75,6 @@ class Shares:
         return self.users[owner], self._projects[(project, "") if project else ("", owner)]
 
     def weighted_usage(self, shape: Shape, run_s: float, now: float, scheduling: Scheduling) -> WeightedUsage:
-        """The burden is the user's and the project's core-seconds, each divided by its share."""
         users, project = scheduling.for_user(shape.owner).share, shape.needs.project
         shares = users, scheduling.projects.get(project, 1) if project else users
         pairs = zip(self.accounts(shape.owner, project), shares, strict=True)
@@ -82,9 +89,9 @@ def advance_s(run_s: float) -> float:
 
 
 def fair_share_of(cpus: int, usages: Sequence[WeightedUsage]) -> float:
-    """The first claim's part of these CPUs, when they go to raise the lowest burdens to one level."""
+    """Return the first user's part of these CPUs, when they go to raise the lowest totals to one level."""
     level, weight, volume = math.inf, 0.0, float(cpus)
-    for usage in usages:  # from the lowest burden
+    for usage in usages:  # They come lowest first.
         if usage.total >= level:
             break
         weight += 1 / usage.per_cpu

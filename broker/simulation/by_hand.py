@@ -13,7 +13,8 @@ class ManualPlacer(ABC):
 
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
-        self.demand: dict[Cluster, int] = {}  # CPUs busy or asked for: the last inventory, and our jobs since
+        # The CPUs that are busy or asked for, by the last inventory plus our jobs since.
+        self.demand: dict[Cluster, int] = {}
 
     def surveyed(self, site: Cluster, load: SiteLoad) -> None:
         self.demand[site] = site.cpus - load.free_cpus + load.pending_cpus

@@ -10,10 +10,10 @@ from broker.simulation.workload import Arrival
 
 @dataclass(eq=False, slots=True)
 class Task:
-    """A job in one cluster's queue. Starting and ending call back whoever submitted it."""
+    """A job in one cluster's queue. Its callbacks tell whoever submitted it of its start and its end."""
 
     job: Arrival
-    claim: Callable[["Task"], bool] | None = None  # False: its ticket has gone, so it exits at once
+    claim: Callable[["Task"], bool] | None = None  # If this returns False, the task exits at once.
     on_end: Callable[["Task"], None] | None = None
 
 
@@ -36,7 +36,7 @@ class Cluster:
             self.free_cpus += task.job.cpus
 
     def schedule(self, now: float) -> list[Task]:
-        """Start all that may start. Like a real scheduler, it knows only the requested times."""
+        """Start all tasks that may start. Like a real scheduler, this knows only their requested times."""
         started: list[Task] = []
         while self.pending and (first := next(iter(self.pending))).job.cpus <= self.free_cpus:
             self._start(first, now, started)
@@ -61,7 +61,7 @@ class Cluster:
         return True
 
     def _reservation(self, cpus: int) -> tuple[float, int]:
-        """When this many CPUs are sure to be free, and how many more will be free by then."""
+        """Return when this many CPUs are sure to be free, and how many more will be free by then."""
         free, time = self.free_cpus, -math.inf
         for task, limit in sorted(self._limits.items(), key=lambda each: each[1]):
             if free >= cpus and limit > time:

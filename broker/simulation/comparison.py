@@ -1,4 +1,4 @@
-"""Run a contender through scenarios, and measure what became of our jobs and of other people's."""
+"""Run a placer through scenarios, and measure how our jobs and other people's were served."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from broker.simulation.grid import Grid, Start
 from broker.simulation.placers import PlacerFactory, factories
 from broker.simulation.workload import Scenario
 
-BOUND_S = 10  # a shorter job counts as this long, or its slowdown would drown all others
+BOUND_S = 10  # A shorter job counts as this long, or its slowdown would drown all others.
 
 
 class Service(Struct, frozen=True):
@@ -37,7 +37,7 @@ class Run(Struct, frozen=True):
 
 
 class Result(Struct, frozen=True):
-    """Means over the runs."""
+    """One policy's runs, and the means over them."""
 
     policy: str
     ours: Service

@@ -19,9 +19,9 @@ from broker.simulation.cluster import Cluster, Task
 from broker.simulation.grid import CALL_S, Grid, SiteLoad
 from broker.simulation.workload import Arrival
 
-_EPOCH = 10.0**9  # the engine takes a time of 0 for none
-_MOMENT_S = 0.001  # keeps rounding from making a timer early
-_POLL_S = 10.0**12  # no hint is lost here, so status queries would tell nothing new
+_EPOCH = 10.0**9  # The engine treats a time of 0 as no time.
+_MOMENT_S = 0.001  # This keeps rounding from making a timer early.
+_POLL_S = 10.0**12  # No hint is lost here, so status queries would tell nothing new.
 
 
 class Gateway:
@@ -36,7 +36,7 @@ class Gateway:
         self._numbers: dict[Place, int] = {}  # of the jobs whose tickets are still to be won
         self._tasks: dict[Place, Task] = {}
         self._tickets: dict[Place, Sighting] = {}
-        self._sent: set[int] = set()  # those of the jobs that are not at the gateway
+        self._sent: set[int] = set()  # the numbers of the unstarted jobs that have left the gateway
         self._free_cpus: dict[str, int] = {}  # by the last inventories
         self._inbox: list[events.Event] = []
         self._unread: dict[str, tuple[float, SiteLoad]] = {}
@@ -56,7 +56,10 @@ class Gateway:
         self._jobs[answer[0]] = job
 
     def surveyed(self, site: Cluster, load: SiteLoad) -> None:
-        """An inventory that can change nothing is read with the next news, unless a later one replaces it."""
+        """Take an inventory.
+
+        If it can change nothing, it waits for the next step or for a later inventory.
+        """
         self._unread.pop(site.name, None)
         self._unread[site.name] = self._grid.now, load
         self._free_cpus[site.name] = load.free_cpus
@@ -64,7 +67,7 @@ class Gateway:
             self._step()
 
     def _might_act(self, free_cpus: int) -> bool:
-        """Whether a job waits at the gateway, or a queued one could move to this many CPUs."""
+        """Tell whether a job waits at the gateway, or a queued one could move to this many CPUs."""
         if len(self._jobs) > len(self._sent):
             return True
         return self._may_move and free_cpus > 0 and any(job.cpus <= free_cpus for job in self._jobs.values())
@@ -86,7 +89,7 @@ class Gateway:
             self._carry_out(action)
         if now - self._reviewed_at >= REBALANCE_S:
             self._reviewed_at = now
-        elif not self._review_is_due:  # the engine has not looked for moves in the light of this news
+        elif not self._review_is_due:  # The engine has not looked for moves since this news.
             self._review_is_due = True
             self._grid.after(REBALANCE_S + _MOMENT_S, self._review)
         return step.answers[-1]
@@ -99,7 +102,7 @@ class Gateway:
             self._step()
 
     def _review_later(self, site: Cluster, place: Place, after_s: float) -> None:
-        """Time alone may make a job move. The engine gets a look whenever its wait has doubled."""
+        """Step the engine whenever a job's wait has doubled, because time alone may make the job move."""
 
         def look() -> None:
             if (task := self._tasks.get(place)) and task in site.pending:
@@ -122,7 +125,7 @@ class Gateway:
                 later(partial(self._recall, site, action))
             case actions.Cancel():
                 later(partial(self._cancel, site, action))
-            # No placement hangs on the rest, so their answers wait for the next step.
+            # No placement depends on the other actions, so their answers wait for the next step.
             case actions.Poll(attempts=attempts):
                 self._inbox.append(self._poll(site, [each.place for each in attempts]))
             case actions.Collect(requests=requests):

@@ -13,11 +13,11 @@ from broker.model.units import plural
 from broker.simulation.cluster import Cluster, Task
 from broker.simulation.workload import Arrival, Scenario
 
-CALL_S = 0.5  # an upload, a submit, a recall or a cancel takes this long, whoever asks for it
+CALL_S = 0.5  # An upload, a submit, a recall or a cancel takes this long for every placer.
 
 
 class SiteLoad(NamedTuple):
-    """All that anyone learns of other people's load."""
+    """What an inventory shows. No placer learns more than this of other people's load."""
 
     free_cpus: int
     pending_jobs: int
@@ -25,7 +25,7 @@ class SiteLoad(NamedTuple):
 
 
 class Placer(Protocol):
-    """Decides where our jobs go."""
+    """A placer decides where our jobs go."""
 
     moves: int
 
@@ -52,7 +52,7 @@ class Grid:
         self._changed: set[Cluster] = set()  # since their last inventory
 
     def run(self, placer: Placer) -> None:
-        """Until every job that counts has started."""
+        """Run until every job that counts has started."""
         self._placer = placer
         arrivals = self.scenario.arrivals
         counted = sum(job.counted for job in arrivals)
@@ -110,7 +110,7 @@ class Grid:
         self._schedule(site)
 
     def _note_change(self, site: Cluster) -> None:
-        """Inventories are taken by the clock. Those that would repeat the one before are left out."""
+        """Schedule the site's next periodic inventory. One that would repeat the last is left out."""
         if site not in self._changed:
             self._changed.add(site)
             period, phase = self.scenario.refresh_s, self._phases[site]

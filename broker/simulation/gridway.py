@@ -56,7 +56,7 @@ class GridWay:
         self._grid, self._max_running_user = grid, max_running_user
         self._pending: dict[int, list[_Job]] = {}  # by user
         self._overdue: dict[_Job, None] = {}
-        self._active: Counter[int] = Counter()  # by user, as is the next
+        self._active: Counter[int] = Counter()  # by user
         self._dispatched: Counter[int] = Counter()
         self._slots = {site: site.cpus for site in grid.sites}
         self._records: dict[int, dict[Cluster, _HostHistory]] = {}
@@ -87,11 +87,11 @@ class GridWay:
             if site := self._best_host(job, sent):
                 sent[site] += 1
                 self._dispatch(job, site)
-        if sent:  # otherwise nothing changes until a job arrives or ends, or a ban does
+        if sent:  # If none was sent, nothing changes until a job arrives or ends, or a ban ends.
             self._call_round()
 
     def _by_share(self) -> list[_Job]:
-        """The pending jobs that are within their users' caps, those of the least served first."""
+        """Return the pending jobs that are within their users' caps, those of the least served first."""
         turns = [
             ((self._dispatched[user] + at) // SHARE, job)
             for user, jobs in self._pending.items()
@@ -100,7 +100,7 @@ class GridWay:
         return [job for _, job in sorted(turns, key=lambda turn: (turn[0], turn[1].arrival.time))]
 
     def _best_host(self, job: _Job, sent: Counter[Cluster]) -> Cluster | None:
-        """The one where the user's jobs came back soonest. An untried one counts as the slowest."""
+        """Return the host where the user's jobs came back soonest. An untried one counts as the slowest."""
         records = self._records[job.arrival.user]
         able = [
             site

@@ -1,4 +1,4 @@
-"""Who takes part in a comparison."""
+"""The placers that a comparison can run, by name."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -46,7 +46,7 @@ def known_name(typed: str) -> str:
 
 
 def factories(name: str, scenario: Scenario) -> Sequence[PlacerFactory]:
-    """Of several, the one that turns out best stands for the name."""
+    """Return the placers for a name. If there are several, the one that turns out best stands for it."""
     if name == SINGLE_SITE:
         widest = max(job.cpus for job in scenario.arrivals if job.site is None)
         return [partial(by_hand.OneSite, site=at) for at, cpus in enumerate(scenario.cpus) if cpus >= widest]

@@ -1,4 +1,4 @@
-"""Comparisons as an SVG image: a bar for each policy's mean, and a dot for each seed."""
+"""Draw comparisons as an SVG image, with a bar for each policy's mean and a dot for each seed."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from html import escape
@@ -32,7 +32,7 @@ _PANEL = _NAMES + len(_CHARTS) * (_BARS + _FIGURES) + _MARGIN
 
 
 def draw(panels: Mapping[str, Sequence[Result]]) -> str:
-    """The panels by their titles, two abreast."""
+    """Draw the panels, which are keyed by their titles, two to a row."""
     tall = _HEADING + _ROW * max(map(len, panels.values())) + _MARGIN
     width, height = _MARGIN + _PANEL * min(len(panels), 2), 2 * _MARGIN + tall * -(-len(panels) // 2)
     parts = [

@@ -1,4 +1,4 @@
-"""A yardstick: what perfect foresight of the queues is worth, had by queueing each job at every site."""
+"""A placer that queues each job at every site. It shows what perfect foresight of the queues is worth."""
 
 from broker.simulation.cluster import Cluster, Task
 from broker.simulation.grid import CALL_S, Grid, SiteLoad

@@ -27,7 +27,7 @@ _READ = {
     _STATUS: ("status", 100),
     _USER: ("user", 2**63),
 }
-_PARTIAL_RUNS = (2, 3, 4)  # such a job also has a line that sums it up
+_PARTIAL_RUNS = (2, 3, 4)  # A job with one of these statuses also has a line that sums it up.
 
 
 class TraceJob(NamedTuple):

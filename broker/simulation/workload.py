@@ -9,7 +9,7 @@ from typing import NamedTuple
 from broker.model.errors import InvalidError
 from broker.simulation.swf import TraceJob
 
-MAX_OVERHANG = 100  # periods that one job may outlast
+MAX_OVERHANG = 100  # One job may run for at most this many periods.
 
 
 class Setting(NamedTuple):
@@ -25,7 +25,7 @@ class Arrival(NamedTuple):
     cpus: int
     requested_s: int
     user: int
-    site: int | None  # None: it is ours to place
+    site: int | None  # This is None for a job that is ours to place.
     counted: bool = True
 
 
@@ -70,7 +70,10 @@ def build_scenario(jobs: Sequence[TraceJob], setting: Setting, seed: int) -> Sce
 
 
 def _with_time_limits(jobs: Sequence[TraceJob]) -> list[TraceJob]:
-    """A job is killed at its limit. One with none gets the longest run time, which betrays nothing."""
+    """Cut each job at its limit.
+
+    A job without one gets the longest run time, which does not reveal its own.
+    """
     longest = math.ceil(max(job.run_s for job in jobs))
     limits = [job.requested_s or longest for job in jobs]
     return [
@@ -80,13 +83,13 @@ def _with_time_limits(jobs: Sequence[TraceJob]) -> list[TraceJob]:
 
 
 def _site_cpus(sizes: Sequence[float], wanted: float, widest: int) -> tuple[int, ...]:
-    """More CPUs than the load calls for, if the widest job would not fit the largest site otherwise."""
+    """Size the sites for the load, or larger if the widest job would otherwise fit none."""
     unit = max(wanted / sum(sizes), widest / max(sizes))
     return tuple(max(round(size * unit), 1) for size in sizes)
 
 
 def _balancing_weights(jobs: Sequence[TraceJob], cpus: Sequence[int]) -> list[float]:
-    """Chances that load all sites alike, though only the large ones can take wide jobs."""
+    """Return weights that load all sites alike, although only the large ones can take wide jobs."""
     work: Counter[int] = Counter()
     for job in jobs:
         work[min(size for size in cpus if size >= job.cpus)] += math.ceil(job.cpus * job.run_s)
@@ -99,7 +102,7 @@ def _balancing_weights(jobs: Sequence[TraceJob], cpus: Sequence[int]) -> list[fl
 
 
 def _left_over(job: Arrival, period: float) -> Iterator[Arrival]:
-    """What is still running of this job's like in earlier periods."""
+    """Yield what is left of this job's copies from earlier periods."""
     for periods in range(1, min(int((job.time + job.run_s) / period), MAX_OVERHANG) + 1):
         spent = periods * period - job.time
         yield job._replace(

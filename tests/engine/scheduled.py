@@ -43,7 +43,7 @@ class Scheduled(Universe):
         return self.ask(events.SubmitAsked(owner, (spec,)))[0]
 
     def started(self):
-        """How many jobs of each submission."""
+        """Count the started jobs of each submission."""
         return Counter(job.number for job in self.executions)
 
     def start_order(self):

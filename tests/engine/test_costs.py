@@ -20,7 +20,7 @@ from tests.engine.virtual.faults import FAULTS
 
 @pytest.fixture
 def visits(monkeypatch):
-    """How often each site is looked at for the board, or dispatched to."""
+    """Count how often each site is checked for changes or dispatched to."""
     seen, look, real = Counter(), site_changes._all_that_offers_read, dispatch.dispatch
     monkeypatch.setattr(
         site_changes, "_all_that_offers_read", lambda site, now: seen.update([site.name]) or look(site, now)
@@ -93,7 +93,7 @@ def test_no_site_that_is_skipped_has_news_or_work(monkeypatch):
 
 def test_a_jobs_end_does_not_have_all_of_many_sites_asked_again(monkeypatch):
     grid = Universe(*(cluster(f"site{number}", run_s=1) for number in range(200)))
-    grid.submit(hold=True)  # keeps the line, and its answers
+    grid.submit(hold=True)  # This keeps the shape queue and its cached offers.
     grid.submit()
     grid.run(6)
     assert grid.store.states(2) == {JobId(2): State.DONE}

@@ -174,7 +174,9 @@ class History(Universe):
         self.restart()
 
     def _run_to_the_end(self):
-        self.chances = dict.fromkeys(FAULTS, 0)
+        # One fault stays enabled, because most cancels reach their jobs only after the others have stopped.
+        lasting = "job ignores its cancel"
+        self.chances = dict.fromkeys(FAULTS, 0) | {lasting: self.chances[lasting]}
         for name, site in self.clusters.items():
             site.blocked = False
             if (record := self.store.sites.get(name)) and record.abandoned:

@@ -1,4 +1,4 @@
-"""From an upload to a scheduler's answer."""
+"""Handle the answers to an allocation's upload, submit, cancel and sweep."""
 
 from broker.engine.lifecycle import pilots, refusals
 from broker.engine.lifecycle.recall import abandon_upload, drop_pilots_and_rivals, take_back
@@ -11,7 +11,7 @@ from broker.model.records import Allocation, Ending, Job, Role, Stage, Wish
 from broker.model.states import ON_THE_WAY, Cause, State
 
 MAX_DOUBTS = 4
-MAX_FETCHES = 66  # an hour's worth
+MAX_FETCHES = 66  # With the back-off, these tries take an hour.
 
 
 def on_uploaded(world: World, event: Uploaded) -> None:
@@ -34,7 +34,7 @@ def on_inputs_unreadable(world: World, event: InputsUnreadable) -> None:
 
 
 def _retry_fetch(world: World, job: Job, failure: Wish) -> Wish:
-    """The whole submission rests, since its jobs are likely to need the same server."""
+    """Delay the whole submission, because its other jobs are likely to need the same server."""
     live, index = world.entries[job.id.number], job.id.member or 0
     failures = live.fetch_failures.pop(index, 0) + 1
     if failures >= MAX_FETCHES:
@@ -59,7 +59,7 @@ def upload_failed(world: World, site: Site, token: str, reason: str) -> None:
 
 
 def _end_upload(world: World, site: Site, token: str) -> Allocation | None:
-    """The allocation, if it is still waiting for this news."""
+    """Note that an upload is over. Return its allocation, unless that has been abandoned meanwhile."""
     world.needs_placement = True
     allocation = site.uploads.pop(token, None)
     if allocation and allocation.stage is not Stage.UPLOADING:
@@ -73,7 +73,7 @@ def on_submit_answered(world: World, event: SubmitAnswered) -> None:
     allocation = site.allocations.get(event.token)
     if allocation and allocation.stage is Stage.ABANDONED:
         site.work.submits.answered(event.token)
-        site.update_allocation_work(allocation)  # now it can be cancelled
+        site.update_allocation_work(allocation)  # Whatever the submit made can now be cancelled.
     if not allocation or allocation.stage is not Stage.UPLOADED:
         return
     match event.outcome:
@@ -88,7 +88,7 @@ def on_submit_answered(world: World, event: SubmitAnswered) -> None:
 
 
 def _doubt(world: World, site: Site, allocation: Allocation, reason: str) -> None:
-    """The next submit looks for the receipt and the token before it sends anything."""
+    """Have the submit repeated. The next one looks for the receipt and the token before it sends anything."""
     allocation.doubts += 1
     site.work.submits.failed([allocation.token], world.now)
     world.save_allocation(allocation)
@@ -131,12 +131,13 @@ def _refuse(world: World, site: Site, allocation: Allocation, refusal: Refused) 
     if refusal.advice is Advice.WAIT:
         refusals.note_limit(world, site, allocation, refusal)
     elif allocation.workers > 1:
-        site.penalties.narrow_queues.add(allocation.queue)  # it may only lack a way to ask for several CPUs
+        # The queue may only lack a way to ask for several CPUs.
+        site.penalties.narrow_queues.add(allocation.queue)
     else:
         queue = allocation.queue if refusal.advice is Advice.ELSEWHERE else None
         refusals.rule_out(world, allocation, queue, f"it refused the job: {refusal.reason}")
     drop_pilots_and_rivals(world, allocation)
-    # An earlier, doubted submit may have got through, so even a refused job has to be won back.
+    # An earlier, unanswered submit may have got through, so even a refused job has to be recalled.
     for job in jobs:
         if not job.wish:
             take_back(world, job, State.WAITING, Ending(Cause.REFUSED, f"{site.name} said: {refusal.reason}"))

@@ -1,4 +1,4 @@
-"""Carry a long job from one allocation to the next. Each stretch is a leg, and an attempt of its own."""
+"""Carry a long job from one allocation to the next. Each of its attempts is called a leg."""
 
 from posixpath import dirname, join
 
@@ -17,7 +17,7 @@ def directory_of(job: JobId) -> str:
 
 
 def continues(spec: JobSpec, job: Job, ending: Ending) -> bool:
-    """Whether this leg ended as a leg should: on its own, on its signal, at the time limit, or requeued."""
+    """Tell whether another leg follows: this one ended by itself, was warned, timed out or was requeued."""
     record = job.attempt.record
     if job.wish or job.legs + 1 >= MAX_LEGS:
         return False
@@ -36,7 +36,7 @@ def requeues(job: Job) -> int:
 
 
 def with_checkpoint(spec: JobSpec, job: Job) -> JobSpec:
-    """The last checkpoint is an input, and replaces any other of the same name."""
+    """Add the last checkpoint to the inputs, in place of any input of the same name."""
     if not job.legs or not carried(spec, job):
         return spec
     others = tuple(each for each in spec.inputs if (each.name or each.source) not in spec.checkpoint)
@@ -45,7 +45,7 @@ def with_checkpoint(spec: JobSpec, job: Job) -> JobSpec:
 
 
 def carried(spec: JobSpec, job: Job) -> tuple[Output, ...]:
-    """Only the first leg owes them: a later one may leave them as they were."""
+    """Return the checkpoint's files as outputs. Only the first leg must write them."""
     outputs = []
     for name in spec.checkpoint if spec.workplace is Workplace.STAGED else ():
         is_pattern = any(wildcard in name for wildcard in "*?[")
@@ -55,7 +55,7 @@ def carried(spec: JobSpec, job: Job) -> tuple[Output, ...]:
 
 
 def as_leg(spec: JobSpec, job: Job) -> JobSpec:
-    """No output is due yet, but whatever is there comes home. Each leg has logs of its own."""
+    """Return the spec for collecting an unfinished leg: all outputs are optional, and it has its own logs."""
 
     def log(stream: Stream | None, suffix: str) -> Stream:
         kept = stream and (stream.at_site or stream.append)
@@ -63,7 +63,7 @@ def as_leg(spec: JobSpec, job: Job) -> JobSpec:
 
     outputs, record = spec.outputs, job.attempt.record
     if record and record.requeued and spec.workplace is Workplace.STAGED:
-        outputs = None  # it may go on from any of its files
+        outputs = None  # A requeued job may go on from any of its files.
     elif outputs is not None:
         outputs = tuple(replace(each, optional=True) for each in (*outputs, *carried(spec, job)))
     return replace(spec, outputs=outputs, stdout=log(spec.stdout, "out"), stderr=log(spec.stderr, "err"))

@@ -1,4 +1,4 @@
-"""From an attempt's end to the job's: results come home, then it is done, failed, or tried again."""
+"""Handle the collected results of an attempt, and decide whether its job is done, failed or tried again."""
 
 from broker.engine.lifecycle.checkpoints import continues, directory_of
 from broker.engine.lifecycle.evidence import end_as_vanished
@@ -42,7 +42,7 @@ def _succeeded(attempt: Attempt, ending: Ending) -> bool:
 
 
 def finished_well(attempt: Attempt, ending: Ending) -> bool:
-    """Whether the job is done, provided that its outputs are there."""
+    """Tell whether the job is done, provided that its outputs are there."""
     return _succeeded(attempt, ending) and not (attempt.record and attempt.record.unfinished)
 
 
@@ -108,7 +108,10 @@ def _handle_failed_delivery(world: World, site: Site, job: Job, problem: str) ->
 
 
 def lag_is_over(site: Site, place: Place) -> bool:
-    """The time is counted to when the site was asked: a slow reply has given its file system no more."""
+    """Tell whether lagging outputs have had their `grace`.
+
+    The time counts until the site was asked, because a slow reply gives its file system no more time.
+    """
     observed = site.polling.observations.get(place)
     if not observed or observed.incomplete_since is None:
         return False
@@ -117,7 +120,8 @@ def lag_is_over(site: Site, place: Place) -> bool:
 
 def _keep_directory(world: World, job: Job) -> None:
     attempt, allocation = job.attempt, world.allocation_of(job)
-    if attempt.record and attempt.record.shared_directory:  # it stays where it is
+    # Jobs that it submitted use the directory, so it stays in place.
+    if attempt.record and attempt.record.shared_directory:
         return
     attempt.kept = True
     name = kept_name(allocation.shape.owner, job.id, attempt.place, attempt.ended_at or 0)
@@ -127,6 +131,7 @@ def _keep_directory(world: World, job: Job) -> None:
 
 
 def _with_outputs(spec: JobSpec, job: Job, ending: Ending, delivery: Delivery) -> Ending:
+    """Turn a success into a failure if an output is missing."""
     if not _succeeded(job.attempt, ending):
         return ending
     if job.attempt.record and job.attempt.record.requeued:

@@ -32,7 +32,7 @@ def check_parent(spec: JobSpec, dependency: Dependency, parent: JobId, standing:
 
 
 def resolve_parents(world: World, live: LiveSubmission, parents: Mapping[int, Standing]) -> None:
-    """Work out what a submission still waits for."""
+    """Work out which jobs a submission still waits for, and fail it if one of them has failed."""
     submission = live.submission
     submission.awaiting = []
     for dependency in submission.spec.after:
@@ -55,7 +55,7 @@ def register_with_parents(world: World, live: LiveSubmission) -> None:
 
 
 def notify_children(world: World) -> None:
-    """Tell children of their parents' ends. Failures travel on down the graph."""
+    """Tell children that their parents have ended. A failure is passed on to all descendants."""
     while world.recent_ends:
         parent, indices, state = world.recent_ends.pop()
         is_array = parent.submission.spec.array is not None
@@ -92,7 +92,7 @@ def _note_parent_ends(
 
 
 def awaited_by(live: LiveSubmission, index: int | None) -> list[str]:
-    """The parents that keep this job, or any job of the submission, from going."""
+    """Return the parents that this job, or any job of the submission, still waits for."""
     submission = live.submission
     return [
         dependency.job or ""

@@ -1,4 +1,4 @@
-"""Turn what a site is owed into actions, one for each batch, and put it off again when an action fails."""
+"""Turn a site's pending work into actions, one for each batch, and schedule a retry when an action fails."""
 
 from collections.abc import Iterable
 
@@ -29,8 +29,8 @@ from broker.model.placeholders import expand
 from broker.model.records import Job, Role, Stage
 from broker.model.states import Health
 
-FIRST_POLL_S = 1  # a job that has just been submitted is not worth a status query
-OVERTAKE_S = 1  # small results do not wait for a large transfer for longer than this
+FIRST_POLL_S = 1  # A job that was submitted this recently is not worth a status query.
+OVERTAKE_S = 1  # Small results wait at most this long for a large transfer.
 SWEEP_PERIOD_S = 5
 
 
@@ -59,7 +59,7 @@ def dispatch(world: World, site: Site) -> None:
 
 
 def _by_owner(site: Site, places: list[Place]) -> Iterable[list[Job]]:
-    """At a community account, one user's results must not wait for another's."""
+    """Split a batch by owner, so that at a community account one user's results never wait for another's."""
     batches: dict[str, list[Job]] = {}
     for token, slot in places:
         batches.setdefault(site.allocations[token].shape.owner, []).append(site.jobs[token][slot])
@@ -118,7 +118,7 @@ def _sweep(world: World, site: Site) -> None:
 def _poll(world: World, site: Site) -> None:
     if not site.polling.is_due(world.now, site.settings.poll):
         return
-    # An attempt whose submit is unanswered is left out: its absence from the listing would mean nothing.
+    # An attempt whose submit is unanswered is left out, because its absence from the listing means nothing.
     watched, oldest = [], world.now
     for token, allocation in site.allocations.items():
         if allocation.stage is Stage.ANSWERED and world.now >= (allocation.answered_at or 0) + FIRST_POLL_S:
@@ -127,7 +127,7 @@ def _poll(world: World, site: Site) -> None:
                 Watched(allocation.place(slot), each.native_id) for slot, each in allocation.pilots.items()
             ]
             oldest = min(oldest, allocation.created_at)
-    watched += [Watched(place, None) for place in site.rivals]  # in case its hint was lost
+    watched += [Watched(place, None) for place in site.rivals]  # A rival's hint may have been lost.
     if watched or any(streak.awaits_listing for streak in site.penalties.streaks.values()):
         site.polling.sent(world.now)
         world.actions.append(Poll(site.name, tuple(watched), int(world.now - oldest) + 1))

@@ -1,4 +1,4 @@
-"""Put the runner's record and the scheduler's verdict together into one reason."""
+"""Combine the runner's exit record and the scheduler's verdict into one reason for an attempt's end."""
 
 from broker.engine.state.site import Site
 from broker.model.evidence import ExitRecord, Stop
@@ -8,11 +8,11 @@ from broker.model.states import Cause
 from broker.model.units import format_duration, format_size
 
 IMPOSED = {Cause.TIME_LIMIT, Cause.MEMORY, Cause.NODE_FAILURE, Cause.PREEMPTED, Cause.CANCELLED}
-_KILLED_CODES = {128 + 9, 128 + 15}  # KILL and TERM, which a scheduler may send the job before the runner
+_KILLED_CODES = {128 + 9, 128 + 15}  # A scheduler may send KILL or TERM to the job before the runner.
 
 
 def awaits_verdict(site: Site, job: Job) -> bool:
-    """Whether only the scheduler can say why the job ended."""
+    """Tell whether only the scheduler can say why the job ended."""
     record = job.attempt.record
     if not record or not site.record.has_queue or (job.wish and job.wish.kills):
         return False

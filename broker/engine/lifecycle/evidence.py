@@ -1,4 +1,4 @@
-"""Weigh what the spool and the scheduler say of an attempt. Absence alone never ends one."""
+"""Update attempts from what the spool and the scheduler say. One missing entry never ends an attempt."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -15,8 +15,8 @@ from broker.model.native import NativeJob, Phase
 from broker.model.records import Allocation, Attempt, Ending, Gate, Job, Role, Stage
 from broker.model.states import STARTED, Cause, State
 
-MARKER_PATIENCE_S = 20  # after this, a cancel that the runner has not obeyed goes to the scheduler
-KILLED_GRACE_S = 5  # the record of a job that the scheduler killed would add little
+MARKER_PATIENCE_S = 20  # After this, a cancel that the runner has not obeyed goes to the scheduler.
+KILLED_GRACE_S = 5  # If the scheduler has killed a job, its exit record is not worth a longer wait.
 
 _SUSPENDED_BY_OWNER = "suspended on request; `broker resume` lets it go on"
 _OVER = (Phase.ENDED, Phase.STUCK)
@@ -49,7 +49,7 @@ def on_chosen(world: World, event: Chosen) -> None:
 
 def on_recalled(world: World, event: Recalled) -> None:
     on_sighted(world, event)
-    # Those still on the agenda showed no winner.
+    # A recall that is still pending has shown no winner, so it is tried again.
     world.sites[event.site].work.recalls.failed([sighting.place for sighting in event.sightings], world.now)
 
 
@@ -71,7 +71,7 @@ def _apply_sighting(world: World, site: Site, job: Job, sighting: Sighting) -> N
     if sighting.recalled_as and sighting.recalled_as == attempt.recall_name:
         complete_recall(world, job)
     elif sighting.recalled_as:
-        # Only a daemon with another history of this job can have done that: ours before a restore.
+        # We have no record of that name, so the recall was made before the store was restored.
         attempt.ending = Ending(Cause.LOST, "it may have run elsewhere; check, then `broker release` it")
         apply_ending(world, job, State.HELD, attempt.ending)
     elif sighting.claimed_by is not None:
@@ -93,10 +93,10 @@ def _apply_sighting(world: World, site: Site, job: Job, sighting: Sighting) -> N
 def _start(world: World, site: Site, job: Job, sighting: Sighting) -> None:
     attempt = job.attempt
     attempt.started_at = world.now
-    attempt.native_id = sighting.claimed_by or attempt.native_id  # a spare allocation may have won
+    attempt.native_id = sighting.claimed_by or attempt.native_id  # A spare allocation may have won.
     attempt.pilot = sighting.claimant if world.allocation_of(job).role is Role.BUNDLE else None
     attempt.verdict = None
-    attempt.gate = Gate.OPEN  # after a restore, we may not know that it was chosen
+    attempt.gate = Gate.OPEN  # After a restore, the record may not show that it was chosen.
     world.drop_rivals(job)
     site.polling.observations.pop(attempt.place, None)
     site.load.stalled.pop(world.allocation_of(job).shape, None)
@@ -114,6 +114,7 @@ def _machine_name(site: Site, host: str) -> str:
 
 
 def end_attempt(world: World, site: Site, job: Job, ending: Ending | None = None) -> None:
+    """Fix how the attempt ended, which makes its results due for collection."""
     attempt = job.attempt
     attempt.ending = ending or ending_of(site, job, world.allocation_of(job).layout)
     attempt.ended_at = attempt.ended_at or world.now
@@ -160,7 +161,7 @@ def _poll_rival(world: World, site: Site, place: Place, natives: list[NativeJob]
 
 
 def _should_be_listed(world: World, job: Job, sighting: Sighting) -> bool:
-    """Not a packed job that awaits its pilot, nor a race's winner whose submit is still unanswered."""
+    """A packed job is not listed until a pilot has it, nor a race's winner until its submit is answered."""
     allocation = world.allocation_of(job)
     if allocation.role is Role.BUNDLE:
         return job.attempt.started_at is not None or sighting.vanished
@@ -168,7 +169,7 @@ def _should_be_listed(world: World, job: Job, sighting: Sighting) -> bool:
 
 
 class _NativeJobs:
-    """Ids are reused, so one is believed only under its token."""
+    """A scheduler's listing. Native ids are reused, so an id is believed only under its token."""
 
     def __init__(self, natives: Iterable[NativeJob]) -> None:
         self.by_place: defaultdict[Place, list[NativeJob]] = defaultdict(list)
@@ -178,22 +179,23 @@ class _NativeJobs:
             self._by_id[native.name, native.id].append(native)
 
     def of(self, attempt: Attempt) -> list[NativeJob]:
-        """Once there is a claim, only the allocation that it names counts."""
+        """Return the attempt's native jobs. Once it is claimed, only the one that the claim names counts."""
         if attempt.started_at is None:
             return self.by_place[attempt.place]
         return self._by_id[attempt.pilot or attempt.place.token, attempt.native_id]
 
 
 def _note_listed(world: World, site: Site, job: Job, native: NativeJob, sighting: Sighting) -> None:
+    """Handle an attempt that the scheduler lists as alive."""
     observed, attempt = site.polling.observations[sighting.place], job.attempt
     observed.scheduler_reason, observed.heartbeat = native.reason, sighting.heartbeat
     observed.is_booting, observed.at_limit = native.is_booting, native.limit is not None
     if attempt.record and native.phase is not Phase.RUNNING:
-        end_attempt(world, site, job)  # requeued against our wish, so no verdict will come
+        end_attempt(world, site, job)  # The scheduler has requeued it, so no verdict will come.
         return
     observed.missing_since = None
     if job.restored and job.state in STARTED and native.phase is Phase.RUNNING:
-        job.restored = False  # it has been here all along
+        job.restored = False  # The job has been here all along, so it has not run elsewhere.
         world.save_job(job)
     _note_marker(world, job, sighting)
     if job.wish and job.wish.kills and world.now - job.wish.made_at > MARKER_PATIENCE_S:
@@ -226,7 +228,7 @@ def _note_verdict(world: World, site: Site, job: Job, natives: list[NativeJob]) 
 
 
 def _note_marker(world: World, job: Job, sighting: Sighting) -> None:
-    """A request that we had given up on may have got through. The marker is then set again."""
+    """Record the marker that is really there, since a request that timed out may have got through."""
     attempt = job.attempt
     if attempt.marker is not Marker.CANCEL and sighting.suspended != (attempt.marker is Marker.SUSPEND):
         attempt.marker = Marker.SUSPEND if sighting.suspended else Marker.RUN
@@ -234,7 +236,7 @@ def _note_marker(world: World, job: Job, sighting: Sighting) -> None:
 
 
 def _note_unlisted(world: World, site: Site, job: Job, sighting: Sighting) -> None:
-    """The scheduler does not show the attempt as alive."""
+    """Handle an attempt that the scheduler does not list as alive."""
     observed, attempt = site.polling.observations[sighting.place], job.attempt
     if sighting.claimed_by is not None and not attempt.record:
         _note_marker(world, job, sighting)
@@ -257,7 +259,7 @@ def _note_unlisted(world: World, site: Site, job: Job, sighting: Sighting) -> No
 
 
 def _note_dropped(world: World, site: Site, job: Job) -> None:
-    """Its allocation has gone and its ticket has not."""
+    """Recall an attempt whose allocation has ended without claiming the ticket."""
     attempt = job.attempt
     said = attempt.verdict.reason if attempt.verdict else "it is no longer listed"
     if attempt.verdict and attempt.verdict.cause is Cause.CANCELLED and not job.restored:
@@ -267,7 +269,8 @@ def _note_dropped(world: World, site: Site, job: Job) -> None:
         take_back(world, job, State.WAITING, Ending(Cause.CANCELLED, reason))
         return
     reason = f"its allocation at {site.name} ended without starting it ({said})"
-    raced = world.allocation_of(job).role is Role.RACING  # it may have tired of waiting for our choice
+    # A raced runner may have timed out while it waited for our choice.
+    raced = world.allocation_of(job).role is Role.RACING
     if not raced and not job.restored:
         hint = "does the queue take such jobs, and do its nodes see the `spool`?"
         site.penalties.add_strike(WHOLE_SITE, f"{reason}; {hint}", world.now)
@@ -283,7 +286,7 @@ def _note_dropped(world: World, site: Site, job: Job) -> None:
 
 
 def end_as_vanished(world: World, site: Site, job: Job) -> None:
-    """With the ticket gone, nobody can tell whether the job ran."""
+    """End an attempt whose directory is gone. Without the ticket, nobody can tell whether the job ran."""
     reason = (
         f"its directory at {site.name} was removed, so it may have run; `broker retry {job.id}` runs it again"
     )

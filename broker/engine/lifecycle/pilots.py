@@ -1,4 +1,4 @@
-"""The life of a pilot: an allocation's task that runs packed jobs."""
+"""Follow each pilot from its start to its end. A pilot is a native task that runs packed jobs."""
 
 from collections.abc import Iterable, Sequence
 
@@ -28,7 +28,7 @@ def apply_sighting(world: World, site: Site, allocation: Allocation, sighting: S
 def apply_poll(
     world: World, site: Site, allocation: Allocation, sighting: Sighting, listed: Sequence[NativeJob]
 ) -> None:
-    """To be wrong about a pilot costs no job: each of its attempts is judged by itself."""
+    """Retire a pilot that has gone. A mistake here loses no job, because each attempt is judged by itself."""
     place = sighting.place
     pilot, observed = allocation.pilots[place.slot], site.polling.observations[place]
     its_own = [each for each in listed if pilot.started_at is None or each.id == pilot.native_id]
@@ -75,10 +75,11 @@ def retire(world: World, allocation: Allocation, slots: Iterable[int], *, cancel
 
 
 def reinstate(world: World, site: Site, sighting: Sighting) -> None:
-    """It started before it could be cancelled."""
+    """Take back on a retired pilot that started before it could be cancelled."""
     allocation = site.allocations.get(sighting.place.token)
     if allocation and sighting.place.slot in allocation.unwanted:
-        allocation.stage = Stage.ANSWERED  # even if its site was abandoned: only then is it polled
+        # Only this stage is polled, so it is set even at an abandoned site.
+        allocation.stage = Stage.ANSWERED
         site.load.count_pilots(allocation, -1)
         allocation.pilots[sighting.place.slot] = Pilot(sighting.claimed_by, world.now)
         site.load.count_pilots(allocation, 1)

@@ -9,7 +9,7 @@ from broker.model.states import AT_GATEWAY, Cause, State
 
 
 def take_back(world: World, job: Job, state: State, ending: Ending) -> None:
-    """Have the job become `state`: now if it is at the gateway, else once that is safe."""
+    """Make the job `state`: now if it is at the gateway, or else once it is safe to do so."""
     if job.state in AT_GATEWAY:
         apply_ending(world, job, state, ending)
         return
@@ -26,7 +26,7 @@ def take_back(world: World, job: Job, state: State, ending: Ending) -> None:
 
 
 def abandon_upload(world: World, allocation: Allocation, reason: str) -> None:
-    """Give up an upload. It is never repeated: the next try has another name."""
+    """Give up an upload. It is never repeated, so the next try gets another token."""
     allocation.stage = Stage.ABANDONED
     drop_pilots_and_rivals(world, allocation)
     allocation.unwanted.clear()
@@ -36,7 +36,7 @@ def abandon_upload(world: World, allocation: Allocation, reason: str) -> None:
 
 
 def drop_pilots_and_rivals(world: World, allocation: Allocation) -> None:
-    """Give up its pilots and its submissions in races. No claim is needed, since no job is theirs yet."""
+    """Give up an allocation's pilots and rivals. They need no recall, because no job is theirs yet."""
     site = world.sites[allocation.site]
     for place, job in [each for each in site.rivals.items() if each[0].token == allocation.token]:
         world.drop_rival(job, rival_at(job, place))
@@ -44,7 +44,7 @@ def drop_pilots_and_rivals(world: World, allocation: Allocation) -> None:
 
 
 def complete_recall(world: World, job: Job) -> None:
-    """The ticket is ours, so the attempt can never start."""
+    """Let the job leave its site. We have renamed its ticket, so the attempt can never start."""
     allocation = world.allocation_of(job)
     submitted = job.attempt.native_id or allocation.stage is Stage.UPLOADED or allocation.doubts
     if submitted and allocation.role is not Role.BUNDLE:
@@ -63,7 +63,7 @@ def _leave_unstarted(world: World, job: Job, reason: str) -> None:
     else:
         world.transition(job, State.WAITING, reason)
     if not attempt.native_id:
-        job.attempts.pop()  # no scheduler ever had it
+        job.attempts.pop()  # No scheduler ever had this attempt.
 
 
 def apply_ending(world: World, job: Job, state: State, ending: Ending) -> None:
@@ -72,7 +72,7 @@ def apply_ending(world: World, job: Job, state: State, ending: Ending) -> None:
 
 
 def fail_ready_jobs(world: World, live: LiveSubmission, ending: Ending) -> None:
-    """Fail the jobs of a submission that are ready to go and cannot."""
+    """Fail the jobs of a submission that are ready, because no site will take them."""
     for job in list(live.returned.values()):
         apply_ending(world, job, State.FAILED, ending)
     world.transition_unplaced(live, live.unblocked(), State.WAITING, State.FAILED, ending)

@@ -1,4 +1,4 @@
-"""What follows when a queue refuses a job, or accepts one that it can never start."""
+"""Handle a queue that refuses a job, or that accepts a job which it can never start."""
 
 from broker.engine.state.penalties import LimitKey, Pause, QueueLimit, RefusalStreak, limit_keys
 from broker.engine.state.site import Site
@@ -8,15 +8,15 @@ from broker.model.records import Allocation, Role
 
 MAX_DROPS = 5  # A queue is ruled out once this many allocations have ended there without starting.
 REMEMBER_S = 600
-# Refusals of one job while the account is empty, after which the limit counts as a bar. Only a limit on
-# the user alone is quickly shown to be one: the others may be full of other people's jobs.
+# A queue is ruled out once a limit has refused one job this often while the account had no other.
+# A limit that is not on the user alone gets more tries, because other people's jobs may fill it.
 MAX_REFUSALS = {Limit.USER: 3, Limit.GROUP: 60, Limit.UNKNOWN: 60}
 # Slurm renews a pending reason only when it next schedules, which it does at least once a minute.
 IDLE_PATIENCE_S = 300
 
 
 def rule_out(world: World, allocation: Allocation, queue: str | None, reason: str) -> None:
-    """Keep its shape from a queue, or from the whole site. A job that is left with nowhere to go fails."""
+    """Keep the allocation's shape from a queue, or from the whole site. A job with no queue left fails."""
     if shape_queue := world.shape_queues.get(allocation.shape):
         until = world.now + _remember_s(world)
         shape_queue.refusals[allocation.site, queue] = Pause(until, reason)
@@ -100,10 +100,9 @@ def note_listing(world: World, site: Site, listed: tuple[NativeJob, ...]) -> Non
 
 
 def never_starts_reason(world: World, site: Site, natives: list[NativeJob]) -> str | None:
-    """The scheduler's reason, if these submissions of one task that has not started show that it never will."""
-    is_idle = (
-        site.penalties.idle_since is not None and world.now - site.penalties.idle_since >= IDLE_PATIENCE_S
-    )
+    """Return the scheduler's reason if these entries show that an unstarted task will never start."""
+    idle_since = site.penalties.idle_since
+    is_idle = idle_since is not None and world.now - idle_since >= IDLE_PATIENCE_S
     for native in natives:
         if native.can_never_start:
             return native.reason
@@ -114,7 +113,7 @@ def never_starts_reason(world: World, site: Site, natives: list[NativeJob]) -> s
 
 def note_never_starts(world: World, site: Site, allocation: Allocation, said: str) -> None:
     if allocation.workers > 1:
-        site.penalties.narrow_queues.add(allocation.queue)  # a pilot of one worker may be within the limit
+        site.penalties.narrow_queues.add(allocation.queue)  # A pilot of one worker may be within the limit.
         return
     reason = f"its queue {allocation.queue} can never start the job: {said}"
     if allocation.role is Role.PILOT:

@@ -1,4 +1,4 @@
-"""Make an old snapshot safe to go on from. Anything may have happened to its jobs since it was taken."""
+"""Make a restored backup safe to go on from. Anything may have happened to its jobs since it was taken."""
 
 from broker.engine.lifecycle.recall import take_back
 from broker.engine.state.world import RESTORED, World
@@ -10,9 +10,9 @@ _UNANSWERED = (Stage.UPLOADING, Stage.UPLOADED)
 
 
 def distrust(snapshot: Snapshot, *, seed: int, now: float) -> Changes:
-    """Hold what was at the gateway. What was at a site goes on there, but is never sent anywhere again."""
+    """Hold the jobs at the gateway. A job at a site goes on there, but is never sent anywhere again."""
     world = World(snapshot, seed, now, BUILT_IN.__getitem__)
-    # Such an upload may since have been submitted, or given up with its tickets left. Only a claim tells.
+    # These may since have been submitted, or abandoned with their tickets left. Only a recall can tell.
     unanswered = {each.token: each for each in snapshot.allocations if each.stage in _UNANSWERED}
     for allocation in unanswered.values():
         allocation.stage, allocation.answered_at = Stage.ANSWERED, now
@@ -34,7 +34,7 @@ def distrust(snapshot: Snapshot, *, seed: int, now: float) -> Changes:
 
 
 def _is_undecided(job: Job, unanswered: bool) -> bool:
-    """Whether another history may have sent the job elsewhere and left this ticket as it was."""
+    """Tell whether the job may have gone elsewhere after the backup, with this ticket left as it was."""
     if job.attempt.started_at is not None or (job.wish and job.wish.kills):
         return False
     return unanswered or job.attempt.gate is Gate.HELD

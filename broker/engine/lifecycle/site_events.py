@@ -1,4 +1,4 @@
-"""Sites come, go, answer and fall silent. None of that changes a job, unless a person gives the site up."""
+"""Handle changes to a site's config, health and inventory. Only abandoning a site changes its jobs."""
 
 from broker.engine.lifecycle.recall import apply_ending, drop_pilots_and_rivals
 from broker.engine.state.site import Site
@@ -61,7 +61,7 @@ def _link_siblings(world: World) -> None:
 
 
 def _add(world: World, name: str) -> Site:
-    """A new login at a site that is closed is closed too."""
+    """Add a site. A new login at a drained or abandoned site starts in the same condition."""
     whole = world.sites.get(title_of(name))
     drained, abandoned = (whole.record.drained, whole.record.abandoned) if whole else (False, False)
     return world.add_site(SiteRecord(name=name, drained=drained, abandoned=abandoned))
@@ -118,13 +118,13 @@ def on_resume(world: World, event: ResumeAsked) -> None:
 
 
 def on_abandon(world: World, event: AbandonAsked) -> None:
-    """The one place where a job moves on without its claim: a person has taken the risk."""
+    """Give up a site's jobs. Only here does a job leave without a recall, at the risk of whoever asked."""
     site = world.sites[event.site]
     site.record.abandoned = True
     world.save_site(site)
     for allocation in site.allocations.values():
         for slot, job in list(site.jobs[allocation.token].items()):
-            allocation.unwanted.add(slot)  # in case the site comes back
+            allocation.unwanted.add(slot)  # The task is cancelled if the site comes back.
             attempt, wish = job.attempt, job.wish
             job.wish, job.suspended_by_owner = None, False
             attempt.ending, attempt.ended_at = Ending(Cause.LOST, f"{site.name} was abandoned"), world.now
@@ -143,7 +143,7 @@ def on_abandon(world: World, event: AbandonAsked) -> None:
 
 
 def expire(world: World, site: Site) -> None:
-    """Lift what has run its time, and let the board follow the approach of a maintenance."""
+    """Lift the penalties that have run their time, and have offers follow an approaching maintenance."""
     penalties = site.penalties
     if penalties.pause or penalties.limits or penalties.avoided:
         penalties.expire(world.now, site.settings.poll, site.settings.max_queued + site.load.running)

@@ -1,4 +1,4 @@
-"""What every site would do for a shape. The answers are kept, as the explanation, until a site changes."""
+"""Gather every site's offer for a shape. Each is cached until its site changes, and also explains a wait."""
 
 from operator import attrgetter
 
@@ -12,28 +12,28 @@ from broker.model.views import Verdict
 
 _ORDER = attrgetter("order")
 _FIT_ORDER = {"now": 0, "later": 1, "unknown": 2, "never": 3}
-# Each job's end changes the estimate of run time, and a new one has all sites asked again. So with many
-# sites, an estimate is kept for a while.
+# Each job's end changes the estimate of run time, and a new estimate invalidates every cached offer.
+# So with many sites, an estimate is kept for a while.
 FEW_SITES, ESTIMATE_S_PER_SITE = 10, 0.1
-VERDICTS_KEPT = 50  # with a job that has been placed
+VERDICTS_KEPT = 50  # A placed job keeps this many verdicts for `broker why`.
 
 
 def gather(world: World, shape_queue: ShapeQueue) -> tuple[list[Offer], Match]:
-    """The best offer of each site that takes jobs, best first."""
+    """Return the best offer of each site that takes jobs, best first, and all the verdicts."""
     note_site_changes(world)
     found = match(world, shape_queue)
     return [_as_batched(shape_queue, offer, cached) for offer, cached in _best_first(shape_queue)], found
 
 
 def note_site_changes(world: World) -> None:
-    """What follows sees the sites as they were at the last call of this."""
+    """Find the sites that have changed. The other functions here see the sites as of the last call."""
     for site in world.sites.values():
         if site.has_changed:
             world.site_changes.check(site, world.now)
 
 
 def with_room(world: World, shape_queue: ShapeQueue) -> list[Offer]:
-    """It costs next to nothing while the sites stay as they are."""
+    """Return the offers that have room, best first. This is cheap while no site changes."""
     _refresh(world, shape_queue)
     cached_offers = sorted(shape_queue.with_room.values(), key=_ORDER)
     return [each.offer for each in cached_offers if each.offer and shape_queue.ready_count <= each.most_ready]
@@ -48,14 +48,13 @@ def match(world: World, shape_queue: ShapeQueue) -> Match:
             for cached in filter(None, map(shape_queue.cached_offers.get, world.sites))
             for verdict in cached.verdicts[bool(cached.offer) :]
         ]
-        shape_queue.match = Match(
-            world.now, best + sorted(others, key=lambda verdict: _FIT_ORDER[verdict.fit])
-        )
+        others.sort(key=lambda verdict: _FIT_ORDER[verdict.fit])
+        shape_queue.match = Match(world.now, best + others)
     return shape_queue.match
 
 
 def match_to_record(world: World, shape_queue: ShapeQueue) -> Match:
-    """Why jobs go where they do. With many sites, one round's jobs share the best verdicts of its start."""
+    """Return the verdicts to keep with placed jobs. With many sites, the jobs of one round share them."""
     if len(world.sites) <= FEW_SITES:
         return match(world, shape_queue)
     if not shape_queue.placed_by or shape_queue.placed_by.time != world.now:
@@ -64,28 +63,25 @@ def match_to_record(world: World, shape_queue: ShapeQueue) -> Match:
 
 
 def could_ever_run(world: World, shape_queue: ShapeQueue) -> bool:
-    # A fit is dropped when it may have ceased to hold, so one is enough, and spares asking all sites.
+    # A fit is dropped as soon as it may be out of date, so any one of them settles the question.
     if any(fit.options for fit in shape_queue.fits.values()):
         return True
     note_site_changes(world)
     _refresh(world, shape_queue)
-    return any(
-        verdict.fit != "never" for cached in shape_queue.cached_offers.values() for verdict in cached.verdicts
-    )
+    cached_offers = shape_queue.cached_offers.values()
+    return any(verdict.fit != "never" for cached in cached_offers for verdict in cached.verdicts)
 
 
 def _refresh(world: World, shape_queue: ShapeQueue) -> None:
+    """Make new offers for the sites that have changed, or for all if the offers' other inputs have."""
     if abs(world.now - shape_queue.run_s_since) >= ESTIMATE_S_PER_SITE * (len(world.sites) - FEW_SITES):
         shape_queue.run_s, shape_queue.run_s_since = world.history.run_s(shape_queue.shape), world.now
     offer_inputs = (shape_queue.run_s, world.is_starving(shape_queue), tuple(shape_queue.refusals))
     if offer_inputs != shape_queue.offer_inputs:
         shape_queue.offer_inputs, shape_queue.sites_version = offer_inputs, 0
     for name in world.site_changes.changed_since(shape_queue.sites_version):
-        if (
-            (site := world.sites.get(name))
-            and site.configured
-            and site.settings.admits(shape_queue.shape.owner)
-        ):
+        site = world.sites.get(name)
+        if site and site.configured and site.settings.admits(shape_queue.shape.owner):
             shape_queue.cached_offers[name] = cached = make_offer(world, site, shape_queue)
             shape_queue.with_room.pop(name, None)
             if cached.offer and cached.offer.room:
@@ -95,9 +91,8 @@ def _refresh(world: World, shape_queue: ShapeQueue) -> None:
 
 
 def _best_first(shape_queue: ShapeQueue) -> list[tuple[Offer, CachedOffer]]:
-    return [
-        (each.offer, each) for each in sorted(shape_queue.cached_offers.values(), key=_ORDER) if each.offer
-    ]
+    cached_offers = sorted(shape_queue.cached_offers.values(), key=_ORDER)
+    return [(each.offer, each) for each in cached_offers if each.offer]
 
 
 def _as_batched(shape_queue: ShapeQueue, offer: Offer, cached: CachedOffer) -> Offer:
@@ -109,7 +104,7 @@ def fits_nowhere(match: Match) -> bool:
 
 
 def summary(match: Match) -> str:
-    """The best few verdicts in one line."""
+    """Return the best few verdicts in one line."""
     hopeful = [verdict for verdict in match.verdicts[:3] if verdict.fit != "never"]
     said = "; ".join(map(describe, hopeful or match.verdicts[:3]))
     return said if hopeful else f"it fits no site at present: {said}"

@@ -1,4 +1,4 @@
-"""Many short jobs in a few allocations: hire pilots by the backlog, and keep each site's pilots supplied."""
+"""Pack many short jobs into a few allocations: add pilots as the backlog grows, and send them bundles."""
 
 import math
 from dataclasses import dataclass, field
@@ -15,9 +15,9 @@ from broker.model.records import Allocation, Ending, Job, Pilot, Role
 from broker.model.resources import Shape
 from broker.model.states import ON_THE_WAY, STARTED, Cause, State
 
-DEPTH = 16  # jobs at the site for each worker, so that none idles while the next bundle travels
+DEPTH = 16  # Each worker has this many jobs at the site, so that none idles while a bundle travels.
 MAX_BUNDLE = 256
-UNSEEN_S = 1  # a job placed this recently may have started without our knowing
+UNSEEN_S = 1  # A job that was placed this recently may have started without our knowing.
 
 
 @dataclass
@@ -25,8 +25,8 @@ class PilotPool:
     """One shape's pilots at one site, and the jobs that are there for them."""
 
     site: Site
-    workers: int = 0  # that still start jobs
-    coming: int = 0  # of pilots that are queued
+    workers: int = 0  # the workers that still start jobs
+    coming: int = 0  # the workers of queued pilots
     overdue: int = 0  # those of them that have been queued for long
     queued: list[tuple[Allocation, int]] = field(default_factory=list)
     unstarted: list[Job] = field(default_factory=list)
@@ -38,12 +38,10 @@ class PilotPool:
 
 
 def manage_pools(world: World) -> None:
-    waiting = [
-        shape
-        for shape, shape_queue in world.shape_queues.items()
-        if shape.needs.pack and shape_queue.ready_count
+    packed = [
+        each.shape for each in world.shape_queues.values() if each.shape.needs.pack and each.ready_count
     ]
-    for shape in dict.fromkeys([*world.pack_allocations, *waiting]):
+    for shape in dict.fromkeys([*world.pack_allocations, *packed]):
         shape_queue, pools = world.shape_queues.get(shape), _pools_of(world, shape)
         ready = shape_queue.ready_count if shape_queue else 0
         if shape_queue and (ready or any(pool.unstarted for pool in pools.values())):
@@ -51,7 +49,7 @@ def manage_pools(world: World) -> None:
             _add_pilots(world, shape_queue, ranked, pools)
             _send_bundles(world, shape_queue, ranked, pools)
             _even_out(world, shape_queue, list(pools.values()))
-        else:  # those that have started leave by themselves
+        else:  # Pilots that have started end by themselves once they are idle.
             for allocation, slot in (each for pool in pools.values() for each in pool.queued):
                 pilots.retire(world, allocation, [slot], cancel=True)
 
@@ -65,9 +63,8 @@ def _pools_of(world: World, shape: Shape) -> dict[str, PilotPool]:
             if pilot.started_at is None:
                 pool.queued.append((allocation, slot))
                 pool.coming += allocation.workers
-                pool.overdue += allocation.workers * (
-                    world.now - allocation.created_at > site.settings.move_after
-                )
+                if world.now - allocation.created_at > site.settings.move_after:
+                    pool.overdue += allocation.workers
             elif world.now <= pilot.started_at + allocation.last_start_s:
                 pool.workers += allocation.workers
         for job in site.jobs[allocation.token].values():
@@ -83,17 +80,16 @@ def _add_pilots(
     backlog = shape_queue.ready_count + sum(pool.load for pool in pools.values())
     usable = [pool for pool in pools.values() if not pool.site.obstacle()]
     missing = workers_wanted(backlog) - sum(pool.workers + pool.coming - pool.overdue for pool in usable)
-    if missing > 0:  # at least double the workers, or a trickle of jobs would get a pilot each
+    if missing > 0:  # The pool grows by doubling, or a trickle of jobs would get a pilot each.
         missing = max(missing, min(sum(pool.workers for pool in usable), SMALL_POOL))
     with_pilots = {pool.site.name for pool in usable if pool.workers or pool.coming}
     shunned = shape_queue.first().shunned() if shape_queue.ready_count else []
     if left := next((name for name in shunned if with_pilots <= {name}), None):
-        # A job that is moved away from the only crew needs a pilot elsewhere.
+        # A job that is moved away from the only pool needs a pilot elsewhere.
         missing = max(missing, 1)
+    # A site whose jobs have no pilot comes first, because their files are there already.
     stranded = {name for name, pool in pools.items() if pool.unstarted and not pool.workers}
-    for offer in sorted(
-        ranked, key=lambda offer: offer.site not in stranded
-    ):  # their files are there already
+    for offer in sorted(ranked, key=lambda offer: offer.site not in stranded):
         site = world.sites[offer.site]
         pool = pools.setdefault(site.name, PilotPool(site))
         if site.name == left:
@@ -104,11 +100,7 @@ def _add_pilots(
         size = size_pilot(offer, most, backlog, site.settings.pack_time)
         count = max(min(offer.startable // size.workers, math.ceil(missing / size.workers), offer.room), 1)
         allocation = start_upload.allocate(world, shape_queue.shape, offer, count, Role.PILOT)
-        allocation.layout, allocation.workers, allocation.last_start_s = (
-            size.layout,
-            size.workers,
-            size.last_start_s,
-        )
+        allocation.workers, allocation.layout, allocation.last_start_s = size
         allocation.pilots = {slot: Pilot() for slot in range(1, count + 1)}
         site.load.count_pilots(allocation, 1)
         start_upload.upload(world, allocation, [])
@@ -119,7 +111,7 @@ def _add_pilots(
 def _send_bundles(
     world: World, shape_queue: ShapeQueue, ranked: list[Offer], pools: dict[str, PilotPool]
 ) -> None:
-    """Bring every crew to the same number of jobs for each worker. One that is queued gets two rounds."""
+    """Bring every pool to the same number of jobs for each worker. A queued pilot gets two for each."""
     with_pilots = [
         (offer, pools[offer.site]) for offer in ranked if pools[offer.site].workers + pools[offer.site].coming
     ]
@@ -130,10 +122,9 @@ def _send_bundles(
     ):
         in_reserve = level >= DEPTH or not any(each.workers for _, each in with_pilots)
         room = (math.ceil(level * pool.workers) or 2 * pool.coming * in_reserve) - pool.load
-        count = int(
-            min(room, shape_queue.ready_count, MAX_BUNDLE, priority.under_cap(world, shape_queue.shape))
-        )
-        # By halves, to keep bundles large, unless a worker is idle or nothing is left to add.
+        allowed = priority.under_cap(world, shape_queue.shape)
+        count = int(min(room, shape_queue.ready_count, MAX_BUNDLE, allowed))
+        # A pool is refilled once it is half empty, which keeps bundles large, unless the need is urgent.
         urgent = pool.load < pool.workers or count < room or count == shape_queue.ready_count
         worthwhile = count > 0 and (urgent or count >= pool.load)
         if worthwhile and not start_upload.is_uploading(world, pool.site, shape_queue.shape):
@@ -141,7 +132,7 @@ def _send_bundles(
 
 
 def _even_out(world: World, shape_queue: ShapeQueue, pools: list[PilotPool]) -> None:
-    """Fetch back the jobs that no pilot will take, and those that idle workers would start sooner."""
+    """Take back the jobs that no pilot will run, and those that idle workers elsewhere would start sooner."""
     idle = sum(pool.workers for pool in pools if pool.load < pool.workers and not pool.site.obstacle())
     for pool in pools:
         free = [job for job in pool.unstarted if not job.wish]
@@ -156,12 +147,12 @@ def _even_out(world: World, shape_queue: ShapeQueue, pools: list[PilotPool]) -> 
 
 
 def _has_had_its_chance(world: World, job: Job) -> bool:
-    """Each move doubles the patience, or a slow upload would chase idle pilots from site to site for ever."""
+    """Each move doubles the wait, or a slow upload would chase idle pilots from site to site for ever."""
     return world.now - job.attempt.placed_at > UNSEEN_S << min(job.moves, 12)
 
 
 def _take_back_all(world: World, jobs: list[Job], reason: str) -> None:
     for job in jobs:
-        if job.state in ON_THE_WAY:  # taking one back may have abandoned the upload of the others
+        if job.state in ON_THE_WAY:  # Taking one job back may have abandoned the upload of the others.
             job.moves += 1
             take_back(world, job, State.WAITING, Ending(Cause.TAKEN_BACK, reason))

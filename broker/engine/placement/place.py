@@ -10,9 +10,7 @@ from broker.model.states import Cause
 
 
 def place(world: World) -> None:
-    if not world.pack_allocations and not any(
-        shape_queue.ready_count for shape_queue in world.shape_queues.values()
-    ):
+    if not world.pack_allocations and not any(each.ready_count for each in world.shape_queues.values()):
         priority.reserve(world, [])
         return
     offers.note_site_changes(world)
@@ -46,14 +44,14 @@ def _serve(world: World, shape_queue: ShapeQueue, most: int) -> None:
             most -= sent
             site.last_turn, world.turn = turn + sent, max(world.turn, turn + sent)
             world.site_changes.check(site, world.now)
-        if sent < count:  # some are being moved away from there
+        if sent < count:  # Some of the jobs are being moved away from this site.
             shares = share_out(ranked, most)
 
 
 def _give_up(world: World, shape_queue: ShapeQueue) -> None:
-    said = "; ".join(
-        dict.fromkeys(f"{site}: {each.reason}" for (site, _), each in shape_queue.refusals.items())
-    )
+    """Fail the ready jobs of a shape that every queue which fits has refused."""
+    reasons = (f"{site}: {each.reason}" for (site, _), each in shape_queue.refusals.items())
+    said = "; ".join(dict.fromkeys(reasons))
     for live in shape_queue.ready_submissions():
         fail_ready_jobs(world, live, Ending(Cause.REFUSED, said))
         shape_queue.set_ready(live, live.ready_count(world.now))

@@ -1,4 +1,4 @@
-"""Whose jobs leave the gateway first, and how many of them before the next one's turn."""
+"""Decide whose jobs leave the gateway first, and how many of them go before the next owner's turn."""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from broker.matching.shares import WeightedUsage, fair_share_of
 from broker.model.resources import Shape
 from broker.model.units import plural
 
-SAME_AGE_S = 600  # jobs whose turns are this close go in one batch, whatever lies between them
+SAME_AGE_S = 600  # Jobs whose turns are this close go in one batch, whatever lies between them.
 
 
 class ShareGroup(NamedTuple):
@@ -26,53 +26,43 @@ class ShareGroup(NamedTuple):
 
 
 def share_groups(world: World) -> list[ShareGroup]:
-    """In order, as are the lines of each."""
+    """Return the groups with ready jobs, in order of fair share. Each has its shape queues in turn."""
 
     def who(shape_queue: ShapeQueue) -> tuple[str, str]:
         return shape_queue.shape.owner, shape_queue.shape.needs.project or ""
 
-    waiting = [shape_queue for shape_queue in world.shape_queues.values() if shape_queue.ready_count]
-    waiting.sort(key=lambda shape_queue: (who(shape_queue), shape_queue.first().turn))
-    found = []
+    waiting = [each for each in world.shape_queues.values() if each.ready_count]
+    waiting.sort(key=lambda each: (who(each), each.first().turn))
+    groups = []
     for _, members in groupby(waiting, who):
         shape = (shape_queues := list(members))[0].shape
-        usage = world.usage.shares.weighted_usage(
-            shape, world.history.run_s(shape), world.now, world.scheduling
-        )
-        found.append(ShareGroup(usage, shape_queues))
-    return sorted(
-        found, key=lambda group: (group.usage.total, group.shape_queues[0].first().submission.number)
-    )
+        run_s = world.history.run_s(shape)
+        usage = world.usage.shares.weighted_usage(shape, run_s, world.now, world.scheduling)
+        groups.append(ShareGroup(usage, shape_queues))
+    return sorted(groups, key=lambda each: (each.usage.total, each.shape_queues[0].first().submission.number))
 
 
 def turns(world: World, groups: list[ShareGroup]) -> Iterator[tuple[ShapeQueue, int]]:
-    """Each line that some site has room for, and the most jobs that it may send now."""
+    """Yield each shape queue that some site has room for, and the most jobs that it may send now."""
     placeable = [
         ShareGroup(usage, able)
         for usage, shape_queues in groups
-        if (able := [shape_queue for shape_queue in shape_queues if offers.with_room(world, shape_queue)])
+        if (able := [each for each in shape_queues if offers.with_room(world, each)])
     ]
     usages = [group.usage for group in placeable]
     capped: set[str] = set()
     for at, (_, shape_queues) in enumerate(placeable):
         for shape_queue, following in zip(shape_queues, [*shape_queues[1:], None], strict=True):
-            allowed = under_cap(world, shape_queue.shape)
-            shape_queue.is_behind_cap = shape_queue.shape.owner in capped
-            if allowed < 1 and not exceeds_cap(world, shape_queue.shape):
-                capped.add(
-                    shape_queue.shape.owner
-                )  # or the user's small jobs would keep a large one out for ever
-            if (
-                allowed < 1
-                or shape_queue.is_behind_cap
-                or not (ranked := offers.with_room(world, shape_queue))
-            ):
+            shape = shape_queue.shape
+            allowed = under_cap(world, shape)
+            shape_queue.is_behind_cap = shape.owner in capped
+            if allowed < 1 and not exceeds_cap(world, shape):
+                capped.add(shape.owner)  # Otherwise their small jobs would keep a large one out for ever.
+            if allowed < 1 or shape_queue.is_behind_cap:
                 continue
-            if all(
-                start_upload.is_uploading(world, world.sites[offer.site], shape_queue.shape)
-                for offer in ranked
-            ):
-                continue  # none could go, and sharing out thousands takes long
+            ranked = offers.with_room(world, shape_queue)
+            if all(start_upload.is_uploading(world, world.sites[offer.site], shape) for offer in ranked):
+                continue  # No job could go now, and sharing out thousands takes long.
             most = int(min(allowed, shape_queue.ready_count, _fair_count(shape_queue, ranked, usages[at:])))
             if following:
                 most = shape_queue.count_until(following.first().turn[0] + SAME_AGE_S, most)
@@ -89,7 +79,7 @@ def _fair_count(shape_queue: ShapeQueue, ranked: list[Offer], usages: list[Weigh
 
 
 def under_cap(world: World, shape: Shape) -> float:
-    """How many more such jobs their owner may have at the sites."""
+    """Return how many more such jobs their owner may have at the sites."""
     caps, account = world.scheduling.for_user(shape.owner), world.usage.shares.users[shape.owner]
     return min(
         caps.max_jobs - account.jobs if caps.max_jobs else math.inf,
@@ -98,7 +88,7 @@ def under_cap(world: World, shape: Shape) -> float:
 
 
 def exceeds_cap(world: World, shape: Shape) -> bool:
-    """Even with no other job of its owner at the sites."""
+    """Tell whether one such job is over its owner's cap, even with no other job at the sites."""
     return shape.resources.cpus > (world.scheduling.for_user(shape.owner).max_cpus or math.inf)
 
 
@@ -118,20 +108,16 @@ def cap_reason(world: World, shape_queue: ShapeQueue) -> str | None:
 
 
 def reserve(world: World, groups: list[ShareGroup]) -> None:
-    """A site with no queue of its own would give each CPU that comes free to a small job."""
+    """Keep room for starving shapes at plain hosts, where small jobs would take each CPU that comes free."""
     sites = [site for site in world.sites.values() if not site.record.has_queue]
     for site in sites:
         if site.reserved:
-            shape_queue = world.shape_queues.get(site.reserved.shape)
-            if (
-                not shape_queue
-                or not world.is_starving(shape_queue)
-                or not _need_at(world, shape_queue, site.name)
-            ):
+            holder = world.shape_queues.get(site.reserved.shape)
+            if not holder or not world.is_starving(holder) or not _need_at(world, holder, site.name):
                 site.reserved, site.has_changed = None, True
     provided_for = {site.reserved.shape for site in sites if site.reserved}
     for site in (site for site in sites if not site.reserved):
-        for shape_queue in (shape_queue for group in groups for shape_queue in group.shape_queues):
+        for shape_queue in (each for group in groups for each in group.shape_queues):
             if shape_queue.shape not in provided_for and (need := _need_at(world, shape_queue, site.name)):
                 if world.is_starving(shape_queue):
                     site.reserved, site.has_changed = Reserved(shape_queue.shape, need), True

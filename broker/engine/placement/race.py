@@ -1,4 +1,4 @@
-"""Queue a job at several sites. Tickets are held and only one is ever opened, so losers need no claim."""
+"""Queue a job at several sites. Only the winner's ticket is ever opened, so the losers need no recall."""
 
 from broker.engine.placement import offers, start_upload
 from broker.engine.state.shape_queue import ShapeQueue
@@ -12,16 +12,13 @@ def send(world: World, shape_queue: ShapeQueue, offer: Offer, count: int) -> int
     """Send jobs to `offer`, and to as many of the other sites as they ask for."""
     submissions = {live for live, _ in shape_queue.pick(offer.site, count)}
     excluded = {offer.site, *(site for live in submissions for site in live.shunned())}
-    others = [
-        each for each in offers.gather(world, shape_queue)[0] if each.site not in excluded and each.room
-    ]
-    rivals = [each for each in others if _may_race(world.sites[each.site].settings)][
-        : shape_queue.shape.needs.race - 1
-    ]
+    ranked, _ = offers.gather(world, shape_queue)
+    others = [each for each in ranked if each.site not in excluded and each.room]
+    rivals = [each for each in others if _may_race(world.sites[each.site].settings)]
     if not rivals or not _may_race(world.sites[offer.site].settings):
         return len(start_upload.send(world, shape_queue, offer, count))
     jobs = start_upload.send(world, shape_queue, offer, count, Role.RACING)
-    for rival in rivals:
+    for rival in rivals[: shape_queue.shape.needs.race - 1]:
         if raced := jobs[: rival.room]:
             allocation = start_upload.allocate(world, shape_queue.shape, rival, len(raced), Role.RACING)
             for slot, job in enumerate(raced, 1):
@@ -34,4 +31,4 @@ def send(world: World, shape_queue: ShapeQueue, offer: Offer, count: int) -> int
 
 
 def _may_race(site: SiteSettings) -> bool:
-    return site.allow_race and not site.price  # a loser's allocation would be billed too
+    return site.allow_race and not site.price  # A paid site would bill for a loser's allocation too.

@@ -1,4 +1,4 @@
-"""Fetch back queued jobs that would do better elsewhere."""
+"""Take back queued jobs that would start sooner elsewhere."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -50,7 +50,8 @@ def _stalled_queues(site: Site, allocation: Allocation, jobs: list[Job]) -> froz
 
 def _long_queued(world: World, site: Site, allocation: Allocation) -> list[Job]:
     answered_at = allocation.answered_at
-    if allocation.role is not Role.NATIVE:  # packed and raced jobs find the first free site in their own ways
+    # Packed and raced jobs find the first free site in their own ways.
+    if allocation.role is not Role.NATIVE:
         return []
     if allocation.stage is not Stage.ANSWERED or world.now - (answered_at or 0) < site.settings.move_after:
         return []
@@ -58,7 +59,7 @@ def _long_queued(world: World, site: Site, allocation: Allocation) -> list[Job]:
         allocation.queue in site.load.booting_queues
         and site.polling.listed_at < (answered_at or 0) + site.settings.move_after
     ):
-        return []  # only the next poll tells whether nodes are booting for it
+        return []  # Only the next poll tells whether nodes are booting for it.
     queued = [job for job in site.jobs[allocation.token].values() if job.state is State.QUEUED]
     return [
         job
@@ -72,7 +73,7 @@ def _queued_s(world: World, job: Job) -> float:
 
 
 def _may_move(world: World, job: Job) -> bool:
-    """Each move doubles the patience, so that stale inventories cannot bounce a job to and fro."""
+    """Each move doubles the wait, so that stale inventories cannot bounce a job to and fro."""
     if job.wish or job.restored or job.moves >= world.scheduling.max_moves:
         return False
     move_after = world.sites[job.attempt.site].settings.move_after
@@ -99,5 +100,5 @@ def _move(world: World, shape_queue: ShapeQueue, jobs: list[Job], spoken_for: in
 
 
 def _openings(ranked: list[Offer], spoken_for: int, jobs: int) -> Iterator[Prospect]:
-    """Where placing would put returning jobs, after those that are at the gateway already."""
+    """Return where returning jobs would be placed, after those that are at the gateway already."""
     return (prospect for _, prospect in islice(in_turn(ranked), spoken_for, spoken_for + jobs))

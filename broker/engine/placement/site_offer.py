@@ -1,4 +1,7 @@
-"""What one site would do for a shape. Whatever this reads of the site, the board has to watch."""
+"""Work out one site's offer for a shape.
+
+Offers are cached, so `SiteChangeTracker` must compare every site field that this module reads.
+"""
 
 import math
 
@@ -13,29 +16,27 @@ from broker.matching.maintenance import clear_of
 from broker.matching.policies import Prospect
 from broker.matching.ranking import Offer, usual_queues
 from broker.model.inventory import Inventory
+from broker.model.resources import Shape
 from broker.model.views import Verdict
 
 TYPICAL_BYTES_PER_S = 20e6
 
 
 def make_offer(world: World, site: Site, shape_queue: ShapeQueue) -> CachedOffer:
-    refusal = shape_queue.refusals.get((site.name, None))
+    shape, refusal = shape_queue.shape, shape_queue.refusals.get((site.name, None))
     scheduler = site.settings.scheduler or site.record.scheduler
-    if reason := refusal.reason if refusal else site_rejection(shape_queue.shape, site.settings, scheduler):
+    if reason := refusal.reason if refusal else site_rejection(shape, site.settings, scheduler):
         return CachedOffer([Verdict(site=site.name, fit="never", reason=reason)])
     if not site.record.inventory:
         reason = site.obstacle() or "its inventory is being read"
         return CachedOffer([Verdict(site=site.name, fit="unknown", reason=reason)])
-    fit = shape_queue.fits.get(site.name) or shape_queue.fits.setdefault(
-        site.name, _fit(site, shape_queue, site.record.inventory)
-    )
+    if not (fit := shape_queue.fits.get(site.name)):
+        fit = shape_queue.fits[site.name] = _fit(site, shape_queue, site.record.inventory)
     verdicts = [
         Verdict(site=site.name, queue=each.queue, fit="never", reason=each.reason) for each in fit.rejections
     ]
     cached_offers = []
-    for candidate, supply in (
-        _clear_of_maintenance(world, site, shape_queue, *option) for option in fit.options
-    ):
+    for candidate, supply in (_clear_of_maintenance(world, site, shape, *option) for option in fit.options):
         if obstacle := site.obstacle() or _obstacle(world, site, candidate, supply):
             verdicts.append(Verdict(site=site.name, queue=candidate.queue.name, fit="later", reason=obstacle))
         else:
@@ -43,16 +44,16 @@ def make_offer(world: World, site: Site, shape_queue: ShapeQueue) -> CachedOffer
     if not cached_offers:
         return CachedOffer(verdicts)
     # A site's queues share machines, so only one of them takes part in a round.
-    best, *others = sorted(cached_offers, key=lambda cached: _order_in_site(site, shape_queue, cached))
+    best, *others = sorted(cached_offers, key=lambda cached: _order_in_site(site, shape, cached))
     best.verdicts += [other.verdicts[0] for other in others] + verdicts
     return best
 
 
-def _order_in_site(site: Site, shape_queue: ShapeQueue, cached: CachedOffer) -> tuple[float, ...]:
+def _order_in_site(site: Site, shape: Shape, cached: CachedOffer) -> tuple[float, ...]:
     """A queue without room is passed over. So, among equals, is one that the shape has just had to leave."""
     offer = cached.offer
-    assert offer, "only bids are ordered"
-    was_left = offer.prospect.queue in site.load.passed_over.get(shape_queue.shape, ())
+    assert offer, "only queues with an offer are ordered"
+    was_left = offer.prospect.queue in site.load.passed_over.get(shape, ())
     return not offer.room, *offer.order_in_site(was_left)
 
 
@@ -74,9 +75,9 @@ def _fit(site: Site, shape_queue: ShapeQueue, inventory: Inventory) -> Fit:
 
 
 def _clear_of_maintenance(
-    world: World, site: Site, shape_queue: ShapeQueue, candidate: Candidate, supply: Supply
+    world: World, site: Site, shape: Shape, candidate: Candidate, supply: Supply
 ) -> tuple[Candidate, Supply]:
-    windows = [window for window in site.maintenance if window.name != shape_queue.shape.needs.reservation]
+    windows = [window for window in site.maintenance if window.name != shape.needs.reservation]
     clear = clear_of(candidate, windows, world.now) if windows else candidate
     return clear, supply if clear.machines is candidate.machines else Supply.of(clear)
 
@@ -84,15 +85,12 @@ def _clear_of_maintenance(
 def _obstacle(world: World, site: Site, candidate: Candidate, supply: Supply) -> str | None:
     if not supply.capacity:
         return candidate.obstacle or "the machines that the job needs are down or draining"
-    if site.penalties.avoided and all(
-        machine.name in site.penalties.avoided for machine in candidate.machines
-    ):
-        return site.penalties.avoided[candidate.machines[0].name].reason
+    avoided = site.penalties.avoided
+    if avoided and all(machine.name in avoided for machine in candidate.machines):
+        return avoided[candidate.machines[0].name].reason
     if _affordable(world, site, candidate) < 1:
-        cost, spent = (
-            highest_cost(site, candidate.queue.name, candidate.layout),
-            world.usage.spent[site.settings.title],
-        )
+        cost = highest_cost(site, candidate.queue.name, candidate.layout)
+        spent = world.usage.spent[site.settings.title]
         return (
             f"the job may cost {cost:.2f}, and of its `budget` of {site.settings.budget:.2f}, {spent:.2f} is "
             f"spent and {max(world.usage.budget_left(site) or 0, 0):.2f} not committed; "
@@ -111,7 +109,7 @@ def _affordable(world: World, site: Site, candidate: Candidate) -> float:
 def _queue_offer(
     world: World, site: Site, shape_queue: ShapeQueue, candidate: Candidate, supply: Supply
 ) -> CachedOffer:
-    history, queue = world.history, candidate.queue.name
+    history, shape, queue = world.history, shape_queue.shape, candidate.queue.name
     prospect = Prospect(
         site=site.settings,
         queue=queue,
@@ -119,49 +117,44 @@ def _queue_offer(
         last_turn=site.last_turn,
         cpus=supply.need.cpus,
         capacity=supply.capacity,
-        startable=_startable(site, shape_queue, candidate, supply),
+        startable=_startable(site, shape, candidate, supply),
         run_s=shape_queue.run_s,
         turnover_s=TYPICAL_RUN_S,
         past_wait_s=history.wait_s(site.name, queue, candidate.layout.cpus),
-        transfer_s=_transfer_s(world, site, shape_queue),
-        gaps=_gaps(site, shape_queue, queue, supply),
-        limit_s=shape_queue.shape.resources.walltime_s,
+        transfer_s=_transfer_s(world, site, shape),
+        gaps=_gaps(site, shape, queue, supply),
+        limit_s=shape.resources.walltime_s,
     )
     room, most_ready = _room(world, site, shape_queue, prospect)
-    room = max(
-        int(min(room, _room_under_limits(site, shape_queue, queue), _affordable(world, site, candidate))), 0
-    )
+    room = max(int(min(room, _room_under_limits(site, shape, queue), _affordable(world, site, candidate))), 0)
     offer = Offer(site.name, candidate, supply.capacity, prospect.startable, room, prospect, world.policy)
-    return CachedOffer(
-        [_verdict(site, shape_queue, offer)], offer, (*offer.order(prospect), site.position), most_ready
-    )
+    order = (*offer.order(prospect), site.position)
+    return CachedOffer([_verdict(site, shape, offer)], offer, order, most_ready)
 
 
-def _startable(site: Site, shape_queue: ShapeQueue, candidate: Candidate, supply: Supply) -> int:
+def _startable(site: Site, shape: Shape, candidate: Candidate, supply: Supply) -> int:
     queue = candidate.queue
     added = Amount.total(site.load.queues[name].added() for name in site.load.neighbours[queue.name])
     if site.siblings:
         added = added.plus(site.taken_by_siblings())
-    if site.reserved and site.reserved.shape != shape_queue.shape:
+    if site.reserved and site.reserved.shape != shape:
         added = added.plus(site.reserved.need)
-    startable = supply.startable(
-        added, max(queue.pending_cpus - site.load.queues[queue.name].queued_cpus_at_survey, 0)
-    )
+    backlog_cpus = max(queue.pending_cpus - site.load.queues[queue.name].queued_cpus_at_survey, 0)
+    startable = supply.startable(added, backlog_cpus)
     if queue.hides_backlog and startable <= 0:
-        startable -= supply.capacity  # a full queue is taken to have one round waiting, rather than none
-    return (
-        min(startable, -site.load.on_the_way[shape_queue.shape])
-        if site.load.is_stalled(queue.name, shape_queue.shape)
-        else startable
-    )
+        startable -= supply.capacity  # A full queue is taken to have one round of jobs waiting.
+    if site.load.is_stalled(queue.name, shape):
+        return min(startable, -site.load.on_the_way[shape])
+    return startable
 
 
-def _gaps(site: Site, shape_queue: ShapeQueue, queue: str, supply: Supply) -> int:
+def _gaps(site: Site, shape: Shape, queue: str, supply: Supply) -> int:
+    """Count the jobs that idle CPUs would hold if the scheduler let them pass its backlog."""
     if (
         not supply.idle
         or not site.record.has_queue
-        or site.load.is_stalled(queue, shape_queue.shape)
-        or shape_queue.shape in site.load.passed_over
+        or site.load.is_stalled(queue, shape)
+        or shape in site.load.passed_over
     ):
         return 0
     loads = [site.load.queues[name] for name in site.load.neighbours[queue]]
@@ -170,54 +163,51 @@ def _gaps(site: Site, shape_queue: ShapeQueue, queue: str, supply: Supply) -> in
 
 
 def _room(world: World, site: Site, shape_queue: ShapeQueue, prospect: Prospect) -> tuple[int, float]:
-    """How many jobs to send, unless more than the second figure are ready: those wait for a larger batch."""
+    """Return how many jobs to send, and `CachedOffer.most_ready`."""
     at_once = max(prospect.startable, 0)
     if not site.record.has_queue:
         return at_once, math.inf
-    # All shapes share the depth. If each had its own, the site's order would count instead of ours.
+    # All shapes share the depth. If each had its own, the site's scheduler would decide their order.
     ours = min(site.load.queued, site.load.queues[prospect.queue].on_the_way.cpus // prospect.cpus)
-    own, in_line = site.load.on_the_way[shape_queue.shape], max(-prospect.startable, 0)
+    own, backlog = site.load.on_the_way[shape_queue.shape], max(-prospect.startable, 0)
     depth = min(world.policy.depth(prospect), site.settings.max_queued)
-    spare = max(depth - min(max(ours, own), in_line), 0)
+    spare = max(depth - min(max(ours, own), backlog), 0)
     spare = min(spare, site.settings.max_queued - site.load.queued - at_once)
     if at_once or spare >= depth // 2 or (spare and world.is_starving(shape_queue)):
         return at_once + spare, math.inf
     if depth and not own and site.load.queued < site.settings.max_queued:
-        return max(spare, 1), math.inf  # only the site knows whether this shape could slip past the others
-    return spare, spare  # topped up by halves, to keep arrays large
+        return max(spare, 1), math.inf  # Only the site knows whether this shape could slip past the others.
+    return spare, spare  # A queue is refilled once it is half empty, which keeps arrays large.
 
 
-def _transfer_s(world: World, site: Site, shape_queue: ShapeQueue) -> float:
-    """What large inputs took before says nothing, since the site that was sent them now has them."""
-    if not any(each.size for each in shape_queue.shape.freight):
-        return world.history.transfer_s(shape_queue.shape, site.name)
-    there = site.cached_inputs.union(
-        each.key for upload in site.uploads.values() for each in upload.shape.freight
-    )
-    return sum(each.size for each in shape_queue.shape.freight if each.key not in there) / TYPICAL_BYTES_PER_S
+def _transfer_s(world: World, site: Site, shape: Shape) -> float:
+    """Estimate the upload's time. Past times say nothing for large inputs, which a site may have cached."""
+    if not any(each.size for each in shape.freight):
+        return world.history.transfer_s(shape, site.name)
+    arriving = (each.key for upload in site.uploads.values() for each in upload.shape.freight)
+    there = site.cached_inputs.union(arriving)
+    return sum(each.size for each in shape.freight if each.key not in there) / TYPICAL_BYTES_PER_S
 
 
-def _room_under_limits(site: Site, shape_queue: ShapeQueue, queue: str) -> int:
+def _room_under_limits(site: Site, shape: Shape, queue: str) -> int:
     inventory = site.record.inventory
     limits = [site.settings.max_array, site.settings.max_queued - site.load.queued]
     if inventory and inventory.max_array_size is not None:
         limits.append(max(inventory.max_array_size, 1))
-    if limit := site.penalties.limit_for(queue, shape_queue.shape):
+    if limit := site.penalties.limit_for(queue, shape):
         limits.append(limit.jobs - site.load.queues[queue].jobs)
     return min(limits)
 
 
-def _verdict(site: Site, shape_queue: ShapeQueue, offer: Offer) -> Verdict:
+def _verdict(site: Site, shape: Shape, offer: Offer) -> Verdict:
     starts, queue = offer.startable > 0 and offer.room > 0, offer.candidate.queue.name
     if starts:
         reason = f"it has room for {offer.startable}"
-    elif (limit := site.penalties.limit_for(queue, shape_queue.shape)) and _room_under_limits(
-        site, shape_queue, queue
-    ) <= 0:
+    elif (limit := site.penalties.limit_for(queue, shape)) and _room_under_limits(site, shape, queue) <= 0:
         reason = limit.reason
     elif site.load.queued >= site.settings.max_queued:
         reason = f"{site.load.queued} of our jobs are queued there, which is its `max_queued`"
-    elif site.reserved and site.reserved.shape != shape_queue.shape:
+    elif site.reserved and site.reserved.shape != shape:
         reason = "what comes free is kept for a job that has waited for long"
     elif offer.candidate.queue.boots_nodes:
         reason = "no machine that is switched on has room"

@@ -21,12 +21,16 @@ from broker.model.sites import title_of
 from broker.model.states import State
 
 MAX_UPLOADS = 4
-GATHER_S = 1  # at most, jobs gather behind the upload and submit of their shape, to go as one array
+GATHER_S = 1  # Jobs wait at most this long behind an upload and submit of their shape, to go as one array.
 _UNANSWERED = (Stage.UPLOADING, Stage.UPLOADED)
 
 
 def is_uploading(world: World, site: Site, shape: Shape) -> bool:
-    """Each owner has an allowance, and another for slow uploads, so that small jobs pass those."""
+    """Tell whether jobs of this shape must wait for uploads that are under way.
+
+    Each owner has one allowance for uploads with large inputs and one for the others, so that small jobs can
+    pass.
+    """
     uploads = [
         other
         for other in site.uploads.values()
@@ -45,7 +49,7 @@ def is_uploading(world: World, site: Site, shape: Shape) -> bool:
 def send(
     world: World, shape_queue: ShapeQueue, offer: Offer, count: int, role: Role = Role.NATIVE
 ) -> list[Job]:
-    """The next jobs of the line, as one allocation."""
+    """Send the next jobs of the shape queue as one allocation."""
     picked = shape_queue.pick(offer.site, count)
     if not picked:
         return []
@@ -62,7 +66,8 @@ def send(
         job.cause = None
         if note and note not in job.notes:
             job.notes.append(note)
-        if role is not Role.BUNDLE:  # until a packed job starts, idle workers could fetch it back
+        # A packed job keeps this until it starts, or idle workers could take it back.
+        if role is not Role.BUNDLE:
             job.shuns = None
         world.add_attempt(job)
         world.transition(job, State.STAGING_IN, f"its files are on their way to {offer.site}")
@@ -118,7 +123,7 @@ def upload(world: World, allocation: Allocation, jobs: Sequence[Job]) -> None:
 
 
 def _hosts_to_avoid(site: Site, offer: Offer, jobs: Sequence[Job]) -> tuple[str, ...]:
-    """Those with strikes, and those on which these jobs have failed before, as long as others are up."""
+    """Return the avoided hosts and those on which these jobs have failed, if enough others are up."""
     shunned = set(site.penalties.avoided) - {WHOLE_SITE}
     failed_on = {each.host for job in jobs if not job.legs for each in job.attempts if each.site == site.name}
     if not shunned and not failed_on:

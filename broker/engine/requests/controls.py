@@ -1,4 +1,4 @@
-"""Cancel, hold, release, suspend, resume, migrate and retry."""
+"""Handle requests to cancel, hold, release, suspend, resume, migrate and retry jobs."""
 
 from collections.abc import Callable
 
@@ -20,7 +20,7 @@ UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
 
 
 def on_control(world: World, event: ControlAsked) -> int:
-    """How many jobs it applied to. Those in a state that it does not apply to are left alone."""
+    """Return how many jobs the control applied to. Jobs in other states are left alone."""
     count = 0
     for job_id in event.jobs:
         if live := world.entries.get(job_id.number):
@@ -60,7 +60,7 @@ def _cancel(world: World, job: Job) -> bool:
     if not _is_being_killed(job) or job.state is State.STAGING_OUT:
         take_back(world, job, State.CANCELLED, CANCELLED)
     if job.state is State.STAGING_OUT:
-        world.sites[job.attempt.site].work.collects.retry_now()  # one last try to bring its results home
+        world.sites[job.attempt.site].work.collects.retry_now()  # The results get one last try.
     return True
 
 

@@ -1,4 +1,4 @@
-"""Take new jobs in, all or none."""
+"""Accept new jobs. If one job of a request is refused, all are."""
 
 from difflib import get_close_matches
 
@@ -80,7 +80,7 @@ def _check_cap(world: World, shape: Shape) -> None:
 
 
 def trial(world: World, shape: Shape) -> tuple[list[Offer], Match]:
-    """Match a shape without placing anything. Refuses one that no site could ever run."""
+    """Match a shape without placing anything, and raise if no site could ever run it."""
     needs = shape.needs
     sites = [site.settings for site in world.sites.values() if site.configured]
     if not (known := [site.title for site in sites if site.admits(shape.owner)]):

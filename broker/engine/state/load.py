@@ -103,6 +103,6 @@ class SiteLoad:
             queue.started_at_survey, queue.queued_cpus_at_survey = queue.started, queue.on_the_way.cpus
 
     def most_idle_cpus(self) -> int:
-        """Return a quick upper bound: the inventory's free CPUs, plus those that our jobs have freed since."""
+        """Return a quick upper bound: the inventory's free CPUs, plus those that our jobs freed since."""
         freed = sum(max(each.queued_cpus_at_survey - each.added().cpus, 0) for each in self.queues.values())
         return self._free_cpus + max(freed - self._least_pending_cpus, 0)

@@ -1,4 +1,4 @@
-"""The jobs of one shape that wait at the gateway, and what matching made of them."""
+"""Unfinished submissions, and the queue at the gateway in which the jobs of each shape wait."""
 
 import heapq
 import math
@@ -22,7 +22,7 @@ from broker.model.states import AT_SITE, State
 from broker.model.views import Verdict
 
 NONE = Indices()
-DEADLINE_LEAD_S = DAY  # a job goes before newcomers from this long before its last chance to start
+DEADLINE_LEAD_S = DAY  # A job passes newer ones from this long before its last chance to start.
 
 Turn = tuple[float, int]
 
@@ -30,12 +30,12 @@ Turn = tuple[float, int]
 def _remove(mapping: dict[Any, Any], key: object) -> None:
     mapping.pop(key, None)
     if not mapping:
-        mapping.clear()  # frees its table
+        mapping.clear()  # An emptied dict keeps its table until it is cleared.
 
 
 @dataclass
 class Fit:
-    """A shape against one inventory of one site."""
+    """The queues of one site that can run a shape, and why the others cannot."""
 
     options: list[tuple[Candidate, Supply]]
     rejections: list[Rejection]
@@ -43,12 +43,12 @@ class Fit:
 
 @dataclass
 class CachedOffer:
-    """One site's. The offer's verdict comes first."""
+    """One site's cached verdicts for a shape. The offered queue's verdict is first."""
 
     verdicts: list[Verdict]
     offer: Offer | None = None
     order: tuple[float, ...] = ()
-    most_ready: float = math.inf  # with more jobs ready than this, they wait for room for a larger batch
+    most_ready: float = math.inf  # If more jobs than this are ready, they wait for room for a larger batch.
 
 
 @dataclass
@@ -59,20 +59,21 @@ class Match:
 
 @dataclass(eq=False, slots=True)
 class LiveSubmission:
-    """A live submission."""
+    """A submission that has unfinished jobs."""
 
     submission: Submission
     shape_queue: "ShapeQueue"
-    jobs: dict[int, Job] = field(default_factory=dict)  # its live ones that have been placed, by index
+    jobs: dict[int, Job] = field(default_factory=dict)  # the unfinished jobs that have a record, by index
     returned: dict[int, Job] = field(default_factory=dict)  # those of them that wait again
-    match: Match | None = None  # the one that last placed any of them
-    children: dict[int, None] = field(default_factory=dict)  # an empty set takes three times the memory
+    match: Match | None = None  # the match that last placed any of its jobs
+    # the numbers of the submissions that wait for it; an empty set would take three times the memory
+    children: dict[int, None] = field(default_factory=dict)
     fetch_failures: dict[int, int] = field(default_factory=dict)  # by index
-    rests_until: float = 0  # after a server failed to give an input
+    rests_until: float = 0  # It waits until then, because a server failed to give an input.
 
     @property
     def turn(self) -> Turn:
-        """When it counts as having arrived. All age alike, so the order never has to be worked out again."""
+        """When the submission counts as having arrived. All age alike, so their order never changes."""
         submission, spec = self.submission, self.submission.spec
         arrival = max(submission.submitted_at, spec.begin or 0)
         if spec.deadline:
@@ -102,7 +103,7 @@ class LiveSubmission:
             del counts[old]
 
     def index(self, job: Job, change: int) -> None:
-        """Take a job's record out before it changes state, and put it in afterwards."""
+        """Remove a job from the indexes (-1) before its state changes, or add it (1) afterwards."""
         index = job.id.member or 0
         if change < 0:
             _remove(self.jobs, index)
@@ -113,7 +114,7 @@ class LiveSubmission:
                 self.returned[index] = job
 
     def unblocked(self) -> Indices:
-        """The unplaced jobs whose parents have ended."""
+        """Return the unplaced jobs whose parents have ended."""
         ready = self.unplaced(State.WAITING)
         for dependency, awaited in zip(self.submission.spec.after, self.submission.awaiting, strict=True):
             if awaited:
@@ -130,7 +131,7 @@ class LiveSubmission:
         return count
 
     def shunned(self) -> list[str]:
-        """The sites that its waiting jobs are being moved away from."""
+        """Return the sites that its waiting jobs are being moved away from."""
         return list(dict.fromkeys(job.shuns for job in self.returned.values() if job.shuns))
 
     def ready_for(self, site: str) -> Iterator[JobId]:
@@ -140,6 +141,8 @@ class LiveSubmission:
 
 @dataclass(eq=False)
 class ShapeQueue:
+    """The submissions of one shape, in the order in which they leave the gateway, and the sites' offers."""
+
     shape: Shape
     ageing: float = DAY
     submission_count: int = 0
@@ -147,21 +150,21 @@ class ShapeQueue:
     ready_count: int = 0
     fits: dict[str, Fit] = field(default_factory=dict)
     refusals: dict[tuple[str, str | None], Pause] = field(default_factory=dict)  # by site and queue
-    # By site and queue, the tokens of the allocations whose pilots ended unstarted since one last started.
+    # For each site and queue, the allocations whose pilots have ended unstarted since one last started.
     dropped_pilots: dict[tuple[str, str], set[str]] = field(default_factory=dict)
     match: Match | None = None
     cached_offers: dict[str, CachedOffer] = field(default_factory=dict)  # by site
     with_room: dict[str, CachedOffer] = field(default_factory=dict)
-    sites_version: int = 0  # the version of the board that they are from
-    run_s: float = 0  # what they all take a job's time to be
+    sites_version: int = 0  # the version of SiteChangeTracker that the cached offers are from
+    run_s: float = 0  # the run time that the cached offers assume
     run_s_since: float = -math.inf
     placed_by: Match | None = None
-    offer_inputs: object = None  # what else they depend on
+    offer_inputs: object = None  # what the cached offers depend on besides the sites
     unserved_since: float | None = None
-    is_behind_cap: bool = False  # what its owner's cap leaves is kept for an earlier, larger job
+    is_behind_cap: bool = False  # What its owner's cap leaves is kept for an earlier, larger job.
     ready: dict[LiveSubmission, int] = field(default_factory=dict)
     _turns: list[tuple[Turn, int, LiveSubmission]] = field(default_factory=list)
-    _pushes: int = 0  # keeps the heap from comparing submissions
+    _pushes: int = 0  # This keeps the heap from comparing submissions.
 
     def set_ready(self, live: LiveSubmission, count: int) -> None:
         self.ready_count += count - self.ready.get(live, 0)
@@ -176,7 +179,7 @@ class ShapeQueue:
             self.unserved_since = None
 
     def reset(self, ageing: float) -> None:
-        """The config has changed."""
+        """Drop all that was derived from the previous config."""
         for known in (self.fits, self.refusals, self.cached_offers, self.with_room):
             known.clear()
         self.match, self.placed_by, self.sites_version = None, None, 0
@@ -193,7 +196,7 @@ class ShapeQueue:
         return list(self.ready)
 
     def count_until(self, time: float, most: int) -> int:
-        """The ready jobs whose turn is no later than that."""
+        """Count the ready jobs whose turn is no later than `time`, up to `most`."""
         count = 0
         with closing(self._in_turn()) as submissions:
             for live in submissions:
@@ -206,7 +209,7 @@ class ShapeQueue:
         return sum(count for live, count in self.ready.items() if live.turn < turn)
 
     def pick(self, site: str, count: int) -> list[tuple[LiveSubmission, JobId]]:
-        """The next jobs in turn. They stay in line until their state changes."""
+        """Return the next jobs for a site. They stay in the queue until their state changes."""
         with closing(self._in_turn()) as submissions:
             jobs = (
                 (each, job) for each in submissions for job in islice(each.ready_for(site), self.ready[each])
@@ -217,7 +220,7 @@ class ShapeQueue:
         return picked
 
     def _in_turn(self) -> Generator[LiveSubmission, None, None]:
-        """It borrows from the heap, so close it before the line is used again."""
+        """Yield the ready submissions in order. This borrows from the heap, so close it after use."""
         visited = {}
         try:
             while self._turns:

@@ -1,4 +1,4 @@
-"""Which sites have changed since a line last asked, so that it need not ask the others again."""
+"""Track which sites have changed, so that only their cached offers need to be made again."""
 
 from collections.abc import Iterator
 from itertools import takewhile
@@ -6,14 +6,14 @@ from itertools import takewhile
 from broker.engine.state.load import QueueLoad
 from broker.engine.state.site import Site
 
-CLOCK_S = 10  # how closely the approach of a maintenance is followed
+CLOCK_S = 10  # A site with a planned maintenance counts as changed this often.
 _NO_JOBS = QueueLoad()
 
 
 class SiteChangeTracker:
     def __init__(self) -> None:
         self.version = 0
-        self._states: dict[str, tuple[int, object]] = {}  # the latest change comes last
+        self._states: dict[str, tuple[int, object]] = {}  # The site that changed last comes last.
 
     def check(self, site: Site, now: float) -> None:
         for login in (*site.siblings, site):

@@ -21,7 +21,7 @@ class UsageLedger:
         self._past = list(past)
 
     def load_past(self, half_life: float) -> None:
-        """The store's totals have to wait for the config, which says how they decay."""
+        """Book the stored totals. They have to wait for the config, which says how fast they decay."""
         while self._past:
             usage = self._past.pop()
             self.book(usage, (usage.hour + 0.5) * HOUR, half_life)
@@ -32,7 +32,7 @@ class UsageLedger:
             account.charge(usage.core_s, time, half_life)
 
     def track(self, job: Job, shape: Shape, run_s: float) -> None:
-        """To be called whenever the job's state has changed."""
+        """Update what the job holds. Call this whenever its state has changed."""
         if old := self._holdings.pop(job.id, None):
             self._count(old, -1)
         if job.state in ON_THE_WAY or job.state in STARTED:
@@ -45,7 +45,7 @@ class UsageLedger:
             account.hold(holding, change)
 
     def budget_left(self, site: Site) -> float | None:
-        """Less what the jobs there would cost if all ran to their time limits."""
+        """Return the unspent budget, less what the jobs there would cost if all ran to their time limits."""
         if site.settings.budget is None:
             return None
         committed = sum(
@@ -71,7 +71,7 @@ def _billed(site: Site, queue: str, layout: Layout) -> Amount:
 def usage_of(
     site: Site, allocation: Allocation, submission: Submission, job: Job, now: float
 ) -> Usage | None:
-    """Of the attempt that has just left the site, if it ran."""
+    """Return the usage of the attempt that has just left the site, if it ran."""
     attempt = job.attempt
     if attempt.started_at is None:
         return None

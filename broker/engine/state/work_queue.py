@@ -1,4 +1,4 @@
-"""The actions that are pending at a site. They are derived from the records, so a restart finds them again."""
+"""The actions that are pending at a site. They follow from the records, so a restart finds them again."""
 
 import math
 from collections.abc import Hashable, Iterable
@@ -17,11 +17,11 @@ def backoff(failures: int) -> float:
 
 
 class WorkQueue(Generic[Key]):
-    """Each key is due, under way, or put off after a failure."""
+    """The keys that need one kind of action. Each is due, under way, or delayed after a failure."""
 
     def __init__(self) -> None:
         self._due_at: dict[Key, float] = {}
-        self._under_way: dict[Key, float] = {}  # since when
+        self._under_way: dict[Key, float] = {}  # with the time at which each was sent
         self._failures: dict[Key, int] = {}
 
     def __bool__(self) -> bool:
@@ -39,11 +39,11 @@ class WorkQueue(Generic[Key]):
             self._due_at.setdefault(key, 0)
 
     def take(self, now: float, *, most: int = 1000, overtake_after: float = math.inf) -> list[Key]:
-        """The next batch. It waits for the one under way, since that is what makes batches large."""
+        """Return the next batch. It waits for the batch under way, because waiting makes batches large."""
         if not self._due_at or any(now - since < overtake_after for since in self._under_way.values()):
             return []
         due = [key for key, at in self._due_at.items() if at <= now]
-        # One that keeps failing goes alone, so that it cannot keep others from succeeding.
+        # A key that keeps failing goes alone, so that it cannot keep others from succeeding.
         batch = [key for key in due if self.failures(key) < 3][:most] or due[:1]
         for key in batch:
             del self._due_at[key]
@@ -51,7 +51,7 @@ class WorkQueue(Generic[Key]):
         return batch
 
     def answered(self, key: Key) -> None:
-        """The key is due again if it is still owed."""
+        """Make the key due again, unless it has ceased to be pending."""
         if self._under_way.pop(key, None) is not None:
             self._due_at[key] = 0
 
@@ -62,7 +62,7 @@ class WorkQueue(Generic[Key]):
                 self._due_at[key] = now + backoff(self._failures[key])
 
     def asked_at(self, key: Key) -> float | None:
-        """None unless it is under way."""
+        """Return when the key's action was sent, or None unless it is under way."""
         return self._under_way.get(key)
 
     def retry_now(self) -> None:

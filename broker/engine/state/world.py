@@ -1,4 +1,4 @@
-"""The engine's state. All changes go through `World`'s methods, which keep the indexes and the log in step."""
+"""The engine's state, and the methods that change it while keeping its indexes and the log in step."""
 
 import random
 import string

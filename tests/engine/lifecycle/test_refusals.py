@@ -276,7 +276,7 @@ def test_a_job_is_not_moved_while_its_node_boots(is_booting, site):
     cloud = cluster("a", {"poll": 60}, queues={"q": {"boots_nodes": True}}, policy=lambda _: shown, cpus=8)
     grid = Universe(cloud, cluster("b"))
     grid.ask(events.DrainAsked("b"))
-    grid.submit(needs=Needs(sites=("a",)))  # the first poll is then over before the next job comes
+    grid.submit(needs=Needs(sites=("a",)))  # The first poll is then over before the next job comes.
     grid.run(5)
     number = grid.submit()
     grid.ask(events.ResumeAsked("b"))

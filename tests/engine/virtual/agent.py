@@ -61,6 +61,9 @@ class VirtualAgent(SiteAgent):
                 case actions.Collect(requests=requests):
                     deliveries = await Call(partial(spool.send, self.grid, self.site, requests))
                     return events.Collected(self.name, deliveries)
+                case actions.Sweep():  # The agent's answer is in hash order, which differs between processes.
+                    swept = await self._carry_out(action)
+                    return events.Swept(self.name, tuple(sorted(swept.tokens)), tuple(sorted(swept.busy)))
             return await self._carry_out(action)
         except BrokerError as error:
             return events.ActionFailed(self.name, action, str(error))

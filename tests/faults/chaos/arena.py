@@ -1,4 +1,4 @@
-"""What the faults act on: three sites, small disks and the daemon. Only for a run's private namespaces."""
+"""The three sites, small disks and daemon that faults act on. Use them only in a run's private namespaces."""
 
 import os
 import re
@@ -32,7 +32,7 @@ class Process(NamedTuple):
 
 def processes():
     for directory in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):  # it has ended
+        with suppress(OSError):  # The process has ended.
             name, command = ((directory / file).read_text(errors="replace") for file in ("comm", "cmdline"))
             network = os.readlink(directory / "ns/net")
             yield Process(int(directory.name), name.strip(), command.replace("\0", " "), network)
@@ -49,9 +49,9 @@ class Disk:
 
     @contextmanager
     def full(self):
-        """Shrinks it to what it holds. Calling what this yields takes any room that has come free since."""
+        """Shrink the disk to what it holds. Yield a function that takes any room that has come free since."""
         while not self._remount(f"size={shutil.disk_usage(self.path).used + 65536}"):
-            pass  # it has grown meanwhile
+            pass  # Its contents have grown meanwhile.
         ballast = os.open(self.path, os.O_TMPFILE | os.O_WRONLY)
 
         def top_up():
@@ -105,7 +105,7 @@ class Site:
 
 
 class Daemon:
-    """Started again whenever it ends, as a service manager would."""
+    """The daemon, which is started again whenever it ends, as a service manager would do."""
 
     def __init__(self, installation):
         self.exits = []  # the statuses with which it ended by itself
@@ -163,7 +163,7 @@ class Arena:
         return [*map(str, at_home), *(each for site in self.sites.values() for each in site.leftovers())]
 
     def stray_processes(self):
-        """All but the batch systems' daemons and this program. Ask once the daemon has stopped."""
+        """List the processes other than this one and the batch systems'. Call it after the daemon stops."""
         own = {1, os.getpid(), *(int(file.read_text()) for file in lab.LAB_DIR.glob("*/*.pid"))}
         permanent = re.compile(r"condor_(procd|shared_p|collecto|negotiat|startd)|slurmscriptd")
         return [
@@ -173,6 +173,6 @@ class Arena:
         ]
 
     def preserve(self):
-        """The small disks end with the namespaces."""
+        """Copy out what is worth keeping, because the small disks end with the namespaces."""
         (kept := self.root / "kept").mkdir()
         subprocess.run(["cp", "-a", self.state.path, *(site.disk.path for site in self.sites.values()), kept])

@@ -37,7 +37,7 @@ class Fault(NamedTuple):
 
 @dataclass
 class Run:
-    """One execution, in the job's own words."""
+    """One execution, as the job itself recorded it."""
 
     job: str
     site: str
@@ -73,7 +73,7 @@ class Evidence:
 
 
 def audit(evidence):
-    """What is amiss, under each heading."""
+    """Return the problems that were found, by heading."""
     checks = {
         "lost": _lost,
         "run twice": _run_twice,

@@ -1,4 +1,4 @@
-"""One run: submit, strike and do what a user would, all in step, and then gather the evidence."""
+"""One chaos run: submit jobs, inject faults and act as a user would, and then gather the evidence."""
 
 import random
 import time
@@ -15,8 +15,8 @@ from tests.faults.chaos.workload import plan
 
 TURN_S = 0.5
 MOST_LIVE = 400
-SPARE_FAULTS = 1.1  # aim higher, since the last ones find little to hit
-STALL_S = 240  # with no job ending for so long, the rest count as lost
+SPARE_FAULTS = 1.1  # The run plans extra faults, because the last ones find little to hit.
+STALL_S = 240  # If no job ends for this long, the rest count as lost.
 TIDYING_S = 120
 
 
@@ -122,7 +122,7 @@ class Campaign:
             self.live += batch.size
 
     def _strike(self):
-        """Faults wait for the jobs too, or all the work would be done in the calm after the last one."""
+        """Faults wait for the jobs too, or all the work would be done after the last fault."""
         due = self.faults * SPARE_FAULTS * min(1, self._done / self.jobs + 0.02)
         if self._hits >= due:
             return
@@ -150,7 +150,7 @@ class Campaign:
 
 
 def _once_gone(find, patience_s):
-    """What `find` still finds after that long."""
+    """Return what `find` still finds after that long."""
     deadline = time.monotonic() + patience_s
     while (found := find()) and time.monotonic() < deadline:
         time.sleep(1)

@@ -1,4 +1,4 @@
-"""The faults. Each strikes, mends what it broke, and returns whether it hit anything."""
+"""The faults. Each breaks something, repairs it, and returns whether it affected any work."""
 
 import os
 import re
@@ -24,14 +24,14 @@ NO_ROOM = re.compile("No space left|disk is full|disk at .* was full|its disk ha
 
 
 def kill_daemon(arena, site, rng):
-    """Hits if it was serving, with jobs at a site."""
+    """This counts if the daemon was serving and had jobs at a site."""
     if hit := arena.client.connection.is_up() and any(each.has_jobs() for each in arena.sites.values()):
         arena.daemon.kill()
     return hit
 
 
 def kill_sshd(arena, site, rng):
-    """The listener too. Hits if there was a session, and jobs at the site."""
+    """Kill the sessions and the listener. This counts if there was a session and the site had jobs."""
     sessions = [each.pid for each in site.processes(SESSIONS)]
     if hit := bool(sessions) and site.has_jobs():
         _signal([site.pid_of("sshd"), *sessions], signal.SIGKILL)
@@ -41,7 +41,7 @@ def kill_sshd(arena, site, rng):
 
 
 def freeze_sshd(arena, site, rng):
-    """Hits if there were jobs at the site, and the daemon spoke to it meanwhile."""
+    """This counts if the site had jobs and the daemon called it meanwhile."""
     sessions = [each.pid for each in site.processes(SESSIONS)]
     if not sessions or not site.has_jobs():
         return False
@@ -52,7 +52,7 @@ def freeze_sshd(arena, site, rng):
 
 
 def kill_controller(arena, site, rng):
-    """Hits if there were jobs at the site."""
+    """This counts if the site had jobs."""
     if hit := site.has_jobs():
         os.kill(site.pid_of("controller"), signal.SIGKILL)
         time.sleep(rng.uniform(0.5, 2))
@@ -69,7 +69,7 @@ def _have_slurm_nodes_register(site):
 
 
 def freeze_controller(arena, site, rng):
-    """Hits if there were jobs at the site, and one of the daemon's commands hung on it."""
+    """This counts if the site had jobs and one of the daemon's commands hung on the controller."""
     if not site.has_jobs():
         return False
     with _frozen([site.pid_of("controller")]):
@@ -82,7 +82,7 @@ def freeze_controller(arena, site, rng):
 
 
 def cut(direction, arena, site, rng):
-    """Hits if over a MiB had just passed, and `tar` was still at work at the site."""
+    """This counts if over a MiB had just passed and `tar` was still at work at the site."""
     sprung = threading.Event()
 
     def trap():
@@ -96,7 +96,7 @@ def cut(direction, arena, site, rng):
 
 
 def fill(disk_of, arena, site, rng):
-    """Hits if the daemon's log or a job's reason then tells of a full disk."""
+    """This counts if the daemon's log or a job's reason then mentions a full disk."""
     log_size = os.path.getsize(arena.broker.paths.log)
     seq = max((each.seq for each in arena.client.events()), default=0)
     disk, said = disk_of(arena, site), []
@@ -117,14 +117,14 @@ def fill(disk_of, arena, site, rng):
 
 
 def remove_spool(arena, site, rng):
-    """File by file, as a purge does. Hits if there were jobs in it."""
+    """Remove the spool file by file, as a purge does. This counts if it held jobs."""
     if hit := site.has_jobs():
         subprocess.run(["rm", "-rf", site.spool], stderr=subprocess.DEVNULL)  # jobs may write meanwhile
     return hit
 
 
 def _outage(rng):
-    """One in five outlasts the site's `timeout`."""
+    """Draw the length of a freeze. One in five outlasts the site's `timeout`."""
     return TIMEOUT_S + rng.uniform(1, 4) if rng.random() < 0.2 else rng.uniform(1, 3)
 
 

@@ -10,7 +10,7 @@ EVERY_KIND_FROM = 300  # a run of fewer faults may miss a kind by chance
 
 
 def report(evidence, faults_wanted):
-    """Returns whether the run has passed."""
+    """Print the report, and return whether the run has passed."""
     runs = [run for each in evidence.runs.values() for run in each]
     hits = Counter(fault.kind for fault in evidence.faults if fault.hit)
     print(f"\nThe run took {evidence.seconds:.0f} s.")

@@ -51,7 +51,7 @@ def _jobs(adapter, *arguments):
 
 
 def pytest_collection_modifyitems(items):
-    """Without the tests that read other projects' files, or that damage their inputs themselves."""
+    """Leave out the tests that read other projects' files, or that damage their inputs themselves."""
     items[:] = [
         each
         for each in items

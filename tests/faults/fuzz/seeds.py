@@ -81,7 +81,7 @@ RECORDS_BY_KIND = dict(zip(RECORDS, _RECORDS, strict=True))
 
 
 def damaged(data, chance):
-    """With a span dropped, replaced or repeated. Long repeats find what is slow or nested too deeply."""
+    """Drop, replace or repeat a span. Long repeats find code that is slow or nests too deeply."""
     start = chance.randrange(len(data) + 1)
     end = start + chance.choice([0, 1, 1, 2, 5, 12])
     repeated = data[start:end] * chance.choice([2, 2, 40, 2000])

@@ -50,7 +50,7 @@ class TooSlowError(BaseException):
 
 
 def feed(name, data):
-    """Whether the parser took it. The limit is on CPU time, so a busy machine does not trip it."""
+    """Return whether the parser accepted the input. The limit is on CPU time, so a busy machine is fine."""
     if name.startswith(("native", "drmaa")) and b"--each" in data:
         return False  # it would open whichever file chance has named
 
@@ -143,7 +143,7 @@ def _default_settings():
 
 
 def archive(data):
-    """Also with each block's checksum put right, which chance would never do."""
+    """Also try the input with its checksums corrected, which random damage would never do."""
     blocks = (data[at : at + tar.BLOCK] for at in range(0, len(data), tar.BLOCK))
     for each in (b"".join(map(_with_checksum, blocks)), data):
         for member in (reader := tar.Reader(io.BytesIO(each))):
