@@ -12,7 +12,7 @@ from broker.model.spec import Array, JobSpec
 from tests.engine.virtual import Universe
 
 
-class Scheduled(Universe):
+class SchedulingGrid(Universe):
     """`direct` names the sites that have no queue of their own."""
 
     def __init__(self, *clusters, direct=(), **scheduling):

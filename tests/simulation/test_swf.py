@@ -44,7 +44,7 @@ def test_the_jobs_that_ran_come_in_order_of_submission():
         lambda data: b"; Ume\xe5\n" + data.rstrip(),
     ],
 )
-def test_the_way_of_saving_makes_no_difference(read, saved):
+def test_compression_and_encoding_make_no_difference(read, saved):
     assert read(saved(SMALL.read_bytes())) == read_trace(str(SMALL))
 
 

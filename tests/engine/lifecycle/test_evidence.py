@@ -118,7 +118,7 @@ def test_an_exit_record_may_show_long_after_the_job_has_left_the_queue():
     assert_done_once(grid)
 
 
-def test_anothers_job_with_the_same_id_is_not_taken_for_ours(monkeypatch):
+def test_a_foreign_job_with_the_same_id_is_not_taken_for_ours(monkeypatch):
     grid = with_a_running_job(site := cluster("a", run_s=60, outcome=lambda *_: Cause.NODE_FAILURE))
     old = NativeJob(id=site.tasks[0].id, name="anothers", phase=Phase.ENDED, cause=Cause.TIME_LIMIT)
     new = NativeJob(id=site.tasks[0].id, name="anothers", phase=Phase.RUNNING)

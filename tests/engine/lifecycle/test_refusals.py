@@ -12,13 +12,13 @@ from broker.model.resources import Needs, Resources
 from broker.model.sites import QueueSettings
 from broker.model.states import Cause, Control, State
 from broker.model.units import GIB
-from tests.engine.test_behaviour import array, control, counts, job
+from tests.engine.helpers import array, control, counts, job
 from tests.engine.virtual import Universe, batch, cluster
 from tests.engine.virtual.batch import NEVER_STARTS
 
 TWO_QUEUES = {"first": {"is_default": True}, "second": {}}
 AN_HOUR = Resources(walltime_s=3600)
-BARRED = Refused(Advice.WAIT, "AssocMaxSubmitJobLimit", Limit.USER)
+BLOCKED = Refused(Advice.WAIT, "AssocMaxSubmitJobLimit", Limit.USER)
 AT_USER_LIMIT = {"reason": "QOSMaxCpuPerUserLimit", "limit": Limit.USER}
 ALL_WAYS = pytest.mark.parametrize("needs", [Needs(), Needs(pack=True), Needs(race=2)], ids=str)
 
@@ -60,7 +60,7 @@ def test_with_no_queue_left_it_fails_in_the_schedulers_words(needs):
     assert not any(site.live() for site in sites)
 
 
-def test_the_verdict_holds_for_that_shape_alone():
+def test_a_queue_is_ruled_out_only_for_the_shape_that_it_cannot_start():
     def policy(allocation):
         return NEVER_STARTS if allocation.layout.walltime_s > 3600 else None
 
@@ -104,7 +104,7 @@ def test_a_limit_on_the_user_is_waited_out_while_they_run_something():
 
 
 @pytest.mark.parametrize(("limit", "tried"), [(Limit.GROUP, ["first", "second"]), (None, ["first"])])
-def test_a_stalled_job_moves_to_a_queue_of_the_same_machines_only_from_a_limit(limit, tried):
+def test_a_stalled_job_moves_to_a_queue_of_the_same_machines_only_if_a_limit_holds_it(limit, tried):
     policy = only_in("first", {"limit": limit})
     grid = Universe(cluster("a", queues=TWO_QUEUES, policy=policy))
     number = grid.submit(resources=AN_HOUR)
@@ -115,7 +115,7 @@ def test_a_stalled_job_moves_to_a_queue_of_the_same_machines_only_from_a_limit(l
 @pytest.mark.parametrize(
     "refusal",
     [
-        BARRED,
+        BLOCKED,
         Refused(Advice.WAIT, "AssocGrpSubmitJobsLimit", Limit.GROUP),
         Doubtful("no budget", Limit.UNKNOWN),
     ],
@@ -124,21 +124,23 @@ def test_a_stalled_job_moves_to_a_queue_of_the_same_machines_only_from_a_limit(l
 def test_a_refusal_that_lasts_while_the_account_is_empty_ends_in_the_sites_words(refusal):
     grid = Universe(site := cluster("a", {"poll": 20}, refusal=refusal))
     number = grid.submit(array=array(50))
-    grid.settle(patience_s=60 * refusals.PATIENCE[refusal.limit])
+    grid.settle(patience_s=60 * refusals.MAX_REFUSALS[refusal.limit])
     assert counts(grid, number) == {State.FAILED: 50}
     assert all(refusal.reason in each for each in reasons(grid, number))
-    assert len(site.allocations) <= refusals.PATIENCE[refusal.limit] + 10
+    assert len(site.allocations) <= refusals.MAX_REFUSALS[refusal.limit] + 10
 
 
-def test_further_shapes_of_a_barred_account_fail_at_their_first_refusal():
-    grid = Universe(site := cluster("a", refusal=BARRED))
+def test_further_shapes_of_a_blocked_account_fail_at_their_first_refusal():
+    grid = Universe(site := cluster("a", refusal=BLOCKED))
     numbers = [grid.submit(resources=Resources(walltime_s=60 + n)) for n in range(30)]
     grid.settle(patience_s=90)
     assert {job(grid, number).cause for number in numbers} == {Cause.REFUSED}
     assert site.calls["Submit"] < 45
 
 
-@pytest.mark.parametrize("refusal", [BARRED, Refused(Advice.WAIT, "connect failure")], ids=["full", "outage"])
+@pytest.mark.parametrize(
+    "refusal", [BLOCKED, Refused(Advice.WAIT, "connect failure")], ids=["full", "outage"]
+)
 def test_a_limit_that_other_jobs_fill_and_an_outage_are_waited_out(refusal):
     grid = Universe(site := cluster("a", refusal=refusal))
     if refusal.limit:
@@ -151,7 +153,7 @@ def test_a_limit_that_other_jobs_fill_and_an_outage_are_waited_out(refusal):
 
 
 def test_a_queue_that_takes_no_more_is_passed_over():
-    grid = Universe(site := cluster("a", {"poll": 60}, queues=TWO_QUEUES, policy=only_in("first", BARRED)))
+    grid = Universe(site := cluster("a", {"poll": 60}, queues=TWO_QUEUES, policy=only_in("first", BLOCKED)))
     a_native_job(site)
     number = grid.submit(array=array(8), resources=AN_HOUR)
     grid.run(50)
@@ -253,7 +255,7 @@ def test_a_job_that_fits_only_a_special_queue_is_told_how_to_ask_for_it():
         Universe(cluster("a", queues=queues)).submit(resources=AN_HOUR)
 
 
-def test_the_default_queue_needs_no_asking():
+def test_a_special_queue_is_used_unasked_if_it_is_the_default():
     grid = Universe(
         cluster("a", queues={"q": {"is_default": True, "preemptible": True, "whole_nodes": True}})
     )
@@ -294,3 +296,32 @@ def test_a_full_queue_that_hides_its_backlog_is_not_taken_for_empty():
     number = grid.submit(array=array(50))
     grid.run(10)
     assert "does not show how many wait" in explain.waiting_reason(grid.engine.world, JobId(number, 50))
+
+
+def test_a_per_user_limit_means_waiting_and_costs_no_retry():
+    grid = Universe(cluster("a", cpus=32, limit=3))
+    number = grid.submit(array=array(30), retries=1)
+    grid.settle()
+    assert counts(grid, number) == {State.DONE: 30}
+    assert {(each.retries_used, len(each.attempts)) for each in grid.store.jobs.values()} == {(0, 1)}
+    assert grid.clusters["a"].calls["Submit"] < 40
+
+
+def test_a_refused_job_tries_elsewhere_and_then_fails_in_the_sites_words():
+    grid = Universe(cluster("a", cpus=8, refusal=Refused(Advice.FAIL, "Invalid account")), cluster("b"))
+    anywhere, tied = grid.submit(), grid.submit(array=array(500), needs=Needs(sites=("a",)))
+    grid.settle()
+    assert job(grid, anywhere).attempt.site == "b"
+    assert counts(grid, tied) == {State.FAILED: 500}
+    assert "Invalid account" in job(grid, tied, 1).reason
+    assert grid.clusters["a"].calls["Submit"] <= 3
+
+
+def test_a_job_that_a_queue_keeps_dropping_fails_in_the_end():
+    grid = Universe(site := cluster("a", blocked=True))
+    number = grid.submit()
+    for _ in range(2000):
+        site.tasks.clear()
+        grid.run(1)
+    assert (job(grid, number).cause, len(job(grid, number).attempts)) == (Cause.REFUSED, 5)
+    assert "keeps dropping the job" in job(grid, number).reason

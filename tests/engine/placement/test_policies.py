@@ -14,7 +14,7 @@ from broker.model.resources import Freight
 from broker.model.scheduling import UserSettings
 from broker.model.spec import JobSpec
 from broker.model.states import Health, State
-from tests.engine.scheduled import Scheduled
+from tests.engine.scheduled import SchedulingGrid
 from tests.engine.virtual import cluster
 
 
@@ -38,7 +38,7 @@ def one_by_one(grid, count, **job):
     ],
 )
 def test_each_policy_has_its_order(policy, sites):
-    grid = Scheduled(
+    grid = SchedulingGrid(
         cluster("a", cpus=2, run_s=99),
         cluster("b", {"speed": 1.2, "price": 1}, cpus=16, run_s=99),
         cluster("c", {"speed": 1.3, "price": 2}, cpus=2, run_s=99),
@@ -48,19 +48,19 @@ def test_each_policy_has_its_order(policy, sites):
 
 
 def test_round_robin_deals_an_array_out_and_goes_on_from_there():
-    grid = Scheduled(*(cluster(name, cpus=8, run_s=99) for name in "abc"), policy="round-robin")
+    grid = SchedulingGrid(*(cluster(name, cpus=8, run_s=99) for name in "abc"), policy="round-robin")
     assert sorted(one_by_one(grid, 1, jobs=4)) == list("aabc")
     assert one_by_one(grid, 3) == "bca"
 
 
 def test_a_much_faster_site_is_worth_a_wait_for_a_long_job_only():
-    grid = Scheduled(cluster("s"), cluster("f", {"speed": 4}, blocked=True))
+    grid = SchedulingGrid(cluster("s"), cluster("f", {"speed": 4}, blocked=True))
     assert one_by_one(grid, 1, time=2) + one_by_one(grid, 1, time=360000) == "sf"
 
 
 def test_waits_that_our_jobs_met_count_against_a_full_queue():
     def next_site(slow):
-        grid = Scheduled(cluster("a", blocked=True), cluster("b", blocked=True), max_moves=0)
+        grid = SchedulingGrid(cluster("a", blocked=True), cluster("b", blocked=True), max_moves=0)
         for name in "ab":
             grid.send(sites=(name,))
         for wait, name in ((20, "b" if slow == "a" else "a"), (200, slow)):
@@ -76,7 +76,7 @@ def test_waits_that_our_jobs_met_count_against_a_full_queue():
 
 
 def test_a_site_that_holds_the_inputs_is_preferred():
-    grid = Scheduled(cluster("a"), cluster("b"))
+    grid = SchedulingGrid(cluster("a"), cluster("b"))
     grid.ask(events.Cached("b", frozenset({"genome"})))
     number = grid.submit(JobSpec(("work",), freight=(Freight("genome", 10**9),)))
     assert grid.sites_of(number) == ["b"]
@@ -84,12 +84,12 @@ def test_a_site_that_holds_the_inputs_is_preferred():
 
 @pytest.mark.parametrize("policy", ["earliest-finish", "preference"])
 def test_a_jobs_own_rank_overrules_the_policy(policy):
-    grid = Scheduled(cluster("a", {"speed": 9}, cpus=8), cluster("b", cpus=2, run_s=99), policy=policy)
+    grid = SchedulingGrid(cluster("a", {"speed": 9}, cpus=8), cluster("b", cpus=2, run_s=99), policy=policy)
     assert one_by_one(grid, 3, rank="-cpus") == "bba"
 
 
 def test_a_bad_rank_harms_no_other_job():
-    grid = Scheduled(cluster("a", cpus=4), cluster("b", cpus=8))
+    grid = SchedulingGrid(cluster("a", cpus=4), cluster("b", cpus=8))
     with pytest.raises(InvalidError):
         grid.send(rank="cpus +")
     numbers = [grid.send(rank=rank) for rank in ("1 / (cpus - 4)", "no_such_fact", "site * 2", None)]
@@ -98,7 +98,7 @@ def test_a_bad_rank_harms_no_other_job():
 
 
 def test_a_paid_site_takes_only_jobs_that_opt_in():
-    grid = Scheduled(cluster("free", blocked=True), cluster("paid", {"price": 2}))
+    grid = SchedulingGrid(cluster("free", blocked=True), cluster("paid", {"price": 2}))
     thrifty, lavish = grid.send(), grid.send(paid=True)
     grid.run(100)
     assert (grid.sites_of(thrifty), grid.sites_of(lavish)) == (["free"], ["paid"])
@@ -109,7 +109,7 @@ def test_a_paid_site_takes_only_jobs_that_opt_in():
 
 def test_a_budget_counts_what_is_committed_and_what_was_spent_before_a_restart():
     # A job may cost 10, and does cost 5.
-    grid = Scheduled(site := cluster("a", {"price": 1800, "budget": 32}, cpus=16, run_s=10))
+    grid = SchedulingGrid(site := cluster("a", {"price": 1800, "budget": 32}, cpus=16, run_s=10))
     with pytest.raises(FitsNowhereError, match="give --time"):
         grid.send(paid=True)
     number = grid.send(jobs=20, time=20, paid=True)
@@ -129,7 +129,7 @@ def test_a_budget_counts_what_is_committed_and_what_was_spent_before_a_restart()
 
 def test_a_job_that_would_run_into_maintenance_goes_elsewhere_or_waits_for_its_end():
     window = Maintenance(name="disks", start=1100, end=1200)
-    grid = Scheduled(cluster("a", {"maintenance": (window,)}), cluster("b"), policy="preference")
+    grid = SchedulingGrid(cluster("a", {"maintenance": (window,)}), cluster("b"), policy="preference")
     assert [one_by_one(grid, 1, time=time) for time in (60, 600, None)] == ["a", "b", "b"]
     tied = grid.send(time=600, sites=("a",))
     assert "maintenance (disks) begins in 1m" in grid.reason(tied)
@@ -141,12 +141,12 @@ def test_a_job_that_would_run_into_maintenance_goes_elsewhere_or_waits_for_its_e
 
 def test_maintenance_of_some_machines_leaves_the_others():
     window = Maintenance(start=1100, end=1200, machines=("one",))
-    grid = Scheduled(cluster("a", {"maintenance": (window,)}, hosts=("one", "two")))
+    grid = SchedulingGrid(cluster("a", {"maintenance": (window,)}, hosts=("one", "two")))
     number = grid.send(time=600)
     assert grid.engine.world.entries[number].match.verdicts[0].reason == "it has room for 4"
 
 
-class Mirage(Scheduled):
+class Mirage(SchedulingGrid):
     """Every site looks empty, and starts nothing."""
 
     def _survey(self, name):
@@ -154,7 +154,7 @@ class Mirage(Scheduled):
 
 
 @pytest.mark.parametrize(("max_moves", "stays"), [(0, []), (1, [30]), (3, [30, 60, 120])])
-def test_each_move_doubles_the_patience_up_to_a_bound(max_moves, stays):
+def test_each_move_doubles_the_wait_before_the_next_up_to_max_moves(max_moves, stays):
     grid = Mirage(cluster("a", blocked=True), cluster("b", blocked=True), max_moves=max_moves)
     grid.send()
     grid.run(600)
@@ -173,7 +173,7 @@ def test_each_move_doubles_the_patience_up_to_a_bound(max_moves, stays):
     ],
 )
 def test_a_job_moves_only_if_its_policy_gains_by_it(policy, other, moves):
-    grid = Scheduled(cluster("a", blocked=True), cluster("b", other), policy=policy)
+    grid = SchedulingGrid(cluster("a", blocked=True), cluster("b", other), policy=policy)
     grid.ask(events.DrainAsked("b"))
     number = grid.send(paid=True)
     grid.ask(events.ResumeAsked("b"))
@@ -181,8 +181,8 @@ def test_a_job_moves_only_if_its_policy_gains_by_it(policy, other, moves):
     assert grid.sites_of(number) == ["a", "b"][: 1 + moves]
 
 
-def test_only_a_site_that_changed_is_asked_again(monkeypatch):
-    grid = Scheduled(*(cluster(name, blocked=True) for name in "abc"))
+def test_only_a_changed_site_gets_a_new_offer(monkeypatch):
+    grid = SchedulingGrid(*(cluster(name, blocked=True) for name in "abc"))
     for cpus in (1, 2):
         grid.send(jobs=100, cpus=cpus)
     grid.run(21)
@@ -198,9 +198,9 @@ def test_only_a_site_that_changed_is_asked_again(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_kept_answers_are_what_asking_again_would_give(seed):
+def test_cached_offers_equal_fresh_ones(seed):
     chance = random.Random(seed)
-    grid = Scheduled(
+    grid = SchedulingGrid(
         cluster("a", {"move_after": 5, "max_queued": 6}, limit=7),
         cluster("b", {"price": 3600, "budget": 400}, cpus=8),
         cluster("c"),

@@ -6,13 +6,13 @@ from broker.model import events
 from broker.model.errors import FitsNowhereError
 from broker.model.scheduling import Scheduling, UserSettings
 from broker.model.states import State
-from tests.engine.scheduled import Scheduled
+from tests.engine.scheduled import SchedulingGrid
 from tests.engine.virtual import cluster
 
 
 def closed(**scheduling):
     """One CPU, which takes no job until it is opened."""
-    grid = Scheduled(cluster("a", cpus=1, run_s=1), direct=("a",), **scheduling)
+    grid = SchedulingGrid(cluster("a", cpus=1, run_s=1), direct=("a",), **scheduling)
     grid.ask(events.DrainAsked("a"))
     return grid
 
@@ -42,7 +42,7 @@ def test_the_job_with_least_time_to_spare_goes_first():
 
 
 def test_an_urgent_job_does_not_take_the_rest_of_its_shape_along():
-    grid = Scheduled(cluster("a", run_s=99), direct=("a",))
+    grid = SchedulingGrid(cluster("a", run_s=99), direct=("a",))
     grid.ask(events.DrainAsked("a"))
     for time, jobs, priority in ((60, 9, 0), (60, 1, 2), (90, 9, 1)):
         grid.send(jobs=jobs, time=time, priority=priority)
@@ -54,21 +54,23 @@ def test_an_urgent_job_does_not_take_the_rest_of_its_shape_along():
 @pytest.mark.parametrize("direct", [(), ("a",)], ids=["queue", "direct"])
 @pytest.mark.parametrize("share", [1, 3])
 def test_users_get_cores_by_their_shares_whatever_their_priority(direct, share):
-    grid = Scheduled(cluster("a", cpus=16, run_s=6), direct=direct, users={"bob": UserSettings(share=share)})
+    grid = SchedulingGrid(
+        cluster("a", cpus=16, run_s=6), direct=direct, users={"bob": UserSettings(share=share)}
+    )
     ann, bob = grid.send("ann", jobs=5000, priority=99), grid.send("bob", jobs=5000)
     grid.run(120)
     assert grid.started()[bob] / grid.started()[ann] == pytest.approx(share, rel=0.2)
 
 
 def test_the_share_is_of_cores_not_of_jobs():
-    grid = Scheduled(cluster("a", cpus=32, run_s=6))
+    grid = SchedulingGrid(cluster("a", cpus=32, run_s=6))
     wide, narrow = grid.send("ann", jobs=5000, cpus=4), grid.send("bob", jobs=5000)
     grid.run(100)
     assert grid.started()[narrow] / grid.started()[wide] == pytest.approx(4, rel=0.25)
 
 
 def test_users_who_wait_together_split_the_first_room():
-    grid = Scheduled(cluster("a", cpus=12, run_s=99))
+    grid = SchedulingGrid(cluster("a", cpus=12, run_s=99))
     grid.ask(events.DrainAsked("a"))
     for owner in ("ann", "bob", "cy"):
         grid.send(owner, jobs=100)
@@ -100,7 +102,7 @@ def test_past_usage_outlives_a_restart_and_decays(days_later, first):
 
 
 def test_caps_hold_across_sites_shapes_and_a_restart():
-    grid = Scheduled(
+    grid = SchedulingGrid(
         cluster("a", cpus=8, run_s=99),
         cluster("b", cpus=8, run_s=99),
         max_jobs=3,
@@ -128,7 +130,7 @@ def staggered(grid, owner):
 @pytest.mark.parametrize("owner", ["me", "another"])
 @pytest.mark.parametrize(("reserve_after", "starts"), [(30, True), (10**6, False)])
 def test_a_large_job_gets_its_turn_on_a_host_without_a_queue(owner, reserve_after, starts):
-    grid = Scheduled(cluster("a", run_s=13), direct=("a",), reserve_after=reserve_after)
+    grid = SchedulingGrid(cluster("a", run_s=13), direct=("a",), reserve_after=reserve_after)
     staggered(grid, owner)
     large, small = grid.send(cpus=4), grid.send(owner, jobs=1000)
     grid.run(25)
@@ -141,7 +143,7 @@ def test_a_large_job_gets_its_turn_on_a_host_without_a_queue(owner, reserve_afte
 
 
 def test_a_large_job_gets_its_turn_under_a_cap():
-    grid = Scheduled(cluster("a", cpus=16, run_s=13), max_cpus=4)
+    grid = SchedulingGrid(cluster("a", cpus=16, run_s=13), max_cpus=4)
     staggered(grid, "me")
     large, small = grid.send(cpus=4), grid.send(jobs=1000)
     grid.run(6)
@@ -151,7 +153,7 @@ def test_a_large_job_gets_its_turn_under_a_cap():
 
 
 def test_a_job_that_a_lowered_cap_shuts_out_holds_up_no_other():
-    grid = Scheduled(cluster("a"))
+    grid = SchedulingGrid(cluster("a"))
     grid.ask(events.DrainAsked("a"))
     _, small = grid.send(cpus=4), grid.send()
     grid.scheduling = Scheduling(max_cpus=2)
@@ -161,7 +163,7 @@ def test_a_job_that_a_lowered_cap_shuts_out_holds_up_no_other():
     assert grid.start_order() == [small]
 
 
-def test_a_job_knows_its_place_in_line():
+def test_the_jobs_ahead_of_a_waiting_job_are_counted():
     grid = closed()
     grid.send("heavy")
     order_once_open(grid)
@@ -177,7 +179,7 @@ def test_a_job_knows_its_place_in_line():
 
 
 def test_advice_names_only_changes_that_would_start_the_job():
-    grid = Scheduled(cluster("a", run_s=99), cluster("b", cpus=2), max_moves=0)
+    grid = SchedulingGrid(cluster("a", run_s=99), cluster("b", cpus=2), max_moves=0)
     grid.send(cpus=2, sites=("a",))
     grid.run(2)
     wide = grid.send(cpus=4, time=600, sites=("a",))
@@ -189,7 +191,7 @@ def test_advice_names_only_changes_that_would_start_the_job():
 
 
 def test_a_job_that_took_the_last_room_is_not_told_to_shrink():
-    grid = Scheduled(site := cluster("a", {"refresh": 60}, cpus=6))
+    grid = SchedulingGrid(site := cluster("a", {"refresh": 60}, cpus=6))
     grid.run(1)
     site.blocked = True
     job = grid.send(cpus=4)
@@ -199,7 +201,7 @@ def test_a_job_that_took_the_last_room_is_not_told_to_shrink():
 
 
 def test_each_run_is_booked_once_with_its_wait():
-    grid = Scheduled(site := cluster("a", {"price": 360}, blocked=True, run_s=10, outcome=lambda *_: 1))
+    grid = SchedulingGrid(site := cluster("a", {"price": 360}, blocked=True, run_s=10, outcome=lambda *_: 1))
     grid.send("ann", cpus=2, project="ice", paid=True)
     grid.run(20)
     site.blocked = False

@@ -53,7 +53,7 @@ def test_the_engine_moves_a_job_that_a_person_would_leave_stuck():
 
 
 @pytest.mark.parametrize("name", ["least-loaded-at-submit", "gridway", DEFAULT])
-def test_nobody_sees_true_run_times(name):
+def test_no_placer_sees_true_run_times(name):
     def first_site(long, short):
         others = job(1, long, 4, 0, requested_s=999), job(1, short, 4, 1, requested_s=999)
         return ours(name, scenario((4, 4), *others, job(100, 10, 4)))[0][0]
@@ -62,7 +62,7 @@ def test_nobody_sees_true_run_times(name):
 
 
 @pytest.mark.parametrize("name", ["least-loaded-at-submit", DEFAULT])
-def test_nobody_sees_load_before_the_next_inventory(name):
+def test_no_placer_sees_load_before_the_next_inventory(name):
     def site_at(time):
         others = job(1, 999, 2, 1), job(99.999, 25, 8, 0), job(200, 999, 8, 0)
         return ours(name, scenario((8, 4), *others, job(time, 1, 1)))[0][0]
@@ -108,7 +108,7 @@ def test_only_a_short_job_gives_up_its_place_for_a_gap(requested_s, site):
     assert ours(DEFAULT, scenario((8, 8), *others, job(100, 10, 2, requested_s=requested_s)))[0][0] == site
 
 
-def test_the_steps_that_are_left_out_would_change_next_to_nothing():
+def test_skipping_idle_engine_steps_barely_changes_the_result():
     class Restless(Gateway):
         def tick(self):
             self._step()

@@ -1,4 +1,4 @@
-"""A step visits only the sites that have changed, and skipping the rest is sound."""
+"""What a step costs. It visits only the sites that have changed, and skipping the others is sound."""
 
 from collections import Counter
 
@@ -14,6 +14,7 @@ from broker.model.indices import Indices
 from broker.model.resources import Needs
 from broker.model.spec import Array, JobSpec
 from broker.model.states import Control, State
+from tests.engine.helpers import array
 from tests.engine.virtual import Universe, cluster
 from tests.engine.virtual.faults import FAULTS
 
@@ -54,7 +55,7 @@ def test_a_scheduler_is_polled_once_a_period_however_many_jobs_it_has(jobs):
     assert site.calls == {"Poll": 3}
 
 
-def test_no_site_that_is_skipped_has_news_or_work(monkeypatch):
+def test_a_skipped_site_has_no_changes_and_no_pending_work(monkeypatch):
     note_site_changes, step = offers.note_site_changes, Engine.step
 
     def look_twice(world):
@@ -91,7 +92,7 @@ def test_no_site_that_is_skipped_has_news_or_work(monkeypatch):
         grid.run(20)
 
 
-def test_a_jobs_end_does_not_have_all_of_many_sites_asked_again(monkeypatch):
+def test_with_many_sites_a_new_run_time_keeps_the_cached_offers(monkeypatch):
     grid = Universe(*(cluster(f"site{number}", run_s=1) for number in range(200)))
     grid.submit(hold=True)  # This keeps the shape queue and its cached offers.
     grid.submit()
@@ -116,3 +117,34 @@ def test_waiting_jobs_share_what_their_descriptions_have_in_common():
     first, second = (live.submission.spec for live in grid.engine.world.entries.values())
     assert (first.name, second.name) == ("first", "second")
     assert first.env is second.env
+
+
+def test_status_queries_do_not_grow_with_the_jobs():
+    def polls(size):
+        grid = Universe(cluster("a", {"poll": 60}, cpus=500, run_s=1000))
+        grid.tick_s = 5  # Validating 400 jobs after each short tick would take long.
+        for _ in range(size):
+            grid.submit()
+        grid.run(590)
+        return grid.clusters["a"].calls["Poll"]
+
+    assert polls(1) == polls(400) == 10
+
+
+def test_finished_jobs_leave_memory():
+    grid = Universe(cluster("a"))
+    grid.submit(array=array(20))
+    grid.settle()
+    world = grid.engine.world
+    site = world.sites["a"]
+    assert not any(
+        (
+            world.entries,
+            world.shape_queues,
+            site.jobs,
+            site.polling.observations,
+            site.load.on_the_way,
+            site.work.collects,
+        )
+    )
+    assert not grid.clusters["a"].spool

@@ -1,4 +1,4 @@
-"""Pilots and races, against virtual sites."""
+"""Packed jobs, and the pilots that run them."""
 
 from collections import Counter
 
@@ -8,7 +8,7 @@ from broker.model.records import Role
 from broker.model.resources import Needs, Resources
 from broker.model.spec import Array
 from broker.model.states import Cause, Control, State
-from tests.engine.test_behaviour import control, counts, job, sites_used
+from tests.engine.helpers import control, counts, sites_used
 from tests.engine.virtual import Universe, cluster
 
 
@@ -80,29 +80,6 @@ def test_packed_jobs_fail_when_no_pilot_is_accepted():
     number = pack(grid, 30)
     grid.settle()
     assert counts(grid, number) == {State.FAILED: 30}
-
-
-def test_the_first_site_that_is_ready_wins_the_race():
-    sites = [cluster(name, blocked=True) for name in "abc"]
-    grid = Universe(*sites, cluster("polite", {"allow_race": False}, blocked=True))
-    number = grid.submit(needs=Needs(race=4))
-    grid.run(100)
-    assert [len(site.live()) for site in grid.clusters.values()] == [1, 1, 1, 0]
-    grid.restart()
-    sites[2].blocked = False
-    grid.settle()
-    assert [each.site for each in job(grid, number).attempts] == ["c"]
-    assert not any(site.live() or site.spool for site in sites)
-
-
-def test_a_raced_job_does_not_race_at_the_site_that_it_was_moved_from():
-    grid = Universe(*(cluster(name, blocked=True) for name in "abc"))
-    number = grid.submit(needs=Needs(race=3))
-    grid.run(3)
-    left = job(grid, number).attempt.site
-    assert control(grid, Control.MIGRATE, number) == 1
-    grid.run(10)
-    assert {name for name, site in grid.clusters.items() if site.live()} == set("abc") - {left}
 
 
 def test_a_packed_job_that_is_moved_from_a_busy_pilot_gets_one_elsewhere():
