@@ -167,9 +167,8 @@ class Queries:
 
     def site(self, name: str) -> SiteStatus:
         site = self._world.sites[name]
-        cancels = (
-            f"a cancel failed, and is tried again: {why}" for why in site.work.cancel_problems.values()
-        )
+        problems = site.work.cancel_problems.values()
+        cancels = (f"a cancel failed, and is tried again: {why}" for why in problems)
         limits = (each.reason for each in site.penalties.limits.values())
         return SiteStatus(
             settings=site.settings,

@@ -24,12 +24,12 @@ class Prospect(NamedTuple):
     last_turn: int  # higher for a site that was sent a job more recently
     cpus: int  # of the job
     capacity: int  # the jobs of this shape that the queue would run at once if it were empty
-    startable: int  # such jobs that would start at once or, below zero, that are in line already
+    startable: int  # such jobs that would start at once or, below zero, that are queued already
     run_s: float  # at speed 1: what such jobs took lately, else a guess from the time limit
     turnover_s: float  # a guess at how long each of the jobs ahead runs
     past_wait_s: float | None  # what jobs of about this size waited there lately
     transfer_s: float
-    gaps: int = 0  # such jobs that idle CPUs would hold, if the scheduler let them pass those in line
+    gaps: int = 0  # such jobs that idle CPUs would hold, if the scheduler let them pass the queued jobs
     limit_s: int | None = None  # the job's time limit
 
     @property

@@ -111,9 +111,8 @@ def _accept(world: World, site: Site, allocation: Allocation, ids: tuple[str, ..
         elif job := site.job_at(place):
             job.attempt.native_id = job.attempt.native_id or native_id or None
             if job.state is State.STAGING_IN:
-                world.transition(
-                    job, State.QUEUED, job.reason if job.wish else _queued_reason(job, allocation)
-                )
+                reason = job.reason if job.wish else _queued_reason(job, allocation)
+                world.transition(job, State.QUEUED, reason)
             world.save_job(job)
 
 

@@ -41,10 +41,8 @@ def resolve_parents(world: World, live: LiveSubmission, parents: Mapping[int, St
         wanted = standing.indices if parent.member is None else Indices.of([parent.member])
         submission.awaiting.append(wanted - standing.done)
     for at, dependency in enumerate(submission.spec.after):
-        number = parent_of(dependency).number
-        _note_parent_ends(
-            world, live, at, parents[number].unsuccessful, is_array=parents[number].is_array, done=False
-        )
+        standing = parents[parent_of(dependency).number]
+        _note_parent_ends(world, live, at, standing.unsuccessful, is_array=standing.is_array, done=False)
     register_with_parents(world, live)
 
 
@@ -85,10 +83,8 @@ def _note_parent_ends(
         f"`broker retry {parent} {submission.number}` runs both",
     )
     for state in sorted(AT_GATEWAY):
-        unplaced = child.unplaced(state)
-        world.transition_unplaced(
-            child, unplaced & ended if dependency.by_index else unplaced, state, State.FAILED, ending
-        )
+        failing = child.unplaced(state) & ended if dependency.by_index else child.unplaced(state)
+        world.transition_unplaced(child, failing, state, State.FAILED, ending)
 
 
 def awaited_by(live: LiveSubmission, index: int | None) -> list[str]:

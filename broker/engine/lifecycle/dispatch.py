@@ -100,19 +100,16 @@ def _result_request(world: World, site: Site, job: Job) -> ResultRequest:
 
 
 def _sweep(world: World, site: Site) -> None:
-    tokens = site.work.sweeps.take(world.now)
-    if tokens or (site.work.finished_places and world.now > site.work.swept_at + SWEEP_PERIOD_S):
-        finished = tuple(place for place in site.work.finished_places if site.jobs.get(place.token))
-        site.work.finished_places, site.work.swept_at = [], world.now
-        places = [
-            *finished,
-            *(Place(token, slot) for token in tokens for slot in site.allocations[token].kept),
-        ]
-        kept = {
-            place: name for place in places if (name := site.allocations[place.token].kept.get(place.slot))
-        }
-        if tokens or finished:
-            world.actions.append(Sweep(site.name, tuple(tokens), finished, tuple(kept.items())))
+    work = site.work
+    tokens = work.sweeps.take(world.now)
+    if not tokens and not (work.finished_places and world.now > work.swept_at + SWEEP_PERIOD_S):
+        return
+    finished = tuple(place for place in work.finished_places if site.jobs.get(place.token))
+    work.finished_places, work.swept_at = [], world.now
+    places = [*finished, *(Place(token, slot) for token in tokens for slot in site.allocations[token].kept)]
+    kept = {place: name for place in places if (name := site.allocations[place.token].kept.get(place.slot))}
+    if tokens or finished:
+        world.actions.append(Sweep(site.name, tuple(tokens), finished, tuple(kept.items())))
 
 
 def _poll(world: World, site: Site) -> None:
@@ -162,7 +159,6 @@ def on_action_failed(world: World, event: ActionFailed) -> None:
 
 def _retry_collects(world: World, site: Site, places: list[Place], reason: str) -> None:
     site.work.collects.failed(places, world.now)
+    said = f"not transferred: {reason}. Its results stay at {site.name} meanwhile"
     for job in filter(None, map(site.job_at, places)):
-        world.transition(
-            job, job.state, f"not transferred: {reason}. Its results stay at {site.name} meanwhile"
-        )
+        world.transition(job, job.state, said)

@@ -1,4 +1,4 @@
-"""Update attempts from what the spool and the scheduler say. One missing entry never ends an attempt."""
+"""Update attempts from what the spool and the scheduler say. Being unlisted once never ends an attempt."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -83,9 +83,8 @@ def _apply_sighting(world: World, site: Site, job: Job, sighting: Sighting) -> N
         if sighting.record and not attempt.record:
             attempt.record, attempt.ended_at = sighting.record, world.now
             if awaits_verdict(site, job):
-                world.transition(
-                    job, State.STAGING_OUT, f"it has ended, and {site.name}'s scheduler is asked how"
-                )
+                reason = f"it has ended, and {site.name}'s scheduler is asked how"
+                world.transition(job, State.STAGING_OUT, reason)
             else:
                 end_attempt(world, site, job)
 
@@ -213,10 +212,8 @@ def _note_listed(world: World, site: Site, job: Job, native: NativeJob, sighting
 
 
 def _note_verdict(world: World, site: Site, job: Job, natives: list[NativeJob]) -> None:
-    over, observed = (
-        [native for native in natives if native.phase in _OVER],
-        site.polling.observations[job.attempt.place],
-    )
+    over = [native for native in natives if native.phase in _OVER]
+    observed = site.polling.observations[job.attempt.place]
     if any(native.phase is Phase.STUCK for native in over):
         observed.was_stuck = True
         world.cancel_task(job)

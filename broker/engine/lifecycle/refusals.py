@@ -32,9 +32,8 @@ def _remember_s(world: World) -> float:
 
 def forget_old(world: World) -> None:
     for shape_queue in world.shape_queues.values():
-        for name, queue in [
-            key for key, refusal in shape_queue.refusals.items() if refusal.until <= world.now
-        ]:
+        expired = [key for key, refusal in shape_queue.refusals.items() if refusal.until <= world.now]
+        for name, queue in expired:
             del shape_queue.refusals[name, queue]
             shape_queue.fits.pop(name, None)
     for site in world.sites.values():

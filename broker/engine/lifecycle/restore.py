@@ -19,9 +19,8 @@ def distrust(snapshot: Snapshot, *, seed: int, now: float) -> Changes:
         allocation.doubts += 1
         world.save_allocation(allocation)
     for live in world.entries.values():
-        world.transition_unplaced(
-            live, live.unplaced(State.WAITING), State.WAITING, State.HELD, RESTORED.reason
-        )
+        waiting = live.unplaced(State.WAITING)
+        world.transition_unplaced(live, waiting, State.WAITING, State.HELD, RESTORED.reason)
         if live.unplaced(State.HELD):
             live.submission.endings[State.HELD] = RESTORED
             world.save_submission(live)

@@ -30,20 +30,15 @@ def rebalance(world: World) -> None:
         if shape_queue.shape.resources.cpus > idle_cpus:
             continue
         if movable := [job for job in jobs if _may_move(world, job)]:
-            _move(
-                world,
-                shape_queue,
-                movable,
-                spoken_for=shape_queue.ready_count + sum(bool(job.wish) for job in jobs),
-            )
+            spoken_for = shape_queue.ready_count + sum(bool(job.wish) for job in jobs)
+            _move(world, shape_queue, movable, spoken_for)
 
 
 def _stalled_queues(site: Site, allocation: Allocation, jobs: list[Job]) -> frozenset[str]:
     """Jobs that wait for machines would do no better in another queue of the same machines."""
     own = frozenset({allocation.queue})
-    if any(
-        (observed := site.polling.observations.get(job.attempt.place)) and observed.at_limit for job in jobs
-    ):
+    observed = site.polling.observations
+    if any((seen := observed.get(job.attempt.place)) and seen.at_limit for job in jobs):
         return own
     return site.load.within.get(allocation.queue, own)
 
@@ -61,11 +56,8 @@ def _long_queued(world: World, site: Site, allocation: Allocation) -> list[Job]:
     ):
         return []  # Only the next poll tells whether nodes are booting for it.
     queued = [job for job in site.jobs[allocation.token].values() if job.state is State.QUEUED]
-    return [
-        job
-        for job in queued
-        if not ((observed := site.polling.observations.get(job.attempt.place)) and observed.is_booting)
-    ]
+    observed = site.polling.observations
+    return [job for job in queued if not ((seen := observed.get(job.attempt.place)) and seen.is_booting)]
 
 
 def _queued_s(world: World, job: Job) -> float:

@@ -41,9 +41,8 @@ def on_submit(world: World, event: SubmitAsked) -> list[int]:
         submissions.append(submission)
     for shape in dict.fromkeys(spec.shape(event.owner) for spec in event.specs):
         _check_cap(world, shape)
-        if not (shape_queue := world.shape_queues.get(shape)) or not offers.could_ever_run(
-            world, shape_queue
-        ):
+        shape_queue = world.shape_queues.get(shape)
+        if not shape_queue or not offers.could_ever_run(world, shape_queue):
             trial(world, shape)
 
     world.next_number += len(submissions)

@@ -66,7 +66,7 @@ class LiveSubmission:
     jobs: dict[int, Job] = field(default_factory=dict)  # the unfinished jobs that have a record, by index
     returned: dict[int, Job] = field(default_factory=dict)  # those of them that wait again
     match: Match | None = None  # the match that last placed any of its jobs
-    # the numbers of the submissions that wait for it; an empty set would take three times the memory
+    # These submissions wait for it. An empty set would take three times the memory of an empty dict.
     children: dict[int, None] = field(default_factory=dict)
     fetch_failures: dict[int, int] = field(default_factory=dict)  # by index
     rests_until: float = 0  # It waits until then, because a server failed to give an input.
@@ -160,9 +160,9 @@ class ShapeQueue:
     run_s_since: float = -math.inf
     placed_by: Match | None = None
     offer_inputs: object = None  # what the cached offers depend on besides the sites
-    unserved_since: float | None = None
+    unserved_since: float | None = None  # It has had ready jobs since then, and none was sent.
     is_behind_cap: bool = False  # What its owner's cap leaves is kept for an earlier, larger job.
-    ready: dict[LiveSubmission, int] = field(default_factory=dict)
+    ready: dict[LiveSubmission, int] = field(default_factory=dict)  # how many jobs of each are ready
     _turns: list[tuple[Turn, int, LiveSubmission]] = field(default_factory=list)
     _pushes: int = 0  # This keeps the heap from comparing submissions.
 

@@ -194,7 +194,7 @@ def test_a_race_that_was_decided_after_the_backup_gets_no_second_winner():
     grid.run(3)
     backup, first = grid.store.backup(), grid.clusters[job(grid).attempt.site]
     (other,) = (site for site in grid.clusters.values() if site is not first)
-    first.blocked, other.down_until = False, grid.now + 10  # so its entry is not cancelled
+    first.blocked, other.down_until = False, grid.now + 10  # This keeps the rival from being cancelled.
     run_until_a_start(grid)
     backup.commit(restore.distrust(backup.load(), seed=0, now=grid.now))
     grid.store, other.blocked = backup, False
