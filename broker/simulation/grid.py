@@ -13,11 +13,11 @@ from broker.model.units import plural
 from broker.simulation.cluster import Cluster, Task
 from broker.simulation.workload import Arrival, Scenario
 
-CALL_S = 0.5  # an upload, a submit, a recall or a cancel takes this long, whoever asks for it
+CALL_S = 0.5  # An upload, a submit, a recall or a cancel takes this long for every placer.
 
 
-class Reading(NamedTuple):
-    """All that anyone learns of other people's load."""
+class SiteLoad(NamedTuple):
+    """What an inventory shows. No placer learns more than this of other people's load."""
 
     free_cpus: int
     pending_jobs: int
@@ -25,13 +25,13 @@ class Reading(NamedTuple):
 
 
 class Placer(Protocol):
-    """Decides where our jobs go."""
+    """A placer decides where our jobs go."""
 
     moves: int
 
     def submit(self, job: Arrival) -> None: ...
 
-    def surveyed(self, site: Cluster, reading: Reading) -> None: ...
+    def surveyed(self, site: Cluster, load: SiteLoad) -> None: ...
 
 
 class Start(NamedTuple):
@@ -45,14 +45,14 @@ class Grid:
         self.scenario, self.now = scenario, 0.0
         self.sites = [Cluster(f"site{at}", cpus) for at, cpus in enumerate(scenario.cpus, 1)]
         self.starts: list[Start] = []  # of the jobs that count
-        self._agenda: list[tuple[float, int, Callable[[], object]]] = []
+        self._events: list[tuple[float, int, Callable[[], object]]] = []
         self._order = count()
-        chance = random.Random(scenario.seed)
-        self._phases = {site: chance.uniform(0, scenario.refresh_s) for site in self.sites}
+        rng = random.Random(scenario.seed)
+        self._phases = {site: rng.uniform(0, scenario.refresh_s) for site in self.sites}
         self._changed: set[Cluster] = set()  # since their last inventory
 
     def run(self, placer: Placer) -> None:
-        """Until every job that counts has started."""
+        """Run until every job that counts has started."""
         self._placer = placer
         arrivals = self.scenario.arrivals
         counted = sum(job.counted for job in arrivals)
@@ -62,20 +62,20 @@ class Grid:
         for site in self.sites:
             self._survey(site)
         for job in arrivals[len(left_over) :]:
-            while self._agenda and self._agenda[0][0] <= job.time:
+            while self._events and self._events[0][0] <= job.time:
                 self._advance()
             if len(self.starts) == counted:
                 return
             self.now = job.time
             self._arrive(job)
         while len(self.starts) < counted:
-            if not self._agenda:
+            if not self._events:
                 left = plural(counted - len(self.starts), "job")
                 raise WrongStateError(f"the policy left {left} waiting while every site was empty; mend it")
             self._advance()
 
     def after(self, delay_s: float, work: Callable[[], object]) -> None:
-        heapq.heappush(self._agenda, (self.now + delay_s, next(self._order), work))
+        heapq.heappush(self._events, (self.now + delay_s, next(self._order), work))
 
     def enqueue(self, site: Cluster, task: Task) -> None:
         site.add(task)
@@ -87,7 +87,7 @@ class Grid:
             self._schedule(site)
 
     def _advance(self) -> None:
-        self.now, _, work = heapq.heappop(self._agenda)
+        self.now, _, work = heapq.heappop(self._events)
         work()
 
     def _arrive(self, job: Arrival) -> None:
@@ -110,7 +110,7 @@ class Grid:
         self._schedule(site)
 
     def _note_change(self, site: Cluster) -> None:
-        """Inventories are taken by the clock. Those that would repeat the one before are left out."""
+        """Schedule the site's next periodic inventory. One that would repeat the last is left out."""
         if site not in self._changed:
             self._changed.add(site)
             period, phase = self.scenario.refresh_s, self._phases[site]
@@ -119,4 +119,4 @@ class Grid:
 
     def _survey(self, site: Cluster) -> None:
         self._changed.discard(site)
-        self._placer.surveyed(site, Reading(site.free_cpus, len(site.pending), site.pending_cpus))
+        self._placer.surveyed(site, SiteLoad(site.free_cpus, len(site.pending), site.pending_cpus))

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from broker.simulation.cluster import Cluster, Task
-from broker.simulation.grid import CALL_S, Grid, Reading
+from broker.simulation.grid import CALL_S, Grid, SiteLoad
 from broker.simulation.workload import Arrival
 
 SCHEDULING_INTERVAL = 15
@@ -27,7 +27,7 @@ class _Job:
 
 
 @dataclass
-class _Record:
+class _HostHistory:
     """One user's experience of one host."""
 
     jobs: int = 0
@@ -56,18 +56,18 @@ class GridWay:
         self._grid, self._max_running_user = grid, max_running_user
         self._pending: dict[int, list[_Job]] = {}  # by user
         self._overdue: dict[_Job, None] = {}
-        self._active: Counter[int] = Counter()  # by user, as is the next
+        self._active: Counter[int] = Counter()  # by user
         self._dispatched: Counter[int] = Counter()
         self._slots = {site: site.cpus for site in grid.sites}
-        self._records: dict[int, dict[Cluster, _Record]] = {}
+        self._records: dict[int, dict[Cluster, _HostHistory]] = {}
         self._round_is_due = False
 
-    def surveyed(self, site: Cluster, reading: Reading) -> None:
+    def surveyed(self, site: Cluster, load: SiteLoad) -> None:
         pass
 
     def submit(self, job: Arrival) -> None:
         self._pending.setdefault(job.user, []).append(_Job(job))
-        self._records.setdefault(job.user, {site: _Record() for site in self._grid.sites})
+        self._records.setdefault(job.user, {site: _HostHistory() for site in self._grid.sites})
         self._call_round()
 
     def _call_round(self) -> None:
@@ -87,11 +87,11 @@ class GridWay:
             if site := self._best_host(job, sent):
                 sent[site] += 1
                 self._dispatch(job, site)
-        if sent:  # otherwise nothing changes until a job arrives or ends, or a ban does
+        if sent:  # If none was sent, nothing changes until a job arrives or ends, or a ban ends.
             self._call_round()
 
     def _by_share(self) -> list[_Job]:
-        """The pending jobs that are within their users' caps, those of the least served first."""
+        """Return the pending jobs that are within their users' caps, those of the least served first."""
         turns = [
             ((self._dispatched[user] + at) // SHARE, job)
             for user, jobs in self._pending.items()
@@ -100,7 +100,7 @@ class GridWay:
         return [job for _, job in sorted(turns, key=lambda turn: (turn[0], turn[1].arrival.time))]
 
     def _best_host(self, job: _Job, sent: Counter[Cluster]) -> Cluster | None:
-        """The one where the user's jobs came back soonest. An untried one counts as the slowest."""
+        """Return the host where the user's jobs came back soonest. An untried one counts as the slowest."""
         records = self._records[job.arrival.user]
         able = [
             site

@@ -1,4 +1,4 @@
-"""Whose jobs leave the gateway first, and how many of them before the next one's turn."""
+"""Decide whose jobs leave the gateway first, and how many of them go before the next owner's turn."""
 
 import math
 from collections.abc import Iterator
@@ -11,73 +11,76 @@ from broker.engine.state.site import Reserved
 from broker.engine.state.world import World
 from broker.matching.estimates import Amount
 from broker.matching.ranking import Offer
-from broker.matching.shares import Claim, fair_part
+from broker.matching.shares import WeightedUsage, fair_share_of
 from broker.model.resources import Shape
 from broker.model.units import plural
 
-SAME_AGE_S = 600  # jobs whose turns are this close go in one batch, whatever lies between them
+SAME_AGE_S = 600  # Jobs whose turns are this close go in one batch, whatever lies between them.
 
 
 class ShareGroup(NamedTuple):
     """The waiting jobs of one user in one project."""
 
-    claim: Claim
-    lines: list[ShapeQueue]
+    usage: WeightedUsage
+    shape_queues: list[ShapeQueue]
 
 
-def parties(world: World) -> list[ShareGroup]:
-    """In order, as are the lines of each."""
+def share_groups(world: World) -> list[ShareGroup]:
+    """Return the groups with ready jobs, in order of fair share. Each has its shape queues in turn."""
 
-    def who(line: ShapeQueue) -> tuple[str, str]:
-        return line.shape.owner, line.shape.needs.project or ""
+    def who(shape_queue: ShapeQueue) -> tuple[str, str]:
+        return shape_queue.shape.owner, shape_queue.shape.needs.project or ""
 
-    waiting = [line for line in world.lines.values() if line.ready_count]
-    waiting.sort(key=lambda line: (who(line), line.first().turn))
-    found = []
-    for _, group in groupby(waiting, who):
-        shape = (lines := list(group))[0].shape
-        claim = world.ledger.shares.claim(shape, world.history.run_s(shape), world.now, world.scheduling)
-        found.append(ShareGroup(claim, lines))
-    return sorted(found, key=lambda party: (party.claim.burden, party.lines[0].first().submission.number))
+    waiting = [each for each in world.shape_queues.values() if each.ready_count]
+    waiting.sort(key=lambda each: (who(each), each.first().turn))
+    groups = []
+    for _, members in groupby(waiting, who):
+        shape = (shape_queues := list(members))[0].shape
+        run_s = world.history.run_s(shape)
+        usage = world.usage.shares.weighted_usage(shape, run_s, world.now, world.scheduling)
+        groups.append(ShareGroup(usage, shape_queues))
+    return sorted(groups, key=lambda each: (each.usage.total, each.shape_queues[0].first().submission.number))
 
 
-def turns(world: World, everyone: list[ShareGroup]) -> Iterator[tuple[ShapeQueue, int]]:
-    """Each line that some site has room for, and the most jobs that it may send now."""
-    hopeful = [
-        ShareGroup(claim, able)
-        for claim, lines in everyone
-        if (able := [line for line in lines if offers.with_room(world, line)])
+def turns(world: World, groups: list[ShareGroup]) -> Iterator[tuple[ShapeQueue, int]]:
+    """Yield each shape queue that some site has room for, and the most jobs that it may send now."""
+    placeable = [
+        ShareGroup(usage, able)
+        for usage, shape_queues in groups
+        if (able := [each for each in shape_queues if offers.with_room(world, each)])
     ]
-    claims = [party.claim for party in hopeful]
+    usages = [group.usage for group in placeable]
     capped: set[str] = set()
-    for at, (_, lines) in enumerate(hopeful):
-        for line, following in zip(lines, [*lines[1:], None], strict=True):
-            allowed = under_cap(world, line.shape)
-            line.is_behind_cap = line.shape.owner in capped
-            if allowed < 1 and not exceeds_cap(world, line.shape):
-                capped.add(line.shape.owner)  # or the user's small jobs would keep a large one out for ever
-            if allowed < 1 or line.is_behind_cap or not (bids := offers.with_room(world, line)):
+    for at, (_, shape_queues) in enumerate(placeable):
+        for shape_queue, following in zip(shape_queues, [*shape_queues[1:], None], strict=True):
+            shape = shape_queue.shape
+            allowed = under_cap(world, shape)
+            shape_queue.is_behind_cap = shape.owner in capped
+            if allowed < 1 and not exceeds_cap(world, shape):
+                capped.add(shape.owner)  # Otherwise their small jobs would keep a large one out for ever.
+            if allowed < 1 or shape_queue.is_behind_cap:
                 continue
-            if all(start_upload.is_uploading(world, world.sites[offer.site], line.shape) for offer in bids):
-                continue  # none could go, and sharing out thousands takes long
-            most = int(min(allowed, line.ready_count, _fair_count(line, bids, claims[at:])))
+            ranked = offers.with_room(world, shape_queue)
+            if all(start_upload.is_uploading(world, world.sites[offer.site], shape) for offer in ranked):
+                continue  # No job could go now, and sharing out thousands takes long.
+            most = int(min(allowed, shape_queue.ready_count, _fair_count(shape_queue, ranked, usages[at:])))
             if following:
-                most = line.count_until(following.first().turn[0] + SAME_AGE_S, most)
-            yield line, most
+                most = shape_queue.count_until(following.first().turn[0] + SAME_AGE_S, most)
+            yield shape_queue, most
 
 
-def _fair_count(line: ShapeQueue, bids: list[Offer], claims: list[Claim]) -> int:
+def _fair_count(shape_queue: ShapeQueue, ranked: list[Offer], usages: list[WeightedUsage]) -> int:
     """Room to start at once is shared out first. What is left over goes in the next round."""
-    room, cpus = sum(offer.room for offer in bids), line.shape.resources.cpus
-    if len(claims) == 1:
+    room, cpus = sum(offer.room for offer in ranked), shape_queue.shape.resources.cpus
+    if len(usages) == 1:
         return room
-    room = sum(min(max(offer.startable, 0), offer.room) for offer in bids) or room
-    return max(round(fair_part(room * cpus, claims) / cpus), 1)
+    room = sum(min(max(offer.startable, 0), offer.room) for offer in ranked) or room
+    return max(round(fair_share_of(room * cpus, usages) / cpus), 1)
 
 
 def under_cap(world: World, shape: Shape) -> float:
-    """How many more such jobs their owner may have at the sites."""
-    caps, account = world.scheduling.for_user(shape.owner), world.ledger.shares.users[shape.owner]
+    """Return how many more such jobs their owner may have at the sites."""
+    caps, account = world.scheduling.for_user(shape.owner), world.usage.shares.users[shape.owner]
     return min(
         caps.max_jobs - account.jobs if caps.max_jobs else math.inf,
         (caps.max_cpus - account.cpus) // shape.resources.cpus if caps.max_cpus else math.inf,
@@ -85,15 +88,15 @@ def under_cap(world: World, shape: Shape) -> float:
 
 
 def exceeds_cap(world: World, shape: Shape) -> bool:
-    """Even with no other job of its owner at the sites."""
+    """Tell whether one such job is over its owner's cap, even with no other job at the sites."""
     return shape.resources.cpus > (world.scheduling.for_user(shape.owner).max_cpus or math.inf)
 
 
-def cap_reason(world: World, line: ShapeQueue) -> str | None:
-    if under_cap(world, shape := line.shape) >= 1:
-        is_behind = line.is_behind_cap and line.with_room
+def cap_reason(world: World, shape_queue: ShapeQueue) -> str | None:
+    if under_cap(world, shape := shape_queue.shape) >= 1:
+        is_behind = shape_queue.is_behind_cap and shape_queue.with_room
         return "what `max_cpus` leaves is kept for an earlier, larger job" if is_behind else None
-    caps, account = world.scheduling.for_user(shape.owner), world.ledger.shares.users[shape.owner]
+    caps, account = world.scheduling.for_user(shape.owner), world.usage.shares.users[shape.owner]
     if caps.max_jobs and account.jobs >= caps.max_jobs:
         return (
             f"{shape.owner} has {plural(account.jobs, 'job')} at the sites, and `max_jobs` is {caps.max_jobs}"
@@ -104,26 +107,26 @@ def cap_reason(world: World, line: ShapeQueue) -> str | None:
     )
 
 
-def reserve(world: World, everyone: list[ShareGroup]) -> None:
-    """A site with no queue of its own would give each CPU that comes free to a small job."""
+def reserve(world: World, groups: list[ShareGroup]) -> None:
+    """Keep room for starving shapes at plain hosts, where small jobs would take each CPU that comes free."""
     sites = [site for site in world.sites.values() if not site.record.has_queue]
     for site in sites:
         if site.reserved:
-            line = world.lines.get(site.reserved.shape)
-            if not line or not world.is_starving(line) or not _need_at(world, line, site.name):
-                site.reserved, site.has_news = None, True
+            holder = world.shape_queues.get(site.reserved.shape)
+            if not holder or not world.is_starving(holder) or not _need_at(world, holder, site.name):
+                site.reserved, site.has_changed = None, True
     provided_for = {site.reserved.shape for site in sites if site.reserved}
     for site in (site for site in sites if not site.reserved):
-        for line in (line for party in everyone for line in party.lines):
-            if line.shape not in provided_for and (need := _need_at(world, line, site.name)):
-                if world.is_starving(line):
-                    site.reserved, site.has_news = Reserved(line.shape, need), True
-                    provided_for.add(line.shape)
+        for shape_queue in (each for group in groups for each in group.shape_queues):
+            if shape_queue.shape not in provided_for and (need := _need_at(world, shape_queue, site.name)):
+                if world.is_starving(shape_queue):
+                    site.reserved, site.has_changed = Reserved(shape_queue.shape, need), True
+                    provided_for.add(shape_queue.shape)
                 break
 
 
-def _need_at(world: World, line: ShapeQueue, site: str) -> Amount | None:
-    answer = line.answers.get(site)
-    if not answer or not answer.offer or under_cap(world, line.shape) < 1:
+def _need_at(world: World, shape_queue: ShapeQueue, site: str) -> Amount | None:
+    cached = shape_queue.cached_offers.get(site)
+    if not cached or not cached.offer or under_cap(world, shape_queue.shape) < 1:
         return None
-    return Amount.of(answer.offer.candidate.layout)._replace(cpus=answer.offer.prospect.cpus)
+    return Amount.of(cached.offer.candidate.layout)._replace(cpus=cached.offer.prospect.cpus)

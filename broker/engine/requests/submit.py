@@ -1,4 +1,4 @@
-"""Take new jobs in, all or none."""
+"""Accept new jobs. If one job of a request is refused, all are."""
 
 from difflib import get_close_matches
 
@@ -41,21 +41,22 @@ def on_submit(world: World, event: SubmitAsked) -> list[int]:
         submissions.append(submission)
     for shape in dict.fromkeys(spec.shape(event.owner) for spec in event.specs):
         _check_cap(world, shape)
-        if not (line := world.lines.get(shape)) or not offers.could_ever_run(world, line):
+        shape_queue = world.shape_queues.get(shape)
+        if not shape_queue or not offers.could_ever_run(world, shape_queue):
             trial(world, shape)
 
     world.next_number += len(submissions)
     for submission in submissions:
         state = State.HELD if submission.spec.hold else State.WAITING
         submission.unplaced[state], submission.counts[state] = submission.indices, len(submission.indices)
-        entry = world.enter(submission)
+        live = world.add_submission(submission)
         world.changes.accepted.append(submission)
-        world.touch(entry)
+        world.save_submission(live)
         world.log_unplaced(
             submission, submission.indices, state, HELD_REASON if submission.spec.hold else "submitted"
         )
-        dependencies.attach(world, entry, parents)
-    world.stirred = True
+        dependencies.resolve_parents(world, live, parents)
+    world.needs_placement = True
     return [submission.number for submission in submissions]
 
 
@@ -78,7 +79,7 @@ def _check_cap(world: World, shape: Shape) -> None:
 
 
 def trial(world: World, shape: Shape) -> tuple[list[Offer], Match]:
-    """Match a shape without placing anything. Refuses one that no site could ever run."""
+    """Match a shape without placing anything, and raise if no site could ever run it."""
     needs = shape.needs
     sites = [site.settings for site in world.sites.values() if site.configured]
     if not (known := [site.title for site in sites if site.admits(shape.owner)]):
@@ -91,13 +92,13 @@ def trial(world: World, shape: Shape) -> tuple[list[Offer], Match]:
             raise NotFoundError(f"there is no site {name!r} (the config has {', '.join(known)}){hint}")
     for text in filter(None, (needs.requires, needs.rank)):
         parse_expression(text)
-    bids, match = offers.gather(world, ShapeQueue(shape, ready_count=1))
+    ranked, match = offers.gather(world, ShapeQueue(shape, ready_count=1))
     if offers.fits_nowhere(match):
         asked = [verdict for verdict in match.verdicts if not needs.sites or verdict.site in needs.sites]
         reasons = "".join(f"\n  {offers.describe(verdict)}" for verdict in asked)
         fix = "Change what it asks for; `broker queues` and `broker machines` show what there is."
         raise FitsNowhereError(f"the job fits no site:{reasons}\n{fix}")
-    return bids, match
+    return ranked, match
 
 
 def _with_parent_ids(spec: JobSpec, first_number: int, position: int) -> JobSpec:

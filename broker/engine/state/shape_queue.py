@@ -1,4 +1,4 @@
-"""The jobs of one shape that wait at the gateway, and what matching made of them."""
+"""Unfinished submissions, and the queue at the gateway in which the jobs of each shape wait."""
 
 import heapq
 import math
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
-from broker.engine.state.site import Pause
+from broker.engine.state.penalties import Pause
 from broker.matching.estimates import Supply
 from broker.matching.feasibility import Candidate, Rejection
 from broker.matching.ranking import Offer
@@ -22,7 +22,7 @@ from broker.model.states import AT_SITE, State
 from broker.model.views import Verdict
 
 NONE = Indices()
-DEADLINE_LEAD_S = DAY  # a job goes before newcomers from this long before its last chance to start
+DEADLINE_LEAD_S = DAY  # A job passes newer ones from this long before its last chance to start.
 
 Turn = tuple[float, int]
 
@@ -30,12 +30,12 @@ Turn = tuple[float, int]
 def _remove(mapping: dict[Any, Any], key: object) -> None:
     mapping.pop(key, None)
     if not mapping:
-        mapping.clear()  # frees its table
+        mapping.clear()  # An emptied dict keeps its table until it is cleared.
 
 
 @dataclass
 class Fit:
-    """A shape against one inventory of one site."""
+    """The queues of one site that can run a shape, and why the others cannot."""
 
     options: list[tuple[Candidate, Supply]]
     rejections: list[Rejection]
@@ -43,12 +43,12 @@ class Fit:
 
 @dataclass
 class CachedOffer:
-    """One site's. The offer's verdict comes first."""
+    """One site's cached verdicts for a shape. The offered queue's verdict is first."""
 
     verdicts: list[Verdict]
     offer: Offer | None = None
     order: tuple[float, ...] = ()
-    most_ready: float = math.inf  # with more jobs ready than this, they wait for room for a larger batch
+    most_ready: float = math.inf  # If more jobs than this are ready, they wait for room for a larger batch.
 
 
 @dataclass
@@ -59,25 +59,31 @@ class Match:
 
 @dataclass(eq=False, slots=True)
 class LiveSubmission:
-    """A live submission."""
+    """A submission that has unfinished jobs."""
 
     submission: Submission
-    line: "ShapeQueue"
-    jobs: dict[int, Job] = field(default_factory=dict)  # its live ones that have been placed, by index
+    shape_queue: "ShapeQueue"
+    jobs: dict[int, Job] = field(default_factory=dict)  # the unfinished jobs that have a record, by index
     returned: dict[int, Job] = field(default_factory=dict)  # those of them that wait again
-    match: Match | None = None  # the one that last placed any of them
-    children: dict[int, None] = field(default_factory=dict)  # an empty set takes three times the memory
+    match: Match | None = None  # the match that last placed any of its jobs
+    # These submissions wait for it. An empty set would take three times the memory of an empty dict.
+    children: dict[int, None] = field(default_factory=dict)
     fetch_failures: dict[int, int] = field(default_factory=dict)  # by index
-    rests_until: float = 0  # after a server failed to give an input
+    rests_until: float = 0  # It waits until then, because a server failed to give an input.
 
     @property
     def turn(self) -> Turn:
-        """When it counts as having arrived. All age alike, so the order never has to be worked out again."""
+        """When the submission counts as having arrived. All age alike, so their order never changes."""
         submission, spec = self.submission, self.submission.spec
         arrival = max(submission.submitted_at, spec.begin or 0)
         if spec.deadline:
             arrival = min(arrival, spec.deadline - (spec.resources.walltime_s or 0) - DEADLINE_LEAD_S)
-        return arrival - spec.priority * self.line.ageing, submission.number
+        return arrival - spec.priority * self.shape_queue.ageing, submission.number
+
+    def alarm_times(self) -> list[float]:
+        """Return the times at which its jobs become ready or must end."""
+        spec = self.submission.spec
+        return [time for time in (spec.begin, spec.deadline, self.rests_until) if time]
 
     def unplaced(self, state: State) -> Indices:
         return self.submission.unplaced.get(state, NONE)
@@ -97,7 +103,7 @@ class LiveSubmission:
             del counts[old]
 
     def index(self, job: Job, change: int) -> None:
-        """Take a job's record out before it changes state, and put it in afterwards."""
+        """Remove a job from the indexes (-1) before its state changes, or add it (1) afterwards."""
         index = job.id.member or 0
         if change < 0:
             _remove(self.jobs, index)
@@ -108,7 +114,7 @@ class LiveSubmission:
                 self.returned[index] = job
 
     def unblocked(self) -> Indices:
-        """The unplaced jobs whose parents have ended."""
+        """Return the unplaced jobs whose parents have ended."""
         ready = self.unplaced(State.WAITING)
         for dependency, awaited in zip(self.submission.spec.after, self.submission.awaiting, strict=True):
             if awaited:
@@ -125,7 +131,7 @@ class LiveSubmission:
         return count
 
     def shunned(self) -> list[str]:
-        """The sites that its waiting jobs are being moved away from."""
+        """Return the sites that its waiting jobs are being moved away from."""
         return list(dict.fromkeys(job.shuns for job in self.returned.values() if job.shuns))
 
     def ready_for(self, site: str) -> Iterator[JobId]:
@@ -135,91 +141,93 @@ class LiveSubmission:
 
 @dataclass(eq=False)
 class ShapeQueue:
+    """The submissions of one shape, in the order in which they leave the gateway, and the sites' offers."""
+
     shape: Shape
     ageing: float = DAY
-    live: int = 0  # submissions
+    submission_count: int = 0
     latest_spec: JobSpec | None = None
     ready_count: int = 0
     fits: dict[str, Fit] = field(default_factory=dict)
     refusals: dict[tuple[str, str | None], Pause] = field(default_factory=dict)  # by site and queue
-    # By site and queue, the tokens of the allocations whose pilots ended unstarted since one last started.
+    # For each site and queue, the allocations whose pilots have ended unstarted since one last started.
     dropped_pilots: dict[tuple[str, str], set[str]] = field(default_factory=dict)
     match: Match | None = None
-    answers: dict[str, CachedOffer] = field(default_factory=dict)  # by site
+    cached_offers: dict[str, CachedOffer] = field(default_factory=dict)  # by site
     with_room: dict[str, CachedOffer] = field(default_factory=dict)
-    seen: int = 0  # the version of the board that they are from
-    run_s: float = 0  # what they all take a job's time to be
+    sites_version: int = 0  # the version of SiteChangeTracker that the cached offers are from
+    run_s: float = 0  # the run time that the cached offers assume
     run_s_since: float = -math.inf
     placed_by: Match | None = None
-    terms: object = None  # what else they depend on
-    unserved_since: float | None = None
-    is_behind_cap: bool = False  # what its owner's cap leaves is kept for an earlier, larger job
-    _ready: dict[LiveSubmission, int] = field(default_factory=dict)
+    offer_inputs: object = None  # what the cached offers depend on besides the sites
+    unserved_since: float | None = None  # It has had ready jobs since then, and none was sent.
+    is_behind_cap: bool = False  # What its owner's cap leaves is kept for an earlier, larger job.
+    ready: dict[LiveSubmission, int] = field(default_factory=dict)  # how many jobs of each are ready
     _turns: list[tuple[Turn, int, LiveSubmission]] = field(default_factory=list)
-    _pushes: int = 0  # keeps the heap from comparing entries
+    _pushes: int = 0  # This keeps the heap from comparing submissions.
 
-    def set_ready(self, entry: LiveSubmission, count: int) -> None:
-        self.ready_count += count - self._ready.get(entry, 0)
-        if count and entry not in self._ready:
+    def set_ready(self, live: LiveSubmission, count: int) -> None:
+        self.ready_count += count - self.ready.get(live, 0)
+        if count and live not in self.ready:
             self._pushes += 1
-            heapq.heappush(self._turns, (entry.turn, self._pushes, entry))
+            heapq.heappush(self._turns, (live.turn, self._pushes, live))
         if count:
-            self._ready[entry] = count
+            self.ready[live] = count
         else:
-            self._ready.pop(entry, None)
+            self.ready.pop(live, None)
         if not self.ready_count:
             self.unserved_since = None
 
-    def start_afresh(self, ageing: float) -> None:
-        """The config has changed."""
-        for known in (self.fits, self.refusals, self.answers, self.with_room):
+    def reset(self, ageing: float) -> None:
+        """Drop all that was derived from the previous config."""
+        for known in (self.fits, self.refusals, self.cached_offers, self.with_room):
             known.clear()
-        self.match, self.placed_by, self.seen = None, None, 0
+        self.match, self.placed_by, self.sites_version = None, None, 0
         if ageing != self.ageing:
             self.ageing = ageing
-            self._turns = sorted((entry.turn, -at, entry) for at, entry in enumerate(self._ready))
+            self._turns = sorted((live.turn, -at, live) for at, live in enumerate(self.ready))
 
     def first(self) -> LiveSubmission:
-        while self._turns[0][2] not in self._ready:
+        while self._turns[0][2] not in self.ready:
             heapq.heappop(self._turns)
         return self._turns[0][2]
 
-    def entries(self) -> list[LiveSubmission]:
-        return list(self._ready)
+    def ready_submissions(self) -> list[LiveSubmission]:
+        return list(self.ready)
 
     def count_until(self, time: float, most: int) -> int:
-        """The ready jobs whose turn is no later than that."""
+        """Count the ready jobs whose turn is no later than `time`, up to `most`."""
         count = 0
-        with closing(self._in_turn()) as entries:
-            for entry in entries:
-                if count >= most or entry.turn[0] > time:
+        with closing(self._in_turn()) as submissions:
+            for live in submissions:
+                if count >= most or live.turn[0] > time:
                     break
-                count += self._ready[entry]
+                count += self.ready[live]
         return min(count, most)
 
     def count_before(self, turn: Turn) -> int:
-        return sum(count for entry, count in self._ready.items() if entry.turn < turn)
+        return sum(count for live, count in self.ready.items() if live.turn < turn)
 
     def pick(self, site: str, count: int) -> list[tuple[LiveSubmission, JobId]]:
-        """The next jobs in turn. They stay in line until their state changes."""
-        with closing(self._in_turn()) as entries:
-            ready = (
-                (each, job) for each in entries for job in islice(each.ready_for(site), self._ready[each])
+        """Return the next jobs for a site. They stay in the queue until their state changes."""
+        with closing(self._in_turn()) as submissions:
+            jobs = (
+                (each, job) for each in submissions for job in islice(each.ready_for(site), self.ready[each])
             )
-            picked = list(islice(ready, count))
+            picked = list(islice(jobs, count))
         if picked:
             self.unserved_since = None
         return picked
 
     def _in_turn(self) -> Generator[LiveSubmission, None, None]:
-        """It borrows from the heap, so close it before the line is used again."""
+        """Yield the ready submissions in order. This borrows from the heap, so close it after use."""
         visited = {}
         try:
             while self._turns:
                 turn = heapq.heappop(self._turns)
-                if (entry := turn[2]) in self._ready and entry not in visited:
-                    visited[entry] = turn
-                    yield entry
+                if (live := turn[2]) in self.ready and live not in visited:
+                    visited[live] = turn
+                    yield live
         finally:
             for turn in visited.values():
                 heapq.heappush(self._turns, turn)

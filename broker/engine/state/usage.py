@@ -20,8 +20,8 @@ class UsageLedger:
         self._holdings: dict[JobId, Holding] = {}
         self._past = list(past)
 
-    def open(self, half_life: float) -> None:
-        """The store's totals have to wait for the config, which says how they decay."""
+    def load_past(self, half_life: float) -> None:
+        """Book the stored totals. They have to wait for the config, which says how fast they decay."""
         while self._past:
             usage = self._past.pop()
             self.book(usage, (usage.hour + 0.5) * HOUR, half_life)
@@ -31,8 +31,8 @@ class UsageLedger:
         for account in self.shares.accounts(usage.owner, usage.project):
             account.charge(usage.core_s, time, half_life)
 
-    def follow(self, job: Job, shape: Shape, run_s: float) -> None:
-        """To be called whenever the job's state has changed."""
+    def track(self, job: Job, shape: Shape, run_s: float) -> None:
+        """Update what the job holds. Call this whenever its state has changed."""
         if old := self._holdings.pop(job.id, None):
             self._count(old, -1)
         if job.state in ON_THE_WAY or job.state in STARTED:
@@ -45,11 +45,11 @@ class UsageLedger:
             account.hold(holding, change)
 
     def budget_left(self, site: Site) -> float | None:
-        """Less what the jobs there would cost if all ran to their time limits."""
+        """Return the unspent budget, less what the jobs there would cost if all ran to their time limits."""
         if site.settings.budget is None:
             return None
         committed = sum(
-            len(login.members[token]) * highest_cost(login, allocation.queue, allocation.layout)
+            len(login.jobs[token]) * highest_cost(login, allocation.queue, allocation.layout)
             for login in (site, *site.siblings)
             for token, allocation in login.allocations.items()
         )
@@ -71,7 +71,7 @@ def _billed(site: Site, queue: str, layout: Layout) -> Amount:
 def usage_of(
     site: Site, allocation: Allocation, submission: Submission, job: Job, now: float
 ) -> Usage | None:
-    """Of the attempt that has just left the site, if it ran."""
+    """Return the usage of the attempt that has just left the site, if it ran."""
     attempt = job.attempt
     if attempt.started_at is None:
         return None
