@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from broker.admin.redact import HIDDEN, Redactor
-from broker.client.probe import peek
+from broker.client.probe import query_if_running
 from broker.client.wire import Request
 from broker.config.document import parse, read_text
 from broker.config.paths import Paths
@@ -108,7 +108,7 @@ def _from_daemon(redactor: Redactor) -> dict[str, list[str]]:
     sections: dict[str, list[str]] = {heading: [] for heading in questions}
     try:
         for heading, (request, fields) in questions.items():
-            sections[heading] = [line(view, fields) for view in peek(request, _PATIENCE_S)]
+            sections[heading] = [line(view, fields) for view in query_if_running(request, _PATIENCE_S)]
     except (BrokerError, OSError) as error:
         sections["daemon"].append(redactor.text(str(error)))
     return sections

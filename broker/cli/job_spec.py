@@ -12,7 +12,14 @@ from broker.cli.local_program import check_is_program, with_local_program
 from broker.cli.output import warn
 from broker.cli.warnings import likely_mistakes
 from broker.config.paths import current_directory
-from broker.formats.options import Surroundings, add_options, apply_options, array_in, attach_values, given_in
+from broker.formats.options import (
+    OptionContext,
+    add_options,
+    apply_options,
+    array_in,
+    attach_values,
+    given_in,
+)
 from broker.formats.reading import MAX_FILE_BYTES, FileWarning, Options, Reading
 from broker.model.errors import InvalidError
 from broker.model.spec import JobSpec
@@ -52,7 +59,7 @@ def read_specs(args: Args) -> list[JobSpec]:
     current_directory()
     given = given_in(args)
     # Reads are cached, because a table may be a pipe, which can be read only once.
-    surroundings = Surroundings(
+    context = OptionContext(
         now=time.time(), environ=os.environ, exists=os.path.lexists, read=cache(read_file)
     )
     if args.file is None:
@@ -61,7 +68,7 @@ def read_specs(args: Args) -> list[JobSpec]:
         reading = read_job_file(
             args.file,
             portable="portable" in given,
-            array=array_in(given, surroundings),
+            array=array_in(given, context),
             continue_until=given.get("continue_until"),
         )
     else:
@@ -71,7 +78,7 @@ def read_specs(args: Args) -> list[JobSpec]:
     specs = []
     for described in reading.jobs:
         spec = replace(described, command=described.command + args.words)
-        spec = apply_options(spec, given, surroundings, batch_script=_is_batch_script(reading))
+        spec = apply_options(spec, given, context, batch_script=_is_batch_script(reading))
         if reading.format == PROGRAM:
             spec = with_local_program(spec, is_file=args.file is not None)
         elif _is_batch_script(reading):

@@ -9,7 +9,7 @@ from broker.client.wire import Request
 from broker.model.errors import UnavailableError
 
 
-def peek(request: Request, patience_s: float) -> list[dict[str, Any]]:
+def query_if_running(request: Request, patience_s: float) -> list[dict[str, Any]]:
     """Return the reply as a list, even if it is a single value."""
 
     def give_up(*_: object) -> None:

@@ -16,11 +16,11 @@ from broker.client.wire import Request
 from broker.config.paths import absolute
 from broker.model.errors import BrokerError, NotFoundError
 from broker.model.spec import JobSpec
-from broker.model.transfers import PIECE, SHELF
+from broker.model.transfers import CHUNK_BYTES, REMOTE_DIRECTORY
 from broker.staging import client_archives
 from broker.staging.user_store import UserStore
 
-_NAME = re.compile(rf"/{re.escape(SHELF)}/([0-9a-f]{{32}})/files")
+_NAME = re.compile(rf"/{re.escape(REMOTE_DIRECTORY)}/([0-9a-f]{{32}})/files")
 
 
 @contextmanager
@@ -56,8 +56,8 @@ def uploaded(
         _destination_file(connection, name).parent.mkdir(0o700, parents=True, exist_ok=True)
         _destination_file(connection, name).write_bytes(os.fsencode(top))
         total, done = sum(each.size for each in files.values()), 0
-        with io.BufferedWriter(_Upload(connection, name), PIECE) as stream:
-            for chunk in client_archives.of_inputs(directories, files):
+        with io.BufferedWriter(_Upload(connection, name), CHUNK_BYTES) as stream:
+            for chunk in client_archives.archive_inputs(directories, files):
                 done += stream.write(chunk)
                 on_progress({"done_bytes": min(done, total), "total_bytes": total})
         connection.fetch(_request(name, "unpack", directory=top))
@@ -122,7 +122,7 @@ def fetch_all(connection: Connection, ids: Sequence[str], to: str | None = None)
         # The job's directory at the gateway is recreated empty, to receive the files like ordinary results.
         connection.fetch(_request(found[1]))
         with io.BufferedWriter(_Upload(connection, found[1])) as stream:
-            stream.writelines(client_archives.of_inputs([here := directory[found.end() :]], {}))
+            stream.writelines(client_archives.archive_inputs([here := directory[found.end() :]], {}))
         connection.fetch(_request(found[1], "unpack", directory=here if to else top))
         try:
             notes += _bring_kept(connection, [job], None)
@@ -181,7 +181,7 @@ class _Upload(io.RawIOBase):
         return True
 
     def write(self, data: Any) -> int:
-        piece = bytes(data[:PIECE])
+        piece = bytes(data[:CHUNK_BYTES])
         self._connection.fetch(_request(self._name, "inputs", body=piece, offset=self._offset))
         self._offset += len(piece)
         return len(piece)

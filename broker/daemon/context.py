@@ -16,7 +16,7 @@ from broker.daemon.sites.registry import AgentRegistry
 from broker.daemon.views.jobs import JobViewer
 from broker.model.callers import Caller
 from broker.model.views import Submitted
-from broker.staging.snapshot_cleanup import SnapshotKeeper
+from broker.staging.snapshot_cleanup import SnapshotCollector
 from broker.store.store import Store
 
 
@@ -46,8 +46,8 @@ class Daemon:
         return HookRunner(self.store, self.loop, self.installation, self.agents.executor)
 
     @cached_property
-    def snapshots(self) -> SnapshotKeeper:
-        return SnapshotKeeper(
+    def snapshots(self) -> SnapshotCollector:
+        return SnapshotCollector(
             self.agents.executor,
             lambda: self.loop.queries.submissions(),
             lambda: self.settings.files,

@@ -11,9 +11,9 @@ from broker.daemon.context import Daemon
 from broker.daemon.multiuser.registry import MultiuserRegistry
 from broker.model.errors import BrokerError
 from broker.model.events import Tick
-from broker.model.spool import LEAST_STRAY_DAYS
+from broker.model.spool import MIN_ORPHAN_DAYS
 from broker.model.states import Health
-from broker.remote.transports.login_files import Watch
+from broker.remote.transports.login_files import FileWatch
 from broker.staging.kept_directories import expire_kept
 from broker.store import retention
 from broker.tasks import SupervisedTasks
@@ -62,7 +62,7 @@ async def _apply_retention(daemon: Daemon) -> None:
         for agent in daemon.agents:
             try:
                 if agent.login.health is Health.UP:
-                    await agent.orphans.remove(max(math.ceil(keep_s / 86400), LEAST_STRAY_DAYS))
+                    await agent.orphans.remove(max(math.ceil(keep_s / 86400), MIN_ORPHAN_DAYS))
             except BrokerError as error:
                 log.warning("%s: leftovers in its spool stay for now: %s", agent.name, error)
 
@@ -115,10 +115,10 @@ async def _expire_kept_directories(daemon: Daemon) -> None:
 
 
 async def _follow_accounts(agents: MultiuserRegistry) -> None:
-    files, reviewed_at = Watch(), -math.inf
+    files, reviewed_at = FileWatch(), -math.inf
     while True:
         if files.changed() or time.monotonic() >= reviewed_at + ACCOUNTS_S:
-            files, reviewed_at = Watch(), time.monotonic()
+            files, reviewed_at = FileWatch(), time.monotonic()
             files.add(ACCOUNT_FILES)
             await agents.review_accounts()
         await agents.dismiss_barred()

@@ -25,8 +25,8 @@ def sole_owner() -> Caller:
     try:
         entry = pwd.getpwuid(uid := os.geteuid())
     except KeyError:
-        return Caller(str(uid), uid, is_admin=True, is_alone=True, home=os.path.expanduser("~"))
-    return Caller(entry.pw_name, uid, is_admin=True, is_alone=True, home=entry.pw_dir)
+        return Caller(str(uid), uid, is_admin=True, is_personal=True, home=os.path.expanduser("~"))
+    return Caller(entry.pw_name, uid, is_admin=True, is_personal=True, home=entry.pw_dir)
 
 
 def caller_of(account: int | str, service: Service) -> Caller:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from broker.drmaa.errors import DrmaaError
 from broker.drmaa.sessions import open_sessions
-from broker.drmaa.values import News, Notification
+from broker.drmaa.values import Notification, NotificationBatch
 from broker.drmaa.wire import DaemonCaller
 
 Callback = Callable[[Notification], object]
@@ -25,7 +25,7 @@ def register_event_notification(callback: Callback | None) -> None:
     daemon = thread = None
     if callback:
         daemon = DaemonCaller()
-        start = daemon.ask(News, "news", None, [-1]).sequence
+        start = daemon.ask(NotificationBatch, "news", None, [-1]).sequence
         thread = threading.Thread(target=_listen, args=(daemon, start, callback), daemon=True)
     with _lock:
         if _listening:
@@ -38,7 +38,7 @@ def register_event_notification(callback: Callback | None) -> None:
 def _listen(daemon: DaemonCaller, sequence: int, callback: Callback) -> None:
     while _listening is daemon:
         try:
-            news = daemon.ask(News, "news", None, [sequence])
+            news = daemon.ask(NotificationBatch, "news", None, [sequence])
         except DrmaaError:
             time.sleep(_RETRY_S)
             continue

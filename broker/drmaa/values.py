@@ -208,6 +208,6 @@ class ArrayRef:
 
 
 @dataclass(frozen=True)
-class News:
+class NotificationBatch:
     sequence: int  # The next call asks for what comes after this number.
     notifications: list[Notification] = field(default_factory=list)

@@ -22,7 +22,7 @@ from broker.matching.policies import BUILT_IN, Policy
 from broker.model import events
 from broker.model.actions import Action
 from broker.model.errors import BrokerError, NotFoundError
-from broker.model.records import Changes, Ending, Snapshot, Stage
+from broker.model.records import Changes, Ending, LiveRecords, Stage
 from broker.model.states import Cause
 
 REVIEW_S = 0.25  # Waiting jobs are looked at this often, even when nothing happens.
@@ -43,7 +43,7 @@ class Step(NamedTuple):
 class Engine:
     def __init__(
         self,
-        snapshot: Snapshot,
+        snapshot: LiveRecords,
         *,
         seed: int,
         now: float,

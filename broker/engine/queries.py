@@ -19,7 +19,7 @@ from broker.model.ids import JobId
 from broker.model.inventory import Machine
 from broker.model.records import Allocation, Job, SiteRecord, Submission
 from broker.model.resources import Shape
-from broker.model.sites import SiteSettings, holder_of
+from broker.model.sites import SiteSettings, login_owner
 from broker.model.states import AT_GATEWAY, AT_SITE, Health, State
 from broker.model.usage import HOUR
 from broker.model.views import Ahead, UserView, Verdict
@@ -188,7 +188,7 @@ class Queries:
         """Pick each site's least healthy community account, or else the healthiest login of any user."""
 
         def rank(site: Site) -> tuple[bool, bool, float]:
-            is_common, is_up = not holder_of(site.name), site.health is Health.UP
+            is_common, is_up = not login_owner(site.name), site.health is Health.UP
             return is_common, is_up != is_common, site.record.surveyed_at or 0
 
         sites = self._world.sites.values()

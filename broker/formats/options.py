@@ -22,7 +22,7 @@ Given = Mapping[str, Any]  # This maps the `Option.key` of each given option to 
 _Part = TypeVar("_Part", bound=Struct)
 
 
-class Surroundings(Struct, frozen=True, kw_only=True):
+class OptionContext(Struct, frozen=True, kw_only=True):
     """Options need this much of the clock, the environment and the files where they were typed."""
 
     now: float
@@ -178,7 +178,7 @@ def parse_options(words: Iterable[str]) -> Given:
 
 
 def apply_options(
-    spec: JobSpec, given: Given, surroundings: Surroundings, *, batch_script: bool = False
+    spec: JobSpec, given: Given, context: OptionContext, *, batch_script: bool = False
 ) -> JobSpec:
     """Options replace what `spec` says; files, variables, dependencies and submit arguments add to it."""
     for option in _ALL:
@@ -186,7 +186,7 @@ def apply_options(
             spec = _with_field(spec, option.field, given[option.key])
     spec = _with_queues(_with_resources(spec, given, batch_script), given)
     for step in (_with_files, _with_environment, _with_array, _with_handling):
-        spec = step(spec, given, surroundings)
+        spec = step(spec, given, context)
     return spec
 
 
@@ -241,9 +241,9 @@ def _with_queues(spec: JobSpec, given: Given) -> JobSpec:
     return replace(spec, needs=replace(needs, queue=None, requires=requires))
 
 
-def _with_files(spec: JobSpec, given: Given, surroundings: Surroundings) -> JobSpec:
+def _with_files(spec: JobSpec, given: Given, context: OptionContext) -> JobSpec:
     def is_pattern(path: str) -> bool:
-        return bool(re.search(r"[*?[]", path)) and "://" not in path and not surroundings.exists(path)
+        return bool(re.search(r"[*?[]", path)) and "://" not in path and not context.exists(path)
 
     inputs = tuple(
         Input(path, is_pattern=is_pattern(path), late=key == "in_late")
@@ -265,34 +265,34 @@ def _with_files(spec: JobSpec, given: Given, surroundings: Surroundings) -> JobS
     return spec
 
 
-def _with_environment(spec: JobSpec, given: Given, surroundings: Surroundings) -> JobSpec:
+def _with_environment(spec: JobSpec, given: Given, context: OptionContext) -> JobSpec:
     env = dict(spec.env)
     for name, value in given.get("env", ()):
-        if value is None and name not in surroundings.environ:
+        if value is None and name not in context.environ:
             raise InvalidError(f"--env: {name} is not set here; export it, or write {name}=VALUE")
-        env[name] = surroundings.environ[name] if value is None else value
+        env[name] = context.environ[name] if value is None else value
     return replace(spec, env=env, credentials=spec.credentials + given.get("credential", ()))
 
 
-def array_in(given: Given, surroundings: Surroundings) -> Array | None:
+def array_in(given: Given, context: OptionContext) -> Array | None:
     if "each" not in given:
         return given.get("array")
     from broker.formats.sheets import read_sheet
 
     path, throttle = given["each"], None
-    if not surroundings.exists(path) and (throttled := re.fullmatch(r"(.+)%(\d+)", path, re.DOTALL)):
+    if not context.exists(path) and (throttled := re.fullmatch(r"(.+)%(\d+)", path, re.DOTALL)):
         path, throttle = throttled[1], values.count(throttled[2])
-    return replace(read_sheet(surroundings.read(path), path), throttle=throttle)
+    return replace(read_sheet(context.read(path), path), throttle=throttle)
 
 
-def _with_array(spec: JobSpec, given: Given, surroundings: Surroundings) -> JobSpec:
+def _with_array(spec: JobSpec, given: Given, context: OptionContext) -> JobSpec:
     for key in given.keys() & {"array", "each"}:
         if spec.array and spec.array.rows:
             raise InvalidError(f"--{key}: the file is a sweep with values of its own; leave the option out")
-    return replace(spec, array=array_in(given, surroundings) or spec.array)
+    return replace(spec, array=array_in(given, context) or spec.array)
 
 
-def _with_handling(spec: JobSpec, given: Given, surroundings: Surroundings) -> JobSpec:
+def _with_handling(spec: JobSpec, given: Given, context: OptionContext) -> JobSpec:
     after = (
         *spec.after,
         *(Dependency(job) for job in given.get("after", ())),
@@ -303,7 +303,7 @@ def _with_handling(spec: JobSpec, given: Given, surroundings: Surroundings) -> J
     spec = replace(spec, after=after, needs=needs)
     for key in given.keys() & {"begin", "deadline"}:
         try:
-            spec = replace(spec, **{key: values.moment(given[key], surroundings.now)})
+            spec = replace(spec, **{key: values.moment(given[key], context.now)})
         except InvalidError as error:
             raise InvalidError(f"--{key}: {error}") from None
     if "mail" in given:

@@ -42,7 +42,7 @@ def site_rejection(shape: Shape, site: SiteSettings, scheduler: str | None) -> s
         return "it is disabled in the config"
     if needs.schedulers and scheduler and scheduler not in needs.schedulers:
         items = needs.directives.items if needs.directives else ()
-        only = [word for each in items if not each.translated for word in each.words]
+        only = [word for each in items if not each.translated for word in each.words] or needs.submit_args
         remedy = f"only that may know {' '.join(only)}" if only else "try --portable"
         return f"it runs {scheduler}, and the job is written for {needs.schedulers[0]}; {remedy}"
     if missing := [name for name in needs.software if name not in site.software]:

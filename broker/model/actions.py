@@ -52,7 +52,7 @@ class Submit(Action, frozen=True):
     allocation: Allocation
 
 
-class Watched(Struct, frozen=True):
+class WatchedAttempt(Struct, frozen=True):
     place: Place
     native_id: str | None
 
@@ -60,7 +60,7 @@ class Watched(Struct, frozen=True):
 class Poll(Action, frozen=True):
     """List the scheduler's jobs, then read these attempts, then ask the history about those that are gone."""
 
-    attempts: tuple[Watched, ...]
+    attempts: tuple[WatchedAttempt, ...]
     age_s: int  # This is the age of the oldest attempt.
 
 
@@ -77,7 +77,7 @@ class Choose(Action, frozen=True):
 
 
 class Mark(Action, frozen=True):
-    markers: tuple[tuple[Watched, Marker], ...]
+    markers: tuple[tuple[WatchedAttempt, Marker], ...]
 
 
 class Outcome(StrEnum):

@@ -10,7 +10,7 @@ class Caller(Struct, frozen=True):
     uid: int
     groups: frozenset[str] = frozenset()
     is_admin: bool = False
-    is_alone: bool = False  # The caller owns a personal daemon, which has no other users.
+    is_personal: bool = False  # The caller owns a personal daemon, which has no other users.
     home: str = ""
 
     @property
@@ -27,7 +27,7 @@ class Caller(Struct, frozen=True):
 
     def private(self, name: str) -> str:
         """Prefix a name that the caller chose, so that it cannot clash with another user's."""
-        return name if self.is_alone else f"@{self.name}:{name}"
+        return name if self.is_personal else f"@{self.name}:{name}"
 
     def chosen(self, private: str) -> str | None:
         """Undo `private`. Return None if the name belongs to another user."""

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from broker.model.actions import Action
-from broker.model.evidence import Marker, Place, Sighting
+from broker.model.evidence import AttemptStatus, Marker, Place
 from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.inventory import Inventory
@@ -28,7 +28,7 @@ class Configured(Event, frozen=True):
     scheduling: Scheduling = Scheduling()
 
 
-class Standing(Struct, frozen=True):
+class ParentProgress(Struct, frozen=True):
     """This tells the engine how far a submission's jobs have got, because it forgets finished ones."""
 
     indices: Indices
@@ -41,7 +41,7 @@ class SubmitAsked(Event, frozen=True):
     owner: str
     specs: tuple[JobSpec, ...]
     key: str | None = None
-    parents: dict[int, Standing] = {}
+    parents: dict[int, ParentProgress] = {}
     in_burst: bool = False  # More submits are expected at once, so placement may wait a moment for them.
     max_waiting: int | None = None  # The owner may have at most this many waiting jobs.
     manifests: tuple[str | None, ...] = ()  # Each spec has its snapshot here, unless none of them has one.
@@ -56,7 +56,7 @@ class RetryAsked(Event, frozen=True):
     jobs: tuple[JobId, ...]
     submissions: tuple[Submission, ...]
     unsuccessful: tuple[Job, ...]
-    parents: dict[int, Standing] = {}
+    parents: dict[int, ParentProgress] = {}
     manifests: dict[int, list[tuple[str | None, Indices]]] = {}  # Each submission gets new snapshots.
 
 
@@ -116,7 +116,7 @@ class SubmitAnswered(SiteEvent, frozen=True):
 
 
 class Sighted(SiteEvent, frozen=True):
-    sightings: tuple[Sighting, ...]
+    sightings: tuple[AttemptStatus, ...]
 
 
 class Recalled(Sighted, frozen=True):
@@ -154,7 +154,7 @@ class Collected(SiteEvent, frozen=True):
 
 class Cancelled(SiteEvent, frozen=True):
     places: tuple[Place, ...]
-    at_work: tuple[Sighting, ...] = ()  # These pilots were spared because they are working.
+    at_work: tuple[AttemptStatus, ...] = ()  # These pilots were spared because they are working.
 
 
 class Swept(SiteEvent, frozen=True):

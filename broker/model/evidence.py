@@ -38,7 +38,7 @@ class ExitRecord(Struct, frozen=True, omit_defaults=True):
     cpu_s: float | None = None
 
 
-class Sighting(Struct, frozen=True):
+class AttemptStatus(Struct, frozen=True):
     """This is one reading of an attempt's directory. If no field is set, the ticket can still be claimed."""
 
     place: Place

@@ -179,7 +179,7 @@ class SiteRecord(Struct, kw_only=True):
     surveyed_at: float | None = None
 
 
-class Logged(Struct, frozen=True):
+class LogEntry(Struct, frozen=True):
     """This is a job's change of state, before the store gives it a sequence number."""
 
     time: float
@@ -190,7 +190,7 @@ class Logged(Struct, frozen=True):
     indices: Indices | None = None
 
 
-class Snapshot(Struct):
+class LiveRecords(Struct):
     """An engine starts from these records of everything that is still live."""
 
     next_number: int = 1
@@ -209,7 +209,7 @@ class Changes(Struct):
     jobs: dict[JobId, Job] = {}
     allocations: dict[str, Allocation | None] = {}  # None means that the record was removed.
     sites: dict[str, SiteRecord | None] = {}
-    log: list[Logged] = []
+    log: list[LogEntry] = []
     usage: list[Usage] = []  # These amounts are added to the stored totals.
 
     def __len__(self) -> int:

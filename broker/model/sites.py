@@ -14,12 +14,12 @@ Attribute = str | bool | int | float
 COMMUNITY = "+"
 
 
-def title_of(login: str) -> str:
+def site_name_of(login: str) -> str:
     """Return the site's name in a login's name: `alpha` for `alpha@ada`."""
     return login.partition("@")[0]
 
 
-def holder_of(login: str) -> str | None:
+def login_owner(login: str) -> str | None:
     """Return the user whose own login this is, or None for a community account or a plain site."""
     holder = login.partition("@")[2]
     return holder if holder and not holder.startswith(COMMUNITY) else None
@@ -106,7 +106,7 @@ class SiteSettings(QueueSettings, frozen=True, kw_only=True):
 
     @property
     def title(self) -> str:
-        return title_of(self.name)
+        return site_name_of(self.name)
 
     def admits(self, owner: str) -> bool:
         return self.members is None or owner in self.members

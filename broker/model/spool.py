@@ -10,7 +10,7 @@ from broker.model.spec import JobSpec, Workplace
 
 FORMAT = 2
 # An orphaned directory stays this long, since a job's successor or a job lost in a restore may use it.
-LEAST_STRAY_DAYS = 30
+MIN_ORPHAN_DAYS = 30
 CLOSING_MARKER = "complete"
 KEPT = "kept"  # The directories of failed attempts are moved here.
 

@@ -2,6 +2,6 @@
 
 from broker.model.units import MIB
 
-SHELF = ".broker-remote"  # Uploads are unpacked under this name in the user's home at the gateway.
-PIECE = 4 * MIB  # One request carries this much of an archive.
+REMOTE_DIRECTORY = ".broker-remote"  # Uploads are unpacked under this name in the user's home at the gateway.
+CHUNK_BYTES = 4 * MIB  # One request carries this much of an archive.
 MAX_FILES = 200_000

@@ -4,7 +4,7 @@ import hashlib
 from typing import NamedTuple
 
 
-class Copy(NamedTuple):
+class CredentialCopy(NamedTuple):
     """One credential file at a site, which all the attempts of an upload share."""
 
     token: str

@@ -10,7 +10,7 @@ from broker.adapters.requests import as_written
 from broker.model.actions import AttemptSpec
 from broker.model.records import Allocation
 from broker.model.resources import Aspect
-from broker.model.sites import title_of
+from broker.model.sites import site_name_of
 from broker.model.spec import Fact, JobSpec, Limit, Stream, Workplace
 from broker.model.spool import output_root, private_inputs
 from broker.model.units import KIB
@@ -81,7 +81,7 @@ def _facts(attempt: AttemptSpec, allocation: Allocation, adapter: Adapter) -> It
         Fact.ARRAY_ID: job.number,
         Fact.INDEX: "" if job.member is None else job.member,
         Fact.NAME: attempt.spec.title,
-        Fact.SITE: title_of(allocation.site),
+        Fact.SITE: site_name_of(allocation.site),
         Fact.QUEUE: allocation.queue,
         Fact.CPUS: layout.cpus,
         Fact.CPUS_PER_TASK: layout.cpus_per_task,

@@ -17,8 +17,8 @@ from broker.remote.shell import Sink
 from broker.remote.shell_pool import ShellPool
 from broker.remote.spool_location import locate_spool
 from broker.remote.transports.base import CredentialsError, HostKeyError, LoginError, Prompter
-from broker.remote.transports.connect import dial
-from broker.remote.transports.login_files import LoginFiles, Watch, local_time
+from broker.remote.transports.connect import connect_to_host
+from broker.remote.transports.login_files import FileWatch, LoginFiles, local_time
 from broker.tasks import SupervisedTasks
 
 __all__ = ["HostFacts", "Login", "LoginError", "Prompter"]
@@ -60,7 +60,7 @@ class Login:
         self._hosts: deque[str | None] = deque(site.host or [None])
         self._reconnect = ReconnectPolicy(site.max_connects_per_hour, len(self._hosts))
         self._files: LoginFiles
-        self._remedies: list[Watch] = []  # A change of these files is worth another try.
+        self._remedies: list[FileWatch] = []  # A change of these files is worth another try.
         self._announced_expiry: float | None = None
         self._runner: CommandRunner | None = None
         self._connecting = asyncio.Lock()
@@ -172,7 +172,7 @@ class Login:
     async def _try_host(self, host: str | None, prompter: Prompter | None) -> None:
         if host:
             self._reconnect.note_try(time.monotonic())
-        connection = await dial(self._site, host, self._files, prompter, self._state_dir)
+        connection = await connect_to_host(self._site, host, self._files, prompter, self._state_dir)
         pool = ShellPool(connection, self._library, self._site.timeout, lambda cause: self._lost(pool, cause))
         runner = CommandRunner(self._site, pool)
         try:

@@ -9,9 +9,9 @@ from broker.adapters.base import Adapter, NativeSubmission, Request
 from broker.adapters.registry import adapter_class, adapter_names
 from broker.adapters.replies import complaint
 from broker.adapters.requests import as_written
-from broker.model.actions import Watched
+from broker.model.actions import WatchedAttempt
 from broker.model.errors import InvalidError, UnavailableError
-from broker.model.evidence import Marker, Place, Sighting
+from broker.model.evidence import AttemptStatus, Marker, Place
 from broker.model.inventory import Inventory
 from broker.model.native import Accepted, Advice, Doubtful, NativeJob, Phase, Refused, Reply, SubmitOutcome
 from broker.model.records import Allocation, Role
@@ -102,9 +102,9 @@ class Scheduler:
 
     async def history(
         self,
-        attempts: Sequence[Watched],
+        attempts: Sequence[WatchedAttempt],
         listed: Sequence[NativeJob],
-        sightings: Sequence[Sighting],
+        sightings: Sequence[AttemptStatus],
         age_s: int,
     ) -> list[NativeJob]:
         """Ask the scheduler's history about the attempts whose end the listing does not explain."""
@@ -134,7 +134,7 @@ class Scheduler:
                 raise UnavailableError(complaint(reply))
         return spared
 
-    async def follow_markers(self, markers: Sequence[tuple[Watched, Marker]]) -> None:
+    async def follow_markers(self, markers: Sequence[tuple[WatchedAttempt, Marker]]) -> None:
         """Suspend and resume through the scheduler too, where users may, to reach a job's other nodes."""
         for marker, build in (
             (Marker.SUSPEND, self.adapter.suspend_command),

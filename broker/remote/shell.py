@@ -10,7 +10,7 @@ from importlib.resources import files
 from broker.model.errors import InvalidError
 from broker.model.native import Reply
 from broker.model.units import KIB, MIB, format_duration, format_size
-from broker.remote.transports.base import Channel, LoginError, last_words
+from broker.remote.transports.base import Channel, LoginError, output_tail
 
 Sink = Callable[[bytes], Awaitable[None]]
 
@@ -85,7 +85,7 @@ class Shell:
             await self._read_to(f"{self._key}\n", noise)
             await self._read_to(f"{self._key}\n", pid)
         except LoginError:
-            said = last_words(bytes(noise.data)) or "it printed nothing"
+            said = output_tail(bytes(noise.data)) or "it printed nothing"
             raise LoginError(f"the login shell did not start `sh`: {said}") from None
         self.pid = _number("".join(pid.text.split()[-1:]))
 
@@ -101,9 +101,9 @@ class Shell:
         try:
             reply = await self._reply(marker, output)
         except LoginError:
-            said = last_words(bytes(output.data)) or "it printed nothing"
+            said = output_tail(bytes(output.data)) or "it printed nothing"
             raise LoginError(f"the shell ended during the site's `prelude`; check that: {said}") from None
-        return Reply(reply.status, last_words(bytes(output.data)))
+        return Reply(reply.status, output_tail(bytes(output.data)))
 
     async def run(self, script: str, *, watched: bool = False) -> Reply:
         """A `watched` call costs a second fork, and can be interrupted."""

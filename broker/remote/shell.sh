@@ -46,7 +46,7 @@ broker_run() {
 
 # While the script runs, one more line of input kills it and this shell. A lost connection does not.
 broker_run_watched() {
-    (read -r _ <&8 && broker_reap $$) >/dev/null 9>&- &
+    (read -r _ <&8 && broker_kill_tree $$) >/dev/null 9>&- &
     broker_watcher=$!
     broker_call "$@" </dev/null
     kill -9 "$broker_watcher"
@@ -109,7 +109,7 @@ broker_find_modules() {
 }
 
 # Kills process $1 and its descendants, but not its group, so that earlier calls' background work survives.
-broker_reap() {
+broker_kill_tree() {
     broker_family=$(ps -A -o pid= -o ppid= | awk -v root="$1" '
         { parent[$1] = $2 }
         END {

@@ -160,7 +160,7 @@ class ShellPool:
                         if len(self._shells) >= self.cap:  # The other shells may all hang too.
                             self._discard(shell)
                         async with self.shell() as other:
-                            await other.run(f"broker_reap {shell.pid}")
+                            await other.run(f"broker_kill_tree {shell.pid}")
         finally:
             if shell in self._shells:
                 self._discard(shell)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from broker.model.actions import AttemptSpec, ResultRequest
 from broker.model.errors import UnavailableError
-from broker.model.evidence import Marker, Place, Sighting
+from broker.model.evidence import AttemptStatus, Marker, Place
 from broker.model.native import Reply
 from broker.model.records import Allocation, Role
 from broker.model.spool import FORMAT, KEPT, directory_name, kept_since
-from broker.remote.credentials import Copy
+from broker.remote.credentials import CredentialCopy
 from broker.remote.jobscript import locate_log
 from broker.remote.login import Login, LoginError
 from broker.remote.outputs import send_command
@@ -43,14 +43,14 @@ class DiskFullError(UnavailableError):
     pass
 
 
-class Sent(NamedTuple):
+class SendReport(NamedTuple):
     """The attempts whose results were not all visible yet, and those whose directories are gone."""
 
     lagging: list[Place]
     vanished: list[Place]
 
 
-class Space(NamedTuple):
+class DiskSpace(NamedTuple):
     size: int
     free: int
 
@@ -68,11 +68,11 @@ class Spool:
             raise UnavailableError(facts.spool_problem)
         return str(from_home(facts.home, facts.spool or self._root) / self._name)
 
-    async def space(self) -> Space | None:
+    async def space(self) -> DiskSpace | None:
         """Return the size of the spool's disk, even before the spool exists. Quotas do not show."""
         climb = f'at={quote(self.path)}; while [ ! -d "$at/" ]; do at=${{at%/*}}; done'
         found = _DF.search((await self._login.run(f'{climb}; df -Pk "$at/"')).stdout)
-        return Space(*(max(int(blocks), 0) * 1024 for blocks in found.groups())) if found else None
+        return DiskSpace(*(max(int(blocks), 0) * 1024 for blocks in found.groups())) if found else None
 
     async def try_writing(self) -> None:
         await self._run(
@@ -113,11 +113,11 @@ class Spool:
     async def remove_kept(self, names: Iterable[str]) -> None:
         await self._run_if_made(f"spool_remove {' '.join(f'{KEPT}/{name}' for name in names)}")
 
-    async def credentials(self) -> list[Copy]:
+    async def credentials(self) -> list[CredentialCopy]:
         listing = await self._run("printf '%s\\n' */credentials/*")
-        return [Copy(*found) for found in _CREDENTIAL.findall(listing)]
+        return [CredentialCopy(*found) for found in _CREDENTIAL.findall(listing)]
 
-    async def write_credential(self, copy: Copy, content: bytes) -> None:
+    async def write_credential(self, copy: CredentialCopy, content: bytes) -> None:
         """A job sees either the old content or the new, and a removed upload is not created again."""
 
         async def chunks() -> AsyncIterator[bytes]:
@@ -130,7 +130,7 @@ class Spool:
         )
         self._checked(await self._login.upload(self._inside(command), chunks()))
 
-    async def remove_credentials(self, copies: Iterable[Copy]) -> None:
+    async def remove_credentials(self, copies: Iterable[CredentialCopy]) -> None:
         await self._run("rm -f " + " ".join(f"{copy} {copy}.new" for copy in copies))
 
     async def offer_to_pool(self, token: str, pool: str) -> None:
@@ -147,20 +147,22 @@ class Spool:
         reply = await self._login.run(self._inside(f"spool_receipt {token} {attempt}", otherwise=_NO_RECEIPT))
         return None if reply.status == _NO_RECEIPT else reply
 
-    async def inbox(self) -> tuple[Sighting, ...]:
+    async def inbox(self) -> tuple[AttemptStatus, ...]:
         return parse_report(await self._run("spool_inbox"))
 
-    async def report(self, places: Iterable[Place]) -> tuple[Sighting, ...]:
+    async def report(self, places: Iterable[Place]) -> tuple[AttemptStatus, ...]:
         return parse_report(await self._run(f"spool_report {' '.join(map(_directory, places))}"))
 
-    async def recall(self, names: Iterable[tuple[Place, str]]) -> tuple[Sighting, ...]:
+    async def recall(self, names: Iterable[tuple[Place, str]]) -> tuple[AttemptStatus, ...]:
         calls = (f"spool_recall {_directory(place)} {name}" for place, name in names)
         return parse_report(await self._run("\n".join(calls)))
 
     async def mark(self, markers: Iterable[tuple[Place, Marker]]) -> None:
         await self._run(" && ".join(f"spool_mark {_directory(place)} {marker}" for place, marker in markers))
 
-    async def send(self, requests: Sequence[ResultRequest], sink: Callable[[bytes], Awaitable[None]]) -> Sent:
+    async def send(
+        self, requests: Sequence[ResultRequest], sink: Callable[[bytes], Awaitable[None]]
+    ) -> SendReport:
         """Stream the logs and outputs of these attempts as tar archives."""
         reply = await self._login.download(self._inside(send_command(requests)), sink)
         remarks = set(_REMARK.findall(reply.stderr))
@@ -168,7 +170,7 @@ class Spool:
             directories = " ".join(each.directory for each in requests)
             await self._login.run(self._inside(f"spool_make_readable {directories}"))
             self._checked(Reply(reply.status or 1, "", reply.stderr))
-        return Sent(
+        return SendReport(
             lagging=[each.place for each in requests if ("lagging", each.directory) in remarks],
             vanished=[each.place for each in requests if ("vanished", each.directory) in remarks],
         )
@@ -186,7 +188,7 @@ class Spool:
         listed = await self._run_if_made(f"spool_uploads {idle_days}")
         return set(re.findall(r"^b[a-z0-9]{13}$", listed, re.MULTILINE))
 
-    async def disarm(self, tokens: Iterable[str]) -> None:
+    async def revoke_tickets(self, tokens: Iterable[str]) -> None:
         await self._run(f"spool_revoke_tickets {' '.join(tokens)}")
 
     async def read_log(self, attempt: AttemptSpec, log: str, offset: int, size: int) -> bytes:

@@ -3,13 +3,13 @@
 import math
 import re
 
-from broker.model.evidence import ExitRecord, Place, Sighting, Stop
+from broker.model.evidence import AttemptStatus, ExitRecord, Place, Stop
 
 _ATTEMPT = re.compile(r"^attempt (\w+)/(\d{1,9})\n", re.MULTILINE)
 _CPU_TIME = re.compile(r"\b(\d{1,15})m ?(\d{1,15}(?:[.,]\d+)?)s")
 
 
-def parse_report(text: str) -> tuple[Sighting, ...]:
+def parse_report(text: str) -> tuple[AttemptStatus, ...]:
     _, *parts = _ATTEMPT.split(text)
     return tuple(
         _sighting(Place(token, int(slot)), lines.split("\n"))
@@ -21,19 +21,19 @@ def _fields(lines: list[str]) -> dict[str, str]:
     return {key: value for key, _, value in (line.partition(" ") for line in lines)}
 
 
-def _sighting(place: Place, lines: list[str]) -> Sighting:
+def _sighting(place: Place, lines: list[str]) -> AttemptStatus:
     fields = _fields(lines)
     # A listing made during the rename may show both names, or neither.
     tickets = sorted(line.removeprefix("ticket ") for line in lines if line.startswith("ticket "))
     match tickets[0].split(".", 3) if tickets else None:
         case None:
-            return Sighting(place, vanished=True)
+            return AttemptStatus(place, vanished=True)
         case ["by", "gateway", name]:
-            return Sighting(place, recalled_as=name)
+            return AttemptStatus(place, recalled_as=name)
         case ["by", token, _nonce, native_id]:
             record = _record([line.removeprefix("record ") for line in lines if line.startswith("record ")])
             host, heartbeat = fields.get("host"), fields.get("beat", "")
-            return Sighting(
+            return AttemptStatus(
                 place,
                 native_id,
                 host=host,
@@ -43,7 +43,7 @@ def _sighting(place: Place, lines: list[str]) -> Sighting:
                 over="over" in fields,
                 suspended="suspend" in fields,
             )
-    return Sighting(place, waiting=tickets == ["held"] and "waiting" in fields)
+    return AttemptStatus(place, waiting=tickets == ["held"] and "waiting" in fields)
 
 
 def _seconds(times: str) -> float:

@@ -6,10 +6,10 @@ from broker.engine.engine import REBALANCE_S, Engine
 from broker.matching.policies import Policy
 from broker.model import actions, events
 from broker.model.errors import BrokerError
-from broker.model.evidence import ExitRecord, Place, Sighting
+from broker.model.evidence import AttemptStatus, ExitRecord, Place
 from broker.model.inventory import Inventory, Machine, Queue
 from broker.model.native import Accepted, NativeJob, Phase
-from broker.model.records import Snapshot
+from broker.model.records import LiveRecords
 from broker.model.resources import Resources
 from broker.model.scheduling import Scheduling
 from broker.model.sites import SiteSettings
@@ -28,14 +28,14 @@ class Gateway:
     def __init__(self, grid: Grid, policy: Policy, scheduling: Scheduling) -> None:
         self.moves = 0
         self._grid = grid
-        self._engine = Engine(Snapshot(), seed=grid.scenario.seed, now=_EPOCH, policies=lambda _: policy)
+        self._engine = Engine(LiveRecords(), seed=grid.scenario.seed, now=_EPOCH, policies=lambda _: policy)
         self._sites = {site.name: site for site in grid.sites}
         self._settings = {name: SiteSettings(name=name, poll=_POLL_S) for name in self._sites}
         self._may_move = scheduling.max_moves > 0
         self._jobs: dict[int, Arrival] = {}  # by number, until they start
         self._numbers: dict[Place, int] = {}  # of the jobs whose tickets are still to be won
         self._tasks: dict[Place, Task] = {}
-        self._tickets: dict[Place, Sighting] = {}
+        self._tickets: dict[Place, AttemptStatus] = {}
         self._sent: set[int] = set()  # the numbers of the unstarted jobs that have left the gateway
         self._free_cpus: dict[str, int] = {}  # by the last inventories
         self._inbox: list[events.Event] = []
@@ -143,7 +143,10 @@ class Gateway:
             place, number = attempt.place, attempt.job.number
             self._numbers[place] = number
             claim, end = partial(self._claim, site, place), partial(self._end, site, place)
-            self._tasks[place], self._tickets[place] = Task(self._jobs[number], claim, end), Sighting(place)
+            self._tasks[place], self._tickets[place] = (
+                Task(self._jobs[number], claim, end),
+                AttemptStatus(place),
+            )
         self._post(events.Uploaded(site.name, action.allocation.token))
 
     def _submit(self, site: Cluster, action: actions.Submit) -> None:
@@ -161,21 +164,21 @@ class Gateway:
         number = self._numbers.pop(place)
         del self._jobs[number]
         self._sent.remove(number)
-        self._tickets[place] = Sighting(place, claimed_by=_native_id(place))
+        self._tickets[place] = AttemptStatus(place, claimed_by=_native_id(place))
         self._post(events.Sighted(site.name, (self._tickets[place],)))
         return True
 
     def _end(self, site: Cluster, place: Place, task: Task) -> None:
         del self._tasks[place]
         record = ExitRecord(0, walltime_s=task.job.run_s)
-        self._tickets[place] = Sighting(place, claimed_by=_native_id(place), record=record)
+        self._tickets[place] = AttemptStatus(place, claimed_by=_native_id(place), record=record)
         self._post(events.Sighted(site.name, (self._tickets[place],)))
 
     def _recall(self, site: Cluster, action: actions.Recall) -> None:
         there = [(place, name) for place, name in action.names if place in self._tickets]
         for place, name in there:
             if not self._tickets[place].claimed_by:
-                self._tickets[place] = Sighting(place, recalled_as=name)
+                self._tickets[place] = AttemptStatus(place, recalled_as=name)
                 self._sent.remove(self._numbers.pop(place))
                 self.moves += 1
         self._post(events.Recalled(site.name, tuple(self._tickets[place] for place, _ in there)))

@@ -20,7 +20,7 @@ from broker.staging.upload.delta import header_of
 from broker.staging.user_store import UserStore
 
 
-def of_inputs(directories: Iterable[str], files: Mapping[str, Entry]) -> Iterator[bytes]:
+def archive_inputs(directories: Iterable[str], files: Mapping[str, Entry]) -> Iterator[bytes]:
     """Yield a tar archive in which each directory and file has its absolute path."""
     for path, entry in {**dict.fromkeys(directories, IMPLIED), **files}.items():
         yield header_of(path.lstrip("/") or ".", entry, 0)

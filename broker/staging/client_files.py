@@ -14,14 +14,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from broker.model.errors import InvalidError, NotFoundError, UnavailableError
-from broker.model.transfers import MAX_FILES, PIECE, SHELF
+from broker.model.transfers import CHUNK_BYTES, MAX_FILES, REMOTE_DIRECTORY
 from broker.model.validation import leaves_directory
 
 
-def place_of(home: str, name: str) -> str:
+def directory_of(home: str, name: str) -> str:
     if not re.fullmatch(r"[0-9a-f]{32}", name):
         raise InvalidError(f"{name!r} cannot name luggage; use 32 hexadecimal digits")
-    return os.path.join(home, SHELF, name)
+    return os.path.join(home, REMOTE_DIRECTORY, name)
 
 
 def create(place: str) -> None:
@@ -74,7 +74,7 @@ def pack_results(place: str) -> int:
 def read(place: str, offset: int) -> bytes:
     with _reporting(place), open(f"{place}/results.tar", "rb") as archive:
         archive.seek(offset)
-        return archive.read(PIECE)
+        return archive.read(CHUNK_BYTES)
 
 
 def remove(place: str) -> None:

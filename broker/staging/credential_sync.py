@@ -15,7 +15,7 @@ from broker.model.actions import Upload
 from broker.model.errors import BrokerError, InvalidError
 from broker.model.spec import Credential, JobSpec
 from broker.model.validation import validate
-from broker.remote.credentials import Copy, name_at_site
+from broker.remote.credentials import CredentialCopy, name_at_site
 from broker.remote.login import LoginError
 from broker.remote.spool import Spool
 from broker.staging.credentials import read_credential, usual_variable
@@ -49,11 +49,13 @@ class CredentialSync:
         site: str,
         executor_of: Callable[[str], UserExecutor],
         uploads: Callable[[], Collection[str]],
-        in_use: Callable[[set[str]], dict[Copy, tuple[str, str]]],
+        in_use: Callable[[set[str]], dict[CredentialCopy, tuple[str, str]]],
     ) -> None:
         self._spool, self._site, self._executor_of = spool, site, executor_of
         self._uploads, self._in_use = uploads, in_use
-        self._digests: dict[Copy, bytes | None] = {}  # None stands for a copy whose content is unknown.
+        self._digests: dict[
+            CredentialCopy, bytes | None
+        ] = {}  # None stands for a copy whose content is unknown.
         self._has_listed = False
         self._complaints: set[str] = set()
         self._writing = asyncio.Lock()
@@ -68,7 +70,7 @@ class CredentialSync:
                 users = (p for p in action.attempts if any(each.path == path for each in p.spec.credentials))
                 raise InputError({attempt.place.slot: str(error) for attempt in users}) from None
             async with self._writing:
-                await self._write(Copy(action.allocation.token, name_at_site(path)), content)
+                await self._write(CredentialCopy(action.allocation.token, name_at_site(path)), content)
 
     def keep_current(self, tasks: SupervisedTasks) -> None:
         """Call this whenever the site is up and may have attempts."""
@@ -109,7 +111,7 @@ class CredentialSync:
     async def _read(self, owner: str, path: str) -> bytes:
         return await self._executor_of(owner).in_thread(read_credential, path)
 
-    async def _write(self, copy: Copy, content: bytes) -> None:
+    async def _write(self, copy: CredentialCopy, content: bytes) -> None:
         if self._digests.get(copy) != (digest := hashlib.sha256(content).digest()):
             self._digests[copy] = None
             await self._spool.write_credential(copy, content)

@@ -6,7 +6,7 @@ from broker.model.actions import Outcome, ResultRequest
 from broker.model.errors import NotFoundError, UnavailableError
 from broker.model.placeholders import expand
 from broker.model.records import Job, Submission
-from broker.model.sites import title_of
+from broker.model.sites import site_name_of
 from broker.model.spool import kept_name, kept_since, owner_tag
 from broker.remote.spool import Spool
 from broker.staging import user_tasks
@@ -36,24 +36,25 @@ async def fetch_kept(
     notes, found = [], 0
     for at in range(0, len(requests), AT_ONCE):
         batch = requests[at : at + AT_ONCE]
-        await spool.keep((each.place, each.kept_as or "") for each in batch)  # The sweep may still be due.
+        names = {each.place: each.kept_as for each in batch if each.kept_as}
+        await spool.keep(names.items())  # The sweep may still be due.
         deliveries = await staging.collect(site, owner, batch, spool)
-        await staging.executor_of(owner).run(user_tasks.forget, [each.kept_as or "" for each in batch])
+        await staging.executor_of(owner).run(user_tasks.forget, list(names.values()))
         emptied = []
         for request, delivery in zip(batch, deliveries, strict=True):
             if delivery.problem:
                 raise UnavailableError(
-                    f"job {request.job}'s files stay at {title_of(site)}: {delivery.problem}"
+                    f"job {request.job}'s files stay at {site_name_of(site)}: {delivery.problem}"
                 )
             notes += [f"job {request.job}: {note}" for note in delivery.notes]
             found += not delivery.vanished
-            emptied += [] if delivery.withheld or delivery.vanished else [request.kept_as or ""]
+            emptied += [] if delivery.withheld or delivery.vanished else [names[request.place]]
         if emptied and removes:
             await spool.remove_kept(emptied)
     if not found:
         raise NotFoundError(
-            f"{title_of(site)} no longer has the directory of job {requests[0].job}: it has been fetched, "
-            "or was removed after `keep_failed` or by `broker clean`"
+            f"{site_name_of(site)} no longer has the directory of job {requests[0].job}: it has been "
+            "fetched, or was removed after `keep_failed` or by `broker clean`"
         )
     return notes
 

@@ -25,7 +25,7 @@ _VALUE = re.compile(r""""[^"]*"|'[^']*'|\S+""")
 _SMALL_NUMBER = re.compile(r"\d{0,3}")
 
 
-def shown(spec: JobSpec, job: JobId | None) -> JobSpec:
+def spec_for_display(spec: JobSpec, job: JobId | None) -> JobSpec:
     """Hide the variables of a job or an array too, since any may hold a secret, whatever its name."""
     spec = without_columns(spec, secret_columns(spec))
     spec = redacted(expand(spec, job) if job else spec)

@@ -15,7 +15,7 @@ from broker.model.records import Submission
 from broker.model.states import State
 from broker.staging import user_tasks
 from broker.staging.executor import UserExecutor
-from broker.staging.snapshot.copying import Allowance
+from broker.staging.snapshot.copying import CopyLimits
 from broker.staging.store.snapshots import Ended, Review
 
 log = logging.getLogger(__name__)
@@ -24,14 +24,14 @@ PRUNE_S = 3600
 _NO_JOB = -1
 
 
-class Claim(NamedTuple):
+class SnapshotLease(NamedTuple):
     """One submit or retry in progress. It lists its manifests, so that they are freed if it is refused."""
 
-    allowance: Allowance
+    limits: CopyLimits
     manifests: list[str | None]
 
 
-class SnapshotKeeper:
+class SnapshotCollector:
     """`live` returns the unfinished submissions."""
 
     def __init__(
@@ -41,25 +41,25 @@ class SnapshotKeeper:
         settings: Callable[[], FileSettings],
     ) -> None:
         self._executor_of, self._live, self._settings = executor_of, live, settings
-        self._claims: Counter[float] = Counter()
+        self._leases: Counter[float] = Counter()
         self._ended: defaultdict[str, list[Ended]] = defaultdict(list)  # Each owner here is due a review.
         self._pruned_at: dict[str, float] = {}
         self._reviewing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @contextmanager
-    def claim(self, owner: str) -> Iterator[Claim]:
+    def lease(self, owner: str) -> Iterator[SnapshotLease]:
         """No snapshot that is taken in this block is freed before it ends."""
         began = time.monotonic()
-        claim = Claim(Allowance(self._settings().snapshots, began), [])
-        self._claims[began] += 1
+        lease = SnapshotLease(CopyLimits(self._settings().snapshots, began), [])
+        self._leases[began] += 1
         self.note_user(owner)
         try:
-            yield claim
+            yield lease
         except BaseException:
-            self.note_replaced(owner, _NO_JOB, list(filter(None, claim.manifests)))
+            self.note_replaced(owner, _NO_JOB, list(filter(None, lease.manifests)))
             raise
         finally:
-            self._claims -= Counter([began])
+            self._leases -= Counter([began])
 
     def note_user(self, owner: str) -> None:
         if owner not in self._pruned_at:
@@ -90,9 +90,9 @@ class SnapshotKeeper:
             prunes = now >= self._pruned_at.get(owner, -math.inf) + min(PRUNE_S, keep_s / 10)
             if prunes:
                 self._pruned_at[owner] = now
-            oldest_claim = min(self._claims, default=now)
+            oldest_lease = min(self._leases, default=now)
             try:
-                review = Review(live, ended, oldest_claim, keep_s)
+                review = Review(live, ended, oldest_lease, keep_s)
                 if await self._executor_of(owner).run(user_tasks.review_snapshots, review, prunes):
                     self._ended.setdefault(owner, [])
             except BrokerError as error:  # The next review keeps them as long as a failed job's.

@@ -11,14 +11,14 @@ from broker.model.errors import BrokerError, UnavailableError
 from broker.model.events import Delivery
 from broker.model.evidence import Place
 from broker.model.ids import JobId
-from broker.model.sites import title_of
+from broker.model.sites import site_name_of
 from broker.model.spec import IfExists
 from broker.model.views import Transfer
 from broker.remote.jobscript import intercepted, job_script
 from broker.remote.login import LoginError
 from broker.remote.scheduler import Scheduler
 from broker.remote.shell import Sink
-from broker.remote.spool import DiskFullError, Sent, Spool, script
+from broker.remote.spool import DiskFullError, SendReport, Spool, script
 from broker.staging import user_tasks
 from broker.staging.executor import PeerLostError, UserExecutor
 from broker.staging.inputs.paths import InputError
@@ -150,7 +150,7 @@ class Staging:
     async def _receive(
         self, executor: UserExecutor, site: str, requests: list[ResultRequest], spool: Spool
     ) -> list[Delivery]:
-        sent = Sent([], [])
+        sent = SendReport([], [])
 
         async def send(sink: Sink) -> list[Place]:
             nonlocal sent
@@ -174,7 +174,9 @@ class Staging:
     def _tracked(
         self, site: str, direction: Literal["in", "out"], attempts: Sequence[AttemptSpec]
     ) -> Iterator[Transfer]:
-        transfer = Transfer(title_of(site), direction, [str(attempt.job) for attempt in attempts], 0, None)
+        transfer = Transfer(
+            site_name_of(site), direction, [str(attempt.job) for attempt in attempts], 0, None
+        )
         self.transfers.append(transfer)
         try:
             yield transfer

@@ -19,9 +19,9 @@ from broker.staging.results.deliver import deliver
 from broker.staging.results.unpack import Unpacker
 from broker.staging.servers.site import SiteServer
 from broker.staging.servers.url_copy import ServerConnections
-from broker.staging.snapshot.copying import Allowance
-from broker.staging.snapshot.retry import Retaken, RetryRequest, snapshot_for_retry
-from broker.staging.snapshot.submit import Checked, check_and_snapshot
+from broker.staging.snapshot.copying import CopyLimits
+from broker.staging.snapshot.retry import RetryRequest, RetrySnapshot, snapshot_for_retry
+from broker.staging.snapshot.submit import CheckedInputs, check_and_snapshot
 from broker.staging.store.snapshots import Review
 from broker.staging.tar import CHUNK, DamagedArchiveError
 from broker.staging.threads import in_thread
@@ -43,11 +43,11 @@ class UploadRequest(NamedTuple):
 
 
 async def take_snapshot(
-    executor: LocalExecutor, specs: Sequence[JobSpec], sites: list[str], allowance: Allowance | None, key: str
-) -> Checked:
+    executor: LocalExecutor, specs: Sequence[JobSpec], sites: list[str], limits: CopyLimits | None, key: str
+) -> CheckedInputs:
     progress = executor.submits[key] = SnapshotProgress()
     try:
-        return await in_thread(check_and_snapshot, executor.store, specs, sites, allowance, progress)
+        return await in_thread(check_and_snapshot, executor.store, specs, sites, limits, progress)
     finally:
         executor.submits.pop(key, None)
 
@@ -56,10 +56,10 @@ async def snapshot_progress(executor: LocalExecutor, key: str) -> SnapshotProgre
     return executor.submits.get(key)
 
 
-async def retake_snapshot(
-    executor: LocalExecutor, request: RetryRequest, sites: list[str], allowance: Allowance
-) -> Retaken:
-    return await in_thread(snapshot_for_retry, executor.store, request, sites, allowance)
+async def take_retry_snapshot(
+    executor: LocalExecutor, request: RetryRequest, sites: list[str], limits: CopyLimits
+) -> RetrySnapshot:
+    return await in_thread(snapshot_for_retry, executor.store, request, sites, limits)
 
 
 async def accept_changes(executor: LocalExecutor, number: int) -> None:

@@ -9,7 +9,7 @@ from msgspec.json import decode
 from sqlalchemy import Connection, func, select
 
 from broker.model.errors import InvalidError, NotFoundError
-from broker.model.records import Job, Logged
+from broker.model.records import Job, LogEntry
 from broker.store import commit, copy, queries, schema_version, tables
 from broker.store.database import Database
 from broker.store.rows import read_submission
@@ -55,7 +55,7 @@ def decode_everything(connection: Connection) -> None:
     commit.load(connection)
     for row in connection.execute(queries.WITH_SPEC):
         read_submission(row)
-    for table, kind in ((tables.jobs, Job), (tables.transitions, Logged)):
+    for table, kind in ((tables.jobs, Job), (tables.transitions, LogEntry)):
         for record in connection.scalars(select(table.c.record)):
             decode(record, type=kind)
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Executable, Insert, Table, bindparam, delete,
 from sqlalchemy.dialects import postgresql
 
 from broker.model.ids import JobId
-from broker.model.records import Allocation, Changes, Job, SiteRecord, Snapshot, Submission
+from broker.model.records import Allocation, Changes, Job, LiveRecords, SiteRecord, Submission
 from broker.model.states import State
 from broker.store import tables, usage
 from broker.store.queries import WITH_SPEC
@@ -39,14 +39,14 @@ def next_number(connection: Connection) -> int:
     return int(connection.execute(select(tables.installation.c.next_number)).scalar_one())
 
 
-def load(connection: Connection) -> Snapshot:
+def load(connection: Connection) -> LiveRecords:
     submissions, jobs = tables.submissions, tables.jobs
     live = submissions.c.live.is_(True)
     rows = connection.execute(WITH_SPEC.where(live))
     unfinished = select(jobs.c.record).where(
         jobs.c.number.in_(select(submissions.c.number).where(live)), jobs.c.state.in_(_UNFINISHED)
     )
-    return Snapshot(
+    return LiveRecords(
         next_number=next_number(connection),
         submissions=list(_compact(map(read_submission, rows))),
         jobs=[decode(record, type=Job) for record in connection.scalars(unfinished)],

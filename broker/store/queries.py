@@ -8,10 +8,10 @@ from sqlalchemy import Connection, Select, bindparam, func, literal_column, sele
 
 from broker.model.callers import Caller
 from broker.model.errors import NotFoundError
-from broker.model.events import Standing
+from broker.model.events import ParentProgress
 from broker.model.ids import JobId
 from broker.model.indices import Indices
-from broker.model.records import Job, Logged, Submission
+from broker.model.records import Job, LogEntry, Submission
 from broker.model.states import State
 from broker.store.rows import Progress, read_submission
 from broker.store.tables import installation, jobs, specs, submissions, transitions
@@ -71,7 +71,9 @@ def _all_known(connection: Connection, ids: Sequence[JobId], known: Collection[i
 
 def _last(connection: Connection, caller: Caller) -> JobId:
     own = select(func.max(submissions.c.number)).where(submissions.c.owner == caller.name)
-    if not (number := connection.scalar(select(installation.c.next_number - 1) if caller.is_alone else own)):
+    if not (
+        number := connection.scalar(select(installation.c.next_number - 1) if caller.is_personal else own)
+    ):
         raise NotFoundError("there is no last job, since none has been submitted; see `broker submit --help`")
     return JobId(number)
 
@@ -166,7 +168,7 @@ def counts(connection: Connection, ids: Sequence[JobId]) -> dict[JobId, dict[Sta
     return found
 
 
-def standings(connection: Connection, numbers: Collection[int]) -> dict[int, Standing]:
+def standings(connection: Connection, numbers: Collection[int]) -> dict[int, ParentProgress]:
     found = {}
     for number, submission in by_number(connection, numbers).items():
         ended = connection.execute(select(jobs.c.member, jobs.c.state).where(jobs.c.number == number)).all()
@@ -174,7 +176,9 @@ def standings(connection: Connection, numbers: Collection[int]) -> dict[int, Sta
         for state in UNSUCCESSFUL:
             unsuccessful |= submission.unplaced.get(state, Indices())
         done = Indices.of(row.member for row in ended if row.state == State.DONE)
-        found[number] = Standing(submission.indices, done, unsuccessful, submission.spec.array is not None)
+        found[number] = ParentProgress(
+            submission.indices, done, unsuccessful, submission.spec.array is not None
+        )
     return found
 
 
@@ -184,7 +188,7 @@ def last_seq(connection: Connection) -> int:
 
 def log_entries(
     connection: Connection, numbers: Collection[int], after: int | None, limit: int, owner: str | None = None
-) -> list[tuple[int, Logged]]:
+) -> list[tuple[int, LogEntry]]:
     """Return the first `limit` entries after a sequence number or, without one, the last `limit`."""
     seq = transitions.c.seq
     query = select(seq, transitions.c.record).limit(limit)
@@ -194,4 +198,4 @@ def log_entries(
         query = query.where(_owner_as_filter == owner)
     if numbers:
         query = query.where(transitions.c.number.in_(numbers))
-    return [(row.seq, decode(row.record, type=Logged)) for row in sorted(connection.execute(query))]
+    return [(row.seq, decode(row.record, type=LogEntry)) for row in sorted(connection.execute(query))]

@@ -13,8 +13,8 @@ from broker.model.resources import Needs
 from broker.model.sites import SiteSettings
 from broker.model.spec import JobSpec
 from tests.adapters.recorded import make_request
-from tests.cli.test_options import applied
 from tests.drmaa.test_templates import spec_of
+from tests.formats.test_options import applied
 from tests.formats.text_formats import only_job
 
 MACHINES = [

@@ -11,7 +11,7 @@ from broker.engine.engine import Engine
 from broker.model import events
 from broker.model.actions import Upload
 from broker.model.inventory import Inventory, Machine, Queue
-from broker.model.records import Snapshot
+from broker.model.records import LiveRecords
 from broker.model.resources import Resources
 from broker.model.sites import SiteSettings
 from broker.model.spec import JobSpec
@@ -43,7 +43,7 @@ class Gateway:
     """Every job is a submission of its own, since an array is one entry whatever its size."""
 
     def __init__(self, jobs):
-        self.engine, self.now, self.max_queued = Engine(Snapshot(), seed=0, now=1), 1, 0
+        self.engine, self.now, self.max_queued = Engine(LiveRecords(), seed=0, now=1), 1, 0
         self.step(self.more_room(), *(survey(name, 0) for name in NAMES))
         self.step(*(events.HealthChanged(name, Health.UP) for name in NAMES))
         self.step(*(submit(shape, jobs // SHAPES) for shape in range(SHAPES)))

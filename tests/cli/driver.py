@@ -9,7 +9,7 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 
-from broker.client.autostart import stop_daemon
+from broker.client.stop import stop_daemon
 from broker.config.paths import Paths
 
 COMMAND = (sys.executable, "-m", "broker")

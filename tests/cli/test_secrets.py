@@ -6,7 +6,7 @@ import pytest
 from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.spec import Array, Input, JobSpec
-from broker.staging.redaction import redacted_text, secret_columns, shown
+from broker.staging.redaction import redacted_text, secret_columns, spec_for_display
 
 SECRET = "hunter2"
 FILES = {
@@ -60,7 +60,9 @@ def test_a_column_is_secret_by_its_use(use):
     table = Array(Indices.of([1]), columns=("a", "b"), rows=((SECRET, "plain"),))
     spec = JobSpec(**{"command": ("true",), "array": table} | use)
     assert secret_columns(spec) == {"a"}
-    assert SECRET.encode() not in msgspec.json.encode([shown(spec, None), shown(spec, JobId(1, 1))])
+    assert SECRET.encode() not in msgspec.json.encode(
+        [spec_for_display(spec, None), spec_for_display(spec, JobId(1, 1))]
+    )
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from broker.model.events import (
 )
 from broker.model.inventory import Inventory, Machine, Queue
 from broker.model.native import Accepted
-from broker.model.records import Snapshot
+from broker.model.records import LiveRecords
 from broker.model.sites import SiteSettings
 from broker.model.spec import JobSpec
 from broker.model.states import Health
@@ -21,7 +21,7 @@ IN_BURST = SubmitAsked("me", (JobSpec(("true",), directory="/"),), in_burst=True
 
 
 def engine_with_a_site():
-    engine = Engine(Snapshot(), seed=1, now=0)
+    engine = Engine(LiveRecords(), seed=1, now=0)
     inventory = Inventory(
         queues=(Queue(name="all", machines=("node",)),),
         machines=(Machine(name="node", cpus=1000, free_cpus=1000),),

@@ -3,9 +3,9 @@
 import re
 
 from broker.model import actions, events
-from broker.model.evidence import Place, Sighting
+from broker.model.evidence import AttemptStatus, Place
 from broker.model.native import NativeJob
-from broker.model.records import Allocation, Logged
+from broker.model.records import Allocation, LogEntry
 from tests.engine.virtual.site import Directory, Run, Task
 from tests.faults.history import History
 
@@ -31,13 +31,13 @@ def _describe(thing):
             return f"{token}/{slot}"
         case tuple() if not hasattr(thing, "_fields"):
             return f"[{', '.join(map(_describe, thing))}]"
-        case Logged():
+        case LogEntry():
             which = f"{thing.job}.{thing.indices}" if thing.indices else thing.job
             return f"job {which} {thing.state}: {thing.reason or ''}"
         case Run(directory=directory):
             end = f"killed: {thing.killed_by}" if thing.killed_by else f"code {thing.code}"
             return f"job {directory.job} in {_describe(directory.place)} {end if thing.is_over else ''}"
-        case Task() | Directory() | actions.Watched():
+        case Task() | Directory() | actions.WatchedAttempt():
             return _describe(thing.place)
         case NativeJob():
             return f"{thing.id}={thing.name}/{thing.task}:{thing.cause or thing.phase}"
@@ -51,7 +51,7 @@ def _describe(thing):
 def _fields(struct):
     values = ((name, getattr(struct, name)) for name in struct.__struct_fields__)
     said = " ".join(f"{name}={_describe(value)}" for name, value in values if value and name not in _OMITTED)
-    return f"({said})" if isinstance(struct, Sighting) else f"{type(struct).__name__}({said})"
+    return f"({said})" if isinstance(struct, AttemptStatus) else f"{type(struct).__name__}({said})"
 
 
 _OMITTED = {"host", "age_s", "parents", "submissions", "unsuccessful", "owner", "command", "walltime_s"}

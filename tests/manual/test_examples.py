@@ -28,7 +28,7 @@ ELSEWHERE = {
     "export BROKER_URL": "tests/daemon/api",
     "sudo -u postgres": "tests/system/test_store.py",
     "lib=$(dirname": "tests/drmaa/v2",
-    "broker site login": "tests/cli/test_site_login.py",
+    "broker site login": "tests/cli/commands/test_site_login.py",
     "broker simulate": "needs a trace that is not ours; tests/simulation",
     ".venv/bin/python -m tests.release.snapshot": "rewrites the checkout; tests/release",
     "broker web": "tests/web",

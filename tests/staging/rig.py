@@ -22,7 +22,7 @@ from broker.remote.login import Login
 from broker.remote.scheduler import Scheduler
 from broker.remote.spool import Spool, library
 from broker.staging.executor import LocalExecutor
-from broker.staging.snapshot.copying import Allowance
+from broker.staging.snapshot.copying import CopyLimits
 from broker.staging.snapshot.retry import RetryRequest, snapshot_for_retry
 from broker.staging.snapshot.submit import check_and_snapshot
 from broker.staging.transfers import Staging
@@ -52,14 +52,14 @@ class Rig:
 
     def submit(self, spec):
         """Returns its manifest."""
-        allowance = Allowance(self.store_size, time.monotonic())
-        checked = check_and_snapshot(self.store, [spec], [], allowance, SnapshotProgress())
+        limits = CopyLimits(self.store_size, time.monotonic())
+        checked = check_and_snapshot(self.store, [spec], [], limits, SnapshotProgress())
         self.warnings = checked.warnings
         return checked.manifests[0]
 
     def retry(self, spec, job, manifest, same=False, resume=False):
         request = RetryRequest(spec, [(job, manifest)], same, resume)
-        retaken = snapshot_for_retry(self.store, request, [], Allowance(self.store_size, time.monotonic()))
+        retaken = snapshot_for_retry(self.store, request, [], CopyLimits(self.store_size, time.monotonic()))
         self.warnings = retaken.notes
         return retaken.manifests[0][0]
 

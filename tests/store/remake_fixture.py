@@ -1,4 +1,4 @@
-"""Store a fixture of today's format: `python -m tests.store.remake_fixture`. See docs/data.md."""
+"""Store a fixture of today's format: `python -m tests.store.remake_fixture`. See CONTRIBUTING.md."""
 
 import json
 import shutil

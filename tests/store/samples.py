@@ -7,7 +7,7 @@ from sqlalchemy import insert, select
 from broker.config.paths import Paths
 from broker.model.ids import JobId
 from broker.model.indices import MAX_INDEX, Indices
-from broker.model.records import Allocation, Changes, Job, Logged, SiteRecord, Submission
+from broker.model.records import Allocation, Changes, Job, LogEntry, SiteRecord, Submission
 from broker.model.spec import JobSpec
 from broker.model.states import State
 from broker.store import commit, tables
@@ -57,7 +57,7 @@ def every_record():
         jobs={job.id: job},
         allocations={"token": full(Allocation)},
         sites={"site": full(SiteRecord)},
-        log=[full(Logged)],
+        log=[full(LogEntry)],
     )
 
 
@@ -93,7 +93,7 @@ def add(database, state=State.DONE, *, ended_at=100.0, key=None, **fields):
             accepted=[submission],
             submissions={submission.number: submission},
             jobs={job: Job(id=job, state=state) for job in ids if state.is_final},
-            log=[Logged(1, job, state) for job in ids],
+            log=[LogEntry(1, job, state) for job in ids],
         )
         commit.commit(connection, changes)
         return submission.number

@@ -6,7 +6,7 @@ import pytest
 
 from broker.model.callers import Caller
 from broker.model.ids import JobId
-from broker.model.records import Changes, Job, Logged, Submission
+from broker.model.records import Changes, Job, LogEntry, Submission
 from broker.model.spec import JobSpec
 from broker.model.states import State
 from broker.store import commit, queries
@@ -29,7 +29,7 @@ def accepted(numbers, state, owner="ada"):
             counts={state: 1},
         )
         changes.jobs[JobId(number)] = Job(id=JobId(number), state=state)
-        changes.log.append(Logged(1, JobId(number), state))
+        changes.log.append(LogEntry(1, JobId(number), state))
     changes.accepted = list(changes.submissions.values())
     return changes
 

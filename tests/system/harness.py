@@ -18,7 +18,7 @@ import tomlkit
 from prometheus_client.parser import text_string_to_metric_families
 
 from broker.client import Client
-from broker.client.autostart import stop_daemon
+from broker.client.stop import stop_daemon
 from broker.client.wire import Request
 from broker.model.errors import BrokerError
 from broker.model.spec import JobSpec

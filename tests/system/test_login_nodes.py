@@ -1,4 +1,4 @@
-"""Whole jobs behind login nodes as they really are. tests/remote/login has the cases for single calls."""
+"""Whole jobs behind login nodes as they really are. tests/remote has the cases for single calls."""
 
 import os
 import shutil

@@ -10,7 +10,7 @@ from broker.model.resources import Needs
 from broker.model.spec import Array, Input, Output, Workplace
 from broker.model.states import Cause
 from broker.staging.store.site_packs import LARGE, PackName
-from broker.staging.upload.site_cache import surplus
+from broker.staging.upload.site_cache import packs_to_evict
 from tests.cli.driver import until
 from tests.staging import servers
 from tests.staging.archives import fill, results
@@ -152,8 +152,8 @@ def test_the_input_used_longest_ago_makes_room(broker):
 
 def test_what_an_upload_is_using_is_not_evicted():
     new, old, used = (PackName(name, "me", "key", 6) for name in ("new", "old", "used"))
-    assert surplus([new, old, used], 12, []) == {"used"}
-    assert surplus([new, old, used], 12, ["used"]) == {"old"}
+    assert packs_to_evict([new, old, used], 12, []) == {"used"}
+    assert packs_to_evict([new, old, used], 12, ["used"]) == {"old"}
 
 
 def test_a_size_of_zero_turns_the_cache_off(broker):

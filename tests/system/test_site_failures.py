@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from broker.client.autostart import stop_daemon
+from broker.client.stop import stop_daemon
 from broker.model.resources import Needs
 from broker.model.spec import Output
 from broker.model.states import Cause

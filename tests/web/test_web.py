@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from broker.client import AsyncClient
-from broker.client.autostart import stop_daemon
+from broker.client.stop import stop_daemon
 from broker.model.spec import JobSpec
 from broker.web import overview
 from tests.cli.driver import gated, until

@@ -9,7 +9,7 @@ from argcomplete.completers import FilesCompleter
 
 from broker.cli.command import COMMANDS, Args, Parser, argument, command, find_command
 from broker.cli.output import View, printable
-from broker.client.probe import peek
+from broker.client.probe import query_if_running
 from broker.client.wire import Request
 from broker.config.paths import locate
 from broker.model.errors import BrokerError
@@ -67,7 +67,7 @@ def _completer(name: str, action: argparse.Action) -> Callable[..., object]:
 
 def _listing(request: Request) -> list[View]:
     try:
-        return peek(request, _TIMEOUT_S)
+        return query_if_running(request, _TIMEOUT_S)
     except (BrokerError, OSError):
         return []
 

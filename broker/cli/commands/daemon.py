@@ -4,9 +4,9 @@ import argparse
 
 from broker.cli.command import Args, argument, command
 from broker.cli.output import complain
-from broker.client.autostart import stop_daemon
 from broker.client.connection import Connection
 from broker.client.start import EXIT_STATE_HELD
+from broker.client.stop import stop_daemon
 from broker.client.wire import Request
 from broker.config.paths import Paths, locate
 from broker.model.errors import WrongStateError

@@ -10,8 +10,8 @@ from sqlalchemy import Connection
 from broker.daemon.identity import account_name
 from broker.daemon.views.jobs import JobViewer, to_datetime
 from broker.model.ids import JobId
-from broker.model.records import Logged, Submission
-from broker.model.sites import title_of
+from broker.model.records import LogEntry, Submission
+from broker.model.sites import site_name_of
 from broker.model.states import State
 from broker.model.views import JobView
 from broker.store import queries
@@ -55,7 +55,7 @@ class HookEvent(Struct, kw_only=True):
 
 
 async def hook_events(
-    store: Store, viewer: JobViewer, entries: Sequence[tuple[int, Logged]]
+    store: Store, viewer: JobViewer, entries: Sequence[tuple[int, LogEntry]]
 ) -> list[HookEvent]:
     wanted = [(seq, entry) for seq, entry in entries if entry.state.is_final or entry.state is State.RUNNING]
     if not wanted:
@@ -84,7 +84,7 @@ async def hook_events(
     return found
 
 
-def _look_up(connection: Connection, entries: list[Logged]) -> tuple[list[queries.Found], set[int]]:
+def _look_up(connection: Connection, entries: list[LogEntry]) -> tuple[list[queries.Found], set[int]]:
     """Return the jobs' records, and the numbers of the log entries with which a submission ended."""
     ids = [JobId(each.job.number, next(iter(each.indices))) if each.indices else each.job for each in entries]
     records = queries.find(connection, ids)
@@ -92,21 +92,21 @@ def _look_up(connection: Connection, entries: list[Logged]) -> tuple[list[querie
     return records, {queries.log_entries(connection, [number], None, 1)[0][0] for number in ended}
 
 
-def _as_it_was(view: JobView, entry: Logged) -> JobView:
+def _as_it_was(view: JobView, entry: LogEntry) -> JobView:
     """Show the job as it was at this entry, because it may have ended or been retried since."""
     view = replace(
         view,
         id=str(entry.job),
         state=entry.state,
         reason=entry.reason,
-        site=entry.site and title_of(entry.site),
+        site=entry.site and site_name_of(entry.site),
     )
     if entry.state is State.RUNNING:
         return replace(view, cause=None, exit_code=None, ended_at=None)
     return replace(view, ended_at=to_datetime(entry.time))
 
 
-def _mail_at_start(record: queries.Found, entry: Logged) -> tuple[str, ...]:
+def _mail_at_start(record: queries.Found, entry: LogEntry) -> tuple[str, ...]:
     """Mail goes out once for an array, and not when a job is resumed."""
     submission, notice = record.submission, record.submission.spec.notice
     if not notice or not notice.on_start or (entry.job.member or 0) != next(iter(submission.indices)):
@@ -115,7 +115,7 @@ def _mail_at_start(record: queries.Found, entry: Logged) -> tuple[str, ...]:
     return notice.addresses or (account_name(submission.owner),) if begins else ()
 
 
-def _mail_at_end(submission: Submission, entry: Logged, is_last: bool) -> tuple[str, ...]:
+def _mail_at_end(submission: Submission, entry: LogEntry, is_last: bool) -> tuple[str, ...]:
     """Mail goes out once for an array, which counts as done only if all its jobs are."""
     notice, is_array = submission.spec.notice, submission.spec.array is not None
     if not notice or (is_array and not is_last):

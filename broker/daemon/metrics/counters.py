@@ -3,7 +3,7 @@
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 
 from broker.model.records import Changes
-from broker.model.sites import title_of
+from broker.model.sites import site_name_of
 from broker.model.states import State
 
 _WAITS = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400, 7 * 86400)
@@ -64,10 +64,10 @@ class Metrics:
         self._submitted.inc(sum(len(submission.indices) for submission in changes.accepted))
         for entry in changes.log:
             if entry.state.is_final:
-                self._finished.labels(entry.state, title_of(entry.site or "")).inc(
+                self._finished.labels(entry.state, site_name_of(entry.site or "")).inc(
                     len(entry.indices or [entry])
                 )
             elif entry.state is State.RUNNING:
                 for attempt in changes.jobs[entry.job].attempts[-2:]:
                     if attempt.started_at == entry.time:  # A resumed job has not waited.
-                        self._waits.labels(title_of(attempt.site)).observe(entry.time - attempt.placed_at)
+                        self._waits.labels(site_name_of(attempt.site)).observe(entry.time - attempt.placed_at)

@@ -19,7 +19,7 @@ from broker.model.errors import BrokerError
 from broker.model.states import Health, State
 from broker.model.views import SiteView
 from broker.remote.login import Login
-from broker.remote.spool import Space
+from broker.remote.spool import DiskSpace
 from broker.staging.threads import in_thread
 
 _HOUR_S = 3600
@@ -32,25 +32,25 @@ DISK_CHECK_S = 5
 
 class _Agent(Protocol):
     login: Login
-    spool_space: Space | None
+    spool_space: DiskSpace | None
 
 
 class _Known(NamedTuple):
     site: SiteStatus
     view: SiteView
-    spool: Space | None
+    spool: DiskSpace | None
 
 
 class Gauges(Collector):
     def __init__(self, loop: MainLoop, state: str, agent_of: Callable[[str], _Agent | None]) -> None:
         self._loop, self._state, self._agent_of = loop, state, agent_of
         self._version = version("gridbroker")
-        self._disk: Space | None = None
+        self._disk: DiskSpace | None = None
 
     async def measure_disk(self) -> None:
         with suppress(OSError):
             usage = await in_thread(shutil.disk_usage, self._state)
-            self._disk = Space(size=usage.total, free=usage.free)
+            self._disk = DiskSpace(size=usage.total, free=usage.free)
 
     async def follow_disk(self) -> None:
         """A scrape does not ask the disk itself, because it must work when the disk hangs."""

@@ -21,7 +21,7 @@ from broker.model.errors import ForbiddenError, InvalidError, NotFoundError, Wro
 from broker.model.events import ControlAsked, Event
 from broker.model.ids import JobId
 from broker.model.records import Job
-from broker.model.sites import SiteSettings, holder_of, title_of
+from broker.model.sites import SiteSettings, login_owner, site_name_of
 from broker.model.states import ON_THE_WAY, Control
 from broker.remote.login import Login
 from broker.staging.executor import UserExecutor
@@ -87,7 +87,7 @@ class MultiuserRegistry(AgentRegistry):
         dismissed = barred.keys() - busy
         for owner, worker in self._workers.items():
             worker.set_dismissed(owner in dismissed)
-        if dismissed and any(holder_of(name) in dismissed for name in self._wanted):
+        if dismissed and any(login_owner(name) in dismissed for name in self._wanted):
             async with self._configuring:
                 await self._adopt(self.settings)
 
@@ -103,7 +103,7 @@ class MultiuserRegistry(AgentRegistry):
     def _is_misplaced(self, job: Job, owner: str) -> bool:
         """A job stays queued at a community account when its owner adds a login of their own."""
         for attempt in (job.attempt, *job.rivals):
-            logins = map(self._wanted.get, (attempt.site, f"{title_of(attempt.site)}@{owner}"))
+            logins = map(self._wanted.get, (attempt.site, f"{site_name_of(attempt.site)}@{owner}"))
             if attempt.site in self._wanted and not any(each and each.admits(owner) for each in logins):
                 return True
         return False
@@ -124,7 +124,7 @@ class MultiuserRegistry(AgentRegistry):
         for site in self._wanted.values():
             if site.admits(caller.name) and name in (site.title, site.name):
                 return site.name
-        if caller.is_admin and name in self._agents and not holder_of(name):
+        if caller.is_admin and name in self._agents and not login_owner(name):
             return name
         self._site_for(caller, name)
         raise NotFoundError(f"you have no login at {name}; add one with `broker site add {name} --user NAME`")
@@ -184,6 +184,6 @@ class MultiuserRegistry(AgentRegistry):
     def _login(
         self, site: SiteSettings, on_change: Callable[[], None], on_connect: Callable[[bool], None]
     ) -> Login:
-        if holder := holder_of(site.name):
+        if holder := login_owner(site.name):
             return LoginProxy(site, lambda: self.executor(holder), on_change=on_change, on_connect=on_connect)
         return super()._login(site, on_change, on_connect)

@@ -12,14 +12,14 @@ from broker.daemon.sites.inbox import InboxWatcher
 from broker.daemon.sites.orphans import OrphanUploads
 from broker.model import actions, events
 from broker.model.errors import BrokerError, UnavailableError
-from broker.model.evidence import Place, Sighting
+from broker.model.evidence import AttemptStatus, Place
 from broker.model.native import NativeJob
 from broker.model.sites import SiteSettings
 from broker.model.states import Health
-from broker.remote.credentials import Copy, name_at_site
+from broker.remote.credentials import CredentialCopy, name_at_site
 from broker.remote.login import Login
 from broker.remote.scheduler import Scheduler, detect
-from broker.remote.spool import Space, Spool
+from broker.remote.spool import DiskSpace, Spool
 from broker.staging.credential_sync import CredentialSync
 from broker.staging.inputs.paths import InputError
 from broker.staging.transfers import Staging
@@ -48,7 +48,7 @@ class SiteAgent:
             lambda worked: metrics.connects.labels(self.title, "ok" if worked else "failed").inc(),
         )
         self.spool = Spool(self.login, self.name, settings.spool, installation)
-        self.spool_space: Space | None = None
+        self.spool_space: DiskSpace | None = None
         self.orphans = OrphanUploads(self.spool, self.name, loop)
         self.foreign_jobs = ForeignJobs(self._list_jobs, self._tokens)
         self.first_survey_ended = asyncio.Event()
@@ -138,7 +138,7 @@ class SiteAgent:
             self.first_survey_ended.set()
             with contextlib.suppress(BrokerError):
                 self.spool_space = await self.spool.space()
-                await self.orphans.disarm()
+                await self.orphans.revoke_tickets()
 
     async def _detect(self) -> str:
         # Jobs that are there already belong to the scheduler that was found then.
@@ -189,7 +189,7 @@ class SiteAgent:
         raise AssertionError(action)
 
     async def _upload(self, action: actions.Upload) -> events.Event:
-        await self.orphans.disarm()
+        await self.orphans.revoke_tickets()
         token, scheduler = action.allocation.token, await self.scheduler()
         offset = self.login.facts.clock_offset_s if self.login.facts else 0
         stopper = asyncio.timeout(None)  # StopUpload makes this expire.
@@ -243,7 +243,7 @@ class SiteAgent:
         places = action.places + action.pilots
         unwanted = set(places) - {each.place for each in at_work}
         spared = await (await self.scheduler()).cancel(list(unwanted), unless_started=unclear)
-        at_work += tuple(Sighting(Place(job.name, job.task), job.id) for job in spared)
+        at_work += tuple(AttemptStatus(Place(job.name, job.task), job.id) for job in spared)
         return events.Cancelled(self.name, places, at_work)
 
     async def _poll(self, action: actions.Poll) -> events.Event:
@@ -267,9 +267,9 @@ class SiteAgent:
     def _tokens(self) -> Collection[str]:
         return self._loop.queries.allocations(self.name)
 
-    def _credentials_in_use(self, tokens: set[str]) -> dict[Copy, tuple[str, str]]:
+    def _credentials_in_use(self, tokens: set[str]) -> dict[CredentialCopy, tuple[str, str]]:
         return {
-            Copy(token, name_at_site(each.path)): (submission.owner, each.path)
+            CredentialCopy(token, name_at_site(each.path)): (submission.owner, each.path)
             for token, submission in self._loop.queries.unended_attempts(self.name, tokens)
             for each in submission.spec.credentials
         }

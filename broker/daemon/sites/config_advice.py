@@ -6,11 +6,11 @@ from pathlib import PurePosixPath
 
 from broker.daemon.sites.agent import SiteAgent
 from broker.model.errors import BrokerError
-from broker.model.sites import COMMUNITY, SiteSettings, holder_of
+from broker.model.sites import COMMUNITY, SiteSettings, login_owner
 from broker.model.units import GIB, MIB, format_size
 from broker.model.views import CheckStep
 from broker.remote.site_facts import Qos, SiteFacts, gather_facts, is_noexec
-from broker.remote.spool import Space
+from broker.remote.spool import DiskSpace
 
 _LITTLE_ROOM, _PLENTY_OF_ROOM = 256 * MIB, 10 * GIB
 
@@ -57,7 +57,7 @@ def advice_on_accounts(site: SiteSettings, facts: SiteFacts) -> Iterator[CheckSt
 
 
 def advice_on_spool(
-    site: SiteSettings, facts: SiteFacts, spool: str, noexec: bool, space: Space | None
+    site: SiteSettings, facts: SiteFacts, spool: str, noexec: bool, space: DiskSpace | None
 ) -> Iterator[CheckStep]:
     others = [name for name, path in facts.scratch.items() if not PurePosixPath(spool).is_relative_to(path)]
     move = _setting(site, "spool", f"${others[0]}/broker") if others else "set `spool` to another directory"
@@ -91,7 +91,7 @@ def _limits(qos: Qos | None) -> str:
 
 def _setting(site: SiteSettings, key: str, value: str) -> str:
     line = f"{key} = {json.dumps(value)}"
-    if holder_of(site.name):
+    if login_owner(site.name):
         return f"repeat `broker site add {site.title}` with --{key} '{value}'"
     if site.name != site.title:
         community = f".community.{site.name.partition(COMMUNITY)[2]}" * (key == "account")

@@ -15,14 +15,14 @@ class OrphanUploads:
         self._disarmed = False
         self._disarming = asyncio.Lock()
 
-    async def disarm(self) -> None:
+    async def revoke_tickets(self) -> None:
         """Take the orphans' tickets, once. A restored job could otherwise start both there and elsewhere."""
         async with self._disarming:
             if not self._disarmed and (orphans := self._unknown(await self._spool.tokens())):
                 log.warning(
                     "%s: no job has these uploads, so no more start: %s", self._site, " ".join(orphans)
                 )
-                await self._spool.disarm(orphans)
+                await self._spool.revoke_tickets(orphans)
             self._disarmed = True
 
     async def remove(self, idle_days: int) -> None:

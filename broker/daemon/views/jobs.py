@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from broker.engine.queries import Queries
 from broker.model.ids import JobId
 from broker.model.placeholders import expand
-from broker.model.records import Attempt, Job, Logged, Submission
-from broker.model.sites import title_of
+from broker.model.records import Attempt, Job, LogEntry, Submission
+from broker.model.sites import site_name_of
 from broker.model.spec import JobSpec
 from broker.model.spool import directory_name
 from broker.model.states import AT_GATEWAY, Cause, State
@@ -35,7 +35,7 @@ def to_datetime(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
-def transition(seq: int, entry: Logged) -> Transition:
+def transition(seq: int, entry: LogEntry) -> Transition:
     return Transition(
         seq=seq,
         time=to_datetime(entry.time),
@@ -43,7 +43,7 @@ def transition(seq: int, entry: Logged) -> Transition:
         indices=str(entry.indices) if entry.indices else None,
         state=entry.state,
         reason=entry.reason,
-        site=entry.site and title_of(entry.site),
+        site=entry.site and site_name_of(entry.site),
     )
 
 
@@ -85,7 +85,7 @@ class JobViewer:
             reason=example.reason,
             cause=example.cause,
             exit_code=example.exit_code,
-            site=",".join(sorted({title_of(attempt.site) for attempt in attempts})) or None,
+            site=",".join(sorted({site_name_of(attempt.site) for attempt in attempts})) or None,
             submitted_at=to_datetime(submission.submitted_at),
             started_at=to_datetime(
                 min(filter(None, (attempt.started_at for attempt in attempts)), default=None)
@@ -149,7 +149,7 @@ class JobViewer:
         ran = record if ending and ending.cause is not Cause.NOT_STARTED else None
         spool = self._queries.spool_of(attempt.site) or "SPOOL"
         return AttemptView(
-            site=title_of(attempt.site),
+            site=site_name_of(attempt.site),
             queue=attempt.queue,
             native_id=attempt.native_id,
             host=attempt.host,

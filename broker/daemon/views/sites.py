@@ -9,7 +9,7 @@ from broker.daemon.views.jobs import to_datetime
 from broker.engine.queries import Queries, SiteStatus
 from broker.model.callers import Caller
 from broker.model.inventory import Machine, MachineState, Queue
-from broker.model.sites import title_of
+from broker.model.sites import site_name_of
 from broker.model.states import ON_THE_WAY, STARTED, Health
 from broker.model.views import MachineView, QueueView, SiteView, Verdict
 from broker.remote.login import Login
@@ -29,7 +29,7 @@ def seen_by(queries: Queries, caller: Caller) -> list[SiteStatus]:
 
 
 def with_site_titles(verdicts: list[Verdict]) -> list[Verdict]:
-    return [replace(each, site=title_of(each.site)) for each in verdicts]
+    return [replace(each, site=site_name_of(each.site)) for each in verdicts]
 
 
 def site_view(site: SiteStatus, login: Login | None) -> SiteView:

@@ -10,7 +10,7 @@ from broker.model.events import Collected, Delivery
 from broker.model.evidence import Place, Stop
 from broker.model.records import Attempt, Ending, Job
 from broker.model.spec import JobSpec, Workplace
-from broker.model.spool import LEAST_STRAY_DAYS, kept_name
+from broker.model.spool import MIN_ORPHAN_DAYS, kept_name
 from broker.model.states import Cause, State
 
 MAX_INTERRUPTIONS = 5
@@ -76,7 +76,7 @@ def _note_successors(site: Site, job: Job) -> None:
     if job.attempt.record and (directory := job.attempt.record.shared_directory):
         note = (
             f"it submitted jobs of its own at {site.name}, which broker does not follow. Copy their results "
-            f"from {directory} there, which stays for at least {LEAST_STRAY_DAYS} days after its last change"
+            f"from {directory} there, which stays for at least {MIN_ORPHAN_DAYS} days after its last change"
         )
         job.notes += [] if note in job.notes else [note]
 

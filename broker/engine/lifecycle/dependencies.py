@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from broker.engine.state.shape_queue import NONE, LiveSubmission
 from broker.engine.state.world import World
 from broker.model.errors import InvalidError, NotFoundError
-from broker.model.events import Standing
+from broker.model.events import ParentProgress
 from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.records import Ending
@@ -17,7 +17,9 @@ def parent_of(dependency: Dependency) -> JobId:
     return JobId.parse(dependency.job or "")
 
 
-def check_parent(spec: JobSpec, dependency: Dependency, parent: JobId, standing: Standing | None) -> None:
+def check_parent(
+    spec: JobSpec, dependency: Dependency, parent: JobId, standing: ParentProgress | None
+) -> None:
     if not standing or (
         parent.member is not None and (not standing.is_array or parent.member not in standing.indices)
     ):
@@ -31,7 +33,7 @@ def check_parent(spec: JobSpec, dependency: Dependency, parent: JobId, standing:
             raise InvalidError(f"the array {parent} has no index {extra}; give both arrays the same indices")
 
 
-def resolve_parents(world: World, live: LiveSubmission, parents: Mapping[int, Standing]) -> None:
+def resolve_parents(world: World, live: LiveSubmission, parents: Mapping[int, ParentProgress]) -> None:
     """Work out which jobs a submission still waits for, and fail it if one of them has failed."""
     submission = live.submission
     submission.awaiting = []

@@ -20,7 +20,7 @@ from broker.model.actions import (
     Submit,
     Sweep,
     Upload,
-    Watched,
+    WatchedAttempt,
 )
 from broker.model.events import ActionFailed, SubmitAnswered
 from broker.model.evidence import Place
@@ -76,8 +76,8 @@ def _cancel(site: Site, tokens: list[str]) -> Cancel:
     return Cancel(site.name, tuple(places), tuple(pilots))
 
 
-def _watched(job: Job) -> Watched:
-    return Watched(job.attempt.place, job.attempt.native_id)
+def _watched(job: Job) -> WatchedAttempt:
+    return WatchedAttempt(job.attempt.place, job.attempt.native_id)
 
 
 def _result_request(world: World, site: Site, job: Job) -> ResultRequest:
@@ -121,10 +121,11 @@ def _poll(world: World, site: Site) -> None:
         if allocation.stage is Stage.ANSWERED and world.now >= (allocation.answered_at or 0) + FIRST_POLL_S:
             watched += [_watched(job) for job in site.jobs[token].values() if not job.attempt.ending]
             watched += [
-                Watched(allocation.place(slot), each.native_id) for slot, each in allocation.pilots.items()
+                WatchedAttempt(allocation.place(slot), each.native_id)
+                for slot, each in allocation.pilots.items()
             ]
             oldest = min(oldest, allocation.created_at)
-    watched += [Watched(place, None) for place in site.rivals]  # A rival's hint may have been lost.
+    watched += [WatchedAttempt(place, None) for place in site.rivals]  # A rival's hint may have been lost.
     if watched or any(streak.awaits_listing for streak in site.penalties.streaks.values()):
         site.polling.sent(world.now)
         world.actions.append(Poll(site.name, tuple(watched), int(world.now - oldest) + 1))

@@ -10,7 +10,7 @@ from broker.engine.state.penalties import WHOLE_SITE
 from broker.engine.state.site import Site
 from broker.engine.state.world import World, rival_at
 from broker.model.events import Chosen, Marked, Polled, Recalled, Sighted
-from broker.model.evidence import Marker, Place, Sighting
+from broker.model.evidence import AttemptStatus, Marker, Place
 from broker.model.native import NativeJob, Phase
 from broker.model.records import Allocation, Attempt, Ending, Gate, Job, Role, Stage
 from broker.model.states import STARTED, Cause, State
@@ -66,7 +66,7 @@ def on_marked(world: World, event: Marked) -> None:
             world.save_job(job)
 
 
-def _apply_sighting(world: World, site: Site, job: Job, sighting: Sighting) -> None:
+def _apply_sighting(world: World, site: Site, job: Job, sighting: AttemptStatus) -> None:
     attempt = job.attempt
     if sighting.recalled_as and sighting.recalled_as == attempt.recall_name:
         complete_recall(world, job)
@@ -89,7 +89,7 @@ def _apply_sighting(world: World, site: Site, job: Job, sighting: Sighting) -> N
                 end_attempt(world, site, job)
 
 
-def _start(world: World, site: Site, job: Job, sighting: Sighting) -> None:
+def _start(world: World, site: Site, job: Job, sighting: AttemptStatus) -> None:
     attempt = job.attempt
     attempt.started_at = world.now
     attempt.native_id = sighting.claimed_by or attempt.native_id  # A spare allocation may have won.
@@ -159,7 +159,7 @@ def _poll_rival(world: World, site: Site, place: Place, natives: list[NativeJob]
         world.drop_rival(job, rival_at(job, place))
 
 
-def _should_be_listed(world: World, job: Job, sighting: Sighting) -> bool:
+def _should_be_listed(world: World, job: Job, sighting: AttemptStatus) -> bool:
     """A packed job is not listed until a pilot has it, nor a race's winner until its submit is answered."""
     allocation = world.allocation_of(job)
     if allocation.role is Role.BUNDLE:
@@ -184,7 +184,7 @@ class _NativeJobs:
         return self._by_id[attempt.pilot or attempt.place.token, attempt.native_id]
 
 
-def _note_listed(world: World, site: Site, job: Job, native: NativeJob, sighting: Sighting) -> None:
+def _note_listed(world: World, site: Site, job: Job, native: NativeJob, sighting: AttemptStatus) -> None:
     """Handle an attempt that the scheduler lists as alive."""
     observed, attempt = site.polling.observations[sighting.place], job.attempt
     observed.scheduler_reason, observed.heartbeat = native.reason, sighting.heartbeat
@@ -224,7 +224,7 @@ def _note_verdict(world: World, site: Site, job: Job, natives: list[NativeJob]) 
         world.save_job(job)
 
 
-def _note_marker(world: World, job: Job, sighting: Sighting) -> None:
+def _note_marker(world: World, job: Job, sighting: AttemptStatus) -> None:
     """Record the marker that is really there, since a request that timed out may have got through."""
     attempt = job.attempt
     if attempt.marker is not Marker.CANCEL and sighting.suspended != (attempt.marker is Marker.SUSPEND):
@@ -232,7 +232,7 @@ def _note_marker(world: World, job: Job, sighting: Sighting) -> None:
         world.save_job(job)
 
 
-def _note_unlisted(world: World, site: Site, job: Job, sighting: Sighting) -> None:
+def _note_unlisted(world: World, site: Site, job: Job, sighting: AttemptStatus) -> None:
     """Handle an attempt that the scheduler does not list as alive."""
     observed, attempt = site.polling.observations[sighting.place], job.attempt
     if sighting.claimed_by is not None and not attempt.record:

@@ -6,12 +6,12 @@ from broker.engine.lifecycle import refusals
 from broker.engine.state.penalties import WHOLE_SITE
 from broker.engine.state.site import Site
 from broker.engine.state.world import World
-from broker.model.evidence import Sighting
+from broker.model.evidence import AttemptStatus
 from broker.model.native import NativeJob, Phase
 from broker.model.records import Allocation, Pilot, Stage
 
 
-def apply_sighting(world: World, site: Site, allocation: Allocation, sighting: Sighting) -> None:
+def apply_sighting(world: World, site: Site, allocation: Allocation, sighting: AttemptStatus) -> None:
     pilot = allocation.pilots[sighting.place.slot]
     if sighting.over:
         retire(world, allocation, [sighting.place.slot], cancel=bool(allocation.doubts))
@@ -26,7 +26,7 @@ def apply_sighting(world: World, site: Site, allocation: Allocation, sighting: S
 
 
 def apply_poll(
-    world: World, site: Site, allocation: Allocation, sighting: Sighting, listed: Sequence[NativeJob]
+    world: World, site: Site, allocation: Allocation, sighting: AttemptStatus, listed: Sequence[NativeJob]
 ) -> None:
     """Retire a pilot that has gone. A mistake here loses no job, because each attempt is judged by itself."""
     place = sighting.place
@@ -74,7 +74,7 @@ def retire(world: World, allocation: Allocation, slots: Iterable[int], *, cancel
     world.needs_placement = True
 
 
-def reinstate(world: World, site: Site, sighting: Sighting) -> None:
+def reinstate(world: World, site: Site, sighting: AttemptStatus) -> None:
     """Take back on a retired pilot that started before it could be cancelled."""
     allocation = site.allocations.get(sighting.place.token)
     if allocation and sighting.place.slot in allocation.unwanted:

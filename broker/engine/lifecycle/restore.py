@@ -3,13 +3,13 @@
 from broker.engine.lifecycle.recall import take_back
 from broker.engine.state.world import RESTORED, World
 from broker.matching.policies import BUILT_IN
-from broker.model.records import Changes, Gate, Job, Snapshot, Stage
+from broker.model.records import Changes, Gate, Job, LiveRecords, Stage
 from broker.model.states import AT_GATEWAY, State
 
 _UNANSWERED = (Stage.UPLOADING, Stage.UPLOADED)
 
 
-def distrust(snapshot: Snapshot, *, seed: int, now: float) -> Changes:
+def distrust(snapshot: LiveRecords, *, seed: int, now: float) -> Changes:
     """Hold the jobs at the gateway. A job at a site goes on there, but is never sent anywhere again."""
     world = World(snapshot, seed, now, BUILT_IN.__getitem__)
     # These may since have been submitted, or abandoned with their tickets left. Only a recall can tell.

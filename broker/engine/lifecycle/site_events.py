@@ -15,7 +15,7 @@ from broker.model.events import (
     SurveyFailed,
 )
 from broker.model.records import Ending, SiteRecord, Stage
-from broker.model.sites import title_of
+from broker.model.sites import site_name_of
 from broker.model.states import Cause, Health, State
 
 
@@ -62,7 +62,7 @@ def _link_siblings(world: World) -> None:
 
 def _add(world: World, name: str) -> Site:
     """Add a site. A new login at a drained or abandoned site starts in the same condition."""
-    whole = world.sites.get(title_of(name))
+    whole = world.sites.get(site_name_of(name))
     drained, abandoned = (whole.record.drained, whole.record.abandoned) if whole else (False, False)
     return world.add_site(SiteRecord(name=name, drained=drained, abandoned=abandoned))
 

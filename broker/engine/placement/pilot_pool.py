@@ -139,10 +139,10 @@ def _even_out(world: World, shape_queue: ShapeQueue, pools: list[PilotPool]) -> 
         if not pool.workers and not pool.coming:
             _take_back_all(world, free, "its allocation ended before its turn came")
         elif idle and not shape_queue.ready_count and len(free) == len(pool.unstarted):
-            surplus = min(pool.load - pool.workers, len(free))
+            packs_to_evict = min(pool.load - pool.workers, len(free))
             willing = (job for job in reversed(free) if not job.shuns)
             settled = [job for job in willing if _has_had_its_chance(world, job)]
-            share = math.ceil(max(surplus, 0) * idle / (idle + pool.workers))
+            share = math.ceil(max(packs_to_evict, 0) * idle / (idle + pool.workers))
             _take_back_all(world, settled[:share], "another site has idle workers")
 
 

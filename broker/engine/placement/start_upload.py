@@ -17,7 +17,7 @@ from broker.model.inventory import MachineState
 from broker.model.placeholders import expand
 from broker.model.records import Allocation, Attempt, Gate, Job, Role, Stage
 from broker.model.resources import Shape
-from broker.model.sites import title_of
+from broker.model.sites import site_name_of
 from broker.model.states import State
 
 MAX_UPLOADS = 4
@@ -82,7 +82,9 @@ def _memory_note(shape: Shape, offer: Offer) -> str | None:
     queue = offer.candidate.queue
     if queue.schedules_memory or not shape.resources.total_memory:
         return None
-    return f"{title_of(offer.site)}/{queue.name} does not schedule memory, so none was reserved for the job"
+    return (
+        f"{site_name_of(offer.site)}/{queue.name} does not schedule memory, so none was reserved for the job"
+    )
 
 
 def allocate(

@@ -9,7 +9,7 @@ from broker.engine.requests.submit import HELD_REASON
 from broker.engine.state.shape_queue import LiveSubmission
 from broker.engine.state.world import World
 from broker.model.errors import WrongStateError
-from broker.model.events import ControlAsked, RetryAsked, Standing
+from broker.model.events import ControlAsked, ParentProgress, RetryAsked
 from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.records import Ending, Job, Submission
@@ -140,7 +140,7 @@ def on_retry(world: World, event: RetryAsked) -> int:
             job.suspended_by_owner, job.notes = False, []
             world.transition(job, State.WAITING, "retried on request")
         if standing := parents.get(number):
-            parents[number] = Standing(
+            parents[number] = ParentProgress(
                 standing.indices, standing.done, standing.unsuccessful - indices, standing.is_array
             )
         dependencies.resolve_parents(world, live, parents)

@@ -11,7 +11,7 @@ from broker.engine.state.world import World
 from broker.matching.expressions import parse_expression
 from broker.matching.ranking import Offer
 from broker.model.errors import FitsNowhereError, InvalidError, NotFoundError
-from broker.model.events import Standing, SubmitAsked
+from broker.model.events import ParentProgress, SubmitAsked
 from broker.model.records import Submission
 from broker.model.resources import Shape
 from broker.model.spec import Dependency, JobSpec
@@ -37,7 +37,7 @@ def on_submit(world: World, event: SubmitAsked) -> list[int]:
         )
         if event.manifests and (manifest := event.manifests[position]):
             submission.manifests = ((manifest, submission.indices),)
-        parents[number] = Standing(submission.indices, NONE, NONE, spec.array is not None)
+        parents[number] = ParentProgress(submission.indices, NONE, NONE, spec.array is not None)
         submissions.append(submission)
     for shape in dict.fromkeys(spec.shape(event.owner) for spec in event.specs):
         _check_cap(world, shape)

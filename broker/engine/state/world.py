@@ -23,10 +23,10 @@ from broker.model.records import (
     Ending,
     Gate,
     Job,
-    Logged,
+    LiveRecords,
+    LogEntry,
     Role,
     SiteRecord,
-    Snapshot,
     Submission,
 )
 from broker.model.resources import Shape
@@ -41,7 +41,9 @@ RESTORED = Ending(
 
 
 class World:
-    def __init__(self, snapshot: Snapshot, seed: int, now: float, policies: Callable[[str], Policy]) -> None:
+    def __init__(
+        self, snapshot: LiveRecords, seed: int, now: float, policies: Callable[[str], Policy]
+    ) -> None:
         self.now = now
         self.scheduling = Scheduling()
         self.policies, self.policy = policies, policies(self.scheduling.policy)
@@ -68,7 +70,7 @@ class World:
         self.actions: list[Action] = []
         self._load(snapshot)
 
-    def _load(self, snapshot: Snapshot) -> None:
+    def _load(self, snapshot: LiveRecords) -> None:
         for record in snapshot.sites:
             self.add_site(record)
         for allocation in snapshot.allocations:
@@ -178,7 +180,7 @@ class World:
 
     def log_unplaced(self, submission: Submission, indices: Indices, state: State, reason: str) -> None:
         which = indices if submission.spec.array else None
-        self.changes.log.append(Logged(self.now, JobId(submission.number), state, reason, indices=which))
+        self.changes.log.append(LogEntry(self.now, JobId(submission.number), state, reason, indices=which))
 
     def _recount(self, live: LiveSubmission, old: State, new: State, count: int) -> None:
         live.recount(old, new, count)
@@ -219,7 +221,7 @@ class World:
             self._index(job, 1)
             self._recount(live, old, state, 1)
             site = job.attempt.site if job.attempts and (old in AT_SITE or state in AT_SITE) else None
-            self.changes.log.append(Logged(self.now, job.id, state, reason, site))
+            self.changes.log.append(LogEntry(self.now, job.id, state, reason, site))
             self._track_usage(job)
             if old in AT_SITE:
                 self._learn_timings(job, old)

@@ -57,7 +57,7 @@ def keepalive_interval(site: SiteSettings) -> int:
     return max(1, min(30, round(site.timeout / (KEEPALIVES_MISSED + 1))))
 
 
-def last_words(output: bytes) -> str:
+def output_tail(output: bytes) -> str:
     """Return the last lines of some output on one line, for an error message."""
     lines = output[-1000:].decode(errors="replace").splitlines()
     return " / ".join([line.strip() for line in lines if line.strip()][-3:])

@@ -13,7 +13,7 @@ from broker.remote.transports.openssh import OpensshConnection
 _TIME_TO_ANSWER_S = 300
 
 
-async def dial(
+async def connect_to_host(
     site: SiteSettings, host: str | None, login_files: LoginFiles, prompter: Prompter | None, state_dir: str
 ) -> Connection:
     if host is None:

@@ -15,7 +15,7 @@ from broker.remote.transports.base import CredentialsError, HostKeyError
 _FOREVER = 2**63  # A certificate without an end has the largest 64-bit time.
 
 
-class Watch:
+class FileWatch:
     """Notices when files change. Add each file just before it is read."""
 
     def __init__(self) -> None:
@@ -43,8 +43,8 @@ class LoginFiles:
     def __init__(self, site: SiteSettings) -> None:
         self._site = site
         self._certificates: list[str] = []
-        self.identity_files = Watch()
-        self.host_key_files = Watch()
+        self.identity_files = FileWatch()
+        self.host_key_files = FileWatch()
 
     def watch_ssh_config(self) -> None:
         for watch in (self.identity_files, self.host_key_files):

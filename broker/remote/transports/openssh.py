@@ -23,7 +23,7 @@ from broker.remote.transports.base import (
     LoginError,
     Prompter,
     keepalive_interval,
-    last_words,
+    output_tail,
 )
 from broker.remote.transports.local import ProcessChannel
 from broker.remote.transports.login_files import LoginFiles, known_hosts_entry
@@ -115,7 +115,7 @@ class OpensshConnection:
     async def _resolve(self) -> Dump:
         status, output = await self._ssh(self._command("-G"))
         if status:
-            raise LoginError(f"ssh cannot use its configuration: {last_words(output)}")
+            raise LoginError(f"ssh cannot use its configuration: {output_tail(output)}")
         config = defaultdict(list, parse_dump(output))
         if self._site.key:
             config["identityfile"].append(self._site.key)  # -G prints this path with its escapes.
@@ -183,7 +183,7 @@ class OpensshConnection:
             with contextlib.closing(writer):
                 prompt = (await reader.read()).decode(errors="replace")
                 if not self._prompter:
-                    raise await self._login_files.refused(f"ssh asks {last_words(prompt.encode())!r}")
+                    raise await self._login_files.refused(f"ssh asks {output_tail(prompt.encode())!r}")
                 answer = await self._prompter(prompt, "(yes/no" in prompt)
                 writer.write(f"{answer}\n".encode())
 
@@ -220,8 +220,8 @@ class OpensshConnection:
         if "Host key verification failed" in said:
             return self._login_files.unknown_host(self._host, port, known_hosts)
         if any(refusal in said for refusal in _REFUSALS):
-            return await self._login_files.refused(f"{self._host} refused the login ({last_words(output)})")
-        return LoginError(f"cannot reach {self._host} on port {port}: {last_words(output)}")
+            return await self._login_files.refused(f"{self._host} refused the login ({output_tail(output)})")
+        return LoginError(f"cannot reach {self._host} on port {port}: {output_tail(output)}")
 
 
 def _with_address(call: Callable[[str], None], path: Path) -> None:

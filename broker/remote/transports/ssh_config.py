@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import asyncssh
 
-from broker.remote.transports.base import LoginError, last_words
+from broker.remote.transports.base import LoginError, output_tail
 
 Dump = dict[str, list[str]]  # the lines of `ssh -G`, by keyword
 
@@ -107,7 +107,7 @@ async def _dump(*arguments: str) -> Dump:
                 os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
     if process.returncode:
-        raise LoginError(f"cannot use ssh_config: {last_words(errors)}; correct it")
+        raise LoginError(f"cannot use ssh_config: {output_tail(errors)}; correct it")
     return parse_dump(output)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from pathspec import GitIgnoreSpec
 
 from broker.model.errors import InvalidError
-from broker.model.transfers import SHELF
+from broker.model.transfers import REMOTE_DIRECTORY
 
 IGNORE_FILE = ".brokerignore"
 PART_PREFIX = ".broker-part-"  # Results wait in such directories for their real names.
@@ -18,7 +18,7 @@ _SPOOL_FORMAT = re.compile(r"format-\d+")
 
 
 def is_never_sent(name: str) -> bool:
-    return name in ("__pycache__", SHELF) or name.startswith(PART_PREFIX)
+    return name in ("__pycache__", REMOTE_DIRECTORY) or name.startswith(PART_PREFIX)
 
 
 def is_log_or_checkpoint(name: str) -> bool:

@@ -20,7 +20,7 @@ MOST_COPIED = 256 * MIB  # One submit copies no more, since home directories hav
 OWN_PACK = 4 * MIB  # A file of this size has a pack of its own, so that it can be freed alone.
 
 
-class Allowance(NamedTuple):
+class CopyLimits(NamedTuple):
     store_size: int  # the `snapshots` setting
     claim: float  # when the submit began, by the monotonic clock
 
@@ -41,7 +41,7 @@ class Copier:
         self,
         manifests: Sequence[Manifest],
         programs: Collection[str],
-        allowance: Allowance,
+        limits: CopyLimits,
         earlier: Iterable[list[Entry]] = (),
     ) -> Saved:
         """Copy the files and store the manifests, or after a failure leave nothing behind.
@@ -60,7 +60,7 @@ class Copier:
                 if each.digest not in self._reader.found and id(each) not in fixed:
                     lacking.setdefault((each.path, each.identity), []).append(each)
             chosen, wanted = _smallest(lacking, programs, MOST_COPIED)
-            room = self._store.reserve(wanted, allowance.store_size) if wanted else 0
+            room = self._store.reserve(wanted, limits.store_size) if wanted else 0
             try:
                 if room < wanted:
                     chosen, _ = _smallest(lacking, programs, room)
@@ -69,7 +69,7 @@ class Copier:
                 _check_uncopied(left)
                 with self._store.contents.database.transaction(durable=True):
                     self._digests.remember(self._hashed)
-                    names = self._store.save(manifests, self._reader.found, self._packs, allowance.claim)
+                    names = self._store.save(manifests, self._reader.found, self._packs, limits.claim)
             except BaseException:
                 for pack in self._packs:
                     pack.discard()

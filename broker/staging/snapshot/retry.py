@@ -14,7 +14,7 @@ from broker.model.spec import Input, JobSpec, Workplace
 from broker.model.views import SnapshotProgress
 from broker.staging.inputs.paths import key_of, local_inputs, resumed_key, text_key, top_name, variants
 from broker.staging.results.destinations import check_destinations
-from broker.staging.snapshot.copying import Allowance, Copier
+from broker.staging.snapshot.copying import Copier, CopyLimits
 from broker.staging.snapshot.submit import InputCollector
 from broker.staging.store.manifest import Entry, Kind, TreeReader, below
 from broker.staging.store.snapshots import Manifest
@@ -34,20 +34,20 @@ class RetryRequest(NamedTuple):
     resume: bool
 
 
-class Retaken(NamedTuple):
+class RetrySnapshot(NamedTuple):
     manifests: list[tuple[str | None, list[JobId]]]
     notes: list[str]
 
 
 def snapshot_for_retry(
-    store: UserStore, request: RetryRequest, sites: Collection[str], allowance: Allowance
-) -> Retaken:
+    store: UserStore, request: RetryRequest, sites: Collection[str], limits: CopyLimits
+) -> RetrySnapshot:
     if request.spec.workplace is Workplace.STAGED:
         check_destinations(request.spec)
     groups: dict[str | None, list[JobId]] = {}
     for job, manifest in request.jobs:
         groups.setdefault(manifest, []).append(job)
-    retry = _Retry(store, request, sites, allowance)
+    retry = _Retry(store, request, sites, limits)
     retaken = [(retry.snapshot(old, jobs), jobs) for old, jobs in groups.items()]
     if not request.resume:
         store.writes.withdraw_failed(job for job, _ in request.jobs if store.database.exists)
@@ -55,16 +55,16 @@ def snapshot_for_retry(
     differences = [f"{name} {how}" for name, how in sorted(retry.differences.items())]
     if len(differences) > MOST_LISTED:
         differences[MOST_LISTED:] = [f"and {len(differences) - MOST_LISTED:,} more inputs differ"]
-    return Retaken(retaken, list(map(encodable, differences + retry.warnings)))
+    return RetrySnapshot(retaken, list(map(encodable, differences + retry.warnings)))
 
 
 class _Retry:
     def __init__(
-        self, store: UserStore, request: RetryRequest, sites: Collection[str], allowance: Allowance
+        self, store: UserStore, request: RetryRequest, sites: Collection[str], limits: CopyLimits
     ) -> None:
         self.differences: dict[str, str] = {}
         self.warnings: list[str] = []
-        self._store, self._request, self._allowance = store, request, allowance
+        self._store, self._request, self._allowance = store, request, limits
         self._trees = TreeReader(store.database)
         self._collector = InputCollector(store, sites, SnapshotProgress())
 

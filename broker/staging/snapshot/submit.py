@@ -11,7 +11,7 @@ from broker.model.views import SnapshotProgress
 from broker.staging.inputs import paths
 from broker.staging.inputs.ignore import IgnoreRules
 from broker.staging.results.destinations import check_destinations
-from broker.staging.snapshot.copying import Allowance, Copier, Saved
+from broker.staging.snapshot.copying import Copier, CopyLimits, Saved
 from broker.staging.store.manifest import Entry, Kind, below
 from broker.staging.store.site_packs import LARGE, source_key
 from broker.staging.store.snapshots import Manifest
@@ -23,7 +23,7 @@ MAX_LARGE_INPUTS = 8
 MOST_FAULTS = 10
 
 
-class Checked(NamedTuple):
+class CheckedInputs(NamedTuple):
     freight: list[tuple[Freight, ...]]  # This and `manifests` have one item for each description.
     manifests: list[str | None]
     warnings: list[str]
@@ -33,20 +33,20 @@ def check_and_snapshot(
     store: UserStore,
     specs: Sequence[JobSpec],
     sites: Collection[str],
-    allowance: Allowance | None,
+    limits: CopyLimits | None,
     progress: SnapshotProgress,
-) -> Checked:
+) -> CheckedInputs:
     """Refuse inputs that would stop an upload later. Without an allowance (a dry run) nothing is copied."""
     collector = InputCollector(store, sites, progress)
     for spec in specs:
         check_destinations(spec)
     manifests, large_inputs = zip(*map(collector.of, specs), strict=True)
     saved = Saved([None] * len(specs), [])
-    if allowance and any(each.trees for each in manifests):
+    if limits and any(each.trees for each in manifests):
         copier = Copier(store.snapshots, store.digests, progress)
-        saved = copier.save(manifests, collector.programs, allowance)
+        saved = copier.save(manifests, collector.programs, limits)
     warnings = [*collector.scanner.warnings, *saved.warnings]
-    return Checked(list(large_inputs), saved.manifests, list(map(encodable, warnings)))
+    return CheckedInputs(list(large_inputs), saved.manifests, list(map(encodable, warnings)))
 
 
 class InputCollector:

@@ -37,7 +37,7 @@ class CacheUpdate:
         self.reused = [*plan.reused, *plan.ahead]
         self._in_use.update(self.reused)
         newest_first = [*new, *(own.pop(name) for name in set(plan.reused)), *own.values()]
-        evicted = surplus(newest_first, self.view.room, {*self._in_use, *plan.kept})
+        evicted = packs_to_evict(newest_first, self.view.room, {*self._in_use, *plan.kept})
         self.listed = [each for each in (*new, *self.listed) if each.name not in evicted]
         steps = [
             *_calls(f"cache_take {token}", self.reused),
@@ -101,7 +101,7 @@ class SiteCache:
             evicted: set[str] = set()
             for tag in {each.owner_tag for each in listed}:
                 own = [each for each in listed if each.owner_tag == tag]
-                evicted |= surplus(own, 0 if empty else self._size(), self._in_use)
+                evicted |= packs_to_evict(own, 0 if empty else self._size(), self._in_use)
             if evicted:
                 await self._spool.remove_cached(evicted)
             self._report(each for each in listed if each.name not in evicted)
@@ -127,7 +127,7 @@ class SiteCache:
         self._on_change(frozenset(each.source_key for each in packs))
 
 
-def surplus(newest_first: list[PackName], room: int, spared: Collection[str]) -> set[str]:
+def packs_to_evict(newest_first: list[PackName], room: int, spared: Collection[str]) -> set[str]:
     """Choose the packs to evict: those used longest ago, except the ones that are `spared`."""
     evicted = set()
     for count, pack in enumerate(sorted(newest_first, key=lambda each: each.name not in spared)):

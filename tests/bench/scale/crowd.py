@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from itertools import pairwise
 from statistics import median
 
-from broker.client.autostart import stop_daemon
+from broker.client.stop import stop_daemon
 from tests.bench.scale import past
 from tests.bench.scale.measuring import figure, row, spread, timed, verdict
 from tests.bench.scale.standins import daemon_of, endless_site, installed, usual_job

@@ -6,7 +6,7 @@ from collections import deque
 from itertools import count
 
 from broker.model import actions, events
-from broker.model.evidence import ExitRecord, Sighting
+from broker.model.evidence import AttemptStatus, ExitRecord
 from broker.model.inventory import Inventory, Machine, Queue
 from broker.model.native import Accepted, NativeJob, Phase
 from broker.model.sites import SiteSettings
@@ -57,7 +57,7 @@ class Cluster:
     def _answer(self, action):
         match action:
             case actions.Upload(allocation=allocation, attempts=parcels):
-                self._tickets |= {parcel.place: Sighting(parcel.place) for parcel in parcels}
+                self._tickets |= {parcel.place: AttemptStatus(parcel.place) for parcel in parcels}
                 return events.Uploaded(self._name, allocation.token)
             case actions.Submit(allocation=allocation):
                 self._pending += (places := list(map(allocation.place, range(1, allocation.tasks + 1))))
@@ -72,7 +72,7 @@ class Cluster:
                 for place, name in names:
                     if place in self._pending:
                         self._pending.remove(place)
-                        self._tickets[place] = Sighting(place, recalled_as=name)
+                        self._tickets[place] = AttemptStatus(place, recalled_as=name)
                 return events.Recalled(self._name, tuple(self._tickets[place] for place, _ in names))
             case actions.Collect(requests=pickups):
                 return events.Collected(self._name, tuple(events.Delivery(each.place) for each in pickups))
@@ -85,13 +85,13 @@ class Cluster:
     def _start(self):
         while self._pending and len(self._running) < self._node_cpus * NODES:
             self._running.add(place := self._pending.popleft())
-            self._show(Sighting(place, claimed_by=_id(place)))
+            self._show(AttemptStatus(place, claimed_by=_id(place)))
             run_s = self._chance.expovariate(1 / self._run_s)
             self._calendar.after(run_s, self._end, place, run_s)
 
     def _end(self, place, run_s):
         self._running.remove(place)
-        self._show(Sighting(place, claimed_by=_id(place), record=ExitRecord(0, walltime_s=run_s)))
+        self._show(AttemptStatus(place, claimed_by=_id(place), record=ExitRecord(0, walltime_s=run_s)))
         self._start()
 
     def _show(self, sighting):

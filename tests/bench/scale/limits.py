@@ -16,7 +16,7 @@ from statistics import median, quantiles
 
 from broker.engine.engine import REVIEW_S, Engine
 from broker.model import events
-from broker.model.records import Snapshot
+from broker.model.records import LiveRecords
 from broker.model.scheduling import DAY
 from broker.model.states import State
 from broker.store import commit
@@ -38,7 +38,7 @@ class Gateway:
         self._chance, self._arrivals = random.Random(1), []
         cpus = max(round(self._rate * RUN_S / BUSY / sites / NODES), 1) * NODES
         self._sites = {f"site{n}": Cluster(f"site{n}", cpus, RUN_S, calendar) for n in range(sites)}
-        self.engine = Engine(Snapshot(), seed=1, now=calendar.now)
+        self.engine = Engine(LiveRecords(), seed=1, now=calendar.now)
         calendar.news.append(events.Configured(tuple(site.settings for site in self._sites.values())))
         calendar.news += [event for site in self._sites.values() for event in site.greeting()]
         self._tick()

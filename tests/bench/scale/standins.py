@@ -4,7 +4,7 @@ import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
-from broker.client.autostart import stop_daemon
+from broker.client.stop import stop_daemon
 from broker.model.resources import Resources
 from broker.model.spec import JobSpec
 from broker.model.units import GIB

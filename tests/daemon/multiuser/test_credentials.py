@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from broker.client.autostart import stop_daemon
+from broker.client.stop import stop_daemon
 from tests.cli.driver import gated, until
 from tests.system.harness import local_site, running
 

@@ -83,7 +83,7 @@ class Site:
         return places
 
     async def poll(self, place):
-        return await self.do(actions.Poll(NAME, (actions.Watched(place, None),), 1))
+        return await self.do(actions.Poll(NAME, (actions.WatchedAttempt(place, None),), 1))
 
     async def sighting(self, place):
         return (await self.poll(place)).sightings[0]
@@ -95,7 +95,7 @@ class Site:
         return (await self.do(actions.Recall(NAME, ((place, name),)))).sightings[0]
 
     async def mark(self, place, marker):
-        answer = await self.do(actions.Mark(NAME, ((actions.Watched(place, None), marker),)))
+        answer = await self.do(actions.Mark(NAME, ((actions.WatchedAttempt(place, None), marker),)))
         assert answer == events.Marked(NAME, ((place, marker),))
 
     async def collect(self, place, **fields):
@@ -174,8 +174,8 @@ class RealSite(Site):
     async def inbox(self):
         return await self._agent.spool.inbox()
 
-    async def disarm(self, token):
-        await self._agent.spool.disarm([token])
+    async def revoke_tickets(self, token):
+        await self._agent.spool.revoke_tickets([token])
 
     def finish(self, place, code=0):
         (self._control / f"{self.jobs[place]}.code").write_text(f"{code}\n")
@@ -242,8 +242,8 @@ class VirtualSite(Site):
     async def inbox(self):
         return spool.inbox(self._grid, self._site)
 
-    async def disarm(self, token):
-        spool.disarm(self._site, [token])
+    async def revoke_tickets(self, token):
+        spool.revoke_tickets(self._site, [token])
 
     def finish(self, place, code=0):
         self._codes[self.jobs[place]] = code

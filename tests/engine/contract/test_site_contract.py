@@ -3,7 +3,7 @@
 import pytest
 
 from broker.model import actions, events
-from broker.model.evidence import Marker, Sighting, Stop
+from broker.model.evidence import AttemptStatus, Marker, Stop
 from broker.model.native import Accepted, Doubtful
 from broker.model.records import Role
 from tests.engine.contract.sites import NAME, RealSite, VirtualSite
@@ -35,7 +35,7 @@ async def next_hint(site):
 
 async def test_an_upload_gives_each_attempt_an_unclaimed_ticket(site):
     for place in await site.upload(tasks=2):
-        assert await site.sighting(place) == Sighting(place)
+        assert await site.sighting(place) == AttemptStatus(place)
 
 
 async def test_a_cut_off_upload_gives_no_ticket(site):
@@ -49,7 +49,7 @@ async def test_a_repeated_upload_brings_no_ticket_back(site):
     await site.do(upload)
     await site.recall(place := upload.allocation.place(1), "ours")
     assert isinstance(await site.do(upload), events.ActionFailed)
-    assert await site.sighting(place) == Sighting(place, recalled_as="ours")
+    assert await site.sighting(place) == AttemptStatus(place, recalled_as="ours")
 
 
 # Claims and exit records
@@ -112,7 +112,7 @@ async def test_the_inbox_reports_a_start_and_an_end_once_each(site):
 
 async def test_a_recalled_attempt_never_starts(site):
     (place,) = await site.upload()
-    assert await site.recall(place, "ours") == Sighting(place, recalled_as="ours")
+    assert await site.recall(place, "ours") == AttemptStatus(place, recalled_as="ours")
     assert isinstance(await site.submit(place), Accepted)
     await site.until_unlisted(place)
     assert not site.executions(place)
@@ -128,14 +128,14 @@ async def test_a_recall_after_the_claim_names_the_runner(site):
 async def test_a_repeated_recall_reports_the_first_name(site):
     (place,) = await site.upload()
     for name in ("first", "first", "second"):
-        assert await site.recall(place, name) == Sighting(place, recalled_as="first")
+        assert await site.recall(place, name) == AttemptStatus(place, recalled_as="first")
 
 
 async def test_disarming_takes_the_unclaimed_tickets_of_one_upload(site):
     (orphan,), (other,) = await site.upload(), await site.upload()
-    await site.disarm(orphan.token)
-    assert await site.sighting(orphan) == Sighting(orphan, recalled_as="stray")
-    assert await site.sighting(other) == Sighting(other)
+    await site.revoke_tickets(orphan.token)
+    assert await site.sighting(orphan) == AttemptStatus(orphan, recalled_as="stray")
+    assert await site.sighting(other) == AttemptStatus(other)
 
 
 # Races
@@ -143,9 +143,9 @@ async def test_disarming_takes_the_unclaimed_tickets_of_one_upload(site):
 
 async def test_a_held_ticket_is_claimed_only_once_it_is_chosen(site):
     (place,) = await site.upload(role=Role.RACING)
-    assert await site.sighting(place) == Sighting(place)
+    assert await site.sighting(place) == AttemptStatus(place)
     await site.submit(place)
-    assert await next_hint(site) == (Sighting(place, waiting=True),)
+    assert await next_hint(site) == (AttemptStatus(place, waiting=True),)
     assert not site.executions(place)
     for _ in range(2):
         assert await site.do(actions.Choose(NAME, (place,))) == events.Chosen(NAME, (place,))
@@ -157,7 +157,7 @@ async def test_a_held_ticket_that_was_recalled_cannot_be_chosen(site):
     (place,) = await site.upload(role=Role.RACING)
     await site.submit(place)
     await site.until_sighting(place, lambda seen: seen.waiting)
-    assert await site.recall(place, "ours") == Sighting(place, recalled_as="ours")
+    assert await site.recall(place, "ours") == AttemptStatus(place, recalled_as="ours")
     await site.do(actions.Choose(NAME, (place,)))
     await site.until_unlisted(place)
     assert not site.executions(place)
@@ -226,7 +226,7 @@ async def test_a_pilot_runs_the_offered_bundles_of_its_shape(site):
     await site.until(lambda: site.executions(first))
     packed = await site.sighting(first)
     assert (packed.claimed_by, packed.claimant) == (native_id, pilot.token)
-    assert await site.sighting(second) == Sighting(second)  # The pilot has one worker.
+    assert await site.sighting(second) == AttemptStatus(second)  # The pilot has one worker.
     site.finish(first)
     await site.until(lambda: site.executions(second))
     assert site.executions(first) == site.executions(second) == 1
@@ -294,7 +294,7 @@ async def test_a_removed_upload_has_vanished_for_every_action(site):
     site.remove_upload(place.token)
     site.remove_upload(packed.token)
     await site.mark(place, Marker.CANCEL)
-    assert await site.recall(place, "ours") == Sighting(place, vanished=True)
+    assert await site.recall(place, "ours") == AttemptStatus(place, vanished=True)
     assert (await site.collect(place)).vanished
     assert isinstance(await site.submit(place), Doubtful)
     offer = actions.Submit(NAME, site.allocations[packed.token])

@@ -157,7 +157,7 @@ class Universe:
             self._inbox += [events.HealthChanged(name, Health.UP), self._survey(name)]
             if name not in self._disarmed:
                 self._disarmed.add(name)
-                spool.disarm(site, site.allocations.keys() - self.store.allocations.keys())
+                spool.revoke_tickets(site, site.allocations.keys() - self.store.allocations.keys())
         return name in self._reached
 
     def _read_inbox(self, name, site, survey):

@@ -147,7 +147,7 @@ def remove(site, places):
         directory.has_cancel_marker = directory.has_suspend_marker = False
 
 
-def disarm(site, tokens):
+def revoke_tickets(site, tokens):
     for place, directory in site.spool.items():
         if place.token in tokens and directory.ticket in (HELD, READY):
             directory.ticket = Recalled("stray")

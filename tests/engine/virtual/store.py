@@ -6,7 +6,7 @@ import msgspec
 
 from broker.model import events
 from broker.model.indices import Indices
-from broker.model.records import Snapshot
+from broker.model.records import LiveRecords
 from broker.model.states import State
 
 
@@ -37,7 +37,7 @@ class Store:
         return backup
 
     def load(self):
-        return Snapshot(
+        return LiveRecords(
             self.next_number,
             [copy(each) for each in self.submissions.values() if each.is_live],
             [copy(each) for each in self.jobs.values() if not each.state.is_final],
@@ -57,4 +57,6 @@ class Store:
         states, submission = self.states(number), self.submissions[number]
         done = Indices.of(job.member or 0 for job, state in states.items() if state is State.DONE)
         ended = Indices.of(job.member or 0 for job, state in states.items() if state.is_final)
-        return events.Standing(submission.indices, done, ended - done, submission.spec.array is not None)
+        return events.ParentProgress(
+            submission.indices, done, ended - done, submission.spec.array is not None
+        )

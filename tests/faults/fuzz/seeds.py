@@ -75,7 +75,9 @@ TEMPLATE_2 = values.JobTemplate(
 _RECORDS = (
     values.JobInfo(job_id="1", job_state=values.JobState.DONE, cpu_time=timedelta(1), finish_time=_MOMENT),
     [values.MachineInfo(name="n", load=0.5, machine_os_version=values.Version("5", "14"))],
-    values.News(7, [values.Notification(values.Event.NEW_STATE, "1", "s", values.JobState.DONE)]),
+    values.NotificationBatch(
+        7, [values.Notification(values.Event.NEW_STATE, "1", "s", values.JobState.DONE)]
+    ),
 )
 RECORDS_BY_KIND = dict(zip(RECORDS, _RECORDS, strict=True))
 

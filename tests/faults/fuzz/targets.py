@@ -15,13 +15,13 @@ from broker.daemon.api.drmaa import templates
 from broker.daemon.api.drmaa.fields import DrmaaCaller, Fields
 from broker.daemon.api.drmaa.v2 import templates as templates2
 from broker.drmaa import codec, values
-from broker.formats.options import Surroundings, apply_options, parse_options
+from broker.formats.options import OptionContext, apply_options, parse_options
 from broker.formats.reading import Options
 from broker.formats.recognise import read_description
 from broker.formats.sheets import read_sheet
 from broker.matching.expressions import parse_expression
 from broker.model.errors import BrokerError
-from broker.model.evidence import Sighting
+from broker.model.evidence import AttemptStatus
 from broker.model.ids import JobId
 from broker.model.inventory import Inventory
 from broker.model.native import NativeJob, Reply, SubmitOutcome
@@ -39,7 +39,7 @@ MOST_CPU_S = 3
 SCHEDULERS = ("slurm", "gridengine", "htcondor", "pbs", "torque", "lsf", "direct")
 MARKER = "@marker"
 BETWEEN_REPLIES = "\f"
-RECORDS = (values.JobInfo, list[values.MachineInfo], values.News)
+RECORDS = (values.JobInfo, list[values.MachineInfo], values.NotificationBatch)
 
 _CALLER = DrmaaCaller("/nonexistent/work", "/nonexistent/home", [b"PATH=/bin", b"A=1"])
 _FACTS = {"cpus": 8, "memory": 2**34, "arch": "x86_64", "load": 0.5, "os_version": "5.14", "gpu": True}
@@ -106,7 +106,7 @@ def sheet(data):
 
 
 def options(data):
-    here = Surroundings(now=NOW, environ={"A": "1"}, exists=lambda _: False, read=lambda _: b"a\n1\n")
+    here = OptionContext(now=NOW, environ={"A": "1"}, exists=lambda _: False, read=lambda _: b"a\n1\n")
     _use(apply_options(JobSpec(("true",)), parse_options(_text(data).split("\n")), here))
 
 
@@ -158,7 +158,7 @@ def _with_checksum(block):
 
 
 def report(data):
-    _assert_storable(parse_report(_text(data)), tuple[Sighting, ...])
+    _assert_storable(parse_report(_text(data)), tuple[AttemptStatus, ...])
 
 
 class _Channel:

@@ -6,7 +6,7 @@ import pytest
 
 from broker.model.sites import SiteSettings
 from broker.remote.transports.base import CredentialsError
-from broker.remote.transports.connect import dial
+from broker.remote.transports.connect import connect_to_host
 from broker.remote.transports.login_files import LoginFiles
 from tests.remote.blocking import record_blocking_calls
 from tests.remote.world import on_both_transports
@@ -27,6 +27,6 @@ async def test_an_ssh_connect_does_not_block(world, monkeypatch, transport, has_
     site = world.sshd().site(transport=transport, **options)
     blocking = record_blocking_calls(monkeypatch)
     with contextlib.nullcontext() if has_key else pytest.raises(CredentialsError):
-        connection = await dial(site, site.host[0], LoginFiles(site), None, str(world.directory))
+        connection = await connect_to_host(site, site.host[0], LoginFiles(site), None, str(world.directory))
         await connection.close()
     assert blocking == []

@@ -90,11 +90,11 @@ def apply_native(
             raise InvalidError(f"{path}: cannot read it: {error.strerror}") from None
 
     if native.given:
-        surroundings = options.Surroundings(
+        context = options.OptionContext(
             now=now, environ=caller.environ, exists=lambda path: os.path.lexists(located(path)), read=read
         )
         # As under the schedulers' own libraries, the command starts once, however many tasks there are.
-        spec = options.apply_options(spec, native.given, surroundings, batch_script=True)
+        spec = options.apply_options(spec, native.given, context, batch_script=True)
     if native.dialect is None:
         return spec
     return translate_options(
@@ -129,7 +129,7 @@ def _is_ours(flag: str, words: list[str]) -> bool:
     return True
 
 
-_NOWHERE = options.Surroundings(now=0, environ={}, exists=lambda _: False, read=lambda _: b"")
+_NOWHERE = options.OptionContext(now=0, environ={}, exists=lambda _: False, read=lambda _: b"")
 
 
 def _dialect_of(words: list[str]) -> str:

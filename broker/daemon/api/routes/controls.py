@@ -75,7 +75,7 @@ async def apply_control(
     resume: bool = False,
 ) -> Controlled:
     await daemon.agents.enrol(caller)
-    if caller.is_admin and not caller.is_alone:
+    if caller.is_admin and not caller.is_personal:
         log.info("administrator %s: %s %s", caller.name, control, " ".join(map(str, ids)))
     if control is Control.RETRY:
         return await retry_jobs(daemon, caller, ids, same=same, resume=resume)

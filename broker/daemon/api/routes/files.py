@@ -31,7 +31,7 @@ async def fetch_all(daemon: Daemon, caller: Caller, body: FetchRequest) -> list[
         raise InvalidError(f"`to` must be an absolute path, not {body.to!r}")
     ids = await daemon.store.read(queries.resolve, body.ids, caller)
     found = await daemon.store.read(queries.find, ids, queries.UNSUCCESSFUL)
-    if not caller.is_alone and (
+    if not caller.is_personal and (
         other := next((each for each in found if each.submission.owner != caller.name), None)
     ):
         raise ForbiddenError(f"the files of job {other.id} are {other.submission.owner}'s; ask them to fetch")

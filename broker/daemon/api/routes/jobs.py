@@ -16,7 +16,7 @@ from broker.model.errors import ForbiddenError, NotFoundError
 from broker.model.placeholders import expand
 from broker.model.states import State
 from broker.model.views import Explanation, JobView
-from broker.staging.redaction import shown
+from broker.staging.redaction import spec_for_display
 from broker.store import queries
 
 routes = Routes()
@@ -94,8 +94,8 @@ async def show_job(daemon: Daemon, caller: Caller, id: str, secrets: bool = Fals
     found = await find_one(daemon, caller, id)
     view, spec = daemon.viewer.one(found), found.submission.spec
     if not secrets:
-        view.spec = shown(spec, None if view.counts else found.id)
-    elif caller.is_alone or caller.name == view.owner:
+        view.spec = spec_for_display(spec, None if view.counts else found.id)
+    elif caller.is_personal or caller.name == view.owner:
         view.spec = spec if view.counts else expand(spec, found.id)
     else:
         raise ForbiddenError(f"only {view.owner} may see the secrets of job {view.id}; leave out --secrets")

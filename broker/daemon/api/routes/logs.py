@@ -22,7 +22,7 @@ from broker.store import queries
 routes = Routes()
 
 FOLLOW_S = 0.5
-PIECE = 4 * MIB
+CHUNK_BYTES = 4 * MIB
 
 
 @routes.get("/v1/jobs/{id}/logs")
@@ -36,7 +36,7 @@ async def read_logs(
 ) -> AsyncGenerator[bytes, None]:
     """The output of the latest attempt from `offset` on. With `follow`, until the job has ended."""
     job_id, submission, _ = await find_one(daemon, caller, id)
-    if not caller.is_alone and submission.owner != caller.name:
+    if not caller.is_personal and submission.owner != caller.name:
         # A log can be made to name any file that its owner can read.
         raise ForbiddenError(
             f"the output of job {job_id} is among {submission.owner}'s files; ask them for it"
@@ -95,7 +95,7 @@ async def _piece(
     if patient and job.state is State.STAGING_OUT:
         return b""  # The log is on its way home, and is read there next time.
     try:
-        return await daemon.agents[attempt.site].spool.read_log(attempt_spec, log, offset, PIECE)
+        return await daemon.agents[attempt.site].spool.read_log(attempt_spec, log, offset, CHUNK_BYTES)
     except UnavailableError:
         if patient:
             return b""
@@ -106,7 +106,7 @@ def _read_at_home(path: str, offset: int) -> bytes:
     try:
         with open(path, "rb") as file:
             file.seek(offset)
-            return file.read(PIECE)
+            return file.read(CHUNK_BYTES)
     except OSError as error:
         raise NotFoundError(
             f"the log came home to {path}, which cannot be read now ({error.strerror})"

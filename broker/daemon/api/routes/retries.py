@@ -16,8 +16,8 @@ from broker.model.indices import Indices
 from broker.model.records import Submission
 from broker.model.views import Controlled
 from broker.staging import user_tasks
-from broker.staging.snapshot.retry import Retaken, RetryRequest
-from broker.staging.snapshot_cleanup import Claim
+from broker.staging.snapshot.retry import RetryRequest, RetrySnapshot
+from broker.staging.snapshot_cleanup import SnapshotLease
 from broker.store import queries
 
 
@@ -31,13 +31,13 @@ async def retry_jobs(
             notes += await bring_kept(daemon, caller, found, None, removes=True) or []
     manifests: dict[int, list[tuple[str | None, Indices]]] = {}
     retried = _unsuccessful(found)
-    with ExitStack() as claims:
+    with ExitStack() as leases:
         for submission, jobs in retried:
-            claim = claims.enter_context(daemon.snapshots.claim(submission.owner))
+            lease = leases.enter_context(daemon.snapshots.lease(submission.owner))
             request = RetryRequest(
                 submission.spec, [(job, submission.manifest_of(job)) for job in jobs], same, resume
             )
-            retaken = await _retake(daemon, submission, request, claim)
+            retaken = await _retake(daemon, submission, request, lease)
             manifests[submission.number] = [
                 (name, Indices.of(job.member or 0 for job in its)) for name, its in retaken.manifests
             ]
@@ -54,13 +54,15 @@ async def retry_jobs(
     return Controlled(count, notes)
 
 
-async def _retake(daemon: Daemon, submission: Submission, request: RetryRequest, claim: Claim) -> Retaken:
+async def _retake(
+    daemon: Daemon, submission: Submission, request: RetryRequest, lease: SnapshotLease
+) -> RetrySnapshot:
     executor, sites = daemon.agents.executor(submission.owner), list(daemon.settings.sites)
     try:
-        retaken = await executor.run(user_tasks.retake_snapshot, request, sites, claim.allowance)
+        retaken = await executor.run(user_tasks.take_retry_snapshot, request, sites, lease.limits)
     except InvalidError as error:
         raise InvalidError(f"job {submission.number} cannot be retried: {error}") from None
-    claim.manifests.extend(name for name, _ in retaken.manifests)
+    lease.manifests.extend(name for name, _ in retaken.manifests)
     return retaken
 
 

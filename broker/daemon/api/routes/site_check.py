@@ -21,7 +21,7 @@ from broker.model.callers import Caller
 from broker.model.errors import BrokerError, UnavailableError
 from broker.model.ids import JobId
 from broker.model.resources import Needs, Resources
-from broker.model.sites import holder_of
+from broker.model.sites import login_owner
 from broker.model.spec import Input, JobSpec, Output
 from broker.model.states import Cause, Control, Health, State
 from broker.model.units import format_duration, plural
@@ -72,7 +72,7 @@ async def _findings(daemon: Daemon, agent: SiteAgent) -> list[CheckStep]:
 
 async def _login(daemon: Daemon, caller: Caller, agent: SiteAgent) -> str:
     await daemon.agents.wait_for_new_sites(caller)
-    if holder_of(agent.name) or caller.is_admin:  # Failed tries could get a community account locked.
+    if login_owner(agent.name) or caller.is_admin:  # Failed tries could get a community account locked.
         await agent.login.connect()
     elif agent.login.health is not Health.UP:
         raise UnavailableError(f"{agent.login.reason or 'it is connecting'}; tell an administrator")

@@ -16,7 +16,7 @@ from broker.engine.queries import SiteStatus
 from broker.model import events
 from broker.model.callers import Caller
 from broker.model.errors import BrokerError, ForbiddenError, InvalidError, NotFoundError
-from broker.model.sites import holder_of
+from broker.model.sites import login_owner
 from broker.model.views import (
     Answer,
     Detection,
@@ -99,7 +99,7 @@ async def log_in(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerator[Pr
     """Connect now. Each prompt of the site waits for its answer on /v1/answers."""
     await daemon.agents.enrol(caller)
     key = daemon.agents.login_name(caller, name)
-    if not holder_of(key):
+    if not login_owner(key):
         caller.check_admin("log a community account in")
     login = daemon.agents[key].login
     news: asyncio.Queue[Prompt | LoginResult] = asyncio.Queue()
@@ -142,7 +142,7 @@ async def answer_prompt(daemon: Daemon, caller: Caller, body: Answer) -> None:
 @routes.post("/v1/detections")
 async def detect_scheduler(daemon: Daemon, caller: Caller, body: DetectionRequest) -> Detection:
     """Connect to a site that is not in the config yet, and find its batch system."""
-    if not caller.is_alone:
+    if not caller.is_personal:
         raise ForbiddenError(f"the sites of a shared service are defined in {daemon.paths.config}")
     try:
         site = parse_site(body.name, body.values, os.path.dirname(daemon.paths.config))

@@ -13,14 +13,14 @@ from broker.daemon.views.sites import with_site_titles
 from broker.model.callers import Caller
 from broker.model.errors import FitsNowhereError, InvalidError, UnavailableError
 from broker.model.events import SubmitAsked
-from broker.model.sites import title_of
+from broker.model.sites import site_name_of
 from broker.model.spec import JobSpec, Workplace
 from broker.model.validation import validate
 from broker.model.views import Plan, SubmitRequest, Submitted
 from broker.staging import user_tasks
 from broker.staging.credential_sync import with_checked_credentials
-from broker.staging.snapshot.submit import Checked
-from broker.staging.snapshot_cleanup import Claim
+from broker.staging.snapshot.submit import CheckedInputs
+from broker.staging.snapshot_cleanup import SnapshotLease
 from broker.staging.threads import in_thread
 from broker.store import queries
 from broker.store.drmaa import KEY_START
@@ -31,7 +31,7 @@ routes = Routes()
 @routes.post("/v1/jobs")
 async def submit(daemon: Daemon, caller: Caller, body: SubmitRequest) -> Submitted:
     """Accept jobs, all or none. The reply comes once they are committed."""
-    if not caller.is_alone and (body.key or "").startswith(KEY_START):
+    if not caller.is_personal and (body.key or "").startswith(KEY_START):
         raise InvalidError(f"keys that start with {KEY_START} name DRMAA's sessions; choose another")
     return await submit_with(daemon, caller, body)
 
@@ -58,8 +58,8 @@ async def _accept(
     key = None if first_try else request.key
     if key and (earlier := await daemon.store.read(queries.by_key, caller.name, key)):
         return Submitted(list(map(str, earlier)))
-    with daemon.snapshots.claim(caller.name) as claim:
-        specs, files = await _checked(daemon, caller, request, claim)
+    with daemon.snapshots.lease(caller.name) as lease:
+        specs, files = await _checked(daemon, caller, request, lease)
         for shape, spec in {spec.shape(caller.name): spec for spec in specs}.items():
             if not daemon.loop.queries.has_shape(shape):
                 await _plan(daemon, caller, spec)
@@ -81,9 +81,9 @@ async def _accept(
 
 
 async def _checked(
-    daemon: Daemon, caller: Caller, request: SubmitRequest, claim: Claim | None
-) -> tuple[tuple[JobSpec, ...], Checked]:
-    """Validate the jobs and take a snapshot of their inputs. Without a claim, the inputs are only checked."""
+    daemon: Daemon, caller: Caller, request: SubmitRequest, lease: SnapshotLease | None
+) -> tuple[tuple[JobSpec, ...], CheckedInputs]:
+    """Validate the jobs and take a snapshot of their inputs. Without a lease, the inputs are only checked."""
     specs, executor = request.jobs, daemon.agents.executor(caller.name)
     if len(specs) == 1 and not specs[0].array:
         validate(specs[0])
@@ -91,14 +91,14 @@ async def _checked(
         await in_thread(_validate, specs)
     specs = [await with_checked_credentials(spec, executor) for spec in specs]
     specs = [await _with_plain_parent_ids(daemon, caller, spec) if spec.after else spec for spec in specs]
-    files = Checked([()] * len(specs), [], [])
+    files = CheckedInputs([()] * len(specs), [], [])
     if not all(map(_has_no_files_here, specs)):
-        sites, allowance = list(daemon.settings.sites), claim and claim.allowance
-        files = await executor.run(user_tasks.take_snapshot, specs, sites, allowance, request.key or "")
-    if claim:
-        claim.manifests.extend(files.manifests)
+        sites, limits = list(daemon.settings.sites), lease and lease.limits
+        files = await executor.run(user_tasks.take_snapshot, specs, sites, limits, request.key or "")
+    if lease:
+        lease.manifests.extend(files.manifests)
     await daemon.agents.wait_for_new_sites(caller)
-    for name in () if caller.is_alone else {name for spec in specs for name in spec.needs.sites}:
+    for name in () if caller.is_personal else {name for spec in specs for name in spec.needs.sites}:
         daemon.agents.login_name(caller, name)
     if files.manifests and len(files.manifests) != len(specs):  # A worker's answer is not trusted.
         raise UnavailableError("the list of its snapshots makes no sense")
@@ -153,7 +153,7 @@ async def _plan(daemon: Daemon, caller: Caller, spec: JobSpec) -> Plan:
             continue
         else:
             return Plan(
-                site=title_of(allocation.site),
+                site=site_name_of(allocation.site),
                 queue=allocation.queue,
                 verdicts=with_site_titles(verdicts),
                 command=native.command,

@@ -72,7 +72,7 @@ def _most_bytes(daemon: Daemon) -> int:
 
 
 def _place(caller: Caller, name: str) -> str:
-    return client_files.place_of(caller.home, name)
+    return client_files.directory_of(caller.home, name)
 
 
 def _idle_place(daemon: Daemon, caller: Caller, name: str) -> str:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import tomlkit
 
-from broker.model.transfers import SHELF
+from broker.model.transfers import REMOTE_DIRECTORY
 from tests.cli.driver import until
 from tests.sshd.server import free_port
 from tests.system.harness import QUICK, open_directory
@@ -66,7 +66,7 @@ def serving(authority, crl):
         try:
             until(lambda: "listening on" in log.read_text() or daemon.poll() is not None)
             assert daemon.poll() is None, log.read_text()
-            yield Gateway(f"https://127.0.0.1:{port}", etc, Path(user.pw_dir, SHELF), user.pw_uid)
+            yield Gateway(f"https://127.0.0.1:{port}", etc, Path(user.pw_dir, REMOTE_DIRECTORY), user.pw_uid)
         finally:
             daemon.terminate()
             daemon.wait()

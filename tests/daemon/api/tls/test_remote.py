@@ -9,7 +9,7 @@ from broker.client import AsyncClient, Client
 from broker.client.submission import submit_request
 from broker.model.errors import ForbiddenError, InvalidError
 from broker.model.spec import Credential, Input, JobSpec
-from broker.model.transfers import PIECE
+from broker.model.transfers import CHUNK_BYTES
 from tests.cli.driver import Broker
 from tests.daemon.api.tls.authority import INDEPENDENT, LIMITED, Identity
 from tests.daemon.api.tls.gateway import serving
@@ -53,7 +53,7 @@ def use(client, monkeypatch):
 def test_run_sends_inputs_and_brings_back_only_results(gateway, client_of, tmp_path):
     alice = client_of(ALICE.proxy().proxy())
     (alice.directory / "data").mkdir()
-    (alice.directory / "data/large").write_bytes(large := os.urandom(PIECE + 1000))
+    (alice.directory / "data/large").write_bytes(large := os.urandom(CHUNK_BYTES + 1000))
     (tmp_path / "outside").write_text("out ")
     (alice.directory / "token").write_text("secret")
     script = 'mkdir made; cp data/large made/copy; cat outside "$BEARER_TOKEN_FILE"'
@@ -105,7 +105,7 @@ def test_fetch_all_brings_what_a_failed_job_left_at_its_site(gateway, client_of)
 
 def test_a_refused_submit_leaves_nothing_at_the_gateway(gateway, client_of):
     alice = client_of(ALICE)
-    (alice.directory / "huge").write_bytes(bytes(4 * PIECE))
+    (alice.directory / "huge").write_bytes(bytes(4 * CHUNK_BYTES))
     assert "max_upload" in alice.refusal("submit", "--in", "huge", "--", "true")
     assert "nowhere" in alice.refusal("submit", "--site", "nowhere", "--", "true")
     assert "only under" in alice.refusal("submit", "--stdout", "../log", "--", "true")

@@ -63,7 +63,7 @@ def archive_of(name, kind=tarfile.REGTYPE, content=b"", link=""):
     ids=["dots", "symlink", "hard link", "large", "garbage"],
 )
 def test_bad_inputs_are_not_unpacked(tmp_path, archive, message):
-    client_files.create(place := client_files.place_of(str(tmp_path), "0" * 32))
+    client_files.create(place := client_files.directory_of(str(tmp_path), "0" * 32))
     client_files.write(place, 0, archive)
     with pytest.raises(InvalidError, match=message):
         client_files.unpack(place, "/work", 100)

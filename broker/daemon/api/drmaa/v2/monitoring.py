@@ -18,7 +18,7 @@ from broker.model.errors import NotFoundError
 from broker.model.ids import JobId
 from broker.model.inventory import Machine, MachineState
 from broker.model.native import NativeJob, Phase
-from broker.model.sites import holder_of
+from broker.model.sites import login_owner
 from broker.model.states import Health
 from broker.model.units import KIB
 from broker.store import queries
@@ -121,7 +121,7 @@ async def outside_job(call: Call, id: str) -> JobInfo:
 
 
 async def _outside(call: Call, site: SiteStatus) -> list[JobInfo]:
-    if not (agent := call.daemon.agents.get(site.name)) or not (holder_of(site.name) or call.user.is_admin):
+    if not (agent := call.daemon.agents.get(site.name)) or not (login_owner(site.name) or call.user.is_admin):
         return []
     if site.health is Health.UP and site.record.has_queue:
         # While we have jobs there the engine polls, and a listing of our own would double the rate.

@@ -7,9 +7,9 @@ from sqlalchemy import Connection
 
 from broker.daemon.api.drmaa.v2.call import Call
 from broker.daemon.api.drmaa.v2.infos import job_state
-from broker.drmaa.values import Event, News, Notification
+from broker.drmaa.values import Event, Notification, NotificationBatch
 from broker.model.callers import Caller
-from broker.model.records import Attempt, Logged
+from broker.model.records import Attempt, LogEntry
 from broker.model.states import State
 from broker.store import drmaa, drmaa2, queries
 
@@ -17,11 +17,11 @@ PAGE = 1000
 LONGEST_WAIT_S = 20  # A listener that has been replaced must end in time.
 
 
-async def news(call: Call, after: int) -> News:
+async def news(call: Call, after: int) -> NotificationBatch:
     """Wait for notifications after this point of the log. For -1, return only the present point."""
     store, until = call.daemon.store, time.monotonic() + LONGEST_WAIT_S
     if after < 0:
-        return News(await store.read(queries.last_seq))
+        return NotificationBatch(await store.read(queries.last_seq))
     with call.daemon.loop.notifier.subscribe() as subscription:
         while True:
             found = await store.read(_news_after, after, call.user)
@@ -32,7 +32,7 @@ async def news(call: Call, after: int) -> News:
             after = found.sequence
 
 
-def _news_after(connection: Connection, after: int, user: Caller) -> News:
+def _news_after(connection: Connection, after: int, user: Caller) -> NotificationBatch:
     entries = queries.log_entries(connection, (), after, PAGE)
     names = (
         {session.id: user.chosen(session.name) for session in drmaa2.sessions(connection)} if entries else {}
@@ -47,17 +47,17 @@ def _news_after(connection: Connection, after: int, user: Caller) -> News:
         if (session := sessions[entry.job.number])
         for notification in _notifications(entry, attempts.get(entry.job, []), session)
     ]
-    return News(entries[-1][0] if entries else after, notifications)
+    return NotificationBatch(entries[-1][0] if entries else after, notifications)
 
 
-def _notifications(entry: Logged, attempts: list[Attempt], session: str) -> Iterator[Notification]:
+def _notifications(entry: LogEntry, attempts: list[Attempt], session: str) -> Iterator[Notification]:
     ran_before = any(each.started_at and each.started_at <= entry.time for each in attempts)
     if (event := _event(entry, attempts)) is not None:
         ids = [f"{entry.job}.{index}" for index in entry.indices] if entry.indices else [str(entry.job)]
         yield from (Notification(event, id, session, job_state(entry.state, ran_before)) for id in ids)
 
 
-def _event(entry: Logged, attempts: list[Attempt]) -> Event | None:
+def _event(entry: LogEntry, attempts: list[Attempt]) -> Event | None:
     """Return None for a change between two states that are the same to DRMAA."""
     match entry.state:
         case State.STAGING_IN:

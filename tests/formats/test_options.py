@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from broker.formats.options import OPTIONS, Surroundings, apply_options, parse_options
+from broker.formats.options import OPTIONS, OptionContext, apply_options, parse_options
 from broker.matching.expressions import parse_expression
 from broker.model.errors import InvalidError
 from broker.model.indices import Indices
@@ -14,7 +14,7 @@ from broker.model.validation import validate
 
 NOW = datetime(2030, 1, 15, 12).timestamp()
 FILES = {"a[1].txt": b"", "rows.tsv": b"x\ty\n1\t2\n3\t4\n"}
-HERE = Surroundings(now=NOW, environ={"MINE": "yes"}, exists=FILES.__contains__, read=FILES.__getitem__)
+HERE = OptionContext(now=NOW, environ={"MINE": "yes"}, exists=FILES.__contains__, read=FILES.__getitem__)
 PLAIN = JobSpec(("work",))
 
 
