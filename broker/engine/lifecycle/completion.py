@@ -87,6 +87,7 @@ def _end_leg(world: World, site: Site, job: Job, delivery: Delivery) -> None:
         ending = Ending(Cause.MISSING_OUTPUT, f"{reason}; check --checkpoint and --signal")
         _finish(world, site, job, ending, delivery)
         return
+    _cancel_leftover_task(world, job)
     job.legs += 1
     job.suspended_by_owner = False
     job.notes = [note for note in job.notes if directory_of(job.id) not in note]
@@ -156,10 +157,7 @@ def _finish(world: World, site: Site, job: Job, ending: Ending, delivery: Delive
     job.attempt.ending = ending
     job.suspended_by_owner = False
     _update_strikes(world, site, job, ending)
-    allocation = world.allocation_of(job)
-    interrupted = not job.attempt.record or job.attempt.record.stop is Stop.SIGNAL
-    if (allocation.doubts or interrupted) and not job.attempt.pilot:
-        world.cancel_task(job)  # There may be a spare allocation, or the scheduler may have requeued it.
+    _cancel_leftover_task(world, job)
     if _succeeded(job.attempt, ending):
         job.cause = Cause.EXITED
         world.transition(job, State.DONE)
@@ -171,6 +169,13 @@ def _finish(world: World, site: Site, job: Job, ending: Ending, delivery: Delive
         world.transition(job, State.WAITING, f"to be tried again, after {ending.reason}")
     else:
         _fail(world, job, ending, delivery)
+
+
+def _cancel_leftover_task(world: World, job: Job) -> None:
+    """There may be a spare allocation, or the scheduler may have requeued an interrupted task."""
+    interrupted = not job.attempt.record or job.attempt.record.stop is Stop.SIGNAL
+    if (world.allocation_of(job).doubts or interrupted) and not job.attempt.pilot:
+        world.cancel_task(job)
 
 
 def _fail(world: World, job: Job, ending: Ending, delivery: Delivery) -> None:

@@ -6,10 +6,12 @@ from msgspec.structs import replace
 from broker.engine import explain
 from broker.model.ids import JobId
 from broker.model.inventory import MachineState
+from broker.model.native import Phase
 from broker.model.resources import Needs
 from broker.model.states import Cause
 from tests.engine.helpers import array, job
 from tests.engine.virtual import Universe, cluster
+from tests.engine.virtual.site import Task
 
 
 @pytest.mark.parametrize(
@@ -66,3 +68,15 @@ def test_a_site_whose_nodes_keep_failing_is_avoided_for_a_while():
     assert "jobs keep failing there" in explain.waiting_reason(grid.engine.world, JobId(number))
     grid.run(120)
     assert grid.executions[JobId(number)] == 1
+
+
+def test_a_stuck_spare_allocation_is_cancelled_when_a_leg_ends():
+    grid = Universe(site := cluster("a"))
+    grid.chances["submit times out"] = 1
+    grid.submit(continue_until="result", checkpoint=("state",))
+    while not grid.executions:
+        grid.run(0.5)
+    grid.chances["submit times out"] = 0
+    site.tasks.append(Task("spare", site.tasks[0].place, 1, Phase.STUCK))
+    grid.settle()
+    assert not site.live()
