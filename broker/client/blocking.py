@@ -98,9 +98,7 @@ class Client:
         """Return the jobs once all have ended, with arrays expanded. The wait outlasts daemon restarts."""
         resolved = self.connection.resolved(ids)
         deque(self.connection.progress(resolved), maxlen=0)
-        return [
-            job for request in listing_requests(resolved) for job in self._call(request, list[views.JobView])
-        ]
+        return self._listed(resolved)
 
     def events(self, *ids: str, after: int | None = None, follow: bool = False) -> Iterator[views.Transition]:
         """Yield the changes of state with a `seq` above `after`, by default the last 50."""
@@ -129,6 +127,9 @@ class Client:
 
     def machines(self, site: str | None = None) -> list[views.MachineView]:
         return self._call(Request("GET", "machines", site=site), list[views.MachineView])
+
+    def _listed(self, ids: list[str]) -> list[views.JobView]:
+        return [job for request in listing_requests(ids) for job in self._call(request, list[views.JobView])]
 
     def _call(self, request: Request, view: type[_View]) -> _View:
         return msgspec.json.decode(self.connection.fetch(request), type=view)
