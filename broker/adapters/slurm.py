@@ -3,10 +3,10 @@
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 
-from broker.adapters import slurm_inventory, slurm_submission
+from broker.adapters import slurm_inventory
 from broker.adapters.base import Adapter, NativeSubmission, Request, UnsoundReplyError
 from broker.adapters.replies import (
     RefusalTable,
@@ -16,10 +16,11 @@ from broker.adapters.replies import (
     parse_job_number,
     task_ranges,
 )
-from broker.adapters.requests import minutes
+from broker.adapters.requests import host_choice, memory_mib, minutes, plain, refuse_args, refuse_settings
+from broker.model.errors import InvalidError
 from broker.model.inventory import Inventory
 from broker.model.native import Advice, Limit, NativeJob, Phase, Reply, SubmitOutcome
-from broker.model.resources import Layout
+from broker.model.resources import Aspect, Layout
 from broker.model.states import Cause
 
 _PHASES = {
@@ -79,6 +80,7 @@ _JOB_ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\
 _ROW = re.compile(
     r"(?P<job>\d+(?:\+\d+)?)(?:_(?P<tasks>[^|]+))?\|(?P<state>[^|]+)\|(?P<queue>[^|]*)\|(?P<why>[^|]*)\|(?P<name>.*)"
 )
+_RESERVED_OPTIONS = r"-[JaMW]|--(job-name|array|clusters?|wait|wrap|requeue|test-only|quiet)(=|$)"
 
 
 class Slurm(Adapter):
@@ -105,7 +107,7 @@ class Slurm(Adapter):
         return slurm_inventory.parse(replies, self.site)
 
     def submission(self, request: Request) -> NativeSubmission:
-        return NativeSubmission(self._isolated(slurm_submission.sbatch_command(request)))
+        return NativeSubmission(self._isolated(_sbatch_command(request)))
 
     def parse_submit(self, request: Request, reply: Reply) -> SubmitOutcome:
         return parse_job_number(request, reply, _JOB_ID, "{number}_{task}", _REFUSALS)
@@ -186,3 +188,96 @@ def _jobs(row: re.Match[str]) -> Iterator[NativeJob]:
             is_booting=state == "CONFIGURING",
             limit=_limit(why) if is_conclusive else None,
         )
+
+
+def _sbatch_command(request: Request) -> str:
+    refuse_settings(
+        request, "Slurm", "parallel_environment", "mpi_environment", "memory_resource", "memory_unit"
+    )
+    refuse_args(request, _RESERVED_OPTIONS)
+    options = {
+        "job-name": request.token,
+        "partition": plain(request.queue, "queue"),
+        "account": request.settings.account,
+        "qos": request.settings.qos,
+        "reservation": request.reservation,
+        "array": f"1-{request.tasks}" if request.tasks > 1 else None,
+        **_resource_options(request),
+        "chdir": "/",
+        "output": "/dev/null",
+    }
+    words = ["sbatch", "--parsable", "--no-requeue"]
+    words += [f"--{option}={value}" for option, value in options.items() if value]
+    words += ["--exclusive"] * (request.layout.exclusive and Aspect.EXCLUSIVE not in request.written)
+    look_up, host_options = _host_options(request)
+    rest = shlex.join([*request.written_words, *request.settings.submit_args, request.script])
+    return look_up + " ".join([shlex.join(words), *host_options, rest])
+
+
+def _resource_options(request: Request) -> dict[str, object]:
+    """Build the options for those aspects that the job does not give in its own words."""
+    layout = request.layout
+    builders: dict[Aspect, Callable[[], dict[str, object]]] = {
+        Aspect.CPUS: lambda: _cpu_options(request),
+        Aspect.TIME: lambda: {"time": layout.walltime_s and minutes(layout.walltime_s)},
+        Aspect.FEATURES: lambda: {"constraint": "&".join(plain(each, "feature") for each in layout.features)},
+        Aspect.MEMORY: lambda: _memory_options(request),
+        Aspect.GPUS: lambda: _gpu_options(request),
+    }
+    wanted = (build() for aspect, build in builders.items() if aspect not in request.written)
+    return {option: value for options in wanted for option, value in options.items()}
+
+
+def _cpu_options(request: Request) -> dict[str, object]:
+    layout = request.layout
+    # Since 23.11 the option also sets SLURM_TRES_PER_TASK, and srun then refuses any other count.
+    is_asked = request.resources.cpus_per_task or layout.cpus_per_task > 1
+    return {
+        "nodes": layout.nodes,
+        "ntasks": layout.tasks,
+        "ntasks-per-node": layout.tasks_per_node if layout.nodes > 1 else None,
+        "cpus-per-task": layout.cpus_per_task if is_asked else None,
+    }
+
+
+def _memory_options(request: Request) -> dict[str, object]:
+    layout, settings = request.layout, request.settings
+    if settings.memory_per == "job":
+        raise InvalidError('Slurm does not count memory by the job; set `memory_per` to "node" or "cpu"')
+    if not layout.memory_per_node:
+        return {}
+    per = settings.memory_per or "node"
+    return {"mem-per-cpu" if per == "cpu" else "mem": f"{memory_mib(layout, per)}M"}
+
+
+def _gpu_options(request: Request) -> dict[str, object]:
+    layout = request.layout
+    if not layout.gpus_per_node:
+        return {}
+    resource = plain(request.settings.gpu_resource or "gpu", "`gpu_resource`")
+    kind = f":{plain(layout.gpu_type, 'GPU type')}" if layout.gpu_type else ""
+    return {"gres": f"{resource}{kind}:{layout.gpus_per_node}"}
+
+
+def _may_take_more_nodes(request: Request) -> bool:
+    """Tell whether the job's own options leave Slurm free to use more nodes than the layout has."""
+    words = request.written.get(Aspect.CPUS)
+    return words is not None and (
+        not request.resources.node_count or any(re.search(r"\d-\d", word) for word in words)
+    )
+
+
+def _host_options(request: Request) -> tuple[str, list[str]]:
+    """Return `sh` text to run before sbatch, and sbatch's options as `sh` words."""
+    only, avoid = host_choice(request)
+    if not only:
+        return "", [f"--exclude={','.join(avoid)}"] if avoid else []
+    if len(only) <= request.layout.nodes and not _may_take_more_nodes(request):
+        return "", [f"--nodelist={','.join(only)}"]
+    # --nodelist means "all of these" before 23.02, so a choice among them excludes the rest.
+    chosen = " ".join(f"-e {host}" for host in only)
+    look_up = (
+        f"nodes=$(sinfo --noheader --Node --partition={request.queue} --format=%N) || exit\n"
+        f'others=$(echo "$nodes" | grep -vxF {chosen} | paste -sd, -)\n'
+    )
+    return look_up, ['${others:+"--exclude=$others"}']

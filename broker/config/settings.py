@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -12,14 +13,21 @@ from broker.adapters.registry import adapter_class, adapter_names
 from broker.adapters.slurm import Slurm
 from broker.config import values
 from broker.config.document import BadKeyError, Reader, line_of, parse, read_entries, read_keys, read_text
-from broker.config.files import FileSettings, read_files
-from broker.config.remote import Remote, read_remote
-from broker.config.scheduling import read_maintenance, read_scheduling
-from broker.config.service import Service, read_service
-from broker.config.store import StoreSettings, read_store
+from broker.config.policies import policy_name
+from broker.config.tables import (
+    FileSettings,
+    Remote,
+    Service,
+    StoreSettings,
+    read_files,
+    read_remote,
+    read_service,
+    read_store,
+)
 from broker.model.errors import InvalidError
+from broker.model.inventory import Maintenance
 from broker.model.native import MAX_NATIVE_ARRAY
-from broker.model.scheduling import Scheduling
+from broker.model.scheduling import Scheduling, UserSettings
 from broker.model.sites import Community, Machines, QueueSettings, SiteSettings
 
 _SITE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}")
@@ -27,6 +35,8 @@ _SSH_KEYS = ("port", "user", "key", "known_hosts", "ssh_config", "transport")
 _MOST_MACHINES = 100_000
 _LOGIN_FILES = ("key", "known_hosts", "ssh_config")
 _LOGIN_KEYS = ("user", *_LOGIN_FILES, "transport", "spool", "account", "qos")
+_CAPS: dict[str, Reader] = {"max_jobs": values.count, "max_cpus": values.count}
+_WINDOW = "{ from = 2030-01-31T08:00:00, until = 2030-01-31T18:00:00 }"
 
 
 class Settings(Struct, frozen=True):
@@ -52,7 +62,7 @@ def parse_settings(text: str, path: str) -> Settings:
     sections: dict[str, Reader] = {
         "sites": partial(read_entries, read=partial(parse_site, directory=directory)),
         "metrics": partial(read_keys, readers={"listen": values.listen_address}),
-        "scheduling": read_scheduling,
+        "scheduling": _scheduling,
         "store": read_store,
         "files": read_files,
         "service": read_service,
@@ -218,7 +228,7 @@ def _site_readers(directory: str) -> dict[str, Reader]:
         "speed": values.factor,
         "price": values.amount,
         "budget": values.amount,
-        "maintenance": read_maintenance,
+        "maintenance": _maintenance,
         "allow_race": values.flag,
         "pack_time": values.period,
         "max_queued": values.count,
@@ -228,3 +238,43 @@ def _site_readers(directory: str) -> dict[str, Reader]:
         "community": partial(read_entries, read=partial(_community, directory=directory)),
         **_QUEUE_READERS,
     }
+
+
+def _scheduling(table: object) -> Scheduling:
+    readers: dict[str, Reader] = {
+        "policy": policy_name,
+        "max_moves": values.whole,
+        "ageing": values.period,
+        "half_life": values.period,
+        "reserve_after": values.delay,
+        "users": partial(read_entries, read=_user),
+        "projects": partial(read_entries, read=_project),
+    }
+    return Scheduling(**read_keys(table, readers | _CAPS))
+
+
+def _user(_name: str, table: object) -> UserSettings:
+    return UserSettings(**read_keys(table, {"share": values.factor} | _CAPS))
+
+
+def _project(_name: str, table: object) -> float:
+    return float(read_keys(table, {"share": values.factor}).get("share", 1))
+
+
+def _maintenance(value: object) -> tuple[Maintenance, ...]:
+    return tuple(map(_window, values.one_or_more(value)))
+
+
+def _window(table: object) -> Maintenance:
+    if not isinstance(table, dict):
+        raise InvalidError(f"expected a list of {_WINDOW}")
+    found = read_keys(table, {"from": _moment, "until": _moment})
+    if len(found) < 2 or found["until"] <= found["from"]:
+        raise InvalidError(f"it needs a `from` and a later `until`, as in {_WINDOW}")
+    return Maintenance(start=found["from"], end=found["until"])
+
+
+def _moment(value: object) -> float:
+    if not isinstance(value, datetime) or not 1971 <= value.year < 9999:
+        raise InvalidError("expected a date with its time and no quotes, such as 2030-01-31T08:00:00")
+    return value.timestamp()

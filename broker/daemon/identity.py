@@ -6,7 +6,7 @@ import pwd
 import re
 from contextlib import suppress
 
-from broker.config.service import Service
+from broker.config.tables import Service
 from broker.model.callers import Caller
 from broker.model.errors import ForbiddenError
 

@@ -21,7 +21,7 @@ from broker.model.records import Allocation, Job, SiteRecord, Submission
 from broker.model.resources import Shape
 from broker.model.sites import SiteSettings, login_owner
 from broker.model.states import AT_GATEWAY, AT_SITE, Health, State
-from broker.model.usage import HOUR
+from broker.model.units import HOUR
 from broker.model.views import Ahead, UserView, Verdict
 
 _TRIAL_TOKEN = "b" + "0" * 13

@@ -1,12 +1,12 @@
-"""Parse the values of job options."""
+"""Parse the values of job options, as broker and the schedulers spell them."""
 
 import math
 import re
-from datetime import datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta
 
 from msgspec import ValidationError, convert
 
-from broker.formats.reading import MAX_BYTES
+from broker.formats.reading import MAX_BYTES, Options
 from broker.model.errors import InvalidError
 from broker.model.indices import Indices
 from broker.model.resources import MAX_RACE
@@ -14,6 +14,7 @@ from broker.model.spec import Alert, Array
 from broker.model.units import parse_duration, parse_size
 
 _LARGEST = 2**31 - 1
+_DAYS_TO_NEXT_LEAP_DAY = 8 * 366
 
 
 def integer(text: str, least: int = -_LARGEST, most: int = _LARGEST) -> int:
@@ -100,3 +101,19 @@ def moment(text: str, now: float) -> float:
         return now + walltime(typed.lower().removeprefix("now").lstrip(" +"))
     except (ValueError, OverflowError, InvalidError):
         raise InvalidError(f"{text!r} is not a time; write +2h, 18:00 or 2030-01-31T18:00") from None
+
+
+def next_moment(options: Options, *fields: str | None) -> float:
+    """Find the next (year, month, day, hour, minute, second) in the user's zone, as epoch seconds."""
+    year, month, day, hour, minute, second = (int(field) if field else None for field in fields)
+    now = datetime.fromtimestamp(options.now + options.utc_offset_s, UTC)
+    try:
+        today = now.replace(hour=hour or 0, minute=minute or 0, second=second or 0, microsecond=0)
+        if year is not None:
+            moment = today.replace(year + 2000 if year < 100 else year, month or 0, day or 0)
+        else:
+            days = (today + timedelta(ahead) for ahead in range(_DAYS_TO_NEXT_LEAP_DAY))
+            moment = next(d for d in days if d >= now and month in (None, d.month) and day in (None, d.day))
+    except (ValueError, StopIteration):
+        raise InvalidError("there is no such date or time of day; check its digits") from None
+    return moment.timestamp() - options.utc_offset_s

@@ -9,9 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from broker.formats import option_values as values
-from broker.formats.option_layout import FIGURES, lay_out
 from broker.model.errors import InvalidError
 from broker.model.inventory import canonical_arch
+from broker.model.resources import Resources
 from broker.model.spec import Array, Credential, Dependency, Input, JobSpec, Notice, Output, Stream, Workplace
 
 LAUNCHERS = frozenset(
@@ -20,6 +20,7 @@ LAUNCHERS = frozenset(
 
 Given = Mapping[str, Any]  # This maps the `Option.key` of each given option to its parsed value.
 _Part = TypeVar("_Part", bound=Struct)
+_FIGURES = ("nodes", "tasks", "tasks_per_node", "cpus_per_task")
 
 
 class OptionContext(Struct, frozen=True, kw_only=True):
@@ -211,8 +212,8 @@ def _with_field(part: _Part, field: str, value: object) -> _Part:
 
 
 def _with_resources(spec: JobSpec, given: Given, batch_script: bool) -> JobSpec:
-    figures = {name: given[name] for name in FIGURES if name in given}
-    resources = lay_out(spec.resources, figures, given.get("cpus"))
+    figures = {name: given[name] for name in _FIGURES if name in given}
+    resources = _lay_out(spec.resources, figures, given.get("cpus"))
     if "mem" in given:
         resources = replace(resources, memory_per_node=given["mem"], memory_total=None)
     if "gpus" in given:
@@ -309,3 +310,38 @@ def _with_handling(spec: JobSpec, given: Given, context: OptionContext) -> JobSp
     if "mail" in given:
         spec = replace(spec, notice=replace(spec.notice or Notice(), addresses=given["mail"]))
     return spec
+
+
+def _lay_out(resources: Resources, figures: Mapping[str, int], cpus: int | None) -> Resources:
+    """`cpus` replaces the file's whole layout. The other figures replace only what they contradict."""
+    if cpus:
+        return _divide_cpus(
+            replace(resources, **{name: figures.get(name) for name in _FIGURES}), figures, cpus
+        )
+    merged = replace(resources, **figures)
+    if figures.keys() & {"nodes", "tasks_per_node"} and "tasks" not in figures:
+        is_implied = merged.nodes and merged.tasks_per_node
+        return replace(merged, tasks=None) if is_implied or not _tasks_fit(merged) else merged
+    for name in ("nodes", "tasks_per_node"):
+        if "tasks" in figures and name not in figures and not _tasks_fit(merged):
+            merged = replace(merged, **{name: None})
+    return merged
+
+
+def _tasks_fit(resources: Resources) -> bool:
+    nodes, tasks = resources.nodes, resources.task_count
+    return not nodes or nodes <= tasks <= nodes * (resources.tasks_per_node or tasks)
+
+
+def _divide_cpus(resources: Resources, figures: Mapping[str, int], cpus: int) -> Resources:
+    if not resources.cpus_per_task:
+        resources = replace(resources, cpus_per_task=max(cpus // resources.task_count, 1))
+    elif not resources.tasks and not (resources.nodes and resources.tasks_per_node):
+        resources = replace(resources, tasks=max(cpus // resources.cpus_per_task, 1))
+    if resources.total_cpus != cpus or not _tasks_fit(resources):
+        others = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in figures.items())
+        raise InvalidError(
+            f"--cpus {cpus} is the total over the job, and does not agree with {others}; "
+            "make it the number of tasks times the CPUs of each, or leave it out"
+        )
+    return resources

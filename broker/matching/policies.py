@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from broker.model.sites import SiteSettings
-from broker.model.usage import HOUR
+from broker.model.units import HOUR
 
 MIN_DEPTH = 4
 # The wait is scaled by this where idle CPUs would hold the job. If it does not start, it can move on.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from broker.model.resources import Shape
 from broker.model.scheduling import Scheduling
-from broker.model.usage import HOUR
+from broker.model.units import HOUR
 
 
 class Holding(NamedTuple):

@@ -11,9 +11,22 @@ from broker.model.inventory import Inventory
 from broker.model.resources import Layout, Shape
 from broker.model.spec import JobSpec
 from broker.model.states import Cause, State
-from broker.model.usage import Usage
 
 SINGLE = Indices.of([0])
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    """This is the usage of one attempt that ran, or the sum for several. Sums outlast their jobs."""
+
+    hour: int  # The attempt ended in this hour, counted from the epoch.
+    owner: str
+    project: str
+    site: str
+    runs: int
+    core_s: float
+    gpu_s: float
+    wait_s: float
+    cost: float
 
 
 class Ending(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-DAY = 86400
+from broker.model.units import DAY
 
 
 class UserSettings(Struct, frozen=True, kw_only=True):

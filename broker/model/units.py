@@ -6,10 +6,11 @@ import re
 from broker.model.errors import InvalidError
 
 KIB, MIB, GIB, TIB = (1024**power for power in (1, 2, 3, 4))
+HOUR, DAY = 3600, 86400
 
 _NUMBER = r"\d{1,15}(?:\.\d+)?"
 _BYTES_IN = {"b": 1, "k": KIB, "m": MIB, "g": GIB, "t": TIB}
-_SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_SECONDS_IN = {"d": DAY, "h": HOUR, "m": 60, "s": 1}
 _SIZE = re.compile(rf"({_NUMBER})\s*(?:(b)|([kmgt])(?:i?b)?)")
 _PERIOD = re.compile(rf"({_NUMBER})\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*")
 _CLOCK = re.compile(r"(?:(\d{1,9})-)?(\d{1,9}):(\d\d?):(\d\d?)")

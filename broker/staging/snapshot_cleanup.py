@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from broker.config.files import FileSettings
+from broker.config.tables import FileSettings
 from broker.model.errors import BrokerError
 from broker.model.records import Submission
 from broker.model.states import State

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import Connection, cast, func, select
 from sqlalchemy.dialects import postgresql
 
-from broker.model.usage import HOUR, Usage
+from broker.model.records import Usage
+from broker.model.units import HOUR
 from broker.model.views import Grouping, UsageView
 from broker.store.tables import usage
 

@@ -13,10 +13,9 @@ from broker.daemon.identity import sole_owner
 from broker.model.errors import UnavailableError
 from broker.model.ids import JobId
 from broker.model.indices import Indices
-from broker.model.records import Changes
+from broker.model.records import Changes, Usage
 from broker.model.spec import Array
 from broker.model.states import State
-from broker.model.usage import Usage
 from broker.store import commit, cursors, drmaa, drmaa2, queries, schema_version, tables, usage
 from broker.store.database import StoreError
 from broker.store.sqlite import SQLite

@@ -1,7 +1,8 @@
 import pytest
 from sqlalchemy import create_engine
 
-from broker.model.usage import HOUR, Usage
+from broker.model.records import Usage
+from broker.model.units import HOUR
 from broker.store import tables, usage
 
 

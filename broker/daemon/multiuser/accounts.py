@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 
 from msgspec.structs import replace
 
-from broker.config.service import Service
+from broker.config.tables import Service
 from broker.daemon.identity import account_name, caller_of, later_owner
 from broker.daemon.multiuser import spawner
 from broker.model.callers import Caller

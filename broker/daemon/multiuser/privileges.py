@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 from broker.config.paths import Paths
-from broker.config.service import Service
+from broker.config.tables import Service
 from broker.daemon.multiuser import spawner
 from broker.model.errors import ForbiddenError, InvalidError, UnavailableError
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from broker.config.service import Service
+from broker.config.tables import Service
 from broker.model.errors import UnavailableError
 
 BURST_S = 10  # This many seconds' worth of requests may come at once.

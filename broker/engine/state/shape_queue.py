@@ -16,9 +16,9 @@ from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.records import Job, Submission
 from broker.model.resources import Shape
-from broker.model.scheduling import DAY
 from broker.model.spec import JobSpec
 from broker.model.states import AT_SITE, State
+from broker.model.units import DAY
 from broker.model.views import Verdict
 
 NONE = Indices()

@@ -7,10 +7,10 @@ from broker.engine.state.site import Site
 from broker.matching.estimates import Amount
 from broker.matching.shares import Holding, Shares, advance_s
 from broker.model.ids import JobId
-from broker.model.records import Allocation, Attempt, Job, Submission
+from broker.model.records import Allocation, Attempt, Job, Submission, Usage
 from broker.model.resources import Layout, Shape
 from broker.model.states import ON_THE_WAY, STARTED
-from broker.model.usage import HOUR, Usage
+from broker.model.units import HOUR
 
 
 class UsageLedger:

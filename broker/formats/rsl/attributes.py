@@ -6,8 +6,7 @@ from collections.abc import Callable, Container
 from msgspec.structs import replace
 
 from broker.formats.draft import Outcome, TextReport, ignore, one_of, refuse, suggestion
-from broker.formats.option_values import integer, variable
-from broker.formats.partial_dates import next_moment
+from broker.formats.option_values import integer, next_moment, variable
 from broker.formats.reading import Options
 from broker.formats.rsl import files
 from broker.formats.rsl.clauses import Clause, Request

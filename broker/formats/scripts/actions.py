@@ -11,8 +11,7 @@ from msgspec.structs import replace
 
 from broker.formats import option_values
 from broker.formats.draft import MAX_SECONDS, Outcome, ignore, ignored, one_of, refuse, within, yes_or_no
-from broker.formats.option_values import count, integer, variable
-from broker.formats.partial_dates import next_moment
+from broker.formats.option_values import count, integer, next_moment, variable
 from broker.formats.reading import MAX_BYTES, Fate
 from broker.formats.scripts.dialect import Action, Job, NativeOnlyError, Option, Rule
 from broker.model.errors import InvalidError

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 
 from broker.formats.draft import Outcome, ignore, ignored, refuse
-from broker.formats.option_values import count
-from broker.formats.partial_dates import next_moment
+from broker.formats.option_values import count, next_moment
 from broker.formats.scripts import actions as do
 from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Option, Rule
 from broker.model.errors import InvalidError

@@ -10,9 +10,8 @@ from typing import NamedTuple
 from broker.formats.draft import TextReport, ignored, with_unix_line_ends
 from broker.formats.reading import Options, Reading
 from broker.formats.script_file import STRAY_BYTE, script_input
-from broker.formats.scripts.dialect import Dialect, Job, Option
+from broker.formats.scripts.dialect import Dialect, Job, Option, split_options
 from broker.formats.scripts.translation import DIALECTS, MAX_OPTIONS, apply_options, keep_as_written
-from broker.formats.scripts.words import split_options
 from broker.model.errors import InvalidError
 from broker.model.spec import Fact, JobSpec
 

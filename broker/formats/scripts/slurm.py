@@ -4,8 +4,7 @@ import re
 
 from broker.formats import option_values
 from broker.formats.draft import MAX_SECONDS, Outcome, ignore, ignored, refuse, within
-from broker.formats.option_values import count, integer
-from broker.formats.partial_dates import next_moment
+from broker.formats.option_values import count, integer, next_moment
 from broker.formats.reading import MAX_BYTES
 from broker.formats.scripts import actions as do
 from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Rule

@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from broker.formats.draft import Outcome, TextReport, ignored, suggestion
 from broker.formats.reading import Fate, FormatError, Options
-from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Option
+from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Option, split_options
 from broker.formats.scripts.gridengine import GRID_ENGINE, command_under_shell
 from broker.formats.scripts.lsf import LSF
 from broker.formats.scripts.pbs import PBS
 from broker.formats.scripts.slurm import SLURM
-from broker.formats.scripts.words import split_options
 from broker.model.errors import InvalidError
 from broker.model.resources import Aspect, Directive, Directives, Resources
 from broker.model.spec import JobSpec

@@ -17,8 +17,8 @@ from statistics import median, quantiles
 from broker.engine.engine import REVIEW_S, Engine
 from broker.model import events
 from broker.model.records import LiveRecords
-from broker.model.scheduling import DAY
 from broker.model.states import State
+from broker.model.units import DAY
 from broker.store import commit
 from broker.store.open import open_database
 from tests.bench.scale.farm import NODES, Calendar, Cluster

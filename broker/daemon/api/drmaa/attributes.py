@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from broker.daemon.api.drmaa.errors import DrmaaError, Errno
 from broker.formats.draft import MAX_SECONDS, suggestion
-from broker.formats.partial_dates import next_moment
+from broker.formats.option_values import next_moment
 from broker.formats.reading import Options
 from broker.model.errors import InvalidError
 

@@ -11,8 +11,8 @@ from broker.daemon.api.drmaa.fields import DrmaaCaller
 from broker.formats import options
 from broker.formats.reading import MAX_FILE_BYTES
 from broker.formats.scripts import translate_options
+from broker.formats.scripts.dialect import split_options
 from broker.formats.scripts.translation import DIALECTS
-from broker.formats.scripts.words import split_options
 from broker.model.errors import InvalidError
 from broker.model.spec import JobSpec
 

@@ -12,7 +12,7 @@ from broker.daemon.api.drmaa import base_spec
 from broker.daemon.api.drmaa.attributes import HOME, INDEX, WORKDIR, Moment, StreamPath, parse_template
 from broker.daemon.api.drmaa.errors import DrmaaError, Errno
 from broker.daemon.api.drmaa.fields import DrmaaCaller
-from broker.formats.partial_dates import next_moment
+from broker.formats.option_values import next_moment
 from broker.formats.reading import Options
 from broker.model import placeholders
 from broker.model.errors import InvalidError

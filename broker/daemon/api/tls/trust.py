@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from broker.config.remote import Remote
+from broker.config.tables import Remote
 from broker.daemon.api.tls.gridmap import Gridmap
 from broker.model.errors import UnavailableError
 
