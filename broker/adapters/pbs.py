@@ -6,8 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from broker.adapters.base import Request
-from broker.adapters.pbs_family import PbsFamily, memory_demand, node_shares, resource_word
-from broker.adapters.pbs_records import Record, is_open, listed, machine_state, size
+from broker.adapters.pbs_family import (
+    PbsFamily,
+    Record,
+    is_open,
+    listed,
+    machine_state,
+    memory_demand,
+    node_shares,
+    resource_word,
+    size,
+)
 from broker.adapters.replies import complaint, integer
 from broker.adapters.requests import refuse_settings
 from broker.model.errors import InvalidError

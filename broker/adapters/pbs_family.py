@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
 from broker.adapters.base import Adapter, NativeSubmission, Request, UnsoundReplyError
-from broker.adapters.pbs_records import Record, listed, read_records
 from broker.adapters.replies import (
     RefusalTable,
     clock_seconds,
@@ -18,10 +17,13 @@ from broker.adapters.replies import (
 )
 from broker.adapters.requests import host_choice, memory_mib, refuse_args, refuse_settings
 from broker.model.errors import InvalidError
-from broker.model.inventory import Inventory, Machine, Queue
+from broker.model.inventory import Inventory, Machine, MachineState, Queue
 from broker.model.native import Accepted, Advice, Doubtful, NativeJob, Phase, Reply, SubmitOutcome
 from broker.model.states import Cause
 
+Record = dict[str, str]
+
+_ATTRIBUTE = re.compile(r" +([\w.-]+) = ?(.*)")
 _ID = r"\d+(?:\[\d*\])?(?:\.[\w.@:-]+)?"
 _SUBMITTED = re.compile(rf"^({_ID})\s*$", re.MULTILINE)
 _TASK = re.compile(r"\[(\d{1,18})\]")
@@ -51,6 +53,47 @@ _REFUSALS: RefusalTable = (
     ("Queue (is|does) .*not |Access (to|from)|Unauthorized|Bad UID|Invalid Account", Advice.ELSEWHERE),
     ("rejected|conflicts with", Advice.ELSEWHERE),
 )
+
+
+def read_records(text: str, heading: str) -> dict[str, Record]:
+    """Return the records by name. Values fold with a tab, and what follows a bare newline is dropped.
+
+    Text is read because PBS Pro's JSON can hold bad escapes, and `qstat -x` differs between the two systems.
+    """
+    records: dict[str, Record] = {}
+    record: Record = {}
+    in_value = False
+    for line in text.replace("\r\n", "\n").replace("\n\t", "").split("\n"):
+        if attribute := _ATTRIBUTE.fullmatch(line):
+            record.setdefault(attribute[1], attribute[2].strip())
+        elif (heading or not in_value) and (name := re.fullmatch(rf"{heading}(\S+)\s*", line)):
+            record = records.setdefault(name[1], {})
+        in_value = bool(attribute or (in_value and line.strip()))
+    return records
+
+
+def size(text: str | None) -> int | None:
+    """Read `64gb` as bytes. The unit of `100mw` is the word of 8 bytes."""
+    match = re.fullmatch(r"(\d{1,18})([kmgtp]?)([bw]?)", (text or "").lower())
+    if not match:
+        return None
+    return int(match[1]) * (8 if match[3] == "w" else 1) << 10 * " kmgtp".index(match[2] or " ")
+
+
+def listed(text: str | None) -> list[str]:
+    return [word.strip() for word in (text or "").split(",") if word.strip()]
+
+
+def machine_state(node: Record) -> MachineState:
+    states = set(listed(node.get("state")))
+    if states & {"down", "state-unknown", "stale", "Stale", "unresolvable", "MOM-list-not-sent"}:
+        return MachineState.DOWN
+    return MachineState.DRAINING if states & {"offline", "maintenance"} else MachineState.UP
+
+
+def is_open(node: Record) -> bool:
+    """Tell whether the node's unused CPUs can be had. An exclusive job prevents that."""
+    return set(listed(node.get("state"))) <= {"free", "sleep", "<various>"}
 
 
 class PbsFamily(Adapter):

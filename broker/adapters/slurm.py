@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 from broker.adapters import slurm_inventory
@@ -216,16 +216,23 @@ def _sbatch_command(request: Request) -> str:
 
 def _resource_options(request: Request) -> dict[str, object]:
     """Build the options for those aspects that the job does not give in its own words."""
-    layout = request.layout
-    builders: dict[Aspect, Callable[[], dict[str, object]]] = {
-        Aspect.CPUS: lambda: _cpu_options(request),
-        Aspect.TIME: lambda: {"time": layout.walltime_s and minutes(layout.walltime_s)},
-        Aspect.FEATURES: lambda: {"constraint": "&".join(plain(each, "feature") for each in layout.features)},
-        Aspect.MEMORY: lambda: _memory_options(request),
-        Aspect.GPUS: lambda: _gpu_options(request),
-    }
-    wanted = (build() for aspect, build in builders.items() if aspect not in request.written)
-    return {option: value for options in wanted for option, value in options.items()}
+    layout, written = request.layout, request.written
+    options = {} if Aspect.CPUS in written else _cpu_options(request)
+    if layout.walltime_s and Aspect.TIME not in written:
+        options["time"] = minutes(layout.walltime_s)
+    if Aspect.FEATURES not in written:
+        options["constraint"] = "&".join(plain(each, "feature") for each in layout.features)
+    if Aspect.MEMORY not in written:
+        per = request.settings.memory_per or "node"
+        if per == "job":
+            raise InvalidError('Slurm does not count memory by the job; set `memory_per` to "node" or "cpu"')
+        if layout.memory_per_node:
+            options["mem-per-cpu" if per == "cpu" else "mem"] = f"{memory_mib(layout, per)}M"
+    if layout.gpus_per_node and Aspect.GPUS not in written:
+        resource = plain(request.settings.gpu_resource or "gpu", "`gpu_resource`")
+        kind = f":{plain(layout.gpu_type, 'GPU type')}" if layout.gpu_type else ""
+        options["gres"] = f"{resource}{kind}:{layout.gpus_per_node}"
+    return options
 
 
 def _cpu_options(request: Request) -> dict[str, object]:
@@ -238,25 +245,6 @@ def _cpu_options(request: Request) -> dict[str, object]:
         "ntasks-per-node": layout.tasks_per_node if layout.nodes > 1 else None,
         "cpus-per-task": layout.cpus_per_task if is_asked else None,
     }
-
-
-def _memory_options(request: Request) -> dict[str, object]:
-    layout, settings = request.layout, request.settings
-    if settings.memory_per == "job":
-        raise InvalidError('Slurm does not count memory by the job; set `memory_per` to "node" or "cpu"')
-    if not layout.memory_per_node:
-        return {}
-    per = settings.memory_per or "node"
-    return {"mem-per-cpu" if per == "cpu" else "mem": f"{memory_mib(layout, per)}M"}
-
-
-def _gpu_options(request: Request) -> dict[str, object]:
-    layout = request.layout
-    if not layout.gpus_per_node:
-        return {}
-    resource = plain(request.settings.gpu_resource or "gpu", "`gpu_resource`")
-    kind = f":{plain(layout.gpu_type, 'GPU type')}" if layout.gpu_type else ""
-    return {"gres": f"{resource}{kind}:{layout.gpus_per_node}"}
 
 
 def _may_take_more_nodes(request: Request) -> bool:

@@ -7,8 +7,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from broker.adapters.base import Request
-from broker.adapters.pbs_family import PbsFamily, memory_demand, node_shares, resource_word
-from broker.adapters.pbs_records import Record, is_open, listed, machine_state, size
+from broker.adapters.pbs_family import (
+    PbsFamily,
+    Record,
+    is_open,
+    listed,
+    machine_state,
+    memory_demand,
+    node_shares,
+    resource_word,
+    size,
+)
 from broker.adapters.replies import integer, real
 from broker.model.errors import InvalidError
 from broker.model.inventory import Machine, canonical_arch

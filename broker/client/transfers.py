@@ -16,7 +16,7 @@ from broker.client.wire import Request
 from broker.config.paths import absolute
 from broker.model.errors import BrokerError, NotFoundError
 from broker.model.spec import JobSpec
-from broker.model.transfers import CHUNK_BYTES, REMOTE_DIRECTORY
+from broker.model.views import CHUNK_BYTES, REMOTE_DIRECTORY
 from broker.staging import client_archives
 from broker.staging.user_store import UserStore
 

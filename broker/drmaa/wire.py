@@ -23,7 +23,7 @@ class DaemonCaller:
         self._connection = Connection()
 
     def disable_autostart(self) -> None:
-        """Keep a call that is still under daemon from starting a daemon."""
+        """Keep a call that is still under way from starting a daemon."""
         self._connection.autostart = False
 
     def ask(self, result: type[T], name: str, session: str | None, *arguments: Fields) -> T:

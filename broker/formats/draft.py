@@ -150,10 +150,6 @@ def yes_or_no(text: str) -> bool:
     return text.lower() in ("y", "yes", "true", "1")
 
 
-def with_unix_line_ends(text: str) -> str:
-    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
-
-
 def _safe_message(message: str) -> str:
     safe = _PASSWORD.sub(r"\1***@", message)
     half = _LONGEST_MESSAGE // 2

@@ -1,16 +1,19 @@
-"""Every reader of a job file returns a `Reading`. Its parts and the readers' limits are defined here."""
+"""Every reader of a job file decodes it, within these limits, and returns a `Reading`."""
 
+import codecs
+import re
 from enum import StrEnum
 
 from msgspec import Struct
 
 from broker.model.errors import InvalidError
-from broker.model.spec import Array, JobSpec
+from broker.model.spec import Array, Input, JobSpec
 from broker.model.units import format_size
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
 MAX_NESTING = 64
 MAX_BYTES = 2**62  # No job may ask for a larger size.
+STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
 class FormatError(InvalidError):
@@ -69,3 +72,27 @@ def decode(data: bytes, encoding: str, path: str) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise FormatError(path, line, "this line is not valid Unicode text; save the file as UTF-8") from None
+
+
+def with_unix_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+
+
+def script_text(data: bytes, path: str) -> str:
+    """A shell takes any bytes, so those that are not UTF-8 become surrogates, as with `os.fsdecode`."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return decode(data, "utf-16", path)
+    return data.decode("utf-8-sig", "surrogateescape")
+
+
+def script_input(name: str, text: str) -> Input:
+    if not STRAY_BYTE.search(text):
+        return Input(name=name, text=with_unix_line_ends(text), executable=True)
+    if "\r" in text.partition("\n")[0]:  # Otherwise a CR may be part of an archive at the script's end.
+        text = with_unix_line_ends(text)
+    data = text.encode(errors="surrogateescape")
+    return Input(name=name, text=data.decode("latin-1"), encoding="latin-1", executable=True)
+
+
+def script_as_run(data: bytes, path: str) -> bytes:
+    return script_input("", script_text(data, path)).data

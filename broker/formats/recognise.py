@@ -8,8 +8,15 @@ import re
 from collections.abc import Callable
 from importlib import import_module
 
-from broker.formats.reading import MAX_FILE_BYTES, FormatError, Options, Reading, check_size, decode
-from broker.formats.script_file import script_text
+from broker.formats.reading import (
+    MAX_FILE_BYTES,
+    FormatError,
+    Options,
+    Reading,
+    check_size,
+    decode,
+    script_text,
+)
 
 _TEXT_READERS = ("scripts", "rsl", "gridway", "dag")
 _XML_START = re.compile(r"\s*<[?!A-Za-z_]")

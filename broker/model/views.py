@@ -8,7 +8,11 @@ from msgspec import Meta, Struct
 from broker.model.inventory import Machine, Queue
 from broker.model.spec import JobSpec
 from broker.model.states import Cause, State
+from broker.model.units import MIB
 
+REMOTE_DIRECTORY = ".broker-remote"  # Uploads are unpacked under this name in the user's home at the gateway.
+CHUNK_BYTES = 4 * MIB  # One request carries this much of an archive.
+MAX_FILES = 200_000
 MAX_JOBS_PER_SUBMIT = 10_000
 
 

@@ -8,11 +8,10 @@ from broker.config.policies import load_policy, policy_name
 from broker.matching.policies import LeastLoaded
 from broker.model.errors import InvalidError
 from broker.model.scheduling import Scheduling
-from broker.simulation import by_hand
+from broker.simulation import baselines
 from broker.simulation.gateway import Gateway
 from broker.simulation.grid import Grid, Placer
 from broker.simulation.gridway import GridWay
-from broker.simulation.queue_everywhere import Everywhere
 from broker.simulation.workload import Scenario
 
 PlacerFactory = Callable[[Grid], Placer]
@@ -22,8 +21,8 @@ SINGLE_SITE = "best-single-site"
 EVERYWHERE = "queue-everywhere"
 _UNMOVED = Scheduling(max_moves=0)
 _BASELINES: dict[str, PlacerFactory] = {
-    "random": by_hand.AtRandom,
-    "least-loaded-at-submit": by_hand.LeastLoaded,
+    "random": baselines.AtRandom,
+    "least-loaded-at-submit": baselines.LeastLoaded,
     "gridway": GridWay,
     "gridway-uncapped": partial(GridWay, max_running_user=math.inf),
 }
@@ -31,7 +30,7 @@ _PARTS_OF_DEFAULT: dict[str, PlacerFactory] = {
     "late-binding": lambda grid: Gateway(grid, LeastLoaded(), _UNMOVED),
     "no-migration": lambda grid: Gateway(grid, load_policy(DEFAULT), _UNMOVED),
 }
-_FACTORIES: dict[str, PlacerFactory] = {**_BASELINES, **_PARTS_OF_DEFAULT, EVERYWHERE: Everywhere}
+_FACTORIES: dict[str, PlacerFactory] = {**_BASELINES, **_PARTS_OF_DEFAULT, EVERYWHERE: baselines.Everywhere}
 BASELINES = (SINGLE_SITE, *_BASELINES)
 YARDSTICKS = (SINGLE_SITE, *_FACTORIES)
 STANDARD = (*BASELINES, *_PARTS_OF_DEFAULT, DEFAULT)
@@ -49,7 +48,9 @@ def factories(name: str, scenario: Scenario) -> Sequence[PlacerFactory]:
     """Return the placers for a name. If there are several, the one that turns out best stands for it."""
     if name == SINGLE_SITE:
         widest = max(job.cpus for job in scenario.arrivals if job.site is None)
-        return [partial(by_hand.OneSite, site=at) for at, cpus in enumerate(scenario.cpus) if cpus >= widest]
+        return [
+            partial(baselines.OneSite, site=at) for at, cpus in enumerate(scenario.cpus) if cpus >= widest
+        ]
     if factory := _FACTORIES.get(name):
         return [factory]
     policy = load_policy(name)

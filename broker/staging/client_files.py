@@ -14,8 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from broker.model.errors import InvalidError, NotFoundError, UnavailableError
-from broker.model.transfers import CHUNK_BYTES, MAX_FILES, REMOTE_DIRECTORY
 from broker.model.validation import leaves_directory
+from broker.model.views import CHUNK_BYTES, MAX_FILES, REMOTE_DIRECTORY
 
 
 def directory_of(home: str, name: str) -> str:

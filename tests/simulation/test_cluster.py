@@ -1,4 +1,4 @@
-from broker.simulation.by_hand import LeastLoaded
+from broker.simulation.baselines import LeastLoaded
 from broker.simulation.grid import Grid
 from tests.simulation.traces import job, scenario
 

@@ -4,7 +4,7 @@ from broker.cli.command import IDS, Args, argument, command, flag
 from broker.cli.output import complain, printable
 from broker.client import transfers
 from broker.client.connection import Connection
-from broker.model.errors import InvalidError, WrongStateError
+from broker.model.errors import InvalidError
 
 
 @command(
@@ -26,14 +26,4 @@ def fetch(args: Args) -> None:
             "for what a failed job has left at its site, add --all"
         )
     for note in (transfers.fetch_all if args.all else transfers.fetch)(connection, args.ids, args.to):
-        complain(printable(note))
-
-
-def fetch_own(connection: Connection, ids: list[str]) -> None:
-    """Fetch the results of jobs that were submitted from this machine, after `run` or `wait`."""
-    try:
-        notes = transfers.fetch(connection, ids, asked=False)
-    except WrongStateError as error:
-        notes = [f"the results stay at the gateway for now: {error}"]
-    for note in notes:
         complain(printable(note))

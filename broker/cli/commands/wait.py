@@ -9,6 +9,7 @@ from broker.cli.output import View, complain, print_json, printable
 from broker.cli.wording import state_and_reason
 from broker.client.connection import Connection
 from broker.client.wire import listing_requests
+from broker.model.errors import WrongStateError
 
 _MOST_LINES = 20
 _LONG_TRANSFER_BYTES = 16 * 1024 * 1024
@@ -60,10 +61,16 @@ def _reporting_holds(updates: Iterable[View]) -> Iterator[View]:
 
 
 def fetch_if_remote(connection: Connection, jobs: list[View]) -> None:
-    if connection.gateway:
-        from broker.cli.commands.fetch import fetch_own
+    if not connection.gateway:
+        return
+    from broker.client import transfers
 
-        fetch_own(connection, [job["id"] for job in jobs])
+    try:
+        notes = transfers.fetch(connection, [job["id"] for job in jobs], asked=False)
+    except WrongStateError as error:
+        notes = [f"the results stay at the gateway for now: {error}"]
+    for note in notes:
+        complain(printable(note))
 
 
 def report(jobs: list[View]) -> None:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 
-from broker.formats.draft import TextReport, ignored, with_unix_line_ends
-from broker.formats.reading import Options, Reading
+from broker.formats.draft import TextReport, ignored
+from broker.formats.reading import Options, Reading, with_unix_line_ends
 from broker.formats.rsl.attributes import ATTRIBUTES, ONLY_XRSL, SELECTORS, build
 from broker.formats.rsl.clauses import Clause
 from broker.formats.rsl.substitution import Scope, Substituter, outermost_scope

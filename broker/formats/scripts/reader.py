@@ -7,9 +7,8 @@ from difflib import SequenceMatcher
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from broker.formats.draft import TextReport, ignored, with_unix_line_ends
-from broker.formats.reading import Options, Reading
-from broker.formats.script_file import STRAY_BYTE, script_input
+from broker.formats.draft import TextReport, ignored
+from broker.formats.reading import STRAY_BYTE, Options, Reading, script_input, with_unix_line_ends
 from broker.formats.scripts.dialect import Dialect, Job, Option, split_options
 from broker.formats.scripts.translation import DIALECTS, MAX_OPTIONS, apply_options, keep_as_written
 from broker.model.errors import InvalidError

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from pathspec import GitIgnoreSpec
 
 from broker.model.errors import InvalidError
-from broker.model.transfers import REMOTE_DIRECTORY
+from broker.model.views import REMOTE_DIRECTORY
 
 IGNORE_FILE = ".brokerignore"
 PART_PREFIX = ".broker-part-"  # Results wait in such directories for their real names.

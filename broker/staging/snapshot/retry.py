@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from broker.formats.script_file import script_as_run
+from broker.formats.reading import script_as_run
 from broker.model.actions import Outcome
 from broker.model.errors import InvalidError, WrongStateError, encodable
 from broker.model.ids import JobId

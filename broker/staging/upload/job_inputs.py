@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace as with_fields
 
-from broker.formats.script_file import script_as_run
+from broker.formats.reading import script_as_run
 from broker.model.actions import Ancestors, AttemptSpec, Outcome
 from broker.model.errors import InvalidError
 from broker.model.spec import Input, JobSpec, Workplace

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import tomlkit
 
-from broker.model.transfers import REMOTE_DIRECTORY
+from broker.model.views import REMOTE_DIRECTORY
 from tests.cli.driver import until
 from tests.sshd.server import free_port
 from tests.system.harness import QUICK, open_directory

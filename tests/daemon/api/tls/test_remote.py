@@ -9,7 +9,7 @@ from broker.client import AsyncClient, Client
 from broker.client.submission import submit_request
 from broker.model.errors import ForbiddenError, InvalidError
 from broker.model.spec import Credential, Input, JobSpec
-from broker.model.transfers import CHUNK_BYTES
+from broker.model.views import CHUNK_BYTES
 from tests.cli.driver import Broker
 from tests.daemon.api.tls.authority import INDEPENDENT, LIMITED, Identity
 from tests.daemon.api.tls.gateway import serving

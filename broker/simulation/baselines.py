@@ -1,4 +1,4 @@
-"""Ways in which a person chooses a cluster: once, when the job is submitted."""
+"""Policies are compared with these: choosing by hand, and queueing everywhere, which equals foresight."""
 
 import random
 from abc import ABC, abstractmethod
@@ -9,6 +9,8 @@ from broker.simulation.workload import Arrival
 
 
 class ManualPlacer(ABC):
+    """A person chooses a cluster once, when the job is submitted."""
+
     moves = 0
 
     def __init__(self, grid: Grid) -> None:
@@ -49,3 +51,41 @@ class AtRandom(ManualPlacer):
 class LeastLoaded(ManualPlacer):
     def choose(self, able: list[Cluster], job: Arrival) -> Cluster:
         return min(able, key=lambda site: (self.demand[site] + job.cpus) / site.cpus)
+
+
+class Everywhere:
+    """The first copy to start runs, and the others are cancelled. No real arbiter is this quick."""
+
+    moves = 0
+
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+
+    def surveyed(self, site: Cluster, load: SiteLoad) -> None:
+        pass
+
+    def submit(self, job: Arrival) -> None:
+        self._grid.after(2 * CALL_S, lambda: self._queue(job))
+
+    def _queue(self, job: Arrival) -> None:
+        copies: dict[Cluster, Task] = {}
+        has_started = False
+
+        def claim(_: Task) -> bool:
+            nonlocal has_started
+            if has_started:
+                return False
+            has_started = True
+            self._grid.after(0, cancel_copies)
+            return True
+
+        def cancel_copies() -> None:
+            for site, task in copies.items():
+                self._grid.cancel(site, task)
+
+        for site in sorted(
+            self._grid.sites, key=lambda site: (site.pending_cpus - site.free_cpus) / site.cpus
+        ):
+            if site.cpus >= job.cpus and not has_started:
+                copies[site] = Task(job, claim)
+                self._grid.enqueue(site, copies[site])
