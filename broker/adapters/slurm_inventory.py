@@ -221,7 +221,6 @@ def _shared_gpus(node: Record, gpus: int) -> int:
 
 
 def _backlog(reply: Reply) -> tuple[Counter[str], Counter[str]]:
-    """Count the jobs and CPUs that wait in each partition."""
     jobs: Counter[str] = Counter()
     cpus: Counter[str] = Counter()
     for id, partitions, size, why in re.findall(

@@ -37,7 +37,6 @@ def say(text: str) -> None:
 
 
 def complain(message: str) -> None:
-    """Print a message on standard error."""
     print(f"broker: {printable_lines(message)}", file=sys.stderr, flush=True)
 
 

@@ -15,9 +15,8 @@ from broker.drmaa.errors import (
     UnsupportedOperationError,
     WaitTimeoutError,
 )
-from broker.drmaa.events import register_event_notification
 from broker.drmaa.jobs import Job, JobArray, SessionState
-from broker.drmaa.sessions import JobSession, MonitoringSession
+from broker.drmaa.sessions import JobSession, MonitoringSession, register_event_notification
 from broker.drmaa.values import (
     HOME_DIR,
     INDEX,

@@ -1,20 +1,41 @@
-"""These are DRMAA 2's job and monitoring sessions. Closing one, as `with` does, affects no job."""
+"""These are DRMAA 2's sessions and their notifications. Closing a session affects no job."""
 
-from collections.abc import Iterable
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
 from typing import Self
 
 from broker.drmaa import codec, wire
+from broker.drmaa.errors import DrmaaError
 from broker.drmaa.jobs import Job, JobArray, SessionState
-from broker.drmaa.values import ArrayRef, JobInfo, JobRef, JobTemplate, MachineInfo, QueueInfo, SessionRef
+from broker.drmaa.values import (
+    ArrayRef,
+    JobInfo,
+    JobRef,
+    JobTemplate,
+    MachineInfo,
+    Notification,
+    NotificationBatch,
+    QueueInfo,
+    SessionRef,
+)
 from broker.drmaa.wire import DaemonCaller, Fields
 
-open_sessions: set[SessionState] = set()
+_open_sessions: set[SessionState] = set()
+Callback = Callable[[Notification], object]
+
+log = logging.getLogger(__name__)
+
+_RETRY_S = 1
+_lock = threading.RLock()  # The lock is held during a callback, which may itself register another.
+_listening: DaemonCaller | None = None
 
 
 class _Session:
     def __init__(self, link: SessionState) -> None:
         self._session = link
-        open_sessions.add(link)
+        _open_sessions.add(link)
 
     def __enter__(self) -> Self:
         return self
@@ -26,7 +47,7 @@ class _Session:
     def close(self) -> None:
         self._session.check()
         self._session.closed = True
-        open_sessions.discard(self._session)
+        _open_sessions.discard(self._session)
 
     def _jobs(self, call: str, *arguments: Fields) -> list[Job]:
         return [Job(self._session, each) for each in self._session.ask(list[JobRef], call, *arguments)]
@@ -97,3 +118,41 @@ def _names(names: list[str] | None) -> Fields:
 
 def _wait(goal: str, jobs: Iterable[Job], timeout: float | None) -> list[Fields]:
     return [[goal], codec.write(list[str], [job.id for job in jobs], "jobs"), wire.timeout(timeout)]
+
+
+def register_event_notification(callback: Callback | None) -> None:
+    """A thread calls `callback` for each change, in order. It replaces the last one; None ends the calls."""
+    global _listening
+    daemon = thread = None
+    if callback:
+        daemon = DaemonCaller()
+        start = daemon.ask(NotificationBatch, "news", None, [-1]).sequence
+        thread = threading.Thread(target=_listen, args=(daemon, start, callback), daemon=True)
+    with _lock:
+        if _listening:
+            _listening.disable_autostart()
+        _listening = daemon
+    if thread:
+        thread.start()
+
+
+def _listen(daemon: DaemonCaller, sequence: int, callback: Callback) -> None:
+    while _listening is daemon:
+        try:
+            news = daemon.ask(NotificationBatch, "news", None, [sequence])
+        except DrmaaError:
+            time.sleep(_RETRY_S)
+            continue
+        sequence = news.sequence
+        for each in news.notifications:
+            _deliver(daemon, each, callback)
+
+
+def _deliver(daemon: DaemonCaller, notification: Notification, callback: Callback) -> None:
+    with _lock:
+        is_open = any(session.name == notification.session_name for session in _open_sessions.copy())
+        if is_open and _listening is daemon:
+            try:
+                callback(notification)
+            except Exception:
+                log.exception("the callback failed on %s", notification)

@@ -25,8 +25,6 @@ class SiteLoad(NamedTuple):
 
 
 class Placer(Protocol):
-    """A placer decides where our jobs go."""
-
     moves: int
 
     def submit(self, job: Arrival) -> None: ...
