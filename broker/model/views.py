@@ -11,8 +11,8 @@ from broker.model.states import Cause, State
 from broker.model.units import MIB
 
 REMOTE_DIRECTORY = ".broker-remote"  # Uploads are unpacked under this name in the user's home at the gateway.
-CHUNK_BYTES = 4 * MIB  # One request carries this much of an archive.
-MAX_FILES = 200_000
+CHUNK_BYTES = 4 * MIB  # One request of a remote client carries this much of an archive.
+MAX_FILES = 200_000  # One upload may hold this many files.
 MAX_JOBS_PER_SUBMIT = 10_000
 
 
