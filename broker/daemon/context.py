@@ -16,6 +16,7 @@ from broker.daemon.sites.registry import AgentRegistry
 from broker.daemon.views.jobs import JobViewer
 from broker.model.callers import Caller
 from broker.model.views import Submitted
+from broker.staging.executor import UserExecutor
 from broker.staging.snapshot_cleanup import SnapshotCollector
 from broker.store.store import Store
 
@@ -35,11 +36,17 @@ class Daemon:
     fetching: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     prompts: dict[str, asyncio.Future[str]] = field(default_factory=dict)  # by ticket, until answered
     limits: RateLimiter = field(default_factory=RateLimiter)
-    drmaa: Sessions = field(default_factory=Sessions)
 
     @property
     def settings(self) -> Settings:
         return self.agents.settings
+
+    def executor(self, caller: Caller) -> UserExecutor:
+        return self.agents.executor(caller.name)
+
+    @cached_property
+    def drmaa(self) -> Sessions:
+        return Sessions(self.loop.notifier)
 
     @cached_property
     def hooks(self) -> HookRunner:

@@ -2,18 +2,13 @@
 
 import asyncio
 import time
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from functools import lru_cache
 
-from broker.daemon.notifier import Subscription
+from broker.daemon.notifier import ChangeNotifier
 from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.store import drmaa
 from broker.store.store import Store
-
-T = TypeVar("T")
 
 _SESSIONS_KEPT, _CLOSED_KEPT = 256, 10_000
 _BURST_GAP_S = 0.1
@@ -61,10 +56,10 @@ class UnreapedJobs:
 class Sessions:
     """A handle stands for one opening of a session, by one process."""
 
-    def __init__(self) -> None:
-        self._unreaped: dict[str, UnreapedJobs] = {}
+    def __init__(self, notifier: ChangeNotifier) -> None:
+        self.unreaped = lru_cache(_SESSIONS_KEPT)(UnreapedJobs)
+        self._notifier = notifier
         self._closed: dict[str, None] = {}
-        self._waiting: defaultdict[str, set[Subscription]] = defaultdict(set)
         self._submitted_at: float | None = None
 
     def note_submit(self) -> bool:
@@ -72,32 +67,14 @@ class Sessions:
         last, self._submitted_at = self._submitted_at, time.monotonic()
         return last is not None and self._submitted_at - last < _BURST_GAP_S
 
-    def unreaped(self, session: str) -> UnreapedJobs:
-        unreaped = self._unreaped.pop(session, None) or UnreapedJobs(session)
-        _keep(self._unreaped, session, unreaped, _SESSIONS_KEPT)
-        return unreaped
+    def note_wait(self) -> None:
+        self._submitted_at = None
 
     def is_closed(self, handle: str) -> bool:
         return handle in self._closed
 
     def close(self, handle: str) -> None:
-        _keep(self._closed, handle, None, _CLOSED_KEPT)
-        for subscription in self._waiting.get(handle, ()):
-            subscription.notify(0)
-
-    @contextmanager
-    def notifying_at_close(self, handle: str, subscription: Subscription) -> Iterator[None]:
-        self._submitted_at = None
-        self._waiting[handle].add(subscription)
-        try:
-            yield
-        finally:
-            self._waiting[handle].remove(subscription)
-            if not self._waiting[handle]:
-                del self._waiting[handle]
-
-
-def _keep(newest: dict[str, T], key: str, value: T, most: int) -> None:
-    newest[key] = value
-    if len(newest) > most:
-        del newest[next(iter(newest))]
+        self._closed[handle] = None
+        if len(self._closed) > _CLOSED_KEPT:
+            del self._closed[next(iter(self._closed))]
+        self._notifier.wake(handle)

@@ -27,13 +27,13 @@ class Subscription:
 
 class ChangeNotifier:
     def __init__(self) -> None:
-        self._subscriptions: defaultdict[int | None, set[Subscription]] = defaultdict(set)
+        self._subscriptions: defaultdict[int | str | None, set[Subscription]] = defaultdict(set)
 
     @contextmanager
-    def subscribe(self, numbers: Collection[int] = ()) -> Iterator[Subscription]:
+    def subscribe(self, numbers: Collection[int] = (), *names: str) -> Iterator[Subscription]:
         """Follow these submissions, or all. Subscribe before reading the store, or a change may be missed."""
         subscription = Subscription()
-        keys: Collection[int | None] = set(numbers) or [None]
+        keys: set[int | str | None] = {*numbers, *names} if numbers else {None, *names}
         for key in keys:
             self._subscriptions[key].add(subscription)
         try:
@@ -48,3 +48,8 @@ class ChangeNotifier:
         for number in numbers:
             for subscription in (*self._subscriptions.get(number, ()), *self._subscriptions.get(None, ())):
                 subscription.notify(number)
+
+    def wake(self, name: str) -> None:
+        """End the waits of those who subscribed under this name."""
+        for subscription in self._subscriptions.get(name, ()):
+            subscription.notify(0)

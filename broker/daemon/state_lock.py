@@ -57,9 +57,7 @@ async def exit_when_taken_over(state: str) -> None:
     """Exit abruptly, because closing SQLite would checkpoint a write-ahead log that another daemon uses."""
     while True:
         await asyncio.sleep(WATCH_S)
-        with suppress(
-            OSError
-        ):  # An unreachable file server does not mean that another daemon has taken over.
+        with suppress(OSError):  # An unreachable file server is no sign of a takeover.
             if await in_thread(read_holder, state) != this_process():
                 log.error("%s no longer names this daemon, so it ends; jobs carry on", holder_path(state))
                 os._exit(os.EX_TEMPFAIL)

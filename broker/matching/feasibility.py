@@ -1,6 +1,6 @@
 """Find the queues of a site that could ever run a shape, and say why the others cannot."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import PurePosixPath
 
@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from broker.matching.expressions import parse_expression
 from broker.matching.facts import CHANGING_FACTS, facts_for
-from broker.matching.gpu_slices import whole_cards
-from broker.matching.layout import MisfitError, lay_out
-from broker.model.inventory import Inventory, Machine, MachineState, Queue, canonical_arch
+from broker.matching.layout import MisfitError, lay_out, whole_cards
+from broker.model.inventory import Inventory, Machine, MachineState, Maintenance, Queue, canonical_arch
 from broker.model.resources import Layout, Needs, Shape
 from broker.model.sites import Attribute, SiteSettings
 from broker.model.units import format_duration, format_size
 
 _expression = lru_cache(maxsize=1024)(parse_expression)
+UNLIMITED_S = 365 * 86400  # Slurm assumes this for a job with no limit.
 
 
 class Candidate(Struct, frozen=True):
@@ -184,3 +184,26 @@ def _machine_tests(needs: Needs, site: str) -> Iterator[tuple[str, Callable[[Mac
 
 def _runs(machine_arch: str | None, wanted: str) -> bool:
     return machine_arch in (None, wanted) or (machine_arch, wanted) == ("x86_64", "x86")
+
+
+def clear_of(candidate: Candidate, windows: Iterable[Maintenance], now: float) -> Candidate:
+    """Keep only the machines that stay up for long enough, or else make the maintenance an obstacle."""
+    queue, layout = candidate.queue, candidate.layout
+    limit = layout.walltime_s or queue.default_walltime_s or queue.max_walltime_s or UNLIMITED_S
+    machines = candidate.machines
+    for window in sorted(windows, key=lambda window: window.start):
+        if window.start < now + limit and now < window.end:
+            down = set(window.machines)
+            machines = tuple(machine for machine in machines if down and machine.name not in down)
+            if len(machines) < layout.nodes:
+                return replace(candidate, obstacle=candidate.obstacle or _maintenance_reason(window, now))
+    return candidate if len(machines) == len(candidate.machines) else replace(candidate, machines=machines)
+
+
+def _maintenance_reason(window: Maintenance, now: float) -> str:
+    name = f"maintenance ({window.name})" if window.name else "maintenance"
+    ends = format_duration(window.end - now)
+    if window.start <= now:
+        return f"it is down for {name} for another {ends}"
+    begins = format_duration(window.start - now)
+    return f"{name} begins in {begins} and is over in {ends}; with a --time below {begins} it could run first"

@@ -1,5 +1,6 @@
 """Writes `job.sh`, which describes one attempt as `sh` functions for the runner and `start.sh`."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -14,7 +15,6 @@ from broker.model.sites import site_name_of
 from broker.model.spec import Fact, JobSpec, Limit, Stream, Workplace
 from broker.model.spool import output_root, private_inputs
 from broker.model.units import KIB
-from broker.remote.credentials import name_at_site
 from broker.remote.outputs import output_words
 
 _SLURM_ARRAY = ("ID", "COUNT", "MIN", "MAX", "STEP")
@@ -250,3 +250,8 @@ def intercepted(spec: JobSpec, scheduler: str) -> list[str]:
 @lru_cache(maxsize=16)  # The members of an array share their script.
 def _mentions(text: str) -> frozenset[str]:
     return frozenset(_MENTION.findall(_COMMENT.sub("", text)))
+
+
+def name_at_site(path: str) -> str:
+    """Return the name of a credential's copy in TOKEN/credentials."""
+    return hashlib.sha256(path.encode()).hexdigest()[:16]

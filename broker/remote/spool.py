@@ -12,7 +12,6 @@ from broker.model.evidence import AttemptStatus, Marker, Place
 from broker.model.native import Reply
 from broker.model.records import Allocation, Role
 from broker.model.spool import FORMAT, KEPT, directory_name, kept_since
-from broker.remote.credentials import CredentialCopy
 from broker.remote.jobscript import locate_log
 from broker.remote.login import Login, LoginError
 from broker.remote.outputs import send_command
@@ -41,6 +40,16 @@ def library() -> str:
 
 class DiskFullError(UnavailableError):
     pass
+
+
+class CredentialCopy(NamedTuple):
+    """One credential file at a site, which all the attempts of an upload share."""
+
+    token: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.token}/credentials/{self.name}"
 
 
 class SendReport(NamedTuple):

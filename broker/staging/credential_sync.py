@@ -15,9 +15,9 @@ from broker.model.actions import Upload
 from broker.model.errors import BrokerError, InvalidError
 from broker.model.spec import Credential, JobSpec
 from broker.model.validation import validate
-from broker.remote.credentials import CredentialCopy, name_at_site
+from broker.remote.jobscript import name_at_site
 from broker.remote.login import LoginError
-from broker.remote.spool import Spool
+from broker.remote.spool import CredentialCopy, Spool
 from broker.staging.credentials import read_credential, usual_variable
 from broker.staging.executor import UserExecutor
 from broker.staging.inputs.paths import InputError

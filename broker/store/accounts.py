@@ -1,8 +1,10 @@
-"""The uid that each name of a shared service's users had when it was first seen."""
+"""A shared service's users: the uid that each name first had, and their logins, which hold no keys."""
 
+import json
 from collections.abc import Mapping
+from typing import Any
 
-from sqlalchemy import Connection, select, union
+from sqlalchemy import Connection, delete, select, union
 from sqlalchemy.dialects.postgresql import insert
 
 from broker.store.tables import accounts, logins, submissions, usage
@@ -22,3 +24,13 @@ def add(connection: Connection, uids: Mapping[str, int]) -> dict[str, int]:
 def owners(connection: Connection) -> set[str]:
     """Return all owners who have jobs, logins or usage."""
     return set(connection.scalars(union(*(select(table.c.owner) for table in (submissions, logins, usage)))))
+
+
+def own_logins(connection: Connection) -> dict[tuple[str, str], Mapping[str, Any]]:
+    return {(row.owner, row.site): json.loads(row.record) for row in connection.execute(select(logins))}
+
+
+def put_login(connection: Connection, owner: str, site: str, keys: Mapping[str, Any] | None) -> None:
+    connection.execute(delete(logins).where(logins.c.owner == owner, logins.c.site == site))
+    if keys is not None:
+        connection.execute(insert(logins).values(owner=owner, site=site, record=json.dumps(keys)))

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from sqlalchemy import URL, Connection, NullPool, create_engine, event
+from sqlalchemy import URL, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
 from broker.store.database import Database, StoreError, T, Work
@@ -14,11 +14,9 @@ class SQLite(Database):
     def __init__(self, path: str, *, journal: str | None = "WAL") -> None:
         """With no `journal`, the file keeps the mode that it has."""
         self.name, self._journal = path, journal
-        self._engine = create_engine(
-            URL.create("sqlite", database=path), poolclass=NullPool, connect_args={"check_same_thread": False}
-        )
+        # The pool has no limit. The connection used last is reused first, as its cache is warm.
+        self._engine = create_engine(URL.create("sqlite", database=path), pool_size=0, pool_use_lifo=True)
         event.listen(self._engine, "connect", self._make_durable)
-        self._idle: list[Connection] = []  # The connection used last is reused first, as its cache is warm.
 
     def read(self, work: Work[T]) -> T:
         try:
@@ -44,24 +42,18 @@ class SQLite(Database):
             raise self.damaged(" ".join(str(verdict).split()))
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        self._engine.dispose()
 
     def _transact(self, work: Work[T]) -> T:
-        try:
-            connection = self._idle.pop()
-        except IndexError:
-            connection = self._engine.connect()
-        try:
-            with connection.begin():
-                # Left to itself, Python's driver starts no transaction for a read or for DDL.
-                connection.connection.cursor().execute("BEGIN")
-                result = work(connection)
-        except BaseException:
-            connection.close()  # A failed commit may have left the connection in its transaction.
-            raise
-        self._idle.append(connection)
-        return result
+        with self._engine.connect() as connection:
+            try:
+                with connection.begin():
+                    # Left to itself, Python's driver starts no transaction for a read or for DDL.
+                    connection.connection.cursor().execute("BEGIN")
+                    return work(connection)
+            except BaseException:
+                connection.invalidate()  # A failed commit may have left the connection in its transaction.
+                raise
 
     def _make_durable(self, connection: sqlite3.Connection, _record: object) -> None:
         connection.isolation_level = None

@@ -9,6 +9,12 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Larg
 
 metadata = MetaData()
 
+
+def _record_table(name: str, *keys: str) -> Table:
+    key_columns = (Column(key, Text, primary_key=True) for key in keys)
+    return Table(name, metadata, *key_columns, Column("record", Text, nullable=False))
+
+
 installation = Table(
     "installation",
     metadata,
@@ -66,27 +72,9 @@ jobs = Table(
     Column("record", Text, nullable=False),
 )
 
-allocations = Table(
-    "allocations",
-    metadata,
-    Column("token", Text, primary_key=True),
-    Column("record", Text, nullable=False),
-)
-
-sites = Table(
-    "sites",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("record", Text, nullable=False),
-)
-
-logins = Table(
-    "logins",
-    metadata,
-    Column("owner", Text, primary_key=True),
-    Column("site", Text, primary_key=True),
-    Column("record", Text, nullable=False),
-)
+allocations = _record_table("allocations", "token")
+sites = _record_table("sites", "name")
+logins = _record_table("logins", "owner", "site")
 
 accounts = Table(
     "accounts",

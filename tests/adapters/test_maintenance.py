@@ -7,8 +7,7 @@ import time
 import pytest
 
 from broker.adapters.slurm import Slurm
-from broker.matching.feasibility import assess_queues
-from broker.matching.maintenance import clear_of
+from broker.matching.feasibility import assess_queues, clear_of
 from broker.model.inventory import Maintenance
 from broker.model.resources import Needs, Resources, Shape
 from broker.model.sites import SiteSettings

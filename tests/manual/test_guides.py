@@ -6,9 +6,9 @@ import subprocess
 from collections import Counter
 
 import pytest
+from tests.cli.test_site_login import WITH_CODE, options_for
 
 from tests.cli.driver import until
-from tests.cli.test_site_login import WITH_CODE, options_for
 from tests.lab import lab
 from tests.manual import stage
 from tests.manual.pages import ROOT, commands, prose

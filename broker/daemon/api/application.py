@@ -18,7 +18,6 @@ from broker.daemon.api.routes import (
     files,
     health,
     jobs,
-    logins,
     logs,
     service,
     site_check,
@@ -31,7 +30,7 @@ from broker.daemon.context import Daemon
 from broker.model.errors import NotFoundError
 
 _MODULES = (
-    *(service, drmaa2, files, health, transfers, usage, logins),
+    *(service, drmaa2, files, health, transfers, usage),
     *(submit, jobs, logs, controls, events, sites, site_check, drmaa1),
 )
 ALL_ROUTES = Routes(route for module in _MODULES for route in module.routes)

@@ -5,26 +5,35 @@ import os
 import socket
 import struct
 import sys
-from collections.abc import AsyncIterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager, closing, suppress
 
+import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from broker.client.connection import dial
 from broker.config.paths import SocketAddress
 from broker.daemon.api.application import ALL_ROUTES, application
-from broker.daemon.api.connection_limits import limit_connections
 from broker.daemon.api.router import CALLER, refusal
 from broker.daemon.api.routes import health
 from broker.daemon.context import Daemon
 from broker.daemon.multiuser.registry import MultiuserRegistry
 from broker.model.errors import BrokerError, UnavailableError, WrongStateError
+from broker.model.views import Problem
 
 _CREDENTIALS = struct.Struct("3I")  # pid, uid, gid
 _LAST_REPLIES_S = 0.1
 _BACKLOG = 4096
 SPARE_CONNECTIONS = 200  # Each user has this many beyond `max_open`. The metrics port has this many in all.
+_PROBLEM = msgspec.json.encode(
+    Problem("unavailable", "too many connections are open; close some, or end the program that holds them")
+)
+_REFUSAL = (
+    b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Type: application/json\r\n"
+    b"Content-Length: %d\r\n\r\n%s" % (len(_PROBLEM), _PROBLEM)
+)
 
 
 def _uid_of(connection: asyncio.BaseTransport | web.Request) -> int:
@@ -135,3 +144,26 @@ async def metrics_port(daemon: Daemon) -> AsyncIterator[None]:
         with closing(server):
             daemon.metrics_address = "{}:{}".format(*server.sockets[0].getsockname())
             yield
+
+
+def limit_connections(
+    runner: web.AppRunner, client_of: Callable[[asyncio.Transport], Hashable], most: Callable[[], int]
+) -> Callable[[], asyncio.Protocol]:
+    """Return a protocol factory that refuses a client's surplus connections, even those that stay silent."""
+    held: defaultdict[Hashable, list[asyncio.Transport]] = defaultdict(list)
+
+    class Limiter(asyncio.Protocol):
+        def connection_made(self, transport: asyncio.BaseTransport) -> None:
+            assert isinstance(transport, asyncio.Transport) and runner.server
+            theirs = held[client_of(transport)]
+            # A closing connection keeps its descriptor until its reply has been read.
+            theirs[:] = [each for each in theirs if not each.is_closing() or each.get_write_buffer_size()]
+            if len(theirs) >= most():
+                transport.write(_REFUSAL)
+                transport.close()
+                return
+            theirs.append(transport)
+            transport.set_protocol(handler := runner.server())
+            handler.connection_made(transport)
+
+    return Limiter

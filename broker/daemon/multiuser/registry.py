@@ -3,13 +3,10 @@
 import logging
 import socket
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from apscheduler.schedulers.asyncio import AsyncIOScheduler
-
 from broker.config.settings import Settings
-from broker.daemon.loop import MainLoop
-from broker.daemon.metrics.counters import Metrics
 from broker.daemon.multiuser import site_logins
 from broker.daemon.multiuser.accounts import Accounts
 from broker.daemon.multiuser.login_proxy import LoginProxy
@@ -25,27 +22,19 @@ from broker.model.sites import SiteSettings, login_owner, site_name_of
 from broker.model.states import ON_THE_WAY, Control
 from broker.remote.login import Login
 from broker.staging.executor import UserExecutor
-from broker.store import logins
-from broker.store.store import Store
+from broker.store import accounts
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class MultiuserRegistry(AgentRegistry):
-    def __init__(
-        self,
-        settings: Settings,
-        installation: str,
-        state_dir: str,
-        loop: MainLoop,
-        timers: AsyncIOScheduler,
-        metrics: Metrics,
-        store: Store,
-        spawner: socket.socket,
-    ) -> None:
-        super().__init__(settings, installation, state_dir, loop, timers, metrics, store)
-        self.accounts = Accounts(store, spawner)
-        self._store, self._workers = store, Workers(spawner, installation, self.accounts)
+    _spawner: socket.socket
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.accounts = Accounts(self._store, self._spawner)
+        self._workers = Workers(self._spawner, self._installation, self.accounts)
         self._enrolled: set[str] = set()  # These have had work here since the daemon started.
         self._users: dict[str, Caller] = {}  # These are the enrolled who are not barred.
         self._own: dict[tuple[str, str], Mapping[str, Any]] | None = None
@@ -55,7 +44,7 @@ class MultiuserRegistry(AgentRegistry):
 
     async def reset(self) -> list[Event]:
         if self._own is None:
-            self._own = dict(await self._store.read(logins.every))
+            self._own = dict(await self._store.read(accounts.own_logins))
             await self.accounts.load()
             self._enrolled = {each.owner for each in self._loop.queries.submissions()}
             await self._look_up(self.settings)
@@ -143,7 +132,7 @@ class MultiuserRegistry(AgentRegistry):
             moves = keys is None or any(keys.get(key) != (old or {}).get(key) for key in ("user", "spool"))
             if moves and (count := self._loop.queries.job_count(f"{name}@{caller.name}")):
                 raise WrongStateError(f"{name} still has {count} of your jobs; wait for them, or cancel them")
-            await self._store.write(logins.put, caller.name, name, keys)
+            await self._store.write(accounts.put_login, caller.name, name, keys)
             if keys is None:
                 del self._own[caller.name, name]
             else:

@@ -16,10 +16,10 @@ from broker.model.evidence import AttemptStatus, Place
 from broker.model.native import NativeJob
 from broker.model.sites import SiteSettings
 from broker.model.states import Health
-from broker.remote.credentials import CredentialCopy, name_at_site
+from broker.remote.jobscript import name_at_site
 from broker.remote.login import Login
 from broker.remote.scheduler import Scheduler, detect
-from broker.remote.spool import DiskSpace, Spool
+from broker.remote.spool import CredentialCopy, DiskSpace, Spool
 from broker.staging.credential_sync import CredentialSync
 from broker.staging.inputs.paths import InputError
 from broker.staging.transfers import Staging

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from msgspec.structs import replace
@@ -34,26 +35,21 @@ _LOGIN_KEYS = (
 )
 
 
+@dataclass(eq=False, repr=False)
 class AgentRegistry:
-    def __init__(
-        self,
-        settings: Settings,
-        installation: str,
-        state_dir: str,
-        loop: MainLoop,
-        timers: AsyncIOScheduler,
-        metrics: Metrics,
-        store: Store,
-    ) -> None:
-        self.settings = settings
-        ancestry = Ancestry()
-        self.staging = Staging(
-            self.executor, lambda jobs: store.read(ancestry.of, jobs), metrics.count_staged
-        )
-        self._local = LocalExecutor(state_dir, installation, lambda name: self[name].login)
-        self._wanted = settings.sites  # These are the sites as the engine knows them.
-        self._installation, self._state_dir = installation, state_dir
-        self._loop, self._timers, self._metrics = loop, timers, metrics
+    settings: Settings
+    _installation: str
+    _state_dir: str
+    _loop: MainLoop
+    _timers: AsyncIOScheduler
+    _metrics: Metrics
+    _store: Store
+
+    def __post_init__(self) -> None:
+        ancestry, count_staged = Ancestry(), self._metrics.count_staged
+        self.staging = Staging(self.executor, lambda jobs: self._store.read(ancestry.of, jobs), count_staged)
+        self._local = LocalExecutor(self._state_dir, self._installation, lambda name: self[name].login)
+        self._wanted = self.settings.sites  # These are the sites as the engine knows them.
         self._agents: dict[str, SiteAgent] = {}
         self._configuring = asyncio.Lock()
         self._wait_until = self._watched_at = 0.0

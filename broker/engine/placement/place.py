@@ -1,11 +1,12 @@
 """Send waiting jobs to the sites with room."""
 
 from broker.engine.lifecycle.recall import fail_ready_jobs
-from broker.engine.placement import offers, pilot_pool, priority, race, start_upload
+from broker.engine.placement import offers, pilot_pool, priority, start_upload
 from broker.engine.state.shape_queue import ShapeQueue
 from broker.engine.state.world import World
-from broker.matching.ranking import share_out
-from broker.model.records import Ending
+from broker.matching.ranking import Offer, share_out
+from broker.model.records import Ending, Role
+from broker.model.sites import SiteSettings
 from broker.model.states import Cause
 
 
@@ -37,7 +38,7 @@ def _serve(world: World, shape_queue: ShapeQueue, most: int) -> None:
         if start_upload.is_uploading(world, site, shape_queue.shape):
             continue
         if shape_queue.shape.needs.race > 1:
-            sent = race.send(world, shape_queue, offer, count)
+            sent = _race(world, shape_queue, offer, count)
         else:
             sent = len(start_upload.send(world, shape_queue, offer, count))
         if sent:
@@ -57,3 +58,29 @@ def _give_up(world: World, shape_queue: ShapeQueue) -> None:
         shape_queue.set_ready(live, live.ready_count(world.now))
     shape_queue.refusals.clear()
     shape_queue.fits.clear()
+
+
+def _race(world: World, shape_queue: ShapeQueue, offer: Offer, count: int) -> int:
+    """Queue jobs at `offer` and at other sites. Only the winner's ticket opens, so losers need no recall."""
+    submissions = {live for live, _ in shape_queue.pick(offer.site, count)}
+    excluded = {offer.site, *(site for live in submissions for site in live.shunned())}
+    ranked, _ = offers.gather(world, shape_queue)
+    others = [each for each in ranked if each.site not in excluded and each.room]
+    rivals = [each for each in others if _may_race(world.sites[each.site].settings)]
+    if not rivals or not _may_race(world.sites[offer.site].settings):
+        return len(start_upload.send(world, shape_queue, offer, count))
+    jobs = start_upload.send(world, shape_queue, offer, count, Role.RACING)
+    for rival in rivals[: shape_queue.shape.needs.race - 1]:
+        if raced := jobs[: rival.room]:
+            allocation = start_upload.allocate(world, shape_queue.shape, rival, len(raced), Role.RACING)
+            for slot, job in enumerate(raced, 1):
+                job.rivals.append(attempt := start_upload.attempt_at(world, allocation, slot))
+                world.add_rival(job, attempt)
+                world.save_job(job)
+            start_upload.upload(world, allocation, raced)
+            world.site_changes.check(world.sites[rival.site], world.now)
+    return len(jobs)
+
+
+def _may_race(site: SiteSettings) -> bool:
+    return site.allow_race and not site.price  # A paid site would bill for a loser's allocation too.

@@ -10,9 +10,8 @@ from broker.engine.state.site import Site
 from broker.engine.state.usage import highest_cost
 from broker.engine.state.world import World
 from broker.matching.estimates import Amount, Supply
-from broker.matching.feasibility import Candidate, Rejection, assess_queues, site_rejection
+from broker.matching.feasibility import Candidate, Rejection, assess_queues, clear_of, site_rejection
 from broker.matching.history import TYPICAL_RUN_S
-from broker.matching.maintenance import clear_of
 from broker.matching.policies import Prospect
 from broker.matching.ranking import Offer, usual_queues
 from broker.model.inventory import Inventory

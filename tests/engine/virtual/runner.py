@@ -2,7 +2,7 @@
 
 from broker.model.evidence import ExitRecord, Stop
 from broker.model.states import Cause
-from tests.engine.virtual.site import HELD, READY, Run, Claim
+from tests.engine.virtual.site import HELD, READY, Claim, Run
 
 RACE_PATIENCE_S = 20
 

@@ -95,7 +95,7 @@ def as_clients_expect(spec: JobSpec, caller: DrmaaCaller) -> JobSpec:
     env = spec.env
     # Site software and launchers need the site's own PATH.
     on_its_own = spec.workplace is Workplace.IN_PLACE and not spec.needs.software and not spec.launch
-    if on_its_own and (path := caller.variable("PATH")):
+    if on_its_own and (path := caller.environ.get("PATH")):
         env = {"PATH": path} | env
     spec = replace(spec, env=env, aliases=aliases | spec.aliases, fallback_aliases=fallbacks)
     if spec.workplace is Workplace.STAGED:
@@ -127,7 +127,7 @@ def _with_local_program(spec: JobSpec) -> JobSpec:
 def utc_offset_s(caller: DrmaaCaller, moment: float) -> int:
     """Use the zone that the caller's TZ names, or else this machine's."""
     zone = None
-    if name := caller.variable("TZ"):
+    if name := caller.environ.get("TZ"):
         with suppress(ZoneInfoNotFoundError, ValueError, OSError):
             zone = ZoneInfo(name.removeprefix(":"))
     offset = datetime.fromtimestamp(moment).astimezone(zone).utcoffset()

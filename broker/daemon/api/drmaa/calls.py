@@ -5,20 +5,17 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from importlib.metadata import version
-from typing import Annotated
-
-from msgspec import Meta
 
 from broker.daemon.api.drmaa import attributes, outcomes
+from broker.daemon.api.drmaa.base_call import Again, BaseCall, ClosedError, TimedOutError, Waiter
 from broker.daemon.api.drmaa.errors import DrmaaError, Errno, number_of, numbered
-from broker.daemon.api.drmaa.fields import DrmaaCaller, Fields, encode
+from broker.daemon.api.drmaa.fields import DrmaaCaller, encode
 from broker.daemon.api.drmaa.templates import describe
-from broker.daemon.api.drmaa.waits import ClosedError, TimedOutError, Waiter
 from broker.daemon.api.router import Routes
 from broker.daemon.api.routes.controls import apply_control, control_jobs
 from broker.daemon.api.routes.submit import submit_with
 from broker.daemon.context import Daemon
-from broker.model import callers
+from broker.model.callers import Caller
 from broker.model.errors import BrokerError, InvalidError, NotFoundError, WrongStateError
 from broker.model.ids import JobId
 from broker.model.indices import Indices
@@ -34,7 +31,6 @@ DEFAULT_CONTACT = "broker"
 
 _NAME = r"[A-Za-z0-9_.@-]{1,200}"
 _HANDLE = re.compile(rf"({_NAME})/[0-9a-f]+")
-_TOKEN = re.compile(r"[0-9A-Fa-f]{32}")
 # Each action has a control, an error for a wrong state, and a state in which it has nothing left to do.
 _ACTIONS = {
     0: (Control.SUSPEND, Errno.SUSPEND_INCONSISTENT_STATE, State.SUSPENDED),
@@ -47,20 +43,13 @@ _ACTIONS = {
 Results = Iterable[object]
 
 
-class Call(Fields):
-    def __init__(self, daemon: Daemon, user: callers.Caller, body: bytes, again_ms: int | None) -> None:
-        super().__init__(body)
-        self.daemon, self.user, token, self._handle = daemon, user, self.text(), self.text()
-        self.token, self.handle = user.private(token), user.private(self._handle)
-        self.is_repeat = again_ms is not None
-        self._began = time.monotonic() - (again_ms or 0) / 1000
-        if not _TOKEN.fullmatch(token):
-            raise InvalidError("a call's first field is its token, of 32 hexadecimal digits")
+class Call(BaseCall):
+    """Its `session_name` is the handle that `init` gave out."""
 
     @property
     def session(self) -> str:
-        match = _HANDLE.fullmatch(self._handle)
-        if not match or self.daemon.drmaa.is_closed(self.handle):
+        match = _HANDLE.fullmatch(self.session_name)
+        if not match or self.daemon.drmaa.is_closed(self.stored_name):
             raise DrmaaError(Errno.NO_ACTIVE_SESSION, "no session is open; call drmaa_init first")
         return self.user.private(match[1])
 
@@ -68,7 +57,7 @@ class Call(Fields):
         """Read the timeout from the call's fields."""
         if (timeout := self.number()) < -1:
             raise InvalidError(f"a timeout is a number of seconds, or -1 for none, not {timeout}")
-        return Waiter(self.daemon, self.handle, None if timeout == -1 else self._began + timeout)
+        return Waiter(self.daemon, self.stored_name, None if timeout == -1 else self._began + timeout)
 
 
 async def about(call: Call) -> Results:
@@ -92,7 +81,7 @@ async def init(call: Call) -> Results:
 
 
 async def exit(call: Call) -> Results:
-    call.daemon.drmaa.close(call.handle)
+    call.daemon.drmaa.close(call.stored_name)
     return ()
 
 
@@ -132,12 +121,10 @@ async def _submit(
 ) -> str:
     daemon, key = call.daemon, drmaa.key_of(call.session, call.token)
     with numbered(InvalidError, Errno.INVALID_ATTRIBUTE_VALUE):
-        executor, categories = daemon.agents.executor(call.user.name), daemon.settings.categories
+        executor, categories = daemon.executor(call.user), daemon.settings.categories
         spec = await executor.in_thread(describe, template, caller, indices, categories, time.time())
-        request, in_burst = SubmitRequest(jobs=[spec], key=key), daemon.drmaa.note_submit()
-        return (
-            await submit_with(daemon, call.user, request, first_try=not call.is_repeat, in_burst=in_burst)
-        ).ids[0]
+        request = SubmitRequest(jobs=[spec], key=key)
+        return (await submit_with(daemon, call.user, request, in_burst=daemon.drmaa.note_submit())).ids[0]
 
 
 async def control(call: Call) -> Results:
@@ -227,13 +214,7 @@ _CALLS: dict[str, Callable[[Call], Awaitable[Results]]] = {
 
 
 @routes.post("/v1/drmaa/{name}")
-async def call_drmaa(
-    daemon: Daemon,
-    caller: callers.Caller,
-    name: str,
-    body: bytes,
-    again: Annotated[int, Meta(ge=0, lt=2**62)] | None = None,
-) -> bytes:
+async def call_drmaa(daemon: Daemon, caller: Caller, name: str, body: bytes, again: Again = None) -> bytes:
     """One call of a DRMAA 1.0 binding. Both bodies are NUL-terminated fields, the reply's error first."""
     if name not in _CALLS:
         raise NotFoundError(f"there is no DRMAA call {name!r}; build the binding anew with `broker drmaa`")

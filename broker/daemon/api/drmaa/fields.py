@@ -27,12 +27,6 @@ class DrmaaCaller:
                 found[name] = value
         return found
 
-    def variable(self, name: str) -> str | None:
-        """Look one variable up without decoding the whole environment, which most jobs never need."""
-        start = f"{name}=".encode()
-        entry = next((each for each in self._variables if each.startswith(start)), None)
-        return _text(entry[len(start) :]) if entry else None
-
 
 class Fields:
     """This reads a body's fields from front to back."""

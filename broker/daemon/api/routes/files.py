@@ -21,7 +21,7 @@ routes = Routes()
 @routes.get("/v1/snapshots")
 async def follow_snapshot(daemon: Daemon, caller: Caller, key: str = "") -> SnapshotProgress | None:
     """How far the submit with this key has got with its inputs. Null unless it is reading them."""
-    return await daemon.agents.executor(caller.name).run(user_tasks.snapshot_progress, key)
+    return await daemon.executor(caller).run(user_tasks.snapshot_progress, key)
 
 
 @routes.post("/v1/fetches")
@@ -72,7 +72,7 @@ async def clean(daemon: Daemon, caller: Caller, site: str | None = None, dry_run
     else:
         agents = [agent for agent in daemon.agents if agent.settings.admits(caller.name)]
         await daemon.snapshots.review(caller.name)
-        holdings += await daemon.agents.executor(caller.name).run(user_tasks.clean_snapshots, not dry_run)
+        holdings += await daemon.executor(caller).run(user_tasks.clean_snapshots, not dry_run)
 
     async def at_site(agent: SiteAgent) -> list[Holding]:
         try:

@@ -102,7 +102,7 @@ async def _probe(daemon: Daemon, caller: Caller, agent: SiteAgent) -> str:
     site = daemon.loop.queries.site(agent.name)
     if site.record.drained or site.record.abandoned:
         raise UnavailableError(site.obstacle)
-    executor = daemon.agents.executor(caller.name)
+    executor = daemon.executor(caller)
     directory, word = await executor.in_thread(_make_directory, executor.directory), secrets.token_hex(8)
     spec = JobSpec(
         command=("cp", "there", "back"),

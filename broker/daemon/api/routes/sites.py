@@ -1,4 +1,4 @@
-"""Routes that list sites, queues and machines, drain and resume sites, and log in to them."""
+"""Routes that list sites, queues and machines, drain and resume sites, and manage the logins to them."""
 
 import asyncio
 import os
@@ -8,14 +8,15 @@ from collections.abc import AsyncGenerator
 from msgspec.structs import replace
 
 from broker.config.document import BadKeyError
-from broker.config.settings import parse_site
+from broker.config.settings import parse_login, parse_site
 from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
+from broker.daemon.multiuser.registry import MultiuserRegistry
 from broker.daemon.views import sites as site_views
 from broker.engine.queries import SiteStatus
 from broker.model import events
 from broker.model.callers import Caller
-from broker.model.errors import BrokerError, ForbiddenError, InvalidError, NotFoundError
+from broker.model.errors import BrokerError, ForbiddenError, InvalidError, NotFoundError, WrongStateError
 from broker.model.sites import login_owner
 from broker.model.views import (
     Answer,
@@ -156,3 +157,23 @@ async def detect_scheduler(daemon: Daemon, caller: Caller, body: DetectionReques
         return Detection(site.scheduler or await detect(login, lambda _: None))
     finally:
         await login.close()
+
+
+@routes.post("/v1/logins")
+async def add_login(daemon: Daemon, caller: Caller, body: DetectionRequest) -> None:
+    """Add or replace the caller's own login at a site of a shared service."""
+    await _shared(daemon).set_login(caller, body.name, parse_login(body.values))
+
+
+@routes.post("/v1/logins/{name}/remove")
+async def remove_login(daemon: Daemon, caller: Caller, name: str) -> None:
+    """Forget it. Refused while it has jobs."""
+    await _shared(daemon).set_login(caller, name, None)
+
+
+def _shared(daemon: Daemon) -> MultiuserRegistry:
+    if not isinstance(daemon.agents, MultiuserRegistry):
+        raise WrongStateError(
+            f"this daemon is your own, so its logins are the sites in {daemon.paths.config}"
+        )
+    return daemon.agents

@@ -37,10 +37,9 @@ async def submit(daemon: Daemon, caller: Caller, body: SubmitRequest) -> Submitt
 
 
 async def submit_with(
-    daemon: Daemon, caller: Caller, body: SubmitRequest, *, first_try: bool = False, in_burst: bool = False
+    daemon: Daemon, caller: Caller, body: SubmitRequest, *, in_burst: bool = False
 ) -> Submitted:
-    """With `first_try` the key is known to be new, so the store is not asked for an earlier submit."""
-    accept = partial(_accept, daemon, caller, body, first_try, in_burst)
+    accept = partial(_accept, daemon, caller, body, in_burst)
     if not body.key:
         submitted = await accept()
     else:
@@ -52,11 +51,8 @@ async def submit_with(
     return Submitted(submitted.ids, submitted.warnings + [NO_HOOK] * unserved)
 
 
-async def _accept(
-    daemon: Daemon, caller: Caller, request: SubmitRequest, first_try: bool, in_burst: bool
-) -> Submitted:
-    key = None if first_try else request.key
-    if key and (earlier := await daemon.store.read(queries.by_key, caller.name, key)):
+async def _accept(daemon: Daemon, caller: Caller, request: SubmitRequest, in_burst: bool) -> Submitted:
+    if request.key and (earlier := await daemon.store.read(queries.by_key, caller.name, request.key)):
         return Submitted(list(map(str, earlier)))
     with daemon.snapshots.lease(caller.name) as lease:
         specs, files = await _checked(daemon, caller, request, lease)
@@ -84,7 +80,7 @@ async def _checked(
     daemon: Daemon, caller: Caller, request: SubmitRequest, lease: SnapshotLease | None
 ) -> tuple[tuple[JobSpec, ...], CheckedInputs]:
     """Validate the jobs and take a snapshot of their inputs. Without a lease, the inputs are only checked."""
-    specs, executor = request.jobs, daemon.agents.executor(caller.name)
+    specs, executor = request.jobs, daemon.executor(caller)
     if len(specs) == 1 and not specs[0].array:
         validate(specs[0])
     else:

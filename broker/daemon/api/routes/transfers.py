@@ -19,7 +19,7 @@ Offset = Annotated[int, Meta(ge=0, lt=2**60)]
 async def create_luggage(daemon: Daemon, caller: Caller, name: str) -> str:
     """Make a directory, named by 32 random hexadecimal digits. Returns where the files will lie."""
     _most_bytes(daemon)
-    await daemon.agents.executor(caller.name).in_thread(client_files.create, place := _place(caller, name))
+    await daemon.executor(caller).in_thread(client_files.create, place := _place(caller, name))
     return f"{place}/files"
 
 
@@ -28,15 +28,13 @@ async def add_inputs(daemon: Daemon, caller: Caller, name: str, body: bytes, off
     """One piece of a tar archive of files and directories."""
     if offset + len(body) > (most := _most_bytes(daemon)):
         raise InvalidError(f"the inputs are over {most:,} bytes (`max_upload`); name large ones by URL")
-    await daemon.agents.executor(caller.name).in_thread(
-        client_files.write, _place(caller, name), offset, body
-    )
+    await daemon.executor(caller).in_thread(client_files.write, _place(caller, name), offset, body)
 
 
 @routes.post("/v1/luggage/{name}/unpack")
 async def unpack_inputs(daemon: Daemon, caller: Caller, name: str, directory: str = "") -> None:
     """Unpack the inputs. The results will be what changes under `directory` of the archive."""
-    await daemon.agents.executor(caller.name).in_thread(
+    await daemon.executor(caller).in_thread(
         client_files.unpack, _place(caller, name), directory, _most_bytes(daemon)
     )
 
@@ -44,7 +42,7 @@ async def unpack_inputs(daemon: Daemon, caller: Caller, name: str, directory: st
 @routes.post("/v1/luggage/{name}/pack")
 async def pack_results(daemon: Daemon, caller: Caller, name: str) -> int:
     """Make a tar archive of the results, once all the jobs have ended. Returns its size."""
-    return await daemon.agents.executor(caller.name).in_thread(
+    return await daemon.executor(caller).in_thread(
         client_files.pack_results, _idle_place(daemon, caller, name)
     )
 
@@ -52,17 +50,13 @@ async def pack_results(daemon: Daemon, caller: Caller, name: str) -> int:
 @routes.get("/v1/luggage/{name}/results")
 async def read_results(daemon: Daemon, caller: Caller, name: str, offset: Offset = 0) -> bytes:
     """One piece of that archive."""
-    return await daemon.agents.executor(caller.name).in_thread(
-        client_files.read, _place(caller, name), offset
-    )
+    return await daemon.executor(caller).in_thread(client_files.read, _place(caller, name), offset)
 
 
 @routes.post("/v1/luggage/{name}/remove")
 async def remove_luggage(daemon: Daemon, caller: Caller, name: str) -> None:
     """Remove the directory, unless a job still needs it."""
-    await daemon.agents.executor(caller.name).in_thread(
-        client_files.remove, _idle_place(daemon, caller, name)
-    )
+    await daemon.executor(caller).in_thread(client_files.remove, _idle_place(daemon, caller, name))
 
 
 def _most_bytes(daemon: Daemon) -> int:

@@ -1,19 +1,17 @@
 """One DRMAA 2 call: who makes it, and which jobs it may name."""
 
-import time
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import Connection
 
-from broker.daemon.api.drmaa.fields import DrmaaCaller, Fields
+from broker.daemon.api.drmaa.base_call import BaseCall, Waiter
+from broker.daemon.api.drmaa.fields import DrmaaCaller
 from broker.daemon.api.drmaa.v2.infos import each_job, ref_to
-from broker.daemon.api.drmaa.waits import Waiter
-from broker.daemon.context import Daemon
 from broker.drmaa import codec
 from broker.drmaa.errors import DeniedByDrmsError, InvalidSessionError
 from broker.drmaa.values import JobRef
-from broker.model import callers
 from broker.model.errors import InvalidError
 from broker.model.ids import JobId
 from broker.store import drmaa, drmaa2, queries
@@ -21,17 +19,10 @@ from broker.store.drmaa2 import Session
 from broker.store.queries import Found
 
 
-class Call(Fields):
+class Call(BaseCall):
     """A job session is named by `session_name`. Without one, any of the owner's jobs may be named."""
 
-    def __init__(self, daemon: Daemon, user: callers.Caller, body: bytes, again_ms: int | None) -> None:
-        super().__init__(body)
-        self.daemon, self.user, token, self.session_name = daemon, user, self.text(), self.text()
-        self.token, self.stored_name = user.private(token), user.private(self.session_name)
-        self.is_repeat = again_ms is not None
-        self._began = time.monotonic() - (again_ms or 0) / 1000
-        if not (len(token) == 32 and token.isascii() and token.isalnum()):
-            raise InvalidError("a call's first field is its token, of 32 hexadecimal digits")
+    token_pattern = re.compile(r"[0-9A-Za-z]{32}")
 
     def argument(self, name: str, kind: Any) -> Any:
         return self.caller() if kind is DrmaaCaller else codec.read(kind, self.text, name)

@@ -8,10 +8,10 @@ from sqlalchemy import Connection
 
 from broker.daemon.api.drmaa.v2.call import Call
 from broker.daemon.api.drmaa.v2.infos import each_job, info_of, matches
-from broker.daemon.api.drmaa.v2.platforms import arch_named, os_named
+from broker.daemon.api.drmaa.v2.templates import ARCH_NAMES, OS_NAMES
 from broker.daemon.sites.agent import SiteAgent
 from broker.daemon.views.sites import machine_views, queue_views, seen_by
-from broker.drmaa.values import JobInfo, JobRef, JobState, MachineInfo, QueueInfo, Version
+from broker.drmaa.values import Cpu, JobInfo, JobRef, JobState, MachineInfo, Os, QueueInfo, Version
 from broker.engine.queries import SiteStatus
 from broker.model.callers import Caller
 from broker.model.errors import NotFoundError
@@ -28,6 +28,8 @@ Named = TypeVar("Named", QueueInfo, MachineInfo)
 
 RECENT_SUBMISSIONS = 1000
 
+_ARCHS = {name: each for each, name in ARCH_NAMES.items()}
+_SYSTEMS = {name: each for each, name in OS_NAMES.items()}
 _STATES = {
     Phase.PENDING: JobState.QUEUED,
     Phase.HELD: JobState.QUEUED_HELD,
@@ -77,8 +79,8 @@ def _machine(site: SiteStatus, machine: Machine) -> MachineInfo:
         load=machine.load,
         phys_memory=machine.memory_bytes and machine.memory_bytes // KIB,
         virt_memory=machine.virtual_memory_bytes and machine.virtual_memory_bytes // KIB,
-        machine_arch=arch_named(machine.arch) if machine.arch else None,
-        machine_os=os_named(machine.os) if machine.os else None,
+        machine_arch=_ARCHS.get(machine.arch, Cpu.OTHER_CPU) if machine.arch else None,
+        machine_os=_SYSTEMS.get(machine.os, Os.OTHER_OS) if machine.os else None,
         machine_os_version=Version(release[1], release[2] or "0") if release else None,
     )
 

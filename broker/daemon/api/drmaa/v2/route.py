@@ -2,14 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 from types import NoneType
-from typing import Annotated, Any, get_type_hints
+from typing import Any, get_type_hints
 
-from msgspec import Meta
-
+from broker.daemon.api.drmaa.base_call import Again, ClosedError, TimedOutError
 from broker.daemon.api.drmaa.fields import encode
 from broker.daemon.api.drmaa.v2 import jobs, monitoring, notifications, sessions
 from broker.daemon.api.drmaa.v2.call import Call
-from broker.daemon.api.drmaa.waits import ClosedError, TimedOutError
 from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.drmaa import codec, errors
@@ -18,13 +16,11 @@ from broker.model.errors import BrokerError, InvalidError, NotFoundError, Unavai
 
 routes = Routes()
 
-_FUNCTIONS: list[Callable[..., Awaitable[Any]]] = [
-    *sessions.CALLS,
-    *jobs.CALLS,
-    *monitoring.CALLS,
-    *notifications.CALLS,
-]
-_CALLS = {function.__name__: (function, get_type_hints(function)) for function in _FUNCTIONS}
+_CALLS: dict[str, tuple[Callable[..., Awaitable[Any]], dict[str, Any]]] = {
+    function.__name__: (function, get_type_hints(function))
+    for module in (sessions, jobs, monitoring, notifications)
+    for function in module.CALLS
+}
 _ERRORS: dict[type[BrokerError], type[errors.DrmaaError]] = {
     InvalidError: errors.InvalidArgumentError,
     NotFoundError: errors.InvalidArgumentError,
@@ -37,13 +33,7 @@ _ERRORS: dict[type[BrokerError], type[errors.DrmaaError]] = {
 
 
 @routes.post("/v1/drmaa2/{name}")
-async def call_drmaa2(
-    daemon: Daemon,
-    caller: Caller,
-    name: str,
-    body: bytes,
-    again: Annotated[int, Meta(ge=0, lt=2**62)] | None = None,
-) -> bytes:
+async def call_drmaa2(daemon: Daemon, caller: Caller, name: str, body: bytes, again: Again = None) -> bytes:
     """One call of a DRMAA 2 binding. Both bodies are NUL-terminated fields; a reply's first is the error."""
     if name not in _CALLS:
         raise NotFoundError(f"there is no DRMAA 2 call {name!r}; build the binding anew with `broker drmaa`")

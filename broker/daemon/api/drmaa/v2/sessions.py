@@ -116,7 +116,7 @@ async def _submit(call: Call, caller: DrmaaCaller, template: JobTemplate, array:
     key = drmaa.key_of(session.id, call.token)
     settings = daemon.settings
     public = Settings(sites={}, categories=settings.categories, hook=settings.hook)
-    executor = daemon.agents.executor(call.user.name)
+    executor = daemon.executor(call.user)
     spec = await executor.in_thread(describe, template, caller, array, public, time.time())
     # The template goes first, so that no crash leaves a job without it.
     fields = encode(codec.write(JobTemplate, template, "the template"))

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from broker.config.settings import Settings
 from broker.daemon.api.drmaa import base_spec
 from broker.daemon.api.drmaa.fields import DrmaaCaller
-from broker.daemon.api.drmaa.v2.platforms import ARCH_NAMES, OS_NAMES
 from broker.drmaa.codec import NEVER
 from broker.drmaa.errors import UnsupportedAttributeError
 from broker.drmaa.values import HOME_DIR, INDEX, WORKING_DIR, Cpu, JobTemplate, Os, ResourceLimit
@@ -30,6 +29,18 @@ _LIMITS = {
     ResourceLimit.OPEN_FILES: (Limit.OPEN_FILES, 1),
     ResourceLimit.STACK_SIZE: (Limit.STACK_SIZE, KIB),
     ResourceLimit.VIRTUAL_MEMORY: (Limit.VIRTUAL_MEMORY, KIB),
+}
+
+# Inventories use these names for the standard's operating systems and architectures.
+OS_NAMES = {each: each.name.lower() for each in Os if each is not Os.OTHER_OS} | {
+    Os.BSD: "freebsd",
+    Os.HPUX: "hp-ux",
+    Os.MACOS: "darwin",
+    Os.WINNT: "windows",
+}
+ARCH_NAMES = {each: each.name.lower() for each in Cpu if each is not Cpu.OTHER_CPU} | {
+    Cpu.X64: "x86_64",
+    Cpu.ARM64: "aarch64",
 }
 
 

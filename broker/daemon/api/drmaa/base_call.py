@@ -1,16 +1,23 @@
-"""DRMAA's waiting calls. They sleep until a commit changes one of their jobs, and then read the store."""
+"""What the calls of DRMAA 1 and 2 share: their first fields, and how they wait for jobs."""
 
+import re
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
+from msgspec import Meta
+
+from broker.daemon.api.drmaa.fields import Fields
 from broker.daemon.api.drmaa.outcomes import state_of
 from broker.daemon.context import Daemon
-from broker.model.errors import BrokerError
+from broker.model.callers import Caller
+from broker.model.errors import BrokerError, InvalidError
 from broker.model.ids import JobId
 from broker.store import drmaa, queries
 from broker.store.queries import Found
+
+Again = Annotated[int, Meta(ge=0, lt=2**62)] | None  # A repeat gives the milliseconds since the first try.
 
 _LONGEST_SLEEP_S = 86400
 
@@ -23,7 +30,22 @@ class ClosedError(BrokerError):
     pass
 
 
+class BaseCall(Fields):
+    token_pattern = re.compile(r"[0-9A-Fa-f]{32}")
+
+    def __init__(self, daemon: Daemon, user: Caller, body: bytes, again_ms: int | None) -> None:
+        super().__init__(body)
+        self.daemon, self.user, token, self.session_name = daemon, user, self.text(), self.text()
+        self.token, self.stored_name = user.private(token), user.private(self.session_name)
+        self.is_repeat = again_ms is not None
+        self._began = time.monotonic() - (again_ms or 0) / 1000
+        if not self.token_pattern.fullmatch(token):
+            raise InvalidError("a call's first field is its token, of 32 hexadecimal digits")
+
+
 class Waiter(NamedTuple):
+    """A wait sleeps until a commit changes one of its jobs, and then reads the store."""
+
     daemon: Daemon
     handle: str
     deadline: float | None  # on the monotonic clock
@@ -41,10 +63,8 @@ class Waiter(NamedTuple):
                 raise TimedOutError("the time ran out; the jobs carry on, and can be waited for again")
             return await subscription.wait(min(left, _LONGEST_SLEEP_S))
 
-        with (
-            self.daemon.loop.notifier.subscribe(numbers) as subscription,
-            sessions.notifying_at_close(self.handle, subscription),
-        ):
+        sessions.note_wait()
+        with self.daemon.loop.notifier.subscribe(numbers, self.handle) as subscription:
             yield changes
 
     async def until_all_ended(self, ids: Sequence[JobId]) -> None:
