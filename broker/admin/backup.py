@@ -27,8 +27,8 @@ from broker.model.errors import InvalidError, NotFoundError, UnavailableError, W
 from broker.model.states import AT_SITE, State
 from broker.store import backups, commit, copy, tables
 from broker.store.database import Database
-from broker.store.open import is_url, open_database
 from broker.store.sqlite import SQLite
+from broker.store.store import is_url, open_database
 
 # A restore skips more numbers than can have been given out since the backup, so that none is used twice.
 ID_GAP, LOG_GAP = 1_000_000, 1_000_000_000

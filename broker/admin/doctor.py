@@ -34,7 +34,6 @@ _JOB_FIELDS = ("id", "state", "site", "cause", "exit_code", "counts", "reason")
 
 
 def diagnose(paths: Paths) -> dict[str, list[str]]:
-    """Return the lines of the report, by heading."""
     table = _config_table(paths)
     redactor = Redactor(table["sites"] if isinstance(table.get("sites"), dict) else ())
     return {

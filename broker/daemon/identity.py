@@ -21,7 +21,6 @@ def account_name(owner: str) -> str:
 
 
 def sole_owner() -> Caller:
-    """Return the only caller of a personal daemon."""
     try:
         entry = pwd.getpwuid(uid := os.geteuid())
     except KeyError:

@@ -10,9 +10,8 @@ from broker.config.settings import Settings
 from broker.daemon.state_lock import sole_use_of
 from broker.model.errors import InvalidError, UnavailableError
 from broker.store import backups, schema_version
-from broker.store.open import is_url, open_database
 from broker.store.sqlite import SQLite
-from broker.store.store import Store
+from broker.store.store import Store, is_url, open_database
 
 _IN_SQLITE = "broker.db"
 

@@ -15,7 +15,6 @@ _WILDCARD = re.compile(r"(\*+|\?|\[!?[\w.+-]+\])", re.ASCII)
 
 
 def quote_pattern(pattern: str) -> str:
-    """Quote everything but the wildcards."""
     parts = _WILDCARD.split(pattern)
     return "".join(part if at % 2 else part and _always_quoted(part) for at, part in enumerate(parts))
 

@@ -44,8 +44,6 @@ async def deadline(seconds: float | None) -> AsyncIterator[None]:
 
 
 class Collector:
-    """A sink that keeps what it is given."""
-
     def __init__(self, limit: int = _LARGEST_REPLY) -> None:
         self.data = bytearray()
         self._limit = limit

@@ -1,7 +1,7 @@
 """Reads and changes this installation's directory at one site, through the functions in `scripts/`."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from pathlib import Path
 from shlex import quote
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from broker.model.spool import FORMAT, KEPT, directory_name, kept_since
 from broker.remote.jobscript import locate_log
 from broker.remote.login import Login, LoginError
 from broker.remote.outputs import send_command
+from broker.remote.shell import Sink
 from broker.remote.spool_location import from_home
 from broker.remote.spool_report import parse_report
 
@@ -169,9 +170,7 @@ class Spool:
     async def mark(self, markers: Iterable[tuple[Place, Marker]]) -> None:
         await self._run(" && ".join(f"spool_mark {_directory(place)} {marker}" for place, marker in markers))
 
-    async def send(
-        self, requests: Sequence[ResultRequest], sink: Callable[[bytes], Awaitable[None]]
-    ) -> SendReport:
+    async def send(self, requests: Sequence[ResultRequest], sink: Sink) -> SendReport:
         """Stream the logs and outputs of these attempts as tar archives."""
         reply = await self._login.download(self._inside(send_command(requests)), sink)
         remarks = set(_REMARK.findall(reply.stderr))

@@ -22,7 +22,6 @@ def add(connection: Connection, uids: Mapping[str, int]) -> dict[str, int]:
 
 
 def owners(connection: Connection) -> set[str]:
-    """Return all owners who have jobs, logins or usage."""
     return set(connection.scalars(union(*(select(table.c.owner) for table in (submissions, logins, usage)))))
 
 

@@ -24,8 +24,6 @@ class _Spec(Struct):
 
 
 class _Lineage(NamedTuple):
-    """The ancestors of a submission's jobs."""
-
     common: Ancestors
     by_index: frozenset[int]  # In these arrays, a job's ancestor is the one with its own index.
 

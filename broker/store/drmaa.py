@@ -53,7 +53,6 @@ def members(connection: Connection, session: str) -> list[JobId]:
 
 
 def own(connection: Connection, session: str, ids: Sequence[JobId]) -> list[JobId]:
-    """Return those of these jobs that belong to the session."""
     known = queries.by_number(connection, {each.number for each in ids})
 
     def is_own(job: JobId) -> bool:

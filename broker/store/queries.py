@@ -34,6 +34,14 @@ class Found(NamedTuple):
     submission: Submission
     jobs: list[Job]
 
+    @property
+    def state(self) -> State:
+        """Only one job has a state, and a whole array does not."""
+        if self.jobs:
+            return self.jobs[0].state
+        index = self.id.member or 0
+        return next(state for state, indices in self.submission.unplaced.items() if index in indices)
+
 
 def resolve(connection: Connection, texts: Sequence[str], caller: Caller) -> list[JobId]:
     """Parse ids as typed, and check that each exists. Another user's job is reported as not found."""
@@ -101,8 +109,8 @@ def newest(
     connection: Connection,
     *,
     live_only: bool,
-    before: int | None,
-    limit: int | None,
+    before: int | None = None,
+    limit: int | None = None,
     owner: str | None = None,
 ) -> list[JobId]:
     query = select(submissions.c.number).order_by(submissions.c.number.desc()).limit(limit)
@@ -149,7 +157,6 @@ def _records(
 
 
 def counts(connection: Connection, ids: Sequence[JobId]) -> dict[JobId, dict[State, int]]:
-    """Count the jobs that each id names, by state."""
     query = select(submissions.c.number, submissions.c.progress)
     rows = _rows_for(connection, query, submissions.c.number, {each.number for each in ids})
     progress = {row.number: decode(row.progress, type=Progress) for row in rows}

@@ -11,7 +11,6 @@ SUBMISSIONS_AT_ONCE, ROWS_AT_ONCE = 100, 2000
 
 
 def candidates(connection: Connection, cutoff: float, after: int) -> list[int]:
-    """Return the next few submissions that may have ended before the cutoff."""
     number = submissions.c.number
     query = select(number).where(
         submissions.c.live.is_(False), submissions.c.submitted_at < cutoff, number > after

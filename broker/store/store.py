@@ -1,17 +1,17 @@
-"""The database as the daemon uses it: transactions run in threads, and only one at a time writes."""
+"""Open the database at a path or URL, and run its transactions in threads. Only one at a time writes."""
 
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec
 
 from sqlalchemy import Connection, select
 
-from broker.store.open import open_database
+from broker.store.database import Database, StoreError, T
+from broker.store.sqlite import SQLite
 from broker.store.tables import tenure
 
 P = ParamSpec("P")
-T = TypeVar("T")
 
 PATIENCE_S = 20  # A restart of PostgreSQL that takes less than this is only a pause.
 
@@ -53,3 +53,20 @@ class Store:
         self._writer.shutdown(cancel_futures=True)
         self._readers.shutdown(cancel_futures=True)
         self._database.close()
+
+
+def is_url(location: str) -> bool:
+    return not location.startswith("/")
+
+
+def open_database(location: str, *, patience_s: float = 0) -> Database:
+    if not is_url(location):
+        return SQLite(location)
+    try:
+        from broker.store.postgresql import PostgreSQL
+    except ImportError as error:
+        raise StoreError(
+            f"`url` under [store] needs PostgreSQL's driver ({error}); "
+            "install it with `pip install 'gridbroker[postgresql]'`"
+        ) from None
+    return PostgreSQL(location, patience_s=patience_s)

@@ -13,8 +13,8 @@ from broker.daemon.identity import sole_owner
 from broker.model.errors import BrokerError, InvalidError, WrongStateError
 from broker.model.states import State
 from broker.store import backups, commit, copy, queries, schema_version
-from broker.store.open import open_database
 from broker.store.sqlite import SQLite
+from broker.store.store import open_database
 from tests.store.samples import add, contents, fill_every_table, home_for
 
 

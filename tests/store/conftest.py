@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from broker.store.open import open_database
+from broker.store.store import open_database
 from tests.store.server import running_server
 
 

@@ -11,7 +11,7 @@ from broker.model.spec import JobSpec
 from broker.model.states import State
 from broker.store import commit, queries
 from broker.store.database import StoreError
-from broker.store.open import open_database
+from broker.store.store import open_database
 
 ADA = Caller("ada", 1000)
 LIVE = 20

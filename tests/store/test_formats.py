@@ -8,7 +8,7 @@ import pytest
 
 from broker.model.spool import FORMAT
 from broker.store import backups
-from broker.store.open import open_database
+from broker.store.store import open_database
 from tests.cli.driver import until
 from tests.store.remake_fixture import FIXTURES, ROOT, site_in
 from tests.system.harness import leftovers, running

@@ -13,8 +13,8 @@ from broker.config.settings import load_settings
 from broker.daemon import store_location
 from broker.model.errors import BrokerError
 from broker.store import backups
-from broker.store.open import open_database
 from broker.store.sqlite import SQLite
+from broker.store.store import open_database
 from tests.store.samples import add, home_for
 
 

@@ -43,8 +43,6 @@ async def describe_api(daemon: Daemon) -> dict[str, Any]:
 
 
 def application(daemon: Daemon, served: Iterable[Route]) -> web.Application:
-    """Serve these routes, and /metrics."""
-
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(
             body=generate_latest(daemon.metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST}

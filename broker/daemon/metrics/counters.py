@@ -26,16 +26,8 @@ class Metrics:
         )
         self._submitted = self._counter("jobs_submitted", "Jobs accepted")
         self._finished = self._counter("jobs_finished", "Jobs that have ended", "state", "site")
-        self._waits = Histogram(
-            "broker_queue_wait_seconds",
-            "From placing to start",
-            ["site"],
-            buckets=_WAITS,
-            registry=self.registry,
-        )
-        self._commits = Histogram(
-            "broker_commit_seconds", "One transaction", buckets=_COMMITS, registry=self.registry
-        )
+        self._waits = self._histogram("queue_wait_seconds", "From placing to start", _WAITS, "site")
+        self._commits = self._histogram("commit_seconds", "One transaction", _COMMITS)
         for state in _FINAL:
             self._finished.labels(state, "")
 
@@ -55,6 +47,9 @@ class Metrics:
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"broker_{name}", meaning, labels, registry=self.registry)
+
+    def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+        return Histogram(f"broker_{name}", meaning, labels, buckets=buckets, registry=self.registry)
 
     def count_staged(self, site: str, direction: str, size: int) -> None:
         self.staged_bytes.labels(site, direction).inc(size)

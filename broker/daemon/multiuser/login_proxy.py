@@ -141,12 +141,7 @@ async def _host(
         await login.close()
 
 
-async def _connect(
-    executor: LocalExecutor, ticket: str, attended: bool, ask: Callable[[str, bool], Awaitable[str]]
-) -> Status:
-    async def prompter(prompt: str, echo: bool) -> str:
-        return await ask(prompt, echo)
-
+async def _connect(executor: LocalExecutor, ticket: str, attended: bool, prompter: Prompter) -> Status:
     login = _login(ticket)
     await login.connect(prompter if attended else None)
     return _status(login)

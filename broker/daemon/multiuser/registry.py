@@ -4,14 +4,14 @@ import logging
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from broker.config.settings import Settings
 from broker.daemon.multiuser import site_logins
 from broker.daemon.multiuser.accounts import Accounts
 from broker.daemon.multiuser.login_proxy import LoginProxy
 from broker.daemon.multiuser.spawner import is_person
-from broker.daemon.multiuser.workers import Workers
+from broker.daemon.multiuser.workers import WorkerExecutor
 from broker.daemon.sites.registry import AgentRegistry
 from broker.model.callers import Caller
 from broker.model.errors import ForbiddenError, InvalidError, NotFoundError, WrongStateError
@@ -34,13 +34,15 @@ class MultiuserRegistry(AgentRegistry):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.accounts = Accounts(self._store, self._spawner)
-        self._workers = Workers(self._spawner, self._installation, self.accounts)
+        self._workers: dict[str, WorkerExecutor] = {}
         self._enrolled: set[str] = set()  # These have had work here since the daemon started.
         self._users: dict[str, Caller] = {}  # These are the enrolled who are not barred.
         self._own: dict[tuple[str, str], Mapping[str, Any]] | None = None
 
     def executor(self, owner: str) -> UserExecutor:
-        return self._workers.of(owner)
+        if owner not in self._workers:
+            self._workers[owner] = WorkerExecutor(self._spawner, self.accounts, owner, self._installation)
+        return cast(UserExecutor, self._workers[owner])
 
     async def reset(self) -> list[Event]:
         if self._own is None:
@@ -66,7 +68,7 @@ class MultiuserRegistry(AgentRegistry):
         async with self._configuring:
             await self._adopt(self.settings)
         self._take_back()
-        for _, worker in self._workers.items():
+        for worker in list(self._workers.values()):
             await worker.end_if_outdated()
 
     async def dismiss_barred(self) -> None:
@@ -150,7 +152,7 @@ class MultiuserRegistry(AgentRegistry):
 
     async def _look_up(self, settings: Settings) -> None:
         assert settings.service
-        for name in self._enrolled | self.accounts.looked_up | dict(self._workers.items()).keys():
+        for name in self._enrolled | self.accounts.looked_up | self._workers.keys():
             before = self.accounts.barred.get(name)
             if not (caller := await self.accounts.look_up(name, settings.service)):
                 self._users.pop(name, None)

@@ -8,13 +8,13 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import Any, cast
+from typing import Any
 
 from broker.daemon.multiuser.accounts import Accounts
 from broker.daemon.multiuser.rpc import RpcChannel
 from broker.daemon.multiuser.spawner import is_person
 from broker.model.errors import BrokerError, ForbiddenError
-from broker.staging.executor import LocalExecutor, PeerLostError, UserExecutor
+from broker.staging.executor import LocalExecutor, PeerLostError
 from broker.staging.servers.url_buffer import UrlBuffer
 from broker.staging.threads import in_thread
 from broker.staging.user_store import URL_BUFFER
@@ -27,24 +27,6 @@ RESTART_S = 2
 MOST_LOGGED_LINES = 200
 
 
-class Workers:
-    def __init__(self, spawner: socket.socket, installation: str, accounts: Accounts) -> None:
-        self._spawner, self._installation, self._accounts = spawner, installation, accounts
-        self._workers: dict[str, WorkerExecutor] = {}
-
-    def of(self, user: str) -> UserExecutor:
-        if user not in self._workers:
-            account = _existing(self._accounts.entries.get(user), user)
-            if not is_person(account.pw_uid) or account.pw_uid == os.geteuid():
-                raise ForbiddenError(f"{user} is a system account, and can have no jobs; use your own")
-            directory = f"{account.pw_dir}/.local/state/broker/{self._installation}"
-            self._workers[user] = WorkerExecutor(self._spawner, self._accounts, user, directory)
-        return cast(UserExecutor, self._workers[user])
-
-    def items(self) -> list[tuple[str, "WorkerExecutor"]]:
-        return list(self._workers.items())
-
-
 def _existing(entry: pwd.struct_passwd | None, user: str) -> pwd.struct_passwd:
     if not entry:
         raise PeerLostError(f"the account {user} is gone; cancel its jobs")
@@ -52,8 +34,12 @@ def _existing(entry: pwd.struct_passwd | None, user: str) -> pwd.struct_passwd:
 
 
 class WorkerExecutor:
-    def __init__(self, spawner: socket.socket, accounts: Accounts, user: str, directory: str) -> None:
-        self.directory, self.url_buffer = directory, UrlBuffer(f"{directory}/{URL_BUFFER}")
+    def __init__(self, spawner: socket.socket, accounts: Accounts, user: str, installation: str) -> None:
+        account = _existing(accounts.entries.get(user), user)
+        if not is_person(account.pw_uid) or account.pw_uid == os.geteuid():
+            raise ForbiddenError(f"{user} is a system account, and can have no jobs; use your own")
+        self.directory = f"{account.pw_dir}/.local/state/broker/{installation}"
+        self.url_buffer = UrlBuffer(f"{self.directory}/{URL_BUFFER}")
         self._spawner, self._accounts, self._user = spawner, accounts, user
         self._name = f"the worker of {user}"
         self._is_dismissed = False
@@ -73,6 +59,8 @@ class WorkerExecutor:
                 self._channel = await self._start()
         return await self._channel.call(task, *arguments)
 
+    in_thread = run  # The worker runs a function in a thread unless it is a coroutine function.
+
     def set_dismissed(self, is_dismissed: bool) -> None:
         """A dismissed worker ends, and does not start again while its user is barred."""
         self._is_dismissed = is_dismissed
@@ -90,9 +78,6 @@ class WorkerExecutor:
     def _identity(self) -> tuple[int, set[int]]:
         entry = _existing(self._accounts.entry_of(self._user), self._user)
         return entry.pw_uid, set(os.getgrouplist(entry.pw_name, entry.pw_gid))
-
-    async def in_thread(self, task: Callable[..., Any], *arguments: Any) -> Any:
-        return await self.run(task, *arguments)
 
     async def _start(self) -> RpcChannel:
         uid, self._groups = await in_thread(self._identity)

@@ -23,11 +23,11 @@ async def findings(agent: SiteAgent, scheduler: str | None) -> list[CheckStep]:
     except BrokerError as error:
         return [_warning(f"its accounts, disks and modules could not be read: {error}")]
     site = agent.settings
-    return [
-        *advice_on_accounts(site, facts),
-        *advice_on_spool(site, facts, spool, noexec, space),
-        *_modules(facts),
-    ]
+    steps = [*advice_on_accounts(site, facts), *advice_on_spool(site, facts, spool, noexec, space)]
+    if facts.modules:
+        advice = 'for `--software gcc`, set `software = { gcc = "module load gcc" }`'
+        steps.append(CheckStep("modules", True, f"{facts.modules}; {advice}"))
+    return steps
 
 
 def advice_on_accounts(site: SiteSettings, facts: SiteFacts) -> Iterator[CheckStep]:
@@ -73,12 +73,6 @@ def advice_on_spool(
     if space and space.free < max(_LITTLE_ROOM, min(space.size // 20, _PLENTY_OF_ROOM)):
         room = f"{format_size(space.free // MIB * MIB)} of {format_size(space.size // MIB * MIB)}"
         yield _warning(f"the disk of {spool} has only {room} free; free some (see `broker clean`), or {move}")
-
-
-def _modules(facts: SiteFacts) -> Iterator[CheckStep]:
-    if facts.modules:
-        advice = 'for `--software gcc`, set `software = { gcc = "module load gcc" }`'
-        yield CheckStep("modules", True, f"{facts.modules}; {advice}")
 
 
 def _limits(qos: Qos | None) -> str:

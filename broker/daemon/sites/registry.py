@@ -72,7 +72,6 @@ class AgentRegistry:
         """Open the caller's logins. A personal daemon's logins are always open."""
 
     def login_name(self, caller: Caller, name: str) -> str:
-        """Return the name of the caller's login at a site."""
         return self[name].name
 
     def start(self, actions: Sequence[Action]) -> None:

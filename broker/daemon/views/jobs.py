@@ -70,7 +70,6 @@ class JobViewer:
         return [views[index] for index in sorted(views)]
 
     def one(self, found: Found) -> JobView:
-        """Return the view of one job, or of an array as a whole."""
         submission = found.submission
         if found.id.member is not None or not submission.spec.array:
             return self.each(found)[0]

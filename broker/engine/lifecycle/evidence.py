@@ -185,7 +185,6 @@ class _NativeJobs:
 
 
 def _note_listed(world: World, site: Site, job: Job, native: NativeJob, sighting: AttemptStatus) -> None:
-    """Handle an attempt that the scheduler lists as alive."""
     observed, attempt = site.polling.observations[sighting.place], job.attempt
     observed.scheduler_reason, observed.heartbeat = native.reason, sighting.heartbeat
     observed.is_booting, observed.at_limit = native.is_booting, native.limit is not None
@@ -233,7 +232,6 @@ def _note_marker(world: World, job: Job, sighting: AttemptStatus) -> None:
 
 
 def _note_unlisted(world: World, site: Site, job: Job, sighting: AttemptStatus) -> None:
-    """Handle an attempt that the scheduler does not list as alive."""
     observed, attempt = site.polling.observations[sighting.place], job.attempt
     if sighting.claimed_by is not None and not attempt.record:
         _note_marker(world, job, sighting)

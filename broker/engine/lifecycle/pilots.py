@@ -75,7 +75,7 @@ def retire(world: World, allocation: Allocation, slots: Iterable[int], *, cancel
 
 
 def reinstate(world: World, site: Site, sighting: AttemptStatus) -> None:
-    """Take back on a retired pilot that started before it could be cancelled."""
+    """Count a retired pilot again, because it started before it could be cancelled."""
     allocation = site.allocations.get(sighting.place.token)
     if allocation and sighting.place.slot in allocation.unwanted:
         # Only this stage is polled, so it is set even at an abandoned site.

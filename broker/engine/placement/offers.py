@@ -104,7 +104,6 @@ def fits_nowhere(match: Match) -> bool:
 
 
 def summary(match: Match) -> str:
-    """Return the best few verdicts in one line."""
     hopeful = [verdict for verdict in match.verdicts[:3] if verdict.fit != "never"]
     said = "; ".join(map(describe, hopeful or match.verdicts[:3]))
     return said if hopeful else f"it fits no site at present: {said}"

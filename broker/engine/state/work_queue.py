@@ -79,8 +79,6 @@ class AllocationWork(NamedTuple):
 
 
 class SiteWork:
-    """One site's work queues: one for each kind of action."""
-
     def __init__(self) -> None:
         self.submits: WorkQueue[str] = WorkQueue()
         self.cancels: WorkQueue[str] = WorkQueue()

@@ -1,5 +1,6 @@
 """The interface of a transport, and its errors."""
 
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from broker.model.errors import UnavailableError
@@ -8,6 +9,8 @@ from broker.model.sites import SiteSettings
 # This is the only command that the login shell gets. It means the same to sh, csh and fish.
 START_SH = "exec sh"
 KEEPALIVES_MISSED = 3
+
+Prompter = Callable[[str, bool], Awaitable[str]]  # It takes a prompt, and whether to echo the answer.
 
 
 class LoginError(UnavailableError):
@@ -20,10 +23,6 @@ class CredentialsError(LoginError):
 
 class HostKeyError(LoginError):
     """The host did not prove who it is, so no credentials were sent."""
-
-
-class Prompter(Protocol):
-    async def __call__(self, prompt: str, echo: bool) -> str: ...
 
 
 class Channel(Protocol):
@@ -58,6 +57,5 @@ def keepalive_interval(site: SiteSettings) -> int:
 
 
 def output_tail(output: bytes) -> str:
-    """Return the last lines of some output on one line, for an error message."""
     lines = output[-1000:].decode(errors="replace").splitlines()
     return " / ".join([line.strip() for line in lines if line.strip()][-3:])

@@ -58,7 +58,6 @@ class LoginFiles:
         return found
 
     def expire_at(self) -> float | None:
-        """Read the certificates again, and return when the last of them expires."""
         # asyncssh offers no public way to the date.
         ends = [getattr(each, "_valid_before", _FOREVER) for each in read_certificates(self._certificates)]
         return float(max(ends)) if ends and max(ends) < _FOREVER else None

@@ -20,7 +20,7 @@ from broker.model.records import LiveRecords
 from broker.model.scheduling import DAY
 from broker.model.states import State
 from broker.store import commit
-from broker.store.open import open_database
+from broker.store.store import open_database
 from tests.bench.scale.farm import NODES, Calendar, Cluster
 from tests.bench.scale.measuring import Process, figure, row
 from tests.bench.scale.standins import usual_job

@@ -137,9 +137,7 @@ def parse(name: str, values: Sequence[str]) -> Any:
             return tuple(map(attribute.parse, values))
         if len(values) != 1:
             raise InvalidError(f"it takes one value, not {len(values)}")
-        if (
-            attribute.parse is _duration
-        ):  # An empty duration is refused, because a binding has lost its value.
+        if attribute.parse is _duration:  # An empty one is refused, because a binding has lost its value.
             return None if values[0] == attribute.default else _duration(values[0])
         return attribute.parse(values[0]) if values[0] else None
     except DrmaaError as error:

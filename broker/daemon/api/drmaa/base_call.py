@@ -9,7 +9,6 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta
 
 from broker.daemon.api.drmaa.fields import Fields
-from broker.daemon.api.drmaa.outcomes import state_of
 from broker.daemon.context import Daemon
 from broker.model.callers import Caller
 from broker.model.errors import BrokerError, InvalidError
@@ -81,7 +80,7 @@ class Waiter(NamedTuple):
     async def reap(self, job: JobId, token: str) -> Found | None:
         """Return the job once it has ended, or None if another call has reaped it."""
         with self.watching([job.number]) as changes:
-            while not state_of(found := await self._find(job)).is_final:
+            while not (found := await self._find(job)).state.is_final:
                 await changes()
         return found if await self.daemon.store.write(drmaa.reap, job, token) else None
 
@@ -94,7 +93,7 @@ class Waiter(NamedTuple):
                     await changes()
                     continue
                 found = await self._find(job)
-                won = state_of(found).is_final and await store.write(drmaa.reap, job, token)
+                won = found.state.is_final and await store.write(drmaa.reap, job, token)
                 unreaped.drop(job)  # If the job was retried meanwhile, the log brings it back.
                 if won:
                     return found

@@ -46,7 +46,6 @@ def number_of(error: BrokerError) -> Errno:
 
 @contextmanager
 def numbered(kind: type[BrokerError], number: Errno, prefix: str = "") -> Iterator[None]:
-    """Turn errors of this kind into a DRMAA error with this number."""
     try:
         yield
     except kind as error:

@@ -29,8 +29,6 @@ class DrmaaCaller:
 
 
 class Fields:
-    """This reads a body's fields from front to back."""
-
     def __init__(self, body: bytes) -> None:
         *self._fields, unended = body.split(b"\0")
         self._at = 0

@@ -1,4 +1,4 @@
-"""Where a job stands and how it ended, in DRMAA's terms."""
+"""Where a single job stands and how it ended, in DRMAA's terms."""
 
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
@@ -47,19 +47,10 @@ class Outcome(NamedTuple):
     signal: str = ""
 
 
-def state_of(found: Found) -> State:
-    """Like all functions here, this takes one job and not a whole array."""
-    if found.jobs:
-        return found.jobs[0].state
-    index = found.id.member or 0
-    return next(state for state, indices in found.submission.unplaced.items() if index in indices)
-
-
 def status_of(found: Found) -> Status:
-    state = state_of(found)
-    if state is State.SUSPENDED and found.jobs[0].suspended_by_owner:
+    if found.state is State.SUSPENDED and found.jobs[0].suspended_by_owner:
         return Status.USER_SUSPENDED
-    return _STATUSES[state]
+    return _STATUSES[found.state]
 
 
 def outcome_of(found: Found) -> Outcome:
@@ -93,7 +84,7 @@ def usage_of(found: Found) -> dict[str, object]:
             "queue": attempt.queue,
             "hosts": attempt.host,
         }
-    ending = found.submission.endings.get(state_of(found))
+    ending = found.submission.endings.get(found.state)
     usage["reason"] = job.reason if job else ending and ending.reason
     return {name: value for name, value in usage.items() if value is not None}
 

@@ -3,18 +3,25 @@
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
 
 from broker.daemon.api.router import Routes
-from broker.daemon.api.routes.retries import retry_jobs
+from broker.daemon.api.routes.files import bring_kept
 from broker.daemon.context import Daemon
 from broker.model.callers import Caller
-from broker.model.errors import InvalidError, WrongStateError
-from broker.model.events import ControlAsked
+from broker.model.errors import InvalidError, NotFoundError, WrongStateError
+from broker.model.events import ControlAsked, RetryAsked
 from broker.model.ids import JobId
-from broker.model.records import Job
+from broker.model.indices import Indices
+from broker.model.records import Job, Submission
 from broker.model.states import AT_SITE, STARTED, Control, State
 from broker.model.views import Controlled, ControlRequest
 from broker.staging import user_tasks
+from broker.staging.snapshot.retry import RetryRequest, RetrySnapshot
+from broker.staging.snapshot_cleanup import SnapshotLease
 from broker.store import queries
 
 log = logging.getLogger(__name__)
@@ -78,7 +85,7 @@ async def apply_control(
     if caller.is_admin and not caller.is_personal:
         log.info("administrator %s: %s %s", caller.name, control, " ".join(map(str, ids)))
     if control is Control.RETRY:
-        return await retry_jobs(daemon, caller, ids, same=same, resume=resume)
+        return await _retry_jobs(daemon, caller, ids, same=same, resume=resume)
     if control is Control.RELEASE:
         await _accept_changed_inputs(daemon, ids)
     return Controlled(await daemon.loop.ask(ControlAsked(control, tuple(ids))))
@@ -93,3 +100,83 @@ async def _accept_changed_inputs(daemon: Daemon, ids: Sequence[JobId]) -> None:
 
 def _is_unsettled(job: Job) -> bool:
     return job.wish is not None or (job.state in STARTED and job.wanted_marker is not job.attempt.marker)
+
+
+async def _retry_jobs(
+    daemon: Daemon, caller: Caller, ids: Sequence[JobId], *, same: bool, resume: bool
+) -> Controlled:
+    found = await daemon.store.read(queries.find, ids, queries.UNSUCCESSFUL)
+    notes: list[str] = []
+    if resume:  # Part of what the failed attempts wrote may still be at their sites.
+        with suppress(NotFoundError):
+            notes += await bring_kept(daemon, caller, found, None, removes=True) or []
+    manifests: dict[int, list[tuple[str | None, Indices]]] = {}
+    retried = _unsuccessful(found)
+    with ExitStack() as leases:
+        for submission, jobs in retried:
+            lease = leases.enter_context(daemon.snapshots.lease(submission.owner))
+            request = RetryRequest(
+                submission.spec, [(job, submission.manifest_of(job)) for job in jobs], same, resume
+            )
+            retaken = await _retake(daemon, submission, request, lease)
+            manifests[submission.number] = [
+                (name, Indices.of(job.member or 0 for job in its)) for name, its in retaken.manifests
+            ]
+            notes += [f"job {submission.number}: {note}" for note in retaken.notes]
+
+        async def event() -> RetryAsked:
+            return replace(await daemon.store.read(_retry_event, ids), manifests=manifests)
+
+        count = await daemon.loop.ask(event)
+    for submission, _ in retried:
+        daemon.snapshots.note_replaced(
+            submission.owner, submission.number, [name for name, _ in submission.manifests]
+        )
+    return Controlled(count, notes)
+
+
+async def _retake(
+    daemon: Daemon, submission: Submission, request: RetryRequest, lease: SnapshotLease
+) -> RetrySnapshot:
+    executor, sites = daemon.agents.executor(submission.owner), list(daemon.settings.sites)
+    try:
+        retaken = await executor.run(user_tasks.take_retry_snapshot, request, sites, lease.limits)
+    except InvalidError as error:
+        raise InvalidError(f"job {submission.number} cannot be retried: {error}") from None
+    lease.manifests.extend(name for name, _ in retaken.manifests)
+    return retaken
+
+
+def _unsuccessful(found: list[queries.Found]) -> list[tuple[Submission, list[JobId]]]:
+    """Return the failed and cancelled jobs among those that were named, grouped by submission."""
+    submissions, members = dict[int, Submission](), dict[int, set[int]]()
+    for each in found:
+        submissions[number := each.id.number] = each.submission
+        its = members.setdefault(number, set())
+        its.update(job.id.member or 0 for job in each.jobs)
+        for state in queries.UNSUCCESSFUL:
+            unplaced = each.submission.unplaced.get(state, Indices())
+            its.update(unplaced if each.id.member is None else unplaced & Indices.of([each.id.member]))
+    return [
+        (submissions[number], list(map(submissions[number].job_id, sorted(its))))
+        for number, its in members.items()
+        if its
+    ]
+
+
+def _retry_event(connection: Connection, ids: Sequence[JobId]) -> RetryAsked:
+    found = queries.find(connection, ids, queries.UNSUCCESSFUL)
+    submissions = {
+        each.id.number: each.submission
+        for each in found
+        if set(each.submission.counts) & set(queries.UNSUCCESSFUL)
+    }
+    parents = {
+        JobId.parse(each.job or "").number
+        for submission in submissions.values()
+        for each in submission.spec.after
+    }
+    jobs = {job.id: job for each in found for job in each.jobs}
+    return RetryAsked(
+        tuple(ids), tuple(submissions.values()), tuple(jobs.values()), queries.standings(connection, parents)
+    )

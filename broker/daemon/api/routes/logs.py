@@ -50,19 +50,10 @@ async def read_logs(
         while True:
             [found] = await daemon.store.read(queries.find, [job_id])
             job = found.jobs[0] if found.jobs else None
-            ended = (
-                job.state.is_final
-                if job
-                else not any(
-                    (job_id.member or 0) in indices
-                    for state, indices in found.submission.unplaced.items()
-                    if not state.is_final
-                )
-            )
-            attempt = (
-                next((each for each in reversed(job.attempts) if each.started_at), None) if job else None
-            )
-            if job and attempt:
+            ended = found.state.is_final
+            started = [each for each in job.attempts if each.started_at] if job else []
+            if job and started:
+                attempt = started[-1]
                 offset, reading = (offset if reading in (None, attempt.place) else 0), attempt.place
                 while piece := await _piece(
                     daemon, submission, job, attempt, stream, offset, patient=follow and not ended

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import fields
 from datetime import datetime, timedelta
 
-from broker.daemon.api.drmaa.outcomes import How, outcome_of, state_of
+from broker.daemon.api.drmaa.outcomes import How, outcome_of
 from broker.daemon.views.jobs import JobViewer
 from broker.drmaa.values import JobInfo, JobRef, JobState
 from broker.model.ids import JobId
@@ -36,7 +36,6 @@ def has_run(found: Found) -> bool:
 
 
 def each_job(found: Found) -> Iterator[Found]:
-    """Yield each job of an array separately."""
     submission = found.submission
     records = {job.id: [job] for job in found.jobs}
     for job in map(submission.job_id, submission.indices) if found.id.member is None else [found.id]:
@@ -74,7 +73,7 @@ def info_of(found: Found, viewer: JobViewer) -> JobInfo:
             info.wallclock_time = timedelta(seconds=attempt.walltime_s)
         if attempt.cpu_s is not None:
             info.cpu_time = timedelta(seconds=attempt.cpu_s)
-    if state_of(found).is_final:
+    if found.state.is_final:
         outcome = outcome_of(found)
         info.exit_status = outcome.exit_code if outcome.how is How.EXITED else None
         info.terminating_signal = outcome.signal or None

@@ -5,7 +5,6 @@ from contextlib import aclosing
 from enum import StrEnum
 
 from broker.daemon.api.drmaa.fields import Fields
-from broker.daemon.api.drmaa.outcomes import state_of
 from broker.daemon.api.drmaa.v2.call import Call
 from broker.daemon.api.drmaa.v2.infos import each_job, has_run, info_of
 from broker.daemon.api.drmaa.v2.monitoring import outside_job
@@ -62,8 +61,8 @@ async def reap(call: Call, id: str) -> None:
     if not call.session_name:
         raise InvalidError(f"job {id} came from a monitoring session; reap it through its job session")
     (found,) = await call.find([id], arrays=True)
-    if unfinished := next((job for job in each_job(found) if not state_of(job).is_final), None):
-        raise WrongStateError(f"job {unfinished.id} is {state_of(unfinished)}; reap it once it has ended")
+    if unfinished := next((job for job in each_job(found) if not job.state.is_final), None):
+        raise WrongStateError(f"job {unfinished.id} is {unfinished.state}; reap it once it has ended")
     await call.daemon.store.write(drmaa2.reap, found, call.token)
 
 
@@ -97,7 +96,7 @@ async def _as_they_settle(
         unread = list(pending)
         while pending:
             for job in await call.daemon.store.read(queries.find, unread):
-                if (state := state_of(job)).is_final or state in past_start:
+                if job.state.is_final or job.state in past_start:
                     del pending[job.id]
                     yield job
             changed = await changes() if pending else set()

@@ -107,10 +107,8 @@ def _ours(connection: Connection, id: str | None, user: Caller) -> list[Found]:
             return queries.find(connection, queries.resolve(connection, [id], user))
         except NotFoundError:
             return []
-    live = queries.newest(connection, live_only=True, before=None, limit=None, owner=user.scope)
-    recent = queries.newest(
-        connection, live_only=False, before=None, limit=RECENT_SUBMISSIONS, owner=user.scope
-    )
+    live = queries.newest(connection, live_only=True, owner=user.scope)
+    recent = queries.newest(connection, live_only=False, limit=RECENT_SUBMISSIONS, owner=user.scope)
     return queries.find(connection, [JobId(n) for n in sorted({each.number for each in live + recent})])
 
 

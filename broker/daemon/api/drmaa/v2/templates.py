@@ -74,8 +74,6 @@ def describe(
 
 
 class _Places:
-    """This holds the values of a template's placeholders."""
-
     def __init__(self, spec: JobSpec, caller: DrmaaCaller) -> None:
         in_place = spec.workplace is Workplace.IN_PLACE
         self.at_gateway = base_spec.local_directory(spec)
