@@ -47,7 +47,7 @@ class Expression:
         return _number(self._term(facts)) or 0.0
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 def parse_expression(text: str) -> Expression:
     if len(text) > MAX_LENGTH:
         raise InvalidError(f"an expression holds at most {MAX_LENGTH:,} characters, not {len(text):,}")

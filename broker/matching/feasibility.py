@@ -1,7 +1,6 @@
 """Find the queues of a site that could ever run a shape, and say why the others cannot."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
 from pathlib import PurePosixPath
 
 from msgspec import Struct
@@ -15,7 +14,6 @@ from broker.model.resources import Layout, Needs, Shape
 from broker.model.sites import Attribute, SiteSettings
 from broker.model.units import format_duration, format_size
 
-_expression = lru_cache(maxsize=1024)(parse_expression)
 UNLIMITED_S = 365 * 86400  # Slurm assumes this for a job with no limit.
 
 
@@ -116,7 +114,8 @@ class _QueueCheck(Struct):
                 replace(each, state=MachineState.UP) if each.state is MachineState.DRAINING else each
                 for each in able
             )
-        rank = max(_expression(needs.rank).score(self._facts(each)) for each in able) if needs.rank else None
+        ranking = parse_expression(needs.rank) if needs.rank else None
+        rank = max(ranking.score(self._facts(each)) for each in able) if ranking else None
         return Candidate(self.queue, layout, able, rank, obstacle or self.queue.closed)
 
     def _is_named(self) -> bool:
@@ -145,7 +144,7 @@ class _QueueCheck(Struct):
                 raise MisfitError(complaint)
         if not (text := self.shape.needs.requires):
             return machines, None
-        requirement = _expression(text)
+        requirement = parse_expression(text)
         facts = [self._facts(machine) for machine in machines]
         if meeting := [each for each, its in zip(machines, facts, strict=True) if requirement.holds(its)]:
             return meeting, None

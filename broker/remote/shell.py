@@ -5,6 +5,7 @@ import contextlib
 import secrets
 import shlex
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from importlib.resources import files
 
 from broker.model.errors import InvalidError
@@ -116,16 +117,12 @@ class Shell:
 
     async def feed(self, script: str, data: bytes, silence: float) -> Reply:
         """Run a script with input of a known size, after which the shell can be used again."""
-
-        async def send() -> None:
-            await self._send(data, silence)
-
         if not data:  # BSD's head refuses a count of 0.
             async with deadline(silence):
                 return await self.run(script)
         async with deadline(silence):
             marker = await self._request("broker_feed", script, len(data))
-        return await self._reply_while(send, marker, silence)
+        return await self._reply_while(partial(self._send, data, silence), marker, silence)
 
     async def feed_rest(self, script: str, start: bytes, rest: AsyncIterator[bytes], silence: float) -> Reply:
         """Input of any size ends with the end of the stream, and so uses up the shell."""
@@ -171,9 +168,7 @@ class Shell:
         return marker
 
     async def _write(self, data: bytes) -> None:
-        with contextlib.suppress(
-            OSError
-        ):  # The reader reports the broken channel, with the site's last words.
+        with contextlib.suppress(OSError):  # The reader reports a broken channel, with its last output.
             await self._channel.write(data)
 
     def _write_eof(self) -> None:
