@@ -1,7 +1,7 @@
 """Reads and changes this installation's directory at one site, through the functions in `scripts/`."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from pathlib import Path
 from shlex import quote
 from typing import NamedTuple
@@ -12,10 +12,10 @@ from broker.model.evidence import AttemptStatus, Marker, Place
 from broker.model.native import Reply
 from broker.model.records import Allocation, Role
 from broker.model.spool import FORMAT, KEPT, directory_name, kept_since
-from broker.remote.credentials import CredentialCopy
 from broker.remote.jobscript import locate_log
 from broker.remote.login import Login, LoginError
 from broker.remote.outputs import send_command
+from broker.remote.shell import Sink
 from broker.remote.spool_location import from_home
 from broker.remote.spool_report import parse_report
 
@@ -41,6 +41,16 @@ def library() -> str:
 
 class DiskFullError(UnavailableError):
     pass
+
+
+class CredentialCopy(NamedTuple):
+    """One credential file at a site, which all the attempts of an upload share."""
+
+    token: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.token}/credentials/{self.name}"
 
 
 class SendReport(NamedTuple):
@@ -160,9 +170,7 @@ class Spool:
     async def mark(self, markers: Iterable[tuple[Place, Marker]]) -> None:
         await self._run(" && ".join(f"spool_mark {_directory(place)} {marker}" for place, marker in markers))
 
-    async def send(
-        self, requests: Sequence[ResultRequest], sink: Callable[[bytes], Awaitable[None]]
-    ) -> SendReport:
+    async def send(self, requests: Sequence[ResultRequest], sink: Sink) -> SendReport:
         """Stream the logs and outputs of these attempts as tar archives."""
         reply = await self._login.download(self._inside(send_command(requests)), sink)
         remarks = set(_REMARK.findall(reply.stderr))

@@ -18,7 +18,6 @@ from broker.daemon.api.routes import (
     files,
     health,
     jobs,
-    logins,
     logs,
     service,
     site_check,
@@ -31,7 +30,7 @@ from broker.daemon.context import Daemon
 from broker.model.errors import NotFoundError
 
 _MODULES = (
-    *(service, drmaa2, files, health, transfers, usage, logins),
+    *(service, drmaa2, files, health, transfers, usage),
     *(submit, jobs, logs, controls, events, sites, site_check, drmaa1),
 )
 ALL_ROUTES = Routes(route for module in _MODULES for route in module.routes)
@@ -44,8 +43,6 @@ async def describe_api(daemon: Daemon) -> dict[str, Any]:
 
 
 def application(daemon: Daemon, served: Iterable[Route]) -> web.Application:
-    """Serve these routes, and /metrics."""
-
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(
             body=generate_latest(daemon.metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST}

@@ -3,18 +3,15 @@
 import logging
 import socket
 from collections.abc import Callable, Mapping
-from typing import Any
-
-from apscheduler.schedulers.asyncio import AsyncIOScheduler
+from dataclasses import dataclass
+from typing import Any, cast
 
 from broker.config.settings import Settings
-from broker.daemon.loop import MainLoop
-from broker.daemon.metrics.counters import Metrics
 from broker.daemon.multiuser import site_logins
 from broker.daemon.multiuser.accounts import Accounts
 from broker.daemon.multiuser.login_proxy import LoginProxy
 from broker.daemon.multiuser.spawner import is_person
-from broker.daemon.multiuser.workers import Workers
+from broker.daemon.multiuser.workers import WorkerExecutor
 from broker.daemon.sites.registry import AgentRegistry
 from broker.model.callers import Caller
 from broker.model.errors import ForbiddenError, InvalidError, NotFoundError, WrongStateError
@@ -25,37 +22,31 @@ from broker.model.sites import SiteSettings, login_owner, site_name_of
 from broker.model.states import ON_THE_WAY, Control
 from broker.remote.login import Login
 from broker.staging.executor import UserExecutor
-from broker.store import logins
-from broker.store.store import Store
+from broker.store import accounts
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class MultiuserRegistry(AgentRegistry):
-    def __init__(
-        self,
-        settings: Settings,
-        installation: str,
-        state_dir: str,
-        loop: MainLoop,
-        timers: AsyncIOScheduler,
-        metrics: Metrics,
-        store: Store,
-        spawner: socket.socket,
-    ) -> None:
-        super().__init__(settings, installation, state_dir, loop, timers, metrics, store)
-        self.accounts = Accounts(store, spawner)
-        self._store, self._workers = store, Workers(spawner, installation, self.accounts)
+    _spawner: socket.socket
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.accounts = Accounts(self._store, self._spawner)
+        self._workers: dict[str, WorkerExecutor] = {}
         self._enrolled: set[str] = set()  # These have had work here since the daemon started.
         self._users: dict[str, Caller] = {}  # These are the enrolled who are not barred.
         self._own: dict[tuple[str, str], Mapping[str, Any]] | None = None
 
     def executor(self, owner: str) -> UserExecutor:
-        return self._workers.of(owner)
+        if owner not in self._workers:
+            self._workers[owner] = WorkerExecutor(self._spawner, self.accounts, owner, self._installation)
+        return cast(UserExecutor, self._workers[owner])
 
     async def reset(self) -> list[Event]:
         if self._own is None:
-            self._own = dict(await self._store.read(logins.every))
+            self._own = dict(await self._store.read(accounts.own_logins))
             await self.accounts.load()
             self._enrolled = {each.owner for each in self._loop.queries.submissions()}
             await self._look_up(self.settings)
@@ -77,7 +68,7 @@ class MultiuserRegistry(AgentRegistry):
         async with self._configuring:
             await self._adopt(self.settings)
         self._take_back()
-        for _, worker in self._workers.items():
+        for worker in list(self._workers.values()):
             await worker.end_if_outdated()
 
     async def dismiss_barred(self) -> None:
@@ -143,7 +134,7 @@ class MultiuserRegistry(AgentRegistry):
             moves = keys is None or any(keys.get(key) != (old or {}).get(key) for key in ("user", "spool"))
             if moves and (count := self._loop.queries.job_count(f"{name}@{caller.name}")):
                 raise WrongStateError(f"{name} still has {count} of your jobs; wait for them, or cancel them")
-            await self._store.write(logins.put, caller.name, name, keys)
+            await self._store.write(accounts.put_login, caller.name, name, keys)
             if keys is None:
                 del self._own[caller.name, name]
             else:
@@ -161,7 +152,7 @@ class MultiuserRegistry(AgentRegistry):
 
     async def _look_up(self, settings: Settings) -> None:
         assert settings.service
-        for name in self._enrolled | self.accounts.looked_up | dict(self._workers.items()).keys():
+        for name in self._enrolled | self.accounts.looked_up | self._workers.keys():
             before = self.accounts.barred.get(name)
             if not (caller := await self.accounts.look_up(name, settings.service)):
                 self._users.pop(name, None)
