@@ -53,7 +53,7 @@ class Engine:
         self.world = world = World(snapshot, seed, now, policies)
         self._reviewed_at = self._rebalanced_at = self._placed_at = self._dispatched_at = now
         self._burst_at = -math.inf
-        for live in world.entries.values():
+        for live in world.submissions.values():
             dependencies.register_with_parents(world, live)
         for allocation in snapshot.allocations:
             if allocation.stage is Stage.UPLOADING:
@@ -110,7 +110,7 @@ class Engine:
     def _run_timers(self) -> None:
         world = self.world
         for number in world.alarms.pop_due(world.now):
-            live = world.to_refresh[number] = world.entries[number]
+            live = world.to_refresh[number] = world.submissions[number]
             if (deadline := live.submission.spec.deadline) and deadline <= world.now:
                 controls.end_all(world, live, Ending(Cause.DEADLINE, "its deadline passed"))
             for time in live.alarm_times():

@@ -19,7 +19,7 @@ from broker.model.views import Ahead
 
 
 def waiting_reason(world: World, job_id: JobId) -> str:
-    live = world.entries.get(job_id.number)
+    live = world.submissions.get(job_id.number)
     if not live:
         return "submitted"
     spec = live.submission.spec

@@ -66,18 +66,18 @@ class Queries:
 
     def submissions(self) -> Iterator[Submission]:
         """Return the submissions that have unfinished jobs."""
-        return (live.submission for live in self._world.entries.values())
+        return (live.submission for live in self._world.submissions.values())
 
     def submission_count(self) -> int:
-        return len(self._world.entries)
+        return len(self._world.submissions)
 
     def submission(self, number: int) -> Submission | None:
-        live = self._world.entries.get(number)
+        live = self._world.submissions.get(number)
         return live.submission if live else None
 
     def jobs(self, job_id: JobId) -> list[Job]:
         """Return the unfinished jobs under this id. A job that was never placed has no record."""
-        live = self._world.entries.get(job_id.number)
+        live = self._world.submissions.get(job_id.number)
         if not live or job_id.member is None:
             return list(live.jobs.values()) if live else []
         return [job] if (job := live.jobs.get(job_id.member)) else []
@@ -133,7 +133,7 @@ class Queries:
 
     def prospects(self, job_id: JobId, *, is_waiting: bool) -> Prospects:
         world = self._world
-        if not (live := world.entries.get(job_id.number)):
+        if not (live := world.submissions.get(job_id.number)):
             return Prospects()
         match = explain.last_match(world, live, is_waiting)
         ahead = explain.ahead_of(world, live, job_id) if is_waiting else None

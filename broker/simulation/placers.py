@@ -32,16 +32,16 @@ _PARTS_OF_DEFAULT: dict[str, PlacerFactory] = {
 }
 _FACTORIES: dict[str, PlacerFactory] = {**_BASELINES, **_PARTS_OF_DEFAULT, EVERYWHERE: baselines.Everywhere}
 BASELINES = (SINGLE_SITE, *_BASELINES)
-YARDSTICKS = (SINGLE_SITE, *_FACTORIES)
+REFERENCE_PLACERS = (SINGLE_SITE, *_FACTORIES)
 STANDARD = (*BASELINES, *_PARTS_OF_DEFAULT, DEFAULT)
 
 
 def known_name(typed: str) -> str:
     name = typed.strip().lower()
     try:
-        return name if name in YARDSTICKS else policy_name(name)
+        return name if name in REFERENCE_PLACERS else policy_name(name)
     except InvalidError as error:
-        raise InvalidError(f"--policy: {error}\nTo compare with: {', '.join(YARDSTICKS)}") from None
+        raise InvalidError(f"--policy: {error}\nTo compare with: {', '.join(REFERENCE_PLACERS)}") from None
 
 
 def factories(name: str, scenario: Scenario) -> Sequence[PlacerFactory]:

@@ -82,7 +82,7 @@ def unreaped_since(connection: Connection, session: str, seq: int | None) -> tup
         start = key_of(session, "")
         numbers = [row.number for row in connection.execute(query) if (row.key or "").startswith(start)]
     found = []
-    for number, standing in queries.standings(connection, numbers).items():
+    for number, standing in queries.parent_progress(connection, numbers).items():
         ended = standing.done | standing.unsuccessful
         reaped = connection.scalars(select(drmaa_reaped.c.member).where(drmaa_reaped.c.number == number))
         found.append(

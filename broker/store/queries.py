@@ -175,7 +175,7 @@ def counts(connection: Connection, ids: Sequence[JobId]) -> dict[JobId, dict[Sta
     return found
 
 
-def standings(connection: Connection, numbers: Collection[int]) -> dict[int, ParentProgress]:
+def parent_progress(connection: Connection, numbers: Collection[int]) -> dict[int, ParentProgress]:
     found = {}
     for number, submission in by_number(connection, numbers).items():
         ended = connection.execute(select(jobs.c.member, jobs.c.state).where(jobs.c.number == number)).all()

@@ -9,10 +9,10 @@ from broker.model.indices import Indices
 from broker.model.resources import Needs, Resources
 from broker.model.scheduling import Scheduling
 from broker.model.spec import Array, JobSpec
-from tests.engine.virtual import Universe
+from tests.engine.virtual import VirtualGrid
 
 
-class SchedulingGrid(Universe):
+class SchedulingGrid(VirtualGrid):
     """`direct` names the sites that have no queue of their own."""
 
     def __init__(self, *clusters, direct=(), **scheduling):
@@ -58,9 +58,9 @@ class SchedulingGrid(Universe):
 
     def ahead(self, number, member=None):
         world = self.engine.world
-        ahead = explain.ahead_of(world, world.entries[number], JobId(number, member))
+        ahead = explain.ahead_of(world, world.submissions[number], JobId(number, member))
         return ahead and (ahead.own, ahead.others)
 
     def advice(self, number):
         world = self.engine.world
-        return explain.advice(world, world.entries[number], JobId(number))
+        return explain.advice(world, world.submissions[number], JobId(number))

@@ -15,7 +15,7 @@ from broker.model.resources import Needs
 from broker.model.spec import Array, JobSpec
 from broker.model.states import Control, State
 from tests.engine.helpers import array
-from tests.engine.virtual import Universe, cluster
+from tests.engine.virtual import VirtualGrid, cluster
 from tests.engine.virtual.faults import FAULTS
 
 
@@ -33,7 +33,7 @@ def visits(monkeypatch):
 
 
 def test_a_submit_visits_only_the_sites_that_have_changed(visits):
-    grid = Universe(*(cluster(f"site{number}", run_s=1000) for number in range(30)))
+    grid = VirtualGrid(*(cluster(f"site{number}", run_s=1000) for number in range(30)))
     grid.submit(array=Array(Indices.span(1, 60)))
     grid.run(4)
     first = grid.submit()
@@ -46,7 +46,7 @@ def test_a_submit_visits_only_the_sites_that_have_changed(visits):
 @pytest.mark.parametrize("jobs", [3, 300])
 def test_a_scheduler_is_polled_once_a_period_however_many_jobs_it_has(jobs):
     site = cluster("a", {"poll": 5, "max_queued": 1000}, cpus=1000, run_s=1000)
-    grid = Universe(site)
+    grid = VirtualGrid(site)
     grid.submit(array=Array(Indices.span(1, jobs)))
     grid.run(5)
     site.calls.clear()
@@ -82,7 +82,7 @@ def test_a_skipped_site_has_no_changes_and_no_pending_work(monkeypatch):
     monkeypatch.setattr(Engine, "step", step_and_dispatch_again)
     for seed in range(5):
         sites = cluster("a", {"move_after": 4}), cluster("b", {"move_after": 4}, cpus=2, limit=3)
-        grid = Universe(*sites, seed=seed)
+        grid = VirtualGrid(*sites, seed=seed)
         grid.chances.update((name, chance / 4) for name, chance in FAULTS.items())
         for needs in (Needs(), Needs(pack=True), Needs(race=2)) * 2:
             number = grid.submit(array=Array(Indices.span(1, 8)), needs=needs)
@@ -93,7 +93,7 @@ def test_a_skipped_site_has_no_changes_and_no_pending_work(monkeypatch):
 
 
 def test_with_many_sites_a_new_run_time_keeps_the_cached_offers(monkeypatch):
-    grid = Universe(*(cluster(f"site{number}", run_s=1) for number in range(200)))
+    grid = VirtualGrid(*(cluster(f"site{number}", run_s=1) for number in range(200)))
     grid.submit(hold=True)  # This keeps the shape queue and its cached offers.
     grid.submit()
     grid.run(6)
@@ -110,18 +110,18 @@ def test_with_many_sites_a_new_run_time_keeps_the_cached_offers(monkeypatch):
 
 
 def test_waiting_jobs_share_what_their_descriptions_have_in_common():
-    grid = Universe(cluster("a"))
+    grid = VirtualGrid(cluster("a"))
     for name in ("first", "second"):
         grid.submit(name=name, env={"PATH": "/bin"}, hold=True)
     grid.restart()
-    first, second = (live.submission.spec for live in grid.engine.world.entries.values())
+    first, second = (live.submission.spec for live in grid.engine.world.submissions.values())
     assert (first.name, second.name) == ("first", "second")
     assert first.env is second.env
 
 
 def test_status_queries_do_not_grow_with_the_jobs():
     def polls(size):
-        grid = Universe(cluster("a", {"poll": 60}, cpus=500, run_s=1000))
+        grid = VirtualGrid(cluster("a", {"poll": 60}, cpus=500, run_s=1000))
         grid.tick_s = 5  # Validating 400 jobs after each short tick would take long.
         for _ in range(size):
             grid.submit()
@@ -132,14 +132,14 @@ def test_status_queries_do_not_grow_with_the_jobs():
 
 
 def test_finished_jobs_leave_memory():
-    grid = Universe(cluster("a"))
+    grid = VirtualGrid(cluster("a"))
     grid.submit(array=array(20))
     grid.settle()
     world = grid.engine.world
     site = world.sites["a"]
     assert not any(
         (
-            world.entries,
+            world.submissions,
             world.shape_queues,
             site.jobs,
             site.polling.observations,

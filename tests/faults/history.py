@@ -10,7 +10,7 @@ from broker.model.native import Phase
 from broker.model.resources import Needs
 from broker.model.spec import Array, Dependency, JobSpec
 from broker.model.states import AT_SITE, Control, State
-from tests.engine.virtual import Universe, cluster
+from tests.engine.virtual import VirtualGrid, cluster
 from tests.engine.virtual.faults import FAULTS
 from tests.faults.audit import Audit
 
@@ -40,7 +40,7 @@ def skip_ids(backup, store):
     backup.next_number = store.next_number + 1000
 
 
-class History(Universe):
+class History(VirtualGrid):
     tick_s, reply_s, linger_s = 1, 0, 1
 
     def __init__(self, seed):

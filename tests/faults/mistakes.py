@@ -17,7 +17,7 @@ from broker.model.errors import UnavailableError
 from broker.model.evidence import ExitRecord
 from broker.model.records import Changes
 from broker.model.states import ON_THE_WAY, Cause, Health, State
-from tests.engine.virtual import Universe, runner, spool
+from tests.engine.virtual import VirtualGrid, runner, spool
 from tests.engine.virtual.agent import VirtualAgent
 from tests.engine.virtual.site import READY, Claim, record_lines
 from tests.engine.virtual.store import Store
@@ -58,7 +58,7 @@ def answer_before_the_commit():
         real(grid, step)
         return step.answers[-1]
 
-    return instead(Universe, "commit_and_act", commit_and_act)
+    return instead(VirtualGrid, "commit_and_act", commit_and_act)
 
 
 @mistake(TWICE, UNSTOPPED, LOST)
@@ -67,7 +67,7 @@ def act_before_the_commit():
         grid.act(step.actions)
         return real(grid, step._replace(actions=[]))
 
-    return instead(Universe, "commit_and_act", commit_and_act)
+    return instead(VirtualGrid, "commit_and_act", commit_and_act)
 
 
 # Step 2: upload once, and whole.

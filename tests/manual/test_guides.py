@@ -6,8 +6,8 @@ import subprocess
 from collections import Counter
 
 import pytest
-from tests.cli.test_site_login import WITH_CODE, options_for
 
+from tests.cli.commands.test_site_login import WITH_CODE, options_for
 from tests.cli.driver import until
 from tests.lab import lab
 from tests.manual import stage

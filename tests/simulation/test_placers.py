@@ -24,7 +24,7 @@ def ours(name, made):
     return [(start.site, start.wait_s) for start in starts(name, made) if start.job.site is None]
 
 
-@pytest.mark.parametrize("name", [*placers.YARDSTICKS, *BUILT_IN])
+@pytest.mark.parametrize("name", [*placers.REFERENCE_PLACERS, *BUILT_IN])
 def test_each_job_runs_once_within_the_cpus_of_its_site(name):
     made = build_scenario(random_jobs(2), Setting(load=0.9), seed=3)
     started = starts(name, made)

@@ -4,10 +4,10 @@ from broker.engine.lifecycle.allocations import MAX_FETCHES
 from broker.model.actions import Upload
 from broker.model.events import InputsUnreadable
 from broker.model.states import Cause, State
-from tests.engine.virtual import Universe, cluster
+from tests.engine.virtual import VirtualGrid, cluster
 
 
-class ServerDown(Universe):
+class ServerDown(VirtualGrid):
     tries = 0
 
     def act(self, asked):
@@ -20,13 +20,13 @@ class ServerDown(Universe):
 
 
 def test_a_job_fails_after_an_hour_of_tries_and_the_site_is_not_blamed():
-    universe = ServerDown(cluster("a"))
-    universe.submit()
-    universe.run(3400)
-    [job] = universe.store.jobs.values()
+    grid = ServerDown(cluster("a"))
+    grid.submit()
+    grid.run(3400)
+    [job] = grid.store.jobs.values()
     assert not job.state.is_final
-    assert universe.engine.world.sites["a"].obstacle() is None
-    universe.run(400)
-    [job] = universe.store.jobs.values()
-    assert (job.state, job.cause, universe.tries) == (State.FAILED, Cause.MISSING_INPUT, MAX_FETCHES)
+    assert grid.engine.world.sites["a"].obstacle() is None
+    grid.run(400)
+    [job] = grid.store.jobs.values()
+    assert (job.state, job.cause, grid.tries) == (State.FAILED, Cause.MISSING_INPUT, MAX_FETCHES)
     assert job.reason.startswith("it is down")

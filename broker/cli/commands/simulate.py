@@ -67,7 +67,7 @@ def _image(text: str) -> Path:
         "--policy",
         action="append",
         metavar="NAME",
-        help=f"compare only these: any policy of the config, or {', '.join(placers.YARDSTICKS)}",
+        help=f"compare only these: any policy of the config, or {', '.join(placers.REFERENCE_PLACERS)}",
     ),
     argument("--sites", type=_sizes, default=_DEFAULTS.sizes, help="their relative sizes (40,25,15,12,8)"),
     argument("--load", type=_share, default=_DEFAULTS.load, help="the share of all CPUs that is busy (70%%)"),

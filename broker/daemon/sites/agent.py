@@ -97,7 +97,7 @@ class SiteAgent:
     async def stop_work(self) -> None:
         """Drop all work without an answer, because the engine that asked for it is gone."""
         self._unanswered.clear()
-        self._inbox.may_have_missed_notes = True
+        self._inbox.may_have_missed_hints = True
         await self._tasks.stop()
 
     async def retire(self) -> None:
@@ -148,7 +148,7 @@ class SiteAgent:
 
     def _on_health(self) -> None:
         self._loop.post(self.health)
-        self._inbox.may_have_missed_notes = True
+        self._inbox.may_have_missed_hints = True
         self.refresh()
 
     async def _answer(self, action: actions.Action) -> None:

@@ -1,4 +1,4 @@
-"""Watch a site's inbox, where runners leave a note when a job starts or ends."""
+"""Watch a site's inbox, where runners leave a hint when a job starts or ends."""
 
 import asyncio
 import time
@@ -22,7 +22,7 @@ class InboxWatcher:
     def __init__(
         self, site: str, login: Login, spool: Spool, loop: MainLoop, on_listing: Callable[[], None]
     ) -> None:
-        self.may_have_missed_notes = True
+        self.may_have_missed_hints = True
         self._site, self._login, self._spool = site, login, spool
         self._loop, self._on_listing = loop, on_listing
         self._news_is_likely = asyncio.Event()
@@ -53,16 +53,16 @@ class InboxWatcher:
                     quiet_since = time.monotonic()
 
     async def _list(self) -> bool:
-        """A listing removes the notes that it reads, so after a failure every attempt is looked at."""
+        """A listing removes the hints that it reads, so after a failure every attempt is looked at."""
         self._on_listing()
-        in_full, self.may_have_missed_notes = self.may_have_missed_notes, False
+        in_full, self.may_have_missed_hints = self.may_have_missed_hints, False
         try:
             if in_full:
                 sightings = await self._spool.report(self._loop.queries.places(self._site))
             else:
                 sightings = await self._spool.inbox()
         except BaseException:
-            self.may_have_missed_notes = True
+            self.may_have_missed_hints = True
             raise
         if sightings:
             self._loop.post(Sighted(self._site, sightings))

@@ -35,7 +35,7 @@ def on_inputs_unreadable(world: World, event: InputsUnreadable) -> None:
 
 def _retry_fetch(world: World, job: Job, failure: Wish) -> Wish:
     """Delay the whole submission, because its other jobs are likely to need the same server."""
-    live, index = world.entries[job.id.number], job.id.member or 0
+    live, index = world.submissions[job.id.number], job.id.member or 0
     failures = live.fetch_failures.pop(index, 0) + 1
     if failures >= MAX_FETCHES:
         reason = f"{failure.ending.reason}, on the last of {failures} tries; `broker retry` tries again"

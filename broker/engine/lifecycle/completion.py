@@ -23,7 +23,7 @@ _NODE_FAULTS = {Cause.NODE_FAILURE, Cause.LOST}
 
 def will_repeat(world: World, job: Job, ending: Ending) -> bool:
     """A job runs again only if it asked for retries. Interruptions have a budget of their own."""
-    spec = world.entries[job.id.number].submission.spec
+    spec = world.submissions[job.id.number].submission.spec
     retries = spec.retries
     if (
         not (retries or spec.continue_until)
@@ -66,7 +66,7 @@ def on_collected(world: World, event: Collected) -> None:
             site.work.collects.failed([delivery.place], world.now)
         elif delivery.vanished:
             end_as_vanished(world, site, job)
-        elif continues(spec := world.entries[job.id.number].submission.spec, job, ending):
+        elif continues(spec := world.submissions[job.id.number].submission.spec, job, ending):
             _end_leg(world, site, job, delivery)
         else:
             _finish(world, site, job, _with_outputs(spec, job, ending, delivery), delivery)
@@ -98,7 +98,7 @@ def _end_leg(world: World, site: Site, job: Job, delivery: Delivery) -> None:
 def _handle_failed_delivery(world: World, site: Site, job: Job, problem: str) -> None:
     if job.wish and job.wish.kills and job.wish.made_at > (job.attempt.ended_at or 0):
         job.notes.append(f"its results were given up: {problem}")
-        if world.entries[job.id.number].submission.spec.workplace is Workplace.STAGED:
+        if world.submissions[job.id.number].submission.spec.workplace is Workplace.STAGED:
             _keep_directory(world, job)
         apply_ending(world, job, job.wish.state, job.wish.ending)
         return
@@ -179,7 +179,7 @@ def _cancel_leftover_task(world: World, job: Job) -> None:
 
 
 def _fail(world: World, job: Job, ending: Ending, delivery: Delivery) -> None:
-    spec = world.entries[job.id.number].submission.spec
+    spec = world.submissions[job.id.number].submission.spec
     may_have_more = spec.outputs is not None or delivery.withheld
     if spec.workplace is Workplace.STAGED and may_have_more and ending.cause is not Cause.NOT_STARTED:
         _keep_directory(world, job)

@@ -50,7 +50,7 @@ def resolve_parents(world: World, live: LiveSubmission, parents: Mapping[int, Pa
 
 def register_with_parents(world: World, live: LiveSubmission) -> None:
     for dependency in live.submission.spec.after:
-        if parent := world.entries.get(parent_of(dependency).number):
+        if parent := world.submissions.get(parent_of(dependency).number):
             parent.children[live.submission.number] = None
 
 
@@ -59,7 +59,7 @@ def notify_children(world: World) -> None:
     while world.recent_ends:
         parent, indices, state = world.recent_ends.pop()
         is_array = parent.submission.spec.array is not None
-        for child in filter(None, map(world.entries.get, sorted(parent.children))):
+        for child in filter(None, map(world.submissions.get, sorted(parent.children))):
             for at, dependency in enumerate(child.submission.spec.after):
                 if parent_of(dependency).number == parent.submission.number:
                     _note_parent_ends(world, child, at, indices, is_array=is_array, done=state is State.DONE)

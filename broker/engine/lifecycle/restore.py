@@ -18,7 +18,7 @@ def distrust(snapshot: LiveRecords, *, seed: int, now: float) -> Changes:
         allocation.stage, allocation.answered_at = Stage.ANSWERED, now
         allocation.doubts += 1
         world.save_allocation(allocation)
-    for live in world.entries.values():
+    for live in world.submissions.values():
         waiting = live.unplaced(State.WAITING)
         world.transition_unplaced(live, waiting, State.WAITING, State.HELD, RESTORED.reason)
         if live.unplaced(State.HELD):

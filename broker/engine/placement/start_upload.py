@@ -116,7 +116,7 @@ def attempt_at(world: World, allocation: Allocation, slot: int) -> Attempt:
 def upload(world: World, allocation: Allocation, jobs: Sequence[Job]) -> None:
     attempts = []
     for slot, job in enumerate(jobs, 1):
-        submission = world.entries[job.id.number].submission
+        submission = world.submissions[job.id.number].submission
         spec = with_checkpoint(expand(submission.spec, job.id), job)
         place, manifest = allocation.place(slot), submission.manifest_of(job.id)
         attempts.append(AttemptSpec(place, job.id, spec, manifest, requeues=requeues(job)))

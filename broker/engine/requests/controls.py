@@ -23,7 +23,7 @@ def on_control(world: World, event: ControlAsked) -> int:
     """Return how many jobs the control applied to. Jobs in other states are left alone."""
     count = 0
     for job_id in event.jobs:
-        if live := world.entries.get(job_id.number):
+        if live := world.submissions.get(job_id.number):
             indices = _named(live, job_id)
             count += _control_unplaced(world, live, event.control, indices)
             jobs = live.jobs.values() if job_id.member is None else [live.jobs.get(job_id.member)]
@@ -94,7 +94,7 @@ def _suspension(suspend: bool) -> Callable[[World, Job], bool]:
 def _migrate(world: World, job: Job) -> bool:
     if job.state not in ON_THE_WAY or job.wish:
         return False
-    _, match = offers.gather(world, world.entries[job.id.number].shape_queue)
+    _, match = offers.gather(world, world.submissions[job.id.number].shape_queue)
     if all(verdict.site == job.attempt.site or verdict.fit == "never" for verdict in match.verdicts):
         return False
     job.shuns = job.attempt.site
@@ -126,7 +126,7 @@ def on_retry(world: World, event: RetryAsked) -> int:
     count = 0
     for submission in sorted(event.submissions, key=lambda submission: submission.number):
         number = submission.number
-        live = world.entries.get(number) or world.add_submission(submission)
+        live = world.submissions.get(number) or world.add_submission(submission)
         live.submission.ended_at = None
         indices = Indices()
         for job_id in event.jobs:

@@ -22,7 +22,7 @@ class InconsistentStateError(AssertionError):
 def validate(world: World) -> None:
     """Raise InconsistentStateError if an index or count differs from the records. Call it between steps."""
     jobs_at: defaultdict[str, list[Job]] = defaultdict(list)
-    for live in world.entries.values():
+    for live in world.submissions.values():
         _check_submission(world, live)
         for job in live.jobs.values():
             for attempt in (job.attempt, *job.rivals) if job.state in AT_SITE else ():
@@ -61,7 +61,7 @@ def _check_submission(world: World, live: LiveSubmission) -> None:
     _expect(f"{name}, returned", live.returned, waiting)
     for dependency, awaited in zip(submission.spec.after, submission.awaiting, strict=True):
         if awaited:
-            parent = world.entries.get(JobId.parse(dependency.job or "").number)
+            parent = world.submissions.get(JobId.parse(dependency.job or "").number)
             _expect(f"{name}, known to its parent", parent and submission.number in parent.children, True)
 
 
@@ -69,7 +69,7 @@ def _check_gateway(world: World) -> None:
     owners: Counter[str] = Counter()
     states: Counter[State] = Counter()
     by_shape: defaultdict[Shape, list[LiveSubmission]] = defaultdict(list)
-    for live in world.entries.values():
+    for live in world.submissions.values():
         submission = live.submission
         by_shape[submission.spec.shape(submission.owner)].append(live)
         for state in AT_GATEWAY.intersection(submission.counts):
@@ -90,8 +90,8 @@ def _check_gateway(world: World) -> None:
 
 def _check_alarms(world: World) -> None:
     alarms = world.alarms.times()
-    _expect("alarms of finished submissions", alarms.keys() - world.entries.keys(), set())
-    for number, live in world.entries.items():
+    _expect("alarms of finished submissions", alarms.keys() - world.submissions.keys(), set())
+    for number, live in world.submissions.items():
         if future := [time for time in live.alarm_times() if time > world.now]:
             _expect(f"submission {number}, alarm in time", alarms.get(number, math.inf) <= min(future), True)
 
@@ -99,7 +99,7 @@ def _check_alarms(world: World) -> None:
 def _check_accounts(world: World) -> None:
     jobs: Counter[str] = Counter()
     cpus: Counter[str] = Counter()
-    for live in world.entries.values():
+    for live in world.submissions.values():
         count = sum(job.state in ON_THE_WAY or job.state in STARTED for job in live.jobs.values())
         jobs[live.submission.owner] += count
         cpus[live.submission.owner] += count * live.shape_queue.shape.resources.cpus

@@ -55,7 +55,7 @@ class World:
         self._random = random.Random(seed)
 
         self.sites: dict[str, Site] = {}
-        self.entries: dict[int, LiveSubmission] = {}  # by number
+        self.submissions: dict[int, LiveSubmission] = {}  # by number
         self.shape_queues: dict[Shape, ShapeQueue] = {}
         self.pack_allocations: dict[Shape, dict[str, Allocation]] = {}  # pilots and bundles, by token
         self.at_gateway: Counter[str] = Counter()  # the waiting and held jobs, by owner
@@ -142,7 +142,7 @@ class World:
         submission.spec = shape_queue.latest_spec = spec.sharing(shape_queue.latest_spec or spec)
         for state, count in submission.counts.items():
             self._count(submission.owner, state, count)
-        live = self.entries[number] = self.to_refresh[number] = LiveSubmission(submission, shape_queue)
+        live = self.submissions[number] = self.to_refresh[number] = LiveSubmission(submission, shape_queue)
         for time in live.alarm_times():
             self.alarms.add(number, time)
         return live
@@ -153,7 +153,7 @@ class World:
 
     def remove_submission(self, live: LiveSubmission) -> None:
         live.submission.ended_at = self.now
-        del self.entries[live.submission.number]
+        del self.submissions[live.submission.number]
         self.alarms.remove(live.submission.number)
         live.shape_queue.submission_count -= 1
         if not live.shape_queue.submission_count:
@@ -215,7 +215,7 @@ class World:
             state, reason, job.wish = State.HELD, RESTORED.reason, None
         old, job.reason = job.state, reason
         if state is not old:
-            live = self.entries[job.id.number]
+            live = self.submissions[job.id.number]
             self._index(job, -1)
             job.state = state
             self._index(job, 1)
@@ -230,6 +230,12 @@ class World:
             if old in AT_SITE and state not in AT_SITE:
                 self._book_usage(live, job)
                 self._remove_attempt(job)
+            if (
+                old is State.STAGING_OUT
+                and state in AT_GATEWAY
+                and (deadline := live.submission.spec.deadline)
+            ):
+                self.alarms.add(job.id.number, deadline)  # A deadline spares a job while its results travel.
             if state.is_final:
                 job.ended_at, job.wish, job.restored = self.now, None, False
                 self.recent_ends.append((live, Indices.of([job.id.member or 0]), state))
@@ -244,12 +250,12 @@ class World:
         self.sites[job.attempt.site].remove_attempt(job.attempt.place)
 
     def _index(self, job: Job, change: int) -> None:
-        self.entries[job.id.number].index(job, change)
+        self.submissions[job.id.number].index(job, change)
         if job.state in AT_SITE:
             self.sites[job.attempt.site].load.count_job(self.allocation_of(job), job.state, change)
 
     def _track_usage(self, job: Job) -> None:
-        shape = self.entries[job.id.number].shape_queue.shape
+        shape = self.submissions[job.id.number].shape_queue.shape
         self.usage.track(job, shape, self.history.run_s(shape))
 
     def _book_usage(self, live: LiveSubmission, job: Job) -> None:

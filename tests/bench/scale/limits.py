@@ -47,7 +47,7 @@ class Gateway:
         """As many jobs as run at once in the long run, and then a steady stream."""
         jobs = tuple(usual_job(number, "/work") for number in range(round(self._rate * RUN_S)))
         self._calendar.news.append(events.SubmitAsked("ada", jobs))
-        while not self.engine.world.entries or self.engine.world.at_gateway.total():
+        while not self.engine.world.submissions or self.engine.world.at_gateway.total():
             self._turn()
             self._calendar.advance(0.1)
         self._arrive()
@@ -100,7 +100,7 @@ def simulate(sites, jobs_a_day, size):
         gc.freeze()
         seconds, totals = gateway.run(WINDOW_S * size), gateway.totals
         return {
-            "live jobs": len(gateway.engine.world.entries),
+            "live jobs": len(gateway.engine.world.submissions),
             "of them at the gateway": gateway.engine.world.at_gateway.total(),
             "jobs done, in millions a day": totals["done"] / seconds * DAY / 1e6,
             "% of the time in the engine": 100 * totals["engine"] / seconds,

@@ -25,7 +25,7 @@ from broker.remote.login import Login
 from broker.remote.spool import library
 from broker.staging.executor import LocalExecutor
 from broker.staging.transfers import Staging
-from tests.engine.virtual import Universe, batch, cluster, runner, spool
+from tests.engine.virtual import VirtualGrid, batch, cluster, runner, spool
 from tests.engine.virtual.agent import make_agent
 
 NAME = "here"
@@ -213,7 +213,7 @@ class VirtualSite(Site):
         super().__init__(JobSpec(("work",)))
         self._codes = {}
         self._site = cluster(NAME, run_s=10**6, outcome=lambda job, host: self._codes[job])
-        self._grid = Universe(self._site)
+        self._grid = VirtualGrid(self._site)
         self._deadline = self._grid.now + VIRTUAL_PATIENCE_S
 
     async def do(self, action):

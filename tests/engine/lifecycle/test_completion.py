@@ -10,7 +10,7 @@ from broker.model.native import Phase
 from broker.model.resources import Needs
 from broker.model.states import Cause
 from tests.engine.helpers import array, job
-from tests.engine.virtual import Universe, cluster
+from tests.engine.virtual import VirtualGrid, cluster
 from tests.engine.virtual.site import Task
 
 
@@ -26,7 +26,7 @@ from tests.engine.virtual.site import Task
     ],
 )
 def test_a_job_runs_again_only_as_it_asked(outcome, retries, executions):
-    grid = Universe(cluster("a", outcome=lambda *_: outcome))
+    grid = VirtualGrid(cluster("a", outcome=lambda *_: outcome))
     number = grid.submit(retries=retries)
     grid.settle()
     assert grid.executions[JobId(number)] == len(job(grid, number).attempts) == executions
@@ -37,7 +37,7 @@ def test_a_broken_node_is_avoided_but_a_users_mistake_counts_against_nobody():
     site = cluster(
         "a", hosts=("bad", "good"), outcome=lambda job, host: int(host == "bad" or job.number == 1)
     )
-    grid = Universe(site)
+    grid = VirtualGrid(site)
     grid.submit(array=array(12), retries=1)
     grid.settle()
     assert not grid.engine.world.sites["a"].penalties.strikes
@@ -53,14 +53,16 @@ def test_the_node_of_a_failure_is_shunned_only_while_another_is_up(state):
     site = cluster("a", hosts=("bad", "other"), outcome=lambda job, host: int(host == "bad"))
     bad, other = (inventory := site.inventory()).machines
     site.inventory = lambda: replace(inventory, machines=(bad, replace(other, state=state)))
-    grid = Universe(site)
+    grid = VirtualGrid(site)
     number = grid.submit(retries=1)
     grid.settle()
     assert job(grid, number).attempts[1].host == ("other" if state is MachineState.UP else "bad")
 
 
 def test_a_site_whose_nodes_keep_failing_is_avoided_for_a_while():
-    grid = Universe(cluster("a", cpus=16, outcome=lambda *_: Cause.NODE_FAILURE), cluster("b", blocked=True))
+    grid = VirtualGrid(
+        cluster("a", cpus=16, outcome=lambda *_: Cause.NODE_FAILURE), cluster("b", blocked=True)
+    )
     grid.submit(array=array(3))
     grid.settle()
     number = grid.submit(needs=Needs(sites=("a",)))
@@ -71,7 +73,7 @@ def test_a_site_whose_nodes_keep_failing_is_avoided_for_a_while():
 
 
 def test_a_stuck_spare_allocation_is_cancelled_when_a_leg_ends():
-    grid = Universe(site := cluster("a"))
+    grid = VirtualGrid(site := cluster("a"))
     grid.chances["submit times out"] = 1
     grid.submit(continue_until="result", checkpoint=("state",))
     while not grid.executions:

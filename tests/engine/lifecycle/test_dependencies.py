@@ -4,12 +4,12 @@ from broker.model.ids import JobId
 from broker.model.spec import Dependency
 from broker.model.states import State
 from tests.engine.helpers import array, counts
-from tests.engine.virtual import Universe, cluster
+from tests.engine.virtual import VirtualGrid, cluster
 
 
 def test_children_follow_their_parents_index_by_index_and_can_be_retried():
     broken = {JobId(1, 2)}
-    grid = Universe(cluster("a", outcome=lambda job, _: int(job in broken)))
+    grid = VirtualGrid(cluster("a", outcome=lambda job, _: int(job in broken)))
     grid.submit(array=array(3))
     grid.submit(array=array(3), after=(Dependency("1", by_index=True),))
     grid.submit(after=(Dependency("2"),))

@@ -10,7 +10,7 @@ from broker.model.native import Advice, Doubtful, NativeJob, Phase, Refused
 from broker.model.resources import Needs
 from broker.model.spec import Array
 from broker.model.states import Cause, Health, State
-from tests.engine.virtual import Universe, batch, cluster, runner
+from tests.engine.virtual import VirtualGrid, batch, cluster, runner
 from tests.engine.virtual.agent import Call, VirtualAgent
 from tests.engine.virtual.site import Task
 
@@ -23,7 +23,7 @@ def job(grid):
 
 def with_a_running_job(site):
     """The job has retries, so that a wrong verdict would run it again."""
-    grid = Universe(site)
+    grid = VirtualGrid(site)
     grid.submit(retries=3)
     grid.run(3)
     assert job(grid).state is State.RUNNING
@@ -58,7 +58,7 @@ def run_until_a_start(grid):
 
 
 def test_a_suspend_that_arrives_after_its_resume_is_undone():
-    grid = Universe(site := cluster("a", run_s=20))
+    grid = VirtualGrid(site := cluster("a", run_s=20))
     grid.submit()
     grid.run(3)
     next(iter(site.spool.values())).has_suspend_marker = True
@@ -68,7 +68,7 @@ def test_a_suspend_that_arrives_after_its_resume_is_undone():
 
 def test_doubt_about_a_submit_is_shown_and_ends_by_itself():
     doubtful = cluster("a", {"poll": 60}, cpus=8, refusal=Doubtful("socket timed out"))
-    grid = Universe(doubtful, cluster("b"))
+    grid = VirtualGrid(doubtful, cluster("b"))
     grid.submit()
     grid.run(3)
     assert job(grid).reason.endswith("no clear answer to the submit, and is asked again: socket timed out")
@@ -77,7 +77,7 @@ def test_doubt_about_a_submit_is_shown_and_ends_by_itself():
 
 
 def test_an_hour_of_overload_costs_a_job_nothing():
-    grid = Universe(site := cluster("a", {"poll": 60}, refusal=Refused(Advice.WAIT, "too busy")))
+    grid = VirtualGrid(site := cluster("a", {"poll": 60}, refusal=Refused(Advice.WAIT, "too busy")))
     grid.submit()
     grid.run(3600)
     assert site.calls["Submit"] <= 61
@@ -145,7 +145,7 @@ def test_a_kill_at_a_limit_is_shown_in_the_schedulers_words():
 
 
 def test_a_pending_reason_that_sounds_fatal_is_only_shown():
-    grid = Universe(site := cluster("a", blocked=True))
+    grid = VirtualGrid(site := cluster("a", blocked=True))
     grid.submit()
     grid.run(3)
     site.tasks[0].cause = "ReqNodeNotAvail"  # the virtual site gives this as its reason
@@ -156,7 +156,7 @@ def test_a_pending_reason_that_sounds_fatal_is_only_shown():
 
 
 def test_a_task_that_was_requeued_after_its_record_leaves_the_queue():
-    grid = Universe(site := cluster("a", run_s=20))
+    grid = VirtualGrid(site := cluster("a", run_s=20))
     grid.submit()
     grid.run(3)
     requeue(grid, site, gently=True)
@@ -167,7 +167,7 @@ def test_a_task_that_was_requeued_after_its_record_leaves_the_queue():
 
 @pytest.mark.parametrize("pack", [False, True])
 def test_an_allocation_that_is_stuck_after_a_requeue_is_removed_and_its_job_tried_again(pack):
-    grid = Universe(site := cluster("a", run_s=20))
+    grid = VirtualGrid(site := cluster("a", run_s=20))
     grid.submit(needs=Needs(pack=pack), retries=1)
     run_until_a_start(grid)
     requeue(grid, site, gently=False)
@@ -177,7 +177,7 @@ def test_an_allocation_that_is_stuck_after_a_requeue_is_removed_and_its_job_trie
 
 
 def test_a_pilot_that_outlives_the_abandoning_of_its_site_is_still_watched():
-    grid = Universe(site := cluster("a", run_s=20))
+    grid = VirtualGrid(site := cluster("a", run_s=20))
     grid.submit(needs=Needs(pack=True))
     grid.run(5)
     grid.ask(events.AbandonAsked("a"))
@@ -189,7 +189,7 @@ def test_a_pilot_that_outlives_the_abandoning_of_its_site_is_still_watched():
 
 
 def test_a_race_that_was_decided_after_the_backup_gets_no_second_winner():
-    grid = Universe(*(cluster(name, blocked=True, run_s=30) for name in "ab"))
+    grid = VirtualGrid(*(cluster(name, blocked=True, run_s=30) for name in "ab"))
     grid.submit(needs=Needs(race=2))
     grid.run(3)
     backup, first = grid.store.backup(), grid.clusters[job(grid).attempt.site]
@@ -205,7 +205,7 @@ def test_a_race_that_was_decided_after_the_backup_gets_no_second_winner():
 @pytest.mark.parametrize("upload_s", [8, 15, 60])
 @pytest.mark.parametrize("jobs", [1, 3, 12])
 def test_packed_jobs_whose_upload_outlasts_an_idle_pilot_still_run(jobs, upload_s):
-    grid = Universe(cluster("a", cpus=2), cluster("b", cpus=2))
+    grid = VirtualGrid(cluster("a", cpus=2), cluster("b", cpus=2))
     grid.upload_s = upload_s
     grid.submit(needs=Needs(pack=True), array=Array(Indices.span(1, jobs)))
     grid.settle(patience_s=20 * upload_s)
@@ -239,7 +239,7 @@ def test_a_submit_that_arrives_after_its_site_was_abandoned_is_cancelled(monkeyp
             grid.chances["late request"] = 0
         return await answer(agent, action)
 
-    answer, grid = VirtualAgent.answer, Universe(site := cluster("a", blocked=True), cluster("b"))
+    answer, grid = VirtualAgent.answer, VirtualGrid(site := cluster("a", blocked=True), cluster("b"))
     monkeypatch.setattr(VirtualAgent, "answer", answer_submits_slowly)
     grid.submit(needs=Needs(sites=("a",)))
     grid.run(3)
@@ -250,7 +250,7 @@ def test_a_submit_that_arrives_after_its_site_was_abandoned_is_cancelled(monkeyp
 
 
 def test_a_stuck_spare_of_a_dead_pilot_is_removed():
-    grid = Universe(site := cluster("a", run_s=20))
+    grid = VirtualGrid(site := cluster("a", run_s=20))
     grid.submit(needs=Needs(pack=True), retries=1)
     run_until_a_start(grid)
     (pilot,) = site.live()

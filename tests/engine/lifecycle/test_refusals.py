@@ -13,7 +13,7 @@ from broker.model.sites import QueueSettings
 from broker.model.states import Cause, Control, State
 from broker.model.units import GIB
 from tests.engine.helpers import array, control, counts, job
-from tests.engine.virtual import Universe, batch, cluster
+from tests.engine.virtual import VirtualGrid, batch, cluster
 from tests.engine.virtual.batch import NEVER_STARTS
 
 TWO_QUEUES = {"first": {"is_default": True}, "second": {}}
@@ -42,7 +42,7 @@ def a_native_job(site):
 
 @ALL_WAYS
 def test_a_job_that_can_never_start_goes_to_the_next_queue(needs):
-    grid = Universe(site := cluster("a", queues=TWO_QUEUES, policy=only_in("first", NEVER_STARTS)))
+    grid = VirtualGrid(site := cluster("a", queues=TWO_QUEUES, policy=only_in("first", NEVER_STARTS)))
     number = grid.submit(array=array(6), resources=AN_HOUR, needs=needs)
     grid.settle(patience_s=100)
     assert counts(grid, number) == {State.DONE: 6}
@@ -52,7 +52,7 @@ def test_a_job_that_can_never_start_goes_to_the_next_queue(needs):
 @ALL_WAYS
 def test_with_no_queue_left_it_fails_in_the_schedulers_words(needs):
     sites = [cluster(name, queues=TWO_QUEUES, policy=lambda _: NEVER_STARTS) for name in "ab"]
-    grid = Universe(*sites)
+    grid = VirtualGrid(*sites)
     number = grid.submit(array=array(200), needs=needs)
     grid.settle(patience_s=200)
     assert counts(grid, number) == {State.FAILED: 200}
@@ -64,7 +64,7 @@ def test_a_queue_is_ruled_out_only_for_the_shape_that_it_cannot_start():
     def policy(allocation):
         return NEVER_STARTS if allocation.layout.walltime_s > 3600 else None
 
-    grid = Universe(cluster("a", policy=policy, run_s=30))
+    grid = VirtualGrid(cluster("a", policy=policy, run_s=30))
     short = grid.submit(array=array(20), resources=AN_HOUR)
     long = grid.submit(resources=Resources(walltime_s=7200))
     grid.settle()
@@ -73,14 +73,14 @@ def test_a_queue_is_ruled_out_only_for_the_shape_that_it_cannot_start():
 
 def test_slow_polls_do_not_let_a_job_go_round_its_queues_for_ever():
     queues = {name: {} for name in "pqrs"}
-    grid = Universe(cluster("a", {"poll": 900}, queues=queues, policy=lambda _: NEVER_STARTS))
+    grid = VirtualGrid(cluster("a", {"poll": 900}, queues=queues, policy=lambda _: NEVER_STARTS))
     number = grid.submit()
     grid.settle(patience_s=4000)
     assert sorted(queues_tried(grid, number)) == list("pqrs")
 
 
 def test_a_job_that_starts_while_it_is_being_taken_back_is_left_to_run():
-    grid = Universe(site := cluster("a", policy=lambda _: NEVER_STARTS, run_s=20))
+    grid = VirtualGrid(site := cluster("a", policy=lambda _: NEVER_STARTS, run_s=20))
     number = grid.submit()
     while not site.calls["Recall"]:
         grid.run(0.5)
@@ -90,7 +90,7 @@ def test_a_job_that_starts_while_it_is_being_taken_back_is_left_to_run():
 
 
 def test_a_limit_on_the_user_is_waited_out_while_they_run_something():
-    grid = Universe(site := cluster("a", policy=lambda _: AT_USER_LIMIT))
+    grid = VirtualGrid(site := cluster("a", policy=lambda _: AT_USER_LIMIT))
     a_native_job(site)
     number = grid.submit()
     grid.run(3 * refusals.IDLE_PATIENCE_S)
@@ -106,7 +106,7 @@ def test_a_limit_on_the_user_is_waited_out_while_they_run_something():
 @pytest.mark.parametrize(("limit", "tried"), [(Limit.GROUP, ["first", "second"]), (None, ["first"])])
 def test_a_stalled_job_moves_to_a_queue_of_the_same_machines_only_if_a_limit_holds_it(limit, tried):
     policy = only_in("first", {"limit": limit})
-    grid = Universe(cluster("a", queues=TWO_QUEUES, policy=policy))
+    grid = VirtualGrid(cluster("a", queues=TWO_QUEUES, policy=policy))
     number = grid.submit(resources=AN_HOUR)
     grid.run(600)
     assert queues_tried(grid, number) == tried
@@ -122,7 +122,7 @@ def test_a_stalled_job_moves_to_a_queue_of_the_same_machines_only_if_a_limit_hol
     ids=lambda refusal: refusal.limit,
 )
 def test_a_refusal_that_lasts_while_the_account_is_empty_ends_in_the_sites_words(refusal):
-    grid = Universe(site := cluster("a", {"poll": 20}, refusal=refusal))
+    grid = VirtualGrid(site := cluster("a", {"poll": 20}, refusal=refusal))
     number = grid.submit(array=array(50))
     grid.settle(patience_s=60 * refusals.MAX_REFUSALS[refusal.limit])
     assert counts(grid, number) == {State.FAILED: 50}
@@ -131,7 +131,7 @@ def test_a_refusal_that_lasts_while_the_account_is_empty_ends_in_the_sites_words
 
 
 def test_further_shapes_of_a_blocked_account_fail_at_their_first_refusal():
-    grid = Universe(site := cluster("a", refusal=BLOCKED))
+    grid = VirtualGrid(site := cluster("a", refusal=BLOCKED))
     numbers = [grid.submit(resources=Resources(walltime_s=60 + n)) for n in range(30)]
     grid.settle(patience_s=90)
     assert {job(grid, number).cause for number in numbers} == {Cause.REFUSED}
@@ -142,7 +142,7 @@ def test_further_shapes_of_a_blocked_account_fail_at_their_first_refusal():
     "refusal", [BLOCKED, Refused(Advice.WAIT, "connect failure")], ids=["full", "outage"]
 )
 def test_a_limit_that_other_jobs_fill_and_an_outage_are_waited_out(refusal):
-    grid = Universe(site := cluster("a", refusal=refusal))
+    grid = VirtualGrid(site := cluster("a", refusal=refusal))
     if refusal.limit:
         a_native_job(site)
     number = grid.submit()
@@ -153,7 +153,9 @@ def test_a_limit_that_other_jobs_fill_and_an_outage_are_waited_out(refusal):
 
 
 def test_a_queue_that_takes_no_more_is_passed_over():
-    grid = Universe(site := cluster("a", {"poll": 60}, queues=TWO_QUEUES, policy=only_in("first", BLOCKED)))
+    grid = VirtualGrid(
+        site := cluster("a", {"poll": 60}, queues=TWO_QUEUES, policy=only_in("first", BLOCKED))
+    )
     a_native_job(site)
     number = grid.submit(array=array(8), resources=AN_HOUR)
     grid.run(50)
@@ -169,7 +171,7 @@ def test_a_refusal_holds_up_no_job_that_it_does_not_apply_to(fields, limit):
         is_refused = allocation.shape.needs.account or allocation.layout.walltime_s
         return Refused(Advice.WAIT, "not now", limit) if is_refused else None
 
-    grid = Universe(cluster("a", {"poll": 60}, policy=policy))
+    grid = VirtualGrid(cluster("a", {"poll": 60}, policy=policy))
     grid.submit(**fields)
     grid.run(5)
     others = grid.submit(array=array(8))
@@ -185,7 +187,7 @@ def cancel_whatever_is_queued(grid, site, seconds):
 
 
 def test_a_queued_job_that_is_cancelled_at_the_site_ends_and_says_so():
-    grid = Universe(site := cluster("a", blocked=True))
+    grid = VirtualGrid(site := cluster("a", blocked=True))
     number = grid.submit(retries=2)
     cancel_whatever_is_queued(grid, site, 600)
     ended = job(grid, number)
@@ -194,7 +196,7 @@ def test_a_queued_job_that_is_cancelled_at_the_site_ends_and_says_so():
 
 
 def test_packed_jobs_fail_where_every_allocation_for_them_is_cancelled():
-    grid = Universe(site := cluster("a", blocked=True))
+    grid = VirtualGrid(site := cluster("a", blocked=True))
     number = grid.submit(array=array(20), needs=Needs(pack=True))
     cancel_whatever_is_queued(grid, site, 2000)
     assert counts(grid, number) == {State.FAILED: 20}
@@ -203,7 +205,7 @@ def test_packed_jobs_fail_where_every_allocation_for_them_is_cancelled():
 
 
 def test_a_cancel_that_fails_is_shown_and_tried_again():
-    grid = Universe(site := cluster("a", blocked=True, cancel_problem="Access/permission denied"))
+    grid = VirtualGrid(site := cluster("a", blocked=True, cancel_problem="Access/permission denied"))
     number = grid.submit()
     grid.run(3)
     control(grid, Control.CANCEL, number)
@@ -242,7 +244,9 @@ SPECIAL_QUEUES = {
 def test_special_queues_are_used_only_when_asked_for(needs, exclusive, configured, queue):
     settings = {"queues": dict.fromkeys(configured, QueueSettings())}
     refusal = Refused(Advice.ELSEWHERE, "not here")
-    grid = Universe(site := cluster("a", settings, queues=SPECIAL_QUEUES, policy=only_in("batch", refusal)))
+    grid = VirtualGrid(
+        site := cluster("a", settings, queues=SPECIAL_QUEUES, policy=only_in("batch", refusal))
+    )
     number = grid.submit(needs=needs, resources=Resources(walltime_s=60, exclusive=exclusive))
     grid.settle()
     assert {each.queue for each in site.allocations.values()} - {"batch"} == ({queue} if queue else set())
@@ -252,11 +256,11 @@ def test_special_queues_are_used_only_when_asked_for(needs, exclusive, configure
 def test_a_job_that_fits_only_a_special_queue_is_told_how_to_ask_for_it():
     queues = SPECIAL_QUEUES | {"batch": {"is_default": True, "max_walltime_s": 60}}
     with pytest.raises(FitsNowhereError, match=r"(?s)spot: .* preempted.*--queue.*whole: .*--exclusive"):
-        Universe(cluster("a", queues=queues)).submit(resources=AN_HOUR)
+        VirtualGrid(cluster("a", queues=queues)).submit(resources=AN_HOUR)
 
 
 def test_a_special_queue_is_used_unasked_if_it_is_the_default():
-    grid = Universe(
+    grid = VirtualGrid(
         cluster("a", queues={"q": {"is_default": True, "preemptible": True, "whole_nodes": True}})
     )
     number = grid.submit()
@@ -265,7 +269,7 @@ def test_a_special_queue_is_used_unasked_if_it_is_the_default():
 
 
 def test_memory_is_not_asked_for_where_it_is_not_scheduled():
-    grid = Universe(site := cluster("a", memory=None, queues={"q": {"schedules_memory": False}}))
+    grid = VirtualGrid(site := cluster("a", memory=None, queues={"q": {"schedules_memory": False}}))
     number = grid.submit(resources=Resources(memory_per_node=GIB))
     grid.settle()
     assert [each.layout.memory_per_node for each in site.allocations.values()] == [None]
@@ -276,7 +280,7 @@ def test_memory_is_not_asked_for_where_it_is_not_scheduled():
 def test_a_job_is_not_moved_while_its_node_boots(is_booting, site):
     shown = {"is_booting": is_booting}
     cloud = cluster("a", {"poll": 60}, queues={"q": {"boots_nodes": True}}, policy=lambda _: shown, cpus=8)
-    grid = Universe(cloud, cluster("b"))
+    grid = VirtualGrid(cloud, cluster("b"))
     grid.ask(events.DrainAsked("b"))
     grid.submit(needs=Needs(sites=("a",)))  # The first poll is then over before the next job comes.
     grid.run(5)
@@ -288,7 +292,7 @@ def test_a_job_is_not_moved_while_its_node_boots(is_booting, site):
 
 def test_a_full_queue_that_hides_its_backlog_is_not_taken_for_empty():
     hiding = cluster("a", blocked=True, queues={"q": {"hides_backlog": True}})
-    grid = Universe(hiding, cluster("b", blocked=True))
+    grid = VirtualGrid(hiding, cluster("b", blocked=True))
     number = grid.submit()
     grid.run(3)
     assert job(grid, number).attempt.site == "b"
@@ -299,7 +303,7 @@ def test_a_full_queue_that_hides_its_backlog_is_not_taken_for_empty():
 
 
 def test_a_per_user_limit_means_waiting_and_costs_no_retry():
-    grid = Universe(cluster("a", cpus=32, limit=3))
+    grid = VirtualGrid(cluster("a", cpus=32, limit=3))
     number = grid.submit(array=array(30), retries=1)
     grid.settle()
     assert counts(grid, number) == {State.DONE: 30}
@@ -308,7 +312,7 @@ def test_a_per_user_limit_means_waiting_and_costs_no_retry():
 
 
 def test_a_refused_job_tries_elsewhere_and_then_fails_in_the_sites_words():
-    grid = Universe(cluster("a", cpus=8, refusal=Refused(Advice.FAIL, "Invalid account")), cluster("b"))
+    grid = VirtualGrid(cluster("a", cpus=8, refusal=Refused(Advice.FAIL, "Invalid account")), cluster("b"))
     anywhere, tied = grid.submit(), grid.submit(array=array(500), needs=Needs(sites=("a",)))
     grid.settle()
     assert job(grid, anywhere).attempt.site == "b"
@@ -318,7 +322,7 @@ def test_a_refused_job_tries_elsewhere_and_then_fails_in_the_sites_words():
 
 
 def test_a_job_that_a_queue_keeps_dropping_fails_in_the_end():
-    grid = Universe(site := cluster("a", blocked=True))
+    grid = VirtualGrid(site := cluster("a", blocked=True))
     number = grid.submit()
     for _ in range(2000):
         site.tasks.clear()

@@ -9,11 +9,11 @@ from broker.model.ids import JobId
 from broker.model.resources import Needs, Resources
 from broker.model.states import Health, State
 from tests.engine.helpers import array, counts
-from tests.engine.virtual import Universe, cluster
+from tests.engine.virtual import VirtualGrid, cluster
 
 
 def test_a_job_whose_site_was_removed_says_so():
-    grid = Universe(cluster("a"), b := cluster("b"))
+    grid = VirtualGrid(cluster("a"), b := cluster("b"))
     grid.ask(events.DrainAsked("a"))
     number = grid.submit(needs=Needs(sites=("a",)))
     grid.ask(events.Configured((b.settings,)))
@@ -21,7 +21,7 @@ def test_a_job_whose_site_was_removed_says_so():
 
 
 def test_an_unreachable_site_keeps_its_jobs_while_others_carry_on():
-    grid = Universe(cluster("a", cpus=8, blocked=True), cluster("b"))
+    grid = VirtualGrid(cluster("a", cpus=8, blocked=True), cluster("b"))
     there = grid.submit(needs=Needs(sites=("a", "b")), resources=Resources(cpus_per_task=8))
     grid.run(3)
     grid.ask(events.HealthChanged("a", Health.DOWN, "no route"))
@@ -36,7 +36,7 @@ def test_an_unreachable_site_keeps_its_jobs_while_others_carry_on():
 
 
 def test_a_site_with_jobs_can_only_be_removed_once_it_is_abandoned():
-    grid = Universe(cluster("a", run_s=900), b := cluster("b"))
+    grid = VirtualGrid(cluster("a", run_s=900), b := cluster("b"))
     grid.ask(events.DrainAsked("b"))
     number = grid.submit(array=array(6))
     grid.run(3)

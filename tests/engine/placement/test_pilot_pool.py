@@ -9,7 +9,7 @@ from broker.model.resources import Needs, Resources
 from broker.model.spec import Array
 from broker.model.states import Cause, Control, State
 from tests.engine.helpers import control, counts, sites_used
-from tests.engine.virtual import Universe, cluster
+from tests.engine.virtual import VirtualGrid, cluster
 
 
 def pack(grid, size, **fields):
@@ -21,7 +21,7 @@ def pilots(site):
 
 
 def test_many_jobs_share_a_few_allocations_which_are_given_back():
-    grid = Universe(site := cluster("a", cpus=8, hosts=("n1", "n2"), run_s=1))
+    grid = VirtualGrid(site := cluster("a", cpus=8, hosts=("n1", "n2"), run_s=1))
     number = pack(grid, 600)
     grid.settle()
     assert counts(grid, number) == {State.DONE: 600}
@@ -31,7 +31,7 @@ def test_many_jobs_share_a_few_allocations_which_are_given_back():
 
 
 def test_a_small_backlog_gets_a_small_short_allocation():
-    grid = Universe(site := cluster("a", cpus=64))
+    grid = VirtualGrid(site := cluster("a", cpus=64))
     pack(grid, 3, resources=Resources(walltime_s=60, cpus_per_task=2))
     grid.settle()
     [pilot] = pilots(site)
@@ -39,7 +39,7 @@ def test_a_small_backlog_gets_a_small_short_allocation():
 
 
 def test_a_trickle_of_jobs_shares_few_pilots():
-    grid = Universe(site := cluster("a", cpus=64, run_s=100))
+    grid = VirtualGrid(site := cluster("a", cpus=64, run_s=100))
     for _ in range(8):
         grid.submit(needs=Needs(pack=True))
         grid.run(4)
@@ -48,7 +48,7 @@ def test_a_trickle_of_jobs_shares_few_pilots():
 
 
 def test_an_idle_site_takes_over_the_unstarted_jobs_of_a_slow_one():
-    grid = Universe(cluster("slow", run_s=200), cluster("fast", run_s=1))
+    grid = VirtualGrid(cluster("slow", run_s=200), cluster("fast", run_s=1))
     began = grid.now
     pack(grid, 200)
     grid.settle()
@@ -57,7 +57,7 @@ def test_an_idle_site_takes_over_the_unstarted_jobs_of_a_slow_one():
 
 
 def test_jobs_that_a_dead_pilot_had_not_started_wait_again():
-    grid = Universe(site := cluster("a", run_s=5))
+    grid = VirtualGrid(site := cluster("a", run_s=5))
     number = pack(grid, 40)
     grid.run(4)
     site.tasks[0].phase, site.tasks[0].cause = Phase.ENDED, Cause.PREEMPTED
@@ -68,7 +68,7 @@ def test_jobs_that_a_dead_pilot_had_not_started_wait_again():
 
 
 def test_a_queued_pilot_is_cancelled_when_others_have_done_its_work():
-    grid = Universe(blocked := cluster("a", blocked=True), cluster("b", run_s=1))
+    grid = VirtualGrid(blocked := cluster("a", blocked=True), cluster("b", run_s=1))
     pack(grid, 100)
     grid.settle()
     assert blocked.tasks and not blocked.live()
@@ -76,14 +76,14 @@ def test_a_queued_pilot_is_cancelled_when_others_have_done_its_work():
 
 
 def test_packed_jobs_fail_when_no_pilot_is_accepted():
-    grid = Universe(cluster("a", refusal=Refused(Advice.FAIL, "Invalid account")))
+    grid = VirtualGrid(cluster("a", refusal=Refused(Advice.FAIL, "Invalid account")))
     number = pack(grid, 30)
     grid.settle()
     assert counts(grid, number) == {State.FAILED: 30}
 
 
 def test_a_packed_job_that_is_moved_from_a_busy_pilot_gets_one_elsewhere():
-    grid = Universe(cluster("a", cpus=16, run_s=1000), other := cluster("b", run_s=1))
+    grid = VirtualGrid(cluster("a", cpus=16, run_s=1000), other := cluster("b", run_s=1))
     number = pack(grid, 12)
     grid.run(5)
     assert not other.tasks
@@ -93,7 +93,7 @@ def test_a_packed_job_that_is_moved_from_a_busy_pilot_gets_one_elsewhere():
 
 
 def test_idle_workers_do_not_fetch_back_a_job_that_was_moved_away_from_them():
-    grid = Universe(first := cluster("a", blocked=True), second := cluster("b", blocked=True))
+    grid = VirtualGrid(first := cluster("a", blocked=True), second := cluster("b", blocked=True))
     number = pack(grid, 2)
     grid.run(3)
     assert control(grid, Control.MIGRATE, number, 2) == 1

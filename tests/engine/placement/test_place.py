@@ -7,18 +7,18 @@ from broker.model.resources import Resources
 from broker.model.states import State
 from broker.model.units import GIB
 from tests.engine.helpers import array, counts, job, sites_used
-from tests.engine.virtual import Universe, cluster
+from tests.engine.virtual import VirtualGrid, cluster
 
 
 def test_a_job_goes_only_where_it_fits():
-    grid = Universe(cluster("small", cpus=64), cluster("large", memory=64 * GIB))
+    grid = VirtualGrid(cluster("small", cpus=64), cluster("large", memory=64 * GIB))
     grid.submit(resources=Resources(memory_per_node=48 * GIB))
     grid.settle()
     assert sites_used(grid) == ["large"]
 
 
 def test_jobs_just_placed_count_against_a_site():
-    grid = Universe(cluster("a"), cluster("b"))
+    grid = VirtualGrid(cluster("a"), cluster("b"))
     for _ in range(8):
         grid.submit()
     grid.settle()
@@ -26,7 +26,7 @@ def test_jobs_just_placed_count_against_a_site():
 
 
 def test_queues_stay_shallow_and_an_array_stays_a_range():
-    grid = Universe(cluster("a", run_s=100))
+    grid = VirtualGrid(cluster("a", run_s=100))
     number = grid.submit(array=array(1_000_000))
     grid.run(30)
     assert counts(grid, number) == {State.RUNNING: 4, State.QUEUED: 4, State.WAITING: 999_992}
@@ -35,7 +35,7 @@ def test_queues_stay_shallow_and_an_array_stays_a_range():
 
 
 def test_max_queued_and_max_array_are_kept():
-    grid = Universe(cluster("a", {"max_queued": 5, "max_array": 2}, cpus=50, blocked=True))
+    grid = VirtualGrid(cluster("a", {"max_queued": 5, "max_array": 2}, cpus=50, blocked=True))
     grid.submit(array=array(40))
     grid.run(20)
     assert 4 <= len(grid.clusters["a"].live()) <= 5
@@ -43,7 +43,7 @@ def test_max_queued_and_max_array_are_kept():
 
 
 def test_a_throttle_holds_across_sites():
-    grid = Universe(cluster("a"), cluster("b"))
+    grid = VirtualGrid(cluster("a"), cluster("b"))
     number = grid.submit(array=array(20, throttle=3))
     most = 0
     while State.WAITING in counts(grid, number):
@@ -53,7 +53,7 @@ def test_a_throttle_holds_across_sites():
 
 
 def test_priority_orders_jobs_at_the_gateway():
-    grid = Universe(cluster("a"))
+    grid = VirtualGrid(cluster("a"))
     grid.ask(events.DrainAsked("a"))
     grid.submit(array=array(30))
     urgent = grid.submit(priority=1)
@@ -63,7 +63,7 @@ def test_priority_orders_jobs_at_the_gateway():
 
 
 def test_a_job_stuck_behind_a_stale_inventory_moves():
-    grid = Universe(cluster("a", cpus=8), cluster("b"))
+    grid = VirtualGrid(cluster("a", cpus=8), cluster("b"))
     grid.run(1)
     grid.clusters["a"].blocked = True
     number = grid.submit()

@@ -143,7 +143,7 @@ def test_maintenance_of_some_machines_leaves_the_others():
     window = Maintenance(start=1100, end=1200, machines=("one",))
     grid = SchedulingGrid(cluster("a", {"maintenance": (window,)}, hosts=("one", "two")))
     number = grid.send(time=600)
-    assert grid.engine.world.entries[number].match.verdicts[0].reason == "it has room for 4"
+    assert grid.engine.world.submissions[number].match.verdicts[0].reason == "it has room for 4"
 
 
 class Mirage(SchedulingGrid):

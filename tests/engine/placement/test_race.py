@@ -3,12 +3,12 @@
 from broker.model.resources import Needs
 from broker.model.states import Control
 from tests.engine.helpers import control, job
-from tests.engine.virtual import Universe, cluster
+from tests.engine.virtual import VirtualGrid, cluster
 
 
 def test_the_first_site_that_is_ready_wins_the_race():
     sites = [cluster(name, blocked=True) for name in "abc"]
-    grid = Universe(*sites, cluster("polite", {"allow_race": False}, blocked=True))
+    grid = VirtualGrid(*sites, cluster("polite", {"allow_race": False}, blocked=True))
     number = grid.submit(needs=Needs(race=4))
     grid.run(100)
     assert [len(site.live()) for site in grid.clusters.values()] == [1, 1, 1, 0]
@@ -20,7 +20,7 @@ def test_the_first_site_that_is_ready_wins_the_race():
 
 
 def test_a_raced_job_does_not_race_at_the_site_that_it_was_moved_from():
-    grid = Universe(*(cluster(name, blocked=True) for name in "abc"))
+    grid = VirtualGrid(*(cluster(name, blocked=True) for name in "abc"))
     number = grid.submit(needs=Needs(race=3))
     grid.run(3)
     left = job(grid, number).attempt.site

@@ -3,11 +3,11 @@
 from broker.model.resources import Needs
 from broker.model.states import Control
 from tests.engine.helpers import control, job
-from tests.engine.virtual import Universe, cluster
+from tests.engine.virtual import VirtualGrid, cluster
 
 
 def test_migrate_moves_a_queued_job_and_needs_somewhere_to_go():
-    grid = Universe(cluster("a", blocked=True), cluster("b", blocked=True))
+    grid = VirtualGrid(cluster("a", blocked=True), cluster("b", blocked=True))
     free, tied = grid.submit(), grid.submit(needs=Needs(sites=("b",)))
     grid.run(3)
     first = job(grid, free).attempt.site

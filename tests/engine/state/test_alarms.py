@@ -5,11 +5,11 @@ import random
 from broker.engine.state.alarms import Alarms
 from broker.model.states import Cause, Control
 from tests.engine.helpers import control, job
-from tests.engine.virtual import Universe, cluster
+from tests.engine.virtual import VirtualGrid, cluster
 
 
 def test_begin_and_deadline_hold_across_a_restart():
-    grid = Universe(cluster("a", run_s=500))
+    grid = VirtualGrid(cluster("a", run_s=500))
     number = grid.submit(begin=grid.now + 50, deadline=grid.now + 100)
     grid.restart()
     grid.run(49)
@@ -19,7 +19,7 @@ def test_begin_and_deadline_hold_across_a_restart():
 
 
 def test_a_finished_job_leaves_no_alarm():
-    grid = Universe(cluster("a"))
+    grid = VirtualGrid(cluster("a"))
     held = grid.submit(hold=True, deadline=grid.now + 10**6)
     grid.submit(deadline=grid.now + 10**7)
     control(grid, Control.CANCEL, grid.submit(begin=grid.now + 10**5))
@@ -59,3 +59,14 @@ def test_no_operation_compares_more_than_a_few_of_many_alarms():
             operation(number)
             assert CountedTime.comparisons <= 3 * 12
     assert not alarms.times()
+
+
+def test_a_deadline_that_passes_while_results_travel_allows_no_retry():
+    grid = VirtualGrid(cluster("a", outcome=lambda *_: 1))
+    grid.chances["full disk at home"] = 1
+    number = grid.submit(deadline=grid.now + 100, retries=3)
+    grid.run(110)
+    assert job(grid, number).state == "staging-out"
+    grid.chances["full disk at home"] = 0
+    grid.settle()
+    assert (grid.executions.total(), job(grid, number).cause) == (1, Cause.DEADLINE)

@@ -3,7 +3,7 @@
 tests/engine/contract checks that these sites behave like a real one.
 """
 
-from tests.engine.virtual.grid import Universe
+from tests.engine.virtual.grid import VirtualGrid
 from tests.engine.virtual.site import cluster
 
-__all__ = ["Universe", "cluster"]
+__all__ = ["VirtualGrid", "cluster"]

@@ -18,7 +18,7 @@ from tests.engine.virtual.store import Store, copy
 SURVEY_S = 10
 
 
-class Universe:
+class VirtualGrid:
     """A gateway and its sites. No fault happens until a test sets `chances`."""
 
     tick_s = reply_s = 0.5

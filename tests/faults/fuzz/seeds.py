@@ -11,7 +11,8 @@ from broker.daemon.api.drmaa.fields import encode
 from broker.drmaa import codec, values
 from tests.adapters.standins.driver import FIXTURES
 from tests.faults.fuzz.targets import BETWEEN_REPLIES, MARKER, RECORDS, SCHEDULERS, adapter
-from tests.formats import test_gram4, test_jsdl
+from tests.formats import test_gram4
+from tests.formats.jsdl import test_reader
 from tests.formats.text_formats import SAMPLES
 
 ROOT = Path(__file__).parents[3]
@@ -126,7 +127,7 @@ def seeds():
     template = [field for name, given in _TEMPLATE_1.items() for field in (name, len(given), *given)]
     records = [field for pair in RECORDS_BY_KIND.items() for field in codec.write(*pair, "")]
     by_target = {
-        "xml": [*test_jsdl.SEEDS, test_gram4.FULL, (ROOT / "config/examples/words.jsdl").read_bytes()],
+        "xml": [*test_reader.SEEDS, test_gram4.FULL, (ROOT / "config/examples/words.jsdl").read_bytes()],
         "rsl-gridway": _samples("*rsl", "*.jt", "*.dag"),
         "script": _samples("*.sh"),
         "expression": ['cpus * 2 >= 1e1 && (arch = "x86*" | not gpu) and memory / 4G - load > os_version'],

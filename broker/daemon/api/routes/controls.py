@@ -178,5 +178,8 @@ def _retry_event(connection: Connection, ids: Sequence[JobId]) -> RetryAsked:
     }
     jobs = {job.id: job for each in found for job in each.jobs}
     return RetryAsked(
-        tuple(ids), tuple(submissions.values()), tuple(jobs.values()), queries.standings(connection, parents)
+        tuple(ids),
+        tuple(submissions.values()),
+        tuple(jobs.values()),
+        queries.parent_progress(connection, parents),
     )

@@ -70,7 +70,7 @@ async def _accept(daemon: Daemon, caller: Caller, request: SubmitRequest, in_bur
         parents = {int(each.job.partition(".")[0]) for spec in specs for each in spec.after if each.job}
 
         async def with_parents() -> SubmitAsked:
-            return replace(asked, parents=await daemon.store.read(queries.standings, parents))
+            return replace(asked, parents=await daemon.store.read(queries.parent_progress, parents))
 
         numbers = await daemon.loop.ask(with_parents if parents else replace(asked, in_burst=in_burst))
     return Submitted(list(map(str, numbers)), files.warnings)
