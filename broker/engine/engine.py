@@ -154,6 +154,7 @@ _HANDLERS: dict[type[events.Event], Callable[[World, Any], object]] = {
     events.SurveyFailed: site_events.on_survey_failed,
     events.Uploaded: allocations.on_uploaded,
     events.InputsUnreadable: allocations.on_inputs_unreadable,
+    events.SiteUnsuitable: allocations.on_site_unsuitable,
     events.Cached: allocations.on_cached,
     events.SubmitAnswered: allocations.on_submit_answered,
     events.Cancelled: allocations.on_cancelled,

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from broker.formats import option_values as values
+from broker.model.environments import Environment
 from broker.model.errors import InvalidError
 from broker.model.inventory import canonical_arch
 from broker.model.resources import Resources
@@ -108,6 +109,11 @@ OPTIONS = {
             "--credential", "PATH[:VARIABLE]", "a proxy or token to keep fresh", _credential, repeats=True
         ),
     ),
+    "software": (
+        Option("--python", "FILE", "packages from requirements.txt, pyproject.toml, uv.lock or a script"),
+        Option("--conda", "FILE", "packages from environment.yml or an explicit lock file"),
+        Option("--container", "IMAGE", "run in a .sif file, an image archive or docker://NAME"),
+    ),
     "many jobs": (
         Option("--array", "RANGE[%N]", "a job for each {index} of 1-200, 1,5,9 or 0-99:10", values.array),
         Option("--each", "TABLE[%N]", "a job for each row of a TSV or CSV file, with its {column}s"),
@@ -133,7 +139,15 @@ OPTIONS = {
     ),
 }
 _ALL = [option for group in OPTIONS.values() for option in group]
-_CONFLICTS = [("array", "each"), ("in_place", "site_dir"), ("launcher", "no_launcher"), ("join", "stderr")]
+_CONFLICTS = [
+    ("array", "each"),
+    ("in_place", "site_dir"),
+    ("launcher", "no_launcher"),
+    ("join", "stderr"),
+    ("python", "conda"),
+    ("python", "container"),
+    ("conda", "container"),
+]
 _MAY_START_WITH_A_DASH = ("--submit-arg", "--rank")
 
 
@@ -272,6 +286,9 @@ def _with_environment(spec: JobSpec, given: Given, context: OptionContext) -> Jo
         if value is None and name not in context.environ:
             raise InvalidError(f"--env: {name} is not set here; export it, or write {name}=VALUE")
         env[name] = context.environ[name] if value is None else value
+    for kind in ("python", "conda", "container"):
+        if kind in given:
+            spec = replace(spec, environment=Environment(kind, given[kind]))
     return replace(spec, env=env, credentials=spec.credentials + given.get("credential", ()))
 
 

@@ -104,6 +104,13 @@ class InputsUnreadable(SiteEvent, frozen=True):
     changed: frozenset[int] = frozenset()  # These slots have an input that has changed since the submit.
 
 
+class SiteUnsuitable(SiteEvent, frozen=True):
+    """An upload failed because its jobs cannot run at this site, as when their environment does not build."""
+
+    token: str
+    reason: str
+
+
 class Cached(SiteEvent, frozen=True):
     """The site's cache holds these large inputs."""
 

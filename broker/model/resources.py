@@ -144,6 +144,8 @@ class Shape(Struct, frozen=True):
     needs: Needs
     shared_directory: str | None = None  # The site must see this path as the gateway does.
     freight: tuple[Freight, ...] = ()
+    environment: Freight | None = None
+    data_sets: tuple[str, ...] = ()
 
 
 class Layout(Struct, frozen=True, omit_defaults=True):

@@ -10,8 +10,11 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
+from broker.model.environments import Environment
 from broker.model.indices import Indices
 from broker.model.resources import Count, Freight, Needs, Resources, Shape
+
+DATA_SCHEME = "data://"
 
 
 class Described(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -183,6 +186,7 @@ class JobSpec(Described, frozen=True):
     labels: dict[str, str] = {}  # Labels are kept and shown, and have no effect on the job.
     exclude: tuple[str, ...] = ()  # Inputs that match these gitignore patterns are not sent.
     out_dir: str | None = None  # Results and logs go here, relative to `directory`. `{id}` is the job's id.
+    environment: Environment | None = None
 
     @property
     def title(self) -> str:
@@ -200,4 +204,9 @@ class JobSpec(Described, frozen=True):
 
     def shape(self, owner: str) -> Shape:
         shared = (self.workdir or self.directory) if self.workplace is Workplace.IN_PLACE else None
-        return Shape(owner, self.resources, self.needs, shared, self.freight)
+        environment = Freight(self.environment.key, self.environment.size) if self.environment else None
+        sources = (each.source or "" for each in self.inputs)
+        data_sets = sorted(
+            {each.removeprefix(DATA_SCHEME) for each in sources if each.startswith(DATA_SCHEME)}
+        )
+        return Shape(owner, self.resources, self.needs, shared, self.freight, environment, tuple(data_sets))

@@ -55,7 +55,7 @@ class Holding(Struct):
     """A holding is one kind of data that broker keeps for a user, at the gateway or at a site."""
 
     site: str | None
-    kind: Literal["snapshots", "failed-snapshots", "kept-directories", "cache"]
+    kind: Literal["snapshots", "failed-snapshots", "kept-directories", "cache", "environments", "downloads"]
     count: int
     size_bytes: int
     removable: bool  # No unfinished job needs the data.
@@ -117,6 +117,7 @@ class Transfer(Struct):
     jobs: list[str]
     done_bytes: int
     total_bytes: int | None
+    activity: str = ""  # This says what is under way, unless it is the jobs' own files.
 
 
 class Progress(Struct):

@@ -75,7 +75,7 @@ class Staging:
                 await spool.receive(allocation, stream(read, None), on_arrival)
 
         try:
-            with self._tracked(action.site, "in", action.attempts) as transfer:
+            with self.tracked(action.site, "in", [each.job for each in action.attempts]) as transfer:
                 await self.executor_of(owner).run(user_tasks.pack, request, on_fetched, send)
         except PeerLostError as error:  # The user's worker has failed, not the site.
             slots = frozenset(attempt.place.slot for attempt in action.attempts)
@@ -159,7 +159,7 @@ class Staging:
                 transfer.done_bytes += len(data)
                 await sink(data)
 
-            with self._tracked(site, "out", requests) as transfer:
+            with self.tracked(site, "out", [each.job for each in requests]) as transfer:
                 sent = await spool.send(requests, counting)
             return sent.lagging
 
@@ -171,12 +171,10 @@ class Staging:
         ]
 
     @contextmanager
-    def _tracked(
-        self, site: str, direction: Literal["in", "out"], attempts: Sequence[AttemptSpec]
+    def tracked(
+        self, site: str, direction: Literal["in", "out"], jobs: Sequence[JobId], activity: str = ""
     ) -> Iterator[Transfer]:
-        transfer = Transfer(
-            site_name_of(site), direction, [str(attempt.job) for attempt in attempts], 0, None
-        )
+        transfer = Transfer(site_name_of(site), direction, list(map(str, jobs)), 0, None, activity)
         self.transfers.append(transfer)
         try:
             yield transfer

@@ -10,6 +10,7 @@ from broker.daemon.metrics.counters import Metrics
 from broker.daemon.sites.foreign_jobs import ForeignJobs
 from broker.daemon.sites.inbox import InboxWatcher
 from broker.daemon.sites.orphans import OrphanUploads
+from broker.environments.site import SiteEnvironments
 from broker.model import actions, events
 from broker.model.errors import BrokerError, UnavailableError
 from broker.model.evidence import AttemptStatus, Place
@@ -22,6 +23,7 @@ from broker.remote.scheduler import Scheduler, detect
 from broker.remote.spool import CredentialCopy, DiskSpace, Spool
 from broker.staging.credential_sync import CredentialSync
 from broker.staging.inputs.paths import InputError
+from broker.staging.site_access import SiteAccess, SiteUnsuitableError
 from broker.staging.transfers import Staging
 from broker.staging.upload.site_cache import SiteCache
 from broker.tasks import SupervisedTasks, describe_failure, log_failure
@@ -52,12 +54,20 @@ class SiteAgent:
         self.orphans = OrphanUploads(self.spool, self.name, loop)
         self.foreign_jobs = ForeignJobs(self._list_jobs, self._tokens)
         self.first_survey_ended = asyncio.Event()
-        self.cache = SiteCache(
-            self.spool,
+        self.cache = SiteCache(self.spool, self.name, lambda: self.settings.cache, self._on_cached)
+        self._cached: frozenset[str] = frozenset()
+        access = SiteAccess(
             self.name,
-            lambda: self.settings.cache,
-            lambda keys: loop.post(events.Cached(self.name, keys)),
+            self.login,
+            self.spool,
+            lambda: self.settings,
+            lambda: loop.queries.site(self.name).record.inventory,
+            staging.executor_of,
+            lambda: (each.shape for each in loop.queries.allocations(self.name).values()),
+            lambda jobs, activity: staging.tracked(self.name, "in", jobs, activity),
+            lambda: self._on_cached(self._cached),
         )
+        self.environments = SiteEnvironments(access)
         self._loop, self._staging, self._metrics = loop, staging, metrics
         self._tasks = SupervisedTasks(self.name)
         self._credentials = CredentialSync(
@@ -127,6 +137,7 @@ class SiteAgent:
     async def survey(self) -> None:
         async with self._surveying:
             try:
+                await self.environments.review()
                 await self.cache.review()
                 scheduler = await self.scheduler()
                 inventory, adapter = await scheduler.survey(), scheduler.adapter
@@ -145,6 +156,10 @@ class SiteAgent:
         known = self._loop.queries.site(self.name).record.scheduler if self._tokens() else None
         self._detected = known or await detect(self.login, self._count_call)
         return self._detected
+
+    def _on_cached(self, keys: frozenset[str]) -> None:
+        self._cached = keys
+        self._loop.post(events.Cached(self.name, keys | self.environments.keys))
 
     def _on_health(self) -> None:
         self._loop.post(self.health)
@@ -196,11 +211,14 @@ class SiteAgent:
         try:
             async with stopper:
                 self._uploads[token] = stopper
+                await self.environments.provide(action)
                 await self._staging.upload(action, self.spool, self.cache, scheduler, offset)
             self._uploads.pop(token, None)
             await self._credentials.stage(action)
         except InputError as error:
             return events.InputsUnreadable(self.name, token, error.reasons, error.passing, error.changed)
+        except SiteUnsuitableError as error:
+            return events.SiteUnsuitable(self.name, token, str(error))
         except TimeoutError:
             if not stopper.expired():
                 raise

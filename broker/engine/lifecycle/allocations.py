@@ -5,7 +5,15 @@ from broker.engine.lifecycle.recall import abandon_upload, drop_pilots_and_rival
 from broker.engine.state.site import Site
 from broker.engine.state.work_queue import backoff
 from broker.engine.state.world import World, rival_at
-from broker.model.events import Cached, Cancelled, InputsUnreadable, SubmitAnswered, Swept, Uploaded
+from broker.model.events import (
+    Cached,
+    Cancelled,
+    InputsUnreadable,
+    SiteUnsuitable,
+    SubmitAnswered,
+    Swept,
+    Uploaded,
+)
 from broker.model.native import Accepted, Advice, Doubtful, Refused
 from broker.model.records import Allocation, Ending, Job, Role, Stage, Wish
 from broker.model.states import ON_THE_WAY, Cause, State
@@ -45,6 +53,12 @@ def _retry_fetch(world: World, job: Job, failure: Wish) -> Wish:
         live.rests_until = until
         world.alarms.add(job.id.number, until)
     return Wish(State.WAITING, failure.ending, world.now)
+
+
+def on_site_unsuitable(world: World, event: SiteUnsuitable) -> None:
+    if allocation := _end_upload(world, world.sites[event.site], event.token):
+        refusals.rule_out(world, allocation, None, event.reason)
+        abandon_upload(world, allocation, event.reason)
 
 
 def on_cached(world: World, event: Cached) -> None:

@@ -96,4 +96,5 @@ async def _clean_site(agent: SiteAgent, owner: str, *, frees: bool) -> list[Hold
     return [
         Holding(agent.title, "kept-directories", len(kept), size, removable=True),
         Holding(agent.title, "cache", len(packs), sum(each.size for each in packs), removable=True),
+        *await agent.environments.clean(owner, frees=frees),
     ]

@@ -10,6 +10,7 @@ from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.daemon.hooks.payload import NO_HOOK
 from broker.daemon.views.sites import with_site_titles
+from broker.environments.resolve import with_resolved_environments
 from broker.model.callers import Caller
 from broker.model.errors import FitsNowhereError, InvalidError, UnavailableError
 from broker.model.events import SubmitAsked
@@ -87,6 +88,8 @@ async def _checked(
         await in_thread(_validate, specs)
     specs = [await with_checked_credentials(spec, executor) for spec in specs]
     specs = [await _with_plain_parent_ids(daemon, caller, spec) if spec.after else spec for spec in specs]
+    if any(spec.environment for spec in specs):
+        specs = await _with_environments(daemon, caller, specs)
     files = CheckedInputs([()] * len(specs), [], [])
     if not all(map(_has_no_files_here, specs)):
         sites, limits = list(daemon.settings.sites), lease and lease.limits
@@ -102,6 +105,16 @@ async def _checked(
     return tuple(
         spec if spec.freight == freight else replace(spec, freight=freight) for spec, freight in pairs
     ), files
+
+
+async def _with_environments(daemon: Daemon, caller: Caller, specs: list[JobSpec]) -> list[JobSpec]:
+    await daemon.agents.wait_for_new_sites(caller)
+    sites = {
+        agent.title: (agent.login.facts, daemon.loop.queries.site(agent.name).record.inventory)
+        for agent in daemon.agents
+        if agent.settings.admits(caller.name)
+    }
+    return await with_resolved_environments(specs, daemon.executor(caller), sites)
 
 
 def _has_no_files_here(spec: JobSpec) -> bool:

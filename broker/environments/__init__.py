@@ -1,0 +1,1 @@
+"""Software that travels with a job: Python and conda environments, and container images."""
