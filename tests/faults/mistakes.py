@@ -338,7 +338,7 @@ def hold_nothing_after_a_restore():
 
 @mistake(TWICE)
 def leave_the_tickets_of_orphans():
-    return patch.object(spool, "disarm", lambda *_: None)
+    return patch.object(spool, "revoke_tickets", lambda *_: None)
 
 
 @mistake("an id was given out twice")

@@ -48,7 +48,7 @@ ALLOWED = {
 # These differ between any two native runs. They must still be there in both, or in neither.
 _OF_ONE_RUN = re.compile(
     r"record (JobId|Priority|\w+Time|LastSchedEval|Scheduler|AllocNode:Sid|NodeList|BatchHost"
-    r"|job_number|exec_file|submission_time|scheduling info)"
+    r"|job_number|exec_file|submission_time)"
     r"|variable (PWD|HOSTNAME|SSH_\w+|TMP|TMPDIR|JOB_ID|JOB_SCRIPT|PE_HOSTFILE|SGE_JOB_SPOOL_DIR"
     r"|SGE_O_WORKDIR|SGE_CWD_PATH|SLURMD_NODENAME|CUDA_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
     r"|ROCR_VISIBLE_DEVICES|ZE_AFFINITY_MASK"
@@ -193,6 +193,9 @@ def _facts(case, report):
         if re.fullmatch("|".join(ALLOWED.values()), key) or (
             case.way == "drmaa" and _FOR_DRMAA.fullmatch(key)
         ):
+            continue
+        # Grid Engine adds this line while any queue is full, whoever fills it. It says nothing of the job.
+        if key == "record scheduling info":
             continue
         varies = _OF_ONE_RUN.fullmatch(key) or (case.leaves_nodes_open and _OF_THE_NODES.fullmatch(key))
         facts[key] = (

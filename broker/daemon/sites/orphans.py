@@ -12,18 +12,18 @@ log = logging.getLogger(__name__)
 class OrphanUploads:
     def __init__(self, spool: Spool, site: str, loop: MainLoop) -> None:
         self._spool, self._site, self._loop = spool, site, loop
-        self._disarmed = False
-        self._disarming = asyncio.Lock()
+        self._revoked = False
+        self._revoking = asyncio.Lock()
 
     async def revoke_tickets(self) -> None:
         """Take the orphans' tickets, once. A restored job could otherwise start both there and elsewhere."""
-        async with self._disarming:
-            if not self._disarmed and (orphans := self._unknown(await self._spool.tokens())):
+        async with self._revoking:
+            if not self._revoked and (orphans := self._unknown(await self._spool.tokens())):
                 log.warning(
                     "%s: no job has these uploads, so no more start: %s", self._site, " ".join(orphans)
                 )
                 await self._spool.revoke_tickets(orphans)
-            self._disarmed = True
+            self._revoked = True
 
     async def remove(self, idle_days: int) -> None:
         if orphans := self._unknown(await self._spool.tokens(idle_days)):

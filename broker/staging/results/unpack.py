@@ -111,7 +111,13 @@ class Unpacker:
     def read(self, stream: IO[bytes], prefix: str = "") -> None:
         """`prefix` is put before each name of the archive."""
         archive = tar.Reader(stream)
+        special: dict[str, tar.Member] = {}
         for member in archive:
+            # Symbolic links and pipes can have hard links too, which are of the same kind.
+            if member.kind == tar.HARD_LINK and member.link in special:
+                member = special[member.link]._replace(name=member.name)
+            elif member.kind not in (tar.FILE, tar.HARD_LINK, tar.DIRECTORY):
+                special[member.name] = member
             parts = parts_of(prefix + member.name)
             results = self.results.get("/".join(parts[:2]))
             if not results or len(parts) < 3 or ".." in parts:

@@ -131,7 +131,7 @@ async def test_a_repeated_recall_reports_the_first_name(site):
         assert await site.recall(place, name) == AttemptStatus(place, recalled_as="first")
 
 
-async def test_disarming_takes_the_unclaimed_tickets_of_one_upload(site):
+async def test_revoking_takes_the_unclaimed_tickets_of_one_upload(site):
     (orphan,), (other,) = await site.upload(), await site.upload()
     await site.revoke_tickets(orphan.token)
     assert await site.sighting(orphan) == AttemptStatus(orphan, recalled_as="stray")

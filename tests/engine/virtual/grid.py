@@ -76,7 +76,7 @@ class VirtualGrid:
         self.agents = {name: VirtualAgent.at(self, site, post) for name, site in self.clusters.items()}
         self.engine = Engine(self.store.load(), seed=self.random.getrandbits(64), now=self.now)
         self._inbox = [events.Configured(tuple(each.settings for each in self.clusters.values()))]
-        self._reached, self._disarmed = set(), set()
+        self._reached, self._revoked = set(), set()
         for name, site in self.clusters.items():
             self._connect(name, site)
 
@@ -155,8 +155,8 @@ class VirtualGrid:
         if name not in self._reached and self.now >= site.down_until:
             self._reached.add(name)
             self._inbox += [events.HealthChanged(name, Health.UP), self._survey(name)]
-            if name not in self._disarmed:
-                self._disarmed.add(name)
+            if name not in self._revoked:
+                self._revoked.add(name)
                 spool.revoke_tickets(site, site.allocations.keys() - self.store.allocations.keys())
         return name in self._reached
 

@@ -205,6 +205,11 @@ def test_links_among_the_results_are_kept(home, bring):
     assert contents(home) == {"d/f": "f", "e/soft": "f", "hard": "f"}
 
 
+def test_a_hard_link_to_a_symbolic_link_comes_home_as_that_link(home, bring):
+    delivery = bring({"work/f": "f", "work/soft": link("f"), "work/hard": hard_link("t/7/work/soft")})
+    assert (delivery.problem, os.readlink(home / "hard")) == (None, "f")
+
+
 def test_a_result_that_cannot_be_written_keeps_neither_logs_nor_others_back(home, bring):
     delivery = bring({"stdout": "said", f"work/{'n' * 300}": "x", "work/g": "g"})
     assert "nnn cannot be written (File name too long)" in delivery.problem
