@@ -27,10 +27,11 @@ from broker.config.tables import (
 from broker.model.errors import InvalidError
 from broker.model.inventory import Maintenance
 from broker.model.native import MAX_NATIVE_ARRAY
+from broker.model.resources import SITE_NAME
 from broker.model.scheduling import Scheduling, UserSettings
 from broker.model.sites import Community, Machines, QueueSettings, SiteSettings
 
-_SITE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}")
+_SITE_NAME = re.compile(SITE_NAME)
 _SSH_KEYS = ("port", "user", "key", "known_hosts", "ssh_config", "transport")
 _MOST_MACHINES = 100_000
 _LOGIN_FILES = ("key", "known_hosts", "ssh_config")

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from broker.formats import option_values as values
+from broker.formats.site_values import with_accounts, with_qos, with_queues
 from broker.model.environments import Environment
 from broker.model.errors import InvalidError
 from broker.model.inventory import canonical_arch
@@ -83,8 +84,8 @@ OPTIONS = {
         Option("--requires", "EXPR", "a condition on the machine", field="needs.requires"),
         Option("--rank", "EXPR", "prefer the queue where this is highest", field="needs.rank"),
         Option("--paid", None, "also use sites that have a price", field="needs.paid"),
-        Option("--account", "NAME", "the account to charge", field="needs.account"),
-        Option("--qos", "NAME", "quality of service", field="needs.qos"),
+        Option("--account", "NAME", "the account to charge: proj1, or alpha/proj1 at one site", repeats=True),
+        Option("--qos", "NAME", "quality of service: high, or alpha/high at one site", repeats=True),
         Option("--reservation", "NAME", "a reservation to run in", field="needs.reservation"),
         Option("--submit-arg", "WORD", "one more word for the site's submit command", repeats=True),
         Option("--race", "N", "queue at N sites; the first that is ready runs it", values.race, "needs.race"),
@@ -199,7 +200,7 @@ def apply_options(
     for option in _ALL:
         if option.field and option.key in given:
             spec = _with_field(spec, option.field, given[option.key])
-    spec = _with_queues(_with_resources(spec, given, batch_script), given)
+    spec = _with_site_values(_with_resources(spec, given, batch_script), given)
     for step in (_with_files, _with_environment, _with_array, _with_handling):
         spec = step(spec, given, context)
     return spec
@@ -240,20 +241,12 @@ def _with_resources(spec: JobSpec, given: Given, batch_script: bool) -> JobSpec:
     return replace(spec, resources=resources, launch=launch)
 
 
-def _with_queues(spec: JobSpec, given: Given) -> JobSpec:
-    """Several queues become a condition, as they do in a batch script."""
-    queues, needs = list(dict.fromkeys(given.get("queue", ()))), spec.needs
-    if len(queues) < 2:
-        return replace(spec, needs=replace(needs, queue=queues[0])) if queues else spec
-    from broker.formats.draft import one_of
-
-    tests = []
-    for site, _, queue in (each.rpartition("/") for each in queues):
-        test = one_of("queue", [queue])
-        tests.append(f"({one_of('site', [site])} && {test})" if site else test)
-    choice = " || ".join(tests)
-    requires = f"({needs.requires}) && ({choice})" if needs.requires else choice
-    return replace(spec, needs=replace(needs, queue=None, requires=requires))
+def _with_site_values(spec: JobSpec, given: Given) -> JobSpec:
+    needs = spec.needs
+    for key, apply in (("queue", with_queues), ("account", with_accounts), ("qos", with_qos)):
+        if key in given:
+            needs = apply(needs, given[key])
+    return replace(spec, needs=needs)
 
 
 def _with_files(spec: JobSpec, given: Given, context: OptionContext) -> JobSpec:

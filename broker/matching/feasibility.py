@@ -1,6 +1,8 @@
 """Find the queues of a site that could ever run a shape, and say why the others cannot."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from msgspec import Struct
@@ -9,6 +11,7 @@ from msgspec.structs import replace
 from broker.matching.expressions import parse_expression
 from broker.matching.facts import CHANGING_FACTS, facts_for
 from broker.matching.layout import MisfitError, lay_out, whole_cards
+from broker.model.errors import FitsNowhereError, InvalidError
 from broker.model.inventory import Inventory, Machine, MachineState, Maintenance, Queue, canonical_arch
 from broker.model.resources import Layout, Needs, Shape
 from broker.model.sites import Attribute, SiteSettings
@@ -30,12 +33,33 @@ class Rejection(Struct, frozen=True):
     reason: str
 
 
+def check_site_values(needs: Needs, sites: Sequence[str]) -> None:
+    """Refuse a value such as `alpha/proj1` that would hold nowhere."""
+
+    def unknown(option: str, text: str, site: str) -> str:
+        hint = "".join(f"; did you mean {near}?" for near in get_close_matches(site, sites, 1))
+        return f"{option} {text}: there is no site {site!r} (the config has {', '.join(sites)}){hint}"
+
+    for text in needs.named_queues:
+        if (site := text.rpartition("/")[0]) and site not in sites:
+            raise FitsNowhereError(unknown("--queue", text, site))
+    for option, values in (("--account", needs.site_accounts), ("--qos", needs.site_qos)):
+        named = [text.partition("/")[0] for text in values]
+        for site, text in zip(named, values, strict=True):
+            if site not in sites:
+                escape = f"If the slash is part of the name, write {option} '*/{text}'."
+                raise InvalidError(f"{unknown(option, text, site)}\n{escape}")
+            if named.count(site) > 1:
+                raise InvalidError(f"{option} is given several times for {site}; keep one")
+
+
 def site_rejection(shape: Shape, site: SiteSettings, scheduler: str | None) -> str | None:
     """Return what rules a site out, whatever its inventory says."""
     needs = shape.needs
-    queue_site = needs.queue.rpartition("/")[0] if needs.queue else ""
-    if (needs.sites and site.title not in needs.sites) or queue_site not in ("", site.title):
+    if needs.sites and site.title not in needs.sites:
         return "the job asks for another site"
+    if needs.named_queues and not needs.queues_at(site.title):
+        return "the job asks for another site's queue; add --queue '*' to allow any queue at the others"
     if not site.enabled:
         return "it is disabled in the config"
     if needs.schedulers and scheduler and scheduler not in needs.schedulers:
@@ -70,11 +94,11 @@ def _shares(site: SiteSettings, directory: str) -> bool:
 def assess_queues(
     shape: Shape, site: SiteSettings, scheduler: str, inventory: Inventory
 ) -> list[Candidate | Rejection]:
-    wanted = shape.needs.queue and shape.needs.queue.rpartition("/")[2]
-    queues = [queue for queue in inventory.queues if wanted in (None, queue.name)]
+    wanted = shape.needs.queues_at(site.title)
+    queues = [queue for queue in inventory.queues if not wanted or _is_among(queue.name, wanted)]
     if not queues:
         known = ", ".join(queue.name for queue in inventory.queues) or "none"
-        return [Rejection(None, f"it has no queue {wanted or 'open to you'} (it has: {known})")]
+        return [Rejection(None, f"it has no queue {' or '.join(wanted) or 'open to you'} (it has: {known})")]
     machines = {machine.name: machine for machine in inventory.machines}
     results: list[Candidate | Rejection] = []
     for queue in queues:
@@ -84,6 +108,10 @@ def assess_queues(
         except MisfitError as misfit:
             results.append(Rejection(queue.name, str(misfit)))
     return results
+
+
+def _is_among(name: str, patterns: Sequence[str]) -> bool:
+    return name in patterns or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 class _QueueCheck(Struct):
@@ -121,7 +149,7 @@ class _QueueCheck(Struct):
     def _is_named(self) -> bool:
         """A script's list of queues arrives as a requirement, such as `queue == "a" || queue == "b"`."""
         needs = self.shape.needs
-        return bool(needs.queue) or any(
+        return self.queue.name in needs.queues_at(self.site.title) or any(
             f"{mark}{self.queue.name}{mark}" in (needs.requires or "") for mark in "\"'"
         )
 

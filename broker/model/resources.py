@@ -7,9 +7,11 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 MAX_RACE = 16
+SITE_NAME = r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}"
 
 Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 Bytes = Annotated[int, Meta(ge=1, le=2**62)]
+SiteValue = Annotated[str, Meta(pattern=rf"^{SITE_NAME}/[^\x00]+$", max_length=1024)]
 
 
 class Resources(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -127,6 +129,29 @@ class Needs(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     pack: bool = False  # The job runs beside others of its shape, inside shared allocations.
     race: Annotated[int, Meta(ge=1, le=MAX_RACE)] = 1  # The job queues at this many sites, and runs at one.
     directives: Directives | None = None
+    queues: tuple[str, ...] = ()  # These are further choices beside `queue`, and may hold wildcards.
+    site_accounts: tuple[SiteValue, ...] = ()  # `alpha/proj1` takes the place of `account` at alpha.
+    site_qos: tuple[SiteValue, ...] = ()
+
+    @property
+    def named_queues(self) -> tuple[str, ...]:
+        return (self.queue, *self.queues) if self.queue else self.queues
+
+    def queues_at(self, site: str) -> list[str]:
+        """Return the queues named for this site, or else those named without a site."""
+        named = [each.rpartition("/") for each in self.named_queues]
+        own = [queue for where, _, queue in named if where == site]
+        return own or [queue for where, _, queue in named if not where]
+
+    def account_at(self, site: str) -> str | None:
+        return _value_at(site, self.site_accounts) or self.account
+
+    def qos_at(self, site: str) -> str | None:
+        return _value_at(site, self.site_qos) or self.qos
+
+
+def _value_at(site: str, values: tuple[str, ...]) -> str | None:
+    return next((each.partition("/")[2] for each in values if each.startswith(f"{site}/")), None)
 
 
 class Freight(Struct, frozen=True):

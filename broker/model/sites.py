@@ -3,9 +3,10 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from broker.model.inventory import Maintenance
-from broker.model.resources import Count
+from broker.model.resources import Count, Needs
 
 Attribute = str | bool | int | float
 
@@ -116,3 +117,12 @@ class SiteSettings(QueueSettings, frozen=True, kw_only=True):
         merged = {key: getattr(own, key) or getattr(self, key) for key in QueueSettings.__struct_fields__}
         merged |= {"enabled": self.enabled and own.enabled, "submit_args": self.submit_args + own.submit_args}
         return QueueSettings(**merged)
+
+    def for_job(self, queue: str, needs: Needs) -> QueueSettings:
+        settings = self.for_queue(queue)
+        return replace(
+            settings,
+            account=needs.account_at(self.title) or settings.account,
+            qos=needs.qos_at(self.title) or settings.qos,
+            submit_args=settings.submit_args + needs.submit_args,
+        )

@@ -153,19 +153,14 @@ class Scheduler:
         return [job.id for job in listed if (job.name, job.task) in wanted and job.phase is not Phase.ENDED]
 
     def _request(self, allocation: Allocation) -> Request:
-        needs, settings = allocation.shape.needs, self.adapter.site.for_queue(allocation.queue)
+        needs = allocation.shape.needs
         script = RUNNER if self.adapter.passes_environment else _ENTRY
         return Request(
             token=allocation.token,
             script=f"{self._spool.path}/{allocation.token}/{script}",
             queue=allocation.queue,
             layout=allocation.layout,
-            settings=replace(
-                settings,
-                account=needs.account or settings.account,
-                qos=needs.qos or settings.qos,
-                submit_args=settings.submit_args + needs.submit_args,
-            ),
+            settings=self.adapter.site.for_job(allocation.queue, needs),
             tasks=allocation.tasks,
             reservation=needs.reservation,
             avoid_hosts=allocation.avoid_hosts,

@@ -5,7 +5,6 @@ from datetime import datetime
 import pytest
 
 from broker.formats.options import OPTIONS, OptionContext, apply_options, parse_options
-from broker.matching.expressions import parse_expression
 from broker.model.errors import InvalidError
 from broker.model.indices import Indices
 from broker.model.resources import Needs, Resources
@@ -232,19 +231,42 @@ def test_any_words_give_a_job_or_a_refusal():
     assert outcomes == {JobSpec, InvalidError}
 
 
-def test_several_queues_are_all_allowed():
-    needs = applied(
-        "--queue a --queue alpha/b --requires 'cpus > 1'", JobSpec((), needs=Needs(queue="c"))
-    ).needs
-    allowed = {
-        (site, queue)
-        for site in ("alpha", "beta")
-        for queue in "abc"
-        if parse_expression(needs.requires).holds({"site": site, "queue": queue, "cpus": 2})
-    }
-    assert (needs.queue, allowed) == (None, {("alpha", "a"), ("beta", "a"), ("alpha", "b")})
-    assert not parse_expression(needs.requires).holds({"site": "alpha", "queue": "a", "cpus": 1})
+def test_a_queue_without_a_site_holds_for_the_other_sites():
+    needs = applied("--queue a --queue b --queue alpha/c", JobSpec((), needs=Needs(queue="old"))).needs
+    assert (needs.queues_at("alpha"), needs.queues_at("beta")) == (["c"], ["a", "b"])
     assert applied("--queue a --queue a").needs == Needs(queue="a")
+    assert applied("--queue alpha/a").needs == Needs(queue="alpha/a")
+
+
+@pytest.mark.parametrize(
+    ("values", "at_alpha", "at_beta"),
+    [
+        (["alpha/p"], "p", "script's"),
+        (["alpha/p", "q"], "p", "q"),
+        (["beta/q", "alpha/p", "alpha/p"], "p", "q"),
+        (["alpha/dept/p"], "dept/p", "script's"),
+        (["*/alpha/p"], "alpha/p", "alpha/p"),
+        (["/vo/group"], "/vo/group", "/vo/group"),
+    ],
+)
+def test_an_account_or_qos_holds_for_its_site(values, at_alpha, at_beta):
+    line = " ".join(f"--account '{each}' --qos '{each}'" for each in values)
+    needs = applied(line, JobSpec((), needs=Needs(account="script's", qos="script's"))).needs
+    assert (needs.account_at("alpha"), needs.account_at("beta")) == (at_alpha, at_beta)
+    assert (needs.qos_at("alpha"), needs.qos_at("beta")) == (at_alpha, at_beta)
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("--qos alpha/a --qos alpha/b", "several times for alpha"),
+        ("--account alpha/", "no value after the site"),
+        ("--queue alpha/", "names no queue"),
+    ],
+)
+def test_a_bad_value_for_a_site_is_refused(line, complaint):
+    with pytest.raises(InvalidError, match=complaint):
+        applied(line)
 
 
 @pytest.mark.parametrize("line", ["--account a --account b", "--mem 1G --mem 2G", "--array 1-2 --array 3"])
