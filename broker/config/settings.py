@@ -13,6 +13,7 @@ from broker.adapters.registry import adapter_class, adapter_names
 from broker.adapters.slurm import Slurm
 from broker.config import values
 from broker.config.document import BadKeyError, Reader, line_of, parse, read_entries, read_keys, read_text
+from broker.config.mappings import read_mappings
 from broker.config.policies import policy_name
 from broker.config.tables import (
     FileSettings,
@@ -24,6 +25,7 @@ from broker.config.tables import (
     read_service,
     read_store,
 )
+from broker.formats.reading import Mappings
 from broker.model.errors import InvalidError
 from broker.model.inventory import Maintenance
 from broker.model.native import MAX_NATIVE_ARRAY
@@ -51,6 +53,7 @@ class Settings(Struct, frozen=True):
     hook: tuple[str, ...] = ()  # This command runs when a job ends.
     hook_timeout: float = 60
     service: Service | None = None  # A personal daemon has None.
+    portable: Mappings = {}
 
 
 def load_settings(path: str) -> Settings:
@@ -69,6 +72,7 @@ def parse_settings(text: str, path: str) -> Settings:
         "service": read_service,
         "remote": partial(read_remote, directory=directory),
         "categories": _table_of(_submit_options),
+        "portable": read_mappings,
         "hooks": partial(
             read_keys,
             readers={"on_end": partial(values.command, directory=directory), "timeout": values.period},
@@ -230,6 +234,7 @@ def _site_readers(directory: str) -> dict[str, Reader]:
         "price": values.amount,
         "budget": values.amount,
         "maintenance": _maintenance,
+        "match_modules": values.flag,
         "allow_race": values.flag,
         "pack_time": values.period,
         "max_queued": values.count,

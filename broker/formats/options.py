@@ -203,6 +203,11 @@ def apply_options(
     spec = _with_site_values(_with_resources(spec, given, batch_script), given)
     for step in (_with_files, _with_environment, _with_array, _with_handling):
         spec = step(spec, given, context)
+    if spec.needs.modules:
+        from broker.formats.module_loads import sets_up_modules
+
+        if sets_up_modules(spec):
+            spec = _with_field(spec, "needs.modules", ())
     return spec
 
 

@@ -15,6 +15,9 @@ MAX_NESTING = 64
 MAX_BYTES = 2**62  # No job may ask for a larger size.
 STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
+# For `queues` and for each scheduler, this maps a name to options. Empty options mean that it is ignored.
+Mappings = dict[str, dict[str, str]]
+
 
 class FormatError(InvalidError):
     def __init__(self, path: str, line: int | None, problem: str) -> None:
@@ -47,6 +50,7 @@ class FileWarning(Struct, frozen=True):
 class Options(Struct, frozen=True, kw_only=True):
     strict: bool = False  # The file must follow its standard exactly.
     portable: bool = False  # A batch script is translated, so that it can go to any scheduler.
+    mappings: Mappings = {}  # These apply only with `portable`.
     array: Array | None = None  # This and `continue_until` come from the command line.
     continue_until: str | None = None
     now: float = 0  # Relative times in a file count from this epoch time.

@@ -91,9 +91,22 @@ def _shares(site: SiteSettings, directory: str) -> bool:
     return not site.host or any(PurePosixPath(directory).is_relative_to(path) for path in site.shared_paths)
 
 
+def module_rejection(needs: Needs, site: SiteSettings, inventory: Inventory) -> str | None:
+    """A site's `software` runs before the job, and may make any module available."""
+    modules = inventory.modules
+    if not (needs.modules and modules and site.match_modules) or needs.software:
+        return None
+    if not (name := modules.first_missing(needs.modules)):
+        return None
+    others = f" (it has {', '.join(versions)})" if (versions := modules.versions_of(name)) else ""
+    return f"it has no module {name}{others}; if the job runs without it, add `|| true` to the load"
+
+
 def assess_queues(
     shape: Shape, site: SiteSettings, scheduler: str, inventory: Inventory
 ) -> list[Candidate | Rejection]:
+    if reason := module_rejection(shape.needs, site, inventory):
+        return [Rejection(None, reason)]
     wanted = shape.needs.queues_at(site.title)
     queues = [queue for queue in inventory.queues if not wanted or _is_among(queue.name, wanted)]
     if not queues:

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from broker.model.modules import Modules
+
 _ARCH_SPELLINGS = {
     "amd64": "x86_64",
     "x64": "x86_64",
@@ -82,3 +84,4 @@ class Inventory(Struct, frozen=True, kw_only=True):
     user: str | None = None  # The login uses this account.
     max_array_size: int | None = None
     warnings: tuple[str, ...] = ()  # `broker site check` shows these to the user.
+    modules: Modules | None = None

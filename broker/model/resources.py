@@ -132,6 +132,7 @@ class Needs(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     queues: tuple[str, ...] = ()  # These are further choices beside `queue`, and may hold wildcards.
     site_accounts: tuple[SiteValue, ...] = ()  # `alpha/proj1` takes the place of `account` at alpha.
     site_qos: tuple[SiteValue, ...] = ()
+    modules: tuple[str, ...] = ()  # The job loads these in this order. It can do without one such as `gcc?`.
 
     @property
     def named_queues(self) -> tuple[str, ...]:

@@ -95,6 +95,7 @@ class SiteSettings(QueueSettings, frozen=True, kw_only=True):
     price: float = 0  # A core-hour costs this much. Only jobs that opt in go to a site with a price.
     budget: float | None = None  # No more than this is ever spent at the site.
     maintenance: tuple[Maintenance, ...] = ()  # These add to the windows that the scheduler reports.
+    match_modules: bool = True  # If False, the site is never ruled out for lack of a module.
     allow_race: bool = True
     pack_time: float = 3600  # An allocation for packed jobs has this time limit, unless they need more.
     max_queued: Count = 100

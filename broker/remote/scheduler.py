@@ -17,6 +17,7 @@ from broker.model.native import Accepted, Advice, Doubtful, NativeJob, Phase, Re
 from broker.model.records import Allocation, Role
 from broker.remote.allocation_scripts import RUNNER, allocation_scripts, pool_of
 from broker.remote.login import Login
+from broker.remote.modules import MAX_AGE_S, is_outdated, read_modules
 from broker.remote.spool import Spool
 
 _CLIENTS = "sbatch qsub bsub condor_submit"
@@ -44,11 +45,17 @@ class Scheduler:
     def __init__(self, adapter: Adapter, login: Login, spool: Spool, on_call: Callable[[str], None]) -> None:
         self.adapter, self._login, self._spool, self._on_call = adapter, login, spool, on_call
 
-    async def survey(self) -> Inventory:
+    async def survey(self, earlier: Inventory | None = None, modules_age_s: float = MAX_AGE_S) -> Inventory:
+        """Modules are slow to list and seldom change, so those of `earlier` are kept up to that age."""
         commands = self.adapter.inventory_commands()
         replies = {name: await self._ask("inventory", command) for name, command in commands.items()}
         inventory = self.adapter.parse_inventory(replies)
-        return replace(inventory, user=self._login.facts.user if self._login.facts else None)
+        site, modules = self.adapter.site, earlier.modules if earlier else None
+        if not site.match_modules:
+            modules = None
+        elif not modules or is_outdated(modules, modules_age_s):
+            modules = await read_modules(self._login, site.timeout)
+        return replace(inventory, user=self._login.facts.user if self._login.facts else None, modules=modules)
 
     def native_submission(self, allocation: Allocation) -> NativeSubmission:
         return self.adapter.submission(self._request(allocation))

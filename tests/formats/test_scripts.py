@@ -171,7 +171,7 @@ def test_units_and_shapes(directive, resources, portable):
         ("#SBATCH --signal R:USR1@60", ["--signal", "R:USR1@60"]),
         ("#BSUB -wa CHKPNT", ["-wa", "CHKPNT"]),
         ("#SBATCH --brand-new 'a; b'", ["--brand-new", "a; b"]),
-        ("#SBATCH -C 'a|b'", ["-C", "a|b"]),
+        ("#SBATCH -C '[a|b]'", ["-C", "[a|b]"]),
         ("#SBATCH --mem=0", ["--mem=0"]),
         ("#PBS -l walltime=60,filesystems=home:eagle", ["-l", "filesystems=home:eagle"]),
         ("#PBS -l select=2:system=big", ["-l", "select=2:system=big"]),

@@ -13,6 +13,7 @@ from broker.formats import option_values
 from broker.formats.draft import MAX_SECONDS, Outcome, ignore, ignored, one_of, refuse, within, yes_or_no
 from broker.formats.option_values import count, integer, next_moment, variable
 from broker.formats.reading import MAX_BYTES, Fate
+from broker.formats.scripts import mappings
 from broker.formats.scripts.dialect import Action, Job, NativeOnlyError, Option, Rule
 from broker.model.errors import InvalidError
 from broker.model.placeholders import JOB_ID
@@ -102,9 +103,14 @@ def hint(job: Job, value: str) -> None:
     raise NativeOnlyError(hint=True)
 
 
+def other_cluster(job: Job, value: str) -> None:
+    if job.must_translate:
+        raise NativeOnlyError(instead="--site {value}")
+    raise InvalidError("the site decides the cluster; remove the option and use --site")
+
+
 client_only = ignore("it only affects the submitting command")
 interactive = refuse("a queued job has no terminal; remove the option")
-other_cluster = refuse("the site decides the cluster; remove the option and use --site")
 only_verifies = refuse("this would only verify the job; remove the option and use `broker check`")
 
 NAME = Rule(lambda job, value: job.set(name=value))
@@ -154,15 +160,34 @@ def alert(job: Job, signal: str, before_s: int, to: str = "all") -> Outcome:
     return Outcome(Fate.USED, f"{name}, {before_s} s before the time limit")
 
 
-def queues(job: Job, names: list[str]) -> None:
+def queues(job: Job, names: list[str]) -> Outcome | None:
+    table = job.options.mappings.get("queues", {}) if job.options.portable else {}
+    job.mapped_queues = (job.report.line, names) if table.keys() & names else None
+    if job.mapped_queues:
+        return mappings.outcome_of(" or ".join(filter(None, (table.get(name, name) for name in names))))
     if len(names) == 1 and re.fullmatch(r"[^*?\[/]+", names[0]):
-        job.set_needs(queue=names[0])
+        job.set_needs(queue=names[0], queues=())
     else:
         job.conditions.append(one_of("queue", names))
     if job.options.portable:
         job.report.warn(
-            f"only sites with the queue {' or '.join(names)} match; remove the option to go anywhere"
+            f"only sites with the queue {' or '.join(names)} match; to go elsewhere, add "
+            f'[portable.queues."{names[0]}"] to broker.toml, with as = "--queue SITE/QUEUE" or ignore = true'
         )
+    return None
+
+
+def prefer_native(job: Job) -> None:
+    """The translation that follows is less exact than the scheduler's own reading, so it needs --portable."""
+    if not job.must_translate:
+        raise NativeOnlyError
+
+
+def avoid_hosts(job: Job, names: list[str]) -> None:
+    prefer_native(job)
+    if not all(re.fullmatch(r"[\w.*-]+", name) for name in names):
+        raise NativeOnlyError
+    job.conditions.append(f"!({one_of('machine', names)})")
 
 
 def hosts(job: Job, names: list[str]) -> None:

@@ -20,11 +20,21 @@ class Option(NamedTuple):
     words: tuple[str, ...]  # The scheduler would be given these words.
 
 
+class Request(NamedTuple):
+    """A script asks for this in a site's own terms, which a mapping in the config can translate."""
+
+    keys: tuple[str, ...]  # The first of these that the config has applies. A refusal proposes the last.
+    value: str
+    instead: str = ""  # A refusal proposes these options, or else to ignore the request.
+    problem: str = "its meaning depends on the site"
+
+
 class NativeOnlyError(InvalidError):
     """Only the script's own scheduler can honour this option."""
 
-    def __init__(self, hint: bool = False) -> None:
+    def __init__(self, hint: bool = False, instead: str = "") -> None:
         self.hint = hint  # The job also runs correctly without an option that is only a hint.
+        self.instead = instead
 
 
 class Job(Draft):
@@ -38,6 +48,13 @@ class Job(Draft):
         self.submit_args = list(spec.needs.submit_args)
         self.directives: list[Directive] = []
         self.features = dict.fromkeys(spec.resources.features)
+        self.scheduler = ""  # This names the table of mappings.
+        self.must_translate = options.portable  # If False, the job may stay with its own scheduler instead.
+        self.mapped: list[tuple[int | None, str, str, str]] = []  # Each has its line, key, options and value.
+        self.mapped_queues: tuple[int | None, list[str]] | None = None
+        self.mapped_aspects: set[Aspect] = set()
+        self.unmapped: list[tuple[int | None, Request]] = []
+        self.memory_per_cpu: list[tuple[int | None, int]] = []
 
 
 Action = Callable[[Job, str], Outcome | None]
@@ -50,6 +67,7 @@ class Rule(NamedTuple):
 
 
 class Dialect(Struct, frozen=True, kw_only=True):
+    name: str
     title: str
     prefix: str
     rules: Mapping[str, Rule]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from broker.formats.draft import MAX_SECONDS, Outcome, ignored, refuse, within, yes_or_no
+from broker.formats.draft import MAX_SECONDS, Outcome, ignored, one_of, refuse, within, yes_or_no
 from broker.formats.option_values import integer
 from broker.formats.reading import Fate
 from broker.formats.scripts import actions as do
@@ -86,15 +86,24 @@ def _arch(job: Job, text: str) -> None:
     job.set_needs(os=_SYSTEMS[match[1]], arch=canonical_arch(match[2]))
 
 
-def _queues(job: Job, text: str) -> None:
+def _hosts(job: Job, text: str) -> None:
+    if re.fullmatch(r"!\([^!&()]+\)|![^!&|()]+(&![^!&|()]+)*", text):
+        do.avoid_hosts(job, re.findall(r"[^!&|()]+", text))
+    elif "*" in text and re.fullmatch(r"[\w.*|-]+", text):
+        do.prefer_native(job)
+        job.conditions.append(one_of("machine", text.split("|")))
+    else:
+        do.hosts(job, text.strip("()").split("|"))
+
+
+def _queues(job: Job, text: str) -> Outcome | None:
     instances = [each.partition("@") for each in text.split(",")]
     names = list(dict.fromkeys(name or "*" for name, _, _ in instances))
     if any(host for _, _, host in instances):
         if len(names) > 1:
             raise NativeOnlyError
         do.hosts(job, [host for _, _, host in instances])
-    if names != ["*"]:
-        do.queues(job, names)
+    return do.queues(job, names) if names != ["*"] else None
 
 
 def _stream(field: str) -> Rule:
@@ -184,7 +193,7 @@ _RULES = {
     "-w": Rule(_verify),
     "-now": Rule(_now),
     "-l h_rt": do.resource("walltime_s", do.seconds),
-    "-l hostname": Rule(lambda job, value: do.hosts(job, value.strip("()").split("|"))),
+    "-l hostname": Rule(_hosts),
     "-l qname": Rule(_queues),
     "-l arch": Rule(_arch),
     "-l gpu": Rule(_gpus),
@@ -209,9 +218,11 @@ _RULES = {
 }
 
 GRID_ENGINE = Dialect(
+    name="gridengine",
     title="Grid Engine",
     prefix="#$",
     rules=_RULES,
+    synonyms=_SHORTCUTS,
     itemise=_itemise,
     aspects=do.aspects(
         cpus="-pe",

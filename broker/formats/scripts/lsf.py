@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from broker.formats.draft import Outcome, ignore, ignored, refuse
 from broker.formats.option_values import count, next_moment
 from broker.formats.scripts import actions as do
-from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Option, Rule
+from broker.formats.scripts import mappings
+from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Option, Request, Rule
 from broker.model.errors import InvalidError
 from broker.model.placeholders import ARRAY_ID, INDEX
 from broker.model.spec import Fact, Limit, Notice
 from broker.model.units import MIB
 
 _SECTION = re.compile(r"\b(select|rusage|span|order|same|affinity|cu)\s*\[([^\[\]]*)\]")
+_COMPARISON = re.compile(r"(\w+)(==?|>=?)([\w.-]+)")
 _USUAL_MEGABYTES = range(100, 1_000_000)
 
 
@@ -54,16 +56,19 @@ def _span(job: Job, text: str) -> None:
         raise NativeOnlyError
 
 
-def _memory(job: Job, text: str) -> None:
+def _memory(job: Job, text: str, wanted: Request) -> None:
     """Each site sets the unit of a bare number, and whether memory is for a slot or a host."""
     amount, _, scope = text.partition("/")
     size, bare = do.size(amount, MIB), not amount[-1].isalpha()
     slots = job.spec.resources.total_cpus or 1
     unsure_scope = slots > 1 and scope not in ("task", "job", "host")
     if bare and size // MIB not in _USUAL_MEGABYTES and job.options.portable:
-        raise InvalidError(
-            f"the unit of {amount} depends on the site; write it, as in {amount}GB or {amount}KB"
-        )
+        option = "--mem-per-cpu" if scope == "task" else "--mem"
+        unit = "G" if size // MIB < _USUAL_MEGABYTES.start else "K"
+        problem = f"the unit of {amount} depends on the site; write it, as in {amount}GB or {amount}KB"
+        exact = mappings.for_this_value(wanted, f"{option} {amount}{unit}")
+        mappings.require(job, exact._replace(problem=problem))
+        return
     if not job.options.portable and (unsure_scope or (bare and size // MIB not in _USUAL_MEGABYTES)):
         raise NativeOnlyError
     if bare:
@@ -78,20 +83,64 @@ def _memory(job: Job, text: str) -> None:
         job.set_resources(memory_per_node=max(size, job.spec.resources.memory_per_node or 0))
 
 
+def _term(section: str, text: str) -> tuple[str, Request]:
+    """Return the resource that `model==X` or `avx` names, and the request for it."""
+    exact = f"-R {section}[{text}]"
+    if match := _COMPARISON.fullmatch(text) or re.fullmatch(r"(\w+)(=)(.+)", text):
+        return match[1], Request((exact, f"-R {section}[{match[1]}]"), match[3])
+    return text, Request((exact,), "")
+
+
 def _usage(job: Job, text: str) -> None:
-    requests = {key: value for key, _, value in (each.partition("=") for each in re.split("[,:]", text))}
-    if not requests.keys() <= {"mem", "ngpus_physical", "ngpus_excl_p"} or "||" in text:
+    terms = [_term("rusage", each) for each in re.split("[,:]", text)]
+    is_known = all(name in ("mem", "ngpus_physical", "ngpus_excl_p") for name, _ in terms)
+    if "||" in text or not (is_known or job.options.portable):
         raise NativeOnlyError
-    if "mem" in requests:
-        _memory(job, requests.pop("mem"))
-    for number in requests.values():
-        job.set_resources(gpus_per_node=count(number))
+    for name, wanted in terms:
+        if mappings.use(job, wanted):
+            continue
+        if name == "mem":
+            _memory(job, wanted.value, wanted)
+        elif name in ("ngpus_physical", "ngpus_excl_p"):
+            job.set_resources(gpus_per_node=count(wanted.value))
+        else:
+            mappings.require(job, mappings.guessed(wanted, name))
+
+
+def _requirement(job: Job, text: str) -> None:
+    """A requirement without a section's name is a selection."""
+    if re.search(r"[\[{]", text):
+        raise NativeOnlyError
+    _select(job, text.replace(" ", ""))
 
 
 def _select(job: Job, text: str) -> None:
     """`mem>4000` only repeats a reservation of memory, where there is one."""
     reserves = "mem=" in job.given.get("-R rusage", "")
-    raise NativeOnlyError(hint=reserves and bool(re.fullmatch(r"mem>=?\w+", text)))
+    if not job.options.portable or (reserves and re.fullmatch(r"mem>=?\w+", text)):
+        raise NativeOnlyError(hint=True)
+    for term in [text] if re.search(r"\|\||\(", text) else text.split("&&"):
+        name, wanted = _term("select", term)
+        if not mappings.use(job, wanted) and not _select_builtin(job, term, wanted, reserves):
+            if re.fullmatch(r"[A-Za-z]\w*(\|\|[A-Za-z]\w*)+", term):
+                wanted = wanted._replace(instead=f"--requires '{term}'")
+            mappings.require(job, mappings.guessed(wanted, name))
+
+
+def _select_builtin(job: Job, term: str, wanted: Request, reserves_memory: bool) -> bool:
+    """Translate a term about one of LSF's own resources, and return False for any other."""
+    if not job.must_translate:
+        return False
+    if re.fullmatch(r"mem>=?[\w.]+", term):
+        if not reserves_memory:
+            _memory(job, f"{wanted.value}/host", wanted)
+    elif match := re.fullmatch(r"""hname(!=|==?)['"]?([\w.-]+)['"]?""", term):
+        (do.avoid_hosts if match[1] == "!=" else do.hosts)(job, [match[2]])
+    elif match := re.fullmatch(r"(?:n(cpus|gpus))(>=?\d{1,9})", term):
+        job.conditions.append(match[1] + match[2])
+    else:
+        return term in ("type==any", "type=any")
+    return True
 
 
 def _gpus(job: Job, text: str) -> None:
@@ -100,10 +149,13 @@ def _gpus(job: Job, text: str) -> None:
     }
     number = settings.pop("num", "1").removesuffix("/host")
     if number.endswith("/task"):
-        raise NativeOnlyError
+        raise NativeOnlyError(instead=f"--gpus {number.removesuffix('/task')}")
     job.set_resources(gpus_per_node=count(number), gpu_type=settings.pop("gmodel", None))
-    if settings:
-        raise NativeOnlyError(hint=settings.keys() <= {"mode", "j_exclusive", "mps", "aff"})
+    hints = settings.keys() & {"mode", "j_exclusive", "mps", "aff"}
+    for name in sorted(settings.keys() - hints):
+        mappings.require(job, mappings.request(f"-gpu {name.lower()}", settings[name]))
+    if hints:
+        raise NativeOnlyError(hint=True)
 
 
 def _stream(field: str, append: bool = False) -> Rule:
@@ -172,10 +224,11 @@ _RULES = {
     "-nnodes": Rule(_nodes),
     "-W": do.resource("walltime_s", _minutes),
     "-c": do.limit(Limit.CPU_TIME, _minutes),
-    "-M": Rule(_memory, late=True),
+    "-M": Rule(lambda job, value: _memory(job, value, mappings.request("-M", value)), late=True),
     "-R rusage": Rule(_usage, late=True),
     "-R span": Rule(_span, late=True),
     "-R select": Rule(_select),
+    "-R": Rule(_requirement),
     "-R order": Rule(do.hint),
     "-gpu": Rule(_gpus),
     "-x": Rule(lambda job, value: job.set_resources(exclusive=True), 0),
@@ -209,10 +262,11 @@ _RULES = {
     **do.rules("-f -outdir", refuse("the job runs in a directory of its own; use --in and --out")),
     **do.rules("-Q", refuse("the scheduler must not requeue the job; use --retries")),
     **do.rules("-G -g -We -L -Lp -sla", do.hint),
-    **do.rules("-R -a -app -alloc_flags -E -Ep -ext -k -s -C -D -F -S -T -v -p", do.native),
+    **do.rules("-a -app -alloc_flags -E -Ep -ext -k -s -C -D -F -S -T -v -p", do.native),
 }
 
 LSF = Dialect(
+    name="lsf",
     title="LSF",
     prefix="#BSUB",
     rules=_RULES,

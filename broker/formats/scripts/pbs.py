@@ -7,6 +7,7 @@ from broker.formats.draft import Outcome, ignore, ignored, refuse, within
 from broker.formats.option_values import count, integer
 from broker.formats.reading import MAX_BYTES
 from broker.formats.scripts import actions as do
+from broker.formats.scripts import mappings
 from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Option, Rule
 from broker.model.errors import InvalidError
 from broker.model.placeholders import INDEX, JOB_ID
@@ -34,8 +35,29 @@ def _chunks(text: str) -> tuple[int, dict[str, str]]:
         total += count(parts.pop(0)) if "=" not in parts[0] else 1
         shapes.append({key.lower(): value for key, _, value in (part.partition("=") for part in parts)})
     if any(shape != shapes[0] for shape in shapes):
-        raise NativeOnlyError
+        raise NativeOnlyError(instead=_like_the_largest(total, shapes))
     return count(str(total)), shapes[0]
+
+
+def _like_the_largest(nodes: int, shapes: list[dict[str, str]]) -> str:
+    def most(*keys: str) -> int:
+        return max((int(each[key]) for each in shapes for key in keys if _is_count(each.get(key))), default=0)
+
+    tasks, gpus = most("mpiprocs", "ppn") or 1, most("ngpus", "gpus")
+    options = f"--nodes {nodes} --tasks-per-node {tasks} --cpus-per-task {-(-most('ncpus') // tasks) or 1}"
+    if sizes := [each["mem"] for each in shapes if "mem" in each]:
+        options += f" --mem {max(sizes, key=do.size)}"
+    return f"{options} --gpus {gpus}" if gpus else options
+
+
+def _is_count(text: str | None) -> bool:
+    return bool(re.fullmatch(r"[0-9]{1,9}", text or ""))
+
+
+def _site_resources(job: Job, resources: dict[str, str]) -> None:
+    """A resource within a chunk has the same mapping as one for the whole job."""
+    for name, value in resources.items():
+        mappings.require(job, mappings.guessed(mappings.request(f"-l {name}", value), name))
 
 
 def _select(job: Job, text: str) -> None:
@@ -53,8 +75,7 @@ def _select(job: Job, text: str) -> None:
         job.set_resources(memory_per_node=memory, gpus_per_node=gpus)
     if "host" in each:
         do.hosts(job, [each.pop("host")])
-    if each:
-        raise NativeOnlyError
+    _site_resources(job, each)
 
 
 def _nodes(job: Job, text: str) -> None:
@@ -73,11 +94,13 @@ def _nodes(job: Job, text: str) -> None:
     if "gpus" in each:
         job.set_resources(gpus_per_node=integer(each.pop("gpus"), least=0) or None)
     gpu_modes = {"shared", "default", "exclusive_process", "exclusive_thread", "reseterr"} & each.keys()
-    job.features |= {
-        name: None for name, value in each.items() if name and not value and name not in gpu_modes
-    }
-    if any(each.values()) or gpu_modes:
-        raise NativeOnlyError(hint=not any(each.values()))
+    for name, value in each.items():
+        is_property = name and not value and name not in gpu_modes
+        if is_property and not mappings.use(job, mappings.request(f"-l {name}", "")):
+            job.features[name] = None
+    _site_resources(job, {name: value for name, value in each.items() if value})
+    if gpu_modes:
+        raise NativeOnlyError(hint=True)
 
 
 def _cpus(job: Job, text: str) -> Outcome | None:
@@ -137,12 +160,18 @@ def _depend(job: Job, text: str) -> None:
         do.wait_for(job, [each.removesuffix("[]") for each in ids], any_end=kind.startswith("afterany"))
 
 
-def _queue(job: Job, text: str) -> None:
+def _feature(job: Job, text: str) -> None:
+    do.prefer_native(job)
+    if not re.fullmatch(r"[\w.-]+(:[\w.-]+)*", text):
+        raise NativeOnlyError
+    job.features |= dict.fromkeys(text.split(":"))
+
+
+def _queue(job: Job, text: str) -> Outcome | None:
     name, _, server = text.partition("@")
     if server:
         job.report.warn(f"the server {server} is not used: the site decides that; choose one with --site")
-    if name:
-        do.queues(job, [name])
+    return do.queues(job, [name]) if name else None
 
 
 def _project(job: Job, name: str) -> None:
@@ -197,6 +226,7 @@ _RULES = {
     "-l cput": do.limit(Limit.CPU_TIME, do.seconds),
     "-l pcput": do.limit(Limit.CPU_TIME, do.seconds),
     "-l host": Rule(lambda job, value: do.hosts(job, [value])),
+    "-l feature": Rule(_feature),
     "-l qos": do.need("qos"),
     "-l wd": Rule(ignore("the job starts in its own directory anyway")),
     "-W depend": Rule(_depend),
@@ -215,6 +245,7 @@ _RULES = {
 }
 
 PBS = Dialect(
+    name="pbs",
     title="PBS",
     prefix="#PBS",
     rules=_RULES,

@@ -7,11 +7,13 @@ from difflib import SequenceMatcher
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from broker.formats.draft import TextReport, ignored
-from broker.formats.reading import STRAY_BYTE, Options, Reading, script_input, with_unix_line_ends
+from broker.formats.draft import Outcome, TextReport, ignored
+from broker.formats.module_loads import is_shell, module_loads, sets_up_modules
+from broker.formats.reading import STRAY_BYTE, Fate, Options, Reading, script_input, with_unix_line_ends
 from broker.formats.scripts.dialect import Dialect, Job, Option, split_options
 from broker.formats.scripts.translation import DIALECTS, MAX_OPTIONS, apply_options, keep_as_written
 from broker.model.errors import InvalidError
+from broker.model.modules import OPTIONAL
 from broker.model.spec import Fact, JobSpec
 
 MAX_DIRECTIVE_LENGTH = 16_384
@@ -62,6 +64,7 @@ def read(text: str, path: str, options: Options, include: Callable[[str], bytes]
             job.set_needs(schedulers=dialect.schedulers(job))
             keep_as_written(dialect, job)
         _provide_variables(dialect, text, job)
+        _note_modules(lines, job)
         spec = job.finish()
     _check_body(dialect, lines, job)
     return report.reading(f"{dialect.title} script", [spec])
@@ -158,6 +161,16 @@ def _provide_variables(dialect: Dialect, text: str, job: Job) -> None:
     is_native = job.spec.needs.directives is not None
     extras = {name: value for name, value in dialect.on_demand(job).items() if is_native or name in text}
     job.env = extras | job.env
+
+
+def _note_modules(lines: list[str], job: Job) -> None:
+    if not is_shell(job.spec.command[:-1]) or sets_up_modules(job.spec):
+        return
+    loads = module_loads("\n".join(lines))
+    job.set_needs(modules=tuple(load.name for load in loads))
+    for job.report.line, name in loads:
+        if not name.endswith(OPTIONAL):
+            job.report.record(f"module {name}", Outcome(Fate.USED, "sites that lack it are ruled out"))
 
 
 def _check_body(dialect: Dialect, lines: list[str], job: Job) -> None:

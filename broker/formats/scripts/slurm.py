@@ -7,9 +7,11 @@ from broker.formats.draft import MAX_SECONDS, Outcome, ignore, ignored, refuse, 
 from broker.formats.option_values import count, integer, next_moment
 from broker.formats.reading import MAX_BYTES
 from broker.formats.scripts import actions as do
+from broker.formats.scripts import mappings
 from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Rule
 from broker.model.errors import InvalidError
 from broker.model.placeholders import ARRAY_ID, ARRAY_SIZE, FIRST_INDEX, INDEX, JOB_ID, LAST_INDEX
+from broker.model.resources import Aspect
 from broker.model.spec import Fact
 from broker.model.units import MIB
 
@@ -54,7 +56,7 @@ def _moment(job: Job, text: str) -> float:
 
 def _memory(job: Job, text: str) -> None:
     if re.fullmatch(r"0+[KMGT]?B?", text, re.IGNORECASE):  # Zero asks for all of the node's memory.
-        raise NativeOnlyError
+        raise NativeOnlyError(instead="--exclusive")
     job.set_resources(memory_per_node=do.size(text, MIB))
 
 
@@ -69,10 +71,16 @@ def _gpus(job: Job, text: str, sharers: int = 1, times: int = 1) -> None:
 
 
 def _gres(job: Job, text: str) -> None:
-    match = re.fullmatch(r"(?:gres[:/])?gpu(?::([^,]+))?", text)
-    if not match:
+    items = [re.sub(r"^gres[:/]", "", each).partition(":") for each in text.split(",")]
+    if len(items) > 1 and (not job.options.portable or [name for name, _, _ in items].count("gpu") > 1):
         raise NativeOnlyError
-    _gpus(job, match[1] or "1")
+    for name, _, amount in items:
+        if name == "gpu":
+            _gpus(job, amount or "1")
+        else:
+            mappings.require(job, mappings.request(f"--gres {name.lower()}", amount))
+    if len(items) > 1:  # Slurm is not given these words, since a part of them is mapped.
+        job.mapped_aspects.add(Aspect.GPUS)
 
 
 def _nodes(job: Job) -> int:
@@ -107,7 +115,26 @@ def _overcommit(job: Job, value: str) -> None:
     raise NativeOnlyError
 
 
+def _tasks_per_gpu(job: Job, text: str) -> None:
+    do.prefer_native(job)
+    if job.spec.resources.tasks or job.spec.resources.tasks_per_node:  # Slurm then works out the GPUs.
+        raise NativeOnlyError
+    job.set_resources(tasks_per_node=count(str(count(text) * _gpus_per_node(job))))
+
+
+def _at_least(fact: str) -> Rule:
+    def action(job: Job, text: str) -> None:
+        do.prefer_native(job)
+        job.conditions.append(f"{fact} >= {count(text)}")
+
+    return Rule(action)
+
+
 def _constraint(job: Job, text: str) -> None:
+    if re.fullmatch(r"[A-Za-z_]\w*(\|[A-Za-z_]\w*)+", text, re.ASCII):
+        do.prefer_native(job)
+        job.conditions.append(text.replace("|", " || "))  # Each feature of a machine is a fact.
+        return
     if not re.fullmatch(r"[\w.:-]+([&,][\w.:-]+)*", text):
         raise NativeOnlyError
     job.features = dict.fromkeys(re.split("[&,]", text))
@@ -115,7 +142,7 @@ def _constraint(job: Job, text: str) -> None:
 
 def _exclusive(job: Job, scope: str) -> None:
     if scope:
-        raise NativeOnlyError
+        raise NativeOnlyError(instead="--exclusive")
     job.set_resources(exclusive=True)
 
 
@@ -216,10 +243,14 @@ _RULES = {
     "--gpus-per-task": Rule(
         lambda job, value: _gpus(job, value, _nodes(job), job.spec.resources.task_count), late=True
     ),
+    "--ntasks-per-gpu": Rule(_tasks_per_gpu, late=True),
     "--cpus-per-gpu": Rule(_cpus_per_gpu, late=True),
     "--mem-per-gpu": Rule(_memory_per_gpu, late=True),
     "--mem-per-cpu": Rule(_memory_per_cpu, late=True),
     "--constraint": Rule(_constraint),
+    "--sockets-per-node": _at_least("sockets"),
+    "--cores-per-socket": _at_least("cores_per_socket"),
+    "--exclude": Rule(lambda job, value: do.avoid_hosts(job, value.split(","))),
     "--exclusive": Rule(_exclusive, 0),
     "--nodelist": Rule(_node_list, late=True),
     "--partition": Rule(lambda job, value: do.queues(job, value.split(","))),
@@ -253,9 +284,9 @@ _RULES = {
     **do.rules("--time-min --hint --distribution --prefer --switches --wckey --profile --priority", do.hint),
     **do.rules("--mem-bind --gpu-bind --cpu-freq --gpu-freq --acctg-freq --wait-all-nodes", do.hint),
     **do.rules("--oversubscribe --no-kill --spread-job --use-min-nodes --get-user-env", do.hint, 0),
-    **do.rules("--licenses --exclude --tmp --mincpus", do.native),
-    **do.rules("--ntasks-per-core --ntasks-per-socket --ntasks-per-gpu --gpus-per-socket", do.native),
-    **do.rules("--threads-per-core --cores-per-socket --sockets-per-node --gres-flags --nodefile", do.native),
+    **do.rules("--licenses --tmp --mincpus", do.native),
+    **do.rules("--ntasks-per-core --ntasks-per-socket --gpus-per-socket", do.native),
+    **do.rules("--threads-per-core --gres-flags --nodefile", do.native),
     **do.rules("--extra-node-info --core-spec --network --container", do.native),
     "--overcommit": Rule(_overcommit, 0, late=True),
     **do.rules("--contiguous --propagate --reboot", do.native, 0),
@@ -269,6 +300,7 @@ _SHORT = """
 _OLD_NAMES = {"--workdir": "--chdir", "--tasks-per-node": "--ntasks-per-node", "--cluster": "--clusters"}
 
 SLURM = Dialect(
+    name="slurm",
     title="Slurm",
     prefix="#SBATCH",
     rules=_RULES,

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from broker.formats.draft import Outcome, TextReport, ignored, suggestion
-from broker.formats.reading import Fate, FormatError, Options
-from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Option, split_options
+from broker.formats.reading import Fate, FormatError, Mappings, Options
+from broker.formats.scripts import mapped_options, mappings
+from broker.formats.scripts.actions import native
+from broker.formats.scripts.dialect import Dialect, Job, NativeOnlyError, Option, Request, split_options
 from broker.formats.scripts.gridengine import GRID_ENGINE, command_under_shell
 from broker.formats.scripts.lsf import LSF
 from broker.formats.scripts.pbs import PBS
@@ -31,30 +33,32 @@ def translate_options(
     utc_offset_s: int = 0,
     environ: Mapping[str, str] | None = None,
     portable: bool = False,
+    mapped: Mappings | None = None,
 ) -> JobSpec:
     """Return `spec` with these options of `sbatch`, `qsub` or `bsub` applied. -V copies `environ`.
 
     The job can go to a site of any kind, unless an option is unknown or only that scheduler can honour it.
-    With `portable`, such an option is refused.
+    With `portable`, such an option is refused. `mapped` holds the config's mappings.
     """
     if scheduler not in DIALECTS:
         raise InvalidError(f"the options of {scheduler!r} cannot be read; use those of {', '.join(DIALECTS)}")
     dialect, words, spec = DIALECTS[scheduler], list(words), _without_directives(spec)
 
-    def read(*, portable: bool) -> Job:
-        options = Options(portable=portable, now=now, utc_offset_s=utc_offset_s)
+    def read(*, translated: bool) -> Job:
+        options = Options(portable=translated, mappings=mapped or {}, now=now, utc_offset_s=utc_offset_s)
         job = Job(spec, TextReport(scheduler), options, environ)
+        job.must_translate = portable
         with job.report.at(None):
             apply_options(dialect, list(split_options(dialect, words, None)), job)
         return job
 
     try:
         try:
-            job = read(portable=True)
+            job = read(translated=True)
         except FormatError:
             if portable:
                 raise
-            job = read(portable=False)  # A fault that is not about portability is raised again.
+            job = read(translated=False)  # A fault that is not about portability is raised again.
         with job.report.at(None):
             if not job.options.portable:
                 _require_scheduler(dialect, job)
@@ -91,8 +95,12 @@ def keep_as_written(dialect: Dialect, job: Job, before: Resources = _NOTHING) ->
     if not dialect.aspects:
         return
     [scheduler], submit_args = dialect.schedulers(job), list(job.spec.needs.submit_args)
-    # An aspect that was partly set before is translated, because these words alone do not describe it.
-    mixed = [aspect for aspect in Aspect if aspect.of(before) != aspect.of(_NOTHING)]
+    # An aspect that was partly set before or by a mapping is translated, as these words do not describe it.
+    mixed = [
+        aspect
+        for aspect in Aspect
+        if aspect.of(before) != aspect.of(_NOTHING) or aspect in job.mapped_aspects
+    ]
     items = [each for each in job.directives if each.aspect not in mixed]
     for each in job.directives:
         if each.aspect in mixed and not each.translated:
@@ -107,11 +115,22 @@ def apply_options(dialect: Dialect, options: list[Option], job: Job) -> None:
     items = list(dialect.itemise(options))
     if len(items) > MAX_OPTIONS:
         raise job.report.refusal(items[MAX_OPTIONS].line, f"a job takes at most {MAX_OPTIONS:,} options")
-    job.given = {option.name: option.value for option in items}
+    job.scheduler = dialect.name
+    # A mapping takes the place of the option's own rule.
+    unmapped = []
+    for option in items:
+        with job.report.at(option.line):
+            if not mappings.use(job, mappings.request(option.name, option.value)):
+                unmapped.append(option)
+    job.given = {option.name: option.value for option in unmapped}
     turns = {name: turn for turn, (name, rule) in enumerate(dialect.rules.items(), 1) if rule.late}
-    for option in sorted(items, key=lambda each: turns.get(each.name, 0)):
+    for option in sorted(unmapped, key=lambda each: turns.get(each.name, 0)):
+        if option.name in turns:
+            mapped_options.apply_pending(job)
         with job.report.at(option.line, option.name):
             job.report.record(option.name, _apply(dialect, option, job))
+    mappings.check_complete(job)
+    mapped_options.finish(job)
     job.set_resources(features=tuple(job.features))
     job.set_needs(submit_args=tuple(job.submit_args))
 
@@ -121,27 +140,39 @@ def _apply(dialect: Dialect, option: Option, job: Job) -> Outcome | None:
     if rule is None:
         guess = _guess(dialect, option.name)
         if job.options.portable:
-            raise InvalidError(
-                f"this {dialect.title} option is not known, so cannot be carried over; {guess or 'remove it'}"
-            )
+            mappings.require(job, _unknown(dialect, option, guess))
+            return None
         if guess:
             job.report.warn(f"{option.name} is passed to {dialect.title} as written; {guess}")
         return _pass_through(dialect, option, job)
     try:
         outcome = rule.action(job, option.value)
-    except NativeOnlyError as native:
+    except NativeOnlyError as error:
         if not job.options.portable:
             return _pass_through(dialect, option, job)
-        if native.hint:
+        if error.hint:
             if dialect.aspects:
                 job.directives.append(Directive(Aspect.OTHER, option.words))
             return ignored(f"only a hint to {dialect.title}")
-        raise InvalidError(
-            f"only {dialect.title} can honour this as written; remove it, or keep the job on {dialect.title}"
-        ) from None
+        wanted = mappings.request(option.name, option.value)
+        # Other values of a known option are translated, so the mapping must leave them alone.
+        if (rule.action is not native and "{value}" not in error.instead) or option.name in ("-R", "-l"):
+            wanted = mappings.for_this_value(wanted)
+        problem = f"only {dialect.title} can honour this as written"
+        mappings.require(job, wanted._replace(instead=error.instead, problem=problem))
+        return None
     if aspect := _aspect(dialect, option, job):
         job.directives.append(Directive(aspect, option.words))
     return outcome
+
+
+def _unknown(dialect: Dialect, option: Option, guess: str) -> Request:
+    problem = "; ".join(filter(None, (f"this {dialect.title} option is not known", guess)))
+    wanted = mappings.request(option.name, option.value)._replace(problem=problem)
+    if not option.name.startswith("-l "):
+        return wanted
+    memory = "--mem-per-cpu" if dialect is GRID_ENGINE else "--mem"  # Grid Engine counts for each slot.
+    return mappings.guessed(wanted, option.name.removeprefix("-l "), memory=memory)
 
 
 def _aspect(dialect: Dialect, option: Option, job: Job) -> Aspect | None:

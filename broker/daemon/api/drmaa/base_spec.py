@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from broker.daemon.api.drmaa.fields import DrmaaCaller
 from broker.daemon.api.drmaa.native import Native, apply_native, read_native
 from broker.formats.draft import suggestion
+from broker.formats.reading import Mappings
 from broker.model.errors import InvalidError
 from broker.model.placeholders import INDEX
 from broker.model.spec import Fact, Input, JobSpec, Stream, Workplace
@@ -39,6 +40,7 @@ def with_options(
     native: str | None,
     categories: Mapping[str, str],
     now: float,
+    mappings: Mappings | None = None,
 ) -> JobSpec:
     """Apply the category and the native specification. Unless they say otherwise, the job runs in place."""
     texts = {"the native specification": native} if native else {}
@@ -58,7 +60,7 @@ def with_options(
     indices = spec.array and spec.array.indices
     for where, each in natives.items():
         try:
-            spec = apply_native(each, spec, caller, now, utc_offset_s(caller, now))
+            spec = apply_native(each, spec, caller, now, utc_offset_s(caller, now), mappings or {})
         except InvalidError as error:
             raise InvalidError(f"{where}: {error}") from None
         if (spec.array and spec.array.indices) != indices:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from broker.daemon.api.drmaa.fields import DrmaaCaller
 from broker.formats import options
-from broker.formats.reading import MAX_FILE_BYTES
+from broker.formats.reading import MAX_FILE_BYTES, Mappings
 from broker.formats.scripts import translate_options
 from broker.formats.scripts.dialect import split_options
 from broker.formats.scripts.translation import DIALECTS
@@ -77,7 +77,7 @@ def read_native(text: str) -> Native:
 
 
 def apply_native(
-    native: Native, spec: JobSpec, caller: DrmaaCaller, now: float, utc_offset_s: int
+    native: Native, spec: JobSpec, caller: DrmaaCaller, now: float, utc_offset_s: int, mappings: Mappings
 ) -> JobSpec:
     def located(path: str) -> str:
         return os.path.join(spec.directory, path)
@@ -105,6 +105,7 @@ def apply_native(
         utc_offset_s=utc_offset_s,
         environ=caller.environ,
         portable="portable" in native.given,
+        mapped=mappings,
     )
 
 
