@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from broker.model.modules import OPTIONAL
+from broker.model.resources import OPTIONAL
 from broker.model.spec import JobSpec
 
 _SHELLS = frozenset({"sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh"})

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 MAX_RACE = 16
+OPTIONAL = "?"  # In `Needs.modules`, this ends the name of a module that the job may run without.
 SITE_NAME = r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}"
 
 Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]

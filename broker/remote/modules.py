@@ -5,7 +5,7 @@ import time
 from shlex import quote
 
 from broker.model.errors import BrokerError
-from broker.model.modules import Modules
+from broker.model.inventory import Modules
 from broker.remote.login import Login
 
 MAX_AGE_S = 86400

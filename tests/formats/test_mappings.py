@@ -59,7 +59,7 @@ def translated(directive, mappings=MAPPINGS):
         ("#PBS -l rack=r1", {"requires": 'rack == "r1"'}),
         ("#BSUB -R 'select[model == gold && ncpus>8]'", {"features": ["gold"], "requires": "cpus>8"}),
         ("#BSUB -n 2 -R rusage[mem=8]", {"tasks": 2, "memory_total": 16 * GIB}),
-        ("#PBS -q long", {"queues": ["alpha/week", "batch"]}),
+        ("#PBS -q long", {"queues": ["batch", "alpha/week"]}),
         ("#$ -q short", {}),
         ("#SBATCH -p gpu", {"gpus_per_node": 1}),
         ("#SBATCH -p gpu --gres=gpu:4", {"gpus_per_node": 4}),

@@ -26,7 +26,7 @@ SCRIPTS = {
     "case x in\n  y) echo\n  module load a;;\nesac\nmodule load b": "a? b",
     "f() {\n  module load a\n}\nfunction g {\n  module load b\n}\nmodule load c": "a? b? c",
     "(\n  module load a\n)": "",
-    "if ( $x ) then\n  module load a\nendif\nmodule load b": "a? b",
+    "if ( -e x ) then\n  module load a\nendif\nmodule load b": "a? b",
     "cat <<'EOF' >next.sh\nmodule load a\nEOF\nmodule load b": "b",
     'echo "\nmodule load a\n"\n# module load b': "",
     "ssh host module load a": "",

@@ -2,8 +2,7 @@ import pytest
 
 from broker.matching.feasibility import Candidate, assess_queues, check_site_values, site_rejection
 from broker.model.errors import BrokerError
-from broker.model.inventory import Inventory, Machine, Queue
-from broker.model.modules import Modules
+from broker.model.inventory import Inventory, Machine, Modules, Queue
 from broker.model.resources import Needs, Resources, Shape
 from broker.model.sites import SiteSettings
 

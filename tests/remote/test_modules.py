@@ -7,8 +7,7 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from broker.model.inventory import Inventory
-from broker.model.modules import Modules
+from broker.model.inventory import Inventory, Modules
 from broker.model.native import Reply
 from broker.model.sites import SiteSettings
 from broker.remote.modules import parse_modules, read_modules
@@ -21,7 +20,8 @@ FILES = {
     "gcc/.13.lua": "",
     "secret/1.lua": "",
     "deep/er/1.0": "#%Module",
-    ".modulerc.lua": 'module_alias("cc", "gcc/12.2") module_version("gcc/12.2", "2024") hide_version("secret/1")',
+    ".modulerc.lua": 'module_alias("cc", "gcc/12.2") module_version("gcc/12.2", "2024")',
+    "secret/.modulerc.lua": 'hide_version("secret/1")',
 }
 
 

@@ -13,6 +13,7 @@ from broker.model.errors import InvalidError
 from broker.model.placeholders import INDEX, JOB_ID
 from broker.model.spec import Fact, Limit
 
+_USUAL_SIZE = re.compile(r"[1-9][0-9]{0,5}[kmgt]b?", re.IGNORECASE)
 _ONLY_PBS = {"-J", "-l select", "-l place"}
 _ONLY_TORQUE = {"-t", "-d", "-w", "-l procs", "-l feature"}
 
@@ -45,7 +46,7 @@ def _like_the_largest(nodes: int, shapes: list[dict[str, str]]) -> str:
 
     tasks, gpus = most("mpiprocs", "ppn") or 1, most("ngpus", "gpus")
     options = f"--nodes {nodes} --tasks-per-node {tasks} --cpus-per-task {-(-most('ncpus') // tasks) or 1}"
-    if sizes := [each["mem"] for each in shapes if "mem" in each]:
+    if sizes := [each["mem"] for each in shapes if _USUAL_SIZE.fullmatch(each.get("mem", ""))]:
         options += f" --mem {max(sizes, key=do.size)}"
     return f"{options} --gpus {gpus}" if gpus else options
 

@@ -13,7 +13,7 @@ from broker.formats.reading import STRAY_BYTE, Fate, Options, Reading, script_in
 from broker.formats.scripts.dialect import Dialect, Job, Option, split_options
 from broker.formats.scripts.translation import DIALECTS, MAX_OPTIONS, apply_options, keep_as_written
 from broker.model.errors import InvalidError
-from broker.model.modules import OPTIONAL
+from broker.model.resources import OPTIONAL
 from broker.model.spec import Fact, JobSpec
 
 MAX_DIRECTIVE_LENGTH = 16_384
