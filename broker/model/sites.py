@@ -3,9 +3,10 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from broker.model.inventory import Maintenance
-from broker.model.resources import Count
+from broker.model.resources import Count, Needs
 
 Attribute = str | bool | int | float
 
@@ -94,6 +95,7 @@ class SiteSettings(QueueSettings, frozen=True, kw_only=True):
     price: float = 0  # A core-hour costs this much. Only jobs that opt in go to a site with a price.
     budget: float | None = None  # No more than this is ever spent at the site.
     maintenance: tuple[Maintenance, ...] = ()  # These add to the windows that the scheduler reports.
+    match_modules: bool = True  # If False, the site is never ruled out for lack of a module.
     allow_race: bool = True
     pack_time: float = 3600  # An allocation for packed jobs has this time limit, unless they need more.
     max_queued: Count = 100
@@ -116,3 +118,12 @@ class SiteSettings(QueueSettings, frozen=True, kw_only=True):
         merged = {key: getattr(own, key) or getattr(self, key) for key in QueueSettings.__struct_fields__}
         merged |= {"enabled": self.enabled and own.enabled, "submit_args": self.submit_args + own.submit_args}
         return QueueSettings(**merged)
+
+    def for_job(self, queue: str, needs: Needs) -> QueueSettings:
+        settings = self.for_queue(queue)
+        return replace(
+            settings,
+            account=needs.account_at(self.title) or settings.account,
+            qos=needs.qos_at(self.title) or settings.qos,
+            submit_args=settings.submit_args + needs.submit_args,
+        )
