@@ -20,8 +20,8 @@ from broker.formats.options import (
     attach_values,
     given_in,
 )
-from broker.formats.reading import MAX_FILE_BYTES, FileWarning, Options, Reading
-from broker.model.errors import InvalidError
+from broker.formats.reading import MAX_FILE_BYTES, FileWarning, Mappings, Options, Reading
+from broker.model.errors import InvalidError, NotFoundError, UnavailableError
 from broker.model.spec import JobSpec
 from broker.model.validation import validate
 
@@ -106,11 +106,30 @@ def _with_row_names(spec: JobSpec) -> JobSpec:
 def read_job_file(path: str, **choices: Any) -> Reading:
     from broker.formats.recognise import read_description
 
+    if choices.get("portable"):
+        choices["mappings"] = _mappings()
     options = Options(now=time.time(), utc_offset_s=time.localtime().tm_gmtoff, **choices)
     if reading := read_description(read_file(path), path, options, read_file):
         return reading
     check_is_program(path)
     return Reading(format=PROGRAM, jobs=[JobSpec((path if "/" in path else f"./{path}",))])
+
+
+def _mappings() -> Mappings:
+    """A remote daemon's or a shared service's config is out of the user's reach, so the daemon is asked."""
+    from broker.client.connection import Connection
+    from broker.client.wire import Request
+    from broker.config.mappings import load_mappings
+
+    connection = Connection(autostart=False)
+    if not connection.gateway and not connection.paths.are_shared:
+        return load_mappings(connection.paths.config)
+    try:
+        mappings: Mappings = connection.json(Request("GET", "mappings"))
+    except (UnavailableError, NotFoundError) as error:
+        warn(f"the daemon's mappings are not applied: {error}")
+        return {}
+    return mappings
 
 
 def read_file(path: str) -> bytes:

@@ -45,6 +45,7 @@ def with_local_program(spec: JobSpec, *, is_file: bool) -> JobSpec:
     if not is_file and not _is_local(spec):
         return spec
     check_is_program(path)
+    spec = _with_modules(spec, path)
     if not is_file and _DIRECTIVE.search(_head(path)):
         warn(f"the directives in {path} are not read when it comes after --; name it before the --")
     if spec.workplace is Workplace.IN_PLACE:
@@ -55,6 +56,19 @@ def with_local_program(spec: JobSpec, *, is_file: bool) -> JobSpec:
     program = Input(path if text is None else None, name, text, executable=True, text_from=text and path)
     others = (each for each in spec.inputs if os.path.normpath(each.source or "") != os.path.normpath(path))
     return replace(spec, command=(f"./{name}", *spec.command[1:]), inputs=(*others, program))
+
+
+def _with_modules(spec: JobSpec, path: str) -> JobSpec:
+    first = _head(path).removeprefix(codecs.BOM_UTF8).partition(b"\n")[0].decode(errors="replace")
+    if not first.startswith("#!") and not path.lower().endswith(_SHELL_SUFFIXES):
+        return spec
+    from broker.formats.module_loads import is_shell, module_loads, sets_up_modules
+
+    if (first.startswith("#!") and not is_shell(first[2:].split())) or sets_up_modules(spec):
+        return spec
+    with open(path, encoding="utf-8-sig", errors="replace") as script:
+        modules = tuple(load.name for load in module_loads(script.read(MAX_FILE_BYTES)))
+    return replace(spec, needs=replace(spec.needs, modules=modules))
 
 
 def _is_local(spec: JobSpec) -> bool:

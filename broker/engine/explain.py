@@ -145,7 +145,7 @@ def _variants(shape: Shape) -> Iterator[tuple[str, Shape]]:
     for change, applies, loosened in (
         ("with --paid", not needs.paid, replace(needs, paid=True)),
         ("without --site", needs.sites, replace(needs, sites=())),
-        ("without --queue", needs.queue, replace(needs, queue=None)),
+        ("without --queue", needs.named_queues, replace(needs, queue=None, queues=())),
         ("without --requires", needs.requires, replace(needs, requires=None)),
         ("with --portable", needs.schedulers, replace(needs, schedulers=(), submit_args=())),
     ):

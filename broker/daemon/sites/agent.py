@@ -19,6 +19,7 @@ from broker.model.sites import SiteSettings
 from broker.model.states import Health
 from broker.remote.jobscript import name_at_site
 from broker.remote.login import Login
+from broker.remote.modules import MAX_AGE_S
 from broker.remote.scheduler import Scheduler, detect
 from broker.remote.spool import CredentialCopy, DiskSpace, Spool
 from broker.staging.credential_sync import CredentialSync
@@ -134,13 +135,14 @@ class SiteAgent:
         elif self.login.health is not Health.CONNECTING:
             self.first_survey_ended.set()
 
-    async def survey(self) -> None:
+    async def survey(self, modules_age_s: float = MAX_AGE_S) -> None:
         async with self._surveying:
             try:
                 await self.environments.review()
                 await self.cache.review()
                 scheduler = await self.scheduler()
-                inventory, adapter = await scheduler.survey(), scheduler.adapter
+                earlier = self._loop.queries.site(self.name).record.inventory
+                inventory, adapter = await scheduler.survey(earlier, modules_age_s), scheduler.adapter
                 news: events.Event = events.Surveyed(self.name, adapter.name, adapter.has_queue, inventory)
             except Exception as error:
                 news = events.SurveyFailed(self.name, self._failure(error))

@@ -43,13 +43,13 @@ def forget_old(world: World) -> None:
 
 def note_acceptance(site: Site, allocation: Allocation) -> None:
     if allocation.role is not Role.BUNDLE:
-        for key in limit_keys(allocation.queue, allocation.shape):
+        for key in limit_keys(site.settings, allocation.queue, allocation.shape):
             site.penalties.streaks.pop(key, None)
 
 
 def note_limit(world: World, site: Site, allocation: Allocation, refusal: Refused) -> None:
     """Send less to that queue for a while. Rule it out if the limit leaves no room for even one job."""
-    key = _key_of(allocation, refusal.limit)
+    key = _key_of(site, allocation, refusal.limit)
     if refusal.limit and allocation.tasks == 1:
         streak = site.penalties.streaks.setdefault(key, RefusalStreak())
         streak.until, streak.awaits_listing = world.now + _remember_s(world), True
@@ -64,9 +64,9 @@ def note_limit(world: World, site: Site, allocation: Allocation, refusal: Refuse
     site.penalties.limits[key] = QueueLimit(jobs, world.now + site.settings.poll, reason)
 
 
-def _key_of(allocation: Allocation, limit: Limit | None) -> LimitKey:
+def _key_of(site: Site, allocation: Allocation, limit: Limit | None) -> LimitKey:
     """A refusal holds up only the jobs that it can apply to."""
-    everyone, same_account, same_shape = limit_keys(allocation.queue, allocation.shape)
+    everyone, same_account, same_shape = limit_keys(site.settings, allocation.queue, allocation.shape)
     if limit is None:
         return everyone
     return same_shape if limit is Limit.UNKNOWN else same_account

@@ -193,16 +193,17 @@ def _room_under_limits(site: Site, shape: Shape, queue: str) -> int:
     limits = [site.settings.max_array, site.settings.max_queued - site.load.queued]
     if inventory and inventory.max_array_size is not None:
         limits.append(max(inventory.max_array_size, 1))
-    if limit := site.penalties.limit_for(queue, shape):
+    if limit := site.penalties.limit_for(site.settings, queue, shape):
         limits.append(limit.jobs - site.load.queues[queue].jobs)
     return min(limits)
 
 
 def _verdict(site: Site, shape: Shape, offer: Offer) -> Verdict:
     starts, queue = offer.startable > 0 and offer.room > 0, offer.candidate.queue.name
+    limit = site.penalties.limit_for(site.settings, queue, shape)
     if starts:
         reason = f"it has room for {offer.startable}"
-    elif (limit := site.penalties.limit_for(queue, shape)) and _room_under_limits(site, shape, queue) <= 0:
+    elif limit and _room_under_limits(site, shape, queue) <= 0:
         reason = limit.reason
     elif site.load.queued >= site.settings.max_queued:
         reason = f"{site.load.queued} of our jobs are queued there, which is its `max_queued`"

@@ -9,6 +9,7 @@ from broker.engine.placement import offers, priority
 from broker.engine.state.shape_queue import NONE, Match, ShapeQueue
 from broker.engine.state.world import World
 from broker.matching.expressions import parse_expression
+from broker.matching.feasibility import check_site_values
 from broker.matching.ranking import Offer
 from broker.model.errors import FitsNowhereError, InvalidError, NotFoundError
 from broker.model.events import ParentProgress, SubmitAsked
@@ -90,6 +91,7 @@ def trial(world: World, shape: Shape) -> tuple[list[Offer], Match]:
         if name not in known:
             hint = "".join(f"; did you mean {near}?" for near in get_close_matches(name, known, 1))
             raise NotFoundError(f"there is no site {name!r} (the config has {', '.join(known)}){hint}")
+    check_site_values(needs, list(dict.fromkeys(site.title for site in sites)))
     for text in filter(None, (needs.requires, needs.rank)):
         parse_expression(text)
     ranked, match = offers.gather(world, ShapeQueue(shape, ready_count=1))

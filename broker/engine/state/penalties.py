@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from broker.engine.state.work_queue import backoff
 from broker.model.resources import Shape
+from broker.model.sites import SiteSettings
 
 MAX_STRIKES = 3
 AVOID_S = 600
@@ -15,8 +16,9 @@ WHOLE_SITE = ""  # This takes the place of a host's name.
 LimitKey = tuple[str, tuple[str | None, str | None] | Shape | None]
 
 
-def limit_keys(queue: str, shape: Shape) -> tuple[LimitKey, LimitKey, LimitKey]:
-    return (queue, None), (queue, (shape.needs.account, shape.needs.qos)), (queue, shape)
+def limit_keys(site: SiteSettings, queue: str, shape: Shape) -> tuple[LimitKey, LimitKey, LimitKey]:
+    submitted = site.for_job(queue, shape.needs)
+    return (queue, None), (queue, (submitted.account, submitted.qos)), (queue, shape)
 
 
 @dataclass
@@ -55,8 +57,8 @@ class Penalties:
         self.strikes: Counter[str] = Counter()  # by host
         self.avoided: dict[str, Pause] = {}  # by host
 
-    def limit_for(self, queue: str, shape: Shape) -> QueueLimit | None:
-        keys = limit_keys(queue, shape) if self.limits else ()
+    def limit_for(self, site: SiteSettings, queue: str, shape: Shape) -> QueueLimit | None:
+        keys = limit_keys(site, queue, shape) if self.limits else ()
         return min(filter(None, map(self.limits.get, keys)), key=lambda each: each.jobs, default=None)
 
     def add_upload_failure(self, reason: str, now: float) -> None:

@@ -4,12 +4,13 @@ import pytest
 
 from broker.engine import explain
 from broker.engine.lifecycle import refusals
+from broker.engine.state.penalties import limit_keys
 from broker.model import events
 from broker.model.errors import FitsNowhereError
 from broker.model.ids import JobId
 from broker.model.native import Advice, Doubtful, Limit, NativeJob, Phase, Refused
-from broker.model.resources import Needs, Resources
-from broker.model.sites import QueueSettings
+from broker.model.resources import Needs, Resources, Shape
+from broker.model.sites import QueueSettings, SiteSettings
 from broker.model.states import Cause, Control, State
 from broker.model.units import GIB
 from tests.engine.helpers import array, control, counts, job
@@ -329,3 +330,15 @@ def test_a_job_that_a_queue_keeps_dropping_fails_in_the_end():
         grid.run(1)
     assert (job(grid, number).cause, len(job(grid, number).attempts)) == (Cause.REFUSED, 5)
     assert "keeps dropping the job" in job(grid, number).reason
+
+
+def test_a_limit_is_kept_for_the_account_that_the_site_is_given():
+    def key(**needs):
+        return limit_keys(
+            SiteSettings(name="a@me", account="own"), "q", Shape("me", Resources(), Needs(**needs))
+        )[1]
+
+    assert key(account="x", site_accounts=("a/p",)) == key(account="p") != key(account="x")
+    assert (
+        key(site_accounts=("b/p",), site_qos=("b/high",)) == key(account="own") != key(site_qos=("a/high",))
+    )

@@ -121,8 +121,10 @@ async def _submit(
 ) -> str:
     daemon, key = call.daemon, drmaa.key_of(call.session, call.token)
     with numbered(InvalidError, Errno.INVALID_ATTRIBUTE_VALUE):
-        executor, categories = daemon.executor(call.user), daemon.settings.categories
-        spec = await executor.in_thread(describe, template, caller, indices, categories, time.time())
+        executor, settings = daemon.executor(call.user), daemon.settings
+        spec = await executor.in_thread(
+            describe, template, caller, indices, settings.categories, time.time(), settings.portable
+        )
         request = SubmitRequest(jobs=[spec], key=key)
         return (await submit_with(daemon, call.user, request, in_burst=daemon.drmaa.note_submit())).ids[0]
 

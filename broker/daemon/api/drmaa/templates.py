@@ -13,7 +13,7 @@ from broker.daemon.api.drmaa.attributes import HOME, INDEX, WORKDIR, Moment, Str
 from broker.daemon.api.drmaa.errors import DrmaaError, Errno
 from broker.daemon.api.drmaa.fields import DrmaaCaller
 from broker.formats.option_values import next_moment
-from broker.formats.reading import Options
+from broker.formats.reading import Mappings, Options
 from broker.model import placeholders
 from broker.model.errors import InvalidError
 from broker.model.indices import Indices
@@ -31,6 +31,7 @@ def describe(
     indices: Indices | None,
     categories: Mapping[str, str],
     now: float,
+    mappings: Mappings | None = None,
 ) -> JobSpec:
     """Attributes override the native specification, which overrides the category."""
     given = parse_template(template)
@@ -51,6 +52,7 @@ def describe(
         native=given.get("native_specification"),
         categories=categories,
         now=now,
+        mappings=mappings,
     )
     spec = replace(
         spec, name=given.get("job_name", spec.name), hold=spec.hold or given.get("js_state", False)

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from broker.config.settings import load_settings
 from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
+from broker.formats.reading import Mappings
 from broker.model.callers import Caller
 from broker.model.errors import WrongStateError
 from broker.model.views import DaemonStatus
@@ -18,6 +19,12 @@ routes = Routes()
 async def status(daemon: Daemon) -> DaemonStatus:
     """Whether the daemon is there, and whether it can commit."""
     return DaemonStatus(version("gridbroker"), os.getpid(), daemon.metrics_address, daemon.loop.problem)
+
+
+@routes.get("/v1/mappings")
+async def list_mappings(daemon: Daemon) -> Mappings:
+    """The config's `[portable]` tables, for a client that translates a script and cannot read the config."""
+    return daemon.settings.portable
 
 
 @routes.post("/v1/stop")

@@ -85,7 +85,7 @@ async def _login(daemon: Daemon, caller: Caller, agent: SiteAgent) -> str:
 
 
 async def _scheduler(daemon: Daemon, caller: Caller, agent: SiteAgent) -> str:
-    await agent.survey()
+    await agent.survey(modules_age_s=0)
     site = daemon.loop.queries.site(agent.name)
     if site.survey_problem or not (inventory := site.record.inventory):
         raise UnavailableError(site.survey_problem or "it gave no inventory")

@@ -9,15 +9,19 @@ from msgspec.structs import replace
 from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.daemon.hooks.payload import NO_HOOK
+from broker.daemon.sites.agent import SiteAgent
 from broker.daemon.views.sites import with_site_titles
 from broker.environments.resolve import with_resolved_environments
 from broker.model.callers import Caller
 from broker.model.errors import FitsNowhereError, InvalidError, UnavailableError
 from broker.model.events import SubmitAsked
+from broker.model.resources import Shape
 from broker.model.sites import site_name_of
 from broker.model.spec import JobSpec, Workplace
+from broker.model.states import Health
 from broker.model.validation import validate
 from broker.model.views import Plan, SubmitRequest, Submitted
+from broker.remote.modules import RECENT_S, is_outdated
 from broker.staging import user_tasks
 from broker.staging.credential_sync import with_checked_credentials
 from broker.staging.snapshot.submit import CheckedInputs
@@ -99,12 +103,31 @@ async def _checked(
     await daemon.agents.wait_for_new_sites(caller)
     for name in () if caller.is_personal else {name for spec in specs for name in spec.needs.sites}:
         daemon.agents.login_name(caller, name)
+    for shape in {spec.shape(caller.name) for spec in specs if spec.needs.modules}:
+        await _refresh_modules_before_refusal(daemon, shape)
     if files.manifests and len(files.manifests) != len(specs):  # A worker's answer is not trusted.
         raise UnavailableError("the list of its snapshots makes no sense")
     pairs = zip(specs, files.freight, strict=True)
     return tuple(
         spec if spec.freight == freight else replace(spec, freight=freight) for spec, freight in pairs
     ), files
+
+
+async def _refresh_modules_before_refusal(daemon: Daemon, shape: Shape) -> None:
+    """A module may have been installed since its site's modules were listed."""
+
+    def may_have_it_now(agent: SiteAgent) -> bool:
+        inventory = daemon.loop.queries.site(agent.name).record.inventory
+        if not (inventory and inventory.modules and agent.settings.admits(shape.owner)):
+            return False
+        lacks_one = inventory.modules.first_missing(shape.needs.modules) is not None
+        return lacks_one and agent.login.health is Health.UP and is_outdated(inventory.modules, RECENT_S)
+
+    if agents := list(filter(may_have_it_now, daemon.agents)):
+        try:
+            daemon.loop.queries.trial(shape, 1)
+        except FitsNowhereError:
+            await asyncio.gather(*(agent.survey(modules_age_s=RECENT_S) for agent in agents))
 
 
 async def _with_environments(daemon: Daemon, caller: Caller, specs: list[JobSpec]) -> list[JobSpec]:

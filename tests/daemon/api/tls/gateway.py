@@ -59,6 +59,7 @@ def serving(authority, crl):
         remote |= {"listen": f"127.0.0.1:{port}", "gridmap": "gridmap", "max_upload": "12M"}
         sites = {"here": {"scheduler": "direct", **QUICK}}
         config = {"service": {"user": own.pw_name}, "remote": remote, "sites": sites}
+        config["portable"] = {"gridengine": {"-l rmem": {"as": "--mem-per-cpu {value}"}}}
         (etc / "broker.toml").write_text(tomlkit.dumps(config))
         command = [public_python(top / "python"), "-m", "broker", "serve"]
         with (log := top / "log").open("w") as errors:

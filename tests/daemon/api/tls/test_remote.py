@@ -180,3 +180,11 @@ def test_a_gateway_from_another_authority_is_not_trusted(client_of, tmp_path):
     (tmp_path / "other.pem").write_bytes(Identity("CN=Other").chain)
     alice.env["X509_CERT_DIR"] = str(tmp_path / "other.pem")
     assert "is not trusted" in alice.refusal("ps")
+
+
+def test_a_script_is_translated_with_the_gateways_mappings(client_of):
+    alice = client_of(ALICE)
+    (alice.directory / "job.sh").write_text("#$ -l rmem=1M\ntrue\n")
+    job = alice.submit("--portable", "--hold", "job.sh")
+    assert alice.json("show", job)["spec"]["resources"] == {"memory_total": 2**20}
+    alice("cancel", job)

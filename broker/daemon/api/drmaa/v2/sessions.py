@@ -115,7 +115,9 @@ async def _submit(call: Call, caller: DrmaaCaller, template: JobTemplate, array:
     daemon, session = call.daemon, await call.session()
     key = drmaa.key_of(session.id, call.token)
     settings = daemon.settings
-    public = Settings(sites={}, categories=settings.categories, hook=settings.hook)
+    public = Settings(
+        sites={}, categories=settings.categories, hook=settings.hook, portable=settings.portable
+    )
     executor = daemon.executor(call.user)
     spec = await executor.in_thread(describe, template, caller, array, public, time.time())
     # The template goes first, so that no crash leaves a job without it.

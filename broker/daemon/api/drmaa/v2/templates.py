@@ -108,6 +108,7 @@ def _with_options(
         native=template.native_specification,
         categories=settings.categories,
         now=now,
+        mappings=settings.portable,
     )
     options = f"{settings.categories.get(template.job_category or '')} {template.native_specification}"
     # A job that brings its own files and names no directory can go to any site.
