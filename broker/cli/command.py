@@ -39,6 +39,11 @@ SECTIONS = {
         "retry": ("controls", "run failed or cancelled jobs again"),
         "clean": ("clean", "show and free snapshots, caches and failed jobs' directories"),
     },
+    "data sets": {
+        "data add": ("data", "make a data set of a path, a URL or a directory at a site"),
+        "data ls": ("data", "list your data sets and their copies"),
+        "data rm": ("data", "remove a data set"),
+    },
     "sites": {
         "sites": ("inventory", "list sites"),
         "queues": ("inventory", "list the sites' queues"),

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
 from broker.cli.output import View, printable
-from broker.cli.wording import format_counts
+from broker.cli.wording import format_counts, transferred
 from broker.model.states import State
 from broker.model.units import format_size
 
@@ -49,19 +49,28 @@ def draw_progress(updates: Iterable[View]) -> None:
             counts = update["counts"]
             ended = sum(count for state, count in counts.items() if State(state).is_final)
             bars.update(jobs, total=sum(counts.values()), completed=ended, detail=format_counts(counts))
-            transfers = {
-                (each["site"], each["direction"], *each["jobs"]): each for each in update["transfers"]
-            }
-            for key in moving.keys() - transfers.keys():
-                bars.remove_task(moving.pop(key))
-            for key, transfer in transfers.items():
-                label, detail = _describe(transfer)
-                if key not in moving:
-                    moving[key] = bars.add_task(label, total=transfer["total_bytes"], detail=detail)
-                bars.update(moving[key], completed=transfer["done_bytes"], detail=detail)
+            _update_transfers(bars, moving, update["transfers"])
 
 
-def _describe(transfer: View) -> tuple[str, str]:
-    label = f"{'to' if transfer['direction'] == 'in' else 'from'} {printable(transfer['site'])}"
-    total = f" of {format_size(transfer['total_bytes'])}" if transfer["total_bytes"] else ""
-    return label, format_size(transfer["done_bytes"]) + total
+def draw_transfers(updates: Iterable[list[View]]) -> None:
+    with _bars() as bars:
+        moving: dict[tuple[str, ...], TaskID] = {}
+        for transfers in updates:
+            _update_transfers(bars, moving, transfers)
+
+
+def _update_transfers(bars: Progress, moving: dict[tuple[str, ...], TaskID], running: list[View]) -> None:
+    transfers = {(_label(each), *each["jobs"][:1]): each for each in running}
+    for key in moving.keys() - transfers.keys():
+        bars.remove_task(moving.pop(key))
+    for key, transfer in transfers.items():
+        if key not in moving:
+            moving[key] = bars.add_task(key[0], total=None, detail="")
+        done, total = transfer["done_bytes"], transfer["total_bytes"]
+        bars.update(moving[key], total=total, completed=done, detail=transferred(transfer))
+
+
+def _label(transfer: View) -> str:
+    if transfer["activity"]:
+        return printable(f"{transfer['site']}: {transfer['activity']}")
+    return f"{'to' if transfer['direction'] == 'in' else 'from'} {printable(transfer['site'])}"

@@ -16,6 +16,11 @@ def size(count: int | None) -> str | None:
     return None if count is None else format_size(count)
 
 
+def transferred(transfer: View) -> str:
+    total = f" of {format_size(transfer['total_bytes'])}" if transfer["total_bytes"] else ""
+    return format_size(transfer["done_bytes"]) + total
+
+
 def local_time(moment: str | None) -> str | None:
     return moment and f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}"
 

@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from broker.client.connection import Connection
+from broker.client.data_sets import add_request
 from broker.client.submission import plan_request, submit_request, with_files
 from broker.client.wire import Request, jobs_request, listing_requests
 from broker.config.paths import Paths
@@ -116,8 +117,19 @@ class Client:
         )
 
     def clean(self, site: str | None = None, *, dry_run: bool = False) -> views.Cleaned:
-        """Free the snapshots, caches and kept directories that no unfinished job needs."""
+        """Free the snapshots, caches, kept directories and extra copies that no unfinished job needs."""
         return self._call(Request("POST", "cleanups", site=site, dry_run=dry_run), views.Cleaned)
+
+    def add_data_set(self, name: str, source: str, *, site: str | None = None) -> views.DataSetView:
+        """Make a data set of a path or a URL, and return once a site has all of it."""
+        return self._call(add_request(self.connection, name, source, site), views.DataSetView)
+
+    def data_sets(self) -> list[views.DataSetView]:
+        return self._call(Request("GET", "data-sets"), list[views.DataSetView])
+
+    def remove_data_set(self, name: str) -> list[str]:
+        """Delete the copies that broker made. Returns notes on the copies that stay."""
+        return self._call(Request("POST", "data-sets", name, "remove"), list[str])
 
     def sites(self) -> list[views.SiteView]:
         return self._call(Request("GET", "sites"), list[views.SiteView])

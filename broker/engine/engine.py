@@ -15,7 +15,7 @@ from broker.engine.lifecycle import (
     site_events,
 )
 from broker.engine.placement import place, rebalance
-from broker.engine.requests import controls, submit
+from broker.engine.requests import controls, data_sets, submit
 from broker.engine.state.validation import validate
 from broker.engine.state.world import World
 from broker.matching.policies import BUILT_IN, Policy
@@ -145,6 +145,11 @@ _HANDLERS: dict[type[events.Event], Callable[[World, Any], object]] = {
     events.SubmitAsked: submit.on_submit,
     events.ControlAsked: controls.on_control,
     events.RetryAsked: controls.on_retry,
+    events.DataSetAddAsked: data_sets.on_add,
+    events.DataSetAdded: data_sets.on_added,
+    events.DataSetRemovalAsked: data_sets.on_removal,
+    events.CopyChanged: data_sets.on_copy_changed,
+    events.EvictionAsked: data_sets.on_eviction,
     events.Configured: site_events.on_configured,
     events.DrainAsked: site_events.on_drain,
     events.ResumeAsked: site_events.on_resume,
@@ -152,6 +157,7 @@ _HANDLERS: dict[type[events.Event], Callable[[World, Any], object]] = {
     events.HealthChanged: site_events.on_health_changed,
     events.Surveyed: site_events.on_surveyed,
     events.SurveyFailed: site_events.on_survey_failed,
+    events.Transferred: site_events.on_transferred,
     events.Uploaded: allocations.on_uploaded,
     events.InputsUnreadable: allocations.on_inputs_unreadable,
     events.SiteUnsuitable: allocations.on_site_unsuitable,

@@ -17,7 +17,7 @@ from broker.engine.state.world import World
 from broker.model.evidence import Place
 from broker.model.ids import JobId
 from broker.model.inventory import Machine
-from broker.model.records import Allocation, Job, SiteRecord, Submission
+from broker.model.records import Allocation, DataSet, Job, SiteRecord, Submission
 from broker.model.resources import Shape
 from broker.model.sites import SiteSettings, login_owner
 from broker.model.states import AT_GATEWAY, AT_SITE, Health, State
@@ -114,6 +114,21 @@ class Queries:
             core_hours=account.spent(self._world.now, scheduling.half_life) / HOUR,
             share=scheduling.for_user(name).share,
         )
+
+    # Data sets
+
+    def data_sets(self) -> list[DataSet]:
+        """Return the data sets of all owners, including removed ones that still have copies."""
+        return list(self._world.data_sets.records.values())
+
+    def data_set(self, id: str) -> DataSet | None:
+        return self._world.data_sets.records.get(id)
+
+    def data_set_named(self, owner: str, name: str) -> DataSet | None:
+        return self._world.data_sets.named.get((owner, name))
+
+    def is_needed(self, data_set: DataSet) -> bool:
+        return data_set.is_incomplete or self._world.reader_of(data_set.owner, data_set.name) is not None
 
     # Explanations
 

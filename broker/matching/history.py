@@ -3,11 +3,20 @@
 from collections.abc import Hashable
 
 from broker.model.resources import Shape
+from broker.model.units import MIB
 
 # Nobody tells us how long the jobs ahead will run. One figure for all sites still orders them rightly.
 TYPICAL_RUN_S = 1800
 WEIGHT_OF_LATEST = 0.3
 MOST_KEYS = 10_000
+TYPICAL_BYTES_PER_S = 20e6  # This holds for a site until a transfer to it has been measured.
+LEAST_MEASURED = 8 * MIB  # A smaller transfer shows the site's latency, and not its rate.
+
+
+def rate_after(rate: float | None, size: int, seconds: float) -> float:
+    """Average the time that a byte takes, so that one fast transfer does not hide several slow ones."""
+    latest = max(seconds, 0.001) / size
+    return 1 / (1 / rate + WEIGHT_OF_LATEST * (latest - 1 / rate) if rate else latest)
 
 
 class Averages(dict[Hashable, float]):

@@ -31,6 +31,7 @@ class Prospect(NamedTuple):
     transfer_s: float
     gaps: int = 0  # such jobs that idle CPUs would hold, if the scheduler let them pass the queued jobs
     limit_s: int | None = None  # the job's time limit
+    missing_bytes: int = 0  # what the site lacks of the job's data sets, large inputs and environment
 
     @property
     def starts_at_once(self) -> bool:

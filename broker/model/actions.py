@@ -1,6 +1,7 @@
 """Actions are the work that the engine wants done at a site. Each is answered by exactly one event."""
 
 from enum import StrEnum
+from typing import Literal
 
 from msgspec import Struct
 
@@ -26,6 +27,14 @@ class Ancestors(Struct, frozen=True):
         return job.number in self.whole or job in self.members
 
 
+class SiteInput(Struct, frozen=True):
+    """This input is at the job's site already, so the job's node puts it into place."""
+
+    name: str
+    path: str  # The path is absolute, or relative to the attempt's directory.
+    how: Literal["link", "copy", "move"]
+
+
 class AttemptSpec(Struct, frozen=True):
     """This describes one attempt of one job, with its placeholders filled in."""
 
@@ -35,6 +44,7 @@ class AttemptSpec(Struct, frozen=True):
     manifest: str | None = None  # This names the manifest of the job's input snapshot.
     ancestors: Ancestors = Ancestors()  # Staging fills this in, since the engine forgets finished jobs.
     requeues: int = 0  # This many earlier attempts asked to continue, and this one gets their files.
+    site_inputs: tuple[SiteInput, ...] = ()  # Staging moves these here from `spec.inputs`.
 
 
 class Upload(Action, frozen=True):
@@ -92,6 +102,7 @@ class ResultRequest(AttemptSpec, frozen=True, kw_only=True):
     outcome: Outcome  # A missing output can still turn the outcome into a failure.
     sent_at: float | None  # With None, the attempt's inputs are unknown, so its results replace nothing.
     carried: tuple[Output, ...] = ()  # Checkpoint files match these, and go only to their targets.
+    staying: tuple[Output, ...] = ()  # Staging moves the outputs for data sets here from `spec.outputs`.
     superseded: int | None = None  # If a later attempt follows, this one's number is set and only logs come.
     recorded: bool = False  # The exit record has been seen, so it and the logs must still exist.
     may_lag: bool = False  # The request is repeated if the login node does not show all outputs yet.

@@ -8,7 +8,7 @@ from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.inventory import Inventory
 from broker.model.native import NativeJob, SubmitOutcome
-from broker.model.records import Job, Submission
+from broker.model.records import Copy, DataSet, Job, Submission
 from broker.model.scheduling import Scheduling
 from broker.model.sites import SiteSettings
 from broker.model.spec import JobSpec
@@ -58,6 +58,37 @@ class RetryAsked(Event, frozen=True):
     unsuccessful: tuple[Job, ...]
     parents: dict[int, ParentProgress] = {}
     manifests: dict[int, list[tuple[str | None, Indices]]] = {}  # Each submission gets new snapshots.
+
+
+class DataSetAddAsked(Event, frozen=True):
+    """Reserve a name for an incomplete data set. The answer is its record, which may be an earlier one."""
+
+    data_set: DataSet
+
+
+class DataSetAdded(Event, frozen=True):
+    id: str
+    size: int
+    files: int
+
+
+class DataSetRemovalAsked(Event, frozen=True):
+    owner: str
+    name: str
+
+
+class CopyChanged(Event, frozen=True):
+    id: str
+    site: str
+    copy: Copy | None
+
+
+class EvictionAsked(Event, frozen=True):
+    """The answer says whether the copy at `site` may be deleted, given that the one at `spared` is whole."""
+
+    id: str
+    site: str
+    spared: str
 
 
 class SiteEvent(Event, frozen=True):
@@ -117,6 +148,13 @@ class Cached(SiteEvent, frozen=True):
     keys: frozenset[str]
 
 
+class Transferred(SiteEvent, frozen=True):
+    """This many bytes went to the site in this time."""
+
+    size: int
+    seconds: float
+
+
 class SubmitAnswered(SiteEvent, frozen=True):
     token: str
     outcome: SubmitOutcome
@@ -143,6 +181,16 @@ class Marked(SiteEvent, frozen=True):
     markers: tuple[tuple[Place, Marker], ...]
 
 
+class Published(Struct, frozen=True):
+    """An output is in its place at the site. It becomes a data set in the commit that makes its job done."""
+
+    id: str
+    name: str
+    size: int
+    files: int
+    copy: Copy
+
+
 class Delivery(Struct, frozen=True):
     place: Place
     not_produced: tuple[str, ...] = ()
@@ -153,6 +201,7 @@ class Delivery(Struct, frozen=True):
     lagging: bool = False  # The login node does not yet show all the files that the runner saw.
     vanished: bool = False
     withheld: bool = False  # The job left files that are not fetched by default, such as .git.
+    published: tuple[Published, ...] = ()
 
 
 class Collected(SiteEvent, frozen=True):

@@ -28,6 +28,11 @@ def values_for(spec: JobSpec, job: JobId) -> dict[str, str]:
     return values | {JOB_ID: str(job), ARRAY_ID: str(job.number), INDEX: index}
 
 
+def fill_in(text: str, spec: JobSpec, job: JobId) -> str:
+    values = values_for(spec, job)
+    return PLACEHOLDER.sub(lambda match: values.get(match[0], match[0]), text)
+
+
 def expand(spec: JobSpec, job: JobId) -> JobSpec:
     """Fill in the placeholders, in one pass. Other text in braces, such as awk's, stays as it is."""
     values = values_for(spec, job)

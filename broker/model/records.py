@@ -10,7 +10,7 @@ from broker.model.indices import Indices
 from broker.model.inventory import Inventory
 from broker.model.resources import Layout, Shape
 from broker.model.spec import JobSpec
-from broker.model.states import Cause, State
+from broker.model.states import Cause, CopyState, State
 
 SINGLE = Indices.of([0])
 
@@ -190,6 +190,33 @@ class SiteRecord(Struct, kw_only=True):
     has_queue: bool = True
     inventory: Inventory | None = None
     surveyed_at: float | None = None
+    bytes_per_s: float | None = None  # This is the rate of recent large transfers to the site.
+
+
+class Copy(Struct, frozen=True, omit_defaults=True):
+    """A copy is the file or directory that holds a data set at one site."""
+
+    path: str
+    state: CopyState
+    fingerprint: str = ""  # This is a checksum of the list of its files, as they were when it became whole.
+    is_adopted: bool = False  # The user has pointed to it, so broker never changes or removes it.
+
+
+class DataSet(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: str  # Unlike a name, an id is never used again. It names the copies' directories.
+    owner: str
+    name: str
+    origin: str
+    created_at: float
+    size: int = 0
+    files: int = 0
+    copies: dict[str, Copy] = {}  # The keys are sites, in the order in which they got their copies.
+    key: str | None = None  # A repeated request to add the data set has this key.
+    is_incomplete: bool = False  # `data add` has not finished, so no job may use it.
+    is_removed: bool = False  # The name is free, and the record lasts until the copies have been deleted.
+
+    def is_whole_at(self, site: str) -> bool:
+        return site in self.copies and self.copies[site].state is CopyState.WHOLE
 
 
 class LogEntry(Struct, frozen=True):
@@ -212,6 +239,7 @@ class LiveRecords(Struct):
     allocations: list[Allocation] = []
     sites: list[SiteRecord] = []
     usage: list[Usage] = []  # This is all past usage, summed by the day.
+    data_sets: list[DataSet] = []
 
 
 class Changes(Struct):
@@ -222,8 +250,10 @@ class Changes(Struct):
     jobs: dict[JobId, Job] = {}
     allocations: dict[str, Allocation | None] = {}  # None means that the record was removed.
     sites: dict[str, SiteRecord | None] = {}
+    data_sets: dict[str, DataSet | None] = {}
     log: list[LogEntry] = []
     usage: list[Usage] = []  # These amounts are added to the stored totals.
 
     def __len__(self) -> int:
-        return len(self.submissions) + len(self.jobs) + len(self.allocations) + len(self.sites)
+        of_jobs = len(self.submissions) + len(self.jobs) + len(self.allocations)
+        return of_jobs + len(self.sites) + len(self.data_sets)

@@ -13,10 +13,11 @@ FORMAT = 2
 MIN_ORPHAN_DAYS = 30
 CLOSING_MARKER = "complete"
 KEPT = "kept"  # The directories of failed attempts are moved here.
+DATA = "data"  # The copies of data sets are in DATA/OWNER-TAG/ID/NAME.
 
 
 def owner_tag(owner: str) -> str:
-    """The tag keeps users apart in the cache and under KEPT of a community account."""
+    """The tag keeps users apart in the cache, and under KEPT and DATA, at a community account."""
     return hashlib.sha256(owner.encode()).hexdigest()[:12]
 
 

@@ -63,6 +63,14 @@ class Control(StrEnum):
     RETRY = "retry"
 
 
+class CopyState(StrEnum):
+    """A copy of a data set is in one of these states."""
+
+    PARTIAL = "partial"  # The copy is being made or removed, or that was interrupted.
+    WHOLE = "whole"
+    DAMAGED = "damaged"  # The last check found that files were missing or had changed.
+
+
 class Health(StrEnum):
     """Health says whether a site's login answers."""
 

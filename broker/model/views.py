@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from broker.model.inventory import Machine, Queue
 from broker.model.spec import JobSpec
-from broker.model.states import Cause, State
+from broker.model.states import Cause, CopyState, State
 from broker.model.units import MIB
 
 REMOTE_DIRECTORY = ".broker-remote"  # Uploads are unpacked under this name in the user's home at the gateway.
@@ -55,7 +55,18 @@ class Holding(Struct):
     """A holding is one kind of data that broker keeps for a user, at the gateway or at a site."""
 
     site: str | None
-    kind: Literal["snapshots", "failed-snapshots", "kept-directories", "cache", "environments", "downloads"]
+    kind: Literal[
+        "snapshots",
+        "failed-snapshots",
+        "kept-directories",
+        "cache",
+        "environments",
+        "downloads",
+        "partial-downloads",
+        "data-sets",
+        "data-set-copies",
+        "unrecorded-data-sets",
+    ]
     count: int
     size_bytes: int
     removable: bool  # No unfinished job needs the data.
@@ -120,6 +131,31 @@ class Transfer(Struct):
     activity: str = ""  # This says what is under way, unless it is the jobs' own files.
 
 
+class DataSetRequest(Struct, forbid_unknown_fields=True):
+    name: str
+    source: str  # This is a URL, or an absolute path at the gateway.
+    site: str | None = None  # This site gets a copy.
+    key: Annotated[str, Meta(max_length=200)] | None = None  # A repeat with the same key is not refused.
+
+
+class CopyView(Struct):
+    site: str
+    path: str
+    state: CopyState
+    adopted: bool  # The user has pointed to this directory, and broker never changes or removes it.
+
+
+class DataSetView(Struct, kw_only=True):
+    name: str
+    complete: bool  # This is false until the request to add it has succeeded.
+    size_bytes: int
+    files: int
+    origin: str
+    created_at: datetime
+    copies: list[CopyView]
+    transfers: list[Transfer] = []  # These are under way for it.
+
+
 class Progress(Struct):
     """This is one line of the stream of a wait. The last line has `finished` set."""
 
@@ -151,6 +187,8 @@ class Verdict(Struct, kw_only=True):
     expected_wait_s: float | None = None
     rank: float | None = None
     score: dict[str, float] = {}  # These are the parts of the policy's score. The lowest sum wins.
+    missing_bytes: int = 0  # The site lacks this much of the job's data sets, large inputs and environment.
+    transfer_s: float | None = None  # Bringing those bytes is expected to take this long.
 
 
 class Ahead(Struct):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from shlex import quote
 
 from broker.model.actions import ResultRequest
+from broker.model.data_sets import data_inputs, is_data_set, link_name
 from broker.model.spec import JobSpec, Output
 from broker.model.spool import FORMAT, output_root, returns_everything
 from broker.model.validation import leaves_directory
@@ -47,13 +48,26 @@ def send_command(requests: Sequence[ResultRequest]) -> str:
         command = f"spool_send_linked {words} && {{ {command}; }}"
     if recorded := [each.directory for each in requests if each.recorded]:
         command += f" && spool_confirm {' '.join(recorded)}"
-    return command
+    return _data_set_test(requests) + command
+
+
+def _data_set_test(requests: Sequence[ResultRequest]) -> str:
+    """Define `is_data_set`, which keeps a pattern from reaching through the link to a data set."""
+    links = [
+        _always_quoted(f"{request.directory}/{output_root(request.spec)}/{link_name(each)}")
+        for request in requests
+        for each in data_inputs(request.spec)
+    ]
+    cases = "".join(f"{link} | {link}/*) [ -L {link} ] ;; " for link in links)
+    return f"is_data_set() {{ case $1 in {cases}*) false ;; esac; }}; " if links else ""
 
 
 def _selection(request: ResultRequest) -> str:
     if request.superseded:
         return f"spool_select {request.directory}"
-    outputs = "" if request.wants_all else output_words(request.spec, request.directory)
+    # The runner has counted the outputs that stay at the site too.
+    staying = named_words(request.staying, quote(f"{request.directory}/{output_root(request.spec)}"))
+    outputs = "" if request.wants_all else f"{output_words(request.spec, request.directory)} {staying}"
     return " && ".join((f"spool_select {request.directory} {outputs}", *_listings(request)))
 
 
@@ -62,7 +76,8 @@ def _listings(request: ResultRequest) -> Iterator[str]:
     if returns_everything(spec):
         yield f"spool_select_all {root} {_pruning(request.left_behind)}"
     # An unchanged input is sent back only if its destination differs from its source.
-    sources = ((each.source, each.name) for each in spec.inputs if each.source and not each.executable)
+    sent = (each for each in spec.inputs if not each.executable and not is_data_set(each.source))
+    sources = ((each.source, each.name) for each in sent if each.source)
     moved = any(name or leaves_directory(source) or "://" in source for source, name in sources)
     groups: dict[tuple[str, frozenset[str]], list[Output]] = {}
     for each in dict.fromkeys((*(spec.outputs or ()), *request.carried)):

@@ -36,11 +36,15 @@ def script(name: str) -> str:
 
 def library() -> str:
     """Return the shell functions that every shell of a login must load."""
-    return "".join(map(script, ("common.sh", "spool.sh", "results.sh", "cache.sh")))
+    return "".join(map(script, ("common.sh", "spool.sh", "results.sh", "cache.sh", "data.sh")))
 
 
 class DiskFullError(UnavailableError):
     pass
+
+
+def is_disk_full(complaint: str) -> bool:
+    return bool(re.search("No space left|quota exceeded|wrote only", complaint, re.IGNORECASE))
 
 
 class CredentialCopy(NamedTuple):
@@ -83,6 +87,9 @@ class Spool:
         climb = f'at={quote(self.path)}; while [ ! -d "$at/" ]; do at=${{at%/*}}; done'
         found = _DF.search((await self._login.run(f'{climb}; df -Pk "$at/"')).stdout)
         return DiskSpace(*(max(int(blocks), 0) * 1024 for blocks in found.groups())) if found else None
+
+    async def create(self) -> None:
+        await self._run("true")
 
     async def try_writing(self) -> None:
         await self._run(
@@ -226,7 +233,7 @@ class Spool:
         if not reply.status:
             return reply
         said = "; ".join(_REMARK.sub("", reply.stderr).strip().splitlines()[:3]) or f"status {reply.status}"
-        full = re.search("No space left|quota exceeded|wrote only", reply.stderr, re.IGNORECASE)
+        full = is_disk_full(reply.stderr)
         fix = "its disk is full; free some space, or move the `spool`" if full else "check the site's `spool`"
         raise (DiskFullError if full else UnavailableError)(f"{self._site}:{self.path}: {fix} ({said})")
 

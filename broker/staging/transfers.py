@@ -1,18 +1,29 @@
 """Runs uploads and downloads, by piping a tar stream between a user's executor and a site's spool."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+import time
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import contextmanager, suppress
 from typing import Literal, TypeVar
 
 from msgspec.structs import replace
 
-from broker.model.actions import Ancestors, AttemptSpec, Outcome, ResultRequest, Upload
+from broker.model.actions import Ancestors, AttemptSpec, Outcome, ResultRequest, SiteInput, Upload
+from broker.model.data_sets import data_outputs
 from broker.model.errors import BrokerError, UnavailableError
 from broker.model.events import Delivery
 from broker.model.evidence import Place
 from broker.model.ids import JobId
 from broker.model.sites import site_name_of
-from broker.model.spec import IfExists
+from broker.model.spec import IfExists, Input
 from broker.model.views import Transfer
 from broker.remote.jobscript import intercepted, job_script
 from broker.remote.login import LoginError
@@ -43,8 +54,15 @@ class Staging:
         self.executor_of, self._ancestors_of, self._on_bytes = executor_of, ancestors_of, on_bytes
 
     async def upload(
-        self, action: Upload, spool: Spool, cache: SiteCache, scheduler: Scheduler, clock_offset_s: float
-    ) -> None:
+        self,
+        action: Upload,
+        spool: Spool,
+        cache: SiteCache,
+        scheduler: Scheduler,
+        clock_offset_s: float,
+        at_site: Mapping[tuple[int, Input], SiteInput] | None = None,
+    ) -> tuple[int, float]:
+        """`at_site` has the inputs that need not be sent, with their slots. Return bytes and seconds sent."""
         allocation, owner = action.allocation, action.allocation.shape.owner
         scripts = dict(scheduler.allocation_files(allocation))
         for attempt in action.attempts:
@@ -53,7 +71,8 @@ class Staging:
                 scripts[f"{attempt.place.slot}/bin/{name}"] = script("intercept.sh")
         if any(map(_has_inputs, action.attempts)):
             scripts["inputs.sh"] = script("inputs.sh")
-        attempts = await self._prepared(action.attempts)
+        attempts = await self._prepared([_with_site_inputs(each, at_site or {}) for each in action.attempts])
+        seconds = 0.0
         request = user_tasks.UploadRequest(allocation.token, attempts, scripts, clock_offset_s)
 
         async def on_fetched(size: int) -> None:
@@ -67,12 +86,15 @@ class Staging:
                 yield chunk
 
         async def send(needs: CacheNeeds, begin: user_tasks.Begin, read: user_tasks.Read) -> None:
+            nonlocal seconds
             async with cache.upload(owner, needs) as update:
                 plan = await begin(update.view)
                 transfer.done_bytes, transfer.total_bytes = 0, plan.total_bytes
                 on_arrival = update.command(allocation.token, plan)
+                began = time.monotonic()
                 await cache.send_ahead(plan.ahead, lambda pack: stream(read, pack))
                 await spool.receive(allocation, stream(read, None), on_arrival)
+                seconds = time.monotonic() - began
 
         try:
             with self.tracked(action.site, "in", [each.job for each in action.attempts]) as transfer:
@@ -83,11 +105,12 @@ class Staging:
         except DiskFullError:
             await cache.review(empty=True)
             raise
+        return transfer.done_bytes, seconds
 
     async def collect(
         self, site: str, owner: str, requests: Sequence[ResultRequest], spool: Spool
     ) -> tuple[Delivery, ...]:
-        executor, prepared = self.executor_of(owner), await self._prepared(requests)
+        executor, prepared = self.executor_of(owner), await self._prepared(list(map(_with_staying, requests)))
         try:
             redirected = list(map(executor.url_buffer.redirected, prepared))
             deliveries = await self._download(executor, site, redirected, spool)
@@ -181,6 +204,23 @@ class Staging:
         finally:
             self.transfers = [each for each in self.transfers if each is not transfer]
             self._on_bytes(transfer.site, direction, max(transfer.done_bytes, 0))
+
+
+def _with_site_inputs(attempt: AttemptSpec, at_site: Mapping[tuple[int, Input], SiteInput]) -> AttemptSpec:
+    slot, spec = attempt.place.slot, attempt.spec
+    if not (found := {each: at_site[slot, each] for each in spec.inputs if (slot, each) in at_site}):
+        return attempt
+    others = tuple(each for each in spec.inputs if each not in found)
+    return replace(
+        attempt, spec=replace(spec, inputs=others), site_inputs=tuple(dict.fromkeys(found.values()))
+    )
+
+
+def _with_staying(request: ResultRequest) -> ResultRequest:
+    if not (staying := tuple(data_outputs(request.spec))):
+        return request
+    others = tuple(each for each in request.spec.outputs or () if each not in staying)
+    return replace(request, spec=replace(request.spec, outputs=others), staying=staying)
 
 
 def _has_inputs(attempt: AttemptSpec) -> bool:

@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from msgspec.structs import replace
 
+from broker.model.data_sets import is_data_set, link_name
 from broker.model.errors import InvalidError
 from broker.model.spec import Input, JobSpec, Stream
 
@@ -113,11 +114,14 @@ def stream_url(stream: Stream | None) -> str | None:
 
 
 def urls_of(spec: JobSpec) -> list[str]:
-    return list(filter(is_url, locations_of(spec)))
+    """Return the URLs that name a server, which those of data sets do not."""
+    return [each for each in locations_of(spec) if is_url(each) and not is_data_set(each)]
 
 
 def input_name(each: Input) -> str:
     """Return the name in the job's directory of an input that comes from a URL."""
+    if is_data_set(each.source):
+        return link_name(each)
     address = Address.parse(each.source or "")
     if each.is_pattern:
         raise InvalidError(f"the input {address} is a URL, which cannot be a pattern; name its directory")

@@ -2,8 +2,8 @@
 
 import asyncio
 import socket
-from collections.abc import Awaitable, Callable, Generator, Sequence
-from contextlib import ExitStack, aclosing, closing, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Sequence
+from contextlib import ExitStack, aclosing, asynccontextmanager, closing, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -17,10 +17,12 @@ from broker.remote.shell import Sink
 from broker.staging.executor import LocalExecutor
 from broker.staging.results.deliver import deliver
 from broker.staging.results.unpack import Unpacker
+from broker.staging.servers import downloads
 from broker.staging.servers.site import SiteServer
 from broker.staging.servers.url_copy import ServerConnections
 from broker.staging.snapshot.copying import CopyLimits
 from broker.staging.snapshot.retry import RetryRequest, RetrySnapshot, snapshot_for_retry
+from broker.staging.snapshot.site_sizes import with_site_sizes
 from broker.staging.snapshot.submit import CheckedInputs, check_and_snapshot
 from broker.staging.store.snapshots import Review
 from broker.staging.tar import CHUNK, DamagedArchiveError
@@ -47,7 +49,8 @@ async def take_snapshot(
 ) -> CheckedInputs:
     progress = executor.submits[key] = SnapshotProgress()
     try:
-        return await in_thread(check_and_snapshot, executor.store, specs, sites, limits, progress)
+        checked = await in_thread(check_and_snapshot, executor.store, specs, sites, limits, progress)
+        return checked._replace(freight=await with_site_sizes(specs, checked.freight, executor.login_of))
     finally:
         executor.submits.pop(key, None)
 
@@ -73,6 +76,7 @@ async def review_snapshots(executor: LocalExecutor, review: Review, prunes: bool
     await in_thread(store.changes.forget, [each.number for each in review.ended if each.how != "retried"])
     if prunes:
         await in_thread(store.prune, review.keep_failed_s)
+        await executor.url_buffer.downloads.clean(frees=True, idle_s=downloads.KEEP_S)
     return store.snapshots.has_more_to_free
 
 
@@ -80,7 +84,29 @@ async def clean_snapshots(executor: LocalExecutor, frees: bool) -> list[Holding]
     holdings = await in_thread(executor.store.snapshots.holdings)
     if frees:
         await in_thread(executor.store.snapshots.drop_unneeded)
+    if sizes := await executor.url_buffer.downloads.clean(frees=frees):
+        holdings.append(Holding(None, "partial-downloads", len(sizes), sum(sizes), removable=True))
     return holdings
+
+
+@asynccontextmanager
+async def reporting(on_total: Callable[[int], Awaitable[None]]) -> AsyncIterator[Callable[[int], None]]:
+    """Yield a function that counts bytes, and report their total a few times each second."""
+    total = 0
+
+    def count(size: int) -> None:
+        nonlocal total
+        total += size
+
+    async def report() -> None:
+        while True:
+            await asyncio.sleep(PROGRESS_S)
+            await on_total(total)
+
+    async with task_group() as group:
+        reports = group.create_task(report())
+        yield count
+        reports.cancel()
 
 
 async def pack(
@@ -89,17 +115,7 @@ async def pack(
     on_fetched: Callable[[int], Awaitable[None]],
     send: Callable[[CacheNeeds, Begin, Read], Awaitable[None]],
 ) -> None:
-    fetched = 0
     streams: dict[str | None, Generator[bytes, None, None]] = {}
-
-    def count(size: int) -> None:
-        nonlocal fetched
-        fetched += size
-
-    async def report() -> None:
-        while True:
-            await asyncio.sleep(PROGRESS_S)
-            await on_fetched(fetched)
 
     async def begin(cache: CacheView) -> UploadPlan:
         return await in_thread(packer.plan, cache)
@@ -111,11 +127,11 @@ async def pack(
 
     files = ExitStack()
     try:
-        async with task_group() as group:
-            reporting = group.create_task(report())
-            async with aclosing(ServerConnections(lambda: SiteServer(executor.login_of), count)) as servers:
-                attempts = await executor.url_buffer.fetch(request.token, request.attempts, servers)
-            reporting.cancel()
+        async with (
+            reporting(on_fetched) as count,
+            aclosing(ServerConnections(lambda: SiteServer(executor.login_of), count)) as servers,
+        ):
+            attempts = await executor.url_buffer.fetch(request.token, request.attempts, servers)
         packer = Packer(executor.store, attempts, request.scripts, request.clock_offset_s)
         files.callback(packer.close)
         await send(await in_thread(packer.resolve_inputs), begin, read)

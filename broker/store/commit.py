@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Executable, Insert, Table, bindparam, delete,
 from sqlalchemy.dialects import postgresql
 
 from broker.model.ids import JobId
-from broker.model.records import Allocation, Changes, Job, LiveRecords, SiteRecord, Submission
+from broker.model.records import Allocation, Changes, DataSet, Job, LiveRecords, SiteRecord, Submission
 from broker.model.states import State
 from broker.store import tables, usage
 from broker.store.queries import WITH_SPEC
@@ -26,7 +26,7 @@ def _upsert(table: Table, *changeable: str) -> Insert:
 # A column that is set anew has its index rewritten, even if its value is the same.
 _PUT_SUBMISSION = _upsert(tables.submissions, "live", "progress")
 _PUT_JOB = _upsert(tables.jobs, "state", "record")
-_UPSERTS = {table: _upsert(table, "record") for table in (tables.allocations, tables.sites)}
+_UPSERTS = {table: _upsert(table, "record") for table in (tables.allocations, tables.sites, tables.data_sets)}
 _ADD_SPEC, _ADD_TRANSITION = insert(tables.specs), insert(tables.transitions)
 _SET_NUMBER = update(tables.installation)
 
@@ -55,6 +55,9 @@ def load(connection: Connection) -> LiveRecords:
         ],
         sites=[decode(each, type=SiteRecord) for each in connection.scalars(select(tables.sites.c.record))],
         usage=usage.by_day(connection),
+        data_sets=[
+            decode(each, type=DataSet) for each in connection.scalars(select(tables.data_sets.c.record))
+        ],
     )
 
 
@@ -77,6 +80,7 @@ def commit(connection: Connection, changes: Changes) -> None:
     _write(connection, _PUT_JOB, list(map(job_row, changes.jobs.values())))
     _replace(connection, tables.allocations, "token", changes.allocations)
     _replace(connection, tables.sites, "name", changes.sites)
+    _replace(connection, tables.data_sets, "id", changes.data_sets)
     usage.add(connection, changes.usage)
     _write(
         connection,

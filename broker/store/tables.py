@@ -74,6 +74,7 @@ jobs = Table(
 
 allocations = _record_table("allocations", "token")
 sites = _record_table("sites", "name")
+data_sets = _record_table("data_sets", "id")
 logins = _record_table("logins", "owner", "site")
 
 accounts = Table(

@@ -1,10 +1,12 @@
 """An `sftp://` URL reaches the host that `ssh` would reach."""
 
+import os
 from contextlib import aclosing
 
 import pytest
 
 from broker.model.errors import InvalidError
+from broker.staging.servers.downloads import Download
 from broker.staging.servers.url_copy import ServerConnections
 from broker.staging.urls import Address
 from tests.staging import servers
@@ -22,7 +24,8 @@ def server_port(tmp_path, monkeypatch):
 
 async def fetch(url, path):
     async with aclosing(ServerConnections(None, lambda _: None)) as connections:
-        await connections.fetch(Address.parse(url), str(path))
+        await connections.fetch(download := Download(Address.parse(url), f"{path}.download"))
+        os.rename(download.path, path)
     return path.read_text()
 
 

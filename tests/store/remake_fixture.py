@@ -41,6 +41,9 @@ def make(root, fixture):
         (broker.directory / "input").write_text("as submitted")
         broker.job("cat", "input", name="held", hold=True, inputs=(Input("input"),))
         broker.reach(uncollected, "running")
+        (root / "reference").write_text("the user's own")
+        broker("data", "add", "ref", f"site://here{root}/reference")
+        data_sets = broker.json("data", "ls")
         shown = broker.json("ps", "--all")
         log = [(each.seq, each.job, each.state) for each in broker.client.events(after=0)]
         broker("stop")
@@ -58,7 +61,7 @@ def make(root, fixture):
         "database.sql": dump_of(root / "home/state/broker.db"),
         "snapshots.sql": dump_of(snapshots),
         "spool.json": json.dumps(spool, indent=1),
-        "expected.json": json.dumps({"jobs": shown, "log": log}, indent=1),
+        "expected.json": json.dumps({"jobs": shown, "log": log, "data_sets": data_sets}, indent=1),
     }.items():
         (fixture / name).write_text(text.replace(str(root), ROOT) + "\n")
 

@@ -7,9 +7,9 @@ from sqlalchemy import insert, select
 from broker.config.paths import Paths
 from broker.model.ids import JobId
 from broker.model.indices import MAX_INDEX, Indices
-from broker.model.records import Allocation, Changes, Job, LogEntry, SiteRecord, Submission
+from broker.model.records import Allocation, Changes, Copy, DataSet, Job, LogEntry, SiteRecord, Submission
 from broker.model.spec import JobSpec
-from broker.model.states import State
+from broker.model.states import CopyState, State
 from broker.store import commit, tables
 
 TEXT = 'it\'s "a" \\u0000 %s :name ? é 🧪\n'
@@ -64,6 +64,11 @@ def every_record():
 def fill_every_table(connection):
     """Tables that a commit leaves empty get a made-up row."""
     commit.commit(connection, every_record())
+    copies = {"alpha": Copy("/spool/data/ref", CopyState.WHOLE, "1 2")}
+    data_set = DataSet(
+        id="d", owner="me", name="ref", origin="job 1", created_at=1, size=2**40, copies=copies
+    )
+    commit.commit(connection, Changes(data_sets={"d": data_set}))
     for table in tables.metadata.sorted_tables:
         if not connection.execute(select(table)).first():
             row = {column.name: column.type.python_type(7) for column in table.c}

@@ -51,6 +51,7 @@ def test_a_stored_format_opens_whole(version, location, tmp_path):
         assert within(expected["jobs"][:4], shown[:4])
         assert [job["name"] for job in shown] == [job["name"] for job in expected["jobs"]]
         assert [len(job["attempts"]) for job in shown[4:]] == [1, 1, 1]
+        assert within(expected.get("data_sets", []), broker.json("data", "ls"))
         log = [[each.seq, each.job, each.state] for each in broker.client.events(after=0)]
         assert log[: len(expected["log"])] == expected["log"]
         until(lambda: not leftovers(site))

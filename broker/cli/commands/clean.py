@@ -13,7 +13,14 @@ _KINDS = {
     "failed-snapshots": "snapshots of failed jobs",
     "kept-directories": "directories of failed jobs",
     "cache": "packs of cached inputs",
+    "environments": "environments",
+    "downloads": "downloaded packages and images",
+    "partial-downloads": "downloads that were cut",
+    "data-sets": "data sets",
+    "data-set-copies": "extra copies of data sets",
+    "unrecorded-data-sets": "data sets without a record",
 }
+_STAYS = {"data-sets": "kept; see `broker data rm`", "unrecorded-data-sets": "kept in the spool's data/"}
 
 
 @command(
@@ -26,7 +33,8 @@ _KINDS = {
 def clean(args: Args) -> int:
     """Show what broker holds of your files, here and at the sites, and free all that no unfinished job needs.
 
-    That is the sites' caches, and what `retry --same` and `fetch --all` would use of failed jobs.
+    That is the sites' caches, extra copies of data sets, and what `retry --same` and `fetch --all` would use
+    of failed jobs.
     """
     connection = Connection()
 
@@ -67,7 +75,7 @@ def _print(holdings: list[View], outcome: str) -> None:
             _KINDS[each["kind"]],
             each["count"],
             format_size(each["size_bytes"]),
-            outcome if each["removable"] else "in use",
+            outcome if each["removable"] else _STAYS.get(each["kind"], "in use"),
         )
         for each in holdings
         if each["count"]

@@ -2,7 +2,7 @@
 
 from broker.cli.command import ID, JSON, Args, command, flag
 from broker.cli.output import View, print_fields, print_json, print_table, say
-from broker.cli.wording import duration, elapsed, format_counts, local_time, place, state_and_reason
+from broker.cli.wording import duration, elapsed, format_counts, local_time, place, size, state_and_reason
 from broker.client.connection import Connection
 from broker.client.wire import Request
 
@@ -105,14 +105,20 @@ def _score(parts: dict[str, float]) -> str:
     return f"{figure(sum(parts.values()))} = {named}" if len(parts) > 1 else named
 
 
+def _lacks(verdict: View) -> str | None:
+    missing = verdict["missing_bytes"]
+    return f"{size(missing)} ({duration(verdict['transfer_s'])})" if missing else None
+
+
 def print_verdicts(verdicts: list[View]) -> None:
     print_table(
-        ("WHERE", "FIT", "WAIT", "RANK", "SCORE", "REASON"),
+        ("WHERE", "FIT", "WAIT", "LACKS", "RANK", "SCORE", "REASON"),
         (
             (
                 place(each),
                 each["fit"],
                 duration(each["expected_wait_s"]),
+                _lacks(each),
                 None if each["rank"] is None else f"{each['rank']:g}",
                 _score(each["score"]),
                 each["reason"],

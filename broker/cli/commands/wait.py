@@ -39,7 +39,10 @@ def await_end(connection: Connection, ids: list[str], *, transfers_only: bool = 
 
     def is_drawn(update: View) -> bool:
         sizes = (each["total_bytes"] or each["done_bytes"] for each in update["transfers"])
-        return not update["finished"] and (not transfers_only or max(sizes, default=0) > _LONG_TRANSFER_BYTES)
+        is_long = max(sizes, default=0) > _LONG_TRANSFER_BYTES or any(
+            e["activity"] for e in update["transfers"]
+        )
+        return not update["finished"] and (is_long or not transfers_only)
 
     for drawn, updates in groupby(_reporting_holds(connection.progress(ids)), is_drawn):
         if drawn and os.isatty(2):

@@ -14,6 +14,7 @@ from broker.daemon.api.drmaa.v2 import route as drmaa2
 from broker.daemon.api.router import MAX_REQUEST_BYTES, Route, Routes, refusal
 from broker.daemon.api.routes import (
     controls,
+    data_sets,
     events,
     files,
     health,
@@ -30,7 +31,7 @@ from broker.daemon.context import Daemon
 from broker.model.errors import NotFoundError
 
 _MODULES = (
-    *(service, drmaa2, files, health, transfers, usage),
+    *(service, drmaa2, data_sets, files, health, transfers, usage),
     *(submit, jobs, logs, controls, events, sites, site_check, drmaa1),
 )
 ALL_ROUTES = Routes(route for module in _MODULES for route in module.routes)

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 from broker.adapters.registry import adapter_class
 from broker.daemon.loop import MainLoop
 from broker.daemon.metrics.counters import Metrics
+from broker.daemon.sites.data_sets import DataSetKeeper
 from broker.daemon.sites.foreign_jobs import ForeignJobs
 from broker.daemon.sites.inbox import InboxWatcher
 from broker.daemon.sites.orphans import OrphanUploads
@@ -22,6 +24,9 @@ from broker.remote.login import Login
 from broker.remote.scheduler import Scheduler, detect
 from broker.remote.spool import CredentialCopy, DiskSpace, Spool
 from broker.staging.credential_sync import CredentialSync
+from broker.staging.data_sets.nearby_inputs import NearbyInputs
+from broker.staging.data_sets.publishing import collect_and_publish
+from broker.staging.data_sets.site import SiteData
 from broker.staging.inputs.paths import InputError
 from broker.staging.site_access import SiteAccess, SiteUnsuitableError
 from broker.staging.transfers import Staging
@@ -40,6 +45,7 @@ class SiteAgent:
         make_login: Callable[[SiteSettings, Callable[[], None], Callable[[bool], None]], Login],
         loop: MainLoop,
         staging: Staging,
+        data_sets: DataSetKeeper,
         metrics: Metrics,
     ) -> None:
         self.settings, self.name = settings, settings.name
@@ -50,6 +56,7 @@ class SiteAgent:
             lambda worked: metrics.connects.labels(self.title, "ok" if worked else "failed").inc(),
         )
         self.spool = Spool(self.login, self.name, settings.spool, installation)
+        self.data = SiteData(self.login, self.spool, lambda: self.settings)
         self.spool_space: DiskSpace | None = None
         self.orphans = OrphanUploads(self.spool, self.name, loop)
         self.foreign_jobs = ForeignJobs(self._list_jobs, self._tokens)
@@ -68,7 +75,7 @@ class SiteAgent:
             lambda: self._on_cached(self._cached),
         )
         self.environments = SiteEnvironments(access)
-        self._loop, self._staging, self._metrics = loop, staging, metrics
+        self._loop, self._staging, self._data_sets, self._metrics = loop, staging, data_sets, metrics
         self._tasks = SupervisedTasks(self.name)
         self._credentials = CredentialSync(
             self.spool, self.name, staging.executor_of, self._tokens, self._credentials_in_use
@@ -77,6 +84,7 @@ class SiteAgent:
             self.name, self.login, self.spool, loop, lambda: self._count_action("inbox")
         )
         self._watching: asyncio.Task[None] | None = None
+        self._deleting: asyncio.Task[None] | None = None
         self._unanswered: dict[int, actions.Action] = {}
         self._uploads: dict[str, asyncio.Timeout] = {}
         self._surveying = asyncio.Lock()
@@ -147,6 +155,8 @@ class SiteAgent:
             with contextlib.suppress(BrokerError):
                 await self._loop.ask(news)
             self.first_survey_ended.set()
+            if not self._deleting or self._deleting.done():  # Deleting a large copy must not delay a survey.
+                self._deleting = self._tasks.start(self._data_sets.review(self.data))
             with contextlib.suppress(BrokerError):
                 self.spool_space = await self.spool.space()
                 await self.orphans.revoke_tickets()
@@ -212,7 +222,11 @@ class SiteAgent:
             async with stopper:
                 self._uploads[token] = stopper
                 await self.environments.provide(action)
-                await self._staging.upload(action, self.spool, self.cache, scheduler, offset)
+                nearby = NearbyInputs(self.data, action)
+                at_site = await self._data_sets.provide(self.data, action) | await nearby.find()
+                sent = await self._staging.upload(action, self.spool, self.cache, scheduler, offset, at_site)
+                self._data_sets.note_transfer(self.name, *sent)
+                await nearby.copy()
             self._uploads.pop(token, None)
             await self._credentials.stage(action)
         except InputError as error:
@@ -235,7 +249,8 @@ class SiteAgent:
         owner = self._owner_of(places[0].token)  # The engine asks for each owner's results separately.
         _deliveries.update(dict.fromkeys(places, ended))
         try:
-            deliveries = await self._staging.collect(self.name, owner, requests, self.spool)
+            collect = partial(self._staging.collect, self.name, owner, spool=self.spool)
+            deliveries = await collect_and_publish(self.data, owner, requests, collect)
         finally:
             for place in places:
                 del _deliveries[place]

@@ -13,6 +13,7 @@ from broker.config.settings import Settings
 from broker.daemon.loop import MainLoop
 from broker.daemon.metrics.counters import Metrics
 from broker.daemon.sites.agent import SiteAgent
+from broker.daemon.sites.data_sets import DataSetKeeper
 from broker.model.actions import Action
 from broker.model.callers import Caller
 from broker.model.errors import NotFoundError
@@ -48,6 +49,9 @@ class AgentRegistry:
     def __post_init__(self) -> None:
         ancestry, count_staged = Ancestry(), self._metrics.count_staged
         self.staging = Staging(self.executor, lambda jobs: self._store.read(ancestry.of, jobs), count_staged)
+        self.data_sets = DataSetKeeper(
+            self._loop, self.staging, lambda name: agent.data if (agent := self.get(name)) else None
+        )
         self._local = LocalExecutor(self._state_dir, self._installation, lambda name: self[name].login)
         self._wanted = self.settings.sites  # These are the sites as the engine knows them.
         self._agents: dict[str, SiteAgent] = {}
@@ -150,7 +154,9 @@ class AgentRegistry:
         await asyncio.gather(*(agent.login.close() for agent in self._agents.values()))
 
     def _add(self, site: SiteSettings) -> None:
-        agent = SiteAgent(site, self._installation, self._login, self._loop, self.staging, self._metrics)
+        agent = SiteAgent(
+            site, self._installation, self._login, self._loop, self.staging, self.data_sets, self._metrics
+        )
         self._agents[site.name] = agent
         self._loop.post(agent.health)
         self._schedule(agent)

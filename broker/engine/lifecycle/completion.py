@@ -8,7 +8,7 @@ from broker.engine.state.site import Site
 from broker.engine.state.world import World
 from broker.model.events import Collected, Delivery
 from broker.model.evidence import Place, Stop
-from broker.model.records import Attempt, Ending, Job
+from broker.model.records import Attempt, DataSet, Ending, Job
 from broker.model.spec import JobSpec, Workplace
 from broker.model.spool import MIN_ORPHAN_DAYS, kept_name
 from broker.model.states import Cause, State
@@ -161,6 +161,7 @@ def _finish(world: World, site: Site, job: Job, ending: Ending, delivery: Delive
     if _succeeded(job.attempt, ending):
         job.cause = Cause.EXITED
         world.transition(job, State.DONE)
+        _publish(world, site, job, delivery)
     elif will_repeat(world, job, ending):
         if ending.cause in _INTERRUPTIONS:
             job.interruptions += 1
@@ -169,6 +170,22 @@ def _finish(world: World, site: Site, job: Job, ending: Ending, delivery: Delive
         world.transition(job, State.WAITING, f"to be tried again, after {ending.reason}")
     else:
         _fail(world, job, ending, delivery)
+
+
+def _publish(world: World, site: Site, job: Job, delivery: Delivery) -> None:
+    for each in delivery.published:
+        world.save_data_set(
+            DataSet(
+                id=each.id,
+                owner=world.allocation_of(job).shape.owner,
+                name=each.name,
+                origin=f"job {job.id}",
+                created_at=world.now,
+                size=each.size,
+                files=each.files,
+                copies={site.name: each.copy},
+            )
+        )
 
 
 def _cancel_leftover_task(world: World, job: Job) -> None:

@@ -4,6 +4,7 @@ from broker.engine.lifecycle.recall import apply_ending, drop_pilots_and_rivals
 from broker.engine.state.site import Site
 from broker.engine.state.site_changes import SiteChangeTracker
 from broker.engine.state.world import World
+from broker.matching.history import rate_after
 from broker.model.errors import InvalidError, WrongStateError
 from broker.model.events import (
     AbandonAsked,
@@ -13,6 +14,7 @@ from broker.model.events import (
     ResumeAsked,
     Surveyed,
     SurveyFailed,
+    Transferred,
 )
 from broker.model.records import Ending, SiteRecord, Stage
 from broker.model.sites import site_name_of
@@ -102,6 +104,12 @@ def on_surveyed(world: World, event: Surveyed) -> None:
 def on_survey_failed(world: World, event: SurveyFailed) -> None:
     world.sites[event.site].survey_problem = event.reason
     world.needs_placement = True
+
+
+def on_transferred(world: World, event: Transferred) -> None:
+    site = world.sites[event.site]
+    site.record.bytes_per_s = rate_after(site.record.bytes_per_s, event.size, event.seconds)
+    world.save_site(site)
 
 
 def on_drain(world: World, event: DrainAsked) -> None:

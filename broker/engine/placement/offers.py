@@ -4,6 +4,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
+from broker.engine.placement import locality
 from broker.engine.placement.site_offer import make_offer
 from broker.engine.state.shape_queue import CachedOffer, Match, ShapeQueue
 from broker.engine.state.world import World
@@ -36,7 +37,10 @@ def with_room(world: World, shape_queue: ShapeQueue) -> list[Offer]:
     """Return the offers that have room, best first. This is cheap while no site changes."""
     _refresh(world, shape_queue)
     cached_offers = sorted(shape_queue.with_room.values(), key=_ORDER)
-    return [each.offer for each in cached_offers if each.offer and shape_queue.ready_count <= each.most_ready]
+    found = [
+        each.offer for each in cached_offers if each.offer and shape_queue.ready_count <= each.most_ready
+    ]
+    return [each for each in locality.without_needless_copies(world, shape_queue, found) if each.room]
 
 
 def match(world: World, shape_queue: ShapeQueue) -> Match:
@@ -76,7 +80,14 @@ def _refresh(world: World, shape_queue: ShapeQueue) -> None:
     """Make new offers for the sites that have changed, or for all if the offers' other inputs have."""
     if abs(world.now - shape_queue.run_s_since) >= ESTIMATE_S_PER_SITE * (len(world.sites) - FEW_SITES):
         shape_queue.run_s, shape_queue.run_s_since = world.history.run_s(shape_queue.shape), world.now
-    offer_inputs = (shape_queue.run_s, world.is_starving(shape_queue), tuple(shape_queue.refusals))
+    offer_inputs: tuple[object, ...] = (
+        shape_queue.run_s,
+        world.is_starving(shape_queue),
+        tuple(shape_queue.refusals),
+    )
+    if shape_queue.shape.data_sets:
+        shape_queue.data_sets = data_sets = locality.next_data_sets(world, shape_queue)
+        offer_inputs += (data_sets, locality.out_of_reach(world, data_sets))
     if offer_inputs != shape_queue.offer_inputs:
         shape_queue.offer_inputs, shape_queue.sites_version = offer_inputs, 0
     for name in world.site_changes.changed_since(shape_queue.sites_version):

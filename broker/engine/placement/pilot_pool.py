@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from broker.engine.lifecycle import pilots
 from broker.engine.lifecycle.recall import take_back
-from broker.engine.placement import offers, priority, start_upload
+from broker.engine.placement import locality, offers, priority, start_upload
 from broker.engine.state.shape_queue import ShapeQueue
 from broker.engine.state.site import Site
 from broker.engine.state.world import World
@@ -46,7 +46,9 @@ def manage_pools(world: World) -> None:
         ready = shape_queue.ready_count if shape_queue else 0
         if shape_queue and (ready or any(pool.unstarted for pool in pools.values())):
             ranked, _ = offers.gather(world, shape_queue)
-            _add_pilots(world, shape_queue, ranked, pools)
+            _add_pilots(
+                world, shape_queue, locality.without_needless_copies(world, shape_queue, ranked), pools
+            )
             _send_bundles(world, shape_queue, ranked, pools)
             _even_out(world, shape_queue, list(pools.values()))
         else:  # Pilots that have started end by themselves once they are idle.

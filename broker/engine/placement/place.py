@@ -1,7 +1,7 @@
 """Send waiting jobs to the sites with room."""
 
 from broker.engine.lifecycle.recall import fail_ready_jobs
-from broker.engine.placement import offers, pilot_pool, priority, start_upload
+from broker.engine.placement import locality, offers, pilot_pool, priority, start_upload
 from broker.engine.state.shape_queue import ShapeQueue
 from broker.engine.state.world import World
 from broker.matching.ranking import Offer, share_out
@@ -30,6 +30,7 @@ def place(world: World) -> None:
 
 def _serve(world: World, shape_queue: ShapeQueue, most: int) -> None:
     ranked = offers.with_room(world, shape_queue)
+    most = locality.count_alike(world, shape_queue, most)
     shares, turn = share_out(ranked, most), world.turn
     while shares:
         offer, count = shares.pop(0)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from broker.engine.lifecycle.recall import take_back
-from broker.engine.placement import offers
+from broker.engine.placement import locality, offers
 from broker.engine.state.shape_queue import ShapeQueue
 from broker.engine.state.site import Site
 from broker.engine.state.world import World
@@ -75,20 +75,43 @@ def _may_move(world: World, job: Job) -> bool:
 def _move(world: World, shape_queue: ShapeQueue, jobs: list[Job], spoken_for: int) -> None:
     ranked, _ = offers.gather(world, shape_queue)
     prospects = {offer.site: offer.prospect for offer in ranked}
-    openings = _openings(ranked, spoken_for, len(jobs))
-    there = next(openings, None)
+    spoken_for += _move_to(world, shape_queue, jobs, prospects, _openings(ranked, spoken_for, len(jobs)))
+    # The site that has the data may keep the best offer even when its jobs have waited longer than a copy.
+    if farther := [offer for offer in ranked if offer.prospect.missing_bytes]:
+        left = [job for job in jobs if not job.wish]
+        _move_to(world, shape_queue, left, prospects, _openings(farther, spoken_for, len(left)))
+
+
+def _move_to(
+    world: World,
+    shape_queue: ShapeQueue,
+    jobs: list[Job],
+    prospects: dict[str, Prospect],
+    openings: Iterator[Prospect],
+) -> int:
+    moved, opening = 0, next(openings, None)
     for job in sorted(jobs, key=lambda job: job.attempt.placed_at):
-        if there is None:
-            return
-        here = prospects.get(job.attempt.site)
-        if (there.site.name, there.queue) == (job.attempt.site, job.attempt.queue):
+        if opening is None:
+            break
+        if (opening.site.name, opening.queue) == (job.attempt.site, job.attempt.queue):
             continue
+        here, there = prospects.get(job.attempt.site), _for_job(world, shape_queue.shape, job, opening)
         if world.policy.should_move(here, there, _queued_s(world, job)) if here else there.starts_at_once:
             job.moves += 1
+            if there.missing_bytes and there.site.name != job.attempt.site:
+                job.shuns = job.attempt.site  # Its data would otherwise draw it back.
             world.sites[job.attempt.site].load.pass_over(job.attempt.queue, shape_queue.shape)
             ending = Ending(Cause.TAKEN_BACK, "another queue can start it sooner")
             take_back(world, job, State.WAITING, ending)
-            there = next(openings, None)
+            moved, opening = moved + 1, next(openings, None)
+    return moved
+
+
+def _for_job(world: World, shape: Shape, job: Job, prospect: Prospect) -> Prospect:
+    """The jobs of an array may each have data sets of their own."""
+    data_sets = locality.data_sets_of(world, shape, job.id)
+    missing = locality.missing_at(world, world.sites[prospect.site.name], shape, data_sets)
+    return prospect._replace(missing_bytes=missing.size, transfer_s=missing.seconds)
 
 
 def _openings(ranked: list[Offer], spoken_for: int, jobs: int) -> Iterator[Prospect]:

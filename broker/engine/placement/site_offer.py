@@ -5,6 +5,7 @@ Offers are cached, so `SiteChangeTracker` must compare every site field that thi
 
 import math
 
+from broker.engine.placement import locality
 from broker.engine.state.shape_queue import CachedOffer, Fit, ShapeQueue
 from broker.engine.state.site import Site
 from broker.engine.state.usage import highest_cost
@@ -17,8 +18,6 @@ from broker.matching.ranking import Offer, usual_queues
 from broker.model.inventory import Inventory
 from broker.model.resources import Shape
 from broker.model.views import Verdict
-
-TYPICAL_BYTES_PER_S = 20e6
 
 
 def make_offer(world: World, site: Site, shape_queue: ShapeQueue) -> CachedOffer:
@@ -34,9 +33,9 @@ def make_offer(world: World, site: Site, shape_queue: ShapeQueue) -> CachedOffer
     verdicts = [
         Verdict(site=site.name, queue=each.queue, fit="never", reason=each.reason) for each in fit.rejections
     ]
-    cached_offers = []
+    cached_offers, no_data = [], locality.out_of_reach(world, shape_queue.data_sets)
     for candidate, supply in (_clear_of_maintenance(world, site, shape, *option) for option in fit.options):
-        if obstacle := site.obstacle() or _obstacle(world, site, candidate, supply):
+        if obstacle := site.obstacle() or no_data or _obstacle(world, site, candidate, supply):
             verdicts.append(Verdict(site=site.name, queue=candidate.queue.name, fit="later", reason=obstacle))
         else:
             cached_offers.append(_queue_offer(world, site, shape_queue, candidate, supply))
@@ -109,6 +108,7 @@ def _queue_offer(
     world: World, site: Site, shape_queue: ShapeQueue, candidate: Candidate, supply: Supply
 ) -> CachedOffer:
     history, shape, queue = world.history, shape_queue.shape, candidate.queue.name
+    missing = locality.missing_at(world, site, shape, shape_queue.data_sets)
     prospect = Prospect(
         site=site.settings,
         queue=queue,
@@ -120,9 +120,10 @@ def _queue_offer(
         run_s=shape_queue.run_s,
         turnover_s=TYPICAL_RUN_S,
         past_wait_s=history.wait_s(site.name, queue, candidate.layout.cpus),
-        transfer_s=_transfer_s(world, site, shape),
+        transfer_s=missing.seconds,
         gaps=_gaps(site, shape, queue, supply),
         limit_s=shape.resources.walltime_s,
+        missing_bytes=missing.size,
     )
     room, most_ready = _room(world, site, shape_queue, prospect)
     room = max(int(min(room, _room_under_limits(site, shape, queue), _affordable(world, site, candidate))), 0)
@@ -179,15 +180,6 @@ def _room(world: World, site: Site, shape_queue: ShapeQueue, prospect: Prospect)
     return spare, spare  # A queue is refilled once it is half empty, which keeps arrays large.
 
 
-def _transfer_s(world: World, site: Site, shape: Shape) -> float:
-    """Estimate the upload's time. Past times say nothing for large inputs, which a site may have cached."""
-    if not any(each.size for each in shape.freight):
-        return world.history.transfer_s(shape, site.name)
-    arriving = (each.key for upload in site.uploads.values() for each in upload.shape.freight)
-    there = site.cached_inputs.union(arriving)
-    return sum(each.size for each in shape.freight if each.key not in there) / TYPICAL_BYTES_PER_S
-
-
 def _room_under_limits(site: Site, shape: Shape, queue: str) -> int:
     inventory = site.record.inventory
     limits = [site.settings.max_array, site.settings.max_queued - site.load.queued]
@@ -224,4 +216,6 @@ def _verdict(site: Site, shape: Shape, offer: Offer) -> Verdict:
         expected_wait_s=offer.policy.wait_s(offer.prospect),
         score=offer.policy.score(offer.prospect),
         rank=offer.candidate.rank,
+        missing_bytes=offer.prospect.missing_bytes,
+        transfer_s=offer.prospect.transfer_s if offer.prospect.missing_bytes else None,
     )

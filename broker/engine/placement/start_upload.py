@@ -6,7 +6,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from broker.engine.lifecycle.checkpoints import requeues, with_checkpoint
-from broker.engine.placement import offers
+from broker.engine.placement import locality, offers
 from broker.engine.state.penalties import WHOLE_SITE
 from broker.engine.state.shape_queue import ShapeQueue
 from broker.engine.state.site import Site
@@ -21,6 +21,7 @@ from broker.model.sites import site_name_of
 from broker.model.states import State
 
 MAX_UPLOADS = 4
+MAX_AWAITING = 32  # This many of one owner's uploads may wait for data sets and environments at a site.
 GATHER_S = 1  # Jobs wait at most this long behind an upload and submit of their shape, to go as one array.
 _UNANSWERED = (Stage.UPLOADING, Stage.UPLOADED)
 
@@ -29,14 +30,18 @@ def is_uploading(world: World, site: Site, shape: Shape) -> bool:
     """Tell whether jobs of this shape must wait for uploads that are under way.
 
     Each owner has one allowance for uploads with large inputs and one for the others, so that small jobs can
-    pass.
+    pass. Uploads that wait for the same data sets and environment have allowances of their own.
     """
     uploads = [
         other
         for other in site.uploads.values()
         if other.role is not Role.PILOT and other.shape.owner == shape.owner
     ]
-    alike = sum(bool(other.shape.freight) == bool(shape.freight) for other in uploads)
+    kinds = [(bool(each.shape.freight), locality.awaited_at(world, site, each.shape)) for each in uploads]
+    awaited = locality.awaited_at(world, site, shape)
+    if awaited and sum(bool(its) for _, its in kinds) >= MAX_AWAITING:
+        return True
+    alike = kinds.count((bool(shape.freight), awaited))
     recent = takewhile(
         lambda each: world.now - each.created_at < GATHER_S, reversed(site.allocations.values())
     )

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from broker.engine.lifecycle import dependencies
 from broker.engine.lifecycle.recall import take_back
 from broker.engine.placement import offers
+from broker.engine.requests import data_sets
 from broker.engine.requests.submit import HELD_REASON
 from broker.engine.state.shape_queue import LiveSubmission
 from broker.engine.state.world import World
+from broker.model.data_sets import data_outputs
 from broker.model.errors import WrongStateError
 from broker.model.events import ControlAsked, ParentProgress, RetryAsked
 from broker.model.ids import JobId
@@ -122,6 +124,8 @@ def on_retry(world: World, event: RetryAsked) -> int:
     for submission in event.submissions:
         if submission.spec.deadline and submission.spec.deadline <= world.now:
             raise WrongStateError(f"the deadline of job {submission.number} has passed; submit it anew")
+    publishing = (each for each in event.submissions if data_outputs(each.spec))
+    data_sets.check_retry(world, ((each, _retried(event, each)) for each in publishing))
     parents = dict(event.parents)
     count = 0
     for submission in sorted(event.submissions, key=lambda submission: submission.number):
@@ -146,6 +150,13 @@ def on_retry(world: World, event: RetryAsked) -> int:
         dependencies.resolve_parents(world, live, parents)
         world.save_submission(live)
     return count
+
+
+def _retried(event: RetryAsked, submission: Submission) -> set[int]:
+    named = {job.member for job in event.jobs if job.number == submission.number}
+    unplaced = (index for state in UNSUCCESSFUL for index in submission.unplaced.get(state, ()))
+    placed = {job.id.member or 0 for job in event.unsuccessful if job.id.number == submission.number}
+    return placed | {index for index in unplaced if None in named or index in named}
 
 
 def _change_manifests(submission: Submission, new: list[tuple[str | None, Indices]]) -> None:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from broker.engine.lifecycle import dependencies
 from broker.engine.placement import offers, priority
+from broker.engine.requests import data_sets
 from broker.engine.state.shape_queue import NONE, Match, ShapeQueue
 from broker.engine.state.world import World
 from broker.matching.expressions import parse_expression
@@ -39,6 +40,7 @@ def on_submit(world: World, event: SubmitAsked) -> list[int]:
             submission.manifests = ((manifest, submission.indices),)
         parents[number] = ParentProgress(submission.indices, NONE, NONE, spec.array is not None)
         submissions.append(submission)
+    data_sets.check_submit(world, submissions)
     for shape in dict.fromkeys(spec.shape(event.owner) for spec in event.specs):
         _check_cap(world, shape)
         shape_queue = world.shape_queues.get(shape)

@@ -14,7 +14,7 @@ from broker.matching.feasibility import Candidate, Rejection
 from broker.matching.ranking import Offer
 from broker.model.ids import JobId
 from broker.model.indices import Indices
-from broker.model.records import Job, Submission
+from broker.model.records import DataSet, Job, Submission
 from broker.model.resources import Shape
 from broker.model.spec import JobSpec
 from broker.model.states import AT_SITE, State
@@ -157,6 +157,7 @@ class ShapeQueue:
     with_room: dict[str, CachedOffer] = field(default_factory=dict)
     sites_version: int = 0  # the version of SiteChangeTracker that the cached offers are from
     run_s: float = 0  # the run time that the cached offers assume
+    data_sets: tuple[DataSet, ...] = ()  # those that the cached offers assume
     run_s_since: float = -math.inf
     placed_by: Match | None = None
     offer_inputs: object = None  # what the cached offers depend on besides the sites

@@ -38,6 +38,7 @@ def _all_that_offers_read(site: Site, now: float) -> object:
         site.obstacle(),
         site.last_turn,
         site.cached_inputs,
+        site.record.bytes_per_s,
         site.reserved,
         site.load.queued,
         site.siblings

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from typing import Any
 
+from broker.engine.state.catalogue import Catalogue
 from broker.engine.state.shape_queue import LiveSubmission
 from broker.engine.state.site import Site
 from broker.engine.state.work_queue import SiteWork
@@ -33,6 +34,7 @@ def validate(world: World) -> None:
     _check_gateway(world)
     _check_alarms(world)
     _check_accounts(world)
+    _check_data_sets(world)
     packed: defaultdict[Shape, dict[str, Allocation]] = defaultdict(dict)
     for allocation in (each for site in world.sites.values() for each in site.allocations.values()):
         if allocation.shape.needs.pack:
@@ -106,6 +108,17 @@ def _check_accounts(world: World) -> None:
     accounts = world.usage.shares.users
     _expect("users' jobs", _nonzero({user: each.jobs for user, each in accounts.items()}), _nonzero(jobs))
     _expect("users' CPUs", _nonzero({user: each.cpus for user, each in accounts.items()}), _nonzero(cpus))
+
+
+def _check_data_sets(world: World) -> None:
+    records = world.data_sets.records.values()
+    rebuilt = Catalogue(records)
+    for live in world.submissions.values():
+        rebuilt.add_submission(live.submission)
+    _expect("the catalogue", vars(world.data_sets), vars(rebuilt))
+    _expect("names of data sets", len(rebuilt.named), sum(not each.is_removed for each in records))
+    _expect("data sets without a copy", [e.id for e in records if not e.copies and not e.is_incomplete], [])
+    _expect("promised names that are taken", [key for key in rebuilt.named if world.publisher_of(*key)], [])
 
 
 def _check_site(site: Site, present: list[Job]) -> None:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from broker.engine.state.alarms import Alarms
+from broker.engine.state.catalogue import Catalogue
 from broker.engine.state.shape_queue import LiveSubmission, ShapeQueue
 from broker.engine.state.site import Site
 from broker.engine.state.site_changes import SiteChangeTracker
@@ -20,6 +21,7 @@ from broker.model.records import (
     Allocation,
     Attempt,
     Changes,
+    DataSet,
     Ending,
     Gate,
     Job,
@@ -61,6 +63,7 @@ class World:
         self.at_gateway: Counter[str] = Counter()  # the waiting and held jobs, by owner
         self.gateway_states: Counter[State] = Counter()  # the same jobs, by state
         self.alarms = Alarms()
+        self.data_sets = Catalogue(snapshot.data_sets)
 
         # A step collects these as it handles events, and deals with them before it ends.
         self.needs_placement = True
@@ -131,6 +134,29 @@ class World:
         allocation.unwanted.add(job.attempt.place.slot)
         self.save_allocation(allocation)
 
+    # Data sets
+
+    def save_data_set(self, record: DataSet) -> None:
+        self.data_sets.put(record)
+        self.changes.data_sets[record.id], self.needs_placement = record, True
+        if record.is_removed and not record.copies:
+            del self.data_sets.records[record.id]
+            self.changes.data_sets[record.id] = None
+
+    def reader_of(self, owner: str, name: str) -> JobId | None:
+        """Return an unfinished job that needs this data set."""
+        return next(filter(self._is_unfinished, self.data_sets.readers.get((owner, name), ())), None)
+
+    def publisher_of(self, owner: str, name: str) -> JobId | None:
+        """Return the unfinished job that has promised this data set."""
+        return next(filter(self._is_unfinished, self.data_sets.publishers.get((owner, name), ())), None)
+
+    def _is_unfinished(self, job: JobId) -> bool:
+        live = self.submissions[job.number]
+        if job.member is None:
+            return live.submission.is_live
+        return job.member in live.jobs or any(job.member in live.unplaced(state) for state in AT_GATEWAY)
+
     # Submissions
 
     def add_submission(self, submission: Submission) -> LiveSubmission:
@@ -145,6 +171,7 @@ class World:
         live = self.submissions[number] = self.to_refresh[number] = LiveSubmission(submission, shape_queue)
         for time in live.alarm_times():
             self.alarms.add(number, time)
+        self.data_sets.add_submission(submission)
         return live
 
     def save_submission(self, live: LiveSubmission) -> None:
@@ -155,6 +182,7 @@ class World:
         live.submission.ended_at = self.now
         del self.submissions[live.submission.number]
         self.alarms.remove(live.submission.number)
+        self.data_sets.remove_submission(live.submission)
         live.shape_queue.submission_count -= 1
         if not live.shape_queue.submission_count:
             del self.shape_queues[live.shape_queue.shape]

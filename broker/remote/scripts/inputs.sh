@@ -48,6 +48,22 @@ broker_unpack() {
     . ./unpack
 }
 
+# broker_place link|copy|move FROM TO gives the job an input that was at the site already.
+broker_place() {
+    [ -e "$2" ] || { echo "broker: $2 is missing on this node" >&2 && return 1; }
+    mkdir -p "${3%/*}" || return
+    if [ "$1" = link ]; then
+        ! exists "$3" || { echo "broker: another input has taken the name of the data set $3" >&2 && return 1; }
+        ln -s "$2" "$3"
+    elif [ -d "$2" ] && [ -d "$3" ]; then
+        cp -R "$2/." "$3"
+    elif [ "$1" = move ]; then
+        mv -f "$2" "$3"
+    else
+        cp -Rf "$2" "$3"
+    fi
+}
+
 # Prints a status line for each file, which any write to the file changes. It needs GNU's `find`.
 broker_status_lines() {
     LC_ALL=C find work ! -path '*

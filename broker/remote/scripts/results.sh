@@ -18,13 +18,20 @@ spool_select() {
     [ -d "$attempt" ] || { echo "vanished $attempt" >&2 && return 1; }
     spool_print_existing "$attempt/stdout" "$attempt/stderr"
     ! is_half_copied || return
+    # The gateway cannot recognise inputs that never passed through it, and a lost node has not looked at them.
+    # shellcheck source=/dev/null
+    [ -e "$attempt/unchanged" ] || [ ! -d "${attempt%/*}/local" ] || [ ! -e "$attempt/listing" ] ||
+        (cd "$attempt" && . ../inputs.sh && broker_find_unchanged) >/dev/null 2>&1
     [ $# = 0 ] || ! is_lagging "$@" || echo "lagging $attempt" >&2
     return 0
 }
 
+# is_data_set PATH is replaced by the command that fetches the results of jobs with data sets.
+is_data_set() { return 1; }
+
 spool_print_existing() {
     for path; do
-        ! exists "$path" || printf '%s\0' "$path"
+        ! exists "$path" || is_data_set "$path" || printf '%s\0' "$path"
     done
 }
 
@@ -79,7 +86,7 @@ spool_find() {
     expression=$1
     shift
     for path; do
-        [ ! -d "$path" ] || printf '%s\0' "$path"
+        [ ! -d "$path" ] || is_data_set "$path" || printf '%s\0' "$path"
     done | LC_ALL=C xargs -0 sh -c "exec find -H \"\$@\" $expression" sh || echo "failed $attempt" >&2
 }
 
@@ -102,6 +109,7 @@ spool_send() {
 spool_send_linked() {
     for path; do
         [ -L "$path" ] && [ -e "$path" ] || continue
+        ! is_data_set "$path" || continue
         TAR_OPTIONS=$spool_tar_options COPYFILE_DISABLE=1 tar chf - --no-recursion "$path" || return
     done
     return 0

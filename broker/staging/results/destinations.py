@@ -7,6 +7,7 @@ from itertools import count
 from typing import NamedTuple
 
 from broker.model.actions import AttemptSpec, ResultRequest
+from broker.model.data_sets import data_inputs, link_name
 from broker.model.errors import InvalidError
 from broker.model.spec import IfExists, JobSpec, Output, Stream, Workplace
 from broker.model.spool import returns_everything
@@ -57,6 +58,7 @@ class DestinationMap:
         self._left = request.left_behind
         self._outputs = [(output, parts_of(output.name)) for output in spec.outputs or ()]
         self._carried = [(output, parts_of(output.name)) for output in request.carried]
+        self.data_sets = set(map(link_name, data_inputs(spec)))  # These links are not results.
         streams = {log: stream_of(spec, log) for log in reversed(_SUFFIXES)}
         # These are the streams that the job itself writes to files in its directory.
         self.logs = {os.path.normpath(its.path): log for log, its in streams.items() if its and its.at_site}

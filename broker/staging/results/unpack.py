@@ -253,6 +253,8 @@ def _wanted(
         return []
     inside = parts[len(root) :]
     name, found = "/".join(inside) or ".", results.destinations.destinations(inside)
+    if member.kind == tar.LINK and name in results.destinations.data_sets:
+        return []
     if not found:
         results.withheld |= ".git" in inside
         return []

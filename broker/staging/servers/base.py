@@ -5,8 +5,8 @@ import errno
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator
-from typing import Protocol
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple, Protocol
 from urllib.parse import unquote, urlsplit
 
 from broker.model.errors import BrokerError, InvalidError, UnavailableError
@@ -14,10 +14,32 @@ from broker.remote.shell import Sink
 from broker.staging.urls import Address
 
 SILENCE_S = 60
+SETTLED_S = 2  # A file that is newer could change again without getting another time.
 
 
 class AbsentError(InvalidError):
     """The server shows no such file."""
+
+
+class Resumption(NamedTuple):
+    """The gateway has the first `offset` bytes of this version of a file.
+
+    A version is a text that changes whenever the file does. A file without one is never resumed.
+    """
+
+    version: str | None
+    offset: int
+    restart: Callable[[str | None], Awaitable[None]]  # This drops those bytes, and notes the new version.
+
+    async def offset_in(self, version: str | None) -> int:
+        if version and version == self.version:
+            return self.offset
+        await self.restart(version)
+        return 0
+
+
+def version_by_time(size: int, mtime: float, now: float) -> str | None:
+    return f"{size} {mtime}" if now - mtime >= SETTLED_S else None
 
 
 class Server(Protocol):
@@ -28,7 +50,8 @@ class Server(Protocol):
     async def listing(self, address: Address) -> list[str] | None:
         """Return the names in a directory, or None if the address is not a directory."""
 
-    async def read(self, address: Address, sink: Sink) -> None: ...
+    async def read(self, address: Address, sink: Sink, resumption: Resumption) -> None:
+        """Pass on the rest of the file, or else restart and pass on all of it."""
 
     async def write(self, address: Address, chunks: AsyncIterator[bytes], size: int) -> None:
         """Write the file whole or not at all, and create the directories above it."""

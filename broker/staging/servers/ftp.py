@@ -1,7 +1,9 @@
 """`ftp://` URLs, in passive mode. A path starts at the login directory, unless it has a second slash."""
 
 import contextlib
+import time
 from collections.abc import AsyncIterator
+from datetime import datetime
 from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
@@ -9,7 +11,14 @@ import aioftp
 
 from broker.model.errors import BrokerError, InvalidError, UnavailableError
 from broker.remote.shell import Sink
-from broker.staging.servers.base import SILENCE_S, AbsentError, credentials, temporary_beside
+from broker.staging.servers.base import (
+    SILENCE_S,
+    AbsentError,
+    Resumption,
+    credentials,
+    temporary_beside,
+    version_by_time,
+)
 from broker.staging.tar import CHUNK
 from broker.staging.urls import Address
 
@@ -27,8 +36,9 @@ class Ftp:
             return None
         return [path.name for path, _ in await self._client.list(self._path(address))]
 
-    async def read(self, address: Address, sink: Sink) -> None:
-        async with self._client.download_stream(self._path(address)) as stream:
+    async def read(self, address: Address, sink: Sink, resumption: Resumption) -> None:
+        offset = await resumption.offset_in(await self._version(path := self._path(address)))
+        async with self._client.download_stream(path, offset=offset) as stream:
             async for data in stream.iter_by_block(CHUNK):
                 await sink(data)
 
@@ -60,6 +70,20 @@ class Ftp:
 
     def _path(self, address: Address) -> PurePosixPath:
         return self._home / address.path[1:]
+
+    async def _version(self, path: PurePosixPath) -> str | None:
+        """A server may lack any of these commands."""
+        answers = []
+        for command in ("TYPE I", "REST 0", f"SIZE {path}", f"MDTM {path}"):
+            code, lines = await self._client.command(command, ("2xx", "3xx", "5xx"))
+            if code.startswith("5"):
+                return None
+            answers.append(lines[-1].strip())
+        try:
+            mtime = datetime.strptime(f"{answers[3][:14]}Z", "%Y%m%d%H%M%S%z").timestamp()
+            return version_by_time(int(answers[2]), mtime, time.time())
+        except ValueError:
+            return None
 
     async def _is_directory(self, path: PurePosixPath) -> bool:
         code, _ = await self._client.command(f"CWD {path}", ("2xx", "5xx"))

@@ -2,6 +2,7 @@
 
 import asyncio
 import posixpath
+import time
 from collections.abc import AsyncIterator
 from os import fsdecode, fsencode
 from typing import cast
@@ -16,7 +17,15 @@ from broker.remote.shell import Sink
 from broker.remote.transports.base import LoginError
 from broker.remote.transports.builtin import BuiltinConnection
 from broker.remote.transports.login_files import LoginFiles
-from broker.staging.servers.base import SILENCE_S, AbsentError, credentials, shell_path, temporary_beside
+from broker.staging.servers.base import (
+    SILENCE_S,
+    AbsentError,
+    Resumption,
+    credentials,
+    shell_path,
+    temporary_beside,
+    version_by_time,
+)
 from broker.staging.urls import Address
 
 _WINDOW = 4 * MIB  # asyncssh reads this much in parallel requests.
@@ -44,8 +53,15 @@ class Sftp:
             return None
         return [fsdecode(name) for name in await self._client.listdir(path) if name not in (b".", b"..")]
 
-    async def read(self, address: Address, sink: Sink) -> None:
+    async def read(self, address: Address, sink: Sink, resumption: Resumption) -> None:
         async with self._client.open(fsencode(shell_path(address)), "rb", encoding=None) as file:
+            status = await file.stat()
+            version = (
+                version_by_time(status.size, status.mtime, time.time())
+                if status.size and status.mtime
+                else None
+            )
+            await file.seek(await resumption.offset_in(version))
             while data := cast(bytes, await file.read(_WINDOW)):
                 await sink(data)
 

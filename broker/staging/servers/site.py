@@ -1,17 +1,21 @@
 """`site://NAME/path` URLs, which name files at a site and use its login."""
 
+import asyncio
 import os
+import re
 from collections.abc import AsyncIterator, Callable
 from shlex import quote
 
 from broker.model.errors import BrokerError, InvalidError, NotFoundError, UnavailableError
 from broker.model.native import Reply
+from broker.model.states import Health
 from broker.remote.login import Login
 from broker.remote.shell import Collector, Sink
-from broker.staging.servers.base import AbsentError, shell_path, temporary_beside
+from broker.staging.servers.base import AbsentError, Resumption, shell_path, temporary_beside, version_by_time
 from broker.staging.urls import Address
 
 _ABSENT, _DENIED, _NO_DIRECTORY = 70, 71, 72
+_CONNECTING_S = 0.05
 
 
 class SiteServer:
@@ -35,10 +39,23 @@ class SiteServer:
         _check(reply)
         return os.fsdecode(bytes(names.data)).split("\0")[:-1]
 
-    async def read(self, address: Address, sink: Sink) -> None:
+    async def read(self, address: Address, sink: Sink, resumption: Resumption) -> None:
         path = quote(shell_path(address))
         script = f"[ -e {path} ] || exit {_ABSENT}; [ -f {path} ] && [ -r {path} ] || exit {_DENIED}"
-        _check(await self._login.download(f"{script}; cat {path}", sink))
+        status = f'data_choose_stat -L; stat $stat_option "$stat_size $stat_time" {path}; date +%s'
+        _check(reply := await self._login.run(f"{script}; {status}"))
+        found = re.fullmatch(r"(\d+) (\d+)\n(\d+)\n", reply.stdout)
+        offset = await resumption.offset_in(version_by_time(*map(int, found.groups())) if found else None)
+        _check(await self._login.download(f"{script}; tail -c +{offset + 1} {path}", sink))
+
+    async def size(self, address: Address) -> int:
+        """Return about how many bytes a file or a tree has, or 0 if that is unknown."""
+        while self._login.health is Health.CONNECTING:
+            await asyncio.sleep(_CONNECTING_S)
+        path = quote(shell_path(address))
+        script = f'data_choose_stat -L; find -L {path} -type f -exec stat $stat_option "$stat_size" {{}} +'
+        reply = await self._login.run(f"{script} | awk '{{ sum += $1 }} END {{ printf \"%.0f\", sum }}'")
+        return int(reply.stdout) if re.fullmatch(r"\d{1,18}", reply.stdout) else 0
 
     async def write(self, address: Address, chunks: AsyncIterator[bytes], size: int) -> None:
         path = shell_path(address)

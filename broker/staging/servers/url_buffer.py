@@ -1,7 +1,7 @@
 """Buffers files at the gateway on their way between a URL and a site, in one directory for each upload.
 
-After a restart only the offset files of appends and the lists of temporary directories matter. The rest is
-fetched again.
+After a restart only the downloads that were cut, the offset files of appends and the lists of temporary
+directories matter. The rest is fetched again.
 """
 
 import hashlib
@@ -19,6 +19,7 @@ from broker.model.events import Delivery
 from broker.model.spec import IfExists, Input, Output, Stream
 from broker.staging.inputs.paths import InputError
 from broker.staging.results.destinations import is_joined
+from broker.staging.servers.downloads import Downloads
 from broker.staging.servers.url_copy import ServerConnections
 from broker.staging.threads import in_thread
 from broker.staging.urls import Address, input_name, is_url, stream_url, urls_of
@@ -29,6 +30,7 @@ _TEMPORARIES = "temporaries"
 class UrlBuffer:
     def __init__(self, directory: str) -> None:
         self._directory = directory
+        self.downloads = Downloads(directory)
 
     def offset_file(self, request: ResultRequest, target: str) -> str:
         """Return the path of the file that records where this attempt began to append to `target`."""
@@ -59,7 +61,9 @@ class UrlBuffer:
             path = paths[url] = f"{directory}/{len(paths)}"
             try:
                 await in_thread(os.makedirs, directory, 0o700, True)
-                await servers.fetch(Address.parse(url), path)
+                async with self.downloads.of(url) as download:
+                    await servers.fetch(download)
+                    await in_thread(os.rename, download.path, path)
             except BrokerError as error:
                 problems[url] = error
             except OSError as error:

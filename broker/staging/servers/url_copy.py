@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import shutil
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import count
 from typing import IO
 from weakref import WeakValueDictionary
@@ -14,7 +16,8 @@ from broker.model.errors import BrokerError, InvalidError, UnavailableError
 from broker.model.spec import IfExists
 from broker.staging.durable_writes import append
 from broker.staging.results.destinations import tagged
-from broker.staging.servers.base import AbsentError, Server, classify_connection_error
+from broker.staging.servers.base import AbsentError, Resumption, Server, classify_connection_error
+from broker.staging.servers.downloads import Download
 from broker.staging.servers.http import Http
 from broker.staging.servers.sftp import Sftp
 from broker.staging.store.digests import digest_at
@@ -40,18 +43,20 @@ class ServerConnections:
         while self._open:
             await self._open.popitem()[1].close()
 
-    async def fetch(self, address: Address, path: str, depth: int = 0) -> None:
-        """Download a file or a tree."""
+    async def fetch(self, download: Download) -> None:
+        """Download a file or a tree, or what is missing of it."""
+        await self._fetch(download, download.address, download.path, 0)
+
+    async def _fetch(self, download: Download, address: Address, path: str, depth: int) -> None:
         async with self._server(address) as server:
             names = await server.listing(address)
-        if names is None:
-            await self._download(address, path)
-            return
-        if depth > MAX_DEPTH or any(name in ("", ".", "..") or "/" in name for name in names):
+        if depth > MAX_DEPTH or any(name in ("", ".", "..") or "/" in name for name in names or ()):
             raise InvalidError(f"{address} leads out of itself or round in a circle; name its files")
-        await in_thread(os.mkdir, path)
-        for name in sorted(names):
-            await self.fetch(address.below(name), f"{path}/{name}", depth + 1)
+        await _write_locally(partial(_make_room, path, names), path)
+        if names is None:
+            await self._download(address, path, download)
+        for name in sorted(names or ()):
+            await self._fetch(download, address.below(name), f"{path}/{name}", depth + 1)
 
     async def put(
         self, path: str, address: Address, if_exists: IfExists, job: str, offset_file: str
@@ -89,7 +94,8 @@ class ServerConnections:
         await in_thread(append, path, whole, offset_file)
         await self._upload(whole, address)
 
-    async def _download(self, address: Address, path: str) -> bytes:
+    async def _download(self, address: Address, path: str, download: Download | None = None) -> bytes:
+        """Return the digest of what has arrived. With `download`, the file may have been begun earlier."""
         digest, pending = blake3(), bytearray()
 
         def flush() -> None:
@@ -103,9 +109,20 @@ class ServerConnections:
             if len(pending) >= CHUNK:
                 await _write_locally(flush, path)
 
-        async with _opened(path, "wb") as file:
+        def empty(version: str | None) -> None:
+            if download:
+                file.truncate(0)
+                download.note_version(path, version)
+
+        async def restart(version: str | None) -> None:
+            self._on_progress(-offset)
+            await _write_locally(partial(empty, version), path)
+
+        async with _opened(path, "ab" if download else "wb") as file:
+            self._on_progress(offset := file.tell())
+            resumption = Resumption(download.version_of(path) if download else None, offset, restart)
             async with self._server(address) as server:
-                await server.read(address, sink)
+                await server.read(address, sink, resumption)
             await _write_locally(flush, path)
         return digest.digest()
 
@@ -151,6 +168,18 @@ class ServerConnections:
 
             return Ftp()
         return Sftp() if scheme == "sftp" else Http()
+
+
+def _make_room(path: str, names: list[str] | None) -> None:
+    """Remove what an earlier try has left here and the server no longer has. A file has no `names`."""
+    if names is None:
+        shutil.rmtree(path, ignore_errors=True)
+        return
+    if os.path.isfile(path):
+        os.unlink(path)
+    os.makedirs(path, exist_ok=True)
+    for name in set(os.listdir(path)).difference(names):
+        (shutil.rmtree if os.path.isdir(gone := f"{path}/{name}") else os.unlink)(gone)
 
 
 @asynccontextmanager

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from broker.model import data_sets
 from broker.model.errors import InvalidError, encodable
 from broker.model.resources import Freight
 from broker.model.spec import Input, JobSpec
@@ -15,7 +16,7 @@ from broker.staging.snapshot.copying import Copier, CopyLimits, Saved
 from broker.staging.store.manifest import Entry, Kind, below
 from broker.staging.store.site_packs import LARGE, source_key
 from broker.staging.store.snapshots import Manifest
-from broker.staging.urls import Address, check_urls, input_name, is_url, stream_url
+from broker.staging.urls import Address, check_urls, input_name, is_url, stream_url, without_password
 from broker.staging.user_store import UserStore
 
 MANY_FILES = 2000  # An input with this many files is slow to send, whatever its size.
@@ -93,6 +94,7 @@ class InputCollector:
         return manifest, tuple(Freight(key, large[key]) for key in largest)
 
     def _inputs_of(self, job: JobSpec) -> list[tuple[Input, list[Entry]]]:
+        data_sets.check_use(job)
         check_urls(job, self._sites)
         if job.exclude:
             IgnoreRules.of(job.exclude)
@@ -110,6 +112,7 @@ class InputCollector:
         if any(each == stdin and tree[0].kind is not Kind.FILE for each, tree in found):
             raise InvalidError(f"standard input is the directory {stdin and stdin.source}; name a file")
         _check_names(job, [(each, tree) for each, tree in found if each != stdin and not each.late])
+        _check_links(job, [(each, tree) for each, tree in found if each != stdin])
         return found
 
     def _tree(self, job: JobSpec, each: Input) -> list[Entry]:
@@ -142,7 +145,7 @@ def _tops(each: Input, tree: list[Entry]) -> Iterator[Entry]:
 
 def _check_names(job: JobSpec, found: list[tuple[Input, list[Entry]]]) -> None:
     remote = [each for each in job.inputs if is_url(each.source)]
-    named = [(input_name(each), str(Address.parse(each.source or ""))) for each in remote]
+    named = [(input_name(each), without_password(each.source or "")) for each in remote]
     if len(found) + len(named) < 2 and not any(each.is_pattern and each.name for each, _ in found):
         return
     local = [
@@ -156,9 +159,19 @@ def _check_names(job: JobSpec, found: list[tuple[Input, list[Entry]]]) -> None:
             raise InvalidError(f"the inputs {other} and {origin} would both be {name}; rename one")
 
 
+def _check_links(job: JobSpec, found: list[tuple[Input, list[Entry]]]) -> None:
+    for link in map(data_sets.link_name, data_sets.data_inputs(job)):
+        for each, tree in found:
+            top = paths.top_name(each, job.directory)
+            if clash := next((e for e in tree if data_sets.is_within(below(top, e.name), link)), None):
+                raise InvalidError(
+                    f"the input {clash.path} is in the way of the data set {link}; --exclude it"
+                )
+
+
 def _large_inputs(job: JobSpec, found: list[tuple[Input, list[Entry]]]) -> dict[str, int]:
     urls = [*(each.source for each in job.inputs if is_url(each.source)), stream_url(job.stdin)]
-    slow, total = {Address.parse(url).server: 0 for url in filter(None, urls)}, 0
+    slow, total = {Address.parse(url).server: 0 for url in urls if url and not data_sets.is_data_set(url)}, 0
     for each, tree in found:
         total += (size := sum(entry.size for entry in tree))
         if size >= LARGE or len(tree) >= MANY_FILES:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from broker.model.actions import SiteInput
 from broker.model.units import KIB, MIB
 from broker.staging import tar
 from broker.staging.store.layers import FEW_ENTRIES, Layer
@@ -287,12 +288,19 @@ def _script_lines(plan: UnpackPlan) -> Iterator[str]:
             yield f"broker_touch {quote(plan.directory)} {times} {words} || return"
 
 
-def attempt_script(layers: Sequence[tuple[int, Layer]], *, is_listed: bool) -> str:
+def attempt_script(
+    layers: Sequence[tuple[int, Layer]], at_site: Sequence[SiteInput], *, is_listed: bool
+) -> str:
     """Unpack what an earlier attempt wrote after the listing, so that it counts as this one's result."""
     given = [number for number, layer in layers if not layer.is_resumed]
     steps = [f". ../layers/{number}.sh" for number in given]
-    if is_listed and given:
-        wait = LONG_WAIT if sum(layer.size for _, layer in layers) >= WORTH_WAITING else SHORT_WAIT
+    # Links come last, so that nothing is unpacked through one.
+    placed = sorted(at_site, key=lambda each: each.how == "link")
+    steps += [f"broker_place {each.how} {quote(each.path)} {quote(each.name)}" for each in placed]
+    has_copies = any(each.how != "link" for each in at_site)  # Only the listing keeps them from coming home.
+    if has_copies or (is_listed and given):
+        is_large = has_copies or sum(layer.size for _, layer in layers) >= WORTH_WAITING
+        wait = LONG_WAIT if is_large else SHORT_WAIT
         steps.append(f"broker_list_inputs {wait} {' '.join(map(str, given))}")
     steps += [f". ../layers/{number}.sh" for number, layer in layers if layer.is_resumed]
     return "".join(f"{step} || return\n" for step in steps)

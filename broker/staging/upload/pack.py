@@ -170,7 +170,7 @@ class Packer:
         self._directories |= {each for directory in directories for each in _with_parents(directory)}
         is_listed = attempt.spec.workplace is Workplace.STAGED and any(each in planned for each in layers)
         steps = [(numbers[layer], layer) for layer in layers if layer in planned]
-        if script := attempt_script(steps, is_listed=is_listed):
+        if script := attempt_script(steps, attempt.site_inputs, is_listed=is_listed):
             self._scripts[f"{slot}/unpack"] = script, 0o600
 
     def _record(self, cache: CacheView, kept: list[Pack], planner: DeltaPlanner) -> None:

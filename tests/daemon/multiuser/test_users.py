@@ -71,6 +71,23 @@ def uid_of(pid):
     return int(Path(f"/proc/{pid}/status").read_text().split("Uid:")[1].split()[1])
 
 
+def test_data_sets_are_their_owners_alone(service):
+    ada, bob = service.ada, service.bob
+    ada("data", "add", "ref", service.secret, "--site", "here")
+    assert bob.json("data", "ls") == service.ops.json("data", "ls") == []
+    assert "no data set" in bob("submit", "--in", "data://ref", "--", "true", status=2)
+    assert "no data set" in bob("data", "rm", "ref", status=2)
+    assert "cannot be read" in bob("data", "add", "ref", service.secret, "--site", "common", status=2)
+    assert "a login of your own" in bob("data", "add", "ref", "site://common/etc", status=2)
+    bob("data", "add", "ref", bob.write("ref", "what-bob-knows"), "--site", "common")
+    for person, text in ((ada, SECRET), (bob, "what-bob-knows")):
+        assert person("run", "--site", "common", "--in", "data://ref", "--", "cat", "ref") == text
+    directories = {Path(each.json("data", "ls")[0]["copies"][-1]["path"]).parents[1] for each in (ada, bob)}
+    assert len(directories) == 2
+    ada("data", "rm", "ref"), bob("data", "rm", "ref")
+    assert not any(map(os.listdir, directories))
+
+
 def test_a_job_on_the_gateway_its_files_and_its_hook_are_its_owners(service):
     ada = service.ada
     said = ada("run", "--site", "here", "--in", "secret", "--", "sh", "-c", "cp secret copy; id -nG; env")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from broker.daemon.metrics.counters import Metrics
 from broker.daemon.sites.agent import SiteAgent
+from broker.daemon.sites.data_sets import DataSetKeeper
 from broker.model import actions, events
 from broker.model.errors import BrokerError
 from broker.model.native import Reply
@@ -32,7 +33,8 @@ def make_agent(agent_class, settings, make_login, staging, allocations, post):
     """Make an agent without a daemon. `allocations` stands in for the engine's, and `post` gets its news."""
     queries = SimpleNamespace(allocations=lambda name=None: allocations)
     loop = SimpleNamespace(queries=queries, post=post)
-    return agent_class(settings, "test", make_login, loop, staging, _metrics())
+    data_sets = DataSetKeeper(loop, staging, lambda name: None)
+    return agent_class(settings, "test", make_login, loop, staging, data_sets, _metrics())
 
 
 @cache

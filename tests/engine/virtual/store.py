@@ -18,13 +18,13 @@ class Store:
     def __init__(self):
         self.next_number = 1
         self.submissions, self.jobs, self.allocations, self.sites = {}, {}, {}, {}
-        self.log, self.usage = [], []
+        self.log, self.usage, self.data_sets = [], [], {}
 
     def commit(self, changes):
         self.next_number += len(changes.accepted)
         self.log += changes.log
         self.usage += changes.usage
-        for name in ("submissions", "jobs", "allocations", "sites"):
+        for name in ("submissions", "jobs", "allocations", "sites", "data_sets"):
             for key, record in getattr(changes, name).items():
                 if record is None:
                     getattr(self, name).pop(key, None)
@@ -44,6 +44,7 @@ class Store:
             list(map(copy, self.allocations.values())),
             list(map(copy, self.sites.values())),
             list(self.usage),
+            list(map(copy, self.data_sets.values())),
         )
 
     def states(self, number):

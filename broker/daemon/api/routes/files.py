@@ -76,7 +76,8 @@ async def clean(daemon: Daemon, caller: Caller, site: str | None = None, dry_run
 
     async def at_site(agent: SiteAgent) -> list[Holding]:
         try:
-            return await _clean_site(agent, caller.name, frees=not dry_run)
+            found = await _clean_site(agent, caller.name, frees=not dry_run)
+            return found + await daemon.agents.data_sets.unrecorded(caller.name, agent.data)
         except BrokerError as error:
             problems.append(
                 str(error) if agent.login.health is Health.UP else f"{agent.title} is not connected"
@@ -84,7 +85,9 @@ async def clean(daemon: Daemon, caller: Caller, site: str | None = None, dry_run
             return []
 
     holdings += [each for its in await asyncio.gather(*map(at_site, agents)) for each in its]
-    return Cleaned(holdings, problems)
+    sites = [agent.data for agent in agents]
+    copies, failures = await daemon.agents.data_sets.clean(caller.name, sites, frees=not dry_run)
+    return Cleaned(holdings + copies, problems + failures)
 
 
 async def _clean_site(agent: SiteAgent, owner: str, *, frees: bool) -> list[Holding]:

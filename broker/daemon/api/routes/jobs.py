@@ -15,6 +15,7 @@ from broker.model.callers import Caller
 from broker.model.errors import ForbiddenError, NotFoundError
 from broker.model.placeholders import expand
 from broker.model.states import State
+from broker.model.units import format_size
 from broker.model.views import Explanation, JobView
 from broker.staging.redaction import spec_for_display
 from broker.store import queries
@@ -65,6 +66,7 @@ async def list_jobs(
     else:
         views = [view for each in found for view in viewer.each(each, states)]
     _name_barred_owners(daemon, views)
+    _name_activities(daemon, views)
     return [view for view in views if not site or set(site) & set((view.site or "").split(","))]
 
 
@@ -74,6 +76,21 @@ def _name_barred_owners(daemon: Daemon, views: list[JobView]) -> None:
         for view in views:
             if view.state is State.WAITING and view.owner in barred:
                 view.reason = f"{barred[view.owner]}; restore it, or cancel the job"
+
+
+def _name_activities(daemon: Daemon, views: list[JobView]) -> None:
+    """Say what is being done for a job, and how far it has got, which changes too often to be stored."""
+    doing: dict[str, dict[str, None]] = {}
+    for transfer in (each for each in daemon.agents.staging.transfers if each.activity):
+        total = f" of {format_size(transfer.total_bytes)}" if transfer.total_bytes else ""
+        progress = f", {format_size(transfer.done_bytes)}{total}" if transfer.done_bytes or total else ""
+        said = f"{transfer.site}: {transfer.activity}{progress}"
+        for job in transfer.jobs:
+            for id in (job, job.partition(".")[0]):
+                doing.setdefault(id, {})[said] = None
+    for view in views:
+        if view.id in doing and not view.state.is_final:
+            view.reason = "; ".join(doing[view.id])
 
 
 def _has_any(found: queries.Found, states: tuple[State, ...]) -> bool:
@@ -100,6 +117,7 @@ async def show_job(daemon: Daemon, caller: Caller, id: str, secrets: bool = Fals
     else:
         raise ForbiddenError(f"only {view.owner} may see the secrets of job {view.id}; leave out --secrets")
     _name_barred_owners(daemon, [view])
+    _name_activities(daemon, [view])
     if spec.notice and not daemon.settings.hook:
         view.notes = [*view.notes, NO_HOOK]
     return view
@@ -110,6 +128,7 @@ async def explain_job(daemon: Daemon, caller: Caller, id: str) -> Explanation:
     """What matching made of each site, the job's place in line, and what would help."""
     found, engine = await find_one(daemon, caller, id), daemon.loop.queries
     view = daemon.viewer.one(found)
+    _name_activities(daemon, [view])
     is_waiting = State.WAITING in (view.counts or [view.state])
     prospects, reason = engine.prospects(found.id, is_waiting=is_waiting), view.reason
     if is_waiting and view.counts and view.state is not State.WAITING:
