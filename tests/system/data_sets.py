@@ -1,4 +1,4 @@
-"""What the tests of data sets share: two plain sites, and tools that can be stopped in the middle of a step."""
+"""Two plain sites for the tests of data sets, with tools that can be stopped in the middle of a step."""
 
 import os
 import shutil
@@ -30,7 +30,7 @@ class Tools:
 
     @contextmanager
     def trap(self, name, pattern, deed=WAIT):
-        """While the block runs, a call that matches runs `deed` first. Yield a function that waits for one."""
+        """While the block runs, a call that matches runs `deed` first. Yield a function that awaits one."""
         trap, reached = (self.directory / f"{name}.{suffix}" for suffix in ("trap", "reached"))
         reached.unlink(missing_ok=True)
         trap.write_text(f"{pattern}\n{deed}\n")

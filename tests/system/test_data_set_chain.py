@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from broker.model.units import GIB, MIB
+from broker.model.units import GIB, MIB, format_size
 from tests.lab import lab
 from tests.system.data_sets import copies, sent
 from tests.system.harness import QUICK, lab_site, local_site, running
 
 
 def chain(broker, tag):
-    """Return the jobs, and the sites at which they ran."""
+    """Return the sites at which the jobs ran."""
     steps = [
         ("--in", "data://raw", "--out", f"out/=data://one-{tag}", "mkdir out && cp raw/blob out/"),
         (
@@ -33,7 +33,7 @@ def chain(broker, tag):
             broker.submit(*options, *(["--after", jobs[-1]] if jobs else []), "--", "sh", "-c", script)
         )
     broker("wait", *jobs)
-    return jobs, [broker.client.job(job).site for job in jobs]
+    return [broker.client.job(job).site for job in jobs]
 
 
 def run_twice(broker, source, size, first, other):
@@ -46,21 +46,24 @@ def run_twice(broker, source, size, first, other):
     added = time.monotonic()
     (source / "blob").unlink()
 
-    jobs, sites = chain(broker, "x")
-    assert sites == [first] * 3 and size <= sent(broker) < size + MIB
-    verdicts = {each.site: each for each in broker.client.why(jobs[0]).verdicts if each.fit != "never"}
+    assert chain(broker, "x") == [first] * 3 and size <= sent(broker) < size + MIB
+    held = broker.submit("--hold", "--in", "data://raw", "--", "true")
+    verdicts = {each.site: each for each in broker.client.why(held).verdicts if each.fit != "never"}
     assert (verdicts[first].missing_bytes, verdicts[other].missing_bytes) == (0, size)
-    assert "LACKS" in (why := broker("why", jobs[0]).stdout)
+    why = broker("why", held).stdout
+    assert f"  {format_size(size)} (" in why
+    broker("cancel", held)
 
     broker("site", "drain", first)
     drained = time.monotonic()
-    assert chain(broker, "y")[1] == [other] * 3
+    assert chain(broker, "y") == [other] * 3
     assert size <= sent(broker, other) < size + MIB and list(copies(broker, "raw")) == [first, other]
     assert broker.read("summary-x") == broker.read("summary-y") and str(size) in broker.read("summary-x")
     assert broker.metric("broker_staged_bytes_total", direction="out") < MIB
     assert sum(each.stat().st_size for each in broker.home.rglob("*") if each.is_file()) < 16 * MIB
     status = Path(f"/proc/{broker.client.status().pid}/status").read_text()
-    assert (peak := int(status.split("VmHWM:")[1].split()[0]) * 1024) < 300 * MIB
+    peak = int(status.split("VmHWM:")[1].split()[0]) * 1024
+    assert peak < 300 * MIB
     print(
         f"{why}add {added - began:.0f} s, second chain {time.monotonic() - drained:.0f} s, {peak // MIB} MiB"
     )

@@ -133,8 +133,14 @@ b"; echo -n sum >out/summary"""
     copy = Path(copies(broker, "linked")["a"].path)
     until(lambda: not list(copy.parents[3].glob("b?????????????")))
     assert tree(copy) == {
-        **{"f": b"1", "d": None, "d/inner": "../f", "d/absolute": ".././f", "summary": b"sum"},
-        **{"input": b"input", "a\nb": None, "a\nb/g": b"2"},
+        "f": b"1",
+        "d": None,
+        "d/inner": "../f",
+        "d/absolute": ".././f",
+        "summary": b"sum",
+        "input": b"input",
+        "a\nb": None,
+        "a\nb/g": b"2",
     }
     assert results(broker.directory) == {"given": "input", "out/summary": "sum"}
 
@@ -159,12 +165,23 @@ def test_a_job_that_fails_publishes_nothing_and_keeps_its_files(broker, script, 
 
 
 def test_each_job_of_an_array_follows_its_own_data_set(broker):
-    array = Array(Indices.span(1, 4))
-    first = broker.sh("mkdir out; echo -n $BROKER_SITE >out/site", array=array, **publishing("part-{index}"))
-    after = (Dependency(first, by_index=True),)
-    script = 'test "$(cat part-{index}/site)" = $BROKER_SITE'
-    done(broker, broker.sh(script, array=array, after=after, **reading("part-{index}")))
-    assert sorted(site for index in range(1, 5) for site in copies(broker, f"part-{index}")) == list("aabb")
+    for site, indices in (("a", [1, 4]), ("b", [2, 3])):
+        broker.sh("mkdir out", array=Array(Indices.of(indices)), **publishing("part-{index}", at=site))
+    after = tuple(Dependency(each.id) for each in broker.client.jobs(all=True, fold=True, limit=2))
+    job = broker.sh(
+        "test -d part-{index}", array=Array(Indices.span(1, 4)), after=after, **reading("part-{index}")
+    )
+    assert [(view.state, view.site) for view in broker.client.wait(job)] == [
+        ("done", site) for site in "abba"
+    ]
+    assert [list(copies(broker, f"part-{index}")) for index in range(1, 5)] == [[site] for site in "abba"]
+
+
+def test_packed_jobs_read_and_publish_data_sets(broker, tmp_path):
+    broker.client.add_data_set("common", str(write(tmp_path / "s", {"f": b"1"})), site="b")
+    files = ("--in", "data://common", "--out", "f=data://packed-{index}")
+    done(broker, broker.submit("--pack", "--array", "1-2", *files, "--", "cp", "common/f", "f"))
+    assert Path(copies(broker, "packed-2")["b"].path).read_text() == "1"
 
 
 def test_what_cannot_work_is_refused_at_the_submit(broker):
