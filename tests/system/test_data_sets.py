@@ -97,6 +97,8 @@ def test_a_directory_at_a_site_is_used_where_it_is_and_never_changed(broker, tmp
     assert done(broker, broker.sh("cat own/f", **reading("own"))).site == "b"
     done(broker, broker.sh("cat own/raw/g >r", **reading("own", at="a")))
     assert tree(Path(copies(broker, "own")["a"].path)) == {"f": b"mine", "raw": None, "raw/g": b"linked"}
+    broker.client.clean()
+    assert list(copies(broker, "own")) == ["b", "a"]
     assert "in a spool" in broker.refusal("data", "add", "x", f"site://a{copies(broker, 'own')['a'].path}")
     assert "is your own, and stays" in broker("data", "rm", "own").stderr
     assert (own / "f").read_text() == "mine" and (own / "f").stat().st_mode & 0o200

@@ -7,7 +7,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
@@ -141,7 +141,7 @@ class DataSetKeeper:
             own = [name for name, copy in record.copies.items() if name in named and not copy.is_adopted]
             if record.owner != owner or record.is_removed or not own:
                 continue
-            spared = await self._spared(record, own)
+            spared = await self._spared(record, named)
             for name in own:
                 is_extra = spared not in (None, name)
                 try:
@@ -251,11 +251,14 @@ class DataSetKeeper:
         )
         return measure
 
-    async def _spared(self, record: DataSet, unwanted: Sequence[str]) -> str | None:
+    async def _spared(self, record: DataSet, unwanted: Collection[str]) -> str | None:
         """Name a site whose copy is whole at this moment, so that the other copies may go."""
         if len(record.copies) < 2 or self._loop.queries.is_needed(record):
             return None
-        for name in sorted(record.copies, key=lambda name: name in unwanted):
+        # An adopted copy comes last, because its owner may change or delete it at any time.
+        for name in sorted(
+            record.copies, key=lambda name: (name in unwanted, record.copies[name].is_adopted)
+        ):
             self._trusted_until.pop((name, record.copies[name]), None)
             with suppress(BrokerError):
                 is_abandoned = (
