@@ -33,6 +33,8 @@ class SiteInput(Struct, frozen=True):
     name: str
     path: str  # The path is absolute, or relative to the attempt's directory.
     how: Literal["link", "copy", "move"]
+    files: int = 0  # The job does not start unless this many files are behind the link.
+    follows_links: bool = False  # The count includes what links lead to.
 
 
 class AttemptSpec(Struct, frozen=True):

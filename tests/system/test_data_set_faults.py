@@ -104,12 +104,15 @@ def test_a_cancelled_copy_is_cleared_away(broker, tmp_path):
     assert not directory.exists()
 
 
-def test_a_site_without_room_is_given_up(broker, tmp_path):
+def test_a_site_without_room_or_tools_is_given_up(broker, tmp_path):
     broker.client.add_data_set("wide", str(write(tmp_path, {"f": bytes(MIB)})), site="a")
     with broker.tools.trap("df", "*/b/spool/*", "echo 'disk 100 99 1 99% /'; exit"):
         view = broker.finish(broker.job("true", **reading("wide", at="b")))
     assert view.state == "failed" and "it needs 1M, and 1K are free" in view.reason
     assert list(copies(broker, "wide")) == ["a"]
+    with broker.tools.trap("tar", "xof*", "exit 127"):
+        view = broker.finish(broker.job("true", **reading("wide", at="b")))
+    assert view.state == "failed" and "b lacks a command" in view.reason
 
 
 @pytest.mark.parametrize(("tool", "pattern"), [("mv", "*/work/out?*"), ("chmod", "u+r,a-w*")])
@@ -123,6 +126,20 @@ def test_publishing_is_repeated_after_a_kill(broker, tool, pattern):
     broker("sites")
     assert broker.finish(job).state == "done" and results(broker.directory)[f"out/{name}"] == "1"
     assert_whole_and_nothing_else(broker, name, "a", {name: b"1"})
+
+
+def test_a_job_does_not_start_on_a_copy_that_was_purged_after_its_check(broker, tmp_path):
+    broker.client.add_data_set("late", f"site://a{write(tmp_path, {'f': b'1', 'g': b'2'})}")
+    broker.finish(broker.job("true", **reading("late", at="b")))
+    with broker.tools.trap("tar", "xof*") as reached:
+        job = broker.sh("cat late/*", **reading("late", at="b"))
+        reached()
+        (copy := Path(copies(broker, "late")["b"].path)).chmod(0o700)
+        (copy / "f").unlink()
+    view = broker.finish(job)
+    assert view.state == "failed" and "the data set late lost files" in view.reason
+    broker.client.retry(job)
+    assert broker.finish(job).state == "done" and b"".join(broker.client.logs(job)) == b"12"
 
 
 def test_a_url_input_resumes_after_a_kill(broker, tmp_path):

@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 
 # A check that takes longer than a second holds for 20 times as long, to spare the site's file system.
 SLOW_CHECK_S, TRUST_FACTOR = 1, 20
+MOST_COUNTED = 10_000  # Each job counts the files of a data set up to this size when it starts.
 
 
 @dataclass(eq=False)
@@ -65,29 +66,31 @@ class DataSetKeeper:
         for name, its in uses.items():
             slots, jobs = [attempt.place.slot for attempt, _ in its], [str(attempt.job) for attempt, _ in its]
             try:
-                path = await self.bring(self._usable(action.allocation.shape.owner, name).id, site, jobs)
+                record = self._usable(action.allocation.shape.owner, name)
+                copy = await self._bring(record.id, site, jobs)
             except InvalidError as error:
                 reasons |= dict.fromkeys(slots, str(error))
                 continue
             except SourceError as error:
                 passing = dict.fromkeys(slots, f"the data set {name} could not be copied: {error}")
                 raise InputError(passing | reasons, frozenset(passing.keys() - reasons.keys())) from None
+            files = record.files if record.files <= MOST_COUNTED else 0
             for attempt, each in its:
                 link = f"{input_root(attempt.spec)}/{link_name(each)}"
-                links[attempt.place.slot, each] = SiteInput(link, path, "link")
+                links[attempt.place.slot, each] = SiteInput(link, copy.path, "link", files, copy.is_adopted)
         if reasons:
             raise InputError(reasons)
         return links
 
-    async def bring(self, id: str, site: SiteData, jobs: Sequence[str] = ()) -> str:
-        """Return the path of a whole copy at the site, which is made or mended first if need be."""
+    async def _bring(self, id: str, site: SiteData, jobs: Sequence[str]) -> Copy:
+        """Return a whole copy at the site, which is made or mended first if need be."""
         turn = self._turn(id, site.name)
         turn.jobs += jobs
         try:
             async with turn.lock:
                 if not await self._is_intact(id, site):
                     await self._copy(id, await self._source(id, site), site, turn.jobs)
-                return self._record(id).copies[site.name].path
+                return self._record(id).copies[site.name]
         finally:
             for job in jobs:
                 turn.jobs.remove(job)

@@ -64,6 +64,13 @@ broker_place() {
     fi
 }
 
+# broker_count_files -H|-L LINK FILES notices a purge that came while the job was queued.
+broker_count_files() {
+    [ $(($(find "$1" "$2" ! -type d -print0 | LC_ALL=C tr -cd '\0' | wc -c))) -lt "$3" ] || return 0
+    broker_step setup "the data set ${2#work/} lost files while the job was queued; \`broker retry\` has it mended"
+    return 1
+}
+
 # Prints a status line for each file, which any write to the file changes. It needs GNU's `find`.
 broker_status_lines() {
     LC_ALL=C find work ! -path '*

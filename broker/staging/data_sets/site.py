@@ -19,9 +19,11 @@ from broker.remote.login import Login, LoginError
 from broker.remote.shell import Collector, OverflowingError
 from broker.remote.spool import DiskFullError, Spool, is_disk_full
 from broker.staging.data_sets.pieces import Item
+from broker.staging.site_access import SiteUnsuitableError
 from broker.staging.store.manifest import Kind
 from broker.staging.threads import in_thread
 
+_NO_SUCH_COMMAND = 127
 _REPORT = re.compile(r"^(\d+) (.*)$", re.MULTILINE)
 _MEASURE = re.compile(r"(\d+ \d+) (\d{1,18}) (\d{1,18})$")
 _KINDS = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.DIRECTORY, stat.S_IFLNK: Kind.LINK}
@@ -78,6 +80,10 @@ class SiteData:
         if not reply.status:
             return reply
         said = " ".join((reply.stderr or reply.stdout).split())[:400] or f"status {reply.status}"
+        if reply.status == _NO_SUCH_COMMAND:
+            raise SiteUnsuitableError(
+                f"{self.title} lacks a command that data sets need ({said}); use another site"
+            )
         raise (DiskFullError if is_disk_full(said) else UnavailableError)(f"{self.title} said: {said}")
 
     async def is_intact(self, copy: Copy) -> bool:

@@ -297,6 +297,10 @@ def attempt_script(
     # Links come last, so that nothing is unpacked through one.
     placed = sorted(at_site, key=lambda each: each.how == "link")
     steps += [f"broker_place {each.how} {quote(each.path)} {quote(each.name)}" for each in placed]
+    for each in (each for each in placed if each.files):
+        steps.append(
+            f"broker_count_files {'-L' if each.follows_links else '-H'} {quote(each.name)} {each.files}"
+        )
     has_copies = any(each.how != "link" for each in at_site)  # Only the listing keeps them from coming home.
     if has_copies or (is_listed and given):
         is_large = has_copies or sum(layer.size for _, layer in layers) >= WORTH_WAITING
