@@ -48,6 +48,29 @@ broker_unpack() {
     . ./unpack
 }
 
+# broker_place link|copy|move FROM TO gives the job an input that was at the site already.
+broker_place() {
+    [ -e "$2" ] || { echo "broker: $2 is missing on this node" >&2 && return 1; }
+    mkdir -p "${3%/*}" || return
+    if [ "$1" = link ]; then
+        ! exists "$3" || { echo "broker: another input has taken the name of the data set $3" >&2 && return 1; }
+        ln -s "$2" "$3"
+    elif [ -d "$2" ] && [ -d "$3" ]; then
+        cp -R "$2/." "$3"
+    elif [ "$1" = move ]; then
+        mv -f "$2" "$3"
+    else
+        cp -Rf "$2" "$3"
+    fi
+}
+
+# broker_count_files -H|-L LINK FILES notices a purge that came while the job was queued.
+broker_count_files() {
+    [ $(($(find "$1" "$2" ! -type d -print0 | LC_ALL=C tr -cd '\0' | wc -c))) -lt "$3" ] || return 0
+    broker_step setup "the data set ${2#work/} lost files while the job was queued; \`broker retry\` has it mended"
+    return 1
+}
+
 # Prints a status line for each file, which any write to the file changes. It needs GNU's `find`.
 broker_status_lines() {
     LC_ALL=C find work ! -path '*
