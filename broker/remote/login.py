@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 
+from broker.model.errors import BrokerError
 from broker.model.native import Reply
 from broker.model.sites import SiteSettings
 from broker.model.states import Health
@@ -19,7 +20,7 @@ from broker.remote.spool_location import locate_spool
 from broker.remote.transports.base import CredentialsError, HostKeyError, LoginError, Prompter
 from broker.remote.transports.connect import connect_to_host
 from broker.remote.transports.login_files import FileWatch, LoginFiles, local_time
-from broker.tasks import SupervisedTasks
+from broker.tasks import SupervisedTasks, describe_failure, log_failure
 
 __all__ = ["HostFacts", "Login", "LoginError", "Prompter"]
 
@@ -160,9 +161,13 @@ class Login:
                 break
             try:
                 return await self._try_host(self._hosts[0], prompter)
-            except LoginError as error:
+            except Exception as error:  # A bug must show as the site's reason too, or jobs wait unexplained.
+                if not isinstance(error, BrokerError):
+                    log_failure(self._site.name, error)
                 self._on_connect(False)
-                failures.append(error)
+                failures.append(
+                    error if isinstance(error, LoginError) else LoginError(describe_failure(error))
+                )
                 if isinstance(error, CredentialsError):
                     break  # The other nodes would count the failure against the same account.
                 self._hosts.rotate(-1)

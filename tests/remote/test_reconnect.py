@@ -2,6 +2,8 @@ from itertools import pairwise
 
 import pytest
 
+from broker.model.sites import SiteSettings
+from broker.model.states import Health
 from broker.remote.reconnect import ReconnectPolicy
 
 
@@ -39,3 +41,10 @@ def test_a_success_ends_the_back_off():
     assert pacing.back_off() > 0
     pacing.note_round(connected=True)
     assert pacing.back_off() == 0
+
+
+async def test_a_bug_while_connecting_shows_as_the_sites_reason(world, monkeypatch, caplog):
+    monkeypatch.setattr("broker.remote.login.connect_to_host", lambda *_: 1 / 0)
+    login = await world.started(SiteSettings(name="alpha"), Health.DOWN)
+    assert "a fault of its own (ZeroDivisionError" in login.reason
+    assert "Traceback" in caplog.text

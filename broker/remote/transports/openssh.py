@@ -8,6 +8,7 @@ import shlex
 import signal
 import socket
 import sys
+import tempfile
 from asyncio.subprocess import DEVNULL
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
@@ -189,7 +190,7 @@ class OpensshConnection:
 
     async def _ssh(self, command: list[str], environment: dict[str, str] | None = None) -> tuple[int, bytes]:
         # The output does not go to a pipe, because a master and its jump hosts would hold that open.
-        with open(os.memfd_create("ssh_output"), "w+b") as output:
+        with tempfile.TemporaryFile() as output:
             try:
                 process = await asyncio.create_subprocess_exec(
                     *command,

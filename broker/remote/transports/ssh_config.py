@@ -10,6 +10,7 @@ import shlex
 import shutil
 import signal
 import socket
+import tempfile
 from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -72,9 +73,9 @@ def config_for_asyncssh(target: Target, file: str | None) -> Iterator[Any]:
     if target.other_settings is None:
         yield [file] if file else ()
         return
-    with open(os.memfd_create("ssh_config"), "w", errors="surrogateescape") as memory:
-        print(target.other_settings, file=memory, flush=True)
-        yield [f"/proc/self/fd/{memory.fileno()}"]
+    with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as settings:
+        print(target.other_settings, file=settings, flush=True)
+        yield [settings.name]
 
 
 def _file_under_home() -> str | None:
