@@ -111,7 +111,7 @@ class BuiltinConnection:
         trusted = await asyncio.to_thread(_read_known_hosts, files)
         client = await self._authenticator(account, target, self._site.key if is_login_node else None)
         try:
-            with config_for_asyncssh(target, self._site.ssh_config) as config:
+            async with config_for_asyncssh(target, self._site.ssh_config) as config:
                 hop = await asyncssh.connect(
                     host,
                     target.port,

@@ -190,7 +190,7 @@ class OpensshConnection:
 
     async def _ssh(self, command: list[str], environment: dict[str, str] | None = None) -> tuple[int, bytes]:
         # The output does not go to a pipe, because a master and its jump hosts would hold that open.
-        with tempfile.TemporaryFile() as output:
+        with await asyncio.to_thread(tempfile.TemporaryFile) as output:
             try:
                 process = await asyncio.create_subprocess_exec(
                     *command,

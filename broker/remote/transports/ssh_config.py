@@ -12,7 +12,7 @@ import signal
 import socket
 import tempfile
 from asyncio.subprocess import DEVNULL, PIPE
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 import asyncssh
@@ -67,15 +67,15 @@ async def resolve(host: str, port: int | None, user: str | None, file: str | Non
     return await asyncio.to_thread(_target, host, await _dump(*given, "--", host))
 
 
-@contextlib.contextmanager
-def config_for_asyncssh(target: Target, file: str | None) -> Iterator[Any]:
+@contextlib.asynccontextmanager
+async def config_for_asyncssh(target: Target, file: str | None) -> AsyncIterator[Any]:
     """Yield the `config` argument for asyncssh, which reads settings only from a path."""
     if target.other_settings is None:
         yield [file] if file else ()
         return
-    with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as settings:
-        print(target.other_settings, file=settings, flush=True)
-        yield [settings.name]
+    with await asyncio.to_thread(tempfile.TemporaryFile, buffering=0) as settings:
+        await asyncio.to_thread(settings.write, os.fsencode(f"{target.other_settings}\n"))
+        yield [f"/proc/self/fd/{settings.fileno()}"]
 
 
 def _file_under_home() -> str | None:
