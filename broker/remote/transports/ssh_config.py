@@ -73,8 +73,8 @@ async def config_for_asyncssh(target: Target, file: str | None) -> AsyncIterator
     if target.other_settings is None:
         yield [file] if file else ()
         return
-    with await asyncio.to_thread(tempfile.TemporaryFile, buffering=0) as settings:
-        await asyncio.to_thread(settings.write, os.fsencode(f"{target.other_settings}\n"))
+    with await asyncio.to_thread(tempfile.TemporaryFile) as settings:
+        await asyncio.to_thread(os.write, settings.fileno(), os.fsencode(f"{target.other_settings}\n"))
         yield [f"/proc/self/fd/{settings.fileno()}"]
 
 
