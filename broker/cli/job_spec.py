@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from broker.cli.command import Args, Argument, Command, Handler, Parser, argument
-from broker.cli.local_program import check_is_program, with_local_program
+from broker.cli.local_program import check_is_program, is_plain_python, with_local_program
 from broker.cli.output import warn
 from broker.cli.warnings import likely_mistakes
 from broker.config.paths import current_directory
@@ -64,6 +64,8 @@ def read_specs(args: Args) -> list[JobSpec]:
     )
     if args.file is None:
         reading = Reading(format=PROGRAM, jobs=[JobSpec(())])
+    elif given.keys() & {"python", "conda", "container"} and is_plain_python(args.file):
+        reading = _program(args.file)
     elif os.path.exists(args.file):
         reading = read_job_file(
             args.file,
@@ -110,6 +112,10 @@ def read_job_file(path: str, **choices: Any) -> Reading:
     if reading := read_description(read_file(path), path, options, read_file):
         return reading
     check_is_program(path)
+    return _program(path)
+
+
+def _program(path: str) -> Reading:
     return Reading(format=PROGRAM, jobs=[JobSpec((path if "/" in path else f"./{path}",))])
 
 

@@ -17,6 +17,11 @@ _DIRECTIVE = re.compile(rb"^#(SBATCH|PBS|BSUB|\$)[ \t]+-", re.MULTILINE)
 _SHELL_SUFFIXES = (".sh", ".bash", ".job", ".slurm", ".sbatch", ".pbs", ".sge", ".lsf")
 
 
+def is_plain_python(path: str) -> bool:
+    """Tell whether the file is a Python script without a scheduler's directives."""
+    return path.endswith(".py") and os.path.isfile(path) and not _DIRECTIVE.search(_head(path))
+
+
 def check_is_program(path: str) -> None:
     """Refuse a file that would only fail at the site, after its wait in the queue."""
     if not os.path.isfile(path):
@@ -44,11 +49,14 @@ def with_local_program(spec: JobSpec, *, is_file: bool) -> JobSpec:
     path = spec.command[0]
     if not is_file and not _is_local(spec):
         return spec
-    check_is_program(path)
+    needs_no_shebang = bool(spec.environment) and path.endswith(".py")
+    if not needs_no_shebang:
+        check_is_program(path)
     if not is_file and _DIRECTIVE.search(_head(path)):
         warn(f"the directives in {path} are not read when it comes after --; name it before the --")
     if spec.workplace is Workplace.IN_PLACE:
-        _check_runs_as_it_is(path)
+        if not needs_no_shebang:
+            _check_runs_as_it_is(path)
         return replace(spec, command=(path if "/" in path else f"./{path}", *spec.command[1:]))
     name = os.path.basename(path) if leaves_directory(path) else os.path.normpath(path)
     text = _with_unix_lines(path)
@@ -97,5 +105,8 @@ def _with_unix_lines(path: str) -> str | None:
 
 
 def _head(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read(4096)
+    try:
+        with open(path, "rb") as file:
+            return file.read(4096)
+    except OSError as error:
+        raise InvalidError(f"{path}: cannot read it: {error.strerror}") from None

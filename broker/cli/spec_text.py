@@ -2,9 +2,11 @@
 
 import os
 import shlex
+import textwrap
 from datetime import datetime
 
 from broker.cli.output import shorten
+from broker.model.environments import PROJECT_DIRECTORY, Environment
 from broker.model.resources import Needs, Resources
 from broker.model.spec import Array, Dependency, Input, JobSpec, Output, Stream, Workplace
 from broker.model.units import format_duration, format_size, plural
@@ -26,9 +28,10 @@ def spec_fields(spec: JobSpec) -> dict[str, object]:
     return fields | {
         "limits": ", ".join(f"{name} {value}" for name, value in spec.limits.items()),
         "environment": [f"{name}={value}" for name, value in spec.env.items()],
+        **(_software(spec.environment) if spec.environment else {}),
         "directory": spec.directory,
         "runs in": _workplace(spec),
-        "inputs": [_input(each) for each in spec.inputs],
+        "inputs": [_input(each) for each in spec.inputs if not _is_project_metadata(each)],
         "excluded": list(spec.exclude),
         "results go to": spec.out_dir,
         "outputs": [_output(each) for each in spec.outputs or ()],
@@ -48,6 +51,18 @@ def spec_fields(spec: JobSpec) -> dict[str, object]:
         "mail": spec.notice and (", ".join(spec.notice.addresses) or "the owner"),
         "labels": [f"{name}={value}" for name, value in spec.labels.items()],
     }
+
+
+def _software(environment: Environment) -> dict[str, object]:
+    version = f", with Python {environment.python}" if environment.python else ""
+    versions = textwrap.wrap(
+        " ".join(environment.versions), 90, break_long_words=False, break_on_hyphens=False
+    )
+    return {environment.kind: environment.source + version, "versions": versions}
+
+
+def _is_project_metadata(each: Input) -> bool:
+    return each.source is None and (each.name or "").startswith(f"{PROJECT_DIRECTORY}/")
 
 
 def _resources(asked: Resources) -> list[str]:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from broker.environments.projects import read_project
+from broker.environments.sources import read_source
 from broker.model.errors import InvalidError
 from broker.model.spec import Input, JobSpec, Stream, Workplace
 from broker.staging.inputs.paths import MissingInputError, check_cells, key_of, local_inputs, variants
@@ -23,7 +25,7 @@ def local_files(spec: JobSpec, directory: str, top: str, scanner: Scanner) -> It
         )
     # A sibling may still make the inputs.
     has_siblings = any(each.sibling is not None for each in spec.after)
-    seen = set()
+    seen, software = set(), _environment_files(spec, directory)
     for index, job in variants(spec := replace(spec, directory=directory)):
         try:
             if index is not None:
@@ -31,7 +33,7 @@ def local_files(spec: JobSpec, directory: str, top: str, scanner: Scanner) -> It
         except InvalidError as error:
             raise InvalidError(f"row {index}: {error}") from None
         _check_targets(job, top)
-        for each in (*local_inputs(job), *(Input(each.path) for each in job.credentials)):
+        for each in (*local_inputs(job), *software, *(Input(each.path) for each in job.credentials)):
             if (key := key_of(job, each)) in seen:
                 continue
             seen.add(key)
@@ -40,6 +42,27 @@ def local_files(spec: JobSpec, directory: str, top: str, scanner: Scanner) -> It
             except MissingInputError:
                 if not has_siblings:
                     raise
+
+
+def _environment_files(spec: JobSpec, directory: str) -> list[Input]:
+    """Return what the daemon reads when it resolves the job's environment."""
+    if not spec.environment or spec.environment.is_in_registry:
+        return []
+    source = read_source(spec.environment, directory)
+    if source.absolute_paths:
+        raise InvalidError(
+            f"{source.path} refers to {source.absolute_paths[0]}, which the gateway cannot see; "
+            "use a relative path"
+        )
+    modules = (each for project in source.projects for each in read_project(project).modules)
+    # A build backend reads these two for a project's metadata.
+    notes = (
+        each
+        for project in source.projects
+        for name in ("README*", "LICEN[CS]E*")
+        for each in project.glob(name)
+    )
+    return [Input(str(path)) for path in (*source.texts, *source.archives, *modules, *notes)]
 
 
 def _check_targets(job: JobSpec, top: str) -> None:
@@ -72,6 +95,7 @@ def mirrored(spec: JobSpec, directory: str, root: str) -> JobSpec:
         and tuple(replace(each, target=each.target and moved(each.target)) for each in spec.outputs),
         out_dir=spec.out_dir and moved(spec.out_dir),
         credentials=tuple(replace(each, path=moved(each.path)) for each in spec.credentials),
+        environment=spec.environment and replace(spec.environment, source=moved(spec.environment.source)),
         stdin=moved_stream(spec.stdin),
         stdout=moved_stream(spec.stdout),
         stderr=moved_stream(spec.stderr),

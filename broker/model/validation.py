@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from broker.model.environments import Environment
 from broker.model.errors import InvalidError
 from broker.model.indices import MAX_ARRAY_SIZE, MAX_INDEX, Indices
 from broker.model.placeholders import ARRAY_ID, INDEX, JOB_ID, OUT_DIR_ID, PLACEHOLDER
@@ -14,6 +15,7 @@ MAX_WORD_BYTES = 128 * 1024 - 1  # Linux passes no longer argument or variable t
 MAX_PROJECT = 100
 MAX_CREDENTIALS = 16
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_IMAGE_URL = re.compile(r"docker://[\w\[][\w.:/\[\]-]*(@sha256:[0-9a-f]{64})?", re.ASCII)
 
 
 def validate(spec: JobSpec) -> None:
@@ -29,6 +31,8 @@ def _problems(spec: JobSpec) -> Iterator[str]:
     yield from _credential_problems(spec)
     yield from _workplace_problems(spec)
     yield from _running_problems(spec)
+    if spec.environment:
+        yield from _environment_problems(spec.environment, spec.array)
     if spec.array:
         yield from _array_problems(spec.array)
     for dependency in spec.after:
@@ -70,6 +74,7 @@ def _texts(spec: JobSpec) -> Iterator[tuple[str, str]]:
         "an input's path": [text for each in spec.inputs for text in (each.source, each.name)],
         "an output's path": [text for each in spec.outputs or () for text in (each.name, each.target)],
         "a credential's path": [each.path for each in spec.credentials],
+        "the environment's path": [spec.environment.source] if spec.environment else [],
         "a checkpoint's path": [*spec.checkpoint, spec.continue_until],
         "a scheduler option": [needs.account, needs.qos, needs.reservation, *needs.submit_args],
         "a directive": [word for each in directives for word in each.words],
@@ -163,6 +168,25 @@ def _running_problems(spec: JobSpec) -> Iterator[str]:
         yield "the jobs of this array share a directory, so put {index} into the name of --continue-until"
     if spec.alert and (resources.walltime_s or spec.alert.before_s + 1) <= spec.alert.before_s:
         yield "the signal would come before the job has started; give --signal less time than --time"
+
+
+def _environment_problems(environment: Environment, array: Array | None) -> Iterator[str]:
+    option, source = f"--{environment.kind}", environment.source
+    if not source:
+        yield f"{option} is empty; name a file"
+    if "://" in source and environment.kind != "container":
+        yield f"{option} takes a file on this machine, not a URL; download it first"
+    elif "://" in source and not _IMAGE_URL.fullmatch(source):
+        yield (
+            "--container takes a file, or a URL such as docker://HOST/NAME:TAG; "
+            "for a password use `skopeo login`, and for another kind of URL use `apptainer pull`"
+        )
+    if array and any(f"{{{name}}}" in source for name in (array.index_name, *array.columns)):
+        yield f"the jobs of an array share one environment, so {option} takes no placeholder; split it"
+    if environment.python and environment.kind != "python":
+        yield f"only --python takes a version of Python; with {option}, the file itself names it"
+    if environment.python and not re.fullmatch(r"3(\.\d+){0,2}", environment.python, re.ASCII):
+        yield f"{environment.python!r} is no version of Python 3; write one such as 3.13"
 
 
 def _array_problems(array: Array) -> Iterator[str]:

@@ -26,6 +26,8 @@ def pool_of(allocation: Allocation) -> str:
 
 def allocation_scripts(allocation: Allocation, adapter: Adapter, spool: str) -> dict[str, str]:
     scripts = {name: script(name) for name in _HELPERS[allocation.role]}
+    if allocation.shape.environment:
+        scripts["activate.sh"] = script("activate.sh")
     if allocation.role is Role.BUNDLE:
         return scripts
     settings = {

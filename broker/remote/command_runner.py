@@ -24,7 +24,7 @@ _LOGIN_RETRY_S = 300
 
 # The script prints one line for each fact, even if a command is missing. Some hosts lack `head -c`.
 _PRINT_HOST_FACTS = """printf '%s\\n' "$HOME" "$(id -un || id -u)" "$(uname -n)" "$(uname -s)" "$(uname -r)" \
-"$(uname -m)" "$(echo yes | head -c 1)" "$(date +%s)"
+"$(uname -m)" "$(echo yes | head -c 1)" "$(date +%s)" "$(getconf GNU_LIBC_VERSION)" "$(command -v gzip)"
 """
 
 
@@ -38,6 +38,8 @@ class HostFacts(Struct, frozen=True):
     clock_offset_s: float  # the site's clock minus the gateway's; 0 when too small to measure
     spool: str | None = None  # the site's `spool` with its variables filled in, if it has any
     spool_problem: str | None = None  # why those variables could not be filled in
+    glibc: str = ""  # its version, if the host has it
+    has_gzip: bool = False
 
 
 class CommandRunner:
@@ -61,13 +63,16 @@ class CommandRunner:
             reply = await shell.run(_PRINT_HOST_FACTS)
             answered = time.time()
         try:
-            home, user, hostname, system, version, arch, counted, clock = reply.stdout.splitlines()
+            home, user, hostname, system, version, arch, counted, clock, libc, gzip = (
+                reply.stdout.splitlines()
+            )
             offset = int(clock) + 0.5 - (asked + answered) / 2  # `date` rounds down.
         except ValueError:
             raise LoginError(f"the host lacks `id`, `uname` or `date` on its PATH: {reply.stderr}") from None
         self._can_count_bytes = counted == "y"
         measurable = abs(offset) > 1 + (answered - asked) / 2
-        return HostFacts(home, user, hostname, system, version, arch, offset if measurable else 0)
+        facts = HostFacts(home, user, hostname, system, version, arch, offset if measurable else 0)
+        return replace(facts, glibc=libc.removeprefix("glibc "), has_gzip=bool(gzip))
 
     async def run(self, script: str) -> Reply:
         async with self.pool.shell() as shell, deadline(self._site.timeout):

@@ -9,11 +9,12 @@ from shlex import join, quote
 from broker.adapters.base import Adapter
 from broker.adapters.requests import as_written
 from broker.model.actions import AttemptSpec
+from broker.model.environments import PROJECT_DIRECTORY
 from broker.model.records import Allocation
 from broker.model.resources import Aspect
-from broker.model.sites import site_name_of
+from broker.model.sites import SiteSettings, site_name_of
 from broker.model.spec import Fact, JobSpec, Limit, Stream, Workplace
-from broker.model.spool import output_root, private_inputs
+from broker.model.spool import output_root, owner_tag, private_inputs
 from broker.model.units import KIB
 from broker.remote.outputs import output_words
 
@@ -45,18 +46,22 @@ def job_script(attempt: AttemptSpec, allocation: Allocation, adapter: Adapter) -
     spec, written = attempt.spec, as_written(allocation.shape, allocation.layout, adapter.name)
     steps = [
         *_facts(attempt, allocation, adapter),
+        *_find_environment(spec, allocation),
         *_enter_directory(spec),
         *_open_streams(attempt),
         *_set_up_software(spec, adapter),
+        *_activate_environment(spec, allocation, adapter),
         *_set_limits(spec, written),
         *_set_variables(attempt, adapter, written),
+        *_complete_environment(spec),
         *_intercept_calls(attempt, adapter),
         "trap - EXIT",
         *_look_for_program(spec),
-        f"broker_exec {_command(spec, allocation, adapter)}",
+        _execute(spec, allocation, adapter),
     ]
-    # Most `software` lines are written for bash: `source`, `module`, `conda activate`.
-    shell = "$(command -v bash || echo sh)" if spec.needs.software else "sh"
+    # Most `software` lines, and conda's activation scripts, are written for bash.
+    wants_bash = spec.needs.software or (spec.environment and spec.environment.kind != "python")
+    shell = "$(command -v bash || echo sh)" if wants_bash else "sh"
     outputs = f'outputs() {{ "$1" {output_words(spec, ".")}; }}'
     lines = [f"job_shell={shell}", outputs, *_continuation(spec), "start() {", *steps, "}"]
     return "\n".join(lines) + "\n"
@@ -167,6 +172,51 @@ def _set_up_software(spec: JobSpec, adapter: Adapter) -> Iterator[str]:
         yield f"eval {quote(adapter.site.software[name])} </dev/null || exit"
 
 
+def environment_name(owner: str, key: str) -> str:
+    """Return the start of an environment's name at a site. Its platform follows."""
+    return f"{owner_tag(owner)}-{key}"
+
+
+def runtime_setup(site: SiteSettings) -> str:
+    return site.software.get("apptainer") or site.software.get("singularity", "")
+
+
+def _is_in_container(spec: JobSpec) -> bool:
+    return bool(spec.environment and spec.environment.kind == "container")
+
+
+def _find_environment(spec: JobSpec, allocation: Allocation) -> Iterator[str]:
+    if spec.environment:
+        name = quote(environment_name(allocation.shape.owner, spec.environment.key))
+        failure = "its environment has gone from the site, or is for another architecture than this node's"
+        yield _step(failure, f". ../activate.sh && broker_find_environment {name}")
+
+
+def _activate_environment(spec: JobSpec, allocation: Allocation, adapter: Adapter) -> Iterator[str]:
+    if _is_in_container(spec):
+        finding = f"broker_find_runtime {quote(runtime_setup(adapter.site))}"
+        yield _step("its node has no apptainer or singularity", finding)
+        yield _step(
+            "one of its data sets is missing", join(["broker_plan_binds", *allocation.shape.data_sets])
+        )
+    elif spec.environment:
+        yield _step("its environment could not be activated", "broker_activate")
+
+
+def _complete_environment(spec: JobSpec) -> Iterator[str]:
+    """These steps follow the job's own variables, which may replace PATH or PYTHONPATH."""
+    if _is_in_container(spec):
+        yield join(["broker_pass", *spec.env, *(each.variable for each in spec.credentials if each.variable)])
+    elif spec.environment:
+        if "PATH" in spec.env:
+            yield "PATH=$broker_environment/bin:$PATH"
+        for path in spec.environment.import_paths:
+            place = quote(path) if path.startswith("/") else f'"$PWD"/{quote(path)}'
+            yield f'export PYTHONPATH={place}"${{PYTHONPATH:+:$PYTHONPATH}}"'
+        if PROJECT_DIRECTORY in spec.environment.import_paths:
+            yield f"PATH=$PWD/{PROJECT_DIRECTORY}/bin:$PATH"
+
+
 def _set_limits(spec: JobSpec, written: Mapping[Aspect, tuple[str, ...]]) -> Iterator[str]:
     if written.get(Aspect.LIMITS):  # The scheduler has set them, and Grid Engine counts some per slot.
         return
@@ -216,25 +266,41 @@ def _leave_native_array(spec: JobSpec, adapter: Adapter) -> Iterator[str]:
 
 def _look_for_program(spec: JobSpec) -> Iterator[str]:
     """Report a missing program here, because the shell's own message would not name the site."""
-    if spec.command and "/" not in (program := spec.command[0]) and not program.startswith("-"):
+    program = spec.command[0] if spec.command and not _is_in_container(spec) else "/"
+    if "/" not in program and not program.startswith("-"):
         fix = "for a shell line, use sh -c" if " " in program else "give its path, or see --software"
         said = quote(f"{program!r}; {fix}")
         complaint = f"printf 'broker: %s has no command %s\\n' \"$BROKER_SITE\" {said}"
         yield f"command -v {quote(program)} >/dev/null || {{ {complaint} >&2; exit 127; }}"
 
 
-def _command(spec: JobSpec, allocation: Allocation, adapter: Adapter) -> str:
+def _execute(spec: JobSpec, allocation: Allocation, adapter: Adapter) -> str:
     if not spec.command:
-        return "true"
-    words = join(spec.command)
-    if private := {f"./{name}" for name in private_inputs(spec)}:
-        words = " ".join(
-            ('"$broker_attempt"/private/' if word in private else "") + quote(word) for word in spec.command
-        )
+        return "broker_exec true"
+    private = {f"./{name}" for name in private_inputs(spec)}
+    words = [('"$broker_attempt"/private/' if word in private else "") + quote(word) for word in spec.command]
+    before = ""
+    if _is_in_container(spec):
+        gpus = ["$(broker_gpu_option)"] if spec.resources.gpus_per_node else []
+        before = 'eval "set -- $broker_binds"; '
+        if spec.command[0].endswith(".py") and "/" in spec.command[0]:
+            before += f"broker_choose_image_python {words[0]}; "
+            words.insert(0, "$broker_python")
+        words[:0] = [
+            '"$broker_runtime" --quiet exec "$@" --pwd "$PWD"',
+            *gpus,
+            '"$broker_environment/image.sif"',
+        ]
+    elif spec.environment and "/" in spec.command[0]:
+        before = f"broker_choose_python {words[0]}; "
+        words.insert(0, "$broker_python")
     if spec.launch:
-        launcher = adapter.site.for_queue(allocation.queue).launcher or adapter.launcher(allocation.layout)
-        return f"{launcher} {words}"
-    return f"env -- {words}" if spec.command[0].startswith("-") else words
+        words.insert(
+            0, adapter.site.for_queue(allocation.queue).launcher or adapter.launcher(allocation.layout)
+        )
+    elif spec.command[0].startswith("-"):
+        words.insert(0, "env --")
+    return f"{before}broker_exec {' '.join(words)}"
 
 
 def intercepted(spec: JobSpec, scheduler: str) -> list[str]:

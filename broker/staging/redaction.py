@@ -28,6 +28,8 @@ _SMALL_NUMBER = re.compile(r"\d{0,3}")
 def spec_for_display(spec: JobSpec, job: JobId | None) -> JobSpec:
     """Hide the variables of a job or an array too, since any may hold a secret, whatever its name."""
     spec = without_columns(spec, secret_columns(spec))
+    if spec.environment:  # Its lock may hold the password of an index.
+        spec = replace(spec, environment=replace(spec.environment, lock=""))
     spec = redacted(expand(spec, job) if job else spec)
     env = {name: value if _SMALL_NUMBER.fullmatch(value) else HIDDEN for name, value in spec.env.items()}
     return replace(spec, env=env)

@@ -109,12 +109,12 @@ async def _checked(
 
 async def _with_environments(daemon: Daemon, caller: Caller, specs: list[JobSpec]) -> list[JobSpec]:
     await daemon.agents.wait_for_new_sites(caller)
-    sites = {
-        agent.title: (agent.login.facts, daemon.loop.queries.site(agent.name).record.inventory)
+    sites = [
+        (agent.login.facts, daemon.loop.queries.site(agent.name).record.inventory)
         for agent in daemon.agents
         if agent.settings.admits(caller.name)
-    }
-    return await with_resolved_environments(specs, daemon.executor(caller), sites)
+    ]
+    return await with_resolved_environments(specs, caller.name, daemon.executor(caller), sites)
 
 
 def _has_no_files_here(spec: JobSpec) -> bool:
