@@ -20,11 +20,12 @@ from broker.environments.packages import resolve_packages
 from broker.environments.platforms import NO_GLIBC, USUAL_GLIBC, Platform, gateway_platform, site_platforms
 from broker.environments.projects import Project, read_project
 from broker.environments.sources import Source, read_source
-from broker.environments.tools import scratch_directory, state_directory
+from broker.environments.tools import remove_leftovers, scratch_directory, state_directory
 from broker.model.environments import PROJECT_DIRECTORY, Environment
 from broker.model.errors import InvalidError
 from broker.model.inventory import Inventory
 from broker.model.spec import JobSpec, Workplace
+from broker.model.units import MIB
 from broker.model.validation import validate
 from broker.model.views import Holding
 from broker.remote.login import HostFacts
@@ -32,6 +33,7 @@ from broker.staging.executor import LocalExecutor, UserExecutor
 from broker.staging.threads import in_thread
 
 USUAL_CUDA = "12.9"  # Conda chooses builds for GPUs only if it is told of a driver.
+LARGEST_LOCK = 4 * MIB
 
 _turns: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
@@ -91,6 +93,8 @@ def _platforms_of(sites: Iterable[tuple[HostFacts | None, Inventory | None]]) ->
 
 
 def _with_answer(spec: JobSpec, owner: str, asked: Environment, answer: Resolved) -> JobSpec:
+    if len(answer.lock) + sum(map(len, answer.versions)) > LARGEST_LOCK:
+        raise InvalidError(f"the lock of {asked.source} is too large to keep with a job; use --container")
     # A description that was read from `show` has the inputs of its first submit.
     inputs = [each for each in spec.inputs if not (each.name or "").startswith(f"{PROJECT_DIRECTORY}/")]
     modules = [each for project in answer.projects for each in project.modules]
@@ -192,8 +196,8 @@ async def forget_locks(executor: LocalExecutor, frees: bool) -> list[Holding]:
     sizes = await in_thread(
         lambda: {each: each.stat().st_size for each in state_directory(executor).glob("*.json")}
     )
-    if frees and await in_thread(state_directory(executor).exists):
-        async with scratch_directory(executor):  # This also removes what a killed daemon has left.
-            for record in sizes:
-                await in_thread(record.unlink, True)
+    if frees:
+        await remove_leftovers(executor)
+        for record in sizes:
+            await in_thread(record.unlink, True)
     return [Holding(None, "environments", len(sizes), sum(sizes.values()), removable=True)] if sizes else []

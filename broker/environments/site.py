@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from broker.environments.archive import Order, Read, send_environment
 from broker.environments.platforms import NO_GLIBC, Platform, site_platforms
+from broker.environments.tools import remove_leftovers
 from broker.model.actions import Upload
 from broker.model.environments import Environment
 from broker.model.errors import BrokerError, InvalidError, UnavailableError
@@ -59,6 +60,7 @@ class SiteEnvironments:
         self.keys: frozenset[str] = frozenset()
         self._site = site
         self._builds: dict[str, _Build] = {}
+        self._tidied: set[str] = set()
         self._holds = asyncio.Lock()  # A hold must not be released on the strength of an older list.
 
     async def provide(self, action: Upload) -> None:
@@ -71,13 +73,16 @@ class SiteEnvironments:
         platforms = site_platforms(self._facts, self._site.inventory(), action.allocation.queue)
         platform = next((each for each in platforms if each.arch == shape.needs.arch), platforms[0])
         target = _Target(environment, shape.owner, platform)
-        if target.name in self._builds or await self._take(target) != "ready":
-            try:
+        try:
+            if shape.owner not in self._tidied:  # The last daemon may have been killed during a build.
+                self._tidied.add(shape.owner)
+                await self._site.executor_of(shape.owner).run(remove_leftovers)
+            if target.name in self._builds or await self._take(target) != "ready":
                 with self._site.track([each.job for each in action.attempts], ACTIVITY) as transfer:
                     await self._await_build(target, transfer)
-            except (_FetchError, PeerLostError) as error:
-                slots = frozenset(each.place.slot for each in action.attempts)
-                raise InputError(dict.fromkeys(slots, str(error)), slots) if slots else error from None
+        except (_FetchError, PeerLostError) as error:
+            slots = frozenset(each.place.slot for each in action.attempts)
+            raise InputError(dict.fromkeys(slots, str(error)), slots) if slots else error from None
         self._report(self.keys | {environment.key})
 
     async def review(self) -> None:
@@ -123,9 +128,7 @@ class SiteEnvironments:
         build, is_ours, pause = secrets.token_hex(4), False, FIRST_POLL_S
         while (state := await self._take(target, build)) != "ready":
             if state.startswith("failed"):
-                raise self._unsuitable(
-                    target, "its log ends:" + state.removeprefix("failed").replace("\n", "\n  ")
-                )
+                raise self._unsuitable(target, "its log ends:" + state.removeprefix("failed"))
             if state == "building":
                 await asyncio.sleep(pause)
                 pause = min(pause * 1.1, SLOWEST_POLL_S)
@@ -169,7 +172,7 @@ class SiteEnvironments:
         except InvalidError as error:
             raise self._unsuitable(target, str(error)) from None
         except UnavailableError as error:
-            raise _FetchError(f"its environment cannot be fetched; {error}") from None
+            raise _FetchError(f"its environment cannot be fetched; {_on_one_line(str(error))}") from None
         if not replies:
             raise site_failures[0] if site_failures else _FetchError("its environment was not sent")
         if replies[0].status and _DISK_FULL.search(replies[0].stderr):
@@ -187,7 +190,7 @@ class SiteEnvironments:
 
     def _unsuitable(self, target: _Target, reason: str) -> SiteUnsuitableError:
         return SiteUnsuitableError(
-            f"{target.environment.source} cannot be built there ({target.platform}): {reason}"
+            f"{target.environment.source} cannot be built there ({target.platform}): {_on_one_line(reason)}"
         )
 
     async def _take(self, target: _Target, build: str = "none") -> str:
@@ -241,3 +244,10 @@ class SiteEnvironments:
             said = "; ".join(reply.stderr.strip().splitlines()[:3]) or f"status {reply.status}"
             raise UnavailableError(f"{self._site.name}:{self._store}: check the site's `spool` ({said})")
         return reply.stdout.strip()
+
+
+def _on_one_line(text: str) -> str:
+    """A job's reason is shown as one line."""
+    return " | ".join(filter(None, (" ".join(line.split()) for line in text.splitlines()))).replace(
+        ": | ", ": "
+    )

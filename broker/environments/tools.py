@@ -103,6 +103,13 @@ async def scratch_directory(executor: LocalExecutor) -> AsyncIterator[Path]:
         await in_thread(cleanup.close)
 
 
+async def remove_leftovers(executor: LocalExecutor) -> None:
+    with suppress(OSError):
+        if await in_thread(lambda: any(state_directory(executor).glob("scratch-*"))):
+            async with scratch_directory(executor):
+                pass
+
+
 def _make_scratch(state: Path, cleanup: ExitStack) -> Path:
     """Whoever finds the lock free removes what a killed daemon has left."""
     state.mkdir(0o700, parents=True, exist_ok=True)

@@ -196,6 +196,7 @@ def _activate_environment(spec: JobSpec, allocation: Allocation, adapter: Adapte
     if _is_in_container(spec):
         finding = f"broker_find_runtime {quote(runtime_setup(adapter.site))}"
         yield _step("its node has no apptainer or singularity", finding)
+        yield "broker_allow_for_missing_fuse"
         yield _step(
             "one of its data sets is missing", join(["broker_plan_binds", *allocation.shape.data_sets])
         )
@@ -287,13 +288,13 @@ def _execute(spec: JobSpec, allocation: Allocation, adapter: Adapter) -> str:
             before += f"broker_choose_image_python {words[0]}; "
             words.insert(0, "$broker_python")
         words[:0] = [
-            '"$broker_runtime" --quiet exec "$@" --pwd "$PWD"',
+            '"$(command -v "$broker_runtime")" --quiet exec "$@" --pwd "$PWD"',
             *gpus,
             '"$broker_environment/image.sif"',
         ]
     elif spec.environment and "/" in spec.command[0]:
         before = f"broker_choose_python {words[0]}; "
-        words.insert(0, "$broker_python")
+        words.insert(0, '${broker_python:+"$broker_python"} $broker_options')
     if spec.launch:
         words.insert(
             0, adapter.site.for_queue(allocation.queue).launcher or adapter.launcher(allocation.layout)

@@ -18,7 +18,9 @@ prefix=/opt/broker-lab-apptainer
 # The site sees none of this machine's files, and forgets its own when it is rebuilt.
 centre=${LAB_DIR:-/var/tmp/broker-lab}/centre
 module=/opt/modulefiles/apptainer/1.4.5.lua
-[ ! -e "$centre/ready" ] || "$centre/enter" test -e $module || {
+[ -e "$centre/ready" ] || exit 0
+"$centre/enter" touch /etc/resolv.conf # Apptainer 1.4 builds no image without it.
+"$centre/enter" test -e $module || {
     tar -C / -cf - "${prefix#/}" | "$centre/enter" tar -C / -xf -
     echo "prepend_path(\"PATH\", \"$prefix/bin\")" | "$centre/enter" install -D -m 644 /dev/stdin $module
 }

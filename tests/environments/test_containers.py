@@ -1,11 +1,13 @@
 """`--container` with real Apptainer, which `centre` has as a module."""
 
 import subprocess
+from shlex import quote
 
 import pytest
 
 from broker.remote.spool import script
 from tests.environments import samples
+from tests.lab import lab
 from tests.system.harness import Installation, lab_site, local_site, open_directory, running
 
 pytestmark = pytest.mark.lab
@@ -78,24 +80,27 @@ def test_an_image_that_changed_after_the_submit_is_not_run(broker):
 
 
 @pytest.mark.parametrize("name", ["plain set", 'odd, "set": 1'])
-def test_a_data_set_is_bound_read_only(tmp_path, name):
-    samples.docker_archive(tmp_path / "image.tar", "")
-    apptainer("apptainer", "build", "image.sif", "docker-archive:image.tar", cwd=tmp_path)
-    (work := tmp_path / "upload/1/work").mkdir(parents=True)
-    (data := tmp_path / name).mkdir()
-    (data / "rows").write_text("1 2 3\n")
-    (work / "set").symlink_to(data)
-    inside = "cat set/rows; touch set/new || echo refused; touch result"
-    run = f'apptainer -q exec --contain "$@" --pwd "$PWD" {tmp_path}/image.sif sh -c \'{inside}\''
-    text = f'{script("activate.sh")}\nbroker_attempt=${{PWD%/*}}; broker_plan_binds set; eval "set -- $broker_binds"'
-    assert apptainer("sh", "-c", f"{text}\n{run}", cwd=work) == "1 2 3\nrefused\n"
-    assert (work / "result").exists()
+def test_a_data_set_is_bound_read_only(shared, name):
+    samples.docker_archive(shared / "image.tar", "")
+    apptainer("apptainer", "build", "image.sif", "docker-archive:image.tar", cwd=shared)
+    inside = "cat set/rows; touch set/new || echo refused; touch result && echo written"
+    reply = lab.ssh(
+        "sge",
+        f"""{script("activate.sh")}
+        data={quote(str(shared / name))} broker_attempt={shared}/upload/1 PATH={APPTAINER}:$PATH
+        mkdir -p "$data" $broker_attempt/work && cd $broker_attempt/work && echo 1 2 3 >"$data/rows"
+        ln -s "$data" set
+        broker_find_runtime '' && broker_allow_for_missing_fuse && broker_plan_binds set
+        eval "set -- $broker_binds"
+        apptainer -q exec --contain "$@" --pwd "$PWD" {shared}/image.sif sh -c '{inside}'""",
+    )
+    assert reply.stdout == "1 2 3\nrefused\nwritten\n", reply.stderr
 
 
 def test_a_gpu_job_asks_the_runtime_for_the_gpus(tmp_path, shared):
     samples.docker_archive(tmp_path / "image.tar", "gpu")
     (spy := shared / "singularity").write_text(
-        f'#!/bin/sh\necho "$@" >>{shared}/calls\nPATH={APPTAINER}:$PATH exec apptainer "$@"\n'
+        f'#!/bin/sh\necho "$@" >>{shared}/calls\nPATH={APPTAINER}:$PATH APPTAINER_UNSQUASH=1 exec apptainer "$@"\n'
     )
     spy.chmod(0o755)
     site = lab_site("slurm", shared, software={"singularity": f"PATH={shared}:$PATH"})

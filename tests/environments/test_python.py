@@ -168,4 +168,4 @@ def test_local_wheels_source_packages_and_a_program_s_choice_of_python(broker):
 @pytest.mark.slow
 def test_a_wrong_hash_stops_the_build(broker):
     write(broker, {"requirements.txt": f"six==1.17.0 \\\n  --hash=sha256:{hashlib.sha256().hexdigest()}\n"})
-    assert "ash mismatch" in broker("run", "--python", "requirements.txt", "--", "true", status=125).stderr
+    assert "ash mismatch" in broker("run", "--python", "requirements.txt", "--", "true", status=1).stderr

@@ -23,17 +23,18 @@ broker_activate() {
     return 0
 }
 
-# broker_choose_python PROGRAM sets the words that run a Python script, whichever interpreter its #! line names.
+# broker_choose_python PROGRAM chooses the environment's Python for a script, whichever one its #! line names.
 broker_choose_python() {
-    broker_python='' broker_line=''
+    broker_python='' broker_options=''
     [ -f "$1" ] && [ -e "$broker_environment/bin/python" ] || return 0
     broker_line=$(head -c 256 <"$1" | tr -d '\0\r' | head -n 1)
-    case $broker_line in
-        '#!'*python*' -'*) broker_python="python -${broker_line#*python* -}" ;;
-        '#!'*python* | '#!'*'uv run'*) broker_python=python ;;
-        '#!'*) ;;
-        *) case $1 in *.py) broker_python=python ;; esac ;;
+    case "$broker_line " in
+        '#!'*'uv run'*) ;;
+        '#!'*[/\ ]python[0-9\ ]*) case $broker_line in *python*' -'*) broker_options=-${broker_line#*python* -} ;; esac ;;
+        '#!'*) return 0 ;;
+        *) case $1 in *.py) ;; *) return 0 ;; esac ;;
     esac
+    broker_python=$broker_environment/bin/python
 }
 
 # In a container a #! line counts, since it may choose among the image's interpreters.
@@ -91,6 +92,12 @@ broker_plan_binds() {
     for broker_name; do
         broker_target=$(readlink "./$broker_name") && broker_bind "$broker_target" ro || return
     done
+}
+
+# Without its setuid part, Apptainer mounts an image with FUSE. Where users have no FUSE, it must unpack the image.
+broker_allow_for_missing_fuse() {
+    [ "$broker_runtime" != apptainer ] || [ -w /dev/fuse ] || apptainer buildcfg | grep -q SUID_INSTALL=1 ||
+        export APPTAINER_UNSQUASH=1
 }
 
 broker_gpu_option() {

@@ -76,7 +76,7 @@ environment_receive() {
     if [ "$(readlink building)" != "$2" ] || environment_is_whole; then
         environment_abandon "$2"
     elif (cd "$2" && $3 | TAR_OPTIONS='' tar xof - && [ -e complete ]); then
-        environment_finish "$2" "$4" </dev/null >/dev/null 2>&1 &
+        (exec </dev/null >/dev/null 2>&1 && environment_finish "$2" "$4") &
         environment_sign "$2" $! 2>/dev/null
         echo started
     else
