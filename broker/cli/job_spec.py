@@ -1,6 +1,7 @@
 """Turn the command line of `submit` or `run`, and the files that it names, into job descriptions."""
 
 import os
+import re
 import time
 from functools import cache
 from typing import Any
@@ -85,13 +86,21 @@ def read_specs(args: Args) -> list[JobSpec]:
             spec = with_local_program(spec, is_file=args.file is not None)
         elif _is_batch_script(reading):
             inputs = (replace(each, text_from=args.file) if each.text else each for each in spec.inputs)
-            spec = replace(spec, inputs=tuple(inputs))
+            spec = _with_own_python(replace(spec, inputs=tuple(inputs)))
         validate(spec)
         specs.append(spec)
     mistakes = (each for spec in specs for each in likely_mistakes(spec, typed=reading.format == PROGRAM))
     for mistake in dict.fromkeys(mistakes):
         warn(mistake)
     return [_with_row_names(spec) if "each" in given and not spec.name else spec for spec in specs]
+
+
+def _with_own_python(spec: JobSpec) -> JobSpec:
+    """A batch script in Python gets its environment's interpreter, whichever one its #! line names."""
+    has_packages = spec.environment and spec.environment.kind != "container"
+    if has_packages and re.fullmatch(r"/.*/python[\d.]*", spec.command[0]):
+        return replace(spec, command=("python", *spec.command[1:]))
+    return spec
 
 
 def _with_row_names(spec: JobSpec) -> JobSpec:

@@ -107,7 +107,8 @@ async def install(lock: CondaLock, prefix: Path, final_prefix: str | None = None
 
 
 def _with_credentials(url: str, channels: Sequence[str]) -> str:
-    """Micromamba leaves a channel's password out of the URLs that it reports."""
+    """Micromamba 2.9 puts stars for the password into the URLs that it reports."""
+    url = without_credentials(url) if "*****" in url else url
     for channel in (each.rstrip("/") for each in channels):
         if url.startswith(f"{without_credentials(channel)}/"):
             return channel + url.removeprefix(without_credentials(channel))

@@ -12,12 +12,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from broker.environments.platforms import Platform
-from broker.environments.sources import Source, logical_lines
+from broker.environments.sources import FIND_LINKS, INCLUDE, Source, logical_lines
 from broker.environments.tools import ToolError, run_tool
 from broker.staging.threads import in_thread
 
 _MANYLINUX = (40, 39, 38, 37, 36, 35, 34, 33, 32, 31, 28, 17)  # uv knows these minor versions of glibc 2.
 _PLAIN = ("--no-header", "--no-annotate", "--emit-index-url", "--emit-find-links")
+_NO_REQUIREMENTS = (".py", ".toml", ".cfg")
 _INDEX_OPTION = re.compile(r"-[if]|--((extra-)?index-url|find-links|no-index|(no|only)-binary)")
 
 
@@ -36,14 +37,14 @@ async def compile_source(
         *["--only-binary=:all:"] * only_wheels,
         cwd=source.directory,
     )
-    return list(_with_given_hashes(logical_lines(output), source))
+    return list(_with_given_hashes(_with_absolute_options(logical_lines(output), source), source))
 
 
 async def export_lock(source: Source, interpreter: Path) -> list[str]:
     """Refuse a uv.lock that no longer agrees with its pyproject.toml, and never rewrite it."""
     arguments = ("--locked", "--no-default-groups", "--no-emit-project", "--format=requirements.txt")
     output = await _uv("export", *arguments, *_PLAIN, f"--python={interpreter}", cwd=source.directory)
-    return list(logical_lines(output))
+    return list(_with_absolute_options(logical_lines(output), source))
 
 
 async def compile_on_top(source: Source, prefix: Path, interpreter: Path, platform: Platform) -> list[str]:
@@ -51,21 +52,25 @@ async def compile_on_top(source: Source, prefix: Path, interpreter: Path, platfo
     assert source.conda
     place = (f"--prefix={prefix}", f"--python={interpreter}")
     before = set(logical_lines(await _uv("pip", "freeze", *place, cwd=source.directory)))
-    await install(_with_absolute_includes(source), prefix, interpreter, platform, source.directory)
+    wanted = "\n".join(_with_absolute_options(source.conda.pip, source))
+    await install(wanted, prefix, interpreter, platform, source.directory)
     after = logical_lines(await _uv("pip", "freeze", *place, cwd=source.directory))
-    options = filter(_INDEX_OPTION.match, [*source.conda.pip, *_given_lines(source)])
+    options = _with_absolute_options(filter(_INDEX_OPTION.match, _given_lines(source)), source)
     return [
         *dict.fromkeys(options),
         *_with_given_hashes((each for each in after if each not in before), source),
     ]
 
 
-def _with_absolute_includes(source: Source) -> str:
-    lines = source.conda.pip if source.conda else []
-    include = re.compile(r"^(-[rc]|--requirement|--constraint)[ =]*(?!.*://)(.+)")
-    return "\n".join(
-        include.sub(lambda found: f"{found[1]} {source.directory / found[2]}", each) for each in lines
-    )
+def _with_absolute_options(lines: Iterable[str], source: Source) -> Iterator[str]:
+    """uv reads these paths relative to the file that has them, which is about to be another one."""
+    for line in lines:
+        if "://" not in line and (found := INCLUDE.fullmatch(line)):
+            yield f"{line[: found.start(1)]}{(source.directory / found[1]).as_uri()}"
+        elif "://" not in line and (found := FIND_LINKS.fullmatch(line)):
+            yield f"--find-links {source.link_directories.get(found[1], source.directory / found[1]).as_uri()}"
+        else:
+            yield line
 
 
 async def install(requirements: str, prefix: Path, interpreter: Path, platform: Platform, cwd: Path) -> None:
@@ -103,7 +108,13 @@ def versions_in(lines: Iterable[str], python: str, platform: Platform) -> Iterat
 
 
 def _given_lines(source: Source) -> Iterator[str]:
-    return (line for text in source.texts.values() for line in logical_lines(text))
+    texts = source.texts | ({source.path: "\n".join(source.conda.pip)} if source.conda else {})
+    return (
+        line
+        for path, text in texts.items()
+        if path.suffix not in _NO_REQUIREMENTS
+        for line in logical_lines(text)
+    )
 
 
 def _with_given_hashes(lines: Iterable[str], source: Source) -> Iterator[str]:

@@ -21,8 +21,8 @@ from broker.model.units import MIB
 LARGEST_FILE = 32 * MIB
 
 _INLINE_METADATA = re.compile(r"^# /// script$\s((?:^#(?: .*)?$\s)+?)^# ///$", re.MULTILINE)  # PEP 723
-_INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[ =]*(.+)")
-_FIND_LINKS = re.compile(r"(?:-f|--find-links)[ =]*(.+)")
+INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[ =]*(.+)")
+FIND_LINKS = re.compile(r"(?:-f|--find-links)[ =]*(.+)")
 _LOCAL_PATH = re.compile(
     r"(?:(?:-e|--editable)[ =]*|[\w.\[\], -]+@ *)?"
     r"(?:file:(?://)?(?P<url>[^;#\[ ]+)|(?P<path>[./][^;\[]*|[\w-][^;\[@:]*(?:/[^;\[@:]*|\.whl|\.tar\.gz)))"
@@ -55,6 +55,7 @@ class Source:
     texts: dict[Path, str] = field(default_factory=dict)  # A change of any of these calls for a new lock.
     archives: list[Path] = field(default_factory=list)  # These are wheels, source archives or an image.
     projects: list[Path] = field(default_factory=list)
+    link_directories: dict[str, Path] = field(default_factory=dict)  # by their text after --find-links
     absolute_paths: list[str] = field(default_factory=list)
     requires_python: str = ""
     python_version: str = ""
@@ -180,11 +181,12 @@ def _read_project(source: Source) -> None:
 def _follow_requirements(source: Source, text: str, directory: Path) -> None:
     """As in pip, an included file is relative to the one that names it, and a package's path is not."""
     for line in logical_lines(text):
-        if (included := _INCLUDE.fullmatch(line)) and "://" not in line:
+        if (included := INCLUDE.fullmatch(line)) and "://" not in line:
             if (path := source.locate(included[1], directory)) not in source.texts:
                 _follow_requirements(source, source.read(path), path.parent)
-        elif (links := _FIND_LINKS.fullmatch(line)) and "://" not in line:
-            source.archives += sorted(filter(Path.is_file, source.locate(links[1], directory).glob("*")))
+        elif (links := FIND_LINKS.fullmatch(line)) and "://" not in line:
+            source.link_directories[links[1]] = path = source.locate(links[1], directory)
+            source.archives += sorted(filter(Path.is_file, path.glob("*")))
         elif local := local_path(line):
             _follow_path(source, source.locate(local, source.directory))
 

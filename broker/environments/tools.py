@@ -72,7 +72,9 @@ async def try_tool(
 
 
 def failure(tool: str, said: str) -> ToolError | UnavailableError:
-    lines = without_password(without_credentials(said)).strip().splitlines()[-MOST_LINES:]
+    lines = list(dict.fromkeys(without_password(without_credentials(said)).strip().splitlines()))[
+        -MOST_LINES:
+    ]
     message = f"{tool} says:\n" + "\n".join(f"  {line}" for line in lines)
     return UnavailableError(message) if _NETWORK_FAULT.search(said) else ToolError(message)
 

@@ -59,9 +59,8 @@ def stored(shared):
 
 def greets(broker, job):
     done = broker.client.wait(job)
-    return {
-        (each.state, each.reason if each.exit_code else broker.read(f"broker-{each.id}.out")) for each in done
-    } == {("done", "hello\n")}
+    assert all(each.state == "done" for each in done), [each.reason for each in done]
+    return {broker.read(f"broker-{each.id}.out") for each in done} == {"hello\n"}
 
 
 def test_many_jobs_and_two_daemons_share_one_build(broker, shared, tmp_path):
@@ -102,13 +101,21 @@ def test_a_build_may_outlast_the_site_s_timeout(tmp_path, shared):
         assert len(broker.client.job("1").attempts) == 1
 
 
-def test_a_private_channel_s_password_stays_at_the_gateway(tmp_path, shared):
+def test_a_channel_s_password_stays_at_the_gateway_and_jobs_cannot_write(tmp_path, shared):
     site = host(shared, "a spool's name")
     with running(tmp_path, {"far": site}) as broker, samples.web_server(shared, "ada:s3cretword") as address:
         describe(broker, shared)
         text = f"channels: ['http://ada:s3cretword@{address}/channel']\ndependencies: [greet]\n"
         (broker.directory / "environment.yml").write_text(text)
         assert greets(broker, job := broker.submit(*CONDA, "--", "greet"))
+        broker(
+            "run",
+            *CONDA,
+            "--",
+            "sh",
+            "-c",
+            'test ! -w "$CONDA_PREFIX" && test ! -w "$CONDA_PREFIX/bin/greet"',
+        )
         assert "s3cretword" not in broker("show", "--json", job).stdout + broker.log
     assert subprocess.run(["grep", "-r", "s3cretword", site["spool"]]).returncode == 1
 
@@ -162,8 +169,17 @@ def processes_in(directory):
     return found
 
 
-@pytest.mark.parametrize("victim", ["daemon", "connection", "builder"])
-@pytest.mark.parametrize("step", ["upload", "post-link"])
+@pytest.mark.parametrize(
+    ("step", "victim"),
+    [
+        ("upload", "daemon"),
+        ("post-link", "builder"),
+        pytest.param("upload", "connection", marks=pytest.mark.slow),
+        pytest.param("upload", "builder", marks=pytest.mark.slow),
+        pytest.param("post-link", "daemon", marks=pytest.mark.slow),
+        pytest.param("post-link", "connection", marks=pytest.mark.slow),
+    ],
+)
 def test_a_build_that_is_cut_off_is_never_used_and_leaves_nothing(tmp_path, shared, step, victim):
     with relay_to_lab(tmp_path) as relay, running(tmp_path, {"far": host(shared, **relay.site)}) as broker:
         describe(broker, shared, await_gate(shared), **{"share/ballast": os.urandom(3 * 2**20)})
@@ -190,6 +206,7 @@ def test_a_build_that_is_cut_off_is_never_used_and_leaves_nothing(tmp_path, shar
         assert not list(broker.home.glob("state/environments/scratch-*"))
 
 
+@pytest.mark.slow
 def test_a_killed_daemon_takes_its_tools_along_and_the_next_removes_their_files(broker, shared):
     describe(broker, shared)
     (tool := shared / "bin/micromamba").parent.mkdir()

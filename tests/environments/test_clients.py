@@ -6,13 +6,15 @@ import shutil
 import pytest
 from uv import find_uv_bin
 
-from tests.cli.driver import Broker
+from broker import drmaa
+from tests.cli.driver import Broker, until
 from tests.daemon.api.tls.authority import Identity
 from tests.daemon.api.tls.gateway import serving
 from tests.daemon.multiuser.service import ACCOUNT, PHYSICS, owned, python_for_all, service_of
 from tests.environments import samples
 from tests.lab import lab
-from tests.system.harness import QUICK
+from tests.store.server import running_server
+from tests.system.harness import QUICK, local_site, running
 
 pytestmark = [pytest.mark.lab, pytest.mark.slow]
 
@@ -47,8 +49,7 @@ def test_the_users_of_a_community_account_have_environments_of_their_own(shared)
             "true",
             status=2,
         )
-        service.ada("clean")
-        assert len(service.bob.json("clean", "--dry-run")["holdings"]) and any(map(os.path.exists, prefixes))
+        until(lambda: service.ada("clean") and sum(map(os.path.exists, prefixes)) == 1)
 
 
 def test_a_remote_client_sends_what_the_gateway_resolves(tmp_path, shared):
@@ -73,3 +74,28 @@ def test_a_remote_client_sends_what_the_gateway_resolves(tmp_path, shared):
         client.env |= {"BROKER_URL": gateway.url, **trust}
         assert client("run", "--python", "requirements.txt", "fit.py").stdout == "far\n"
         assert "use a relative path" in client.refusal("submit", "--python", "absolute.txt", "fit.py")
+
+
+def test_a_native_specification_takes_an_environment(tmp_path, shared, monkeypatch):
+    with running(tmp_path, {"here": local_site(tmp_path)}) as broker:
+        (broker.directory / "environment.yml").write_text(described(shared))
+        broker("ps")
+        monkeypatch.setenv("BROKER_HOME", str(broker.home))
+        monkeypatch.chdir(broker.directory)
+        template = drmaa.JobTemplate("greet", native_specification="--conda environment.yml")
+        template.output_path = str(broker.directory / "out")
+        with drmaa.create_job_session("environments") as session:
+            assert broker.finish(session.run_job(template).id).state == "done"
+        assert broker.read("out").endswith("/prefix\n")
+
+
+def test_the_database_alone_is_enough_for_a_build(tmp_path, shared):
+    sites = {"here": local_site(tmp_path)}
+    with running_server() as server, running(tmp_path, sites, store={"url": server.new_database()}) as broker:
+        (file := broker.directory / "environment.yml").write_text(described(shared))
+        job = broker.submit("--hold", "--conda", "environment.yml", "--", "greet")
+        broker.kill()
+        shutil.rmtree(broker.paths.state)
+        file.unlink()
+        broker("release", job)
+        assert broker.finish(job).state == "done"

@@ -97,6 +97,7 @@ def test_a_data_set_is_bound_read_only(shared, name):
     assert reply.stdout == "1 2 3\nrefused\nwritten\n", reply.stderr
 
 
+@pytest.mark.slow
 def test_a_gpu_job_asks_the_runtime_for_the_gpus(tmp_path, shared):
     samples.docker_archive(tmp_path / "image.tar", "gpu")
     (spy := shared / "singularity").write_text(

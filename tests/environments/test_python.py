@@ -91,12 +91,14 @@ def test_a_project_travels_as_files_and_every_kind_of_job_gets_its_python(broker
         {
             "src/my_model/__init__.py": "import six\ndef main():\n    print('second')\n",
             "show.py": show,
+            "batch.py": f"#!/usr/bin/python3\n#SBATCH -t 5\n{show}",
             "other.py": "\ufeff#!/usr/bin/python3 -u\r\n" + show.replace("\n", "\r\n"),
             "job.sbatch": "#!/bin/bash\n#SBATCH -t 5\nmodule load tool\ntool >/dev/null && python show.py\n",
         },
     )
     ways = [
         (("other.py",), 1),
+        (("batch.py",), 1),
         (("--in", "show.py", "job.sbatch"), 1),
         (("--tasks", "2", "show.py"), 2),
         (("--array", "1-3", "--pack", "show.py"), 1),
@@ -108,6 +110,7 @@ def test_a_project_travels_as_files_and_every_kind_of_job_gets_its_python(broker
     assert lab.ssh("centre", f"ls -d {centre['spool']}/environments-*/*/*/prefix").stdout == builds
 
 
+@pytest.mark.slow
 def test_a_private_index_s_password_stays_at_the_gateway_and_jobs_cannot_write(broker, centre, tmp_path):
     samples.wheel(tmp_path / "index/private", "private", "1.0")
     direct = samples.wheel(tmp_path / "index/files", "direct", "2.0")
