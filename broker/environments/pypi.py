@@ -68,7 +68,8 @@ def _with_absolute_options(lines: Iterable[str], source: Source) -> Iterator[str
         if "://" not in line and (found := INCLUDE.fullmatch(line)):
             yield f"{line[: found.start(1)]}{(source.directory / found[1]).as_uri()}"
         elif "://" not in line and (found := FIND_LINKS.fullmatch(line)):
-            yield f"--find-links {source.link_directories.get(found[1], source.directory / found[1]).as_uri()}"
+            directory = source.link_directories.get(found[1], source.directory / found[1])
+            yield f"--find-links {directory.as_uri()}"
         else:
             yield line
 

@@ -163,8 +163,9 @@ def _python_source(path: Path) -> Source:
         )
     else:
         _follow_requirements(source, text, source.directory)
-    if (settings := source.directory / "uv.toml").is_file():
-        source.read(settings)
+    for settings in filter(Path.is_file, (source.directory / name for name in ("uv.toml", "pyproject.toml"))):
+        if settings.name == "uv.toml" or "[tool.uv" in read_text(settings):
+            source.read(settings)
     return source
 
 

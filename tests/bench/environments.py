@@ -20,10 +20,12 @@ from tests.system.harness import QUICK, running
 ROUNDS = 12
 CHECK = "import numpy, scipy.optimize"
 # These are the steps that a site without a network calls for. Both sides have the tools' caches filled.
-FETCH = """micromamba create -qy -p "$PWD/$1" --relocate-prefix "$2" --override-channels -c conda-forge python=3.13
+FETCH = """micromamba create -qy -p "$PWD/$1" --relocate-prefix "$2" \
+    --override-channels -c conda-forge python=3.13
 uv pip install -q --prefix "$1" --python "$1/bin/python" -r requirements.txt
 """
-SEND_AND_RUN = f"""tar -C "$1" -cf - . | gzip -1 | ssh -F {lab.SSH_CONFIG} centre "mkdir -p $2 && tar -C $2 -xzf - &&
+SEND_AND_RUN = f"""tar -C "$1" -cf - . | gzip -1 |
+    ssh -F {lab.SSH_CONFIG} centre "mkdir -p $2 && tar -C $2 -xzf - &&
     $2/bin/python -m compileall -q -j 4 -x '/(tests?|idlelib)/' $2/lib/python3.13 >/dev/null
     srun -Q -A lab $2/bin/python -c '{CHECK}'"
 """

@@ -101,7 +101,8 @@ def test_a_data_set_is_bound_read_only(shared, name):
 def test_a_gpu_job_asks_the_runtime_for_the_gpus(tmp_path, shared):
     samples.docker_archive(tmp_path / "image.tar", "gpu")
     (spy := shared / "singularity").write_text(
-        f'#!/bin/sh\necho "$@" >>{shared}/calls\nPATH={APPTAINER}:$PATH APPTAINER_UNSQUASH=1 exec apptainer "$@"\n'
+        f'#!/bin/sh\necho "$@" >>{shared}/calls\n'
+        f'PATH={APPTAINER}:$PATH APPTAINER_UNSQUASH=1 exec apptainer "$@"\n'
     )
     spy.chmod(0o755)
     site = lab_site("slurm", shared, software={"singularity": f"PATH={shared}:$PATH"})

@@ -154,7 +154,8 @@ def test_the_pip_section_adds_to_conda_s_packages(broker):
         broker, {"environment.yml": f"dependencies:\n  - python=3.13\n  - six\n{pip}", "more.txt": "idna\n"}
     )
     write(broker, {f"model/{name}": text for name, text in PROJECT.items()})
-    code = "import dateutil, idna, my_model, importlib.metadata as m; print(m.distribution('six').read_text('INSTALLER'))"
+    code = "import dateutil, idna, my_model, importlib.metadata as m\n"
+    code += "print(m.distribution('six').read_text('INSTALLER'))"
     assert run(broker, "--conda", "environment.yml", "--", "python", "-c", code).strip() == "conda"
 
 
