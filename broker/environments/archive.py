@@ -1,10 +1,11 @@
 """Fetches an environment for one site, and reads it out as the tar stream that the site unpacks."""
 
+import asyncio
 import os
 import stat
 import zlib
-from collections.abc import Awaitable, Callable, Generator, Iterator
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,14 +51,30 @@ async def send_environment(
         async with scratch_directory(executor) as scratch:
             name, path = await _fetch(lock, order, scratch)
             members = await in_thread(lambda: list(_members(name, os.path.realpath(path))))
-            with closing(_chunks(members, order.compressed)) as chunks:
-
-                async def read() -> tuple[bytes, int]:
-                    return await in_thread(next, chunks, (b"", 0))
-
+            async with _reading_ahead(_chunks(members, order.compressed)) as read:
                 await send(sum(each.size for each in members), read)
     except OSError as error:
         raise ToolError(f"at the gateway, {error.filename or executor.directory}: {error.strerror}") from None
+
+
+@asynccontextmanager
+async def _reading_ahead(chunks: Generator[tuple[bytes, int], None, None]) -> AsyncIterator[Read]:
+    """The next chunk is compressed while the last one is being sent."""
+
+    def start() -> asyncio.Task[tuple[bytes, int]]:
+        return asyncio.create_task(in_thread(next, chunks, (b"", 0)))
+
+    async def read() -> tuple[bytes, int]:
+        nonlocal coming
+        chunk, coming = await coming, start()
+        return chunk
+
+    coming = start()
+    try:
+        yield read
+    finally:
+        await asyncio.gather(coming, return_exceptions=True)
+        chunks.close()
 
 
 def _check_unchanged(executor: LocalExecutor, lock: Lock) -> None:

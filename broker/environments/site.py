@@ -237,7 +237,7 @@ class SiteEnvironments:
         opening = (
             f"spool_open {quote(self._site.spool.path)} {FORMAT} && environment_open {quote(self._store)}"
         )
-        return f"{script('environments.sh')}\n{opening} || exit\n{command}"
+        return f"{opening} || exit\n{command}"
 
     def _output(self, reply: Reply) -> str:
         if reply.status:
