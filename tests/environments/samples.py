@@ -96,7 +96,7 @@ def docker_archive(path, greeting):
 
 
 @contextmanager
-def web_server(directory, login):
+def web_server(directory, login, port=0):
     """Yield the server's address. It asks for `login`, which is USER:PASSWORD."""
 
     class Handler(SimpleHTTPRequestHandler):
@@ -108,7 +108,7 @@ def web_server(directory, login):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=directory)) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), partial(Handler, directory=directory)) as server:
         Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
             yield f"127.0.0.1:{server.server_port}"

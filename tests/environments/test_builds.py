@@ -239,3 +239,29 @@ def test_a_cancelled_job_s_build_is_removed_and_a_client_cannot_forge_a_lock(bro
     assert broker.finish(job).state == "cancelled"
     (shared / "gate").touch()
     until(lambda: not list(shared.glob("spool/environments-*/*")))
+
+
+@pytest.mark.slow
+def test_a_full_disk_is_named_and_left_empty(tmp_path, shared):
+    (disk := tmp_path / "spool").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk], check=True)
+    try:
+        with running(tmp_path, {"here": local_site(tmp_path, refresh="1s")}) as broker:
+            describe(broker, shared, **{"share/ballast": os.urandom(3 * 2**20)})
+            assert "the disk is full" in broker.finish(broker.submit(*CONDA, "--", "greet")).reason
+            until(lambda: not list(disk.glob("environments-*/*")))
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.mark.slow
+def test_a_job_waits_while_its_channel_is_down(broker, shared):
+    describe(broker, shared)
+    with samples.web_server(shared, "ada:word") as address:
+        text = f"channels: ['http://ada:word@{address}/channel']\ndependencies: [greet]\n"
+        (broker.directory / "environment.yml").write_text(text)
+        job = broker.submit("--hold", *CONDA, "--", "greet")
+    broker("release", job)
+    broker.reach(job, "waiting", "cannot be fetched")
+    with samples.web_server(shared, "ada:word", int(address.partition(":")[2])):
+        assert greets(broker, job)

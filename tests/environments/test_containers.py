@@ -110,3 +110,13 @@ def test_a_gpu_job_asks_the_runtime_for_the_gpus(tmp_path, shared):
         command = ("--container", str(tmp_path / "image.tar"), "--", "cat", "/greeting")
         assert broker("run", "--gpus", "1", *command).stdout == "gpu\n"
     assert " --nv " in (shared / "calls").read_text()
+
+
+@pytest.mark.slow
+def test_a_batch_script_runs_in_an_oci_archive(broker):
+    samples.docker_archive(broker.directory / "docker.tar", "oci")
+    copy = ["skopeo", "copy", "-q", "docker-archive:docker.tar", "oci-archive:oci.tar"]
+    subprocess.run(copy, cwd=broker.directory, check=True)
+    (broker.directory / "job.sbatch").write_text("#!/bin/sh\n#SBATCH -t 5\ncat /greeting >seen\n")
+    broker("run", "--site", "centre", "--container", "oci.tar", "job.sbatch")
+    assert broker.read("seen") == "oci\n"

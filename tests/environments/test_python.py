@@ -9,7 +9,7 @@ from uv import find_uv_bin
 from broker.model.environments import Environment
 from tests.environments import samples
 from tests.lab import lab
-from tests.system.harness import Installation, lab_site, open_directory, running
+from tests.system.harness import Installation, lab_site, local_site, open_directory, running
 
 pytestmark = pytest.mark.lab
 
@@ -173,3 +173,15 @@ def test_local_wheels_source_packages_and_a_program_s_choice_of_python(broker):
 def test_a_wrong_hash_stops_the_build(broker):
     write(broker, {"requirements.txt": f"six==1.17.0 \\\n  --hash=sha256:{hashlib.sha256().hexdigest()}\n"})
     assert "ash mismatch" in broker("run", "--python", "requirements.txt", "--", "true", status=1).stderr
+
+
+@pytest.mark.slow
+def test_a_project_is_found_in_place_and_in_a_directory_at_the_site(tmp_path, shared):
+    with running(tmp_path, {"here": local_site(tmp_path, shared_paths=[str(tmp_path)])}) as broker:
+        write(broker, PROJECT | {"fit.py": "import my_model\nmy_model.main()\n"})
+        for place in (
+            ["--in-place"],
+            ["--site-dir", str(shared)],
+            ["--env", "PATH=/bin", "--env", "PYTHONPATH=/x"],
+        ):
+            assert run(broker, *place, "--python", "pyproject.toml", "fit.py", site="here") == "first\n"
