@@ -64,12 +64,13 @@ async def _reading_ahead(chunks: Generator[tuple[bytes, int], None, None]) -> As
     def start() -> asyncio.Task[tuple[bytes, int]]:
         return asyncio.create_task(in_thread(next, chunks, (b"", 0)))
 
+    coming = start()
+
     async def read() -> tuple[bytes, int]:
         nonlocal coming
         chunk, coming = await coming, start()
         return chunk
 
-    coming = start()
     try:
         yield read
     finally:
