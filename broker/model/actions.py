@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from broker.model.environments import Environment
 from broker.model.evidence import Marker, Place
 from broker.model.ids import JobId
 from broker.model.records import Allocation
@@ -40,6 +41,7 @@ class AttemptSpec(Struct, frozen=True):
 class Upload(Action, frozen=True):
     allocation: Allocation
     attempts: tuple[AttemptSpec, ...]
+    environment: Environment | None = None  # A pilot has no attempt that names it.
 
 
 class StopUpload(Action, frozen=True):

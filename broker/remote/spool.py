@@ -36,7 +36,7 @@ def script(name: str) -> str:
 
 def library() -> str:
     """Return the shell functions that every shell of a login must load."""
-    return "".join(map(script, ("common.sh", "spool.sh", "results.sh", "cache.sh")))
+    return "".join(map(script, ("common.sh", "spool.sh", "results.sh", "cache.sh", "environments.sh")))
 
 
 class DiskFullError(UnavailableError):

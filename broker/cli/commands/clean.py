@@ -13,6 +13,7 @@ _KINDS = {
     "failed-snapshots": "snapshots of failed jobs",
     "kept-directories": "directories of failed jobs",
     "cache": "packs of cached inputs",
+    "environments": "environments",
 }
 
 

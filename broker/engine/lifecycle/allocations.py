@@ -16,6 +16,7 @@ from broker.model.events import (
 )
 from broker.model.native import Accepted, Advice, Doubtful, Refused
 from broker.model.records import Allocation, Ending, Job, Role, Stage, Wish
+from broker.model.sites import site_name_of
 from broker.model.states import ON_THE_WAY, Cause, State
 
 MAX_DOUBTS = 4
@@ -58,6 +59,9 @@ def _retry_fetch(world: World, job: Job, failure: Wish) -> Wish:
 def on_site_unsuitable(world: World, event: SiteUnsuitable) -> None:
     if allocation := _end_upload(world, world.sites[event.site], event.token):
         refusals.rule_out(world, allocation, None, event.reason)
+        note = f"{site_name_of(event.site)}: {event.reason}"  # The job may end well elsewhere.
+        for job in world.sites[event.site].jobs[event.token].values():
+            job.notes += [note] * (note not in job.notes)
         abandon_upload(world, allocation, event.reason)
 
 

@@ -121,7 +121,9 @@ def upload(world: World, allocation: Allocation, jobs: Sequence[Job]) -> None:
         place, manifest = allocation.place(slot), submission.manifest_of(job.id)
         attempts.append(AttemptSpec(place, job.id, spec, manifest, requeues=requeues(job)))
     world.save_allocation(allocation)
-    world.actions.append(Upload(allocation.site, allocation, tuple(attempts)))
+    alike = None if jobs else world.shape_queues[allocation.shape].latest_spec
+    environment = alike.environment if alike else None
+    world.actions.append(Upload(allocation.site, allocation, tuple(attempts), environment))
 
 
 def _hosts_to_avoid(site: Site, offer: Offer, jobs: Sequence[Job]) -> tuple[str, ...]:

@@ -119,7 +119,7 @@ def _is_ours(flag: str, words: list[str]) -> bool:
     """Slurm has some of our flags, with values that we would refuse, such as `--time=30`."""
     if flag not in DIALECTS["slurm"].rules:
         return True
-    if flag == "--exclude":  # Slurm's --exclude names nodes, which would pass for a pattern of files.
+    if flag in ("--exclude", "--container"):  # Slurm's name nodes and a bundle, which would pass for files.
         return False
     try:
         given = options.parse_options(words)

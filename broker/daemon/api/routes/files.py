@@ -6,6 +6,7 @@ import os
 from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.daemon.sites.agent import SiteAgent
+from broker.environments.resolve import forget_locks
 from broker.model.actions import ResultRequest
 from broker.model.callers import Caller
 from broker.model.errors import BrokerError, ForbiddenError, InvalidError, WrongStateError
@@ -73,6 +74,7 @@ async def clean(daemon: Daemon, caller: Caller, site: str | None = None, dry_run
         agents = [agent for agent in daemon.agents if agent.settings.admits(caller.name)]
         await daemon.snapshots.review(caller.name)
         holdings += await daemon.executor(caller).run(user_tasks.clean_snapshots, not dry_run)
+        holdings += await daemon.executor(caller).run(forget_locks, not dry_run)
 
     async def at_site(agent: SiteAgent) -> list[Holding]:
         try:
