@@ -36,7 +36,8 @@ def script(name: str) -> str:
 
 def library() -> str:
     """Return the shell functions that every shell of a login must load."""
-    return "".join(map(script, ("common.sh", "spool.sh", "results.sh", "cache.sh", "data.sh")))
+    names = ("common.sh", "spool.sh", "results.sh", "cache.sh", "data.sh", "environments.sh")
+    return "".join(map(script, names))
 
 
 class DiskFullError(UnavailableError):
