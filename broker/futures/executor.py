@@ -104,6 +104,7 @@ class Executor(concurrent.futures.Executor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._lock:
             self._is_shut_down = True
+            self._is_stopped |= sys.exception() is not None  # A `finally` block must not discard the results.
         if cancel_futures:
             self._follower.cancel(running_too=False)
         if wait:
@@ -115,7 +116,7 @@ class Executor(concurrent.futures.Executor):
         self._close_if_idle()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> Literal[False]:
-        if kind and (self._resumes or not issubclass(kind, Exception)):
+        if kind and (self._resumes or issubclass(kind, KeyboardInterrupt)):
             self._stop()
         else:
             self.shutdown()
@@ -170,9 +171,7 @@ class Executor(concurrent.futures.Executor):
             self._seen[kind] += 1
             (directory := self._run.path / f"{kind}-{self._seen[kind]}").mkdir(exist_ok=True)
             spec = replace(spec, name=spec.name or getattr(function, "__name__", type(function).__name__))
-            jobs = self._jobs(
-                self._with_files(spec, calls.write(directory), directory), directory, len(chunks)
-            )
+            jobs = self._jobs(spec, calls, directory, len(chunks))
             futures = [
                 JobFuture(jobs[index], partial(_read, convert, directory / str(index), calls.classes))
                 for index in range(len(chunks))
@@ -193,17 +192,19 @@ class Executor(concurrent.futures.Executor):
             outputs=(*(spec.outputs or ()), Output(worker.RESULT, f"{stem}.result")),
         )
 
-    def _jobs(self, spec: JobSpec, directory: Path, count: int) -> dict[int, str]:
+    def _jobs(self, spec: JobSpec, calls: PickledCalls, directory: Path, count: int) -> dict[int, str]:
         """Submit the jobs that no earlier run has finished or left under way, and return all ids."""
         jobs = recorded_jobs(directory)
         usable = usable_jobs(self._client, jobs)
         if missing := [index for index in range(count) if jobs.get(index) not in usable]:
-            for index in jobs.keys() & missing:
-                for suffix in ("result", "out", "err"):
-                    (directory / f"{index}.{suffix}").unlink(missing_ok=True)
+            stale = {str(index) for index in jobs.keys() & missing}
+            for file in directory.glob("*.*"):
+                if file.name.partition(".")[0] in stale:
+                    file.unlink()
+            spec = self._with_files(spec, calls.write(directory, missing), directory)
             # If the program stops before it has recorded the ids, its next run repeats this key.
             key = hashlib.sha256(f"{self._run.token} {directory.name} {jobs}".encode()).hexdigest()
-            array = Array(Indices.parse(",".join(map(str, missing))), self._max_workers)
+            array = Array(Indices.parse(",".join(map(str, missing))), self._max_workers, index_name=None)
             number = packages.submit(self._client, replace(spec, array=array), key)
             members = (
                 (int(job.id.partition(".")[2]) for job in self._client.jobs(number)) if jobs else missing

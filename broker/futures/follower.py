@@ -27,7 +27,7 @@ class JobFuture(Future[Any]):
         self._notice = threading.Lock()
 
     def _start(self) -> None:
-        """Mark the future as running, or tell its waiters that it is cancelled. Only the first call counts."""
+        """Mark the future as running, or tell its waiters of its cancel. Only the first call counts."""
         if self._notice.acquire(blocking=False):
             self.set_running_or_notify_cancel()
 

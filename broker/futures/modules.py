@@ -74,7 +74,7 @@ def _locations(top: str) -> dict[str, Path]:
         file = Path(found.origin).absolute()
         return {top: file.parent} if found.submodule_search_locations else {file.name: file}
     # A namespace package may be spread over installed packages and the user's directories.
-    directories = map(Path, reversed(list(found and found.submodule_search_locations or ())))
+    directories = map(Path, reversed(list((found and found.submodule_search_locations) or ())))
     parts = (part for each in directories if each.is_dir() for part in each.absolute().iterdir())
     return {f"{top}/{part.name}": part for part in parts if _has_code(part)}
 

@@ -21,7 +21,6 @@ _REFUSED = {
 }
 # `in` is a keyword of Python.
 _OPTIONS = {"in_" if each.key == "in" else each.key: each for group in OPTIONS.values() for each in group}
-NAMES = frozenset(_OPTIONS.keys() - _REFUSED.keys())
 
 
 def describe(command: tuple[str, ...], options: Mapping[str, object]) -> JobSpec:
@@ -39,7 +38,7 @@ def _option(name: str) -> Option:
         raise InvalidError(f"{name}= does not apply here: {_REFUSED[name]}")
     if name == "in" or name in _OPTIONS:
         return _OPTIONS.get(name, _OPTIONS["in_"])
-    close = difflib.get_close_matches(name, NAMES, 1)
+    close = difflib.get_close_matches(name, _OPTIONS.keys() - _REFUSED.keys(), 1)
     fix = f"did you mean {close[0]}=?" if close else "`broker submit --help` lists the options"
     raise InvalidError(f"{name}= is no job option; {fix}")
 

@@ -65,9 +65,8 @@ def read_outcome(job: JobView, stem: Path, classes: list[type]) -> Outcome:
     # The result may come from an earlier attempt, or the job may have failed after its calls.
     if not file.exists() or (job.state is not State.DONE and not (failure and job.cause is Cause.EXITED)):
         return Outcome([], _job_error(job, printed.get(".err", "")))
-    return Outcome(
-        [_Loader(each, classes).load() for each in results], failure and _error(job, *failure, classes)
-    )
+    error = _error(job, failure[0], failure[1], classes) if failure else None
+    return Outcome([_Loader(each, classes).load() for each in results], error)
 
 
 def _error(job: JobView, trace: str, forms: list[bytes], classes: list[type]) -> BaseException:

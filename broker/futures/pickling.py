@@ -3,9 +3,10 @@
 import hashlib
 import io
 import marshal
+import shutil
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
@@ -37,18 +38,18 @@ class PickledCalls:
                 self._set_aside(each)
         self._jobs = [self._pickle((function, chunk)) for chunk in chunks]
 
-    def write(self, directory: Path) -> list[Input]:
-        """Make a directory for each job, unless an earlier run has, and return the inputs of the array."""
-        uses = Counter(name for _, names in self._jobs for name in names)
+    def write(self, directory: Path, indices: Iterable[int]) -> list[Input]:
+        """Make a directory for each of these jobs, and return the inputs of their array."""
+        jobs = {index: self._jobs[index] for index in indices}
+        uses = Counter(name for _, names in jobs.values() for name in names)
         classes = cloudpickle.dumps(self.classes)
-        for index, (data, names) in enumerate(self._jobs):
-            if (own := directory / str(index)).joinpath("calls").exists():
-                continue
-            own.mkdir(exist_ok=True)
+        for index, (data, names) in jobs.items():
+            shutil.rmtree(own := directory / str(index), ignore_errors=True)
+            own.mkdir()
+            (own / "calls").write_bytes(classes + data)
             for name in names:
-                if uses[name] == 1 and not (own / name).is_symlink():
+                if uses[name] == 1:
                     (own / name).symlink_to(self._objects / name)
-            write_once(own / "calls", classes + data)
         shared = sorted(name for name in uses if uses[name] > 1)
         return [
             Input(f"{directory}/{INDEX}", f"{worker.DIRECTORY}/own"),

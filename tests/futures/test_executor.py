@@ -5,13 +5,16 @@ import os
 import threading
 import time
 from concurrent.futures import wait
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 
-from broker.futures import Executor, JobError, RemoteError, TimeLimitError
+from broker.futures import Executor, JobError, MemoryLimitError, RemoteError, TimeLimitError
+from broker.futures.outcomes import read_outcome
 from broker.model.errors import InvalidError
-from broker.model.states import Control
+from broker.model.states import Cause, Control, State
+from broker.model.views import JobView
 from tests.cli.driver import until
 from tests.futures.programs import run, write
 
@@ -28,7 +31,7 @@ def runs(broker):
 
 def test_closures_run_as_one_array_and_leave_nothing_behind(broker, capsys):
     offset = 10
-    with Executor(software="python", env={"WORD": "a 'b' $c"}) as pool:
+    with Executor(software="python", env={"WORD": "a 'b' $c {index}"}) as pool:
         ids = list(pool.map(lambda _: os.environ["BROKER_ARRAY_ID"], range(3)))
         assert list(pool.map(lambda x, y: x * y + offset, range(5), range(9), chunksize=2)) == [
             10,
@@ -40,7 +43,7 @@ def test_closures_run_as_one_array_and_leave_nothing_behind(broker, capsys):
         assert pool.submit(lambda: print(os.environ["WORD"])).result() is None
         assert (broker.home / "futures").stat().st_mode & 0o777 == 0o700
     assert len(set(ids)) == 1
-    assert capsys.readouterr().out == "a 'b' $c\n"
+    assert capsys.readouterr().out == "a 'b' $c {index}\n"
     assert not runs(broker)
     assert not os.listdir()
 
@@ -95,6 +98,26 @@ def test_a_chunk_gives_the_results_before_its_exception(pool):
 def test_a_time_limit_is_named(broker):
     with Executor(software="python", time="1s") as pool, pytest.raises(TimeLimitError, match="raise time="):
         pool.submit(time.sleep, 60).result()
+
+
+def test_a_memory_limit_is_named(tmp_path):
+    job = JobView(
+        id="4.0", name="fit", owner="ada", state=State.FAILED, cause=Cause.MEMORY, submitted_at=datetime.now()
+    )
+    error = read_outcome(job, tmp_path / "0", []).error
+    assert isinstance(error, MemoryLimitError)
+    assert "job 4.0 was killed at its memory limit" in str(error)
+
+
+@pytest.mark.slow
+def test_a_call_that_is_retried_gives_its_last_outcome(broker):
+    def second_time(mark):
+        os.mkdir(mark) if not os.path.exists(mark) else os.rmdir(mark)
+        assert not os.path.exists(mark)
+        return "mended"
+
+    with Executor(software="python", retries=1) as pool:
+        assert pool.submit(second_time, os.path.abspath("mark")).result() == "mended"
 
 
 def test_cancelling_works_in_both_directions_with_one_thread(broker):

@@ -1,0 +1,1 @@
+from tests.futures.conftest import broker, centre, daemon, download_caches  # noqa: F401
