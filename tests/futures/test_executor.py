@@ -250,3 +250,29 @@ def test_only_failed_calls_run_again(broker):
         kept, again = pool.map(attempt, range(2), gates)
     assert kept == first
     assert again == f"{int(first.partition('.')[0]) + 1}.1"
+
+
+@pytest.mark.slow
+def test_an_interrupted_program_finds_its_running_jobs(broker):
+    program = """
+        import os, signal, sys, time
+        from broker.futures import Executor
+
+        def after(gate):
+            while not os.path.exists(gate):
+                time.sleep(0.02)
+            return os.environ["BROKER_JOB_ID"]
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        pool = Executor(software="python", resume="interrupted")
+        results = pool.map(after, [os.path.abspath("gate")] * 2)
+        if sys.argv[1:]:
+            signal.raise_signal(signal.SIGINT)
+        open("gate", "w").close()
+        print(*results)
+    """
+    write(broker, {"main.py": program})
+    run(broker, "main.py", "interrupt", status=-2)
+    left = [job.id for job in broker.client.jobs()]
+    assert run(broker, "main.py").stdout.split() == left
+    assert not runs(broker)
