@@ -18,6 +18,8 @@ from broker.model.spec import JobSpec
 _MOST_READ_BYTES = 1024 * 1024
 _CODE = ("code", "consts", "names", "varnames", "freevars", "cellvars", "exceptiontable", "flags", "name")
 _COUNTS = ("argcount", "posonlyargcount", "kwonlyargcount")
+# Python 3.13 gives each class its line, and the names of its attributes in no fixed order.
+_CLASS_NOTES = ("__firstlineno__", "__static_attributes__")
 
 
 class _StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -30,6 +32,8 @@ class _StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
             return ("class",)
         if type(obj) is str:  # Otherwise it would matter whether two equal strings are one object.
             return obj.encode(errors="surrogatepass")
+        if type(obj) is dict and not obj.keys().isdisjoint(_CLASS_NOTES):
+            return [each for each in obj.items() if each[0] not in _CLASS_NOTES]
         if isinstance(obj, set | frozenset) and type(obj) in (set, frozenset):
             is_plain = all(type(each) in (str, bytes, int, float) for each in obj)
             return (type(obj), sorted(obj, key=repr)) if is_plain else None
