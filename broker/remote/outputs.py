@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from shlex import quote
 
 from broker.model.actions import ResultRequest
@@ -78,13 +79,19 @@ def _listings(request: ResultRequest) -> Iterator[str]:
     # An unchanged input is sent back only if its destination differs from its source.
     sent = (each for each in spec.inputs if not each.executable and not is_data_set(each.source))
     sources = ((each.source, each.name) for each in sent if each.source)
-    moved = any(name or leaves_directory(source) or "://" in source for source, name in sources)
+    moved = [name for source, name in sources if name or leaves_directory(source) or "://" in source]
     groups: dict[tuple[str, frozenset[str]], list[Output]] = {}
     for each in dict.fromkeys((*(spec.outputs or ()), *request.carried)):
-        which = "all" if moved or each.target else "changed"
+        which = "all" if each.target or any(_may_hold(each, name) for name in moved) else "changed"
         groups.setdefault((which, request.left_behind - set(each.name.split("/"))), []).append(each)
     for (which, pruned), outputs in groups.items():
         yield f"spool_select_named {which} {_pruning(pruned)} {named_words(outputs, root)}"
+
+
+def _may_hold(output: Output, name: str | None) -> bool:
+    """Tell whether the output may include the input of this name. An input without one may be anywhere."""
+    top, wanted = (posixpath.normpath(each).partition("/")[0] for each in (name or ".", output.name))
+    return "." in (top, wanted) or top == wanted or fnmatchcase(top, wanted)
 
 
 def _pruning(names: frozenset[str]) -> str:
