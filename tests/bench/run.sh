@@ -6,8 +6,9 @@ cd "$(dirname "$0")/../.."
 tests/lab/up.sh
 tests/sshd/setup.sh
 tests/drmaa/setup.sh
+tests/environments/setup.sh
 tests/bench/peers/setup.sh
-for benchmark in peers scale overhead packing staging snapshots drmaa matching; do
+for benchmark in peers scale overhead packing staging snapshots environments drmaa matching; do
     echo "== $benchmark"
     .venv/bin/python -m "tests.bench.$benchmark"
 done

@@ -54,6 +54,17 @@ def test_a_sif_file_runs_on_grid_engine_and_a_site_without_apptainer_says_so(bro
     assert job.state == "failed" and "no apptainer or singularity" in job.reason
 
 
+def test_a_container_reads_a_data_set_and_cannot_change_it(broker):
+    samples.docker_archive(broker.directory / "image.tar", "hello")
+    (broker.directory / "reference").mkdir()
+    (broker.directory / "reference/genome").write_text("acgt\n")
+    broker("data", "add", "ref", "reference", "--site", "centre")
+    options = ("--site", "centre", "--container", "image.tar", "--in", "data://ref")
+    done = broker("run", *options, "--", "sh", "-c", "cat ref/genome; echo x >ref/new", status=1)
+    assert done.stdout == "acgt\n"
+    assert "Read-only file system" in done.stderr
+
+
 def test_a_registry_s_image_is_fixed_at_the_submit(broker, tmp_path):
     with samples.registry(tmp_path) as address:
         url = f"docker://{address}/lab/sample:latest"

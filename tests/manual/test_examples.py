@@ -31,6 +31,7 @@ ELSEWHERE = {
     "broker site login": "tests/cli/commands/test_site_login.py",
     "broker simulate": "needs a trace that is not ours; tests/simulation",
     ".venv/bin/python -m tests.release.snapshot": "rewrites the checkout; tests/release",
+    "broker run --python requirements.txt fit.py\nbroker run --conda": "tests/environments",
     "broker web": "tests/web",
     "ssh -t -L": "tests/web",
 }
@@ -90,6 +91,8 @@ def test_the_readme_leads_to_jobs_on_a_real_cluster(tmp_path):
         stage.furnish(broker.directory)
         (broker.home / ".ssh").mkdir()
         (broker.home / ".ssh/config").write_text(lab.SSH_CONFIG.read_text())
+        (broker.directory / "requirements.txt").write_text("six\n")
+        (broker.directory / "fit.py").write_text("import six\n")
         first = example("README.md", ". .venv/bin/activate").script
         stage.type_in(broker, first, {r"\. \.venv/\S+": "", "me@login.example.org": "slurm"})
         assert [(job.site, job.state) for job in broker.client.jobs(all=True)][-1] == ("alpha", "done")

@@ -7,11 +7,13 @@ from collections import Counter
 
 import pytest
 
+from broker.model.units import GIB
 from tests.cli.commands.test_site_login import WITH_CODE, options_for
 from tests.cli.driver import until
+from tests.environments import samples
 from tests.lab import lab
 from tests.manual import stage
-from tests.manual.pages import ROOT, commands, prose
+from tests.manual.pages import ROOT, commands, example, prose
 from tests.sshd.pam import Secrets
 from tests.sshd.server import Sshd
 from tests.system.harness import lab_site, local_site, open_directory, running
@@ -155,3 +157,34 @@ def test_why_explains_the_waiting_job(local):
         r"^Job 1 is waiting: .*begin", follow(local, RECIPES, "Find out why a job waits"), re.MULTILINE
     )
     assert local.finish("1").state == "cancelled"
+
+
+@pytest.mark.lab
+@pytest.mark.slow
+@pytest.mark.usefixtures("download_caches")
+def test_the_software_recipes_work_at_a_site_without_internet_or_python(tmp_path, centre):
+    with running(tmp_path, {"alpha": centre}) as broker, samples.registry(tmp_path) as address:
+        stage.furnish(broker.directory)
+        assert re.search(r"^scipy \d", follow(broker, RECIPES, "Run a Python script with its packages"), re.M)
+        assert re.search(r"^jq-\d", follow(broker, RECIPES, "Use a tool from conda"), re.M)
+        image, url = samples.docker_archive(tmp_path / "image.tar", "hello"), f"docker://{address}/lab/box:1"
+        subprocess.run(
+            ["skopeo", "copy", "-q", "--dest-tls-verify=false", f"docker-archive:{image}", url], check=True
+        )
+        listed = follow(broker, RECIPES, "Run in a container", {r"docker://\S+": url})
+        assert listed.split() == sorted(each.name for each in (broker.directory / "data").iterdir())
+
+
+def test_only_the_total_of_the_data_sets_comes_home(local):
+    follow(local, RECIPES, "Keep large data at the cluster")
+    assert local.read("total").strip() == "500"
+    assert not (local.directory / "even").exists()
+
+
+@pytest.mark.lab
+def test_the_grid_engine_script_runs_on_another_sites_slurm(tmp_path, centre):
+    sites = {"alpha": local_site(tmp_path, enabled=False), "beta": centre}
+    with running(tmp_path, sites) as broker:
+        broker.config.write_text(broker.config.read_text() + example(RECIPES, "[portable.gridengine").text)
+        assert follow(broker, RECIPES, "Use one script at unlike sites") == "batch\n"
+        assert broker.client.job("last").spec.resources.total_memory == 2 * GIB
