@@ -4,7 +4,7 @@ The engine may be one commit ahead of the store.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -20,6 +20,7 @@ from broker.model.inventory import Machine
 from broker.model.records import Allocation, DataSet, Job, SiteRecord, Submission
 from broker.model.resources import Shape
 from broker.model.sites import SiteSettings, login_owner
+from broker.model.spec import JobSpec
 from broker.model.states import AT_GATEWAY, AT_SITE, Health, State
 from broker.model.units import HOUR
 from broker.model.views import Ahead, UserView, Verdict
@@ -157,6 +158,9 @@ class Queries:
     def has_shape(self, shape: Shape) -> bool:
         """Tell whether an unfinished job has this shape, which has then passed a trial already."""
         return shape in self._world.shape_queues
+
+    def check_data_sets(self, owner: str, specs: Sequence[JobSpec]) -> None:
+        submit.check_data_sets(self._world, owner, specs)
 
     def trial(self, shape: Shape, jobs: int) -> tuple[list[Allocation], list[Verdict]]:
         """Return the allocations that `jobs` jobs of this shape could get, the best first."""

@@ -179,6 +179,7 @@ def test_only_the_total_of_the_data_sets_comes_home(local):
     follow(local, RECIPES, "Keep large data at the cluster")
     assert local.read("total").strip() == "500"
     assert not (local.directory / "even").exists()
+    assert "no data set 'even'" in local.refusal("submit", "--dry-run", "--in", "data://even", "--", "true")
 
 
 @pytest.mark.lab

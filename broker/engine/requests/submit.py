@@ -1,5 +1,6 @@
 """Accept new jobs. If one job of a request is refused, all are."""
 
+from collections.abc import Sequence
 from difflib import get_close_matches
 
 from msgspec.structs import replace
@@ -61,6 +62,18 @@ def on_submit(world: World, event: SubmitAsked) -> list[int]:
         dependencies.resolve_parents(world, live, parents)
     world.needs_placement = True
     return [submission.number for submission in submissions]
+
+
+def check_data_sets(world: World, owner: str, specs: Sequence[JobSpec]) -> None:
+    """Refuse a dry run for the names of data sets, as its submit would be."""
+    first = world.next_number
+    submissions = [
+        Submission(
+            number=first + at, owner=owner, submitted_at=world.now, spec=_with_parent_ids(spec, first, at)
+        )
+        for at, spec in enumerate(specs)
+    ]
+    data_sets.check_submit(world, submissions)
 
 
 def _check_room(world: World, event: SubmitAsked) -> None:

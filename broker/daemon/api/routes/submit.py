@@ -168,6 +168,7 @@ async def _with_plain_parent_ids(daemon: Daemon, caller: Caller, spec: JobSpec) 
 async def plan(daemon: Daemon, caller: Caller, body: SubmitRequest) -> list[Plan]:
     """Where each job would go now, and its native submission. Nothing is changed."""
     specs, _ = await _checked(daemon, caller, body, None)
+    daemon.loop.queries.check_data_sets(caller.name, specs)
     return [await _plan(daemon, caller, spec) for spec in specs]
 
 
