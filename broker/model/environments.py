@@ -7,9 +7,8 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 REGISTRY_SCHEME = "docker://"
-PROJECT_DIRECTORY = (
-    ".broker-packages"  # A job's directory has the user's own Python packages under this name.
-)
+# A job's directory has the user's own Python packages under this name.
+PROJECT_DIRECTORY = ".broker-packages"
 
 
 class Environment(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -42,6 +42,8 @@ def _value(kind):
             return make[type(kind).__name__]([_value(kind.item_type)])
         case inspect.StrType():
             return "word" if kind.pattern else f"{TEXT}\0"
+        case inspect.BytesType():
+            return bytes(range(256))
     return {inspect.IntType: 7, inspect.FloatType: 1_700_000_000.123456, inspect.BoolType: True}[type(kind)]
 
 

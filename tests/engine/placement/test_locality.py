@@ -72,7 +72,7 @@ def test_offers_follow_the_measured_rate_and_new_copies():
 
 def test_environments_and_inputs_at_sites_count_too():
     grid = grid_with_data(GIB)
-    environment, freight = Environment("python", "r.txt", "key", 100), (Freight("site://far", 7),)
+    environment, freight = Environment("python", "r.txt", key="key", size=100), (Freight("site://far", 7),)
     number = grid.submit(JobSpec(("work",), environment=environment, freight=freight, hold=True))
     assert {site: size for site, (size, _) in lacks(grid, number).items()} == {"far": 100, "near": 107}
     grid.ask(events.Cached("near", frozenset({"key"})))
