@@ -1,5 +1,7 @@
 """Records with every field filled. They are made from the types, so a new field is in them at once."""
 
+import re
+
 import msgspec
 from msgspec import inspect
 from sqlalchemy import insert, select
@@ -41,7 +43,8 @@ def _value(kind):
             make = {"ListType": list, "SetType": set, "FrozenSetType": frozenset, "VarTupleType": tuple}
             return make[type(kind).__name__]([_value(kind.item_type)])
         case inspect.StrType():
-            return "word" if kind.pattern else f"{TEXT}\0"
+            words = (each for each in ("word", "site/word") if re.search(kind.pattern, each))
+            return next(words) if kind.pattern else f"{TEXT}\0"
         case inspect.BytesType():
             return bytes(range(256))
     return {inspect.IntType: 7, inspect.FloatType: 1_700_000_000.123456, inspect.BoolType: True}[type(kind)]
