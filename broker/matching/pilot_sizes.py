@@ -10,7 +10,7 @@ from broker.matching.ranking import Offer
 from broker.model.resources import Layout
 
 JOBS_PER_WORKER = 4  # With fewer jobs for each worker, the wait for an allocation is not worth it.
-SMALL_POOL = 8  # Up to this many jobs get a worker each.
+SMALL_POOL = 32  # Up to this many jobs get a worker each.
 START_UP_S = 10
 
 

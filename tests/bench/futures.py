@@ -78,8 +78,7 @@ def main():
             print(
                 "map as a native array: {:.1f} s ({})".format(*through_broker(broker, CALLS, 32, pack=False))
             )
-            # Pilots have one worker for every four jobs, so 125 jobs fill the cluster.
-            ours, details = through_broker(broker, CALLS, 8, pack=True)
+            ours, details = through_broker(broker, CALLS, 32, pack=True)
     print(f"packed map: {ours:.1f} s ({details})")
     print(
         f"packed takes {ours / theirs:.2f}x submitit's time (target below 1), load {os.getloadavg()[0]:.1f}"

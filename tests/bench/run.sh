@@ -8,7 +8,7 @@ tests/sshd/setup.sh
 tests/drmaa/setup.sh
 tests/environments/setup.sh
 tests/bench/peers/setup.sh
-for benchmark in peers scale overhead packing staging snapshots environments drmaa matching; do
+for benchmark in peers scale overhead packing staging snapshots environments futures drmaa matching; do
     echo "== $benchmark"
     .venv/bin/python -m "tests.bench.$benchmark"
 done

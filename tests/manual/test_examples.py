@@ -32,6 +32,7 @@ ELSEWHERE = {
     "broker simulate": "needs a trace that is not ours; tests/simulation",
     ".venv/bin/python -m tests.release.snapshot": "rewrites the checkout; tests/release",
     "broker run --python requirements.txt fit.py\nbroker run --conda": "tests/environments",
+    "python train.py --multirun": "tests/submitit",
     "broker web": "tests/web",
     "ssh -t -L": "tests/web",
 }

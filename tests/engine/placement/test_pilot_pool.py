@@ -83,13 +83,13 @@ def test_packed_jobs_fail_when_no_pilot_is_accepted():
 
 
 def test_a_packed_job_that_is_moved_from_a_busy_pilot_gets_one_elsewhere():
-    grid = VirtualGrid(cluster("a", cpus=16, run_s=1000), other := cluster("b", run_s=1))
-    number = pack(grid, 12)
+    grid = VirtualGrid(cluster("a", cpus=64, run_s=1000), other := cluster("b", run_s=1))
+    number = pack(grid, 36)
     grid.run(5)
     assert not other.tasks
-    assert control(grid, Control.MIGRATE, number, 12) == 1
+    assert control(grid, Control.MIGRATE, number, 36) == 1
     grid.run(20)
-    assert other.tasks and counts(grid, number) == {State.RUNNING: 8, State.DONE: 4}
+    assert other.tasks and counts(grid, number) == {State.RUNNING: 32, State.DONE: 4}
 
 
 def test_idle_workers_do_not_fetch_back_a_job_that_was_moved_away_from_them():
