@@ -48,7 +48,8 @@ def packages(tmp_path_factory):
 
 def test_the_wheel_has_every_file_of_the_package_and_the_licence(packages):
     names = set(zipfile.ZipFile(packages["wheel"]).namelist())
-    tracked = run("git", "ls-files", "--cached", "--others", "--exclude-standard", "broker", cwd=ROOT)
+    directories = ("broker", "snakemake_executor_plugin_broker")
+    tracked = run("git", "ls-files", "--cached", "--others", "--exclude-standard", *directories, cwd=ROOT)
     assert {name for name in names if ".dist-info/" not in name} == set(tracked.splitlines())
     assert f"{PROJECT['name']}-{PROJECT['version']}.dist-info/licenses/LICENSE" in names
     assert PROJECT["requires-python"] == f">={OLDEST}"

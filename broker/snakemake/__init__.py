@@ -1,0 +1,1 @@
+"""The executor behind `snakemake --executor broker`."""

@@ -1,0 +1,2 @@
+read_length: 20
+sites: {}
