@@ -1,5 +1,6 @@
 """Submits Snakemake's jobs to the daemon, and reports how they end."""
 
+import asyncio
 import os
 import secrets
 from collections import deque
@@ -17,7 +18,6 @@ from broker.model.errors import BrokerError, UnavailableError
 from broker.model.spec import JobSpec
 from broker.model.states import Control, State
 from broker.model.views import JobView
-from broker.snakemake.files import products_of
 from broker.snakemake.resources import unmapped_resources
 from broker.snakemake.settings import ExecutorSettings
 
@@ -32,7 +32,6 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         from broker.snakemake.description import Describer
 
         self.client = Client()
-        self.next_seconds_between_status_checks = POLL_S
         # Snakemake's own list of active jobs is empty during a poll, so a cancel cannot rely on it.
         self.unfinished: set[str] = set()
         self.submitting: tuple[JobSpec, str] | None = None
@@ -83,6 +82,9 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             for each in batch.values():
                 yield each
 
+    async def sleep(self) -> None:
+        await asyncio.sleep(POLL_S)
+
     def cancel_jobs(self, active_jobs: list[Any]) -> None:
         if self.submitting:
             # The daemon may accept an interrupted submit. A repeat with its key gives the job's id.
@@ -107,9 +109,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             return
         for note in view.notes:
             self.logger.warning(f"broker job {view.id}: {note}")
-        # The site's clock may be behind, and an output that is older than its input would be made again.
-        for path in filter(os.path.exists, products_of(info.job)):
-            path.touch()
+        _touch_products(info.job)
         log.unlink(missing_ok=True)
         self.report_job_success(info)
 
@@ -122,6 +122,14 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         if message not in self.warnings:
             self.warnings.add(message)
             self.logger.warning(message)
+
+
+def _touch_products(job: Any) -> None:
+    """The site's clock may be behind, and an output that is older than its input would be made again."""
+    for each in job if job.is_group() else [job]:
+        for path in each.products():
+            if not path.is_storage and os.path.exists(path):
+                path.touch()
 
 
 def _end_of(log: Path) -> list[str]:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from snakemake.io import is_callable
+
 from broker.model.errors import InvalidError
 from broker.model.spec import IfExists, Input, Output
 from broker.model.units import MIB
@@ -90,7 +92,7 @@ def products_of(job: Any) -> list[Any]:
 
 def _checkpoint_outputs(job: Any) -> list[Any]:
     """The site calls a rule's functions again, and they may read the output of any checkpoint before it."""
-    if not (any(path.is_callable() for path in job.rule.input) or any(map(callable, job.rule.params))):
+    if not (any(map(is_callable, (*job.rule.input, *job.rule.params)))):
         return []
     checkpoints = (each for each in job.dag.bfs(job.dag._dependencies, job) if each.is_checkpoint)
     return [path for each in checkpoints if each is not job for path in each.output if os.path.exists(path)]

@@ -14,15 +14,18 @@ common_settings = CommonSettings(
     pass_envvar_declarations_to_cmd=False,
 )
 
+# Without `parse_func`, Snakemake turns the whole list into one string.
+_WORDS = {"nargs": "+", "parse_func": list, "unparse_func": list}
+
 
 @dataclass
 class ExecutorSettings(ExecutorSettingsBase):  # type: ignore[misc]
     # Snakemake builds its options from these annotations, and does not understand `X | None`.
     sources: Optional[list[str]] = field(  # noqa: UP045
         default=None,
-        metadata={"help": "Further files or directories that every job gets.", "nargs": "+", "type": str},
+        metadata={"help": "Further files or directories that every job gets.", **_WORDS},
     )
     packages: Optional[list[str]] = field(  # noqa: UP045
         default=None,
-        metadata={"help": "Further Python packages that every job gets.", "nargs": "+", "type": str},
+        metadata={"help": "Further Python packages that every job gets.", **_WORDS},
     )

@@ -72,7 +72,7 @@ def write_tutorial(directory):
 
 def tutorial_tools():
     """Return the programs of the tutorial's environment, for the runs that do not go through broker."""
-    if not (HOME / "tools/bin/sqlite3").exists():
+    if not (HOME / "tools/bin/gawk").exists():
         command = (
             "micromamba",
             "create",

@@ -1,4 +1,4 @@
-"""Snakemake's own tests for executor plug-ins. test_workflows.py runs this file where Snakemake is installed."""
+"""Snakemake's own tests for executors. test_workflows.py runs this file where Snakemake is installed."""
 
 from snakemake.common import tests
 

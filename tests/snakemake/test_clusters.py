@@ -1,4 +1,4 @@
-"""A workflow over two real clusters at once. `centre` has no network, Python or conda, and none of our files."""
+"""A workflow over two real clusters at once. `centre` has no network, Python or conda, nor our files."""
 
 import os
 import secrets

@@ -153,12 +153,13 @@ rule shout:
 
 
 @pytest.mark.slow
-def test_sources_from_elsewhere_config_and_odd_names_arrive_as_they_are(broker):
+def test_sources_from_elsewhere_packages_config_and_odd_names_arrive_as_they_are(broker):
     name = """it's "$HOME" \\n; é"""
     write(
         broker,
         """
 import helper
+import tomlkit
 include: "rules/write.smk"
 """,
         {
@@ -172,13 +173,14 @@ rule write:
     input: workflow.source_path("../note.txt")
     output: "out/{name}.txt"
     run:
+        import six
         words = helper.WORD, open(input[0]).read(), SHEET, config["file"], config["given"], wildcards.name
         open(output[0], "w").write("|".join(words))
 """,
         },
     )
     options = ("--directory", "run", "--configfile", "settings.yaml", "--broker-sources", "sheet.txt")
-    snakemake(broker, f"out/{name}.txt", *options, "--config", "given=a $b's")
+    snakemake(broker, f"out/{name}.txt", *options, "--broker-packages", "six", "--config", "given=a $b's")
     assert broker.read(f"run/out/{name}.txt") == f"module|note|sheet|configfile|a $b's|{name}"
 
 

@@ -1,4 +1,4 @@
 channels:
   - conda-forge
 dependencies:
-  - sqlite
+  - gawk
