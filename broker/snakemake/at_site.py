@@ -40,6 +40,19 @@ def glob_among(listing: list[str]) -> None:
     snakemake.io.glob_wildcards = glob_wildcards
 
 
+def count_as_finished(checkpoint_outputs: list[str]) -> None:
+    """Snakemake would otherwise try to run the checkpoints again, without their inputs."""
+    from snakemake.checkpoints import Checkpoints
+
+    original = Checkpoints.__init__
+
+    def initialise(checkpoints: Any) -> None:
+        original(checkpoints)
+        checkpoints.created_output.update(checkpoint_outputs)
+
+    Checkpoints.__init__ = initialise
+
+
 def check_jobs_against(outlines: dict[str, Any]) -> None:
     from snakemake.exceptions import WorkflowError
     from snakemake.jobs import Job
@@ -65,6 +78,7 @@ def main() -> None:
     job = json.loads((here / "job.json").read_text())
     sys.path[0] = os.getcwd()  # The Snakefile's imports are found as with `python -m snakemake`.
     glob_among(json.loads((here / "listing.json").read_text()))
+    count_as_finished(job["checkpoint_outputs"])
     check_jobs_against(job["outlines"])
 
     import snakemake.cli

@@ -34,7 +34,9 @@ class Describer:
 
     def describe(self, job: Any) -> JobSpec:
         options = self.options | _job_options(job, self.workflow)
+        checkpoint_outputs = files.checkpoint_outputs_of(job)
         task = {
+            "checkpoint_outputs": list(map(str, checkpoint_outputs)),
             "arguments": [word for flag, values in options.items() for word in (flag, *values)],
             "outlines": {at_site.key(each): at_site.outline(each) for each in files.members(job)},
         }
@@ -55,7 +57,7 @@ class Describer:
             resources=resources_of(job),
             needs=needs_of(job),
             inputs=(
-                *files.inputs_of(job, self.sources),
+                *files.inputs_of(job, self.sources, checkpoint_outputs),
                 *(Input(str(path), f"{OWN_DIRECTORY}/{name}") for name, path in own_files.items()),
             ),
             outputs=tuple(files.outputs_of(job)),

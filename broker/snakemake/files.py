@@ -5,8 +5,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
-from snakemake.io import is_callable
+from snakemake.checkpoints import Checkpoint
 
 from broker.model.errors import InvalidError
 from broker.model.spec import IfExists, Input, Output
@@ -62,15 +63,15 @@ def listing_of(dag: Any) -> list[str]:
     return names
 
 
-def inputs_of(job: Any, sources: set[str]) -> list[Input]:
+def inputs_of(job: Any, sources: set[str], checkpoint_outputs: list[Any]) -> list[Input]:
     products = {_checked(path) for path in products_of(job)}
+    declared = [path for each in members(job) for path in each.input]
     paths, copied_sources = set(), set()
-    for each in members(job):
-        for path in filter(_travels, (*each.input, *_checkpoint_outputs(each))):
-            if source := path.flags.get("sourcecache_entry"):
-                copied_sources.add(str(source))
-            elif not _is_within(_checked(path), products):
-                paths.add(_checked(path))
+    for path in filter(_travels, (*declared, *filter(os.path.exists, checkpoint_outputs))):
+        if source := path.flags.get("sourcecache_entry"):
+            copied_sources.add(str(source))
+        elif not _is_within(_checked(path), products):
+            paths.add(_checked(path))
     paths |= sources | set(map(os.path.relpath, filter(os.path.exists, copied_sources)))
     return [Input(os.path.abspath(path), name_at_site(path)) for path in _outermost(paths)]
 
@@ -90,12 +91,25 @@ def products_of(job: Any) -> list[Any]:
     return [path for each in members(job) for path in each.products() if _travels(path)]
 
 
-def _checkpoint_outputs(job: Any) -> list[Any]:
-    """The site calls a rule's functions again, and they may read the output of any checkpoint before it."""
-    if not (any(map(is_callable, (*job.rule.input, *job.rule.params)))):
+def checkpoint_outputs_of(job: Any) -> list[Any]:
+    """Return the outputs of the checkpoints that the job's functions ask for, as they will again at the site.
+
+    Snakemake's graph forgets a checkpoint once it has finished, so the functions are called and watched.
+    """
+    workflow, outputs, original = job.dag.workflow, [], Checkpoint.get
+    if not workflow.checkpoints.created_output:
         return []
-    checkpoints = (each for each in job.dag.bfs(job.dag._dependencies, job) if each.is_checkpoint)
-    return [path for each in checkpoints if each is not job for path in each.output if os.path.exists(path)]
+
+    def get(checkpoint: Any, /, **wildcards: str) -> Any:
+        finished = original(checkpoint, **wildcards)
+        outputs.extend(finished.output)
+        return finished
+
+    with patch.object(Checkpoint, "get", get):
+        for each in members(job):
+            each.rule.expand_input(each.wildcards_dict, groupid=workflow.group_settings.local_groupid)
+            each.rule.expand_params(each.wildcards_dict, each.input, each.output, each)
+    return outputs
 
 
 def _travels(path: Any) -> bool:

@@ -144,6 +144,8 @@ rule shout:
     )
     assert snakemake(broker).count("is broker job") == 4
     assert broker.read("joined").split() == list("AABB")
+    (broker.directory / "joined").unlink()
+    assert snakemake(broker).count("is broker job") == 1
     assert "Nothing to be done" in snakemake(broker)
     (broker.directory / "letters").write_text("c")
     snakemake(broker)
