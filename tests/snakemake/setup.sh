@@ -16,14 +16,13 @@ flock 9
 
 need python3 git
 
-# Debian's Python, since the project's own may lie in a private home. It gets the project's dependencies too.
-/usr/bin/python3 -c '
-import sys, tomllib
-print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], *sys.argv[1:], sep="\n")
-' snakemake snakemake-executor-plugin-slurm pytest <"$root/pyproject.toml" >wanted.txt
+# Debian's Python, since the project's own may lie in a private home. The project is installed for its metadata
+# and dependencies, and the tests put the checkout before it.
+cat "$root/pyproject.toml" "$root/tests/snakemake/setup.sh" >wanted.txt
 if ! cmp -s wanted.txt installed.txt; then
     export UV_SYSTEM_CERTS=1
-    "$root/.venv/bin/uv" venv -q --clear --python /usr/bin/python3 venv
-    "$root/.venv/bin/uv" pip install -q --python venv --link-mode copy --compile-bytecode -r wanted.txt
+    "$root/.venv/bin/uv" venv -q --allow-existing --python /usr/bin/python3 venv
+    "$root/.venv/bin/uv" pip install -q --python venv --link-mode copy --compile-bytecode \
+        "${root}[snakemake]" snakemake snakemake-executor-plugin-slurm pytest
     cp wanted.txt installed.txt
 fi
