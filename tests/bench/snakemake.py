@@ -27,13 +27,17 @@ def results(directory):
 def with_slurm_plugin(directory, interval_s):
     driver.write_tutorial(directory)
     directory.chmod(0o777)
+    # The plug-in's jobs lose SLURM_CONF, without which the lab's `srun` finds no controller.
+    settings, srun = lab.ssh("slurm2", "echo $SLURM_CONF; command -v srun").stdout.split()
+    (wrapper := directory / "bin/srun").parent.mkdir()
+    wrapper.write_text(f'#!/bin/sh\nSLURM_CONF={settings} exec {srun} "$@"\n')
+    wrapper.chmod(0o755)
     command = f"""
-        cd {directory} && export PATH={driver.tutorial_tools()}:{driver.PROGRAMS}:$PATH &&
+        cd {directory} && export PATH={wrapper.parent}:{driver.tutorial_tools()}:{driver.PROGRAMS}:$PATH &&
         snakemake --executor slurm --jobs 8 {" ".join(COMMON)} --seconds-between-status-checks 1 \
             --slurm-init-seconds-before-status-checks {interval_s} \
             --default-resources slurm_account=lab slurm_partition=short
     """
-    lab.ssh("slurm2", "true")  # The login is not timed.
     began = time.perf_counter()
     reply = lab.ssh("slurm2", command, timeout=170)
     seconds = time.perf_counter() - began
@@ -53,15 +57,15 @@ def main():
     driver.set_up()
     os.environ.update(driver.download_caches())
     with open_directory() as shared, tempfile.TemporaryDirectory() as private:
+        for interval_s in INTERVALS_S:
+            seconds = with_slurm_plugin(directory := shared / f"every-{interval_s}", interval_s)
+            print(f"{f'Slurm plug-in, polling after {interval_s} s':40}{seconds:6.1f} s", flush=True)
         site = lab.site_values("slurm2") | {"spool": f"{shared}/spool"}
         with running(Path(private), {"slurm2": site}) as broker:
             broker.client.sites()
             for title in ("broker, installing both environments", "broker, with the environments there"):
                 print(f"{title:40}{with_broker(broker):6.1f} s", flush=True)
-        for interval_s in INTERVALS_S:
-            seconds = with_slurm_plugin(directory := shared / f"every-{interval_s}", interval_s)
-            assert results(directory) == results(broker.directory)
-            print(f"{f'Slurm plug-in, polling after {interval_s} s':40}{seconds:6.1f} s", flush=True)
+                assert results(broker.directory) == results(directory)
 
 
 if __name__ == "__main__":
