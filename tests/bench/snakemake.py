@@ -1,13 +1,15 @@
 """The tutorial's workflow on the lab's `slurm2`: through broker, and with Snakemake's Slurm plug-in.
 
-python -m tests.bench.snakemake
+python -m tests.bench.snakemake [SECONDS...]
 
 The Slurm plug-in runs on the login node, with the tools already on its PATH. It adds 10 s to its interval
-after each poll that finds no job finished, so the shortest interval need not be its best, and two are tried.
+after each poll that finds no job finished, so the shortest interval need not be its best. SECONDS are the
+intervals to try.
 """
 
 import os
 import shutil
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,7 +18,6 @@ from tests.lab import lab
 from tests.snakemake import driver
 from tests.system.harness import open_directory, running
 
-INTERVALS_S = (1, 4)
 COMMON = ("--scheduler", "greedy")
 
 
@@ -57,7 +58,7 @@ def main():
     driver.set_up()
     os.environ.update(driver.download_caches())
     with open_directory() as shared, tempfile.TemporaryDirectory() as private:
-        for interval_s in INTERVALS_S:
+        for interval_s in sys.argv[1:] or [1]:
             seconds = with_slurm_plugin(directory := shared / f"every-{interval_s}", interval_s)
             print(f"{f'Slurm plug-in, polling after {interval_s} s':40}{seconds:6.1f} s", flush=True)
         site = lab.site_values("slurm2") | {"spool": f"{shared}/spool"}
