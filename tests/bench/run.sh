@@ -6,9 +6,10 @@ cd "$(dirname "$0")/../.."
 tests/lab/up.sh
 tests/sshd/setup.sh
 tests/drmaa/setup.sh
+tests/snakemake/setup.sh
 tests/environments/setup.sh
 tests/bench/peers/setup.sh
-for benchmark in peers scale overhead packing staging snapshots environments futures drmaa matching; do
+for benchmark in peers scale overhead packing staging snapshots environments futures snakemake drmaa matching; do
     echo "== $benchmark"
     .venv/bin/python -m "tests.bench.$benchmark"
 done

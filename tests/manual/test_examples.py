@@ -33,6 +33,7 @@ ELSEWHERE = {
     ".venv/bin/python -m tests.release.snapshot": "rewrites the checkout; tests/release",
     "broker run --python requirements.txt fit.py\nbroker run --conda": "tests/environments",
     "python train.py --multirun": "tests/submitit",
+    "snakemake --executor broker": "tests/snakemake",
     "broker web": "tests/web",
     "ssh -t -L": "tests/web",
 }
