@@ -1,4 +1,4 @@
-"""Make free text fit to be published.
+"""Hide the private words in a log or a message, so that a bug report can be published.
 
 No pattern knows every secret that a prelude, a hook or a site may print. So this keeps only what is known to
 be harmless: words of our own source and of the system's error messages, and small numbers.

@@ -16,7 +16,7 @@ from broker.engine.state.site import Site
 from broker.engine.state.world import World
 from broker.model.evidence import Place
 from broker.model.ids import JobId
-from broker.model.inventory import Machine
+from broker.model.inventory import Inventory, Machine
 from broker.model.records import Allocation, DataSet, Job, SiteRecord, Submission
 from broker.model.resources import Shape
 from broker.model.sites import SiteSettings, login_owner
@@ -213,6 +213,9 @@ class Queries:
         sites = self._world.sites.values()
         logins = (site for site in sites if site.settings.members is None or "@" in site.name)
         return list({site.settings.title: site.name for site in sorted(logins, key=rank)}.values())
+
+    def inventory(self, name: str) -> Inventory | None:
+        return self._world.sites[name].record.inventory
 
     def spool_of(self, name: str) -> str | None:
         site = self._world.sites.get(name)

@@ -20,7 +20,7 @@ from broker.model.spool import FORMAT, owner_tag
 from broker.model.views import Holding, Transfer
 from broker.remote.jobscript import environment_name, runtime_setup
 from broker.remote.login import HostFacts, LoginError
-from broker.remote.spool import script
+from broker.remote.spool import is_disk_full, script
 from broker.staging.executor import PeerLostError
 from broker.staging.inputs.paths import InputError
 from broker.staging.site_access import SiteAccess, SiteUnsuitableError
@@ -29,7 +29,6 @@ FIRST_POLL_S, SLOWEST_POLL_S = 0.1, 2
 ACTIVITY = "its environment is being built"
 
 _LISTED = re.compile(r"^(held|free) \w+-(\w+)-\S+-([\d.]+) (\d{1,15})$", re.MULTILINE)
-_DISK_FULL = re.compile("No space left|quota exceeded|wrote only", re.IGNORECASE)
 
 
 class _FetchError(UnavailableError):
@@ -175,7 +174,7 @@ class SiteEnvironments:
             raise _FetchError(f"its environment cannot be fetched; {_on_one_line(str(error))}") from None
         if not replies:
             raise site_failures[0] if site_failures else _FetchError("its environment was not sent")
-        if replies[0].status and _DISK_FULL.search(replies[0].stderr):
+        if replies[0].status and is_disk_full(replies[0].stderr):
             raise self._unsuitable(target, "the disk is full; run `broker clean`, or move the site's `spool`")
         return self._output(replies[0]) == "started"
 

@@ -1,4 +1,4 @@
-"""`broker clean` shows and frees the snapshots, caches and directories that broker keeps."""
+"""`broker clean` shows and frees what broker keeps: snapshots, caches, environments and spare copies."""
 
 import os
 

@@ -69,7 +69,7 @@ class SiteAgent:
             self.login,
             self.spool,
             lambda: self.settings,
-            lambda: loop.queries.site(self.name).record.inventory,
+            lambda: loop.queries.inventory(self.name),
             staging.executor_of,
             lambda: (each.shape for each in loop.queries.allocations(self.name).values()),
             lambda jobs, activity: staging.tracked(self.name, "in", jobs, activity),
@@ -149,7 +149,7 @@ class SiteAgent:
                 await self.environments.review()
                 await self.cache.review()
                 scheduler = await self.scheduler()
-                earlier = self._loop.queries.site(self.name).record.inventory
+                earlier = self._loop.queries.inventory(self.name)
                 inventory, adapter = await scheduler.survey(earlier, modules_age_s), scheduler.adapter
                 news: events.Event = events.Surveyed(self.name, adapter.name, adapter.has_queue, inventory)
             except Exception as error:

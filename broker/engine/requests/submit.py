@@ -27,17 +27,14 @@ def on_submit(world: World, event: SubmitAsked) -> list[int]:
     _check_room(world, event)
     parents = dict(event.parents)
     submissions = []
-    for position, spec in enumerate(event.specs):
-        spec = _with_parent_ids(spec, world.next_number, position)
+    for position, asked in enumerate(event.specs):
+        submission = _new_submission(world, event.owner, asked, position, event.key)
+        spec, number = submission.spec, submission.number
         for dependency in spec.after:
             parent = dependencies.parent_of(dependency)
             dependencies.check_parent(spec, dependency, parent, parents.get(parent.number))
         if spec.deadline and spec.deadline <= world.now:
             raise InvalidError("the job's deadline has passed already; give a later one")
-        number = world.next_number + position
-        submission = Submission(
-            number=number, owner=event.owner, submitted_at=world.now, spec=spec, key=event.key
-        )
         if event.manifests and (manifest := event.manifests[position]):
             submission.manifests = ((manifest, submission.indices),)
         parents[number] = ParentProgress(submission.indices, NONE, NONE, spec.array is not None)
@@ -66,14 +63,15 @@ def on_submit(world: World, event: SubmitAsked) -> list[int]:
 
 def check_data_sets(world: World, owner: str, specs: Sequence[JobSpec]) -> None:
     """Refuse a dry run for the names of data sets, as its submit would be."""
+    data_sets.check_submit(world, [_new_submission(world, owner, spec, at) for at, spec in enumerate(specs)])
+
+
+def _new_submission(
+    world: World, owner: str, spec: JobSpec, position: int, key: str | None = None
+) -> Submission:
     first = world.next_number
-    submissions = [
-        Submission(
-            number=first + at, owner=owner, submitted_at=world.now, spec=_with_parent_ids(spec, first, at)
-        )
-        for at, spec in enumerate(specs)
-    ]
-    data_sets.check_submit(world, submissions)
+    spec = _with_parent_ids(spec, first, position)
+    return Submission(number=first + position, owner=owner, submitted_at=world.now, spec=spec, key=key)
 
 
 def _check_room(world: World, event: SubmitAsked) -> None:

@@ -49,7 +49,7 @@ async def check_site(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerato
             yield CheckStep(step, False, str(error))
             yield CheckStep("result", False, f"{name} cannot run jobs until its {step} works")
             return
-        if check is _scheduler and (inventory := daemon.loop.queries.site(agent.name).record.inventory):
+        if check is _scheduler and (inventory := daemon.loop.queries.inventory(agent.name)):
             for warning in filter(None, (agent.login.prelude_problem, *inventory.warnings)):
                 yield CheckStep("warning", False, warning)
             for finding in await _findings(daemon, agent):

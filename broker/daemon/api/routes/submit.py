@@ -117,7 +117,7 @@ async def _refresh_modules_before_refusal(daemon: Daemon, shape: Shape) -> None:
     """A module may have been installed since its site's modules were listed."""
 
     def may_have_it_now(agent: SiteAgent) -> bool:
-        inventory = daemon.loop.queries.site(agent.name).record.inventory
+        inventory = daemon.loop.queries.inventory(agent.name)
         if not (inventory and inventory.modules and agent.settings.admits(shape.owner)):
             return False
         lacks_one = inventory.modules.first_missing(shape.needs.modules) is not None
@@ -133,7 +133,7 @@ async def _refresh_modules_before_refusal(daemon: Daemon, shape: Shape) -> None:
 async def _with_environments(daemon: Daemon, caller: Caller, specs: list[JobSpec]) -> list[JobSpec]:
     await daemon.agents.wait_for_new_sites(caller)
     sites = [
-        (agent.login.facts, daemon.loop.queries.site(agent.name).record.inventory)
+        (agent.login.facts, daemon.loop.queries.inventory(agent.name))
         for agent in daemon.agents
         if agent.settings.admits(caller.name)
     ]

@@ -1,4 +1,4 @@
-"""Jobs in DRMAA 2's terms, and filters on them."""
+"""Describe a job as DRMAA 2's `JobInfo`, and match it against a filter."""
 
 import socket
 from collections.abc import Iterator
