@@ -36,6 +36,7 @@ class ExitRecord(Struct, frozen=True, omit_defaults=True):
     shared_directory: str = ""  # The job has submitted native jobs from this directory at the site.
     walltime_s: float | None = None
     cpu_s: float | None = None
+    peak_memory_bytes: int | None = None
 
 
 class AttemptStatus(Struct, frozen=True):

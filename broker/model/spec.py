@@ -178,6 +178,7 @@ class JobSpec(Described, frozen=True):
     deadline: float | None = None  # A job that has not finished by then is ended.
     priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] = 0  # A higher one leaves the gateway first.
     retries: Annotated[int, Meta(ge=0, le=100)] = 0
+    grow: bool = False  # A retry after a memory or time limit asks for twice as much.
     alert: Alert | None = None
     continue_until: str | None = None  # The job is started again until this file is in its directory.
     # These files go from one start to the next. A last part may be a pattern.

@@ -97,6 +97,7 @@ class AttemptView(Struct, kw_only=True):
     signal: str | None  # With a signal such as SIGKILL, `exit_code` is 128 plus its number.
     walltime_s: float | None
     cpu_s: float | None
+    peak_memory_bytes: int | None = None
     verdict: str | None  # The verdict is in the scheduler's own words.
 
 
@@ -116,10 +117,48 @@ class JobView(Struct, kw_only=True):
     submitted_at: datetime
     started_at: datetime | None = None
     ended_at: datetime | None = None
+    # These two are of the last attempt. They are null if its site cannot tell, and for a whole array.
+    peak_memory_bytes: int | None = None
+    cpu_seconds: float | None = None
+    labels: dict[str, str] = {}
     attempts: list[AttemptView] = []
     notes: list[str] = []  # A note says, for example, that a result had to take another name.
     counts: dict[State, int] | None = None
     spec: JobSpec | None = None  # The spec is given only when one job is asked for.
+
+
+class Failure(Struct, kw_only=True):
+    """A failure stands for all the jobs that have failed in the same way."""
+
+    cause: Cause
+    count: int
+    jobs: list[str]  # These are the first twenty.
+    reason: str  # This and `stderr` are those of the first job.
+    stderr: list[str] = []  # These are the last lines. Only the job's owner gets them.
+    remedy: str  # This command line would mend the jobs, or is the next step.
+
+
+class Spread(Struct):
+    least: float
+    median: float
+    most: float
+
+
+class ResourceUse(Struct, kw_only=True):
+    """This is what the jobs that have ended used, beside the most that one of them asked for."""
+
+    jobs: int
+    peak_memory_bytes: Spread | None
+    cpu_seconds: Spread | None
+    walltime_s: Spread | None
+    asked_memory_bytes: int | None
+    asked_cpus: int
+    asked_walltime_s: int | None
+
+
+class Diagnosis(Struct, kw_only=True):
+    failures: list[Failure]  # The most frequent comes first.
+    use: ResourceUse | None = None
 
 
 class Transfer(Struct):

@@ -141,6 +141,7 @@ class JobViewer:
         if last and job.state not in AT_GATEWAY and (last.started_at or last.cause not in _SENT_BACK):
             view.site, view.queue, view.native_id = last.site, last.queue, last.native_id
             view.started_at, view.exit_code = last.started_at, last.exit_code
+            view.peak_memory_bytes, view.cpu_seconds = last.peak_memory_bytes, last.cpu_s
         return view
 
     def _attempt(self, attempt: Attempt) -> AttemptView:
@@ -164,5 +165,6 @@ class JobViewer:
             signal=ran.signal if ran else None,
             walltime_s=ran.walltime_s if ran else None,
             cpu_s=ran.cpu_s if ran else None,
+            peak_memory_bytes=ran.peak_memory_bytes if ran else None,
             verdict=attempt.verdict.reason if attempt.verdict else None,
         )
