@@ -135,6 +135,7 @@ class Failure(Struct, kw_only=True):
     jobs: list[str]  # These are the first twenty.
     reason: str  # This and `stderr` are those of the first job.
     stderr: list[str] = []  # These are the last lines. Only the job's owner gets them.
+    advice: str  # This phrase introduces the remedy.
     remedy: str  # This command line would mend the jobs, or is the next step.
 
 
@@ -151,6 +152,7 @@ class ResourceUse(Struct, kw_only=True):
     peak_memory_bytes: Spread | None
     cpu_seconds: Spread | None
     walltime_s: Spread | None
+    cpu_efficiency: float | None  # The jobs kept this share of their CPUs busy.
     asked_memory_bytes: int | None
     asked_cpus: int
     asked_walltime_s: int | None

@@ -50,7 +50,7 @@ def _submit_and_follow(connection: Connection, specs: list[JobSpec]) -> int:
         cancel(connection, ids)
         raise
     fetch_if_remote(connection, jobs)
-    report(jobs)
+    report(connection, ids, jobs, with_stderr=False)
     return next((job["exit_code"] or 1 for job in jobs if job["state"] != "done"), 0)
 
 

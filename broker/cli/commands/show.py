@@ -1,10 +1,13 @@
 """`broker show` prints one job in full, and `broker why` explains its placement."""
 
 from broker.cli.command import ID, JSON, Args, command, flag
+from broker.cli.diagnosis import failure_details, failure_heading, print_use
 from broker.cli.output import View, print_fields, print_json, print_table, say
 from broker.cli.wording import duration, elapsed, format_counts, local_time, place, size, state_and_reason
 from broker.client.connection import Connection
 from broker.client.wire import Request
+
+_NO_DIAGNOSIS: View = {"failures": [], "use": None}
 
 
 @command(
@@ -14,10 +17,13 @@ from broker.client.wire import Request
     examples=["show 12", "show last --json"],
 )
 def show(args: Args) -> None:
-    """Show a job's state, what it asked for, and every attempt to run it."""
-    job = Connection().json(Request("GET", "jobs", args.id, secrets=args.secrets))
+    """Show a job's state, what it asked for and used, every attempt to run it, and why it failed."""
+    connection = Connection()
+    job = connection.json(Request("GET", "jobs", args.id, secrets=args.secrets))
+    has_ends = {"done", "failed"} & {*(job["counts"] or [job["state"]])}
+    diagnosis = connection.json(Request("GET", "jobs", job["id"], "diagnosis")) if has_ends else _NO_DIAGNOSIS
     if args.json:
-        print_json(job)
+        print_json(job | diagnosis)
         return
     import msgspec
 
@@ -45,9 +51,16 @@ def show(args: Args) -> None:
     if job["attempts"]:
         print()
         print_table(
-            ("ATTEMPT", "WHERE", "NATIVE ID", "HOST", "RAN", "CPU", "EXIT", "OUTCOME"),
+            ("ATTEMPT", "WHERE", "NATIVE ID", "HOST", "RAN", "CPU", "MEMORY", "EXIT", "OUTCOME"),
             (_attempt_row(number, attempt) for number, attempt in enumerate(job["attempts"], 1)),
         )
+    if diagnosis["use"]:
+        print()
+        print_use(diagnosis["use"])
+    for failure in diagnosis["failures"]:
+        print()
+        for line in (failure_heading(failure), *failure_details(failure)):
+            say(line)
 
 
 def _attempt_row(number: int, attempt: View) -> tuple[object, ...]:
@@ -59,6 +72,7 @@ def _attempt_row(number: int, attempt: View) -> tuple[object, ...]:
         attempt["host"],
         duration(attempt["walltime_s"]) or elapsed(attempt["started_at"], attempt["ended_at"]),
         duration(attempt["cpu_s"]),
+        size(attempt["peak_memory_bytes"]),
         attempt["exit_code"],
         "; ".join(filter(None, (attempt["reason"] or attempt["cause"], verdict))),
     )

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from broker.cli.command import IDS, JSON, Args, command
+from broker.cli.diagnosis import failure_details, failure_heading
 from broker.cli.output import View, complain, print_json, printable
 from broker.cli.wording import state_and_reason
 from broker.client.connection import Connection
-from broker.client.wire import listing_requests
+from broker.client.wire import jobs_request, listing_requests
 from broker.model.errors import WrongStateError
 
 _MOST_LINES = 20
@@ -17,15 +18,13 @@ _LONG_TRANSFER_BYTES = 16 * 1024 * 1024
 
 @command(IDS, JSON, examples=["wait 12", "wait 12 13.2 && echo all done", "wait last --json"])
 def wait(args: Args) -> int:
-    """Wait until the jobs have ended. Exits 0 if all are done; else names the others and exits 1."""
-    jobs = await_end(connection := Connection(), args.ids)
+    """Wait until the jobs have ended. Exit with 0 if all are done, or else say why not and exit with 1."""
+    connection = Connection()
+    jobs = await_end(connection, ids := connection.resolved(args.ids))
     fetch_if_remote(connection, jobs)
     if args.json:
         print_json(jobs)
-    report(jobs)
-    if os.isatty(2) and (failed := next((job["id"] for job in jobs if job["exit_code"]), None)):
-        again = f"`broker retry {' '.join(args.ids)}` runs the failed ones again"
-        complain(f"`broker logs --stderr {failed}` shows what it said, and {again}")
+    report(connection, ids, jobs)
     return int(any(job["state"] != "done" for job in jobs))
 
 
@@ -76,19 +75,26 @@ def fetch_if_remote(connection: Connection, jobs: list[View]) -> None:
         complain(printable(note))
 
 
-def report(jobs: list[View]) -> None:
+def report(connection: Connection, ids: list[str], jobs: list[View], *, with_stderr: bool = True) -> None:
+    """Print the jobs' notes, and say why some are not done."""
+    has_many_names = len({job["name"] for job in jobs}) > 1
+    label = "job {id} ({name})" if has_many_names else "job {id}"
     notes = [f"job {job['id']}: {note}" for job in jobs for note in job["notes"]]
-    label = "job {id} ({name})" if len({job["name"] for job in jobs}) > 1 else "job {id}"
-    failures = [f"{label.format(**job)} {state_and_reason(job)}" for job in jobs if job["state"] != "done"]
-    for lines, kind, listing in (
-        (notes, "notes", "`broker show ID` has each job's"),
-        (
-            failures,
-            "jobs that are not done",
-            "`broker ps --state failed --state cancelled --expand` lists them",
-        ),
-    ):
-        for line in lines[:_MOST_LINES]:
-            complain(printable(line))
-        if len(lines) > _MOST_LINES:
-            complain(f"and {len(lines) - _MOST_LINES} more {kind}; {listing}")
+    _list(notes, "notes; `broker show ID` has each job's")
+    cancelled = [
+        f"{label.format(**job)} {state_and_reason(job)}" for job in jobs if job["state"] == "cancelled"
+    ]
+    _list(cancelled, "cancelled jobs; `broker ps --state cancelled --expand` lists them")
+    if not (names := {job["id"]: job["name"] for job in jobs if job["state"] == "failed"}):
+        return
+    request = jobs_request("diagnoses", ids=ids, repeatable=True, failures_only=True)
+    for failure in connection.json(request)["failures"]:
+        heading = failure_heading(failure, names.get(failure["jobs"][0], "") if has_many_names else "")
+        complain("\n".join(map(printable, [heading, *failure_details(failure, with_stderr=with_stderr)])))
+
+
+def _list(lines: list[str], rest: str) -> None:
+    for line in lines[:_MOST_LINES]:
+        complain(printable(line))
+    if len(lines) > _MOST_LINES:
+        complain(f"and {len(lines) - _MOST_LINES} more {rest}")

@@ -15,6 +15,7 @@ from broker.daemon.api.router import MAX_REQUEST_BYTES, Route, Routes, refusal
 from broker.daemon.api.routes import (
     controls,
     data_sets,
+    diagnosis,
     events,
     files,
     health,
@@ -31,7 +32,7 @@ from broker.daemon.context import Daemon
 from broker.model.errors import NotFoundError
 
 _MODULES = (
-    *(service, drmaa2, data_sets, files, health, transfers, usage),
+    *(service, drmaa2, data_sets, diagnosis, files, health, transfers, usage),
     *(submit, jobs, logs, controls, events, sites, site_check, drmaa1),
 )
 ALL_ROUTES = Routes(route for module in _MODULES for route in module.routes)

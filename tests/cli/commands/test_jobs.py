@@ -39,7 +39,8 @@ def test_control_characters_never_reach_the_terminal(cli):
 def test_wait_names_the_failures_and_retry_runs_only_them(cli):
     fixed = cli.directory / "fixed"
     job = cli.submit("--array", "1-2", "--", "sh", "-c", f"[ {{index}} = 1 ] || [ -e '{fixed}' ]")
-    [failure] = cli("wait", job, status=1).stderr.splitlines()
+    failure, remedy = cli("wait", job, status=1).stderr.splitlines()
+    assert remedy.endswith(f": broker retry {job}.2")
     assert failure.startswith(f"broker: job {job}.2 failed: ")
     fixed.touch()
     assert cli.json("retry", "--failed", job) == {"count": 1}

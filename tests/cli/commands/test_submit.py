@@ -75,7 +75,7 @@ def test_errors_in_a_table_name_their_row(cli):
     (cli.directory / "c").touch()
     job = cli.submit(*words)
     assert cli("wait", job, status=1).stderr.startswith(f"broker: job {job}.3 (test skin) failed")
-    assert f"`broker logs --stderr {job}.3`" in cli.on_terminal("wait", job)
+    assert f": broker retry {job}.3" in cli.on_terminal("wait", job)
 
 
 def test_a_password_in_the_first_column_stays_out_of_the_name(cli):

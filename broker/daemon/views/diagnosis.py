@@ -1,0 +1,121 @@
+"""Group failed jobs by their cause, name the command that mends each group, and sum up what jobs used."""
+
+import math
+from collections.abc import Iterable, Sequence
+from statistics import median
+from typing import NamedTuple
+
+from broker.model.ids import JobId
+from broker.model.records import Submission
+from broker.model.states import Cause, State
+from broker.model.units import GIB, HOUR, MIB
+from broker.model.views import AttemptView, Failure, JobView, ResourceUse, Spread
+
+MOST_LISTED = 20
+_MOST_SPELT_OUT = 8  # A remedy for more jobs selects them by their cause.
+
+
+class Subject(NamedTuple):
+    """A subject is one job, with the id by which the caller asked for it."""
+
+    asked_as: JobId
+    submission: Submission
+    job: JobView
+
+
+def failures(subjects: Iterable[Subject]) -> list[Failure]:
+    groups: dict[tuple[Cause, int | None], list[Subject]] = {}
+    for subject in subjects:
+        if (job := subject.job).state is State.FAILED:
+            cause = job.cause or Cause.LOST
+            code = job.exit_code if cause in (Cause.EXITED, Cause.SIGNAL) else None
+            groups.setdefault((cause, code), []).append(subject)
+    found = [_failure(cause, group) for (cause, _), group in groups.items()]
+    # Jobs that only waited for a failed one come last, because they say nothing of the fault.
+    return sorted(found, key=lambda each: (each.cause is Cause.DEPENDENCY, -each.count))
+
+
+def _failure(cause: Cause, group: list[Subject]) -> Failure:
+    advice, remedy = _remedy(cause, group)
+    return Failure(
+        cause=cause,
+        count=len(group),
+        jobs=[each.job.id for each in group[:MOST_LISTED]],
+        reason=group[0].job.reason or cause,
+        advice=advice,
+        remedy=remedy,
+    )
+
+
+def _remedy(cause: Cause, group: list[Subject]) -> tuple[str, str]:
+    first, retry = group[0].job, f"broker retry {_selection(cause, group)}"
+    match cause:
+        case Cause.MEMORY:
+            most = max(max(_asked_memory(each) or 0, each.job.peak_memory_bytes or 0) for each in group)
+            return "Ask for more memory", f"{retry} --mem {_rounded_size(2 * most or 4 * GIB)}"
+        case Cause.TIME_LIMIT:
+            longest = max(_asked_time(each) or _last(each).walltime_s or 0 for each in group)
+            return "Ask for more time", f"{retry} --time {_rounded_duration(2 * longest or HOUR)}"
+        case Cause.EXITED | Cause.SIGNAL:
+            return "Mend the program or its inputs, and run it again", retry
+        case Cause.MISSING_INPUT:
+            return "Put the input in place, and run it again", retry
+        case Cause.MISSING_OUTPUT:
+            return "Bring home what it wrote", f"broker fetch --all {_selection(cause, group)}"
+        case Cause.DISK_FULL:
+            return "Free some space before a retry", f"broker clean --site {first.site}"
+        case Cause.REFUSED:
+            return "See what each site says", f"broker why {first.id}"
+        case Cause.DEPENDENCY:
+            return "Once the jobs that it waits for are retried, run it again", retry
+    return "Run it again", retry
+
+
+def _selection(cause: Cause, group: list[Subject]) -> str:
+    if len(group) <= _MOST_SPELT_OUT:
+        return " ".join(each.job.id for each in group)
+    ids = " ".join(dict.fromkeys(str(each.asked_as) for each in group))
+    return ids if all(str(each.asked_as) == each.job.id for each in group) else f"{ids} --cause {cause}"
+
+
+def _rounded_size(size: float) -> str:
+    return f"{math.ceil(size / GIB)}G" if size >= GIB else f"{math.ceil(size / MIB)}M"
+
+
+def _rounded_duration(seconds: float) -> str:
+    return f"{math.ceil(seconds / HOUR)}h" if seconds >= 2 * HOUR else f"{math.ceil(seconds / 60)}m"
+
+
+def resource_use(subjects: Sequence[Subject]) -> ResourceUse | None:
+    ran = [each for each in subjects if each.job.attempts and _last(each).walltime_s is not None]
+    if not ran:
+        return None
+    timed = [each for each in ran if each.job.cpu_seconds is not None]
+    held_s = sum((_last(each).walltime_s or 0) * each.submission.spec.resources.cpus for each in timed)
+    return ResourceUse(
+        jobs=len(ran),
+        peak_memory_bytes=_spread(each.job.peak_memory_bytes for each in ran),
+        cpu_seconds=_spread(each.job.cpu_seconds for each in ran),
+        walltime_s=_spread(_last(each).walltime_s for each in ran),
+        cpu_efficiency=sum(each.job.cpu_seconds or 0 for each in timed) / held_s if held_s else None,
+        asked_memory_bytes=max(filter(None, map(_asked_memory, ran)), default=None),
+        asked_cpus=max(each.submission.spec.resources.cpus for each in ran),
+        asked_walltime_s=max(filter(None, map(_asked_time, ran)), default=None),
+    )
+
+
+def _spread(figures: Iterable[float | None]) -> Spread | None:
+    known = [each for each in figures if each is not None]
+    return Spread(min(known), median(known), max(known)) if known else None
+
+
+def _last(subject: Subject) -> AttemptView:
+    return subject.job.attempts[-1]
+
+
+def _asked_memory(subject: Subject) -> int | None:
+    return subject.submission.spec.resources.total_memory
+
+
+def _asked_time(subject: Subject) -> int | None:
+    return subject.submission.spec.resources.walltime_s
