@@ -30,6 +30,11 @@ EOF
     await remember_child controller boot slurmctld
 }
 
+centre_revive_controller() {
+    inside setsid -f sh -c 'exec slurmctld -D >>/var/log/slurmctld.out 2>&1' </dev/null >/dev/null 2>&1
+    await remember_child controller init slurmctld
+}
+
 # centre_put PATH [MODE]: write a file of the site from stdin. An overlay allows that only before it is mounted.
 centre_put() { install -D -m "${2:-644}" /dev/stdin "$dir/files$1"; }
 

@@ -1,4 +1,4 @@
-"""Run many jobs over real Slurm, Grid Engine and HTCondor while things break, and audit the result.
+"""Run many jobs over two real Slurms, Grid Engine and HTCondor while things break, and audit the result.
 
     python -m tests.faults.chaos [--jobs N] [--faults N] [--seed N]
 

@@ -1,26 +1,33 @@
-"""The three sites, small disks and daemon that faults act on. Use them only in a run's private namespaces."""
+"""The four sites, small disks and daemon that faults act on. Use them only in a run's private namespaces."""
 
+import json
 import os
 import re
 import shutil
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from broker.client import Client
 from tests.faults.chaos.wire import Wire
+from tests.faults.chaos.workload import REFERENCE, prepare_inputs, reference_data
 from tests.lab import lab
 from tests.system.harness import Installation, leftovers
 
 LAB = Path(lab.__file__).parent
-SYSTEMS = ("slurm", "sge", "condor")
+SYSTEMS = ("slurm", "sge", "condor", "centre")
 TIMEOUT_S = 10
 PACE = {"poll": "3s", "refresh": "15s", "grace": "4s", "timeout": TIMEOUT_S, "max_connects_per_hour": 100_000}
-LISTINGS = {"slurm": "squeue --noheader", "sge": "qstat", "condor": "condor_q -af ClusterId ProcId JobStatus"}
+LISTINGS = {
+    "slurm": "squeue -h",
+    "gridengine": "qstat",
+    "htcondor": "condor_q -af ClusterId ProcId JobStatus",
+}
 
 
 class Process(NamedTuple):
@@ -41,11 +48,12 @@ def processes():
 class Disk:
     ROOMY = "size=8g"
 
-    def __init__(self, path, mode=0o1777):
-        self.path = path
-        path.mkdir(parents=True)
-        subprocess.run(["mount", "-t", "tmpfs", "-o", self.ROOMY, "tmpfs", path], check=True)
-        path.chmod(mode)
+    def __init__(self, path, mode=0o1777, root=Path("/"), enter=()):
+        """A site with a file system of its own is seen under `root`, and `enter` runs a command there."""
+        self.mount_point, self.path, self._enter = path, root / path.relative_to("/"), enter
+        self.path.mkdir(parents=True)
+        subprocess.run([*enter, "mount", "-t", "tmpfs", "-o", self.ROOMY, "tmpfs", path], check=True)
+        self.path.chmod(mode)
 
     @contextmanager
     def full(self):
@@ -66,7 +74,7 @@ class Disk:
             assert self._remount(self.ROOMY)
 
     def _remount(self, option):
-        command = ["mount", "-o", f"remount,{option}", self.path]
+        command = [*self._enter, "mount", "-o", f"remount,{option}", self.mount_point]
         return subprocess.run(command, capture_output=True).returncode == 0
 
 
@@ -74,12 +82,13 @@ class Site:
     def __init__(self, name, disk, root):
         self.name, self.disk = name, disk
         self.spool = self.disk.path / "spool"
-        self.network = os.readlink(f"/proc/{self.pid_of('box')}/ns/net")
+        self.network = os.readlink(f"/proc/{self.pid_of('controller')}/ns/net")
         self.wire = Wire(int(re.search(rf"Host {name}\n.*\n +Port (\d+)", lab.SSH_CONFIG.read_text())[1]))
         known_hosts = root / f"known_hosts-{name}"
         known_hosts.write_text(f"[127.0.0.1]:{self.wire.port} {(lab.LAB_DIR / 'host_key.pub').read_text()}")
         self.settings = lab.site_values(name) | PACE
-        self.settings |= {"spool": str(self.spool), "port": self.wire.port, "known_hosts": str(known_hosts)}
+        self.settings |= {"spool": str(disk.mount_point / "spool"), "port": self.wire.port}
+        self.settings["known_hosts"] = str(known_hosts)
         self.settings["transport"] = "openssh" if name == "sge" else "asyncssh"
 
     def pid_of(self, daemon):
@@ -98,10 +107,23 @@ class Site:
             return any(self.spool.glob("*/*/*/ticket.*"))
         return False
 
+    def tokens(self):
+        """Return the names of the directories in the spool, among which are those of all uploads."""
+        with suppress(OSError):
+            return frozenset(path.name for path in self.spool.glob("*/*"))
+        return frozenset()
+
     def leftovers(self):
-        listing = lab.ssh(self.name, LISTINGS[self.name])
+        listing = lab.ssh(self.name, LISTINGS[self.settings["scheduler"]])
         queued = listing.stdout.splitlines() if listing.status == 0 else [f"no listing: {listing.stderr}"]
-        return [*map(str, leftovers(self.settings)), *(f"in {self.name}'s queue: {job}" for job in queued)]
+        files = [path for path in leftovers({"spool": self.spool}) if not _is_software_or_data(path)]
+        files += self.spool.glob("*/data/*")
+        files += self.spool.glob("environments-*/*/building")
+        return [*map(str, files), *(f"in {self.name}'s queue: {job}" for job in queued)]
+
+
+def _is_software_or_data(path):
+    return path.name in ("data", "environments") or path.parent.name.startswith("environments-")
 
 
 class Daemon:
@@ -140,23 +162,43 @@ class Daemon:
 
 class Arena:
     def __init__(self, root):
-        disks = {
-            name: Disk(root / "disks" / name) for name in SYSTEMS
-        }  # first, or the boxes would not see them
+        # The boxes see only what was mounted before they started.
+        disks = {name: Disk(root / "disks" / name) for name in SYSTEMS if name != "centre"}
         subprocess.run([LAB / "up.sh", *SYSTEMS], check=True, stdout=subprocess.DEVNULL)
+        self._lab_processes = {each.pid for each in processes()}
+        centre = lab.LAB_DIR / "centre"
+        centre_root = Path(f"/proc/{(centre / 'init.pid').read_text().strip()}/root")
+        disks["centre"] = Disk(root / "disks/centre", root=centre_root, enter=[centre / "enter"])
         self.root, self.inputs, self.ledger = root, root / "inputs", root / "ledger"
         self.sites = {name: Site(name, disks[name], root) for name in SYSTEMS}
         self.state, self.results = Disk(root / "home/state", 0o700), Disk(root / "disks/results")
         self.temporary = root / "tmp"
         self.inputs.mkdir()
         self.temporary.mkdir()
-        self.ledger.touch()
-        self.ledger.chmod(0o666)
+        prepare_inputs(self.inputs)
+        (reference := root / REFERENCE).mkdir()
+        (reference / "input").write_bytes(reference_data())
+        self.reference = f"site://slurm{reference}"
+        self.batches = []  # These have been acknowledged.
+        self._ledgers = [self.ledger, centre_root / self.ledger.relative_to("/")]
+        for ledger in self._ledgers:
+            ledger.touch()
+            ledger.chmod(0o666)
         self.broker = Installation(root / "home", self.results.path)
         self.broker.env["TMPDIR"] = str(self.temporary)
         self.broker.configure({name: site.settings for name, site in self.sites.items()})
         self.client = Client(self.broker.paths, autostart=False)
         self.daemon = Daemon(self.broker)
+
+    def read_ledgers(self):
+        return "".join(each.read_text() for each in self._ledgers)
+
+    def pilots(self):
+        """Map each packed attempt's token and slot to its pilot's token. Call it after the daemon stops."""
+        with closing(sqlite3.connect(next(self.state.path.glob("*.db")))) as store:
+            jobs = [json.loads(record) for [record] in store.execute("SELECT record FROM jobs")]
+        attempts = [each for job in jobs for each in job.get("attempts", ()) if each.get("pilot")]
+        return {"{}/{}".format(*each["place"]): each["pilot"] for each in attempts}
 
     def leftovers(self):
         at_home = [*self.temporary.iterdir(), *self.state.path.glob("depot/*")]
@@ -164,7 +206,7 @@ class Arena:
 
     def stray_processes(self):
         """List the processes other than this one and the batch systems'. Call it after the daemon stops."""
-        own = {1, os.getpid(), *(int(file.read_text()) for file in lab.LAB_DIR.glob("*/*.pid"))}
+        own = self._lab_processes | {int(file.read_text()) for file in lab.LAB_DIR.glob("*/*.pid")}
         permanent = re.compile(r"condor_(procd|shared_p|collecto|negotiat|startd)|slurmscriptd")
         return [
             f"the process {each.pid}: {each.command}"
@@ -175,4 +217,6 @@ class Arena:
     def preserve(self):
         """Copy out what is worth keeping, because the small disks end with the namespaces."""
         (kept := self.root / "kept").mkdir()
-        subprocess.run(["cp", "-a", self.state.path, *(site.disk.path for site in self.sites.values()), kept])
+        disks = [self.state, *(site.disk for site in self.sites.values())]
+        subprocess.run(["cp", "-a", *(each.path for each in disks), kept])
+        (kept / "ledger").write_text(self.read_ledgers())

@@ -1,18 +1,17 @@
 """Compare what the daemon says with what the jobs wrote in their ledger, and with the files at home.
 
-A job may fail only if a fault destroyed its files or made its scheduler kill it, and must then name a cause
-that fits. The user retries it. That run was asked for, and is counted apart.
+A job may fail only if a fault reached its own upload or allocation, and must then name a cause that fits. The
+user retries it. That run was asked for, and is counted apart.
 """
 
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
 from broker.model.states import Cause, State
-from tests.faults.chaos.faults import REGISTER_AFTER_S
+from tests.faults.chaos.workload import PROJECT_FILES
 
 _OWN_FAILURE = {Cause.EXITED, Cause.NOT_STARTED, Cause.MISSING_OUTPUT, Cause.LOST}
 _KILLED = {Cause.CANCELLED, Cause.PREEMPTED, Cause.NODE_FAILURE, Cause.SIGNAL}
@@ -22,17 +21,13 @@ EXCUSES = {
     # A controller that comes back may kill jobs that it has forgotten or lost touch with.
     "kill a controller": {*_KILLED, Cause.LOST, Cause.EXITED},  # a script exits if its child dies first
 }
-# It goes on doing so until its nodes have registered, and so also hits jobs placed since: those of a
-# forgotten pilot, and those that get a forgotten id.
-AFTERMATH_S = {"kill a controller": REGISTER_AFTER_S}
 
 
 class Fault(NamedTuple):
     kind: str
     site: str | None
-    began: float
-    ended: float
     hit: bool
+    victims: frozenset = frozenset()
 
 
 @dataclass
@@ -50,7 +45,11 @@ class Evidence:
     batches: list
     views: list  # of all jobs, at the end
     ledger: str
+    inputs: Path
     results: Path
+    pilots: dict = field(
+        default_factory=dict
+    )  # This maps TOKEN/SLOT of a packed attempt to its pilot's token.
     faults: list = field(default_factory=list)
     failures: list = field(default_factory=list)  # the views of failed jobs, each taken before its retry
     left: list = field(default_factory=list)
@@ -70,6 +69,14 @@ class Evidence:
         self.jobs = {batch.job_id(i): (batch, i) for batch in self.batches if batch.id for i in batch.indices}
         self.view = {view.id: view for view in self.views}
         self.retried = {view.attempts[-1].directory for view in self.failures if view.attempts}
+        self.by_native_id = defaultdict(set)
+        for attempt in (each for view in self.views for each in view.attempts if each.native_id):
+            self.by_native_id[attempt.site, _allocation_id(attempt)].add(self.tokens(attempt)[-1])
+
+    def tokens(self, attempt):
+        """Return the token of the attempt's upload, and that of the allocation that ran it."""
+        token, slot = attempt.directory.split("/")[-2:]
+        return token, self.pilots.get(f"{token}/{slot}", token)
 
 
 def audit(evidence):
@@ -78,6 +85,7 @@ def audit(evidence):
         "lost": _lost,
         "run twice": _run_twice,
         "wrong": _wrong,
+        "damaged at home": _damaged,
         "failed without a fitting fault": _unexplained,
         "left behind": _left_behind,
         "crashes of the daemon": _crashes,
@@ -115,8 +123,29 @@ def _wrong(evidence):
             path = evidence.results / batch.name / name
             if not path.exists():
                 yield f"{job} is done without {name}"
-            elif sha256(path.read_bytes()).digest() != sha256(expected).digest():
-                yield f"{job} has the wrong checksum for {name}"
+            elif path.read_bytes() != expected:
+                yield f"{job} has the wrong contents in {name}"
+        state = PROJECT_FILES["state.txt"] + f"{output}\n".encode()
+        if batch.kind == "project" and not any(each.startswith(state) for each in _states(evidence, batch)):
+            yield f"{job} is done without its state.txt"
+
+
+def _states(evidence, batch):
+    return [path.read_bytes() for path in (evidence.results / batch.name).glob("state*")]
+
+
+def _damaged(evidence):
+    """The user's files must be as they left them, though a result may have set one aside."""
+    for batch in (each for each in evidence.batches if each.id):
+        for path, content in batch.own_files(evidence.inputs, evidence.results).items():
+            edits = batch.edits.get(path, [])
+            if path.name == "state.txt":
+                versions = _states(evidence, batch)
+                is_whole = path.exists() and all(any(line in each for each in versions) for line in edits)
+            else:
+                is_whole = path.exists() and path.read_bytes() == content + b"".join(edits)
+            if not is_whole:
+                yield f"{path} is not as its owner left it"
 
 
 def _status(evidence, view):
@@ -129,9 +158,9 @@ def _unexplained(evidence):
     for view in evidence.failures:
         if view.cause is Cause.DEPENDENCY:
             batch, index = evidence.jobs[view.id]
-            explained = batch.parent and batch.parent.job_id(index) in failed
+            explained = batch.parent and batch.parent.job_id(batch.parent_index(index)) in failed
         else:
-            explained = view.attempts and any(_explains(fault, view) for fault in evidence.faults)
+            explained = view.attempts and any(_explains(evidence, fault, view) for fault in evidence.faults)
         if explained and view.cause is Cause.EXITED:
             explained = view.exit_code == _status(evidence, view)
         if not explained:
@@ -139,14 +168,19 @@ def _unexplained(evidence):
             yield f"{view.id} in {where}, at {view.ended_at}, as {view.cause}: {view.reason}"
 
 
-def _explains(fault, view):
+def _explains(evidence, fault, view):
     attempt = view.attempts[-1]
-    return (
-        view.cause in EXCUSES.get(fault.kind, ())
-        and fault.site == attempt.site
-        and fault.began <= view.ended_at.timestamp()
-        and fault.ended + AFTERMATH_S.get(fault.kind, 0) >= attempt.placed_at.timestamp()
+    if view.cause not in EXCUSES.get(fault.kind, ()) or fault.site != attempt.site:
+        return False
+    # A controller that has forgotten an allocation gives its id out again, and may then kill either.
+    namesakes = (
+        evidence.by_native_id[attempt.site, _allocation_id(attempt)] if "controller" in fault.kind else ()
     )
+    return not fault.victims.isdisjoint({*evidence.tokens(attempt), *namesakes})
+
+
+def _allocation_id(attempt):
+    return re.match(r"\d*", attempt.native_id or "")[0]
 
 
 def _left_behind(evidence):
@@ -156,6 +190,9 @@ def _left_behind(evidence):
         for job, (batch, index) in evidence.jobs.items()
         for name in (batch.output(index), f"broker-{job}.out", f"broker-{job}.err")
     }
+    for batch in (each for each in evidence.batches if each.kind == "project"):
+        names = (*PROJECT_FILES, f"state.{batch.id}.txt", f"state.txt.before-{batch.id}")
+        expected.update(evidence.results / batch.name / name for name in names)
     failed = {view.id for view in evidence.failures}
     for path in sorted({*evidence.results.glob("*/*")} - expected):
         # What a failed run wrote is set aside, not replaced.

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from broker.client.wire import Request
 from broker.model.errors import BrokerError, UnavailableError, WrongStateError
-from broker.model.states import Control, State
+from broker.model.states import State
 from tests.faults.chaos.audit import Evidence, Fault
-from tests.faults.chaos.faults import KINDS
-from tests.faults.chaos.workload import plan
+from tests.faults.chaos.faults import KINDS, Effect, resume_drained_nodes
+from tests.faults.chaos.workload import REFERENCE, plan
 
 TURN_S = 0.5
 MOST_LIVE = 400
@@ -37,9 +37,12 @@ class Campaign:
         self._batches = plan(self.jobs, list(self.arena.sites), random.Random(self.seed))
         self._unsent, self._under_way, self._deck = self._batches[::-1], {}, []
         self._rng = random.Random(self.seed)
+        self.arena.client.connection.await_restart()
+        self.arena.client.add_data_set(REFERENCE, self.arena.reference)
         with ThreadPoolExecutor(32) as self._threads:
             self._take_turns()
         self._note_ended_faults()
+        self._remove_data_sets()
         left = _once_gone(self.arena.leftovers, TIDYING_S)
         views = [
             view
@@ -50,7 +53,9 @@ class Campaign:
         return Evidence(
             batches=self._batches,
             views=views,
-            ledger=self.arena.ledger.read_text(),
+            ledger=self.arena.read_ledgers(),
+            pilots=self.arena.pilots(),
+            inputs=self.arena.inputs,
             results=self.arena.results.path,
             faults=self.struck,
             failures=list(self.failures.values()),
@@ -60,6 +65,12 @@ class Campaign:
             resumes=self.resumes,
             seconds=time.monotonic() - began,
         )
+
+    def _remove_data_sets(self):
+        self.arena.client.connection.await_restart()
+        for each in self.arena.client.data_sets():
+            with suppress(WrongStateError):  # An unfinished job needs it, which the audit reports.
+                self.arena.client.remove_data_set(each.name)
 
     @property
     def _done(self):
@@ -76,7 +87,7 @@ class Campaign:
             self._note_ended_faults()
             if not self.arena.client.connection.is_up():
                 continue
-            with suppress(UnavailableError):  # the daemon was killed, or its disk is full
+            with suppress(UnavailableError, OSError):  # The daemon was killed, or a disk is full.
                 self._look_after_jobs()
                 self._submit()
             self._strike()
@@ -84,6 +95,8 @@ class Campaign:
                 most_done, progress_at = self._done, time.monotonic()
             if time.monotonic() > told_at + 30:
                 told_at = time.monotonic()
+                for site in self.arena.sites.values():
+                    self._threads.submit(resume_drained_nodes, site)
                 print(f"{self._done} jobs done, {self.live} under way, {self._hits} faults")
 
     def _look_after_jobs(self):
@@ -100,7 +113,7 @@ class Campaign:
         self.failures |= {(view.id, len(view.attempts)): view for view in failed}
         if failed:
             with suppress(WrongStateError):
-                client.control(Control.RETRY, *(view.id for view in failed))
+                client.retry(*(view.id for view in failed), same=True)
         for site in client.sites():
             if site.state == "avoided":
                 client.connection.fetch(Request("POST", "sites", site.name, "resume"))
@@ -113,11 +126,12 @@ class Campaign:
         while self._unsent and self.live < (most if self.submitted < share * self.jobs + most else most / 20):
             batch = self._unsent[-1]
             (arena.results.path / batch.name).mkdir(exist_ok=True)
-            if not (data := arena.inputs / batch.name).exists():
-                data.write_bytes(batch.data())
+            for path, content in batch.own_files(arena.inputs, arena.results.path).items():
+                if not path.exists() or path.read_bytes() != content:  # A repeated submit finds it there.
+                    path.write_bytes(content)
             spec = batch.spec(arena.inputs, arena.results.path, arena.ledger)
             batch.id = arena.client.submit(spec, key=batch.name)
-            self._unsent.pop()
+            arena.batches.append(self._unsent.pop())
             self.submitted += batch.size
             self.live += batch.size
 
@@ -136,12 +150,12 @@ class Campaign:
             self._under_way[kind.target, site] = self._threads.submit(self._carry_out, name, site, rng)
 
     def _carry_out(self, name, site, rng):
-        began, hit = time.time(), False
+        began, effect = time.time(), False
         with suppress(BrokerError):
-            hit = KINDS[name].strike(self.arena, self.arena.sites.get(site), rng)
-        fault = Fault(name, site, began, time.time(), hit)
+            effect = KINDS[name].strike(self.arena, self.arena.sites.get(site), rng)
+        fault = Fault(name, site, *(effect if isinstance(effect, Effect) else Effect(effect)))
         with open(self.arena.root / "faults.log", "a") as log:
-            print(time.strftime("%T", time.localtime(began)), fault, file=log)
+            print(*(time.strftime("%T", time.localtime(each)) for each in (began, None)), fault, file=log)
         return fault
 
     def _note_ended_faults(self):

@@ -1,4 +1,4 @@
-"""The faults. Each breaks something, repairs it, and returns whether it affected any work."""
+"""The faults. Each breaks something, repairs it, and returns whether it affected any work, or an `Effect`."""
 
 import os
 import re
@@ -9,18 +9,26 @@ import time
 from collections.abc import Callable
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from broker.model.errors import BrokerError
 from broker.model.states import State
 from tests.faults.chaos.arena import TIMEOUT_S
+from tests.faults.chaos.workload import REFERENCE
 from tests.lab import lab
 
 SESSIONS = r"sshd(-session)?: "
 CLIENTS = r"(\S*/)?(s(batch|queue|cancel|control|info)|q(sub|stat|del|host|conf)|condor_(submit|q|rm))\b"
 TAR = {"up": "tar xof", "down": "tar cf"}
-REGISTER_AFTER_S = 25  # Slurm gives a job 20 s to show up on its node
 NO_ROOM = re.compile("No space left|disk is full|disk at .* was full|its disk has room")
+
+
+class Effect(NamedTuple):
+    """This is the outcome of a fault that can make jobs fail."""
+
+    hit: bool
+    victims: frozenset = frozenset()  # These are the tokens of the uploads that the fault reached.
 
 
 def kill_daemon(arena, site, rng):
@@ -52,20 +60,20 @@ def freeze_sshd(arena, site, rng):
 
 
 def kill_controller(arena, site, rng):
-    """This counts if the site had jobs."""
-    if hit := site.has_jobs():
-        os.kill(site.pid_of("controller"), signal.SIGKILL)
-        time.sleep(rng.uniform(0.5, 2))
-        site.revive("controller")
-        threading.Timer(REGISTER_AFTER_S, _have_slurm_nodes_register, [site]).start()
-    return hit
+    """The victims are the allocations that the controller may have forgotten."""
+    if not site.has_jobs():
+        return False
+    os.kill(site.pid_of("controller"), signal.SIGKILL)
+    victims = site.tokens()
+    time.sleep(rng.uniform(0.5, 2))
+    site.revive("controller")
+    return Effect(True, victims)
 
 
-def _have_slurm_nodes_register(site):
-    """A killed slurmctld can forget that a job has ended, and holds its CPUs until then: for half an hour."""
-    _signal([each.pid for each in site.processes("slurmd -D")], signal.SIGHUP)
-    if site.name == "slurm":  # it also drains a node to which it has sent a forgotten id again
-        lab.admin("slurm", "sinfo -hN -t drain -o %N | xargs -I@ scontrol update nodename=@ state=resume")
+def resume_drained_nodes(site):
+    """Slurm drains a node to which it has sent a forgotten id again, and an administrator resumes it."""
+    if site.settings["scheduler"] == "slurm":
+        lab.admin(site.name, "sinfo -hN -t drain -o %N | xargs -I@ scontrol update nodename=@ state=resume")
 
 
 def freeze_controller(arena, site, rng):
@@ -96,30 +104,56 @@ def cut(direction, arena, site, rng):
 
 
 def fill(disk_of, arena, site, rng):
-    """This counts if the daemon's log or a job's reason then mentions a full disk."""
+    """This counts if the daemon then mentions a full disk. The victims had their files on that disk."""
     log_size = os.path.getsize(arena.broker.paths.log)
     seq = max((each.seq for each in arena.client.events()), default=0)
     disk, said = disk_of(arena, site), []
     with disk.full() as top_up:
+        victims = site.tokens() if site else frozenset()
         for _ in range(rng.randint(20, 80)):
             top_up()
             time.sleep(0.05)
         with suppress(BrokerError):  # a new reason in the same state makes no event
             said += [each.reason or "" for each in arena.client.jobs(state=State.STAGING_OUT)]
+        victims |= site.tokens() if site else frozenset()
     time.sleep(1)
     with open(arena.broker.paths.log, errors="replace") as log:
         log.seek(log_size)
         said += log.read().splitlines()
     with suppress(BrokerError):
         said += [each.reason or "" for each in arena.client.events(after=seq)]
-    names = (str(disk.path), f"disk at {disk.path.name} ")
-    return any(NO_ROOM.search(line) and any(name in line for name in names) for line in said)
+    names = (str(disk.mount_point), f"disk at {disk.path.name} ")
+    hit = any(NO_ROOM.search(line) and any(name in line for name in names) for line in said)
+    return Effect(hit, victims)
 
 
 def remove_spool(arena, site, rng):
-    """Remove the spool file by file, as a purge does. This counts if it held jobs."""
-    if hit := site.has_jobs():
-        subprocess.run(["rm", "-rf", site.spool], stderr=subprocess.DEVNULL)  # jobs may write meanwhile
+    """Remove the spool file by file, as a purge does, except for data sets that nothing could mend."""
+    if not site.has_jobs():
+        return False
+    copies = [copy for each in arena.client.data_sets() if each.name == REFERENCE for copy in each.copies]
+    doomed = {Path(copy.path).name for copy in copies}
+    spared = [path for path in site.spool.glob("*/data/*") if path.name not in doomed]
+    pruned = [word for path in spared for word in ("!", "-path", path, "!", "-path", f"{path}/*")]
+    # Jobs may write meanwhile, and directories that are spared cannot be removed.
+    removed = subprocess.run(
+        ["find", site.spool, *pruned, "-delete", "-printf", "%P\\n"], capture_output=True, text=True
+    )
+    return Effect(True, frozenset(part for path in removed.stdout.split() for part in path.split("/")[1:2]))
+
+
+def edit_at_home(arena, site, rng):
+    """Append a line to each file that an unfinished submission was given. This counts if there was one."""
+    live = {view.id for view in arena.client.jobs(fold=True)}
+    batches = [each for each in arena.batches[-100:] if each.id in live]
+    hit = False
+    for batch in batches:
+        for path in batch.own_files(arena.inputs, arena.results.path):
+            line = f"edit {rng.random()}\n".encode()
+            # The disk may be full, and a delivery may have set the file aside for an instant.
+            with suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file:
+                batch.edits.setdefault(path, []).append(line[: file.write(line)])
+                hit = True
     return hit
 
 
@@ -164,4 +198,5 @@ KINDS = {
         partial(fill, lambda arena, site: arena.results), 2, "results", at_site=False
     ),
     "remove a spool": Kind(remove_spool, 1, "spool"),
+    "edit files at home": Kind(edit_at_home, 3, "home", at_site=False),
 }

@@ -42,17 +42,21 @@ def ran(job, directory, status=0):
 def run(tmp_path):
     """Job 1 ran once. Job 2 failed on a full disk, and was retried."""
     batches = [Batch(name, "single", 1, id=job) for job, name in (("1", "a"), ("2", "b"))]
+    (inputs := tmp_path / "inputs").mkdir()
+    (results := tmp_path / "results").mkdir()
     for batch in batches:
-        (home := tmp_path / batch.name).mkdir()
+        (inputs / batch.name).write_bytes(batch.data())
+        (home := results / batch.name).mkdir()
         (home / batch.output(1)).write_bytes(batch.expected(1))
         (home / f"broker-{batch.id}.out").write_text(f"wrote {batch.output(1)}\n")
-    (tmp_path / "b/b-1.before-2").write_text("cut short")
+    (results / "b/b-1.before-2").write_text("cut short")
     return {
         "batches": batches,
         "views": [view("1", State.DONE, OTHER), view("2", State.DONE, FIRST, SECOND)],
         "ledger": ran(1, OTHER) + ran(2, FIRST, status=1) + ran(2, SECOND),
-        "results": tmp_path,
-        "faults": [Fault("fill a spool's disk", "slurm", 150, 160, hit=True)],
+        "inputs": inputs,
+        "results": results,
+        "faults": [Fault("fill a spool's disk", "slurm", True, frozenset({"first"}))],
         "failures": [view("2", State.FAILED, FIRST, cause=Cause.EXITED, exit_code=1)],
     }
 
@@ -68,16 +72,39 @@ def test_a_sound_run_passes_only_with_enough_faults(run):
 
 
 def test_a_long_run_fails_if_a_kind_of_fault_never_hit(run, capsys):
-    faults = [Fault(kind, "slurm", 150, 160, hit=True) for kind in KINDS] * 60
+    faults = [Fault(kind, "slurm", True, frozenset({"first"})) for kind in KINDS] * 60
     assert report(Evidence(**run | {"faults": faults}), faults_wanted=500)
     missed = [fault._replace(hit=fault.kind != "cut an upload") for fault in faults]
     assert not report(Evidence(**run | {"faults": missed}), faults_wanted=500)
     assert "prove nothing: cut an upload\n" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("ended", "found"), [(90, set()), (70, {UNEXPLAINED})])
-def test_a_killed_controller_excuses_failures_only_until_its_nodes_have_registered(run, ended, found):
-    assert objections(run | {"faults": [Fault("kill a controller", "slurm", 60, ended, hit=True)]}) == found
+def test_a_killed_controller_excuses_only_the_allocations_that_it_knew_and_their_namesakes(run):
+    run["faults"] = [Fault("kill a controller", "slurm", True, frozenset({"other"}))]
+    assert objections(run) == {UNEXPLAINED}
+    assert not objections(run | {"pilots": {"first/1": "other"}})
+    run["failures"][0].attempts[0].native_id, run["views"][0].attempts[0].native_id = "7_1", "7"
+    assert not objections(run)
+
+
+def test_the_users_files_must_be_as_they_left_them(run):
+    path = run["inputs"] / "a"
+    run["batches"][0].edits = {path: [b"edit\n"]}
+    assert objections(run) == {"damaged at home"}
+    path.write_bytes(path.read_bytes() + b"edit\n")
+    assert not objections(run)
+
+
+def test_an_edit_and_a_result_of_one_name_must_both_survive(run):
+    batch, home = run["batches"][0], run["results"] / "a"
+    batch.kind, batch.edits = "project", {home / "state.txt": [b"edit\n"]}
+    (home / "notes.txt").write_bytes(b"notes\n")
+    (home / "state.txt").write_bytes(b"state\na-1\n")
+    assert objections(run) == {"damaged at home"}
+    (home / "state.txt").write_bytes(b"state\nedit\n")
+    assert objections(run) == {"wrong"}
+    (home / "state.1.txt").write_bytes(b"state\na-1\n")
+    assert not objections(run)
 
 
 @pytest.mark.parametrize(
@@ -95,8 +122,7 @@ def test_a_killed_controller_excuses_failures_only_until_its_nodes_have_register
         ("faults", lambda faults: [], UNEXPLAINED),
         ("faults", lambda faults: [faults[0]._replace(kind="kill the daemon")], UNEXPLAINED),
         ("faults", lambda faults: [faults[0]._replace(site="sge")], UNEXPLAINED),
-        ("faults", lambda faults: [faults[0]._replace(began=80, ended=90)], UNEXPLAINED),
-        ("faults", lambda faults: [faults[0]._replace(began=210, ended=220)], UNEXPLAINED),
+        ("faults", lambda faults: [faults[0]._replace(victims=frozenset({"second"}))], UNEXPLAINED),
         ("failures", lambda failures: [replace(failures[0], exit_code=2)], UNEXPLAINED),
         ("failures", lambda failures: [replace(failures[0], cause=Cause.VANISHED)], UNEXPLAINED),
         ("failures", lambda failures: [replace(failures[0], cause=Cause.DEPENDENCY)], UNEXPLAINED),
@@ -129,3 +155,4 @@ def test_the_plan_is_seeded_and_follows_the_mix():
     kinds = Counter(batch.kind for batch in batches for _ in batch.indices)
     assert batches == again and kinds.total() == 10_000
     assert kinds == pytest.approx({kind: share * 10_000 for kind, (share, _) in MIX.items()}, rel=0.05)
+    assert kinds["packed"] < 10_000 * 2 / 3
