@@ -117,7 +117,7 @@ class Site:
         listing = lab.ssh(self.name, LISTINGS[self.settings["scheduler"]])
         queued = listing.stdout.splitlines() if listing.status == 0 else [f"no listing: {listing.stderr}"]
         files = [path for path in leftovers({"spool": self.spool}) if not _is_software_or_data(path)]
-        files += self.spool.glob("*/data/*")
+        files += self.spool.glob("*/data/*/*")
         files += self.spool.glob("environments-*/*/building")
         return [*map(str, files), *(f"in {self.name}'s queue: {job}" for job in queued)]
 

@@ -132,8 +132,8 @@ def remove_spool(arena, site, rng):
     if not site.has_jobs():
         return False
     copies = [copy for each in arena.client.data_sets() if each.name == REFERENCE for copy in each.copies]
-    doomed = {Path(copy.path).name for copy in copies}
-    spared = [path for path in site.spool.glob("*/data/*") if path.name not in doomed]
+    doomed = {part for copy in copies for part in Path(copy.path).parts}
+    spared = [path for path in site.spool.glob("*/data/*/*") if path.name not in doomed]
     pruned = [word for path in spared for word in ("!", "-path", path, "!", "-path", f"{path}/*")]
     # Jobs may write meanwhile, and directories that are spared cannot be removed.
     removed = subprocess.run(
