@@ -157,7 +157,7 @@ class Pilot(Struct, omit_defaults=True):
 
 
 class Allocation(Struct, kw_only=True):
-    """An allocation is a native job or array, with its spool directory. The record lasts as long as that."""
+    """An allocation is a native job or array, with its spool directory."""
 
     token: str
     site: str
@@ -176,6 +176,7 @@ class Allocation(Struct, kw_only=True):
     doubts: int = 0  # This many submits had an unknown outcome.
     unwanted: set[int] = set()  # These tasks must be cancelled at the scheduler.
     kept: dict[int, str] = {}  # These slots' directories outlast the allocation, under these names.
+    swept_at: float | None = None  # From then on, the record only waits for the scheduler to drop the tasks.
 
     def place(self, slot: int) -> Place:
         return Place(self.token, slot)

@@ -1,6 +1,6 @@
 """Handle the answers to an allocation's upload, submit, cancel and sweep."""
 
-from broker.engine.lifecycle import pilots, refusals
+from broker.engine.lifecycle import pilots, refusals, stale_tasks
 from broker.engine.lifecycle.recall import abandon_upload, drop_pilots_and_rivals, take_back
 from broker.engine.state.site import Site
 from broker.engine.state.work_queue import backoff
@@ -177,4 +177,5 @@ def on_swept(world: World, event: Swept) -> None:
     for token in event.tokens:
         if allocation := site.allocations.get(token):
             world.remove_allocation(allocation)
+            stale_tasks.remember(world, site, allocation)
     site.work.sweeps.failed(event.busy, world.now)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from broker.engine.lifecycle import allocations, checkpoints
+from broker.engine.lifecycle import allocations, checkpoints, stale_tasks
 from broker.engine.lifecycle.completion import finished_well, lag_is_over, will_repeat
 from broker.engine.state.site import Site
 from broker.engine.state.world import World
@@ -35,7 +35,7 @@ SWEEP_PERIOD_S = 5
 
 
 def dispatch(world: World, site: Site) -> None:
-    if site.health is not Health.UP or not (site.allocations or site.penalties.streaks):
+    if site.health is not Health.UP or not (site.allocations or site.swept or site.penalties.streaks):
         return
     now, name, act = world.now, site.name, world.actions.append
 
@@ -126,7 +126,8 @@ def _poll(world: World, site: Site) -> None:
             ]
             oldest = min(oldest, allocation.created_at)
     watched += [WatchedAttempt(place, None) for place in site.rivals]  # A rival's hint may have been lost.
-    if watched or any(streak.awaits_listing for streak in site.penalties.streaks.values()):
+    awaits_listing = any(streak.awaits_listing for streak in site.penalties.streaks.values())
+    if watched or awaits_listing or stale_tasks.awaits_listing(world, site):
         site.polling.sent(world.now)
         world.actions.append(Poll(site.name, tuple(watched), int(world.now - oldest) + 1))
 

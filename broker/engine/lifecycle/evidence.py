@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from broker.engine.lifecycle import pilots, refusals
+from broker.engine.lifecycle import pilots, refusals, stale_tasks
 from broker.engine.lifecycle.end_reason import IMPOSED, awaits_verdict, ending_of
 from broker.engine.lifecycle.recall import apply_ending, complete_recall, take_back
 from broker.engine.state.penalties import WHOLE_SITE
@@ -125,6 +125,7 @@ def on_polled(world: World, event: Polled) -> None:
     site.polling.answered()
     on_sighted(world, event)
     refusals.note_listing(world, site, event.listed)
+    stale_tasks.review(world, site, event.listed)
     listed, history = _NativeJobs(event.listed), _NativeJobs(event.history)
     for sighting in event.sightings:
         job = site.job_at(sighting.place)
@@ -139,6 +140,8 @@ def on_polled(world: World, event: Polled) -> None:
                 _take_back_never_starting(world, site, job, said)
             elif alive := next((native for native in natives if native.phase not in _OVER), None):
                 _note_listed(world, site, job, alive, sighting)
+                if is_unclaimed and not job.wish:
+                    _check_launch(world, site, job, alive)
             else:
                 _note_verdict(world, site, job, natives + history.of(job.attempt))
                 _note_unlisted(world, site, job, sighting)
@@ -210,6 +213,12 @@ def _note_listed(world: World, site: Site, job: Job, native: NativeJob, sighting
             world.transition(job, *((State.SUSPENDED, reason) if suspended else (State.RUNNING,)))
 
 
+def _check_launch(world: World, site: Site, job: Job, native: NativeJob) -> None:
+    observed = site.polling.observations[job.attempt.place]
+    if stale_tasks.was_never_launched(site, observed, native, _drops(site, job)):
+        _take_back_dropped(world, site, job, "never started it", stale_tasks.NEVER_LAUNCHED)
+
+
 def _note_verdict(world: World, site: Site, job: Job, natives: list[NativeJob]) -> None:
     over = [native for native in natives if native.phase in _OVER]
     observed = site.polling.observations[job.attempt.place]
@@ -263,17 +272,24 @@ def _note_dropped(world: World, site: Site, job: Job) -> None:
         )
         take_back(world, job, State.WAITING, Ending(Cause.CANCELLED, reason))
         return
-    reason = f"its allocation at {site.name} ended without starting it ({said})"
+    _take_back_dropped(world, site, job, "ended without starting it", said)
+
+
+def _drops(site: Site, job: Job) -> int:
+    return sum(
+        each.site == site.name and each.ending is not None and each.ending.cause is Cause.DROPPED
+        for each in job.attempts
+    )
+
+
+def _take_back_dropped(world: World, site: Site, job: Job, what: str, said: str) -> None:
+    attempt, reason = job.attempt, f"its allocation at {site.name} {what} ({said})"
     # A raced runner may have timed out while it waited for our choice.
     raced = world.allocation_of(job).role is Role.RACING
     if not raced and not job.restored:
         hint = "does the queue take such jobs, and do its nodes see the `spool`?"
         site.penalties.add_strike(WHOLE_SITE, f"{reason}; {hint}", world.now)
-        drops = sum(
-            each.site == site.name and each.ending is not None and each.ending.cause is Cause.DROPPED
-            for each in job.attempts
-        )
-        if drops + 1 >= refusals.MAX_DROPS:
+        if _drops(site, job) + 1 >= refusals.MAX_DROPS:
             refusals.rule_out(
                 world, world.allocation_of(job), attempt.queue, f"it keeps dropping the job ({said}); {hint}"
             )

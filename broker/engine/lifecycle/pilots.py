@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from broker.engine.lifecycle import refusals
+from broker.engine.lifecycle import refusals, stale_tasks
 from broker.engine.state.penalties import WHOLE_SITE
 from broker.engine.state.site import Site
 from broker.engine.state.world import World
@@ -38,6 +38,8 @@ def apply_poll(
         return
     if alive := next((each for each in its_own if each.phase not in (Phase.ENDED, Phase.STUCK)), None):
         observed.scheduler_reason, observed.missing_since = alive.reason, None
+        if sighting.claimed_by is None:
+            _check_launch(world, site, allocation, place.slot, alive)
         return
     if pilot.started_at is not None and any(each.phase is Phase.STUCK for each in listed):
         # It is retired later. The cancel of a retired pilot would spare it, since its ticket is claimed.
@@ -49,6 +51,26 @@ def apply_poll(
         if pilot.started_at is None:
             _note_drop(world, site, allocation, its_own[0].reason if its_own else "no longer listed")
         retire(world, allocation, [place.slot], cancel=pilot.started_at is None)
+
+
+def _check_launch(world: World, site: Site, allocation: Allocation, slot: int, native: NativeJob) -> None:
+    shape_queue = world.shape_queues.get(allocation.shape)
+    drops = len(shape_queue.dropped_pilots.get((site.name, allocation.queue), ())) if shape_queue else 0
+    observed = site.polling.observations[allocation.place(slot)]
+    if not stale_tasks.was_never_launched(site, observed, native, drops):
+        return
+    if allocation.pilots[slot].started_at is None:
+        _note_drop(world, site, allocation, stale_tasks.NEVER_LAUNCHED)
+        retire(world, allocation, [slot], cancel=True)
+    elif not _runs_a_job(site, allocation.token, native):
+        # Its directory is gone, and the cancel of a retired pilot would spare it on the scheduler's word.
+        allocation.unwanted.add(slot)
+        world.save_allocation(allocation)
+
+
+def _runs_a_job(site: Site, token: str, native: NativeJob) -> bool:
+    attempts = (job.attempt for jobs in site.jobs.values() for job in jobs.values())
+    return any((each.pilot, each.native_id) == (token, native.id) and not each.ending for each in attempts)
 
 
 def _note_drop(world: World, site: Site, allocation: Allocation, said: str) -> None:

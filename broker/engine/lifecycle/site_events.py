@@ -1,5 +1,6 @@
 """Handle changes to a site's config, health and inventory. Only abandoning a site changes its jobs."""
 
+from broker.engine.lifecycle import stale_tasks
 from broker.engine.lifecycle.recall import apply_ending, drop_pilots_and_rivals
 from broker.engine.state.site import Site
 from broker.engine.state.site_changes import SiteChangeTracker
@@ -76,6 +77,7 @@ def _drop(world: World, site: Site) -> None:
     for allocation in list(site.allocations.values()):
         drop_pilots_and_rivals(world, allocation)
         world.remove_allocation(allocation)
+    stale_tasks.forget(world, site, list(site.swept))
     del world.sites[site.name]
     world.changes.sites[site.name] = None
 

@@ -14,6 +14,7 @@ class PollObservation:
     at_limit: bool = False
     heartbeat: str = ""
     missing_since: float | None = None
+    running_since: float | None = None  # The task has run since then without claiming its ticket.
     was_stuck: bool = False  # We cancel a stuck task, so the scheduler's next verdict is our own doing.
     incomplete_since: float | None = None  # The attempt's outputs have been incomplete since then.
 

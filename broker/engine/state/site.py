@@ -1,4 +1,4 @@
-"""The engine's state for one site. Only `record` and `allocations` are stored."""
+"""The engine's state for one site. Only `record`, `allocations` and `swept` are stored."""
 
 from typing import NamedTuple
 
@@ -36,6 +36,7 @@ class Site:
         self.cached_inputs: frozenset[str] = frozenset()  # the keys of the large inputs that it holds
 
         self.allocations: dict[str, Allocation] = {}
+        self.swept: dict[str, Allocation] = {}  # those whose directory is gone, oldest first
         self.uploads: dict[str, Allocation] = {}  # those whose upload is unanswered
         self.jobs: dict[str, dict[int, Job]] = {}  # by token and slot
         self.rivals: dict[Place, Job] = {}  # raced jobs whose main attempt is at another site

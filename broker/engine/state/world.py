@@ -76,8 +76,11 @@ class World:
     def _load(self, snapshot: LiveRecords) -> None:
         for record in snapshot.sites:
             self.add_site(record)
-        for allocation in snapshot.allocations:
-            self.add_allocation(allocation)
+        for allocation in sorted(snapshot.allocations, key=lambda each: each.swept_at or 0):
+            if allocation.swept_at is None:
+                self.add_allocation(allocation)
+            else:
+                self.sites[allocation.site].swept[allocation.token] = allocation
         for submission in snapshot.submissions:
             self.add_submission(submission)
         for job in snapshot.jobs:

@@ -91,6 +91,9 @@ def test_status_queries_that_keep_failing_change_no_job(monkeypatch):
     grid.run(600)
     assert site.calls["Poll"] > 100
     assert job(grid).state is State.RUNNING
+    grid.run(310)
+    assert job(grid).state is State.DONE
+    monkeypatch.undo()
     assert_done_once(grid)
 
 

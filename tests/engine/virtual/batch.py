@@ -8,6 +8,7 @@ from tests.engine.virtual import runner
 from tests.engine.virtual.site import Task
 
 FORGOTTEN_RUN_S = 10  # This is longer than `grace`, so only the heartbeat shows that the job lives.
+REGISTRATION_S = 60  # After this, a node registers and the scheduler drops its stale tasks.
 NEVER_STARTS = {"phase": Phase.STUCK, "cause": Cause.REFUSED, "reason": "QOSMaxWallDurationPerJobLimit"}
 _KILLS = {
     "requeued": None,
@@ -66,10 +67,15 @@ def schedule(grid, site):
     for task in site.live():
         if task.phase is Phase.PENDING:
             _try_to_start(grid, site, task)
-        elif task.phase is Phase.RUNNING:
+        elif task.is_stale and grid.now > task.waits_until + REGISTRATION_S:
+            end(grid, site, task, None)
+        elif task.phase is Phase.RUNNING and not task.is_stale:
             _interfere(grid, site, task)
-        if task.phase is Phase.RUNNING and (cause := runner.tick(grid, site, task)):
-            end(grid, site, task, cause)
+        if task.phase is Phase.RUNNING and not task.is_stale and (cause := runner.tick(grid, site, task)):
+            if cause is Cause.EXITED and not task.is_forgotten and grid.happens("end is forgotten", task):
+                task.is_stale = True
+            else:
+                end(grid, site, task, cause)
 
 
 def _try_to_start(grid, site, task):
@@ -89,6 +95,7 @@ def _try_to_start(grid, site, task):
     elif task.cpus <= site.free_cpus():
         avoided = site.allocations[task.place.token].avoid_hosts
         task.phase, task.host = Phase.RUNNING, next(host for host in site.hosts if host not in avoided)
+        task.is_stale = grid.happens("never launched", task)
         runner.start(grid, task)
 
 

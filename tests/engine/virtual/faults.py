@@ -39,6 +39,8 @@ FAULTS = {
     "cancel fails": 0.4,
     "stuck in an error state": 0.08,
     "slow start": 0.5,
+    "never launched": 0.08,
+    "end is forgotten": 0.1,
     "requeued": 0.12,
     "preempted": 0.1,
     "node failure": 0.08,

@@ -121,6 +121,7 @@ class Task:
     nonce: int = 0  # drawn at each start of the runner
     has_claimed: bool = False
     is_forgotten: bool = False  # A forgotten task runs on, but is not listed.
+    is_stale: bool = False  # A stale task is listed as running, but has no runner.
     waits_until: float = 0  # for a held ticket, or for more packed jobs
     running: list = field(default_factory=list)
     shown: dict = field(default_factory=dict)  # fields of its listing, while it is pending
