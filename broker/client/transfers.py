@@ -142,8 +142,9 @@ def _download(connection: Connection, name: str, top: str, view: Any) -> list[st
     size = connection.json(_request(name, "pack"))
     with io.BufferedReader(_Download(connection, name, size)) as stream, _own_store(connection) as store:
         has_out_dir = "out_dir" in view["spec"]
+        advice = f"they stay at the gateway for `broker fetch {view['id']} --to DIR`"
         notes = client_archives.deliver_results(
-            stream, store, absolute(top), view["id"], has_out_dir=has_out_dir
+            stream, store, absolute(top), view["id"], advice, has_out_dir=has_out_dir
         )
     connection.fetch(_request(name, "remove"))
     return notes

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from broker.model.native import Reply
 from broker.model.sites import SiteSettings
 from broker.model.units import MIB
-from broker.remote.shell import Collector, OverflowingError, Shell, Sink, deadline
+from broker.remote.shell import Collector, OverflowingError, Shell, Sink, Source, deadline
 from broker.remote.shell_pool import ShellPool
 from broker.remote.transports.base import LoginError
 
@@ -131,6 +131,13 @@ class CommandRunner:
                 return reply
         async with self.pool.big_transfer(), self.pool.shell() as shell:
             return await shell.download(script, sink, self._site.timeout)
+
+    async def interact(self, script: str, source: Source, sink: Sink) -> Reply:
+        async with self.pool.interactive_shell() as shell:
+            await self._adopt_login(shell)
+            async with deadline(self._site.timeout):
+                await self._run_prelude(shell)
+            return await shell.interact(script, source, sink)
 
     async def _adopt_login(self, shell: Shell) -> None:
         """A failed login does not stop the command, since the scheduler may work without it."""

@@ -14,7 +14,7 @@ from broker.model.states import Health
 from broker.model.units import format_duration
 from broker.remote.command_runner import CommandRunner, HostFacts
 from broker.remote.reconnect import ReconnectPolicy
-from broker.remote.shell import Sink
+from broker.remote.shell import Sink, Source
 from broker.remote.shell_pool import ShellPool
 from broker.remote.spool_location import locate_spool
 from broker.remote.transports.base import CredentialsError, HostKeyError, LoginError, Prompter
@@ -98,6 +98,10 @@ class Login:
     async def download(self, script: str, sink: Sink) -> Reply:
         """The script's stdout goes to `sink`, once. The script may be started twice, so it must only read."""
         return await self._connected().download(script, sink)
+
+    async def interact(self, script: str, source: Source, sink: Sink) -> Reply:
+        """The script gets a scheduler call's environment and a session of its own, and has no deadline."""
+        return await self._connected().interact(script, source, sink)
 
     async def close(self) -> None:
         self._closed = True

@@ -12,11 +12,14 @@ from broker.model.errors import InvalidError
 from broker.model.native import Reply
 from broker.model.units import KIB, MIB, format_duration, format_size
 from broker.remote.transports.base import Channel, LoginError, output_tail
+from broker.tasks import task_group
 
 Sink = Callable[[bytes], Awaitable[None]]
+Source = Callable[[], Awaitable[bytes]]  # It returns no bytes at the end.
 
 _SERVER = "".join(
-    files("broker.remote").joinpath(name).read_text() for name in ("login_environment.sh", "shell.sh")
+    files("broker.remote").joinpath(name).read_text()
+    for name in ("login_environment.sh", "find_modules.sh", "shell.sh")
 )
 _LARGEST_REPLY = 256 * MIB
 _WRITE_SIZE = 256 * KIB
@@ -140,6 +143,24 @@ class Shell:
         finally:
             self._in_call = True
 
+    async def interact(self, script: str, source: Source, sink: Sink) -> Reply:
+        """Pass input and output on as they come, for as long as the script runs. This uses up the shell."""
+
+        async def send() -> None:
+            while data := await source():
+                await self._write(data)
+            self._write_eof()
+
+        marker = await self._request("broker_feed_rest", script)
+        try:
+            async with task_group() as group:
+                sending = group.create_task(send())
+                reply = await self._reply(marker, sink)
+                sending.cancel()
+            return reply
+        finally:
+            self._in_call = True
+
     async def interrupt(self) -> bool:
         """End the running call and the shell. Return False if the call is not watched, and so runs on."""
         if not self._watched:
@@ -215,8 +236,9 @@ class Shell:
         """Pass on all before the marker. Only bytes that could be its start are held back."""
         wanted = marker.encode()
         while (found := self._unread.find(wanted)) < 0:
-            maybe = self._unread.find(wanted[:1], 1 - len(wanted))
-            await self._pass_on(maybe if maybe >= 0 else len(self._unread), sink)
+            maybe = self._unread.rfind(wanted[:1], 1 - len(wanted))
+            may_be_start = maybe >= 0 and wanted.startswith(self._unread[maybe:])
+            await self._pass_on(maybe if may_be_start else len(self._unread), sink)
             async with deadline(silence):
                 more = await self._channel.read()
             if not more:

@@ -99,15 +99,6 @@ broker_end_prelude() {
     broker_prelude_marker=
 }
 
-# This shell has a login's variables, but not its functions.
-broker_find_modules() {
-    for broker_file in "${MODULESHOME:-/nonexistent}/init/sh" /etc/profile.d/*lmod.sh /etc/profile.d/*modules.sh; do
-        command -v module >/dev/null && break
-        # shellcheck disable=SC1090
-        [ -r "$broker_file" ] && command . "$broker_file"
-    done
-}
-
 # Kills process $1 and its descendants, but not its group, so that earlier calls' background work survives.
 broker_kill_tree() {
     broker_family=$(ps -A -o pid= -o ppid= | awk -v root="$1" '

@@ -5,11 +5,14 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Callable
 
+from broker.model.errors import UnavailableError
 from broker.remote.shell import Shell, StalledError, deadline
 from broker.remote.transports.base import Connection, LoginError
 from broker.tasks import SupervisedTasks
 
 MOST_SHELLS = 5  # sshd allows 10 by default, and a person may share the connection.
+MOST_INTERACTIVE = 4  # These are further shells, which `broker shell` and `broker forward` hold for hours.
+_RESERVED_SHELLS = 3  # The pool takes this many sessions before an interactive shell may have one.
 _REOPEN_DELAYS_S = (0.05, 0.2, 1.0)  # sshd frees a session a moment after its channel has closed.
 _LOWERED_FOR_S = 600  # A refused session may have had a passing cause, so the lower cap expires.
 
@@ -26,6 +29,8 @@ class ShellPool:
         self._shells: set[Shell] = set()
         self._idle: list[Shell] = []
         self._waiting: list[tuple[bool, asyncio.Future[Shell]]] = []
+        self._interactive: set[Shell] = set()
+        self._opening_interactive = asyncio.Lock()
         self._opening = False
         self._lowered_cap, self._lowered_until = MOST_SHELLS, 0.0
         self._transfers = 0
@@ -70,11 +75,33 @@ class ShellPool:
             else:
                 self._release(shell)
 
+    @contextlib.asynccontextmanager
+    async def interactive_shell(self) -> AsyncIterator[Shell]:
+        """Open a shell outside the pool, but only with a session that the daemon's own work can spare."""
+        async with self._opening_interactive:
+            advice = "end another `broker shell` or `broker forward` there"
+            if len(self._interactive) >= MOST_INTERACTIVE:
+                raise UnavailableError(f"one login has at most {MOST_INTERACTIVE} of these open; {advice}")
+            try:
+                while len(self._shells) < _RESERVED_SHELLS:
+                    self._shells.add(spare := await self._open_with_retries())
+                    self._release(spare)
+                self._interactive.add(shell := await self._open_with_retries())
+            except StalledError:
+                raise
+            except LoginError as error:
+                fix = advice if self._interactive else "its sshd needs a `MaxSessions` of 4 or more"
+                raise UnavailableError(f"the site has no SSH session to spare ({error}); {fix}") from None
+        try:
+            yield shell
+        finally:
+            self._discard(shell)
+
     async def close(self) -> None:
         self._closed = True
         self._fail_waiting("the connection has ended")
         await self._tasks.stop()
-        for shell in list(self._shells):
+        for shell in self._shells | self._interactive:
             self._discard(shell)
         await asyncio.gather(self._connection.close(), self._closings.join())
 
@@ -118,7 +145,8 @@ class ShellPool:
 
     async def _grow(self) -> None:
         try:
-            self._idle.append(await self._open_with_retries())
+            self._shells.add(shell := await self._open_with_retries())
+            self._idle.append(shell)
         except LoginError as error:
             if not self._shells:
                 self._lose(str(error))
@@ -148,7 +176,6 @@ class ShellPool:
             except BaseException:
                 self._discard(shell)
                 raise
-        self._shells.add(shell)
         return shell
 
     async def _reap(self, shell: Shell) -> None:
@@ -168,6 +195,7 @@ class ShellPool:
 
     def _discard(self, shell: Shell) -> None:
         self._shells.discard(shell)
+        self._interactive.discard(shell)
         if shell in self._idle:
             self._idle.remove(shell)
         self._closings.start(shell.close())

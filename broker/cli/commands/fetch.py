@@ -1,29 +1,53 @@
-"""`broker fetch` brings results from a remote daemon, or the files that a failed job left at its site."""
+"""`broker fetch` brings a running job's files, a failed job's files, or a remote daemon's results."""
 
-from broker.cli.command import IDS, Args, argument, command, flag
-from broker.cli.output import complain, printable
+from broker.cli.command import Args, argument, command, flag
+from broker.cli.output import complain, printable, say
+from broker.cli.selection import SELECTION, selected_ids
 from broker.client import transfers
 from broker.client.connection import Connection
+from broker.client.partial_copies import fetch_partial
+from broker.client.wire import Request
 from broker.model.errors import InvalidError
+from broker.model.states import STARTED
 
 
 @command(
-    IDS,
+    SELECTION,
     flag("--all", help="bring what failed jobs have left at their sites"),
-    argument("--to", metavar="DIR", help="where to put them (default: where the job's results go)"),
-    examples=["fetch --all 12", "fetch 12 --to results"],
+    argument(
+        "--to", metavar="DIR", help="where to put them (default: with the results; a partial copy, here)"
+    ),
+    examples=["fetch 12", "fetch --all 12", "fetch 12 --to results"],
 )
 def fetch(args: Args) -> None:
-    """Bring results that have not come by themselves. No file here is replaced.
+    """Bring files that have not come by themselves. No file here is replaced.
 
-    With --all, these are the files that a failed job wrote and that no output named. Otherwise they are the
-    results of ended jobs at the daemon at BROKER_URL. They are removed there once they have arrived.
+    Of a running job, this copies what it has written so far into a new directory, broker-ID.partial-N, and
+    prints its path. With --all, it brings the files that a failed job wrote and that no output named.
+    Otherwise it brings the results of ended jobs from the daemon at BROKER_URL, which then removes them.
     """
     connection = Connection()
-    if not connection.gateway and not args.all:
-        raise InvalidError(
-            "BROKER_URL is not set, and a daemon on this machine delivers results by itself; "
-            "for what a failed job has left at its site, add --all"
-        )
-    for note in (transfers.fetch_all if args.all else transfers.fetch)(connection, args.ids, args.to):
-        complain(printable(note))
+    ids = selected_ids(connection, args)
+    if args.all:
+        notes = transfers.fetch_all(connection, ids, args.to)
+    else:
+        running = {
+            each: [job["id"] for job in connection.json(Request("GET", "jobs", id=each, state=STARTED))]
+            for each in ids
+        }
+        others = [each for each in ids if not running[each]]
+        for job in dict.fromkeys(job for jobs in running.values() for job in jobs):
+            say(fetch_partial(connection, job, args.to, _note))
+            _note(f"job {job} is still running, so these are not its results, and a file may be half written")
+        if others and not connection.gateway:
+            raise InvalidError(
+                f"job {others[0]} is not running, BROKER_URL is not set, and a daemon on this machine "
+                "delivers results by itself; for what a failed job has left at its site, add --all"
+            )
+        notes = transfers.fetch(connection, others, args.to)
+    for note in notes:
+        _note(note)
+
+
+def _note(text: str) -> None:
+    complain(printable(text))

@@ -18,8 +18,10 @@ from broker.daemon.api.routes import (
     events,
     files,
     health,
+    job_files,
     jobs,
     logs,
+    relay,
     service,
     site_check,
     sites,
@@ -31,7 +33,7 @@ from broker.daemon.context import Daemon
 from broker.model.errors import NotFoundError
 
 _MODULES = (
-    *(service, drmaa2, data_sets, files, health, transfers, usage),
+    *(service, drmaa2, data_sets, files, health, transfers, usage, job_files, relay),
     *(submit, jobs, logs, controls, events, sites, site_check, drmaa1),
 )
 ALL_ROUTES = Routes(route for module in _MODULES for route in module.routes)

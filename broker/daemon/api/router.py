@@ -2,9 +2,10 @@
 
 import inspect
 import logging
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -35,7 +36,8 @@ _STATUSES = {
 class Route:
     """A route's function takes the daemon, then `caller`, `body`, path names and query parameters.
 
-    A generator is sent as a stream of JSON lines, or of raw bytes if it yields bytes.
+    A generator is sent as a stream of JSON lines, or of raw bytes if it yields bytes. A function that takes a
+    `socket` is served as a WebSocket.
     """
 
     method: str
@@ -46,6 +48,7 @@ class Route:
         self.types = get_type_hints(self.function, include_extras=True)
         del self.types["daemon"]
         self.takes_caller = bool(self.types.pop("caller", None))
+        self.takes_socket = bool(self.types.pop("socket", None))
         self.result = self.types.pop("return")
         self.body = self.types.pop("body", None)
         self.streams = inspect.isasyncgenfunction(self.function)
@@ -69,6 +72,8 @@ class Route:
 
     async def _answer(self, daemon: Daemon, request: web.Request) -> web.StreamResponse:
         arguments = await self._arguments(request)
+        if self.takes_socket:
+            return await self._upgrade(request, partial(self.function, daemon, **arguments))
         if self.streams:
             return await self._stream(request, self.function(daemon, **arguments))
         result = await self.function(daemon, **arguments)
@@ -98,6 +103,23 @@ class Route:
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 raise InvalidError(f"the request is not as /v1/openapi.json describes it: {error}") from None
         return arguments
+
+    async def _upgrade(
+        self, request: web.Request, serve: Callable[..., Awaitable[None]]
+    ) -> web.StreamResponse:
+        """A refusal goes out as a text message, because clients hide the body of a failed handshake."""
+        socket = web.WebSocketResponse(compress=False)
+        if "Origin" in request.headers:  # Any page could have a browser connect with its user's certificate.
+            raise ForbiddenError(f"{self.path} is not for web pages")
+        if not socket.can_prepare(request):
+            raise InvalidError(f"{self.path} is a WebSocket; connect to it as one")
+        await socket.prepare(request)
+        with suppress(ConnectionError):
+            try:
+                await serve(socket=socket)
+            except BrokerError as error:
+                await socket.send_str(msgspec.json.encode(Problem(error.code, str(error))).decode())
+        return socket
 
     async def _stream(self, request: web.Request, items: AsyncGenerator[Any, None]) -> web.StreamResponse:
         """The status goes out with the first item, so an error before that item still gets its own status."""

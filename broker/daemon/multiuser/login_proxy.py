@@ -13,7 +13,7 @@ from broker.model.native import Reply
 from broker.model.sites import SiteSettings
 from broker.model.states import Health
 from broker.remote.login import HostFacts, Login, LoginError, Prompter
-from broker.remote.shell import Sink
+from broker.remote.shell import Sink, Source
 from broker.remote.spool import library
 from broker.staging.executor import LocalExecutor, UserExecutor
 
@@ -70,6 +70,9 @@ class LoginProxy(Login):
 
     async def download(self, script: str, sink: Sink) -> Reply:
         return await self._up().run(_download, self._ticket, script, sink)
+
+    async def interact(self, script: str, source: Source, sink: Sink) -> Reply:
+        return await self._up().run(_interact, self._ticket, script, source, sink)
 
     def _up(self) -> UserExecutor:
         if self.health is not Health.UP:
@@ -166,3 +169,7 @@ async def _upload(
 
 async def _download(executor: LocalExecutor, ticket: str, script: str, sink: Sink) -> Reply:
     return await _login(ticket).download(script, sink)
+
+
+async def _interact(executor: LocalExecutor, ticket: str, script: str, source: Source, sink: Sink) -> Reply:
+    return await _login(ticket).interact(script, source, sink)

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from broker.daemon.api.own_jobs import find_own
 from broker.daemon.api.router import Routes
-from broker.daemon.api.routes.jobs import find_one
 from broker.daemon.context import Daemon
 from broker.model.actions import AttemptSpec
 from broker.model.callers import Caller
-from broker.model.errors import ForbiddenError, InvalidError, NotFoundError, UnavailableError
+from broker.model.errors import NotFoundError, UnavailableError
 from broker.model.placeholders import expand
 from broker.model.records import Attempt, Job, Submission
 from broker.model.spec import Workplace
@@ -35,16 +35,7 @@ async def read_logs(
     follow: bool = False,
 ) -> AsyncGenerator[bytes, None]:
     """The output of the latest attempt from `offset` on. With `follow`, until the job has ended."""
-    job_id, submission, _ = await find_one(daemon, caller, id)
-    if not caller.is_personal and submission.owner != caller.name:
-        # A log can be made to name any file that its owner can read.
-        raise ForbiddenError(
-            f"the output of job {job_id} is among {submission.owner}'s files; ask them for it"
-        )
-    if submission.spec.array and job_id.member is None:
-        first = next(iter(submission.indices))
-        raise InvalidError(f"job {job_id} is an array; name one of its jobs, such as {job_id}.{first}")
-    await daemon.agents.enrol(caller)
+    job_id, submission, _ = await find_own(daemon, caller, id)
     reading = None
     with daemon.loop.notifier.subscribe([job_id.number]) as subscription:
         while True:

@@ -72,7 +72,7 @@ def test_bad_inputs_are_not_unpacked(tmp_path, archive, message):
 
 def put_results(archive, directory, job="7"):
     store = UserStore(str(directory.parent), "store")
-    return deliver_results(io.BytesIO(archive), store, str(directory), job, has_out_dir=False)
+    return deliver_results(io.BytesIO(archive), store, str(directory), job, "", has_out_dir=False)
 
 
 @pytest.mark.parametrize(("name", "arrives"), [("../out", []), ("link/out", ["work/link.7/out"])])

@@ -1,0 +1,54 @@
+"""`broker ls` and `broker cat` show the files in a job's directory at its site."""
+
+from broker.cli.command import ID, JSON, Args, argument, command, flag
+from broker.cli.output import View, complain, print_json, print_table, write_bytes
+from broker.cli.wording import local_time, size
+from broker.client.connection import Connection
+from broker.client.job_files import read_file
+from broker.client.wire import Request
+
+_SUFFIXES = {"directory": "/", "link": "@"}
+
+
+@command(
+    ID,
+    argument("path", metavar="PATH", nargs="?", default=".", help="a path within the job's directory"),
+    JSON,
+    examples=["ls 12", "ls 12.3 checkpoints", "ls last --json"],
+)
+def ls(args: Args) -> None:
+    """List the directory of a running job, or the one that a failed job has left at its site."""
+    files = Connection().json(Request("GET", "jobs", args.id, "files", path=args.path))
+    if args.json:
+        print_json(files)
+    elif files:
+        print_table(("SIZE", "MODIFIED", "NAME"), map(_row, files))
+    else:
+        complain("the directory is empty")
+
+
+def _row(file: View) -> tuple[object, ...]:
+    return (
+        size(file["size_bytes"]) if file["kind"] == "file" else None,
+        local_time(file["modified_at"]),
+        file["name"] + _SUFFIXES.get(file["kind"], ""),
+    )
+
+
+@command(
+    ID,
+    argument("path", metavar="PATH", help="a file within the job's directory"),
+    flag("-f", "--follow", help="wait for the file, and go on until the job has ended"),
+    examples=["cat 12 params.json", "cat -f last train.log"],
+)
+def cat(args: Args) -> None:
+    """Print a file of a job, byte for byte: at its site while the job runs, and as it came home afterwards.
+
+    For the job's standard output and error, use `broker logs`.
+    """
+
+    def on_restart() -> None:
+        complain(f"{args.path} has been begun anew, and is shown from its start")
+
+    for data in read_file(Connection(), args.id, args.path, follow=args.follow, on_restart=on_restart):
+        write_bytes(1, data)
