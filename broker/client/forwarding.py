@@ -38,7 +38,10 @@ async def forwarded(
             if knows_peers and not await asyncio.to_thread(_is_own, *ends):
                 note = "refused a connection that is not yours; only your own programs may use the port"
             elif failure := await _carry(relay, port, reader, writer):
-                note = f"nothing answers on port {port} of the job's node ({failure}); is its server up yet?"
+                note = (
+                    f"nothing answers on port {port} of the job's node ({failure}); "
+                    "is its server up yet, and does it listen on localhost?"
+                )
             else:
                 note = ""
             if note and note != last_note:  # A browser tries many times.

@@ -11,7 +11,7 @@ from typing import Any
 from broker.client.connection import Connection
 from broker.client.wire import Request
 from broker.config.paths import absolute
-from broker.model.errors import UnavailableError
+from broker.model.errors import InvalidError, UnavailableError
 from broker.model.frames import FrameReader, Kind
 from broker.staging import client_archives
 from broker.staging.user_store import UserStore
@@ -42,11 +42,15 @@ def fetch_partial(connection: Connection, job: str, to: str | None, on_note: Cal
 
 
 def _new_directory(parent: str, job: str) -> str:
-    os.makedirs(parent, exist_ok=True)
     numbers = count(1)
     while True:
-        with suppress(FileExistsError):
-            os.mkdir(path := os.path.join(parent, f"broker-{job}.partial-{next(numbers)}"))
+        path = os.path.join(parent, f"broker-{job}.partial-{next(numbers)}")
+        try:
+            os.makedirs(path)
+        except OSError as error:
+            if not os.path.lexists(path):
+                raise InvalidError(f"cannot make {path} ({error.strerror}); give another --to") from None
+        else:
             return path
 
 

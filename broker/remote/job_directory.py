@@ -118,7 +118,7 @@ class JobDirectory:
                 f"{path} leads out of the directory of job {job}, and a community account shows nothing else"
             ),
             _NOT_REGULAR: InvalidError(f"{path} of job {job} is not a plain file; see `broker ls {job}`"),
-            _UNREADABLE: ForbiddenError(f"the mode of {path} in job {job} lets nobody read it"),
+            _UNREADABLE: ForbiddenError(f"your account may not read {path} of job {job}; check its mode"),
         }
         said = output_tail(reply.stderr.encode()) or f"status {reply.status}"
         raise errors.get(reply.status, UnavailableError(f"the directory of job {job} cannot be read: {said}"))

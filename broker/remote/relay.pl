@@ -115,7 +115,8 @@ sub become {
         @command = '/bin/sh';
     }
     { exec { $command[0] } @command }
-    print STDERR "broker: cannot run $command[0]: $!\n";
+    my $advice = $command[0] =~ /\s/ ? '; put `sh -c` before a whole command line' : '';
+    print STDERR "broker: cannot run $command[0]: $!$advice\n";
     _exit($!{ENOENT} ? 127 : 126);
 }
 

@@ -44,7 +44,7 @@ def _contents(entry: Entry) -> Iterator[bytes]:
 
 
 def deliver_results(
-    stream: IO[bytes], store: UserStore, top: str, job: str, *, has_out_dir: bool
+    stream: IO[bytes], store: UserStore, top: str, job: str, advice: str, *, has_out_dir: bool
 ) -> list[str]:
     """Deliver as the daemon does, but only under `top`, and with no base, so that nothing is replaced."""
     job_id, spec = JobId.parse(job), JobSpec((), top)
@@ -63,8 +63,5 @@ def deliver_results(
     finally:
         unpacker.discard()
     if problem:
-        raise UnavailableError(
-            f"the results cannot be put into {top} ({problem}); they stay at the gateway "
-            f"for `broker fetch {job} --to DIR`"
-        )
+        raise UnavailableError(f"the results cannot be put into {top} ({problem}); {advice}")
     return list(delivery.notes)

@@ -17,6 +17,7 @@ from broker.model.errors import InvalidError, NotFoundError, WrongStateError
 from broker.model.frames import WINDOW
 from broker.model.spec import Input, Output, Workplace
 from broker.model.views import CHUNK_BYTES
+from broker.staging.upload.delta import WORTH_WAITING
 from tests.cli.driver import gated, until
 from tests.sshd.server import free_port
 from tests.system.harness import Installation
@@ -111,6 +112,7 @@ def test_a_command_gets_the_jobs_directory_and_variables_and_any_bytes(busy):
 @pytest.mark.slow
 def test_a_commands_odd_endings_have_a_shells_exit_codes(busy):
     assert "cannot run no-such" in busy("shell", busy.id, "--", "no-such", status=127).stderr
+    assert b"put `sh -c` before" in busy.client.shell(busy.id, "ls | head").stderr
     assert busy.client.shell(busy.id, "sh", "-c", "kill -9 $$").returncode == 137
     assert busy.client.shell(busy.id, "true", input=bytes(3 * WINDOW)).returncode == 0
     assert busy.client.shell(busy.id, "sh", "-c", "sleep 999 & echo left").stdout == b"left\n"
@@ -155,7 +157,9 @@ def test_following_waits_for_the_job_and_outlasts_the_daemon(here):
     job = here.submit("--hold", "--", *gated(here.directory / "gate", "echo 1 >log", "echo 2 >>log"))
     assert "is held" in here.refusal("cat", job, "log")
     assert "broker release" in here.refusal("shell", job)
+    assert "is held" in here.refusal("fetch", job)
     with here.start("cat", "-f", job, "log") as following:
+        assert "has no log yet" in following.stderr.readline()
         here("release", job)
         assert following.stdout.readline() == "1\n"
         here.kill()
@@ -173,8 +177,9 @@ def test_a_failed_jobs_kept_directory_can_be_read(here):
 
 
 def test_a_partial_copy_has_what_was_written_and_changes_no_delivery(here):
-    for name in ("same", "changed", "result"):
+    for name in ("changed", "result"):
         (here.directory / name).write_text("old\n")
+    (here.directory / "same").write_bytes(bytes(WORTH_WAITING))  # Only large inputs are sure to be left out.
     before = "echo more >>changed; echo half >result; mkdir d; echo x >d/new; ln -s /etc out"
     job = start(here, before, "rm out; echo whole >result", inputs=(Input("same"), Input("changed")))
     said = here("fetch", job)
@@ -184,6 +189,8 @@ def test_a_partial_copy_has_what_was_written_and_changes_no_delivery(here):
     assert copied == {"changed": "old\nmore\n", "result": "half\n", "d/new": "x\n"}
     assert here.client.fetch_partial(job, to=str(here.directory)).endswith(".partial-2")
     assert here.read("result") == "old\n"
+    with pytest.raises(InvalidError, match="give another --to"):
+        here.client.fetch_partial(job, to=str(here.directory / "result"))
 
     assert finish(here, job).state == "done"
     assert (here.read("result"), here.read(f"result.before-{job}")) == ("whole\n", "old\n")
@@ -240,6 +247,17 @@ def test_forward_says_what_is_wrong_and_ends_with_the_job(here):
         assert "nothing answers" in process.stderr.readline()
         finish(here, job)
         assert "no longer running" in process.stderr.read() and process.wait() == 0
+
+
+@pytest.mark.slow
+async def test_the_asynchronous_client_follows_and_enters_a_job(here):
+    job = here.job(*gated(here.directory / "gate", "echo 1 >log"))
+    async with AsyncClient(here.paths) as client:
+        pieces = client.cat(job, "log", follow=True)
+        assert await anext(pieces) == b"1\n"
+        assert (await client.shell(job, "tee", "-a", "log", input=b"2\n")).stdout == b"2\n"
+        (here.directory / "gate").touch()
+        assert [each async for each in pieces] == [b"2\n"]
 
 
 async def test_a_web_page_cannot_open_a_relay(busy):

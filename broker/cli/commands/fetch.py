@@ -8,7 +8,7 @@ from broker.client.connection import Connection
 from broker.client.partial_copies import fetch_partial
 from broker.client.wire import Request
 from broker.model.errors import InvalidError
-from broker.model.states import STARTED
+from broker.model.states import STARTED, State
 
 
 @command(
@@ -40,13 +40,20 @@ def fetch(args: Args) -> None:
             say(fetch_partial(connection, job, args.to, _note))
             _note(f"job {job} is still running, so these are not its results, and a file may be half written")
         if others and not connection.gateway:
-            raise InvalidError(
-                f"job {others[0]} is not running, BROKER_URL is not set, and a daemon on this machine "
-                "delivers results by itself; for what a failed job has left at its site, add --all"
-            )
+            raise _nothing_to_fetch(connection, others[0])
         notes = transfers.fetch(connection, others, args.to)
     for note in notes:
         _note(note)
+
+
+def _nothing_to_fetch(connection: Connection, job: str) -> InvalidError:
+    state = State(connection.json(Request("GET", "jobs", job))["state"])
+    if not state.is_final:
+        return InvalidError(f"job {job} is {state}, and only a running job has files to copy; try again later")
+    return InvalidError(
+        f"job {job} has ended, and its results came home by themselves, since BROKER_URL is not set; "
+        "for what a failed job has left at its site, add --all"
+    )
 
 
 def _note(text: str) -> None:

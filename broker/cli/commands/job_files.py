@@ -1,11 +1,13 @@
 """`broker ls` and `broker cat` show the files in a job's directory at its site."""
 
 from broker.cli.command import ID, JSON, Args, argument, command, flag
-from broker.cli.output import View, complain, print_json, print_table, write_bytes
+from broker.cli.output import View, complain, print_json, print_table, printable, write_bytes
 from broker.cli.wording import local_time, size
 from broker.client.connection import Connection
 from broker.client.job_files import read_file
 from broker.client.wire import Request
+from broker.model.errors import NotFoundError, UnavailableError, WrongStateError
+from broker.model.states import State
 
 _SUFFIXES = {"directory": "/", "link": "@"}
 
@@ -48,7 +50,23 @@ def cat(args: Args) -> None:
     """
 
     def on_restart() -> None:
-        complain(f"{args.path} has been begun anew, and is shown from its start")
+        complain(printable(f"{args.path} has been written anew, and is shown from its start"))
 
-    for data in read_file(Connection(), args.id, args.path, follow=args.follow, on_restart=on_restart):
+    connection = Connection()
+    if args.follow:
+        _say_if_missing(connection, args.id, args.path)
+    for data in read_file(connection, args.id, args.path, follow=args.follow, on_restart=on_restart):
         write_bytes(1, data)
+
+
+def _say_if_missing(connection: Connection, job: str, path: str) -> None:
+    """A misspelt name would otherwise look like a job that writes nothing."""
+    view = connection.json(Request("GET", "jobs", job))
+    if State(view["state"]).is_final:
+        return
+    try:
+        connection.json(Request("GET", "jobs", view["id"], "files", path=path))
+    except (NotFoundError, WrongStateError):
+        complain(printable(f"job {view['id']} is {view['state']} and has no {path} yet; waiting for it"))
+    except UnavailableError as error:
+        complain(printable(f"{error}; waiting for the site"))

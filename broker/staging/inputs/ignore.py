@@ -14,11 +14,16 @@ IGNORE_FILE = ".brokerignore"
 PART_PREFIX = ".broker-part-"  # Results wait in such directories for their real names.
 
 _LOG_OR_CHECKPOINT = re.compile(r"broker-\d[\d.-]*(attempt-\d+\.)?(out|err|checkpoint)(\.before-[\d.-]+)?")
+_PARTIAL_COPY = re.compile(r"broker-\d[\d.]*\.partial-\d+")  # `broker fetch` makes these of running jobs.
 _SPOOL_FORMAT = re.compile(r"format-\d+")
 
 
 def is_never_sent(name: str) -> bool:
     return name in ("__pycache__", REMOTE_DIRECTORY) or name.startswith(PART_PREFIX)
+
+
+def is_partial_copy(name: str) -> bool:
+    return name.startswith("broker-") and bool(_PARTIAL_COPY.fullmatch(name))
 
 
 def is_log_or_checkpoint(name: str) -> bool:

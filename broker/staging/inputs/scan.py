@@ -14,6 +14,7 @@ from broker.staging.inputs.ignore import (
     IgnoreRules,
     is_log_or_checkpoint,
     is_never_sent,
+    is_partial_copy,
     is_spool,
 )
 from broker.staging.inputs.paths import MissingInputError, Source, match_name, sources_of, unreadable
@@ -221,7 +222,13 @@ class _Walk:
     ) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
         rules = directory.rules
         for child in children:
-            if is_never_sent(child.name) or is_log_or_checkpoint(child.name) or child.path in self._state:
+            name = child.name
+            if (
+                is_never_sent(name)
+                or is_log_or_checkpoint(name)
+                or is_partial_copy(name)
+                or child.path in self._state
+            ):
                 continue
             try:
                 if not any(rules) or not rules.excludes(
