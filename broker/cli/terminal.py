@@ -19,7 +19,7 @@ EXIT_TERMINATED = 128 + signal.SIGTERM
 
 
 async def run_in_job(job: str, command: list[str]) -> int:
-    stdout, stderr = (partial(asyncio.to_thread, write_bytes, descriptor) for descriptor in (1, 2))
+    stdout, stderr = partial(_write, 1), partial(_write, 2)
     async with open_relay(Connection(), job, lambda note: complain(printable(note))) as relay:
         if not (os.isatty(0) and os.isatty(1)):
             return await relay.run(command, None, _standard_input(), stdout, stderr)
@@ -27,6 +27,10 @@ async def run_in_job(job: str, command: list[str]) -> int:
         with suppress(asyncio.CancelledError), _raw_terminal(relay):
             return await relay.run(command, terminal, _standard_input(), stdout, stderr)
     return EXIT_TERMINATED
+
+
+async def _write(descriptor: int, data: bytes) -> None:
+    await asyncio.to_thread(write_bytes, descriptor, data)
 
 
 def _size() -> tuple[int, int]:

@@ -15,7 +15,7 @@ import aiohttp
 from broker.client.connection import Connection
 from broker.client.streams import Streams
 from broker.client.wire import Request, refusal
-from broker.model.errors import InvalidError
+from broker.model.errors import InvalidError, UnavailableError
 from broker.model.frames import PROCESS, STDERR, WINDOW, Frame, FrameReader, Kind
 from broker.model.units import KIB
 from broker.tasks import task_group
@@ -142,7 +142,7 @@ async def open_relay(
 
     async def listen() -> None:
         if not await relay.listen():
-            raise connection.lost()
+            raise UnavailableError(f"the daemon has gone, and with it the connection to job {job}; try again")
 
     # A plain request starts the daemon, and shows refusals that a WebSocket's handshake would hide.
     job = (await asyncio.to_thread(connection.json, Request("GET", "jobs", job)))["id"]

@@ -235,6 +235,17 @@ async def test_a_port_carries_many_websockets_past_a_stalled_download(here):
 
 
 @pytest.mark.slow
+def test_a_command_does_not_outlive_the_daemon(here):
+    job = start(here)
+    with here.start("shell", job, "--", "sh", "-c", "echo $$; exec sleep 999") as shell:
+        pid = shell.stdout.readline().strip()
+        here.kill()
+        assert "the daemon has gone" in shell.stderr.read() and shell.wait()
+    until(lambda: not os.path.exists(f"/proc/{pid}"))
+    assert finish(here, job).state == "done"
+
+
+@pytest.mark.slow
 def test_forward_says_what_is_wrong_and_ends_with_the_job(here):
     job = start(here)
     assert "like 8888" in here.refusal("forward", job, "node:80")

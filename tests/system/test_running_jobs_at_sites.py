@@ -15,6 +15,7 @@ from broker.model.spec import Array
 from broker.remote.shell_pool import MOST_INTERACTIVE
 from tests.cli.commands.test_site_login import WITH_CODE
 from tests.cli.driver import until
+from tests.environments import samples
 from tests.lab import lab
 from tests.sshd.pam import Secrets
 from tests.sshd.server import Sshd, free_port
@@ -138,3 +139,13 @@ def test_a_site_with_one_session_keeps_it_for_the_daemon(tmp_path, shared):
             with pytest.raises(UnavailableError, match="MaxSessions"):
                 broker.client.shell(job, "true")
             assert first_line(broker, job, "log") == "first"
+
+
+@slow
+def test_a_shell_is_in_the_jobs_container(tmp_path, centre):
+    with running(tmp_path, {"centre": centre}) as broker:
+        samples.docker_archive(broker.directory / "image.tar", "hello")
+        job = broker.submit("--container", "image.tar", "--env", "COLOUR=a $b", "--", "sh", "-c", UNTIL_TOLD)
+        assert first_line(broker, job, "log") == "first"
+        done = broker.client.shell(job, "sh", "-c", 'cat /greeting log; echo "$COLOUR"')
+        assert done.stdout == b"hello\nfirst\na $b\n", done.stderr

@@ -49,7 +49,9 @@ def fetch(args: Args) -> None:
 def _nothing_to_fetch(connection: Connection, job: str) -> InvalidError:
     state = State(connection.json(Request("GET", "jobs", job))["state"])
     if not state.is_final:
-        return InvalidError(f"job {job} is {state}, and only a running job has files to copy; try again later")
+        return InvalidError(
+            f"job {job} is {state}, and only a running job has files to copy; try again later"
+        )
     return InvalidError(
         f"job {job} has ended, and its results came home by themselves, since BROKER_URL is not set; "
         "for what a failed job has left at its site, add --all"

@@ -10,7 +10,7 @@ from tests.sshd.server import Sshd
 from tests.system.harness import QUICK
 from tests.system.running_jobs import WEB_SERVER, page_at
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.slow]
 
 SECRET = "what-ada-knows"
 GET = "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read().decode())"
@@ -31,10 +31,10 @@ def service():
 
 
 @contextmanager
-def job_of(person, site, before, *arguments):
+def job_of(person, site, before, *arguments, options=()):
     """Yield the id and the directory of a job that has run `before`, and still runs."""
     script = f"here=$PWD; {before}; echo $here; sleep 600"
-    job = person("submit", "--site", site, "--", "sh", "-c", script, "sh", *arguments)
+    job = person("submit", "--site", site, *options, "--", "sh", "-c", script, "sh", *arguments)
     try:
         with person.running("-m", "broker", "logs", "-f", job) as output:
             directory = Path(output.readline().strip())
@@ -55,7 +55,6 @@ def test_another_user_and_an_administrator_are_refused(service):
             assert not any(person.directory.iterdir())
 
 
-@pytest.mark.slow
 def test_a_link_gives_no_more_than_its_owner_may_read(service):
     bob, secret = service.bob, service.ada.write("secret", SECRET)
     links = 'ln -s "$1" adas; ln -s "$2" key; ln -s "$3" own'
@@ -67,7 +66,6 @@ def test_a_link_gives_no_more_than_its_owner_may_read(service):
     (bob.directory / "own").unlink()
 
 
-@pytest.mark.slow
 def test_nothing_leads_out_of_a_job_at_a_community_account(service):
     bob, links = service.bob, 'echo mine >own; ln -s own in; ln -s "$1" d; ln -s "$1/notes" f; ln -s .. up'
     with job_of(service.ada, "common", f"echo {SECRET} >notes") as (_, adas):
@@ -83,13 +81,15 @@ def test_nothing_leads_out_of_a_job_at_a_community_account(service):
         with job_of(bob, "common", 'mv "$here" "$here.old"; ln -s "$1" "$here"', adas) as (job, _):
             for command, *words in (["ls"], ["cat", "notes"], ["fetch"]):
                 assert "leads out" in bob(command, job, *words, status=2)
+        with job_of(bob, "common", "true", options=("--site-dir", adas)) as (job, _):
+            assert "outside the spool" in bob("cat", job, "notes", status=2)
 
 
-@pytest.mark.slow
 def test_a_forwarded_port_is_on_loopback_and_serves_only_its_owner(service):
     ada, server = service.ada, 'perl -e "$1" & until [ -s port ]; do sleep 0.1; done'
     with job_of(ada, "here", server, WEB_SERVER) as (job, _):
-        with ada.running("-m", "broker", "forward", job, ada("cat", job, "port")) as output:
+        served = ada("cat", job, "port")
+        with ada.running("-m", "broker", "forward", job, served) as output:
             url = output.readline().strip()
             port = int(url.removeprefix("http://127.0.0.1:"))
             assert ada.python("-c", GET, url) == f"job {job}"

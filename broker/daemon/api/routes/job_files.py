@@ -19,7 +19,7 @@ from broker.model.spec import Workplace
 from broker.model.states import STARTED, State
 from broker.model.views import CHUNK_BYTES, REMOTE_DIRECTORY
 from broker.remote.job_directory import JobDirectory, NoDirectoryError, relative_path
-from broker.staging.results.read_back import read_result
+from broker.staging.read_back import read_result
 from broker.store.queries import Found
 from broker.tasks import describe_failure, log_failure
 
