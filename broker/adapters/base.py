@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from shlex import quote
 from typing import ClassVar
 
 from msgspec import Struct
@@ -106,6 +107,15 @@ class Adapter(ABC):
 
     def resume_command(self, ids: Sequence[str]) -> str | None:
         return None
+
+    def join_command(self, id: str, host: str) -> str:
+        """Start `sh` beside a running task, with the caller's input and output. By default it uses `ssh`."""
+        name = quote(host.partition(".")[0])
+        refusal = quote(f"{self.name} cannot add a process to a running job, so this needs ssh to its node")
+        return (
+            f'case "$(uname -n)." in {name}.*) sh ;; *) ssh -T -o BatchMode=yes -- {quote(host)} exec sh ||\n'
+            f"{{ [ $? != 255 ] || echo {refusal} >&2; false; }} ;; esac"
+        )
 
     def launcher(self, layout: Layout) -> str:
         """Return `sh` words that start the command after them once for each task."""

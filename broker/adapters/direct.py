@@ -105,5 +105,8 @@ class Direct(Adapter):
             for pid, state, token, task in (match.groups() for match in tasks)
         ]
 
+    def join_command(self, id: str, host: str) -> str:
+        return "sh"
+
     def cancel_command(self, ids: Sequence[str]) -> str:
         return f"kill -KILL {join(ids)}"  # The runner's watcher then ends the job.

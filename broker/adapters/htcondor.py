@@ -116,6 +116,15 @@ class HTCondor(Adapter):
     def cancel_command(self, ids: Sequence[str]) -> str:
         return shlex.join(["condor_rm", *ids])
 
+    def join_command(self, id: str, host: str) -> str:
+        refusal = "condor_ssh_to_job has failed; ask the pool's administrators whether they allow it"
+        # The schedd cannot reach a job in its first seconds, and -auto-retry would wait far longer than that.
+        return (
+            f"(tries=20; until said=$(condor_ssh_to_job {shlex.quote(id)} 'exec sh' 2>&1 >&3); do\n"
+            "case $said in *-auto-retry*) [ $((tries -= 1)) = 0 ] || { sleep 1; continue; } ;; esac\n"
+            f"printf '%s\\n' \"$said\" {shlex.quote(refusal)} >&2; exit 1; done) 3>&1"
+        )
+
     def suspend_command(self, ids: Sequence[str]) -> str:
         return shlex.join(["condor_suspend", *ids])
 

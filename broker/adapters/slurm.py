@@ -75,7 +75,7 @@ _NEVER_STARTS = re.compile(
     r"|.*(not|not.in.group).permitted.to.use.this.partition.*"
 )
 
-_CLIENTS = ("sbatch", "squeue", "sinfo", "scontrol", "scancel", "sacct")
+_CLIENTS = ("sbatch", "squeue", "sinfo", "scontrol", "scancel", "sacct", "srun")
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", re.MULTILINE)
 _ROW = re.compile(
     r"(?P<job>\d+(?:\+\d+)?)(?:_(?P<tasks>[^|]+))?\|(?P<state>[^|]+)\|(?P<queue>[^|]*)\|(?P<why>[^|]*)\|(?P<name>.*)"
@@ -144,6 +144,14 @@ class Slurm(Adapter):
             f"{number}_[{','.join(tasks)}]" if all(tasks) else number for number, tasks in tasks_of.items()
         ]
         return self._isolated(shlex.join(["scancel", *words]))
+
+    def join_command(self, id: str, host: str) -> str:
+        # In 22.05, --jobid takes only a plain number, which each task of an array has too.
+        number = f"$(squeue --noheader --jobs={shlex.quote(id)} --format=%A | tail -n 1)"
+        step = f"--overlap --nodes=1 --ntasks=1 --nodelist={shlex.quote(host)} --mpi=none --chdir=/ --quiet"
+        return self._isolated(
+            f'number={number} && srun --jobid="${{number:?the job has left the queue}}" {step} sh'
+        )
 
     def launcher(self, layout: Layout) -> str:
         # In 22.05 and 23.02, srun does not inherit --cpus-per-task.

@@ -1,20 +1,26 @@
 """`AsyncClient` calls the daemon's API from asyncio code."""
 
 import asyncio
-import time
+import logging
+import subprocess
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import update_wrapper
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
-import aiohttp
 import msgspec
 
 from broker.client.blocking import Client
-from broker.client.connection import RETRY_S, Connection
-from broker.client.wire import ConnectionLostError, Request, jobs_request, refusal
-from broker.config.paths import Paths, SocketAddress
+from broker.client.forwarding import forwarded
+from broker.client.job_files import piece_request
+from broker.client.relay import run_captured
+from broker.client.streams import Streams
+from broker.client.wire import ConnectionLostError, Request, jobs_request
+from broker.config.paths import Paths
 from broker.model import views
+from broker.model.job_files import FilePiece
+
+log = logging.getLogger(__name__)
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -35,7 +41,7 @@ class AsyncClient:
 
     def __init__(self, paths: Paths | None = None, *, autostart: bool = True) -> None:
         self._client = Client(paths, autostart=autostart)
-        self._streams = _Streams(self._client.connection)
+        self._streams = Streams(self._client.connection)
 
     async def __aenter__(self) -> Self:
         return self
@@ -44,13 +50,15 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        await self._streams.close()
+        await self._streams.aclose()
 
     status = _in_thread(Client.status)
     submit = _in_thread(Client.submit)
     submit_all = _in_thread(Client.submit_all)
     plan = _in_thread(Client.plan)
     fetch = _in_thread(Client.fetch)
+    fetch_partial = _in_thread(Client.fetch_partial)
+    ls = _in_thread(Client.ls)
     jobs = _in_thread(Client.jobs)
     job = _in_thread(Client.job)
     why = _in_thread(Client.why)
@@ -81,6 +89,26 @@ class AsyncClient:
                     yield chunk
                 return
             await self._streams.await_restart()
+
+    async def cat(self, id: str, path: str, *, follow: bool = False) -> AsyncIterator[bytes]:
+        [id] = await self._resolved([id])
+        piece = FilePiece(b"", 0, 0, has_more=True)
+        while piece.has_more:
+            request = piece_request(id, path, piece.offset + len(piece.data), piece.attempt, follow=follow)
+            try:
+                reply = b"".join([chunk async for chunk in self._streams.chunks(request)])
+            except ConnectionLostError:
+                await self._streams.await_restart()
+                continue
+            if (piece := msgspec.json.decode(reply, type=FilePiece)).data:
+                yield piece.data
+
+    async def shell(self, id: str, *command: str, input: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+        return await run_captured(self._client.connection, id, command, input)
+
+    def forward(self, id: str, port: int, local_port: int | None = None) -> AbstractAsyncContextManager[int]:
+        """Forward a local port to the job, and give its number. The job's end raises WrongStateError."""
+        return forwarded(self._client.connection, id, port, local_port, log.warning)
 
     async def progress(self, *ids: str) -> AsyncIterator[views.Progress]:
         request = jobs_request("waits", ids=await self._resolved(ids))
@@ -115,69 +143,3 @@ class AsyncClient:
 
     async def _resolved(self, ids: Iterable[str]) -> list[str]:
         return [(await self.job(each)).id if each == "last" else each for each in ids]
-
-
-class _Streams:
-    """Streams are read without a thread, so that they can be cancelled and any number can be open."""
-
-    def __init__(self, blocking: Connection) -> None:
-        self.blocking = blocking
-        self._session: aiohttp.ClientSession | None = None
-        self._opened = AsyncExitStack()
-
-    async def close(self) -> None:
-        self._session = None
-        await self._opened.aclose()
-
-    async def await_restart(self, seconds: float | None = None) -> None:
-        deadline = time.monotonic() + (seconds or self.blocking.patience_s)
-        await asyncio.sleep(RETRY_S)
-        while not await asyncio.to_thread(self.blocking.is_up) and time.monotonic() < deadline:
-            await asyncio.sleep(RETRY_S)
-
-    async def chunks(self, request: Request) -> AsyncIterator[bytes]:
-        """Yield the reply's body as it comes, without retrying. Raise ConnectionLostError if it is cut."""
-        try:
-            try:
-                reply = await self._send(request)
-            except (aiohttp.ClientConnectorError, FileNotFoundError):
-                await asyncio.to_thread(self.blocking.ensure_daemon)
-                reply = await self._send(request)
-            async with reply:
-                if reply.status >= 400:
-                    raise refusal(reply.status, await reply.read())
-                async for chunk in reply.content.iter_any():
-                    yield chunk
-        except aiohttp.ClientError:
-            if self.blocking.gateway:  # The blocking connection can explain a refused certificate.
-                await asyncio.to_thread(b"".join, self.blocking.chunks(Request("GET", "status")))
-            raise self.blocking.lost() from None
-
-    async def lines(self, request: Request) -> AsyncIterator[bytes]:
-        """Yield the lines of an NDJSON stream, without its keep-alives."""
-        rest = b""
-        async for chunk in self.chunks(request):
-            *lines, rest = (rest + chunk).split(b"\n")
-            for line in filter(bytes.strip, lines):
-                yield line
-
-    async def _send(self, request: Request) -> aiohttp.ClientResponse:
-        self._session = self._session or self._open_session()
-        base = self.blocking.gateway.url if self.blocking.gateway else "http://broker"
-        return await self._session.request(request.method, base + request.target, data=request.body or None)
-
-    def _open_session(self) -> aiohttp.ClientSession:
-        # A connection limit would let open waits block other calls, and a reused one fails after a restart.
-        connector: aiohttp.BaseConnector
-        if gateway := self.blocking.gateway:
-            connector = aiohttp.TCPConnector(ssl=gateway.context, limit=0, force_close=True)
-        else:
-            address = self._opened.enter_context(SocketAddress(self.blocking.paths.socket))
-            connector = aiohttp.UnixConnector(address, limit=0, force_close=True)
-        session = aiohttp.ClientSession(
-            connector=connector,
-            timeout=aiohttp.ClientTimeout(),
-            headers={"Content-Type": "application/json"},
-        )
-        self._opened.push_async_callback(session.close)
-        return session

@@ -1,5 +1,7 @@
 """`Client` calls the daemon's API from blocking code."""
 
+import logging
+import subprocess
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Literal, TypeVar
@@ -8,12 +10,16 @@ import msgspec
 
 from broker.client.connection import Connection
 from broker.client.data_sets import add_request
+from broker.client.job_files import read_file
 from broker.client.submission import plan_request, submit_request, with_files
 from broker.client.wire import Request, jobs_request, listing_requests
 from broker.config.paths import Paths
 from broker.model import views
+from broker.model.job_files import JobFile
 from broker.model.spec import JobSpec
 from broker.model.states import Control, State
+
+log = logging.getLogger(__name__)
 
 _View = TypeVar("_View")
 
@@ -90,6 +96,30 @@ class Client:
     ) -> Iterator[bytes]:
         """Yield the job's output so far, or with `follow` until the job has ended."""
         return self.connection.log(id, stream, follow=follow, offset=offset)
+
+    def ls(self, id: str, path: str = ".") -> list[JobFile]:
+        """List a directory of a running job, or of the one that a failed job has left at its site."""
+        return self._call(Request("GET", "jobs", id, "files", path=path), list[JobFile])
+
+    def cat(self, id: str, path: str, *, follow: bool = False) -> Iterator[bytes]:
+        """Yield a file of the job as it is now, or with `follow` until the job has ended."""
+        return read_file(self.connection, id, path, follow=follow)
+
+    def fetch_partial(self, id: str, *, to: str | None = None) -> str:
+        """Copy what a running job has written so far into a new directory in `to`, and return its path."""
+        from broker.client.partial_copies import fetch_partial
+
+        return fetch_partial(self.connection, id, to, log.warning)
+
+    def shell(self, id: str, *command: str, input: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+        """Run a command beside a running job, in its directory and environment, and capture its output."""
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        from broker.client.relay import run_captured
+
+        with ThreadPoolExecutor(1) as thread:  # The caller's thread may have an event loop, as in Jupyter.
+            return thread.submit(asyncio.run, run_captured(self.connection, id, command, input)).result()
 
     def progress(self, *ids: str) -> Iterator[views.Progress]:
         """Yield the jobs' progress at once, and then at each change until all have ended."""

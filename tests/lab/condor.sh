@@ -34,6 +34,7 @@ condor_configuration() {
     cat <<EOF
 RELEASE_DIR = /usr
 LIBEXEC = /usr/libexec/condor
+SSH_TO_JOB_SSHD_CONFIG_TEMPLATE = /usr/lib/condor/condor_ssh_to_job_sshd_config_template
 LOCAL_DIR = $dir/local
 LOCK = $dir/local/lock
 RUN = $dir/local/run

@@ -34,6 +34,8 @@ ELSEWHERE = {
     "broker run --python requirements.txt fit.py\nbroker run --conda": "tests/environments",
     "python train.py --multirun": "tests/submitit",
     "snakemake --executor broker": "tests/snakemake",
+    "broker ls 12": "tests/system/test_running_jobs_at_sites.py",
+    "broker submit --time 4h -- jupyter": "tests/system/test_running_jobs.py, with another server",
     "broker web": "tests/web",
     "ssh -t -L": "tests/web",
 }

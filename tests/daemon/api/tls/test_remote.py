@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,7 @@ from tests.cli.driver import Broker
 from tests.daemon.api.tls.authority import INDEPENDENT, LIMITED, Identity
 from tests.daemon.api.tls.gateway import serving
 from tests.staging.archives import fill, results
+from tests.system.running_jobs import WEB_SERVER, forwarding, page_at
 
 pytestmark = pytest.mark.lab
 
@@ -74,6 +76,21 @@ def test_fetch_waits_for_the_end_and_happens_once(gateway, client_of, tmp_path):
     alice("fetch", job, "--to", str(tmp_path / "elsewhere"))
     assert (tmp_path / "elsewhere/result").read_text() == "made\n"
     assert "fetched already" in alice.refusal("fetch", job)
+
+
+@pytest.mark.slow
+def test_a_remote_client_looks_into_its_running_job(client_of):
+    alice = client_of(ALICE)
+    job = alice.submit("--", "perl", "-e", WEB_SERVER)
+    with alice.start("cat", "-f", job, "port") as following:
+        port = following.stdout.readline()
+        following.terminate()
+    assert alice("shell", job, "--", "cat", "port").stdout == port
+    with forwarding(alice, job, port.strip()) as (_, address):
+        assert page_at(address) == f"job {job}"
+    assert Path(alice("fetch", job).stdout.strip(), "port").read_text() == port
+    alice("cancel", job)
+    alice("wait", job, status=1)
 
 
 def test_files_keep_their_rules_on_the_way_through_the_gateway(gateway, client_of):
