@@ -14,15 +14,17 @@ from broker.cli.output import warn
 from broker.cli.warnings import likely_mistakes
 from broker.config.paths import current_directory
 from broker.formats.options import (
+    Given,
     OptionContext,
     add_options,
     apply_options,
-    array_in,
     attach_values,
     given_in,
 )
 from broker.formats.reading import MAX_FILE_BYTES, FileWarning, Mappings, Options, Reading
+from broker.formats.sweeps import SWEEP_KEYS, array_for
 from broker.model.errors import InvalidError, NotFoundError, UnavailableError
+from broker.model.notify_urls import with_urls_masked
 from broker.model.spec import JobSpec
 from broker.model.validation import validate
 
@@ -42,11 +44,13 @@ class JobCommand(Command):
         cut = words.index("--") if "--" in words else len(words)
         args, unknown = parser.parse_known_args(attach_values(words[:cut]))
         if options := [word for word in unknown if word.startswith("-")]:
-            parser.error(f"there is no option {options[0]} (the job's own arguments go after --)")
+            parser.error(
+                f"there is no option {with_urls_masked(options[0])} (the job's own arguments go after --)"
+            )
         if extra := args.file[1:] + unknown:
             parser.error(
-                f"{extra[0]!r} is one word too many: a command and its arguments go after --, "
-                "and --in takes one path or one quoted pattern"
+                f"{with_urls_masked(extra[0])!r} is one word too many: a command and its arguments go "
+                "after --, and --in takes one path or one quoted pattern"
             )
         args.file = args.file[0] if args.file else None
         args.words = tuple(words[cut + 1 :])
@@ -68,14 +72,18 @@ def read_specs(args: Args) -> list[JobSpec]:
     elif given.keys() & {"python", "conda", "container"} and is_plain_python(args.file):
         reading = _program(args.file)
     elif os.path.exists(args.file):
+        others = {key: value for key, value in given.items() if key not in SWEEP_KEYS}
+        typed = apply_options(JobSpec(args.words), others, context)
         reading = read_job_file(
             args.file,
             portable="portable" in given,
-            array=array_in(given, context),
+            array=array_for(typed, given, context.exists, context.read),
             continue_until=given.get("continue_until"),
         )
     else:
-        raise InvalidError(f"{args.file}: there is no such file; to run a command, put -- before it")
+        raise InvalidError(
+            f"{with_urls_masked(args.file)}: there is no such file; to run a command, put -- before it"
+        )
     for warning in reading.warnings:
         warn(located(args.file, warning))
     specs = []
@@ -92,7 +100,7 @@ def read_specs(args: Args) -> list[JobSpec]:
     mistakes = (each for spec in specs for each in likely_mistakes(spec, typed=reading.format == PROGRAM))
     for mistake in dict.fromkeys(mistakes):
         warn(mistake)
-    return [_with_row_names(spec) if "each" in given and not spec.name else spec for spec in specs]
+    return [spec if spec.name else _with_row_names(spec, given) for spec in specs]
 
 
 def _with_own_python(spec: JobSpec) -> JobSpec:
@@ -103,15 +111,22 @@ def _with_own_python(spec: JobSpec) -> JobSpec:
     return spec
 
 
-def _with_row_names(spec: JobSpec) -> JobSpec:
-    """Name each job after its first cell, unless that may be a secret: other users can list job names."""
+def _with_row_names(spec: JobSpec, given: Given) -> JobSpec:
+    """Name each job after its first cell and its axes, but for secrets: other users can list job names."""
+    if not (array := spec.array) or not given.keys() & {"each", "grid"}:
+        return spec
     from broker.staging.redaction import secret_columns
 
-    if not (array := spec.array) or array.columns[0] in secret_columns(spec):
-        return spec
-    if all(len(row[0]) <= _LONGEST_LABEL and "://" not in row[0] for row in array.rows):
-        return replace(spec, name=f"{spec.title} {{{array.columns[0]}}}")
-    return spec
+    parts = {array.columns[0]: f"{{{array.columns[0]}}}"} if "each" in given else {}
+    parts |= {axis.name: f"{axis.name}={{{axis.name}}}" for axis in given.get("grid", ())}
+    secret = secret_columns(spec)
+    shown = [
+        parts[column]
+        for at, column in enumerate(array.columns)
+        if column in parts and column not in secret
+        if all(len(row[at]) <= _LONGEST_LABEL and "://" not in row[at] for row in array.rows)
+    ]
+    return replace(spec, name=" ".join((spec.title, *shown))) if shown else spec
 
 
 def read_job_file(path: str, **choices: Any) -> Reading:

@@ -45,10 +45,12 @@ def spec_fields(spec: JobSpec) -> dict[str, object]:
         "deadline": _moment(spec.deadline),
         "priority": spec.priority or None,
         "retries": spec.retries or None,
+        "grows": "after a memory or time limit" if spec.grow else None,
         "signal": spec.alert and f"{spec.alert.signal}, {format_duration(spec.alert.before_s)} ahead",
         "checkpoint": ", ".join(spec.checkpoint),
         "continues until": spec.continue_until,
         "mail": spec.notice and (", ".join(spec.notice.addresses) or "the owner"),
+        "notifies": list(spec.notify),
         "labels": [f"{name}={value}" for name, value in spec.labels.items()],
     }
 

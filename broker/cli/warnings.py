@@ -4,10 +4,12 @@ import os
 import re
 from collections.abc import Iterator
 
-from broker.model.placeholders import OUT_DIR_ID
+from msgspec.structs import replace
+
+from broker.model.placeholders import OUT_DIR_ID, placeholders_in
 from broker.model.spec import Array, Fact, JobSpec, Workplace
 
-_PLACEHOLDER = re.compile(r"(?<!\$)\{([\w .-]{1,80})\}")
+_NAME = re.compile(r"[\w .-]{1,80}")
 _AWK_STATEMENTS = ("print", "next", "exit", "getline")
 
 
@@ -48,20 +50,10 @@ def _misspelt_placeholders(spec: JobSpec, array: Array) -> Iterator[str]:
             yield f"{{{name}}} is not filled in; did you mean {{{known[close[0]]}}}?"
         elif columns and name.isidentifier() and name not in _AWK_STATEMENTS:
             yield f"{{{name}}} is not filled in; the table has {columns}"
-    if columns and not used:
+    if columns and not placeholders_in(spec, after_dollar=True):
         yield f"the job uses no column of the table, which has {columns}"
 
 
 def _placeholders(spec: JobSpec) -> list[str]:
-    texts = [
-        spec.name,
-        *spec.command,
-        *spec.env.values(),
-        spec.workdir,
-        spec.out_dir and spec.out_dir.replace(OUT_DIR_ID, ""),
-        *spec.exclude,
-        *(text for each in spec.inputs for text in (each.source, each.name)),
-        *(text for each in spec.outputs or () for text in (each.name, each.target)),
-        *(stream.path for stream in (spec.stdin, spec.stdout, spec.stderr) if stream),
-    ]
-    return [name for text in texts if text for name in _PLACEHOLDER.findall(text)]
+    own = replace(spec, out_dir=spec.out_dir and spec.out_dir.replace(OUT_DIR_ID, ""))
+    return [name for name in placeholders_in(own) if _NAME.fullmatch(name)]

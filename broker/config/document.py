@@ -7,6 +7,7 @@ from typing import Any
 
 from broker.config.values import suggest
 from broker.model.errors import InvalidError
+from broker.model.notify_urls import with_urls_masked
 from broker.model.units import MIB
 
 Reader = Callable[[object], Any]
@@ -53,7 +54,7 @@ def parse(text: str, path: str) -> dict[str, Any]:
 def read_entries(table: object, read: Callable[[str, object], Any]) -> dict[str, Any]:
     """Read a table whose keys the user chooses, such as `[sites]`."""
     if not isinstance(table, Mapping):
-        raise InvalidError(f"expected a table of NAME = VALUE, not {repr(table)[:80]}")
+        raise InvalidError(f"expected a table of NAME = VALUE, not {with_urls_masked(repr(table))[:80]}")
     entries = {}
     for key, value in table.items():
         try:

@@ -29,6 +29,7 @@ from broker.formats.reading import Mappings
 from broker.model.errors import InvalidError
 from broker.model.inventory import Maintenance
 from broker.model.native import MAX_NATIVE_ARRAY
+from broker.model.notify_urls import url_problems
 from broker.model.resources import SITE_NAME
 from broker.model.scheduling import Scheduling, UserSettings
 from broker.model.sites import Community, Machines, QueueSettings, SiteSettings
@@ -52,6 +53,7 @@ class Settings(Struct, frozen=True):
     categories: dict[str, str] = {}  # Each DRMAA job category stands for options of `broker submit`.
     hook: tuple[str, ...] = ()  # This command runs when a job ends.
     hook_timeout: float = 60
+    notify: tuple[str, ...] = ()  # These secret URLs are told of every submission's end.
     service: Service | None = None  # A personal daemon has None.
     portable: Mappings = {}
 
@@ -73,10 +75,7 @@ def parse_settings(text: str, path: str) -> Settings:
         "remote": partial(read_remote, directory=directory),
         "categories": _table_of(_submit_options),
         "portable": read_mappings,
-        "hooks": partial(
-            read_keys,
-            readers={"on_end": partial(values.command, directory=directory), "timeout": values.period},
-        ),
+        "hooks": partial(_hooks, directory=directory),
     }
     try:
         found = read_keys(parse(text, path), sections)
@@ -86,9 +85,26 @@ def parse_settings(text: str, path: str) -> Settings:
         raise InvalidError(f"{path}:{line_of(text, error.keys)}: {error}") from None
     sites = found.pop("sites", None) or {"local": SiteSettings(name="local", scheduler="direct")}
     listen, hooks = found.pop("metrics", {}).get("listen"), found.pop("hooks", {})
-    return Settings(
-        sites, listen, hook=hooks.get("on_end", ()), hook_timeout=hooks.get("timeout", 60), **found
-    )
+    return Settings(sites, listen, **hooks, **found)
+
+
+def _hooks(table: object, directory: str) -> dict[str, Any]:
+    """Return the fields of `Settings` that the table sets."""
+    readers: dict[str, Reader] = {
+        "on_end": partial(values.command, directory=directory),
+        "timeout": values.period,
+        "notify": _notify_urls,
+    }
+    fields = {"on_end": "hook", "timeout": "hook_timeout", "notify": "notify"}
+    return {fields[key]: value for key, value in read_keys(table, readers).items()}
+
+
+def _notify_urls(value: object) -> tuple[str, ...]:
+    """Never quote the value in an error, because it is secret."""
+    urls = [each.strip() if isinstance(each, str) else "" for each in values.one_or_more(value)]
+    for problem in url_problems(urls):
+        raise InvalidError(problem)
+    return tuple(dict.fromkeys(urls))
 
 
 def parse_site(name: str, table: object, directory: str) -> SiteSettings:

@@ -8,6 +8,7 @@ from functools import cached_property
 from broker.config.paths import Paths
 from broker.config.settings import Settings
 from broker.daemon.drmaa_sessions import Sessions
+from broker.daemon.hooks.notifications import NotificationSender
 from broker.daemon.hooks.runner import HookRunner
 from broker.daemon.loop import MainLoop
 from broker.daemon.metrics.counters import Metrics
@@ -51,6 +52,10 @@ class Daemon:
     @cached_property
     def hooks(self) -> HookRunner:
         return HookRunner(self.store, self.loop, self.installation, self.agents.executor)
+
+    @cached_property
+    def notifications(self) -> NotificationSender:
+        return NotificationSender(self.store, self.loop.notifier, lambda: self.settings, self.agents.executor)
 
     @cached_property
     def snapshots(self) -> SnapshotCollector:

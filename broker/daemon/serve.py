@@ -86,6 +86,7 @@ async def _run(
     _handle_signals(daemon, manager, tasks)
 
     await daemon.hooks.mark(settings)
+    await daemon.notifications.mark()
     await loop.start(agents)
     await gauges.measure_disk()
     async with AsyncExitStack() as parts:
@@ -104,6 +105,8 @@ async def _run(
         timers.start()
         parts.callback(timers.pause)
         await agents.connect()
+        daemon.notifications.start()
+        parts.push_async_callback(daemon.notifications.close)
         await parts.enter_async_context(remote_port(daemon))
         await parts.enter_async_context(api_socket(daemon, inherited))
         parts.callback(tasks.cancel)

@@ -13,6 +13,8 @@ from broker.model.resources import MAX_RACE
 from broker.model.spec import Alert, Array
 from broker.model.units import parse_duration, parse_size
 
+MAX_LABELS, MAX_LABEL_KEY, MAX_LABEL_VALUE = 32, 63, 255
+
 _LARGEST = 2**31 - 1
 _DAYS_TO_NEXT_LEAP_DAY = 8 * 366
 
@@ -81,6 +83,28 @@ def variable(text: str) -> tuple[str, str | None]:
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise InvalidError(f"{name!r} is not a variable's name; write NAME=VALUE")
     return name, value if equals else None
+
+
+def label(text: str) -> tuple[str, str]:
+    key, _, value = text.partition("=")
+    if not re.fullmatch(r"\w[\w./-]*", key) or len(key) > MAX_LABEL_KEY:
+        raise InvalidError(
+            f"{key[:80]!r} cannot name a label; write KEY=VALUE, "
+            f"with up to {MAX_LABEL_KEY} letters, digits and _ . / - as the key"
+        )
+    if not value or len(value) > MAX_LABEL_VALUE or not value.isprintable():
+        raise InvalidError(f"{key} needs one line of 1 to {MAX_LABEL_VALUE} characters; write {key}=VALUE")
+    return key, value
+
+
+def rows(text: str) -> Indices | str:
+    return text if text == "visible" else Indices.parse(text)
+
+
+def cell_form(text: str) -> str:
+    if text not in ("decimal-comma", "decimal-point", "as-written"):
+        raise InvalidError(f"{text!r} is not one of decimal-comma, decimal-point and as-written")
+    return text
 
 
 def array(text: str) -> Array:

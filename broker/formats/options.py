@@ -10,11 +10,13 @@ from msgspec.structs import replace
 
 from broker.formats import option_values as values
 from broker.formats.site_values import with_accounts, with_qos, with_queues
+from broker.formats.sweeps import with_sweep
 from broker.model.environments import Environment
 from broker.model.errors import InvalidError
 from broker.model.inventory import canonical_arch
+from broker.model.notify_urls import with_urls_masked
 from broker.model.resources import Resources
-from broker.model.spec import Array, Credential, Dependency, Input, JobSpec, Notice, Output, Stream, Workplace
+from broker.model.spec import Credential, Dependency, Input, JobSpec, Notice, Output, Stream, Workplace
 
 LAUNCHERS = frozenset(
     {"srun", "mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun", "aprun", "jsrun", "ibrun", "blaunch"}
@@ -54,6 +56,12 @@ def _stream(path: str) -> Stream:
 def _credential(text: str) -> Credential:
     named = re.fullmatch(r"(.*):([A-Za-z_]\w*)", text, re.ASCII | re.DOTALL)
     return Credential(named[1], named[2]) if named else Credential(values.word(text))
+
+
+def _axis(text: str) -> object:
+    from broker.formats.grid import parse_axis
+
+    return parse_axis(text)
 
 
 def _arch(name: str) -> str:
@@ -117,11 +125,25 @@ OPTIONS = {
     ),
     "many jobs": (
         Option("--array", "RANGE[%N]", "a job for each {index} of 1-200, 1,5,9 or 0-99:10", values.array),
-        Option("--each", "TABLE[%N]", "a job for each row of a TSV or CSV file, with its {column}s"),
+        Option("--each", "TABLE[%N]", "a job for each row of a CSV, TSV or .xlsx file, with its {column}s"),
+        Option(
+            "--grid",
+            "NAME=VALUES",
+            "a job for each {NAME} of 0.1,0.01 or 1-5; axes multiply",
+            _axis,
+            repeats=True,
+        ),
         Option("--pack", None, "run short jobs side by side, inside a few allocations", field="needs.pack"),
         Option("--after", "ID", "wait until this job is done", values.names, repeats=True),
         Option("--after-any", "ID", "wait until this job has ended in any way", values.names, repeats=True),
         Option("--after-each", "ID", "wait for the same index of this array", values.names, repeats=True),
+    ),
+    "reading the table of --each": (
+        Option("--encoding", "NAME", "its encoding, such as cp1252 or utf-16 (default: UTF-8)"),
+        Option("--sheet", "NAME", "the sheet of a workbook"),
+        Option("--header", "ROW", "the row that names the columns", values.count),
+        Option("--rows", "RANGE", "the rows that are jobs, such as 2-40,45, or `visible`", values.rows),
+        Option("--cells", "FORM", "decimal-comma, decimal-point or as-written", values.cell_form),
     ),
     "long jobs": (
         Option("--signal", "NAME[@TIME]", "a signal before the time limit (USR1@60s)", values.alert, "alert"),
@@ -130,12 +152,19 @@ OPTIONS = {
     ),
     "handling": (
         Option("--name", "NAME", "the job's name (default: the program's)", field="name"),
+        Option(
+            "--label", "KEY=VALUE", "a label to find the job by; takes {column}", values.label, repeats=True
+        ),
         Option("--project", "NAME", "whose share and usage the job counts for", field="needs.project"),
         Option("--hold", None, "wait for `broker release`", field="hold"),
         Option("--begin", "WHEN", "start no sooner than +2h, 18:00 or 2030-01-31T18:00"),
         Option("--deadline", "WHEN", "end the job if it has not finished by then"),
         Option("--priority", "N", "higher goes first among your jobs", values.integer, "priority"),
         Option("--retries", "N", "run again after a failure, up to N times", values.retries, "retries"),
+        Option("--grow", None, "double the memory or time for a retry after that limit", field="grow"),
+        Option(
+            "--notify", "URL", "tell this Apprise URL of the end; @FILE reads URLs from a file", repeats=True
+        ),
         Option("--mail", "ADDRESS", "whom the completion hook tells", values.names, repeats=True),
     ),
 }
@@ -154,7 +183,7 @@ _MAY_START_WITH_A_DASH = ("--submit-arg", "--rank")
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InvalidError(f"{message}; `broker submit --help` lists the options")
+        raise InvalidError(f"{with_urls_masked(message)}; `broker submit --help` lists the options")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -201,8 +230,9 @@ def apply_options(
         if option.field and option.key in given:
             spec = _with_field(spec, option.field, given[option.key])
     spec = _with_site_values(_with_resources(spec, given, batch_script), given)
-    for step in (_with_files, _with_environment, _with_array, _with_handling):
+    for step in (_with_files, _with_environment, _with_handling):
         spec = step(spec, given, context)
+    spec = with_sweep(_with_labels(spec, given), given, context.exists, context.read)
     if spec.needs.modules:
         from broker.formats.module_loads import sets_up_modules
 
@@ -290,22 +320,26 @@ def _with_environment(spec: JobSpec, given: Given, context: OptionContext) -> Jo
     return replace(spec, env=env, credentials=spec.credentials + given.get("credential", ()))
 
 
-def array_in(given: Given, context: OptionContext) -> Array | None:
-    if "each" not in given:
-        return given.get("array")
-    from broker.formats.sheets import read_sheet
+def _with_labels(spec: JobSpec, given: Given) -> JobSpec:
+    labels: dict[str, str] = {}
+    for key, value in given.get("label", ()):
+        if labels.setdefault(key, value) != value:
+            raise InvalidError(f"--label: {key} is given several values, but holds one; keep one")
+    if len(labels) > values.MAX_LABELS:
+        raise InvalidError(f"--label: a job takes at most {values.MAX_LABELS} labels; give fewer")
+    return replace(spec, labels=spec.labels | labels) if labels else spec
 
-    path, throttle = given["each"], None
-    if not context.exists(path) and (throttled := re.fullmatch(r"(.+)%(\d+)", path, re.DOTALL)):
-        path, throttle = throttled[1], values.count(throttled[2])
-    return replace(read_sheet(context.read(path), path), throttle=throttle)
 
-
-def _with_array(spec: JobSpec, given: Given, context: OptionContext) -> JobSpec:
-    for key in given.keys() & {"array", "each"}:
-        if spec.array and spec.array.rows:
-            raise InvalidError(f"--{key}: the file is a sweep with values of its own; leave the option out")
-    return replace(spec, array=array_in(given, context) or spec.array)
+def _urls_in(typed: str, context: OptionContext) -> list[str]:
+    """`@FILE` keeps URLs out of the shell's history and the list of processes."""
+    if not typed.startswith("@"):
+        return [typed.strip()]
+    if "://" in typed:
+        raise InvalidError("--notify: @ goes before the name of a file; leave it out before a URL")
+    lines = context.read(typed[1:]).decode("utf-8-sig", "surrogateescape").splitlines()
+    if urls := [url for line in lines if (url := line.strip()) and not url.startswith("#")]:
+        return urls
+    raise InvalidError(f"--notify: {typed[1:]} has no URL; write one on each line")
 
 
 def _with_handling(spec: JobSpec, given: Given, context: OptionContext) -> JobSpec:
@@ -324,6 +358,8 @@ def _with_handling(spec: JobSpec, given: Given, context: OptionContext) -> JobSp
             raise InvalidError(f"--{key}: {error}") from None
     if "mail" in given:
         spec = replace(spec, notice=replace(spec.notice or Notice(), addresses=given["mail"]))
+    if urls := [url for typed in given.get("notify", ()) for url in _urls_in(typed, context)]:
+        spec = replace(spec, notify=tuple(dict.fromkeys((*spec.notify, *urls))))
     return spec
 
 

@@ -5,6 +5,7 @@ import re
 from msgspec.structs import replace
 
 from broker.model.ids import JobId
+from broker.model.notify_urls import masked
 from broker.model.spec import JobSpec, Stream
 
 JOB_ID, ARRAY_ID, INDEX = "{broker.id}", "{broker.array}", "{broker.index}"
@@ -12,6 +13,30 @@ ARRAY_SIZE, FIRST_INDEX, LAST_INDEX = "{broker.count}", "{broker.first}", "{brok
 OUT_DIR_ID = "{id}"  # This placeholder is filled in only in `out_dir`.
 
 PLACEHOLDER = re.compile(r"\{[^{}]+\}")
+
+
+def placeholders_in(spec: JobSpec, *, after_dollar: bool = False) -> list[str]:
+    """Return the names in braces, in the texts that `expand` fills in. `${NAME}` is mostly a shell's own."""
+    texts = [
+        spec.name,
+        *spec.command,
+        *spec.env.values(),
+        *spec.labels.values(),
+        spec.workdir,
+        spec.out_dir,
+        spec.continue_until,
+        *spec.checkpoint,
+        *spec.exclude,
+        *(text for each in spec.inputs for text in (each.source, each.name)),
+        *(text for each in spec.outputs or () for text in (each.name, each.target)),
+        *(stream.path for stream in (spec.stdin, spec.stdout, spec.stderr) if stream),
+    ]
+    return [
+        found[0][1:-1]
+        for text in filter(None, texts)
+        for found in PLACEHOLDER.finditer(text)
+        if after_dollar or not text.endswith("$", 0, found.start())
+    ]
 
 
 def values_for(spec: JobSpec, job: JobId) -> dict[str, str]:
@@ -58,6 +83,8 @@ def expand(spec: JobSpec, job: JobId) -> JobSpec:
         name=fill(spec.name),
         command=tuple(map(fill, spec.command)),
         env={name: fill(value) for name, value in spec.env.items()},
+        labels={key: fill(value) for key, value in spec.labels.items()},
+        notify=tuple(map(masked, spec.notify)),  # Only the whole submission notifies, so no job needs them.
         workdir=fill_optional(spec.workdir),
         inputs=tuple(
             replace(each, source=fill_optional(each.source), name=fill_optional(each.name))

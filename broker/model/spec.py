@@ -184,6 +184,7 @@ class JobSpec(Described, frozen=True):
     # These files go from one start to the next. A last part may be a pattern.
     checkpoint: tuple[str, ...] = ()
     notice: Notice | None = None
+    notify: tuple[str, ...] = ()  # These Apprise URLs are told when all its jobs have ended. They are secret.
     labels: dict[str, str] = {}  # Labels are kept and shown, and have no effect on the job.
     exclude: tuple[str, ...] = ()  # Inputs that match these gitignore patterns are not sent.
     out_dir: str | None = None  # Results and logs go here, relative to `directory`. `{id}` is the job's id.

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from broker.model.environments import Environment
 from broker.model.errors import InvalidError
 from broker.model.indices import MAX_ARRAY_SIZE, MAX_INDEX, Indices
+from broker.model.notify_urls import url_problems
 from broker.model.placeholders import ARRAY_ID, INDEX, JOB_ID, OUT_DIR_ID, PLACEHOLDER
 from broker.model.resources import Resources
 from broker.model.spec import Array, JobSpec, Workplace
@@ -31,6 +32,7 @@ def _problems(spec: JobSpec) -> Iterator[str]:
     yield from _credential_problems(spec)
     yield from _workplace_problems(spec)
     yield from _running_problems(spec)
+    yield from (f"--notify: {problem}" for problem in url_problems(spec.notify))
     if spec.environment:
         yield from _environment_problems(spec.environment, spec.array)
     if spec.array:
@@ -68,6 +70,7 @@ def _texts(spec: JobSpec) -> Iterator[tuple[str, str]]:
     streams = [stream.path for stream in (spec.stdin, spec.stdout, spec.stderr) if stream]
     groups: dict[str, Sequence[str | None]] = {
         "the name": [spec.name],
+        "a label": [*spec.labels, *spec.labels.values()],
         "a directory": [spec.directory, spec.workdir, spec.out_dir],
         "a pattern to exclude": spec.exclude,
         "a stream's path": streams,

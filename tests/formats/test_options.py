@@ -5,6 +5,7 @@ from datetime import datetime
 import pytest
 
 from broker.formats.options import OPTIONS, OptionContext, apply_options, parse_options
+from broker.formats.sweeps import TABLE_KEYS
 from broker.model.errors import InvalidError
 from broker.model.indices import Indices
 from broker.model.resources import Needs, Resources
@@ -192,10 +193,11 @@ def test_no_option_is_without_effect():
     launched = JobSpec(("work",), launch=True)
     values = {"--mem": "1G", "--time": "1h", "--begin": "1h", "--deadline": "1h"}
     values |= {"--each": "rows.tsv", "--env": "A=b", "--signal": "USR1"}
+    values |= {"--grid": "x=1,2", "--label": "a=b"}
     for option in (option for group in OPTIONS.values() for option in group):
-        if option.flag == "--portable":  # it is for the file's reader
+        if option.key in ("portable", *TABLE_KEYS):  # These are for the readers of files.
             continue
-        before = launched if option.flag == "--no-launcher" else PLAIN
+        before = {"--no-launcher": launched, "--grid": JobSpec(("work", "{x}"))}.get(option.flag, PLAIN)
         line = f"{option.flag} {values.get(option.flag, '2') if option.metavar else ''}"
         assert applied(line, before) != before, option.flag
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import cast
 
 import msgspec
+from msgspec.structs import replace
 
 from broker.cli.command import Args, argument, command, flag
 from broker.cli.job_spec import PROGRAM, located, read_job_file
@@ -70,7 +71,9 @@ def convert(args: Args) -> None:
             None,
             f"it describes {len(reading.jobs)} jobs and JSDL holds one; convert each by itself",
         )
-    document = write(reading.jobs[0])
+    document = write(replace(reading.jobs[0], notify=()))
+    if reading.jobs[0].notify:
+        warn("the URLs to notify are secret, and are left out; give them to the submit with --notify")
     for warning in reading.warnings:
         warn(located(args.file, warning))
     sys.stdout.buffer.write(document.encode())
@@ -139,6 +142,7 @@ def _job_json(spec: JobSpec, index: int | None, format_name: str) -> dict[str, o
         **{name: stream and hidden(stream.path) for name, stream in streams.items()},
         "workdir": spec.workdir,
         "launch": spec.launch,
+        "labels": spec.labels,
         "resources": msgspec.to_builtins(asked),
         "needs": msgspec.to_builtins(spec.needs),
         "after": msgspec.to_builtins(spec.after),

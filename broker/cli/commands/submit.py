@@ -54,6 +54,7 @@ submit = JobCommand(
         "submit --cpus 8 --mem 16G --time 2h --in data/ ./analyse.sh -- --fast",
         "submit --array 1-200%20 --in 'part{index}.txt' -- wc -l 'part{index}.txt'",
         "submit --each samples.tsv --in '{reads}' -- ./align.sh '{reads}' '{sample}.bam'",
+        "submit --grid lr=0.1,0.01 --grid seed=1-5 -- ./train '{lr}' '{seed}'",
         "submit --portable --after 12 job.pbs",
     ],
 )

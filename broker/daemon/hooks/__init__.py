@@ -1,1 +1,1 @@
-"""The completion hook: when it runs, and what it is told."""
+"""What tells the outside that jobs have ended: the completion hook, and notifications."""

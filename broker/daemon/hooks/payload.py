@@ -14,6 +14,7 @@ from broker.model.records import LogEntry, Submission
 from broker.model.sites import site_name_of
 from broker.model.states import State
 from broker.model.views import JobView
+from broker.staging.redaction import labels_for_display
 from broker.store import queries
 from broker.store.store import Store
 
@@ -76,7 +77,7 @@ async def hook_events(
                     job=_as_it_was(viewer.one(record), entry),
                     indices=str(entry.indices) if entry.indices else None,
                     directory=submission.spec.directory,
-                    labels=submission.spec.labels,
+                    labels=labels_for_display(submission.spec, entry.job),
                     mail_to=mail_to,
                     array=submission.counts if submission.spec.array and seq in closing else None,
                 )

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from broker.adapters.registry import adapter_class, adapter_names
 from broker.config import settings
-from broker.formats import options, recognise, sheets
+from broker.formats import options, recognise
+from broker.formats.tables import reader
 from broker.matching import expressions
 from tests.adapters.standins import driver
 
@@ -63,7 +64,7 @@ def pytest_configure():
     driver.PUBLIC = Path("/nonexistent")
     _overhear(recognise, "read_description", _job_file)
     _overhear(options, "parse_options", _options)
-    _overhear(sheets, "read_sheet", lambda data, *_: keep("sheet", data))
+    _overhear(reader, "read_table", lambda data, *_: keep("sheet", data))
     _overhear(expressions, "parse_expression", lambda text: keep("expression", text))
     _overhear(settings, "parse_settings", lambda text, *_: keep("config", text))
     for adapter in map(adapter_class, adapter_names()):

@@ -14,7 +14,7 @@ fuzz_python() {
     python -c 'import atheris' 2>/dev/null || python -m pip install -q atheris
     [ -e "$FUZZ_DIR/harvested" ] || {
         pytest -q -p tests.faults.fuzz.harvest -m 'not lab and not slow' tests/{formats,matching,config} \
-            tests/cli/test_{options,sheets}.py tests/adapters/test_{slurm,gridengine,htcondor,lsf,pbs,torque}.py &&
+            tests/adapters/test_{slurm,gridengine,htcondor,lsf,pbs,torque}.py &&
             touch "$FUZZ_DIR/harvested"
     }
     python -m tests.faults.fuzz.explore "$@" -max_len=30000

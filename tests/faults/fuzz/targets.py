@@ -18,7 +18,8 @@ from broker.drmaa import codec, values
 from broker.formats.options import OptionContext, apply_options, parse_options
 from broker.formats.reading import Options
 from broker.formats.recognise import read_description
-from broker.formats.sheets import read_sheet
+from broker.formats.tables.reader import read_table
+from broker.formats.tables.rows import TableOptions
 from broker.matching.expressions import parse_expression
 from broker.model.errors import BrokerError
 from broker.model.evidence import AttemptStatus
@@ -102,7 +103,8 @@ def expression(data):
 
 
 def sheet(data):
-    _use(JobSpec(("echo", "{sample}"), array=read_sheet(data, "samples.csv")))
+    array = read_table(data, "samples.csv", TableOptions(used=frozenset({"sample"})))
+    _use(JobSpec(("echo", "{sample}"), array=array))
 
 
 def options(data):

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from broker.config.settings import load_settings
 from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
+from broker.daemon.hooks.notifications import check_config_urls
 from broker.formats.reading import Mappings
 from broker.model.callers import Caller
 from broker.model.errors import WrongStateError
@@ -52,5 +53,6 @@ async def reload(daemon: Daemon, caller: Caller) -> None:
             raise WrongStateError(
                 f"{what} has changed, which takes a restart; run `broker stop`, which loses no job"
             )
+    await check_config_urls(settings)
     await daemon.agents.configure(settings)
     await daemon.hooks.configure(settings)

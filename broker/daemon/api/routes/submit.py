@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
+from broker.daemon.hooks.notifications import check_urls
 from broker.daemon.hooks.payload import NO_HOOK
 from broker.daemon.sites.agent import SiteAgent
 from broker.daemon.views.sites import with_site_titles
@@ -90,6 +91,7 @@ async def _checked(
         validate(specs[0])
     else:
         await in_thread(_validate, specs)
+    await check_urls(specs, executor)
     specs = [await with_checked_credentials(spec, executor) for spec in specs]
     specs = [await _with_plain_parent_ids(daemon, caller, spec) if spec.after else spec for spec in specs]
     if any(spec.environment for spec in specs):

@@ -1,0 +1,1 @@
+"""The table of `--each`, as people and spreadsheets save it."""
