@@ -88,4 +88,5 @@ def log_failure(subject: str, error: BaseException) -> None:
 def describe_failure(error: BaseException) -> str:
     if isinstance(error, BrokerError):
         return str(error)
-    return f"the daemon met a fault of its own ({error!r}); see its log"
+    # The repr of a UnicodeError holds its whole text, which may be a job's script with its secrets.
+    return f"the daemon met a fault of its own ({type(error).__name__}: {error}); see its log"

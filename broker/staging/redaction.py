@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from broker.model.ids import JobId
-from broker.model.placeholders import expand
+from broker.model.notify_urls import masked
+from broker.model.placeholders import PLACEHOLDER, expand, values_for
 from broker.model.spec import JobSpec
 from broker.staging.urls import locations_of, without_password
 
@@ -37,10 +38,25 @@ def spec_for_display(spec: JobSpec, job: JobId | None) -> JobSpec:
 
 def redacted(spec: JobSpec) -> JobSpec:
     """Hide the passwords in URLs, and the values whose names suggest a secret."""
-    spec = without_passwords(without_columns(spec, secret_columns(spec)))
+    spec = without_passwords(without_columns(without_notify_urls(spec), secret_columns(spec)))
     env = {name: HIDDEN if _SECRET_NAME.search(name) else value for name, value in spec.env.items()}
     # The client finds a remote submit's files by its directory.
     return replace(_with_texts(replace(spec, env=env), _without_assignments), directory=spec.directory)
+
+
+def without_notify_urls(spec: JobSpec) -> JobSpec:
+    return replace(spec, notify=tuple(map(masked, spec.notify)))
+
+
+def labels_for_display(spec: JobSpec, job: JobId) -> dict[str, str]:
+    """Fill in one job's labels, without the cells that are secret."""
+    if not any("{" in value for value in spec.labels.values()):
+        return spec.labels
+    values = values_for(spec, job) | {f"{{{column}}}": HIDDEN for column in secret_columns(spec)}
+    return {
+        key: without_password(PLACEHOLDER.sub(lambda found: values.get(found[0], found[0]), value))
+        for key, value in spec.labels.items()
+    }
 
 
 def redacted_text(text: str, secrets: Collection[str] = ()) -> str:

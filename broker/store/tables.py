@@ -101,6 +101,18 @@ transitions = Table(
     sqlite_autoincrement=True,
 )
 
+notifications = Table(
+    "notifications",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    Column("sender", Text, primary_key=True),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("due", Double),
+    Column("record", Text, nullable=False),
+    Index("notifications_by_due", "due"),
+)
+
 # A row says that a DRMAA program has collected a job's end, and by which call.
 drmaa_reaped = Table(
     "drmaa_reaped",

@@ -17,7 +17,7 @@ from broker.model.placeholders import expand
 from broker.model.states import State
 from broker.model.units import format_size
 from broker.model.views import Explanation, JobView
-from broker.staging.redaction import spec_for_display
+from broker.staging.redaction import spec_for_display, without_notify_urls
 from broker.store import queries
 
 routes = Routes()
@@ -113,13 +113,14 @@ async def show_job(daemon: Daemon, caller: Caller, id: str, secrets: bool = Fals
     if not secrets:
         view.spec = spec_for_display(spec, None if view.counts else found.id)
     elif caller.is_personal or caller.name == view.owner:
-        view.spec = spec if view.counts else expand(spec, found.id)
+        view.spec = without_notify_urls(spec) if view.counts else expand(spec, found.id)
     else:
         raise ForbiddenError(f"only {view.owner} may see the secrets of job {view.id}; leave out --secrets")
     _name_barred_owners(daemon, [view])
     _name_activities(daemon, [view])
     if spec.notice and not daemon.settings.hook:
         view.notes = [*view.notes, NO_HOOK]
+    view.notes = [*view.notes, *await daemon.notifications.notes(found.submission)]
     return view
 
 
