@@ -19,6 +19,7 @@ from broker.remote.shell_pool import ShellPool
 from broker.remote.spool_location import locate_spool
 from broker.remote.transports.base import CredentialsError, HostKeyError, LoginError, Prompter
 from broker.remote.transports.connect import connect_to_host
+from broker.remote.transports.kerberos import TicketWatch
 from broker.remote.transports.login_files import FileWatch, LoginFiles, local_time
 from broker.tasks import SupervisedTasks, describe_failure, log_failure
 
@@ -61,7 +62,7 @@ class Login:
         self._hosts: deque[str | None] = deque(site.host or [None])
         self._reconnect = ReconnectPolicy(site.max_connects_per_hour, len(self._hosts))
         self._files: LoginFiles
-        self._remedies: list[FileWatch] = []  # A change of these files is worth another try.
+        self._remedies: list[FileWatch | TicketWatch] = []  # A change of these is worth another try.
         self._announced_expiry: float | None = None
         self._runner: CommandRunner | None = None
         self._connecting = asyncio.Lock()
@@ -204,7 +205,7 @@ class Login:
         reason = "; ".join(sorted(map(str, failures)))
         self._remedies = []
         if isinstance(failures[-1], CredentialsError):
-            self._remedies = [self._files.identity_files]
+            self._remedies = [self._files.identity_files, *filter(None, [self._files.ticket])]
         elif sum(isinstance(failure, HostKeyError) for failure in failures) == len(self._hosts):
             self._remedies = [self._files.host_key_files]
         self._report(Health.NEEDS_LOGIN if self._remedies else Health.DOWN, reason)

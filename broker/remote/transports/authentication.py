@@ -26,6 +26,7 @@ class Authenticator(asyncssh.SSHClient):
         prompter: Prompter | None,
     ) -> None:
         self.obstacles: list[str] = []  # why a key or a password was not offered
+        self.was_asked = False  # whether the host takes a key, a password or a code
         self.lost = asyncio.Future[str]()
         self._account = account
         self._keys, self._certificate_paths = keys, certificates
@@ -45,6 +46,7 @@ class Authenticator(asyncssh.SSHClient):
         self._close_agent()
 
     async def public_key_auth_requested(self) -> Sequence[asyncssh.SSHKeyPair] | None:
+        self.was_asked = True
         async for offer in self._offers:
             if offer:
                 return offer
@@ -74,11 +76,13 @@ class Authenticator(asyncssh.SSHClient):
 
     def _may_ask(self, method: str) -> bool:
         """Allow one try for each method, because wrong answers count towards locking the account."""
+        self.was_asked = True
         first = method not in self._asked
         self._asked.add(method)
         return first
 
     def _note(self, obstacle: str) -> None:
+        self.was_asked = True
         if not self._prompter and obstacle not in self.obstacles:
             self.obstacles.append(obstacle)
 

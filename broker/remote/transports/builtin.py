@@ -18,10 +18,12 @@ from broker.remote.transports.base import (
     Prompter,
     keepalive_interval,
 )
+from broker.remote.transports.kerberos import has_valid_ticket
 from broker.remote.transports.login_files import LoginFiles, known_hosts_entry
 from broker.remote.transports.ssh_config import Target, config_for_asyncssh, resolve
 
 _MOST_JUMPS = 8
+_FOR_KERBEROS = 'for Kerberos, give the site `transport = "openssh"` and run `kinit`'
 
 
 class _SessionChannel:
@@ -133,7 +135,10 @@ class BuiltinConnection:
         except (OSError, asyncssh.Error) as error:
             if isinstance(error, asyncssh.PermissionDenied) or "authentication failures" in str(error):
                 details = f" ({'; '.join(client.obstacles)})" if client.obstacles else ""
-                raise await self._login_files.refused(f"{account} refused the login{details}") from error
+                # asyncssh does not tell which other methods the host has offered.
+                needs_ssh = not client.was_asked or await asyncio.to_thread(has_valid_ticket)
+                cause, advice = f"{account} refused the login{details}", _FOR_KERBEROS if needs_ssh else None
+                raise await self._login_files.refused(cause, advice) from error
             raise LoginError(f"cannot reach {host} on port {target.port}: {_cause(error)}") from error
         self._hops.append(hop)
         self._lost = client.lost

@@ -11,6 +11,7 @@ import asyncssh
 
 from broker.model.sites import SiteSettings
 from broker.remote.transports.base import CredentialsError, HostKeyError
+from broker.remote.transports.kerberos import TicketWatch
 
 _FOREVER = 2**63  # A certificate without an end has the largest 64-bit time.
 
@@ -45,6 +46,7 @@ class LoginFiles:
         self._certificates: list[str] = []
         self.identity_files = FileWatch()
         self.host_key_files = FileWatch()
+        self.ticket: TicketWatch | None = None  # This is set where a new Kerberos ticket could help.
 
     def watch_ssh_config(self) -> None:
         for watch in (self.identity_files, self.host_key_files):
@@ -62,14 +64,16 @@ class LoginFiles:
         ends = [getattr(each, "_valid_before", _FOREVER) for each in read_certificates(self._certificates)]
         return float(max(ends)) if ends and max(ends) < _FOREVER else None
 
-    async def refused(self, cause: str) -> CredentialsError:
+    async def refused(self, cause: str, kerberos_advice: str | None = None) -> CredentialsError:
         login = f"run `broker site login {self._site.name}`"
         if self._site.key and not await asyncio.to_thread(os.access, self._site.key, os.R_OK):
             return CredentialsError(f"{cause}: cannot read {self._site.key}; correct `key`, or {login}")
         if (end := await asyncio.to_thread(self.expire_at)) is not None and end <= time.time():
             advice = f"renew it, or {login}"
             return CredentialsError(f"{cause}: the certificate expired at {local_time(end)}; {advice}")
-        return CredentialsError(f"{cause}; check `user` and `key`, or {login} to answer its prompts")
+        # Many hosts offer Kerberos to users who have only keys, so that advice never stands alone.
+        first = f"{kerberos_advice}; otherwise " if kerberos_advice else ""
+        return CredentialsError(f"{cause}; {first}check `user` and `key`, or {login} to answer its prompts")
 
     def unknown_host(self, host: str, port: int, known_hosts: str) -> HostKeyError:
         command = ["ssh", *(["-F", self._site.ssh_config] if self._site.ssh_config else [])]

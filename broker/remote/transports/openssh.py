@@ -26,6 +26,7 @@ from broker.remote.transports.base import (
     keepalive_interval,
     output_tail,
 )
+from broker.remote.transports.kerberos import TicketWatch
 from broker.remote.transports.local import ProcessChannel
 from broker.remote.transports.login_files import LoginFiles, known_hosts_entry
 from broker.remote.transports.ssh_config import Dump, parse_dump
@@ -60,6 +61,7 @@ class OpensshConnection:
         self._host = ""
         self._control = ""
         self._owns_master = False
+        self._ticket: TicketWatch | None = None
         self._master: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
 
     async def connect(self, host: str) -> None:
@@ -75,6 +77,8 @@ class OpensshConnection:
         self._owns_master = True
         if not await self._attach(ours):
             await asyncio.to_thread((self._directory / ours).unlink, missing_ok=True)
+            if config["gssapiauthentication"] == ["yes"]:
+                self._ticket = await asyncio.to_thread(TicketWatch)
             complaint = await self._start_master(ours)
             if not await self._attach(ours):
                 raise await self._explain(complaint, config, known_hosts[0])
@@ -221,8 +225,18 @@ class OpensshConnection:
         if "Host key verification failed" in said:
             return self._login_files.unknown_host(self._host, port, known_hosts)
         if any(refusal in said for refusal in _REFUSALS):
-            return await self._login_files.refused(f"{self._host} refused the login ({output_tail(output)})")
+            cause = f"{self._host} refused the login ({output_tail(output)})"
+            return await self._login_files.refused(
+                cause, await self._kerberos() if "gssapi" in said else None
+            )
         return LoginError(f"cannot reach {self._host} on port {port}: {output_tail(output)}")
+
+    async def _kerberos(self) -> str:
+        """Watch the ticket for a host that offers Kerberos, and return advice."""
+        if not self._ticket:
+            return "for Kerberos, put `GSSAPIAuthentication yes` into your SSH config"
+        self._login_files.ticket = self._ticket
+        return await asyncio.to_thread(self._ticket.advice)
 
 
 def _with_address(call: Callable[[str], None], path: Path) -> None:
