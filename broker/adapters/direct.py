@@ -3,13 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from importlib.resources import files
 from shlex import join, quote
 
 from broker.adapters.base import Adapter, NativeSubmission, Request, UnsoundReplyError
 from broker.adapters.replies import integer, real
 from broker.model.errors import InvalidError
 from broker.model.inventory import Inventory, Machine, Queue, canonical_arch
-from broker.model.native import Accepted, Doubtful, NativeJob, Phase, Reply, SubmitOutcome
+from broker.model.native import Accepted, Advice, Doubtful, NativeJob, Phase, Refused, Reply, SubmitOutcome
+from broker.model.states import Cause
 from broker.model.units import KIB
 
 QUEUE = "default"
@@ -20,8 +22,13 @@ echo "cpus $(OMP_NUM_THREADS= nproc || getconf _NPROCESSORS_ONLN || sysctl -n hw
 cat /proc/meminfo || echo "bytes $(sysctl -n hw.memsize || sysctl -n hw.physmem)"
 read -r load _ </proc/loadavg && echo "load $load"
 grep -E '^(physical id|cpu cores|siblings)' /proc/cpuinfo | sort -u
-nvidia-smi --query-gpu=name --format=csv,noheader | sed 's/^/gpu /'"""
-_TASK = re.compile(r"\s*(\d+)\s+(\S+)\s+.*\bsh \./\S+ broker-task (\w+) (\d{1,18})\s*")
+list_gpus | sed 's/^[^,]*, [^,]*, /gpu /'"""
+_TASK = re.compile(r"\s*(\d+)\s+(\S+)\s+.*\bsh \./\S+ broker-(task|gpus|cgroup) (\w+) (\d{1,18})\s*")
+_FUNCTIONS, _SUPERVISOR = (
+    files(__package__).joinpath(name).read_text() for name in ("direct_host.sh", "direct_supervisor.sh")
+)
+_CPU_PERIOD_US = 100_000
+_NO_FLOCK = "a plain host needs the program `flock` to give out its GPUs; install util-linux there"
 
 
 class Direct(Adapter):
@@ -33,7 +40,7 @@ class Direct(Adapter):
     has_queue = False
 
     def inventory_commands(self) -> Mapping[str, str]:
-        return {"host": _DESCRIBE_HOST}
+        return {"host": _FUNCTIONS + _DESCRIBE_HOST}
 
     def parse_inventory(self, replies: Mapping[str, Reply]) -> Inventory:
         text = replies["host"].stdout
@@ -48,7 +55,7 @@ class Direct(Adapter):
         if not cpus or not all(map(values, ("name", "os", "version", "arch"))):
             raise UnsoundReplyError("the host does not say how many CPUs it has; set `cpus` in the config")
         physical = number("MemTotal") * KIB or number("bytes")
-        gpus = Counter(name.lower().replace(" ", "-") for name in values("gpu") if "failed" not in name)
+        gpus = Counter(name.lower().replace(" ", "-") for name in values("gpu"))
         cores = number("cpu cores")
         machine = Machine(
             name=values("name")[0],
@@ -75,12 +82,28 @@ class Direct(Adapter):
         asked = {"submit_args": settings.submit_args, "qos": settings.qos, "reservation": request.reservation}
         if given := " or ".join(f"`{name}`" for name, value in asked.items() if value):
             raise InvalidError(f"a plain host has no scheduler, so it takes no {given}; leave that out")
-        runner = quote("./" + request.script.rpartition("/")[2])
+        layout, runner = request.layout, quote("./" + request.script.rpartition("/")[2])
+        limits = {
+            "runner": runner,
+            "cpu_max": "max" if layout.exclusive else f"'{layout.cpus * _CPU_PERIOD_US} {_CPU_PERIOD_US}'",
+            "memory_max": layout.memory_per_node or "",
+            "gpu_count": layout.gpus_per_node,
+            "gpu_type": quote(layout.gpu_type or ""),
+        }
+        variables = "".join(f"{name}={value}\n" for name, value in limits.items())
+        # After a lost reply, an earlier supervisor may be reading the file.
+        write = f"printf %s {quote(variables + _FUNCTIONS + _SUPERVISOR)} >new.sh && mv new.sh supervisor.sh"
+        if layout.gpus_per_node:
+            choice = f"command -v flock >/dev/null || {{ echo {quote(_NO_FLOCK)} >&2; exit 1; }}; role=gpus\n"
+        else:
+            choice = "role=task; ! find_job_cgroups || role=cgroup\n" + "hide_gpus\n" * (not layout.exclusive)
         # The arguments are there for `ps` to show. A session of its own lets each job outlive the login.
         return NativeSubmission(
+            f"{_FUNCTIONS}{choice}"
+            f"script={runner}; [ $role = task ] || {{ {write} && script=./supervisor.sh; }} || exit\n"
             "detach=$(command -v setsid) || { detach=nohup; set -m; }; task=0\n"
             f"while [ $((task += 1)) -le {request.tasks} ]; do\n"
-            f'  "$detach" sh {runner} broker-task {request.token} $task </dev/null >/dev/null 2>&1 &\n'
+            f'  "$detach" sh "$script" broker-$role {request.token} $task </dev/null >/dev/null 2>&1 &\n'
             '  echo "started $!"\n'
             "done"
         )
@@ -89,6 +112,8 @@ class Direct(Adapter):
         ids = re.findall(r"^started (\d+)$", reply.stdout, re.MULTILINE)
         if len(ids) == request.tasks:
             return Accepted(tuple(ids))
+        if _NO_FLOCK in reply.stderr:
+            return Refused(Advice.ELSEWHERE, _NO_FLOCK)
         return Doubtful(reply.stderr.strip() or f"only {len(ids)} of {request.tasks} jobs were started")
 
     def status_command(self) -> str:
@@ -97,12 +122,30 @@ class Direct(Adapter):
     def parse_status(self, reply: Reply) -> list[NativeJob]:
         if reply.status:
             raise UnsoundReplyError(f"`ps` failed: {reply.stderr.strip()}")
-        tasks = filter(None, map(_TASK.fullmatch, reply.stdout.splitlines()))
+        found = [match.groups() for match in map(_TASK.fullmatch, reply.stdout.splitlines()) if match]
+        started = {(token, task) for _, _, role, token, task in found if role == "task"}
+        jobs = []
+        for pid, state, role, token, task in found:
+            if role == "task":
+                phase = Phase.SUSPENDED if "T" in state else Phase.RUNNING
+                jobs.append(NativeJob(id=pid, name=token, task=int(task), phase=phase))
+            elif (token, task) not in started:  # A supervisor stands for its task until there is a runner.
+                reason = "waiting for free GPUs" if role == "gpus" else ""
+                jobs.append(NativeJob(id=pid, name=token, task=int(task), phase=Phase.PENDING, reason=reason))
+        return jobs
+
+    def history_command(self, jobs: Sequence[NativeJob], age_s: int) -> str | None:
+        """A supervisor leaves its job's cgroup behind if the kernel has killed the runner too."""
+        if self.site.host:
+            return None
+        calls = "".join(f"report_memory_kill {join((job.name, job.id, str(job.task)))}\n" for job in jobs)
+        return f"{_FUNCTIONS}find_job_cgroups || exit 0\n{calls}"
+
+    def parse_history(self, reply: Reply) -> list[NativeJob]:
+        said = "the kernel killed its runner too"
         return [
-            NativeJob(
-                id=pid, name=token, task=int(task), phase=Phase.SUSPENDED if "T" in state else Phase.RUNNING
-            )
-            for pid, state, token, task in (match.groups() for match in tasks)
+            NativeJob(id=pid, name=token, task=int(task), phase=Phase.ENDED, cause=Cause.MEMORY, reason=said)
+            for token, pid, task in re.findall(r"^killed (\w+) (\d+) (\d{1,18})$", reply.stdout, re.MULTILINE)
         ]
 
     def join_command(self, id: str, host: str) -> str:
