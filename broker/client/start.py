@@ -1,6 +1,7 @@
 """Start a personal daemon in the background when a client finds none."""
 
 import fcntl
+import logging
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
+from broker.config.heartbeat import describe_interruption
 from broker.config.paths import Paths
 from broker.model.errors import BrokerError, UnavailableError
 
@@ -26,6 +28,7 @@ def start_daemon(paths: Paths, is_up: Callable[[], bool]) -> None:
         with suppress(OSError):  # The daemon itself reports a file system without locks.
             fcntl.flock(log, fcntl.LOCK_EX)
         began = time.monotonic()
+        interruption = None if is_up() else describe_interruption(paths.state)
         while not is_up():
             log.seek(0, os.SEEK_END)
             daemon = _spawn(paths)
@@ -42,6 +45,8 @@ def start_daemon(paths: Paths, is_up: Callable[[], bool]) -> None:
                     f"another daemon uses {paths.state} but does not answer on {paths.socket}. If it runs on "
                     "another machine, work there; if its socket was deleted, end it with SIGTERM"
                 )
+    if interruption:
+        logging.getLogger(__name__).warning("broker: %s", interruption)  # By default, this goes to stderr.
 
 
 def _open_log(paths: Paths) -> BinaryIO:

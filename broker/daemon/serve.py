@@ -12,6 +12,7 @@ from datetime import UTC
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
+from broker.config.heartbeat import remove_heartbeat
 from broker.config.paths import Paths
 from broker.config.settings import Settings, load_settings
 from broker.daemon import housekeeping
@@ -26,7 +27,7 @@ from broker.daemon.metrics.gauges import Gauges
 from broker.daemon.multiuser.privileges import become_service, start_spawner
 from broker.daemon.multiuser.registry import MultiuserRegistry
 from broker.daemon.sites.registry import AgentRegistry
-from broker.daemon.state_lock import exit_when_taken_over
+from broker.daemon.state_lock import exit_when_taken_over, keep_heartbeat
 from broker.daemon.store_location import own_store
 from broker.daemon.systemd import ServiceManager
 from broker.model.errors import BrokerError
@@ -55,9 +56,11 @@ def serve(paths: Paths) -> None:
     gc.disable()  # Loading the live jobs makes no garbage, so collections would only slow the start.
     with own_store(paths, settings) as store:
         try:
-            asyncio.run(_run(paths, settings, store, manager, inherited, spawner))
+            was_terminated = asyncio.run(_run(paths, settings, store, manager, inherited, spawner))
         finally:
             threads.join_all()  # The state stays locked meanwhile, so no delivery overlaps the next daemon's.
+    if was_terminated:
+        manager.exit_as_terminated()
 
 
 async def _run(
@@ -67,7 +70,8 @@ async def _run(
     manager: ServiceManager,
     inherited: socket.socket | None,
     spawner: socket.socket | None,
-) -> None:
+) -> bool:
+    """Return whether SIGTERM was the cause of the end."""
     metrics = Metrics()
 
     def on_commit(changes: Changes, seconds: float) -> None:
@@ -83,7 +87,7 @@ async def _run(
     gauges = Gauges(loop, paths.state, agents.get)
     metrics.registry.register(gauges)
     tasks = SupervisedTasks("the daemon")
-    _handle_signals(daemon, manager, tasks)
+    signals = _handle_signals(daemon, manager, tasks)
 
     await daemon.hooks.mark(settings)
     await daemon.notifications.mark()
@@ -112,6 +116,8 @@ async def _run(
         parts.callback(tasks.cancel)
         housekeeping.start(daemon, tasks)
         tasks.keep_running(gauges.follow_disk)
+        if not settings.service:
+            tasks.keep_running(keep_heartbeat, paths.state, lambda: loop.queries.submission_count() > 0)
         gc.freeze()  # Later collections then skip the loaded jobs and the libraries.
         gc.enable()
         log.info("listening on %s", paths.socket)
@@ -122,7 +128,10 @@ async def _run(
         _limit_shutdown(status=int(running.done()))
         if running.done():
             running.result()
+    if not signals:
+        await threads.in_thread(remove_heartbeat, paths.state)
     log.info("stopped")
+    return signal.SIGTERM in signals
 
 
 def _limit_shutdown(status: int) -> None:
@@ -137,7 +146,15 @@ def _limit_shutdown(status: int) -> None:
     timer.start()
 
 
-def _handle_signals(daemon: Daemon, manager: ServiceManager, tasks: SupervisedTasks) -> None:
+def _handle_signals(daemon: Daemon, manager: ServiceManager, tasks: SupervisedTasks) -> set[signal.Signals]:
+    """Return a set that collects the signals which stop the daemon."""
+    received: set[signal.Signals] = set()
+
+    def stop(cause: signal.Signals) -> None:
+        log.info("stopping on %s", cause.name)
+        received.add(cause)
+        daemon.stopping.set()
+
     async def reread() -> None:
         with manager.reloading():
             try:
@@ -147,6 +164,7 @@ def _handle_signals(daemon: Daemon, manager: ServiceManager, tasks: SupervisedTa
                 log.error("the config stays as it was: %s", error)
 
     events = asyncio.get_running_loop()
-    events.add_signal_handler(signal.SIGTERM, daemon.stopping.set)
-    events.add_signal_handler(signal.SIGINT, daemon.stopping.set)
+    for cause in (signal.SIGTERM, signal.SIGINT):
+        events.add_signal_handler(cause, stop, cause)
     events.add_signal_handler(signal.SIGHUP, lambda: tasks.start(reread()))
+    return received

@@ -9,10 +9,12 @@ import fcntl
 import logging
 import os
 import struct
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import BinaryIO
 
+from broker.config.heartbeat import remove_heartbeat, write_heartbeat
 from broker.config.holder import holder_path, read_holder, this_process
 from broker.model.errors import InvalidError, UnavailableError, WrongStateError
 from broker.staging.threads import in_thread
@@ -21,6 +23,7 @@ from broker.store import backups
 log = logging.getLogger(__name__)
 
 WATCH_S = 1
+HEARTBEAT_S = 60
 _WHOLE_FILE = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 
 
@@ -61,6 +64,16 @@ async def exit_when_taken_over(state: str) -> None:
             if await in_thread(read_holder, state) != this_process():
                 log.error("%s no longer names this daemon, so it ends; jobs carry on", holder_path(state))
                 os._exit(os.EX_TEMPFAIL)
+
+
+async def keep_heartbeat(state: str, has_jobs: Callable[[], bool]) -> None:
+    """Keep the heartbeat file fresh while there are unfinished jobs, and absent while there are none."""
+    while True:
+        had_jobs = has_jobs()
+        await in_thread(write_heartbeat if had_jobs else remove_heartbeat, state)
+        due = time.monotonic() + HEARTBEAT_S
+        while has_jobs() == had_jobs and time.monotonic() < due:
+            await asyncio.sleep(WATCH_S)
 
 
 def _lock(state: str) -> BinaryIO:

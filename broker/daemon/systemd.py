@@ -4,6 +4,7 @@ import asyncio
 import faulthandler
 import logging
 import os
+import signal
 import socket
 import sys
 import time
@@ -60,6 +61,12 @@ class ServiceManager:
             # A manager that is busy or gone must not hold the daemon up.
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager, suppress(OSError):
                 manager.sendto("\n".join(assignments).encode(), socket.MSG_DONTWAIT, address)
+
+    def exit_as_terminated(self) -> None:
+        """Let systemd tell a SIGTERM from `broker stop`. It restarts the daemon unless it sent the signal."""
+        if self._address:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
 
     @contextmanager
     def reloading(self) -> Iterator[None]:

@@ -71,7 +71,7 @@ def test_a_client_activates_it_and_a_local_job_outlives_it(broker, manager, tmp_
         until(lambda: manager.heard("READY=1"))
         job = broker.job(*gated(tmp_path / "gate", before="env; ls -l /proc/$$/fd/", after="echo through"))
         broker.reach(job, "running")
-    assert (daemon.returncode, manager.heard("STOPPING=1")) == (0, 1)
+    assert (daemon.returncode, manager.heard("STOPPING=1")) == (-signal.SIGTERM, 1)
     assert os.path.exists(broker.paths.socket)
     assert not broker.client.connection.is_up()  # no job has kept the socket open
 

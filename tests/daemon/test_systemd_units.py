@@ -34,8 +34,8 @@ def test_the_units_verify_without_a_warning(scope, tmp_path):
     for source in (SYSTEMD / scope).iterdir():
         (tmp_path / source.name).write_text(re.sub(r"[^=\s]*/bin/broker", str(PROGRAM), source.read_text()))
     env = {**os.environ, "XDG_RUNTIME_DIR": str(tmp_path), "HOME": str(tmp_path)}
-    said = run("systemd-analyze", f"--{scope}", "verify", *tmp_path.glob("broker.*"), env=env)
-    assert [line for line in said.splitlines() if "broker." in line] == []
+    said = run("systemd-analyze", f"--{scope}", "verify", *tmp_path.glob("broker*"), env=env)
+    assert [line for line in said.splitlines() if re.search(r"broker(-jobs)?\.s", line)] == []
 
 
 @pytest.mark.lab
