@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from broker.adapters.job_names import native_name
 from broker.model.errors import UnavailableError
 from broker.model.inventory import Inventory
 from broker.model.native import NativeJob, Reply, SubmitOutcome
@@ -20,7 +21,8 @@ class UnsoundReplyError(UnavailableError):
 class Request(Struct, frozen=True, kw_only=True):
     """A request asks to submit one allocation: a single job, or a native array with tasks 1 to `tasks`."""
 
-    token: str  # The token becomes the native job name. It is a letter, then letters and digits.
+    token: str  # The token identifies the native job. It is a letter, then letters and digits.
+    label: str = ""  # This tells people which jobs the allocation runs.
     script: str  # Each task runs this absolute path with `sh`, because the spool may be mounted `noexec`.
     queue: str
     layout: Layout
@@ -32,6 +34,11 @@ class Request(Struct, frozen=True, kw_only=True):
     # These are the job's own options for this scheduler. An adapter must not write a listed aspect from
     # `layout`, even if the aspect has no words.
     written: Mapping[Aspect, tuple[str, ...]] = {}
+
+    @property
+    def name(self) -> str:
+        """The native job gets this name. It starts with a letter, and has only letters, digits, - and _."""
+        return native_name(self.label, self.token)
 
     @property
     def written_words(self) -> list[str]:

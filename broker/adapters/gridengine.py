@@ -71,7 +71,7 @@ class GridEngine(Adapter):
         queue = plain(request.queue, "queue")
         only, avoid = host_choice(request)
         options = {
-            "-N": request.token,
+            "-N": request.name,
             "-q": ",".join(f"{queue}@{host}" for host in only) or queue,
             "-P": request.settings.account,
             "-ar": request.reservation,
@@ -104,13 +104,17 @@ class GridEngine(Adapter):
         return list({job.id: job for entry in entries for job in _listed_jobs(entry)}.values())
 
     def history_command(self, jobs: Sequence[NativeJob], age_s: int) -> str:
-        # qacct reads the whole accounting file at each call, and takes one name or none.
-        names = sorted({job.name for job in jobs})
-        only = shlex.quote(names[0]) if len(names) == 1 else ""
-        keep = f'$1 == "jobname" {{ ours = index(names, " " $2 " ") }} ours && $1 ~ /^({_ACCOUNTING_KEYS})$/'
+        # qacct reads the whole accounting file at each call, and takes one pattern or none.
+        tokens = sorted({job.name for job in jobs})
+        only = shlex.quote(f"*{tokens[0]}*") if len(tokens) == 1 else ""
+        keep = (
+            '$1 == "jobname" { n = split($2, part, "-"); token = part[n]; '
+            "if (n > 1) token = substr(token, 1, length(token) - 4); "
+            f'ours = index(tokens, " " token " ") }} ours && $1 ~ /^({_ACCOUNTING_KEYS})$/'
+        )
         return (
             f'qacct -o "$(id -un)" -d {age_s // 86400 + 1} -j {only}'
-            f" | awk -v names={shlex.quote(' '.join(['', *names, '']))} {shlex.quote(keep)}"
+            f" | awk -v tokens={shlex.quote(' '.join(['', *tokens, '']))} {shlex.quote(keep)}"
         )
 
     def parse_history(self, reply: Reply) -> list[NativeJob]:

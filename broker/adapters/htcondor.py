@@ -70,7 +70,7 @@ class HTCondor(Adapter):
         lines = [
             "executable = /bin/sh",
             f"arguments = \"'{_literal(script, 'the spool path')}'\"",
-            f"batch_name = {request.token}",
+            f"batch_name = {request.name}",
             "initialdir = /",
             "should_transfer_files = NO",
             "transfer_executable = false",

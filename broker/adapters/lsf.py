@@ -74,7 +74,7 @@ class Lsf(Adapter):
         refuse_settings(request, self.name, "parallel_environment", "mpi_environment")
         refuse_args(request, _RESERVED_OPTIONS)
         layout, settings = request.layout, request.settings
-        name = f"{request.token}[1-{request.tasks}]" if request.tasks > 1 else request.token
+        name = f"{request.name}[1-{request.tasks}]" if request.tasks > 1 else request.name
         # LSF fills each host before the next, so few tasks would leave the last hosts out.
         slots = max(layout.cpus, (layout.nodes - 1) * layout.cpus_per_node + layout.cpus_per_task)
         memory = _memory(request)

@@ -174,7 +174,7 @@ class PbsFamily(Adapter):
     def submission(self, request: Request) -> NativeSubmission:
         refuse_settings(request, self.name, "parallel_environment", "mpi_environment", "memory_unit")
         refuse_args(request, self.reserved_options)
-        words = ["qsub", "-N", request.token, "-S", "/bin/sh", "-m", "n", "-j", "oe", "-o", "/dev/null"]
+        words = ["qsub", "-N", request.name, "-S", "/bin/sh", "-m", "n", "-j", "oe", "-o", "/dev/null"]
         words += self.options(request)
         if seconds := request.layout.walltime_s:
             words += ["-l", f"walltime={seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"]

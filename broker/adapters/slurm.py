@@ -196,7 +196,7 @@ def _sbatch_command(request: Request) -> str:
     )
     refuse_args(request, _RESERVED_OPTIONS)
     options = {
-        "job-name": request.token,
+        "job-name": request.name,
         "partition": plain(request.queue, "queue"),
         "account": request.settings.account,
         "qos": request.settings.qos,

@@ -10,33 +10,36 @@ from broker.model.errors import InvalidError
 # Each command maps to its module in `commands/` and its summary; without a summary, the help omits it.
 # The module has a `Command` of the same name, with _ for a space.
 SECTIONS = {
-    "start jobs": {
+    "every day": {
         "submit": ("submit", "submit a job file, a script or a command, and print its id"),
         "run": ("run", "submit, show the output, and exit with the job's code"),
+        "ps": ("ps", "list jobs"),
+        "show": ("show", "show all about a job"),
+        "logs": ("jobs", "print a job's output"),
+        "wait": ("wait", "wait until jobs have ended"),
+        "why": ("show", "explain where a job goes, or why it waits"),
+        "cancel": ("controls", "end jobs"),
+        "retry": ("controls", "run failed or cancelled jobs again"),
+        "sites": ("inventory", "list sites"),
+    },
+    "prepare jobs": {
         "check": ("check", "show how a job file is understood"),
         "convert": ("check", "write a job file as JSDL"),
         "simulate": ("simulate", "compare policies on a workload trace"),
     },
     "follow jobs": {
-        "ps": ("jobs", "list jobs"),
-        "show": ("show", "show all about a job"),
-        "logs": ("jobs", "print a job's output"),
-        "wait": ("wait", "wait until jobs have ended"),
         "fetch": ("fetch", "bring what a failed job left at its site, or a remote daemon's results"),
-        "why": ("show", "explain where a job goes, or why it waits"),
         "events": ("jobs", "list changes of state"),
         "top": ("top", "watch sites, users and jobs"),
         "usage": ("usage", "add up core-hours, GPU-hours, waits and cost"),
         "web": ("web", "serve a page of sites and jobs for your browser"),
     },
     "steer jobs": {
-        "cancel": ("controls", "end jobs"),
         "hold": ("controls", "keep jobs from starting"),
         "release": ("controls", "let held jobs start"),
         "suspend": ("controls", "pause running jobs"),
         "resume": ("controls", "let suspended jobs go on"),
         "migrate": ("controls", "take queued jobs back and place them anew"),
-        "retry": ("controls", "run failed or cancelled jobs again"),
         "clean": ("clean", "show and free snapshots, caches and failed jobs' directories"),
     },
     "data sets": {
@@ -45,7 +48,6 @@ SECTIONS = {
         "data rm": ("data", "remove a data set"),
     },
     "sites": {
-        "sites": ("inventory", "list sites"),
         "queues": ("inventory", "list the sites' queues"),
         "machines": ("inventory", "list the sites' machines"),
         "site add": ("sites", "add a cluster or a host"),
@@ -148,9 +150,9 @@ def _formatter(prog: str) -> argparse.HelpFormatter:
     return argparse.RawDescriptionHelpFormatter(prog, max_help_position=26, width=100)
 
 
-_ID_HELP = "12 (a job or a whole array), 12.3 (one job of an array) or last"
+ID_HELP = "12 (a job or a whole array), 12.3 (one job of an array) or last"
 
 JSON = flag("--json", help="print JSON")
-ID = argument("id", metavar="ID", help=_ID_HELP)
-IDS = argument("ids", metavar="ID", nargs="+", help=_ID_HELP)
-ANY_IDS = argument("ids", metavar="ID", nargs="*", help=f"only these: {_ID_HELP}")
+ID = argument("id", metavar="ID", help=ID_HELP)
+IDS = argument("ids", metavar="ID", nargs="+", help=ID_HELP)
+ANY_IDS = argument("ids", metavar="ID", nargs="*", help=f"only these: {ID_HELP}")

@@ -4,11 +4,14 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 from broker.client.lazy_typing import Any
 
 # A type of broker.model.views stays plain JSON here, because decoding it would triple start-up time.
 View = dict[str, Any]
+
+ROWS_AT_ONCE = 5000
 
 _GAP = "  "
 _NARROWEST_WRAP = 24
@@ -48,6 +51,16 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2 if os.isatty(1) else None))
 
 
+def print_json_list(parts: Iterable[list[View]]) -> None:
+    """Print the same as `print_json` would for all the parts together, without keeping them."""
+    indent, comma, end = (2, ",", "\n]") if os.isatty(1) else (None, ", ", "]")
+    opening = "["
+    for part in filter(None, parts):
+        print(opening + json.dumps(part, indent=indent)[1 : -len(end)], end="")
+        opening = comma
+    print("[]" if opening == "[" else end)
+
+
 def write_bytes(descriptor: int, data: bytes) -> None:
     """Write without a buffer, so that a thread can do it while the interpreter exits."""
     left = memoryview(data)
@@ -55,12 +68,21 @@ def write_bytes(descriptor: int, data: bytes) -> None:
         left = left[os.write(descriptor, left) :]
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print aligned columns. On a terminal, states have colour and the last column wraps."""
-    cells = [[_cell(value) for value in row] for row in rows]
-    used = [at for at in range(len(headings)) if any(row[at] != "-" for row in cells)]
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> bool:
+    """Print aligned columns, and tell whether there was a row.
+
+    On a terminal, states have colour and the last column wraps. Empty columns are left out, except from a
+    long table, which is printed in parts.
+    """
+    cells = ([_cell(value) for value in row] for row in rows)
+    part = list(islice(cells, ROWS_AT_ONCE))
+    is_long = len(part) == ROWS_AT_ONCE
+    used = [at for at in range(len(headings)) if is_long or any(row[at] != "-" for row in part)]
     coloured = [at for at, column in enumerate(used) if headings[column] in _COLOURED_COLUMNS]
-    _print_aligned([[row[at] for at in used] for row in [list(headings), *cells]], coloured)
+    widths = _print_aligned([[row[at] for at in used] for row in [list(headings), *part]], coloured)
+    while more := list(islice(cells, ROWS_AT_ONCE)):
+        widths = _print_aligned(more, coloured, widths)
+    return bool(part)
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
@@ -82,10 +104,12 @@ def _cell(value: object) -> str:
     return "-" if value is None or value == "" else printable(str(value))
 
 
-def _print_aligned(rows: list[list[str]], coloured: list[int]) -> None:
+def _print_aligned(rows: list[list[str]], coloured: list[int], least: Sequence[int] = ()) -> list[int]:
+    """Return the widths of the columns, which are no narrower than `least`."""
     if not rows or not rows[0]:
-        return
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)][:-1]
+        return []
+    needed = [max(map(_width, column)) for column in zip(*rows, strict=True)][:-1]
+    widths = list(map(max, needed, least or needed))
     indent = sum(widths) + len(_GAP) * len(widths)
     columns = os.get_terminal_size(1).columns if os.isatty(1) else 0
     if not columns or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
@@ -99,6 +123,7 @@ def _print_aligned(rows: list[list[str]], coloured: list[int]) -> None:
                 cells[at] = f"\x1b[{colour}m{cells[at]}\x1b[0m"
         lines.append("".join(cell + pad for cell, pad in zip(cells, [*padding, ""], strict=True)))
     print("\n".join(lines))
+    return widths
 
 
 def _wrap(text: str, indent: int, room: int) -> str:

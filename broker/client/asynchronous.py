@@ -52,6 +52,7 @@ class AsyncClient:
     plan = _in_thread(Client.plan)
     fetch = _in_thread(Client.fetch)
     jobs = _in_thread(Client.jobs)
+    native_jobs = _in_thread(Client.native_jobs)
     job = _in_thread(Client.job)
     why = _in_thread(Client.why)
     control = _in_thread(Client.control)

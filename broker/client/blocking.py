@@ -1,8 +1,8 @@
 """`Client` calls the daemon's API from blocking code."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
-from typing import Literal, TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -12,8 +12,9 @@ from broker.client.submission import plan_request, submit_request, with_files
 from broker.client.wire import Request, jobs_request, listing_requests
 from broker.config.paths import Paths
 from broker.model import views
+from broker.model.selection import NativeListing
 from broker.model.spec import JobSpec
-from broker.model.states import Control, State
+from broker.model.states import Cause, Control, State
 
 _View = TypeVar("_View")
 
@@ -61,17 +62,30 @@ class Client:
         self,
         *ids: str,
         all: bool = False,
+        name: str | None = None,
+        labels: Mapping[str, str | None] | None = None,
         state: State | None = None,
         site: str | None = None,
+        cause: Cause | None = None,
+        user: str | None = None,
         fold: bool = False,
         limit: int | None = None,
         before: int | None = None,
     ) -> list[views.JobView]:
-        """List unfinished jobs, unless `all`, ids or a state are given. `fold` makes an array one entry."""
+        """List unfinished jobs, unless `all`, ids, a state or a cause are given.
+
+        `name` may hold wildcards, and a label of None takes any value. `fold` makes an array one entry.
+        """
+        label = [key if value is None else f"{key}={value}" for key, value in (labels or {}).items()]
+        query: dict[str, Any] = {"name": name, "label": label, "state": state, "site": site, "cause": cause}
         request = Request(
-            "GET", "jobs", id=ids, all=all, state=state, site=site, fold=fold, limit=limit, before=before
+            "GET", "jobs", id=ids, all=all, user=user, fold=fold, limit=limit, before=before, **query
         )
         return self._call(request, list[views.JobView])
+
+    def native_jobs(self, site: str | None = None) -> NativeListing:
+        """List your other jobs at the sites, which broker did not submit."""
+        return self._call(Request("GET", "native-jobs", site=site), NativeListing)
 
     def job(self, id: str) -> views.JobView:
         """Return one job or a whole array, with its description."""

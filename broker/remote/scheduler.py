@@ -6,6 +6,7 @@ from shlex import quote
 from msgspec.structs import replace
 
 from broker.adapters.base import Adapter, NativeSubmission, Request
+from broker.adapters.job_names import with_token_as_name
 from broker.adapters.registry import adapter_class, adapter_names
 from broker.adapters.replies import complaint
 from broker.adapters.requests import as_written
@@ -57,18 +58,18 @@ class Scheduler:
             modules = await read_modules(self._login, site.timeout)
         return replace(inventory, user=self._login.facts.user if self._login.facts else None, modules=modules)
 
-    def native_submission(self, allocation: Allocation) -> NativeSubmission:
-        return self.adapter.submission(self._request(allocation))
+    def native_submission(self, allocation: Allocation, label: str = "") -> NativeSubmission:
+        return self.adapter.submission(self._request(allocation, label))
 
     def allocation_files(self, allocation: Allocation) -> Mapping[str, str]:
         """Return the scripts that all the attempts of an upload share."""
         return allocation_scripts(allocation, self.adapter, self._spool.path)
 
-    async def submit(self, allocation: Allocation) -> SubmitOutcome:
+    async def submit(self, allocation: Allocation, label: str = "") -> SubmitOutcome:
         if allocation.role is Role.BUNDLE:
             await self._spool.offer_to_pool(allocation.token, pool_of(allocation))
             return Accepted(("",) * allocation.tasks)
-        request = self._request(allocation)
+        request = self._request(allocation, label)
         try:
             submission = self.adapter.submission(request)
         except InvalidError as error:
@@ -105,7 +106,8 @@ class Scheduler:
         return Accepted(tuple(ids.get(task, "") for task in range(1, request.tasks + 1))) if ids else None
 
     async def listing(self) -> list[NativeJob]:
-        return self.adapter.parse_status(await self._ask("status", self.adapter.status_command()))
+        listed = self.adapter.parse_status(await self._ask("status", self.adapter.status_command()))
+        return list(map(with_token_as_name, listed))
 
     async def history(
         self,
@@ -125,7 +127,8 @@ class Scheduler:
             if native_id
         ]
         command = self.adapter.history_command(gone, age_s) if gone else None
-        return self.adapter.parse_history(await self._ask("history", command)) if command else []
+        ended = self.adapter.parse_history(await self._ask("history", command)) if command else []
+        return list(map(with_token_as_name, ended))
 
     async def cancel(
         self, places: Sequence[Place], unless_started: Collection[Place] = ()
@@ -159,11 +162,12 @@ class Scheduler:
         wanted = set(places)
         return [job.id for job in listed if (job.name, job.task) in wanted and job.phase is not Phase.ENDED]
 
-    def _request(self, allocation: Allocation) -> Request:
+    def _request(self, allocation: Allocation, label: str) -> Request:
         needs = allocation.shape.needs
         script = RUNNER if self.adapter.passes_environment else _ENTRY
         return Request(
             token=allocation.token,
+            label=label,
             script=f"{self._spool.path}/{allocation.token}/{script}",
             queue=allocation.queue,
             layout=allocation.layout,

@@ -10,7 +10,7 @@ from sqlalchemy.dialects import postgresql
 from broker.model.ids import JobId
 from broker.model.records import Allocation, Changes, DataSet, Job, LiveRecords, SiteRecord, Submission
 from broker.model.states import State
-from broker.store import tables, usage
+from broker.store import search_terms, tables, usage
 from broker.store.queries import WITH_SPEC
 from broker.store.rows import job_row, read_submission, submission_row, to_json
 
@@ -25,7 +25,7 @@ def _upsert(table: Table, *changeable: str) -> Insert:
 
 # A column that is set anew has its index rewritten, even if its value is the same.
 _PUT_SUBMISSION = _upsert(tables.submissions, "live", "progress")
-_PUT_JOB = _upsert(tables.jobs, "state", "record")
+_PUT_JOB = _upsert(tables.jobs, "state", "record", "site", "cause", "started_at")
 _UPSERTS = {table: _upsert(table, "record") for table in (tables.allocations, tables.sites, tables.data_sets)}
 _ADD_SPEC, _ADD_TRANSITION = insert(tables.specs), insert(tables.transitions)
 _SET_NUMBER = update(tables.installation)
@@ -78,6 +78,7 @@ def commit(connection: Connection, changes: Changes) -> None:
     _write(connection, _PUT_SUBMISSION, list(map(submission_row, changes.submissions.values())))
     _note_parents(connection, changes)
     _write(connection, _PUT_JOB, list(map(job_row, changes.jobs.values())))
+    search_terms.add(connection, changes)
     _replace(connection, tables.allocations, "token", changes.allocations)
     _replace(connection, tables.sites, "name", changes.sites)
     _replace(connection, tables.data_sets, "id", changes.data_sets)

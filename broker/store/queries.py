@@ -21,9 +21,9 @@ _PARAMETERS = 5000  # One statement takes no more than this.
 
 WITH_SPEC = select(submissions, specs.c.spec).join(specs, specs.c.number == submissions.c.number)
 # This expression keeps SQLite from using the index on owners in queries where another index is better.
-_owner_as_filter = submissions.c.owner.concat(literal_column("''"))
+owner_as_filter = submissions.c.owner.concat(literal_column("''"))
 _BY_KEY = select(submissions.c.number).where(
-    submissions.c.key == bindparam("key"), _owner_as_filter == bindparam("owner")
+    submissions.c.key == bindparam("key"), owner_as_filter == bindparam("owner")
 )
 
 
@@ -117,7 +117,7 @@ def newest(
     if live_only:
         query = query.where(submissions.c.live.is_(True))
     if owner:
-        query = query.where((_owner_as_filter if live_only else submissions.c.owner) == owner)
+        query = query.where((owner_as_filter if live_only else submissions.c.owner) == owner)
     if before:
         query = query.where(submissions.c.number < before)
     return [JobId(number) for number in sorted(connection.scalars(query))]
@@ -202,7 +202,7 @@ def log_entries(
     query = query.order_by(seq.desc()) if after is None else query.where(seq > after).order_by(seq)
     if owner:
         query = query.join(submissions, submissions.c.number == transitions.c.number)
-        query = query.where(_owner_as_filter == owner)
+        query = query.where(owner_as_filter == owner)
     if numbers:
         query = query.where(transitions.c.number.in_(numbers))
     return [(row.seq, decode(row.record, type=LogEntry)) for row in sorted(connection.execute(query))]

@@ -8,8 +8,11 @@ from sqlalchemy import Row
 
 from broker.model.indices import Indices
 from broker.model.records import Ending, Job, Submission
+from broker.model.sites import site_name_of
 from broker.model.spec import JobSpec
-from broker.model.states import State
+from broker.model.states import AT_GATEWAY, Cause, State
+
+_SENT_BACK = (Cause.TAKEN_BACK, Cause.DROPPED, Cause.REFUSED)
 
 
 class Progress(Struct, omit_defaults=True):
@@ -28,7 +31,25 @@ def to_json(record: Struct) -> str:
 
 
 def job_row(job: Job) -> dict[str, object]:
-    return {"number": job.id.number, "member": job.id.member or 0, "state": job.state, "record": to_json(job)}
+    site = site_of(job)
+    return {
+        "number": job.id.number,
+        "member": job.id.member or 0,
+        "state": job.state,
+        "record": to_json(job),
+        "site": site,
+        "cause": job.cause,
+        "started_at": job.attempt.started_at if site else None,
+    }
+
+
+def site_of(job: Job) -> str | None:
+    """Return the site where the job is or has ended. A job that came back without starting has none."""
+    if not job.attempts or job.state in AT_GATEWAY:
+        return None
+    attempt = job.attempt
+    is_back = not attempt.started_at and attempt.ending and attempt.ending.cause in _SENT_BACK
+    return None if is_back else site_name_of(attempt.site)
 
 
 def submission_row(submission: Submission) -> dict[str, object]:

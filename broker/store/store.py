@@ -3,17 +3,18 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec
 
 from sqlalchemy import Connection, select
 
-from broker.store.database import Database, StoreError, T
+from broker.store.database import Database, StoreError, T, Work
 from broker.store.sqlite import SQLite
 from broker.store.tables import tenure
 
 P = ParamSpec("P")
 
 PATIENCE_S = 20  # A restart of PostgreSQL that takes less than this is only a pause.
+GIVE_WAY_S = 0.02
 
 
 class Store:
@@ -28,11 +29,12 @@ class Store:
             raise
         self._writer = ThreadPoolExecutor(1, "store-writer")
         self._readers = ThreadPoolExecutor(4, "store-reader")
+        self._under_way: set[asyncio.Future[Any]] = set()
 
     async def read(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        return await asyncio.get_running_loop().run_in_executor(
+        return await self._run(
             self._readers, self._database.read, lambda connection: query(connection, *args, **kwargs)
         )
 
@@ -40,9 +42,23 @@ class Store:
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Return once the change would survive a loss of power."""
-        return await asyncio.get_running_loop().run_in_executor(
+        return await self._run(
             self._writer, self._database.write, lambda connection: change(connection, *args, **kwargs)
         )
+
+    async def give_way(self) -> None:
+        """Let the transactions under way end, since a busy loop leaves their threads little of the GIL."""
+        await asyncio.sleep(0)
+        if self._under_way:
+            await asyncio.wait(self._under_way, timeout=GIVE_WAY_S)
+
+    async def _run(self, threads: ThreadPoolExecutor, transact: Callable[[Work[T]], T], work: Work[T]) -> T:
+        result = asyncio.get_running_loop().run_in_executor(threads, transact, work)
+        self._under_way.add(result)
+        try:
+            return await result
+        finally:
+            self._under_way.discard(result)
 
     async def confirm(self) -> None:
         """Raise LostOwnershipError if another daemon has taken the database over."""

@@ -70,6 +70,20 @@ jobs = Table(
     Column("member", Integer, primary_key=True, autoincrement=False),  # This is 0 outside an array.
     Column("state", Text, nullable=False),
     Column("record", Text, nullable=False),
+    Column("site", Text),
+    Column("cause", Text),
+    Column("started_at", Double),
+)
+
+search_terms = Table(
+    "search_terms",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("kind", Text, primary_key=True),
+    Column("is_whole", Boolean, primary_key=True),  # Otherwise `text` is only how the term begins.
+    Column("text", Text().with_variant(Text(collation="C"), "postgresql"), primary_key=True),
+    Index("search_terms_by_text", "kind", "is_whole", "text"),
+    sqlite_with_rowid=False,
 )
 
 allocations = _record_table("allocations", "token")

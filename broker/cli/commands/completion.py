@@ -58,11 +58,13 @@ def answer_shell() -> None:
 def _completer(name: str, action: argparse.Action) -> Callable[..., object]:
     if action.metavar == "ID":
         return _ids
-    if action.dest == "site" or (action.dest == "name" and name.startswith("site ") and name != "site add"):
+    if action.dest in ("site", "by_site") or (
+        action.dest == "name" and name.startswith("site ") and name != "site add"
+    ):
         return _sites
     if str(action.metavar).startswith(_PATHS):
         return FilesCompleter()
-    return {"queue": _queues, "state": _states}.get(action.dest, lambda **_: ())
+    return {"queue": _queues, "by_state": _states, "by_cause": _causes}.get(action.dest, lambda **_: ())
 
 
 def _listing(request: Request) -> list[View]:
@@ -105,3 +107,9 @@ def _states(**_: object) -> list[str]:
     from broker.model.states import State
 
     return list(State)
+
+
+def _causes(**_: object) -> list[str]:
+    from broker.model.states import Cause
+
+    return list(Cause)

@@ -1,7 +1,8 @@
 """These commands control jobs: cancel, hold, release, suspend, resume, migrate and retry."""
 
-from broker.cli.command import IDS, JSON, Args, Argument, Command, flag
+from broker.cli.command import JSON, Args, Argument, Command, flag
 from broker.cli.output import print_json, say, warn
+from broker.cli.selection import SELECTION, selected_ids
 from broker.client.connection import Connection
 from broker.client.wire import jobs_request
 from broker.model.units import plural
@@ -10,9 +11,8 @@ from broker.model.units import plural
 def _control(name: str, outcome: str, description: str, *arguments: Argument) -> Command:
     def handler(args: Args) -> None:
         same, resume = getattr(args, "same", False), getattr(args, "resume", False)
-        reply = (connection := Connection()).json(
-            jobs_request("controls", name, ids=args.ids, same=same, resume=resume)
-        )
+        ids = selected_ids(connection := Connection(), args, verb=name)
+        reply = connection.json(jobs_request("controls", name, ids=ids, same=same, resume=resume))
         if name == "retry" and connection.gateway and not same:
             warn("the gateway has the inputs as they were submitted; to send changed ones, submit anew")
         if args.json:
@@ -23,7 +23,8 @@ def _control(name: str, outcome: str, description: str, *arguments: Argument) ->
                 say(f"  {note}")
 
     handler.__doc__ = description
-    return Command(handler, (IDS, *arguments, JSON), [f"{name} 12", f"{name} 12.3 14 last"])
+    examples = [f"{name} 12", f"{name} 12.3 14 last", f"{name} --name 'train*' --label run=7"]
+    return Command(handler, (SELECTION, *arguments, JSON), examples)
 
 
 cancel = _control("cancel", "cancelling {}", "End jobs, whether they wait or run.")

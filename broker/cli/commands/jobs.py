@@ -1,75 +1,33 @@
-"""`broker ps`, `broker logs` and `broker events` list jobs, their output and their changes of state."""
+"""`broker logs` and `broker events` print jobs' output and their changes of state."""
 
 import json
 
-from broker.cli.command import ANY_IDS, ID, JSON, Args, argument, command, flag, number_from
-from broker.cli.output import View, complain, print_json, print_table, say, shorten, write_bytes
-from broker.cli.wording import duration, elapsed, format_counts, local_time, place
+from broker.cli.command import ANY_IDS, Args, argument, command, flag, number_from
+from broker.cli.output import View, print_json_list, say, shorten, write_bytes
+from broker.cli.selection import ONE_JOB, filters, given_filters, selected_id, selected_ids
+from broker.cli.wording import local_time
 from broker.client.connection import Connection
-from broker.client.wire import Request
 from broker.model.errors import InvalidError
 
-
-def _state(typed: str) -> str:
-    from broker.model.states import State
-
-    if typed.lower() not in tuple(State):
-        raise InvalidError(f"--state: {typed!r} is not one of {', '.join(State)}")
-    return typed.lower()
+_MOST_EVENT_IDS = 400  # The ids must fit into the line of one request.
 
 
 @command(
-    ANY_IDS,
-    flag("-a", "--all", help="also the jobs that have ended"),
-    argument("--state", action="append", type=_state, help="only jobs in this state"),
-    argument("--site", metavar="NAME", help="only jobs at this site"),
-    argument("-n", "--limit", metavar="N", type=number_from(1), help="only the newest N submissions"),
-    flag("--expand", help="a row for each job of an array"),
-    JSON,
-    examples=["ps", "ps --all -n 10", "ps 12 --state failed --expand", "ps --all --json"],
-)
-def ps(args: Args) -> None:
-    """List the jobs that have not ended. An array takes one row; in JSON each of its jobs is listed."""
-    query = {"all": args.all, "id": args.ids, "state": args.state, "site": args.site, "limit": args.limit}
-    jobs = Connection().json(Request("GET", "jobs", fold=not (args.json or args.expand), **query))
-    if args.json:
-        print_json(jobs)
-    elif jobs:
-        print_table(("ID", "NAME", "STATE", "WHERE", "AGE", "RAN", "DETAIL"), map(_row, jobs))
-    elif args.all or args.ids or args.state or args.site:
-        complain("no such jobs")
-    else:
-        complain("no unfinished jobs; `broker ps --all` also lists those that have ended")
-
-
-def _row(job: View) -> tuple[object, ...]:
-    # The job's own clock is preferred, because the daemon may have seen its start and end much later.
-    ran_s = job["attempts"][-1]["walltime_s"] if job["attempts"] and job["started_at"] else None
-    return (
-        job["id"],
-        shorten(job["name"], 32),
-        job["state"],
-        place(job),
-        elapsed(job["submitted_at"]),
-        duration(ran_s) or elapsed(job["started_at"], job["ended_at"]),
-        "; ".join(filter(None, (format_counts(job["counts"] or {}), job["reason"]))),
-    )
-
-
-@command(
-    ID,
+    ONE_JOB,
     flag("-f", "--follow", help="go on until the job has ended"),
     flag("--stderr", help="standard error instead"),
-    examples=["logs 12", "logs -f last", "logs --stderr 12.3"],
+    examples=["logs 12", "logs -f last", "logs --stderr 12.3", "logs --name 'align liver'"],
 )
 def logs(args: Args) -> None:
     """Print a job's standard output, byte for byte, wherever it is now."""
-    for chunk in Connection().log(args.id, "stderr" if args.stderr else "stdout", follow=args.follow):
+    job = selected_id(connection := Connection(), args)
+    for chunk in connection.log(job, "stderr" if args.stderr else "stdout", follow=args.follow):
         write_bytes(1, chunk)
 
 
 @command(
     ANY_IDS,
+    filters(),
     flag("-f", "--follow", help="go on until interrupted"),
     argument(
         "--after",
@@ -82,9 +40,15 @@ def logs(args: Args) -> None:
 )
 def events(args: Args) -> None:
     """List the jobs' changes of state, oldest first."""
-    entries = Connection().events(args.ids, after=args.after, follow=args.follow)
+    connection = Connection()
+    ids = selected_ids(connection, args) if given_filters(args) else args.ids
+    if len(ids) > _MOST_EVENT_IDS:
+        raise InvalidError(
+            f"events takes at most {_MOST_EVENT_IDS} jobs or arrays, not {len(ids)}; select fewer"
+        )
+    entries = connection.events(ids, after=args.after, follow=args.follow)
     if args.json and not args.follow:
-        print_json(list(entries))
+        print_json_list([entry] for entry in entries)
         return
     for entry in entries:
         say(json.dumps(entry) if args.json else _event_line(entry))

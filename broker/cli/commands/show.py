@@ -1,21 +1,23 @@
 """`broker show` prints one job in full, and `broker why` explains its placement."""
 
-from broker.cli.command import ID, JSON, Args, command, flag
+from broker.cli.command import JSON, Args, command, flag
 from broker.cli.output import View, print_fields, print_json, print_table, say
+from broker.cli.selection import ONE_JOB, selected_id
 from broker.cli.wording import duration, elapsed, format_counts, local_time, place, size, state_and_reason
 from broker.client.connection import Connection
 from broker.client.wire import Request
 
 
 @command(
-    ID,
+    ONE_JOB,
     flag("--secrets", help="also the values of variables, and passwords and tokens"),
     JSON,
     examples=["show 12", "show last --json"],
 )
 def show(args: Args) -> None:
     """Show a job's state, what it asked for, and every attempt to run it."""
-    job = Connection().json(Request("GET", "jobs", args.id, secrets=args.secrets))
+    id = selected_id(connection := Connection(), args)
+    job = connection.json(Request("GET", "jobs", id, secrets=args.secrets))
     if args.json:
         print_json(job)
         return
@@ -64,10 +66,11 @@ def _attempt_row(number: int, attempt: View) -> tuple[object, ...]:
     )
 
 
-@command(ID, JSON, examples=["why 12", "why last --json"])
+@command(ONE_JOB, JSON, examples=["why 12", "why last --json"])
 def why(args: Args) -> None:
     """Print a job's place in line, what matching made of each queue, and what would help."""
-    explanation = Connection().json(Request("GET", "jobs", args.id, "why"))
+    id = selected_id(connection := Connection(), args)
+    explanation = connection.json(Request("GET", "jobs", id, "why"))
     if args.json:
         print_json(explanation)
         return

@@ -20,6 +20,7 @@ from broker.daemon.api.routes import (
     health,
     jobs,
     logs,
+    native_jobs,
     service,
     site_check,
     sites,
@@ -31,7 +32,7 @@ from broker.daemon.context import Daemon
 from broker.model.errors import NotFoundError
 
 _MODULES = (
-    *(service, drmaa2, data_sets, files, health, transfers, usage),
+    *(service, drmaa2, data_sets, files, health, native_jobs, transfers, usage),
     *(submit, jobs, logs, controls, events, sites, site_check, drmaa1),
 )
 ALL_ROUTES = Routes(route for module in _MODULES for route in module.routes)

@@ -35,7 +35,8 @@ _STATUSES = {
 class Route:
     """A route's function takes the daemon, then `caller`, `body`, path names and query parameters.
 
-    A generator is sent as a stream of JSON lines, or of raw bytes if it yields bytes.
+    A generator is sent as a stream of JSON lines, or of raw bytes if it yields bytes. One that yields lists
+    is sent as one JSON array, with a line for each list.
     """
 
     method: str
@@ -51,6 +52,7 @@ class Route:
         self.streams = inspect.isasyncgenfunction(self.function)
         if self.streams:
             self.result = get_args(self.result)[0]
+        self.streams_array = self.streams and get_origin(self.result) is list
 
     async def handle(self, daemon: Daemon, request: web.Request) -> web.StreamResponse:
         try:
@@ -101,7 +103,8 @@ class Route:
 
     async def _stream(self, request: web.Request, items: AsyncGenerator[Any, None]) -> web.StreamResponse:
         """The status goes out with the first item, so an error before that item still gets its own status."""
-        raw = self.result is bytes
+        raw = self.result is bytes or self.streams_array
+        items = _array_lines(items) if self.streams_array else items
         response = web.StreamResponse(headers={"Content-Type": self.media_type})
         async with aclosing(items):
             with suppress(ConnectionError):
@@ -122,7 +125,7 @@ class Route:
     def media_type(self) -> str:
         if self.result is bytes:
             return "application/octet-stream"
-        return "application/x-ndjson" if self.streams else "application/json"
+        return "application/x-ndjson" if self.streams and not self.streams_array else "application/json"
 
 
 class Routes(list[Route]):
@@ -138,6 +141,16 @@ class Routes(list[Route]):
             return function
 
         return add
+
+
+async def _array_lines(parts: AsyncGenerator[list[Any], None]) -> AsyncGenerator[bytes, None]:
+    opening = b"["
+    async with aclosing(parts):
+        async for part in parts:
+            if part:
+                yield opening + msgspec.json.encode(part)[1:-1] + b"\n"
+                opening = b","
+    yield b"[]\n" if opening == b"[" else b"]\n"
 
 
 def refusal(error: BrokerError) -> web.Response:

@@ -8,6 +8,7 @@ from functools import partial
 from broker.adapters.registry import adapter_class
 from broker.daemon.loop import MainLoop
 from broker.daemon.metrics.counters import Metrics
+from broker.daemon.sites.allocation_labels import allocation_label
 from broker.daemon.sites.data_sets import DataSetKeeper
 from broker.daemon.sites.foreign_jobs import ForeignJobs
 from broker.daemon.sites.inbox import InboxWatcher
@@ -17,6 +18,7 @@ from broker.model import actions, events
 from broker.model.errors import BrokerError, UnavailableError
 from broker.model.evidence import AttemptStatus, Place
 from broker.model.native import NativeJob
+from broker.model.records import Role
 from broker.model.sites import SiteSettings
 from broker.model.states import Health
 from broker.remote.jobscript import name_at_site
@@ -193,7 +195,10 @@ class SiteAgent:
                 return await self._upload(action)
             case actions.Submit(allocation=allocation):
                 self.foreign_jobs.recent_tokens.append(allocation.token)
-                outcome = await (await self.scheduler()).submit(allocation)
+                label = (
+                    "" if allocation.role is Role.BUNDLE else allocation_label(self._loop.queries, allocation)
+                )
+                outcome = await (await self.scheduler()).submit(allocation, label)
                 return events.SubmitAnswered(self.name, allocation.token, outcome)
             case actions.Poll():
                 return await self._poll(action)

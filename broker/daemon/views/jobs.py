@@ -4,27 +4,23 @@ from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from typing import overload
 
-from msgspec.structs import replace
-
+from broker.daemon.views.names import JobNames
 from broker.engine.queries import Queries
 from broker.model.ids import JobId
-from broker.model.placeholders import expand
 from broker.model.records import Attempt, Job, LogEntry, Submission
 from broker.model.sites import site_name_of
-from broker.model.spec import JobSpec
 from broker.model.spool import directory_name
-from broker.model.states import AT_GATEWAY, Cause, State
+from broker.model.states import Cause, State
 from broker.model.views import AttemptView, JobView, Transition
-from broker.staging.redaction import secret_columns, without_columns
-from broker.staging.urls import without_password
 from broker.store.queries import Found
+from broker.store.rows import site_of
+from broker.store.selection import Summary
 
 # An array is in the first of these states that any of its jobs is in.
 _PRECEDENCE = (
     *(State.RUNNING, State.STAGING_OUT, State.SUSPENDED, State.QUEUED, State.STAGING_IN),
     *(State.WAITING, State.HELD, State.FAILED, State.CANCELLED, State.DONE),
 )
-_SENT_BACK = (Cause.TAKEN_BACK, Cause.DROPPED, Cause.REFUSED)
 
 
 @overload
@@ -52,7 +48,7 @@ class JobViewer:
 
     def __init__(self, queries: Queries, installation: str) -> None:
         self._queries, self._installation = queries, installation
-        self._naming: dict[int, JobSpec] = {}  # Each submission's spec, without its table's secret columns.
+        self._latest_names: JobNames | None = None
 
     def each(self, found: Found, states: Collection[State] = tuple(State)) -> list[JobView]:
         """Return one view for every job, in the order of their indices."""
@@ -69,27 +65,40 @@ class JobViewer:
                 views |= {index: self._unplaced(found.submission, index, state) for index in wanted}
         return [views[index] for index in sorted(views)]
 
+    def member(self, submission: Submission, index: int, record: Job | None) -> JobView | None:
+        """Return None for a job whose record retention has deleted."""
+        if record:
+            return self._placed(submission, record)
+        for state, indices in submission.unplaced.items():
+            if index in indices:
+                return self._unplaced(submission, index, state)
+        return None
+
     def one(self, found: Found) -> JobView:
-        submission = found.submission
+        starts = (job.attempt.started_at for job in found.jobs if site_of(job))
+        sites = set(filter(None, map(site_of, found.jobs)))
+        return self.folded(Summary(found, sites, min(filter(None, starts), default=None)))
+
+    def folded(self, summary: Summary) -> JobView:
+        """Return one view for all that an id names."""
+        found, submission = summary.found, summary.found.submission
         if found.id.member is not None or not submission.spec.array:
             return self.each(found)[0]
         state = next(state for state in _PRECEDENCE if state in submission.counts)
-        example = next(self._examples(found, state))
-        attempts = [job.attempt for job in found.jobs if job.attempts and job.state not in AT_GATEWAY]
+        example, names = next(self._examples(found, state)), self._names(submission)
         return JobView(
             id=str(submission.number),
-            name=without_password(submission.spec.title),
+            name=names.title,
             owner=submission.owner,
             state=state,
             reason=example.reason,
             cause=example.cause,
             exit_code=example.exit_code,
-            site=",".join(sorted({site_name_of(attempt.site) for attempt in attempts})) or None,
+            site=",".join(sorted(summary.sites)) or None,
             submitted_at=to_datetime(submission.submitted_at),
-            started_at=to_datetime(
-                min(filter(None, (attempt.started_at for attempt in attempts)), default=None)
-            ),
+            started_at=to_datetime(summary.started_at),
             ended_at=to_datetime(submission.ended_at),
+            labels=names.common_labels,
             counts=submission.counts,
         )
 
@@ -100,29 +109,29 @@ class JobViewer:
         )
 
     def _base(self, submission: Submission, job_id: JobId, state: State) -> JobView:
+        names = self._names(submission)
         return JobView(
             id=str(job_id),
-            name=self._name(submission, job_id),
+            name=names.name(job_id),
             owner=submission.owner,
             state=state,
             submitted_at=to_datetime(submission.submitted_at),
+            labels=names.labels(job_id),
         )
 
-    def _name(self, submission: Submission, job_id: JobId) -> str:
-        if "{" not in (spec := submission.spec).title:
-            return without_password(spec.title)
-        if submission.number not in self._naming:
-            self._naming[submission.number] = without_columns(spec, secret_columns(spec))
-        return without_password(expand(self._naming[submission.number], job_id).title)
+    def _names(self, submission: Submission) -> JobNames:
+        if not self._latest_names or self._latest_names.spec is not submission.spec:
+            self._latest_names = JobNames(submission.spec)
+        return self._latest_names
 
     def _unplaced(self, submission: Submission, index: int, state: State) -> JobView:
         job_id = submission.job_id(index)
         view = self._base(submission, job_id, state)
         if ending := submission.endings.get(state):
-            return replace(
-                view, reason=ending.reason, cause=ending.cause, ended_at=to_datetime(submission.ended_at)
-            )
-        view.reason = self._queries.reason_at_gateway(job_id, state)
+            view.reason, view.cause = ending.reason, ending.cause
+            view.ended_at = to_datetime(submission.ended_at)
+        else:
+            view.reason = self._queries.reason_at_gateway(job_id, state)
         return view
 
     def _placed(self, submission: Submission, job: Job) -> JobView:
@@ -137,8 +146,8 @@ class JobViewer:
             view.reason = now if (job.reason or "") in now else f"{job.reason}; now {now}"
         elif trouble := self._queries.site_trouble(job):
             view.reason = f"{job.reason}; {trouble}" if job.reason else trouble
-        last = view.attempts[-1] if view.attempts else None
-        if last and job.state not in AT_GATEWAY and (last.started_at or last.cause not in _SENT_BACK):
+        if site_of(job):
+            last = view.attempts[-1]
             view.site, view.queue, view.native_id = last.site, last.queue, last.native_id
             view.started_at, view.exit_code = last.started_at, last.exit_code
             view.peak_memory_bytes, view.cpu_seconds = last.peak_memory_bytes, last.cpu_s

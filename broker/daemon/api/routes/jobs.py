@@ -1,29 +1,36 @@
-"""Routes that list, show and explain jobs."""
+"""Routes that list, select, show and explain jobs."""
 
+from collections.abc import AsyncGenerator
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from broker.daemon.api.job_search import NAMES_PER_STEP, JobSearch, batched
 from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.daemon.hooks.payload import NO_HOOK
 from broker.daemon.multiuser.registry import MultiuserRegistry
 from broker.daemon.views.jobs import to_datetime
+from broker.daemon.views.names import JobNames
 from broker.daemon.views.sites import with_site_titles
 from broker.model.callers import Caller
-from broker.model.errors import ForbiddenError, NotFoundError
+from broker.model.errors import ForbiddenError
 from broker.model.placeholders import expand
-from broker.model.states import State
+from broker.model.selection import Selected, SelectedJob, Selection, Text
+from broker.model.states import Cause, State
 from broker.model.units import format_size
 from broker.model.views import Explanation, JobView
 from broker.staging.redaction import spec_for_display
 from broker.store import queries
+from broker.store.selection import Summary, summaries
 
 routes = Routes()
 
 Positive = Annotated[int, Meta(ge=1, lt=2**31)]
 _UNFINISHED = tuple(state for state in State if not state.is_final)
+_DESCRIBED_IDS = 10
 
 
 async def find_one(daemon: Daemon, caller: Caller, id: str) -> queries.Found:
@@ -38,36 +45,54 @@ async def list_jobs(
     caller: Caller,
     all: bool = False,
     id: tuple[str, ...] = (),
+    name: tuple[Text, ...] = (),
+    label: tuple[Text, ...] = (),
     state: tuple[State, ...] = (),
     site: tuple[str, ...] = (),
+    cause: tuple[Cause, ...] = (),
+    user: tuple[Text, ...] = (),
     fold: bool = False,
     limit: Positive | None = None,
     before: Positive | None = None,
-) -> list[JobView]:
-    """Unfinished jobs, unless `all`, `id` or `state` is given. `limit` keeps the newest submissions."""
-    for name in set(site) - daemon.loop.queries.site_settings().keys():
-        raise NotFoundError(f"there is no site {name!r}; `broker sites` lists them")
-    states = state or (tuple(State) if all or id else _UNFINISHED)
+) -> AsyncGenerator[list[JobView], None]:
+    """Unfinished jobs, unless `all`, `id`, `state` or `cause` is given.
 
-    def read(connection: Connection) -> list[queries.Found]:
-        live_only = not any(each.is_final for each in states)
-        ids = queries.resolve(connection, id, caller) or queries.newest(
-            connection, live_only=live_only, before=before, limit=limit, owner=caller.scope
-        )
-        return queries.find(
-            connection,
-            sorted(ids, key=lambda each: (each.number, each.member or 0)),
-            None if fold and state else states,
-        )
+    `limit` keeps the newest submissions that have a selected job.
+    """
+    states = state or (() if all or id or cause else _UNFINISHED)
+    selection = Selection(id=id, name=name, label=label, state=states, site=site, cause=cause, user=user)
+    async for views in JobSearch(daemon, caller, selection, limit=limit, before=before).views(fold=fold):
+        _name_barred_owners(daemon, views)
+        _name_activities(daemon, views)
+        yield views
 
-    found, viewer = await daemon.store.read(read), daemon.viewer
-    if fold:
-        views = [viewer.one(each) for each in found if _has_any(each, states)]
-    else:
-        views = [view for each in found for view in viewer.each(each, states)]
-    _name_barred_owners(daemon, views)
-    _name_activities(daemon, views)
-    return [view for view in views if not site or set(site) & set((view.site or "").split(","))]
+
+@routes.post("/v1/selections")
+async def select_jobs(daemon: Daemon, caller: Caller, body: Selection, fold: bool = False) -> Selected:
+    """The ids of the selected jobs. Without `id` or `user`, an administrator's own jobs are searched.
+
+    With `fold`, an array's id also stands for all of its unfinished jobs, if just those are selected.
+    """
+    if not (body.id or body.user or caller.is_personal):
+        body = replace(body, user=(caller.name,))
+    selected = Selected([], 0, [])
+    states = _UNFINISHED if fold and body.states.issubset(_UNFINISHED) else tuple(State)
+    async for matches in JobSearch(daemon, caller, body).matches():
+        for submission, indices, _ in matches:
+            count, names = len(indices), JobNames(submission.spec)
+            selected.count += count
+            if submission.spec.array and count == sum(submission.counts.get(each, 0) for each in states):
+                selected.ids.append(str(submission.number))
+                if len(selected.first) < _DESCRIBED_IDS:
+                    selected.first.append(SelectedJob(selected.ids[-1], names.title, submission.owner, count))
+                continue
+            for part in batched(map(submission.job_id, indices), NAMES_PER_STEP):
+                for job in part[: _DESCRIBED_IDS - len(selected.first)]:
+                    selected.first.append(SelectedJob(str(job), names.name(job), submission.owner, 1))
+                selected.ids += map(str, part)
+                if len(part) == NAMES_PER_STEP:
+                    await daemon.store.give_way()
+    return selected
 
 
 def _name_barred_owners(daemon: Daemon, views: list[JobView]) -> None:
@@ -93,13 +118,12 @@ def _name_activities(daemon: Daemon, views: list[JobView]) -> None:
             view.reason = "; ".join(doing[view.id])
 
 
-def _has_any(found: queries.Found, states: tuple[State, ...]) -> bool:
-    if found.id.member is None:
-        return any(state in found.submission.counts for state in states)
-    unplaced = found.submission.unplaced.items()
-    return any(job.state in states for job in found.jobs) or any(
-        s in states and found.id.member in i for s, i in unplaced
-    )
+def _summary(connection: Connection, id: str, caller: Caller) -> Summary:
+    """Read one job, or as little of an array as its view needs."""
+    [job] = queries.resolve(connection, [id], caller)
+    if job.member is None and (summary := summaries(connection, [job.number]).get(job.number)):
+        return summary
+    return Summary(queries.find(connection, [job])[0], set(), None)
 
 
 @routes.get("/v1/jobs/{id}")
@@ -108,8 +132,8 @@ async def show_job(daemon: Daemon, caller: Caller, id: str, secrets: bool = Fals
 
     Variables' values and other secrets are hidden, unless the job's owner asks for `secrets`.
     """
-    found = await find_one(daemon, caller, id)
-    view, spec = daemon.viewer.one(found), found.submission.spec
+    summary = await daemon.store.read(_summary, id, caller)
+    found, view, spec = summary.found, daemon.viewer.folded(summary), summary.found.submission.spec
     if not secrets:
         view.spec = spec_for_display(spec, None if view.counts else found.id)
     elif caller.is_personal or caller.name == view.owner:

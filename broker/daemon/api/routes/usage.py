@@ -5,16 +5,15 @@ from collections import Counter, defaultdict
 from typing import Annotated
 
 from msgspec import Meta
-from sqlalchemy import Connection
 
 from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.model.callers import Caller
-from broker.model.ids import JobId
 from broker.model.records import Submission
 from broker.model.states import AT_SITE, State
 from broker.model.views import Grouping, Overview, UsageView, UserView
-from broker.store import queries, usage
+from broker.store import usage
+from broker.store.selection import summaries
 
 routes = Routes()
 
@@ -39,15 +38,9 @@ async def overview(
     users = _users(daemon, live)
     numbers = [each.number for each in heapq.nsmallest(limit, live, key=_prominence)]
     # The engine may be a commit ahead, so numbers that the store lacks are left out.
-    found = await daemon.store.read(
-        lambda connection: queries.find(connection, [JobId(each) for each in _stored(connection, numbers)])
-    )
-    return Overview(policy=daemon.loop.queries.policy, users=users, jobs=list(map(daemon.viewer.one, found)))
-
-
-def _stored(connection: Connection, numbers: list[int]) -> list[int]:
-    known = queries.by_number(connection, set(numbers))
-    return [number for number in numbers if number in known]
+    stored, viewer = await daemon.store.read(summaries, numbers), daemon.viewer
+    jobs = [viewer.folded(stored[number]) for number in numbers if number in stored]
+    return Overview(policy=daemon.loop.queries.policy, users=users, jobs=jobs)
 
 
 def _prominence(submission: Submission) -> tuple[bool, bool, int]:
