@@ -13,6 +13,7 @@ from broker.model.errors import InvalidError, NotFoundError, WrongStateError
 
 FILTERS = ("name", "label", "state", "site", "cause", "user")
 
+_LONGEST_WORDS = 1000  # The words must fit into the line of a request.
 _NOT_STARTED = ("waiting", "held", "staging-in", "queued")
 # A command that changes jobs selects only those that it can change, so that its question counts right.
 _APPLIES_TO = {
@@ -70,13 +71,17 @@ def filters(site_flag: str = "--site") -> Argument:
     return add_to
 
 
+def _many_jobs(parser: argparse.ArgumentParser, site_flag: str = "--site") -> None:
+    parser.add_argument("ids", metavar="ID", nargs="*", help=ID_HELP)
+    filters(site_flag)(parser)
+
+
 def selection(site_flag: str = "--site") -> Argument:
     """Declare ids, filters and `--yes`. A command whose `--site` means something else renames that filter."""
 
     def add_to(parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("ids", metavar="ID", nargs="*", help=ID_HELP)
+        _many_jobs(parser, site_flag)
         flag("-y", "--yes", help="do not ask before changing several selected jobs")(parser)
-        filters(site_flag)(parser)
 
     return add_to
 
@@ -86,7 +91,8 @@ def _one_job(parser: argparse.ArgumentParser) -> None:
     filters()(parser)
 
 
-SELECTION = selection()
+SELECTION = selection()  # This is for a command that changes jobs.
+MANY_JOBS: Argument = _many_jobs
 ONE_JOB: Argument = _one_job
 
 
@@ -118,6 +124,26 @@ def selected_id(connection: Connection, args: Args) -> str:
     return str(selected["ids"][0])
 
 
+def selection_words(connection: Connection, args: Args) -> str | None:
+    """Return the words that select the same jobs again once they have failed, if filters chose them."""
+    given = given_filters(args)
+    if not given or "failed" not in given.pop("state", ["failed"]):
+        return None
+    given.pop("cause", None)
+    words = _typed(connection.resolved(args.ids), given)
+    return words if len(words) <= _LONGEST_WORDS and words.isprintable() else None
+
+
+def _typed(ids: list[str], given: dict[str, list[str]]) -> str:
+    import shlex
+
+    words = list(ids)
+    for name, values in given.items():
+        for each in values:
+            words += [f"--{name}={each}"] if each.startswith("-") else [f"--{name}", each]
+    return shlex.join(words)
+
+
 def _required(ids: list[str]) -> list[str]:
     if not ids:
         raise InvalidError("say which job: give an ID such as 12 or last, or a filter such as --name")
@@ -135,11 +161,8 @@ def _select(connection: Connection, ids: list[str], given: dict[str, list[str]],
     )
     selected: View = connection.json(request)
     if not selected["ids"]:
-        import shlex
-
         which = f" that {verb} applies to" if suitable else ""
-        words = [word for name, values in given.items() for each in values for word in (f"--{name}", each)]
-        typed = shlex.join([*ids, *words])
+        typed = printable(_typed(ids, given))
         raise NotFoundError(f"no job{which} matches {typed}; `broker ps --all` lists the jobs")
     return selected
 

@@ -1,25 +1,55 @@
-"""`broker show` prints one job in full, and `broker why` explains its placement."""
+"""`broker show` prints one job in full or sums up several, and `broker why` explains a job's placement."""
 
 from broker.cli.command import JSON, Args, command, flag
+from broker.cli.diagnosis import diagnose, print_diagnosis
 from broker.cli.output import View, print_fields, print_json, print_table, say
-from broker.cli.selection import ONE_JOB, selected_id
+from broker.cli.selection import MANY_JOBS, ONE_JOB, given_filters, selected_id, selected_ids, selection_words
 from broker.cli.wording import duration, elapsed, format_counts, local_time, place, size, state_and_reason
 from broker.client.connection import Connection
 from broker.client.wire import Request
+from broker.model.errors import InvalidError
+
+_NO_DIAGNOSIS: View = {"failures": [], "use": None}
 
 
 @command(
-    ONE_JOB,
+    MANY_JOBS,
     flag("--secrets", help="also the values of variables, and passwords and tokens"),
     JSON,
-    examples=["show 12", "show last --json"],
+    examples=["show 12", "show last --json", "show --label run=7"],
 )
 def show(args: Args) -> None:
-    """Show a job's state, what it asked for, and every attempt to run it."""
-    id = selected_id(connection := Connection(), args)
-    job = connection.json(Request("GET", "jobs", id, secrets=args.secrets))
+    """Show a job's state, what it asked for and used, every attempt to run it, and why it failed.
+
+    Several jobs are summed up: their states, what they used, and their failures by cause.
+    """
+    ids = selected_ids(connection := Connection(), args)
+    # The form of the JSON must not depend on how many jobs happen to match.
+    if len(ids) > 1 or (args.json and given_filters(args)):
+        _show_summary(connection, ids, args)
+    else:
+        _show_job(connection, ids[0], args)
+
+
+def _show_summary(connection: Connection, ids: list[str], args: Args) -> None:
+    if args.secrets:
+        raise InvalidError("--secrets is for one job, and a summary has no secrets; give the job's id")
+    ids = connection.resolved(ids)
+    counts = next(connection.progress(ids))["counts"]
+    diagnosis = diagnose(connection, ids, selection_words(connection, args))
     if args.json:
-        print_json(job)
+        print_json({"ids": ids, "counts": counts} | diagnosis)
+        return
+    say(f"{sum(counts.values())} jobs: {format_counts(counts)}")
+    print_diagnosis(diagnosis)
+
+
+def _show_job(connection: Connection, id: str, args: Args) -> None:
+    job = connection.json(Request("GET", "jobs", id, secrets=args.secrets))
+    has_ends = {"done", "failed"} & {*(job["counts"] or [job["state"]])}
+    diagnosis = diagnose(connection, [job["id"]]) if has_ends else _NO_DIAGNOSIS
+    if args.json:
+        print_json(job | diagnosis)
         return
     import msgspec
 
@@ -47,9 +77,10 @@ def show(args: Args) -> None:
     if job["attempts"]:
         print()
         print_table(
-            ("ATTEMPT", "WHERE", "NATIVE ID", "HOST", "RAN", "CPU", "EXIT", "OUTCOME"),
+            ("ATTEMPT", "WHERE", "NATIVE ID", "HOST", "RAN", "CPU", "MEMORY", "EXIT", "OUTCOME"),
             (_attempt_row(number, attempt) for number, attempt in enumerate(job["attempts"], 1)),
         )
+    print_diagnosis(diagnosis)
 
 
 def _attempt_row(number: int, attempt: View) -> tuple[object, ...]:
@@ -61,6 +92,7 @@ def _attempt_row(number: int, attempt: View) -> tuple[object, ...]:
         attempt["host"],
         duration(attempt["walltime_s"]) or elapsed(attempt["started_at"], attempt["ended_at"]),
         duration(attempt["cpu_s"]),
+        size(attempt["peak_memory_bytes"]),
         attempt["exit_code"],
         "; ".join(filter(None, (attempt["reason"] or attempt["cause"], verdict))),
     )
