@@ -11,23 +11,21 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
-from broker.model.ids import JobId
 from broker.model.native import NativeJob
 
 _LONGEST_TITLE = 32
 _NAME = re.compile(r"(?P<label>.+)-(?P<token>[A-Za-z][A-Za-z0-9]*)(?P<checksum>[0-9a-f]{4})")
 
 
-def label_for(title: str, jobs: Collection[JobId]) -> str:
+def label_for(title: str, numbers: Collection[int]) -> str:
     """Return text such as `train-12`. It has no dot, since some versions of PBS Pro refuse one."""
     unaccented = (each for each in unicodedata.normalize("NFKD", title) if not unicodedata.combining(each))
     words = re.sub(r"[^A-Za-z0-9_-]+", "_", "".join(unaccented))[:_LONGEST_TITLE].strip("_-")
     if not words[:1].isalpha():  # Grid Engine and PBS refuse a name that starts with a digit.
         words = f"job_{words}".rstrip("_")
-    numbers = sorted({job.number for job in jobs})
     if len(numbers) > 1:
-        return f"{words}-{numbers[0]}to{numbers[-1]}"
-    return "-".join(map(str, (words, *(jobs if len(jobs) == 1 else numbers)))).replace(".", "_")
+        return f"{words}-{min(numbers)}to{max(numbers)}"
+    return "-".join(map(str, (words, *numbers)))
 
 
 def native_name(label: str, token: str) -> str:

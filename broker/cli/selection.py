@@ -13,7 +13,7 @@ from broker.model.errors import InvalidError, NotFoundError, WrongStateError
 
 FILTERS = ("name", "label", "state", "site", "cause", "user")
 
-_LONGEST_WORDS = 1000  # The words must fit into the line of a request.
+_LONGEST_TEXT = 1000  # Filters must fit into the line of a request.
 _NOT_STARTED = ("waiting", "held", "staging-in", "queued")
 # A command that changes jobs selects only those that it can change, so that its question counts right.
 _APPLIES_TO = {
@@ -49,6 +49,8 @@ def _one_of(option: str, typed: str, choices: list[str]) -> str:
 def _text(typed: str) -> str:
     if not typed:
         raise argparse.ArgumentTypeError("it is empty")
+    if len(typed) > _LONGEST_TEXT:
+        raise argparse.ArgumentTypeError(f"it is longer than {_LONGEST_TEXT} characters")
     return typed
 
 
@@ -131,7 +133,7 @@ def selection_words(connection: Connection, args: Args) -> str | None:
         return None
     given.pop("cause", None)
     words = _typed(connection.resolved(args.ids), given)
-    return words if len(words) <= _LONGEST_WORDS and words.isprintable() else None
+    return words if len(words) <= _LONGEST_TEXT and words.isprintable() else None
 
 
 def _typed(ids: list[str], given: dict[str, list[str]]) -> str:

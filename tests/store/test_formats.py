@@ -51,6 +51,10 @@ def test_a_stored_format_opens_whole(version, location, tmp_path):
         assert within(expected["jobs"][:4], shown[:4])
         assert [job["name"] for job in shown] == [job["name"] for job in expected["jobs"]]
         assert [len(job["attempts"]) for job in shown[4:]] == [1, 1, 1]
+        for field in ("name", "state", "site"):
+            for value in {getattr(job, field) for job in broker.client.jobs(all=True)} - {None}:
+                found = [job.id for job in broker.client.jobs(all=True, **{field: value})]
+                assert found == [job["id"] for job in shown if job[field] == value]
         assert within(expected.get("data_sets", []), broker.json("data", "ls"))
         log = [[each.seq, each.job, each.state] for each in broker.client.events(after=0)]
         assert log[: len(expected["log"])] == expected["log"]

@@ -42,16 +42,16 @@ def test_only_what_is_old_and_unneeded_goes(database):
 
 def test_a_large_array_goes_in_batches_and_its_id_says_so(database, monkeypatch):
     monkeypatch.setattr(retention, "ROWS_AT_ONCE", 10)
-    add(database, array=Array(Indices.span(1, 24)))
+    add(database, array=Array(Indices.span(1, 23)))
     before = database.read(contents)
     assert strike(database) == []
     assert [erase(database) for _ in range(5)] == [True] * 4 + [False]
-    erased = dict.fromkeys(("submissions", "specs", "jobs", "transitions"), [])  # noqa: RUF024
+    erased = dict.fromkeys(("submissions", "specs", "jobs", "transitions", "search_terms"), [])  # noqa: RUF024
     assert database.read(contents) == before | erased
     for text, refusal in (("1.3", "job 1 has been forgotten"), ("2", "there is no job 2")):
         with pytest.raises(NotFoundError, match=refusal):
             database.read(lambda c, text=text: queries.resolve(c, [text], sole_owner()))
-    assert (add(database), database.read(queries.last_seq)) == (2, 25)
+    assert (add(database), database.read(queries.last_seq)) == (2, 24)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,6 @@ from broker.model import actions, events
 from broker.model.errors import BrokerError, UnavailableError
 from broker.model.evidence import AttemptStatus, Place
 from broker.model.native import NativeJob
-from broker.model.records import Role
 from broker.model.sites import SiteSettings
 from broker.model.states import Health
 from broker.remote.jobscript import name_at_site
@@ -195,9 +194,7 @@ class SiteAgent:
                 return await self._upload(action)
             case actions.Submit(allocation=allocation):
                 self.foreign_jobs.recent_tokens.append(allocation.token)
-                label = (
-                    "" if allocation.role is Role.BUNDLE else allocation_label(self._loop.queries, allocation)
-                )
+                label = allocation_label(self._loop.queries, allocation)
                 outcome = await (await self.scheduler()).submit(allocation, label)
                 return events.SubmitAnswered(self.name, allocation.token, outcome)
             case actions.Poll():

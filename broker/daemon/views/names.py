@@ -1,7 +1,6 @@
 """The names and labels of a submission's jobs, with placeholders filled in and secrets hidden."""
 
 import re
-from collections.abc import Collection
 from functools import cached_property
 
 from broker.model.ids import JobId
@@ -32,9 +31,9 @@ class JobNames:
             return self.common_labels
         return {key: redacted_text(self._filled(value, job)) for key, value in self.spec.labels.items()}
 
-    def public_name(self, jobs: Collection[JobId]) -> str:
-        """Return the name that these jobs have in common, for a place where other people can read it."""
-        name = self.name(*jobs) if len(jobs) == 1 else PLACEHOLDER.sub("", self.title)
+    def public_name(self, number: int) -> str:
+        """Return the name that the jobs have in common, for a place where other people can read it."""
+        name = PLACEHOLDER.sub("", self.title) if self.spec.array else self.name(JobId(number))
         return re.sub(r"\S*://\S*", "", redacted_text(name))
 
     def _filled(self, text: str, job: JobId) -> str:
