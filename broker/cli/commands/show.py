@@ -35,7 +35,7 @@ def _show_summary(connection: Connection, ids: list[str], args: Args) -> None:
     if args.secrets:
         raise InvalidError("--secrets is for one job, and a summary has no secrets; give the job's id")
     ids = connection.resolved(ids)
-    counts = next(connection.progress(ids))["counts"]
+    counts = dict(sorted(next(connection.progress(ids))["counts"].items()))
     diagnosis = diagnose(connection, ids, selection_words(connection, args))
     if args.json:
         print_json({"ids": ids, "counts": counts} | diagnosis)

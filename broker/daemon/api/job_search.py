@@ -64,7 +64,7 @@ class JobSearch:
             yield await self._matches_among(part, named)
 
     async def views(self, *, fold: bool) -> AsyncIterator[list[JobView]]:
-        """Yield the views in the order of their ids. A job is shown as it is when its turn comes."""
+        """Yield the views in the order of their ids. Later views may show a later moment."""
         async for matches in self.matches():
             for rows in batched(_rows(matches, fold), JOBS_PER_STEP):
                 yield await self._views_of(rows)
@@ -134,7 +134,7 @@ class JobSearch:
         folded = [submission.number for submission, index in rows if index is None]
         placed: dict[int, list[int]] = {}
         for submission, index in rows:
-            if index is not None:
+            if index is not None and not any(index in each for each in submission.unplaced.values()):
                 placed.setdefault(submission.number, []).append(index)
         summaries = await self._store.read(stored.summaries, folded) if folded else {}
         records = await self._store.read(stored.records, placed) if placed else {}
@@ -144,8 +144,12 @@ class JobSearch:
                 views += (
                     [viewer.folded(summaries[submission.number])] if submission.number in summaries else []
                 )
-            elif view := viewer.member(submission, index, records.get(submission.job_id(index))):
-                views += [view] if view.state in states else []
+                continue
+            view = viewer.member(
+                submission, index, records.get(submission.job_id(index)) if records else None
+            )
+            if view and view.state in states:
+                views.append(view)
         return views
 
 

@@ -14,7 +14,7 @@ from broker.model.states import Health, State
 
 routes = Routes()
 
-MAX_AGE_S = 10  # A command that is repeated in a loop asks a scheduler no more often than this.
+MAX_AGE_S = 10  # A list that is younger than this is shown without asking the scheduler.
 PATIENCE_S = 5
 
 _STATES = {
@@ -66,7 +66,9 @@ async def _refresh(agent: SiteAgent) -> str | None:
             await agent.first_survey_ended.wait()
             if agent.login.health is not Health.UP:
                 return agent.login.reason or f"the site is {agent.login.health}"
-            await agent.foreign_jobs.refresh(min(agent.settings.poll, MAX_AGE_S))
+            # The engine's first poll may be under way, which counts as recent but has no list yet.
+            max_age_s = min(agent.settings.poll, MAX_AGE_S) if agent.foreign_jobs.is_current else 0
+            await agent.foreign_jobs.refresh(max_age_s)
     except TimeoutError:
         return f"it has not answered within {PATIENCE_S} seconds"
     if not agent.foreign_jobs.is_current:
