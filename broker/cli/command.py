@@ -28,7 +28,11 @@ SECTIONS = {
         "simulate": ("simulate", "compare policies on a workload trace"),
     },
     "follow jobs": {
-        "fetch": ("fetch", "bring what a failed job left at its site, or a remote daemon's results"),
+        "fetch": ("fetch", "bring the files of a running or failed job, or a remote daemon's results"),
+        "ls": ("job_files", "list a running job's files"),
+        "cat": ("job_files", "print or follow a file of a job"),
+        "shell": ("shell", "open a shell, or run a command, inside a running job"),
+        "forward": ("forward", "reach a server in a running job, such as Jupyter"),
         "events": ("jobs", "list changes of state"),
         "top": ("top", "watch sites, users and jobs"),
         "usage": ("usage", "add up core-hours, GPU-hours, waits and cost"),

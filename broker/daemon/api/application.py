@@ -19,9 +19,11 @@ from broker.daemon.api.routes import (
     events,
     files,
     health,
+    job_files,
     jobs,
     logs,
     native_jobs,
+    relay,
     service,
     site_check,
     sites,
@@ -33,7 +35,7 @@ from broker.daemon.context import Daemon
 from broker.model.errors import NotFoundError
 
 _MODULES = (
-    *(service, drmaa2, data_sets, diagnosis, files, health, native_jobs, transfers, usage),
+    *(service, drmaa2, data_sets, diagnosis, files, health, native_jobs, transfers, usage, job_files, relay),
     *(submit, jobs, logs, controls, events, sites, site_check, drmaa1),
 )
 ALL_ROUTES = Routes(route for module in _MODULES for route in module.routes)
