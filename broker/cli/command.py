@@ -118,7 +118,9 @@ class Command:
             add_to(parser)
 
     def parse(self, parser: Parser, words: list[str]) -> Args:
-        return parser.parse_args(words)
+        args, unread = parser.parse_known_args(words)
+        # Reading words between options, as in `cat 12 -f PATH`, is slower, so it is only the second try.
+        return parser.parse_intermixed_args(words) if unread else args
 
 
 def find_command(name: str) -> Command:

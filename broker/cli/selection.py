@@ -112,11 +112,11 @@ def selected_ids(connection: Connection, args: Args, *, verb: str | None = None)
     return list(selected["ids"])
 
 
-def selected_id(connection: Connection, args: Args) -> str:
-    """Return the id of the one job or array that was chosen."""
+def selected_id(connection: Connection, args: Args, *, before: str = "") -> str:
+    """Return the id of the one job or array that was chosen. `before` names the argument after the id."""
     ids = [] if args.id is None else [args.id]
     if not (given := given_filters(args)):
-        return _required(ids)[0]
+        return _required(ids, before and f" before the {before}")[0]
     selected = _select(connection, ids, given, None)
     if len(selected["ids"]) > 1:
         listed = _listed(selected, with_owners="user" in given)
@@ -146,9 +146,9 @@ def _typed(ids: list[str], given: dict[str, list[str]]) -> str:
     return shlex.join(words)
 
 
-def _required(ids: list[str]) -> list[str]:
+def _required(ids: list[str], where: str = "") -> list[str]:
     if not ids:
-        raise InvalidError("say which job: give an ID such as 12 or last, or a filter such as --name")
+        raise InvalidError(f"say which job: give an ID such as 12 or last{where}, or a filter such as --name")
     return list(ids)
 
 

@@ -9,7 +9,7 @@ from broker.cli.output import ROWS_AT_ONCE
 from broker.model.indices import Indices
 from broker.model.resources import Needs
 from broker.model.spec import Array
-from tests.cli.driver import until
+from tests.cli.driver import gated, until
 from tests.lab import lab
 from tests.system.harness import lab_site, running
 from tests.system.test_diagnosis import remedies
@@ -58,6 +58,17 @@ def test_a_selection_is_summed_up_by_cause_and_its_remedy_retries_just_those(her
     here(*expected[0])
     attempts = [len(job.attempts) for job in here.client.wait(array, single, unselected)]
     assert attempts == [1, 1, *[2] * 8, 2, 1]
+
+
+def test_a_running_job_is_reached_by_its_name(here):
+    job = here.job(*gated(here.directory / "gate", "mkdir out; echo 7 >out/loss; echo ready"), name="inside")
+    until(lambda: here.reach(job, "running") and b"".join(here.client.logs(job)))
+    assert here("shell", "--name", "inside", "--", "cat", "out/loss").stdout == "7\n"
+    assert here("cat", "--name", "inside", "out/loss").stdout == "7\n"
+    assert [each["name"] for each in here.json("ls", "--name", "inside", "out")] == ["loss"]
+    assert "12 or last before the PORT" in here.refusal("forward", job)
+    (here.directory / "gate").touch()
+    assert here("cat", job, "-f", "out/loss").stdout == "7\n"
 
 
 def test_a_long_listing_has_every_job_once(here):
