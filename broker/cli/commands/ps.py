@@ -30,7 +30,7 @@ _HEADINGS = ("ID", "NAME", "USER", "STATE", "WHERE", "AGE", "RAN", "LABELS", "DE
         "ps",
         "ps --all -n 10",
         "ps 12 --state failed --expand",
-        "ps --all --name 'train*' --label lr=0.1",
+        "ps --all --name 'train*' --label run=7",
         "ps --native",
         "ps --all --json",
     ],
