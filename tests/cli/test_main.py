@@ -38,6 +38,9 @@ def test_overview_and_version(capsys):
     assert main([]) == main(["--version"]) == 0
     said = capsys.readouterr().out
     assert "site add" in said
+    first = [line.split()[0] for line in said.partition("every day:\n")[2].partition("\n\n")[0].splitlines()]
+    assert (len(first), first[:3]) == (10, ["submit", "run", "ps"])
+    assert said.index("every day:") < said.index("simulate")
     assert "socket" not in said
     assert said.endswith(f"broker {version('gridbroker')}\n")
 
@@ -47,7 +50,11 @@ def test_overview_and_version(capsys):
     [
         (["sumbit"], "did you mean `broker submit`?"),
         (["site", "ad", "x"], "did you mean `broker site add`?"),
-        (["show"], "required: ID; see `broker show --help`"),
+        (["show"], "say which job: give an ID"),
+        (["cancel", "--yes"], "say which job: give an ID"),
+        (["cancel", "--name", ""], "--name: it is empty"),
+        (["hold", "--state", "done"], "hold applies only to jobs that are waiting"),
+        (["ps", "--cause", "ram"], "'ram' is not one of exited"),
         (["show", ""], "cannot be empty"),
         (["ps", "--state", "ded"], "'ded' is not one of waiting, held"),
         (["submit"], "name a job file, or give a command after --"),

@@ -2,7 +2,7 @@
 
 from broker.cli.command import Args, argument, command, flag
 from broker.cli.output import complain, printable, say
-from broker.cli.selection import SELECTION, selected_ids
+from broker.cli.selection import MANY_JOBS, selected_ids
 from broker.client import transfers
 from broker.client.connection import Connection
 from broker.client.partial_copies import fetch_partial
@@ -12,7 +12,7 @@ from broker.model.states import STARTED, State
 
 
 @command(
-    SELECTION,
+    MANY_JOBS,
     flag("--all", help="bring what failed jobs have left at their sites"),
     argument(
         "--to", metavar="DIR", help="where to put them (default: with the results; a partial copy, here)"

@@ -3,8 +3,9 @@
 import argparse
 import re
 
-from broker.cli.command import ID, Args, argument, command
+from broker.cli.command import Args, argument, command
 from broker.cli.output import complain, printable, say
+from broker.cli.selection import ONE_JOB, selected_id
 from broker.client.connection import Connection
 from broker.model.errors import WrongStateError
 
@@ -16,7 +17,7 @@ def _ports(typed: str) -> tuple[int | None, int]:
 
 
 @command(
-    ID,
+    ONE_JOB,
     argument("ports", metavar="[LOCAL:]PORT", type=_ports, help="the port here, and the server's in the job"),
     examples=["forward 12 8888", "forward last 9000:6006"],
 )
@@ -32,11 +33,12 @@ def forward(args: Args) -> None:
     from broker.client.forwarding import LOOPBACK, forwarded
 
     local_port, port = args.ports
+    job = selected_id(connection := Connection(), args, before="PORT")
 
     async def serve() -> None:
         is_open = False
         try:
-            async with forwarded(Connection(), args.id, port, local_port, _note) as chosen:
+            async with forwarded(connection, job, port, local_port, _note) as chosen:
                 is_open = True
                 say(f"http://{LOOPBACK}:{chosen}")
                 _note(f"this address leads to port {port} of the job, until Ctrl-C or the job's end")

@@ -1,7 +1,10 @@
 """`broker ls` and `broker cat` show the files in a job's directory at its site."""
 
-from broker.cli.command import ID, JSON, Args, argument, command, flag
+import re
+
+from broker.cli.command import JSON, Args, argument, command, flag
 from broker.cli.output import View, complain, print_json, print_table, printable, write_bytes
+from broker.cli.selection import ONE_JOB, given_filters, selected_id
 from broker.cli.wording import local_time, size
 from broker.client.connection import Connection
 from broker.client.job_files import read_file
@@ -13,14 +16,17 @@ _SUFFIXES = {"directory": "/", "link": "@"}
 
 
 @command(
-    ID,
+    ONE_JOB,
     argument("path", metavar="PATH", nargs="?", default=".", help="a path within the job's directory"),
     JSON,
     examples=["ls 12", "ls 12.3 checkpoints", "ls last --json"],
 )
 def ls(args: Args) -> None:
     """List the directory of a running job, or the one that a failed job has left at its site."""
-    files = Connection().json(Request("GET", "jobs", args.id, "files", path=args.path))
+    if given_filters(args) and args.id and args.path == "." and not re.fullmatch(r"\d[\d.]*|last", args.id):
+        args.id, args.path = None, args.id  # The filters take the place of the id.
+    job = selected_id(connection := Connection(), args)
+    files = connection.json(Request("GET", "jobs", job, "files", path=args.path))
     if args.json:
         print_json(files)
     elif files:
@@ -38,7 +44,7 @@ def _row(file: View) -> tuple[object, ...]:
 
 
 @command(
-    ID,
+    ONE_JOB,
     argument("path", metavar="PATH", help="a file within the job's directory"),
     flag("-f", "--follow", help="wait for the file, and go on until the job has ended"),
     examples=["cat 12 params.json", "cat -f last train.log"],
@@ -52,10 +58,10 @@ def cat(args: Args) -> None:
     def on_restart() -> None:
         complain(printable(f"{args.path} has been written anew, and is shown from its start"))
 
-    connection = Connection()
+    job = selected_id(connection := Connection(), args, before="PATH")
     if args.follow:
-        _say_if_missing(connection, args.id, args.path)
-    for data in read_file(connection, args.id, args.path, follow=args.follow, on_restart=on_restart):
+        _say_if_missing(connection, job, args.path)
+    for data in read_file(connection, job, args.path, follow=args.follow, on_restart=on_restart):
         write_bytes(1, data)
 
 

@@ -1,6 +1,8 @@
 """`broker shell` runs a shell or a command beside a running job."""
 
-from broker.cli.command import ID, Args, Command, Parser
+from broker.cli.command import Args, Command, Parser
+from broker.cli.selection import ONE_JOB, selected_id
+from broker.client.connection import Connection
 
 
 def _shell(args: Args) -> int:
@@ -13,7 +15,7 @@ def _shell(args: Args) -> int:
 
     from broker.cli.terminal import run_in_job
 
-    return asyncio.run(run_in_job(args.id, args.command))
+    return asyncio.run(run_in_job(selected_id(Connection(), args), args.command))
 
 
 class _ShellCommand(Command):
@@ -22,14 +24,14 @@ class _ShellCommand(Command):
         at = words.index("--") if "--" in words else len(words)
         args, stray = parser.parse_known_args(words[:at])
         if stray:
-            parser.error(f"put -- before the command, as in `broker shell {args.id} -- {stray[0]}`")
+            parser.error(f"put -- before the command, as in `broker shell {args.id or 'ID'} -- {stray[0]}`")
         args.command = words[at + 1 :]
         return args
 
 
 shell = _ShellCommand(
     _shell,
-    (ID,),
+    (ONE_JOB,),
     examples=["shell 12", "shell 12.3 -- nvidia-smi", "shell last -- sh -c 'du -sh *'"],
-    usage="broker shell ID [-- COMMAND...]",
+    usage="broker shell [FILTERS] [ID] [-- COMMAND...]",
 )

@@ -4,27 +4,31 @@ import os
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from broker.cli.command import IDS, JSON, Args, command
-from broker.cli.diagnosis import failure_details, failure_heading
+from broker.cli.command import JSON, Args, command
+from broker.cli.diagnosis import diagnose, failure_details, failure_heading
 from broker.cli.output import View, complain, print_json, printable
+from broker.cli.selection import MANY_JOBS, selected_ids, selection_words
 from broker.cli.wording import state_and_reason
 from broker.client.connection import Connection
-from broker.client.wire import jobs_request, listing_requests
+from broker.client.wire import listing_requests
 from broker.model.errors import WrongStateError
 
 _MOST_LINES = 20
 _LONG_TRANSFER_BYTES = 16 * 1024 * 1024
 
 
-@command(IDS, JSON, examples=["wait 12", "wait 12 13.2 && echo all done", "wait last --json"])
+@command(
+    MANY_JOBS, JSON, examples=["wait 12 13.2 && echo all done", "wait last --json", "wait --label run=7"]
+)
 def wait(args: Args) -> int:
     """Wait until the jobs have ended. Exit with 0 if all are done, or else say why not and exit with 1."""
     connection = Connection()
-    jobs = await_end(connection, ids := connection.resolved(args.ids))
+    ids, selection = connection.resolved(selected_ids(connection, args)), selection_words(connection, args)
+    jobs = await_end(connection, ids)
     fetch_if_remote(connection, jobs)
     if args.json:
         print_json(jobs)
-    report(connection, ids, jobs)
+    report(connection, ids, jobs, selection)
     return int(any(job["state"] != "done" for job in jobs))
 
 
@@ -75,7 +79,14 @@ def fetch_if_remote(connection: Connection, jobs: list[View]) -> None:
         complain(printable(note))
 
 
-def report(connection: Connection, ids: list[str], jobs: list[View], *, with_stderr: bool = True) -> None:
+def report(
+    connection: Connection,
+    ids: list[str],
+    jobs: list[View],
+    selection: str | None = None,
+    *,
+    with_stderr: bool = True,
+) -> None:
     """Print the jobs' notes, and say why some are not done."""
     has_many_names = len({job["name"] for job in jobs}) > 1
     label = "job {id} ({name})" if has_many_names else "job {id}"
@@ -87,8 +98,7 @@ def report(connection: Connection, ids: list[str], jobs: list[View], *, with_std
     _list(cancelled, "cancelled jobs; `broker ps --state cancelled --expand` lists them")
     if not (names := {job["id"]: job["name"] for job in jobs if job["state"] == "failed"}):
         return
-    request = jobs_request("diagnoses", ids=ids, repeatable=True, failures_only=True)
-    for failure in connection.json(request)["failures"]:
+    for failure in diagnose(connection, ids, selection, failures_only=True)["failures"]:
         heading = failure_heading(failure, names.get(failure["jobs"][0], "") if has_many_names else "")
         complain("\n".join(map(printable, [heading, *failure_details(failure, with_stderr=with_stderr)])))
 

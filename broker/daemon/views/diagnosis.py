@@ -16,9 +16,9 @@ _MOST_SPELT_OUT = 8  # A remedy for more jobs selects them by their cause.
 
 
 class Subject(NamedTuple):
-    """A subject is one job, with the id by which the caller asked for it."""
+    """A subject is one job, with the id or the filters by which the caller asked for it."""
 
-    asked_as: JobId
+    asked_as: JobId | str
     submission: Submission
     job: JobView
 
@@ -75,7 +75,8 @@ def _selection(cause: Cause, group: list[Subject]) -> str:
     if len(group) <= _MOST_SPELT_OUT:
         return " ".join(each.job.id for each in group)
     ids = " ".join(dict.fromkeys(str(each.asked_as) for each in group))
-    return ids if all(str(each.asked_as) == each.job.id for each in group) else f"{ids} --cause {cause}"
+    is_exact = all(str(each.asked_as) == each.job.id for each in group)
+    return ids if is_exact else f"{ids} --cause {cause}".lstrip()
 
 
 def _rounded_size(size: float) -> str:

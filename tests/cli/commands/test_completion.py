@@ -88,7 +88,10 @@ def offers(broker, line):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("broker s", {"submit", "simulate", "show", "suspend", "sites", "site", "serve", "stop", "store"}),
+        (
+            "broker s",
+            {"submit", "simulate", "shell", "show", "suspend", "sites", "site", "serve", "stop", "store"},
+        ),
         ("broker cancel 1 ", {"1", "last"}),
         ("broker logs 1.", {"1.7", "1.8"}),
         ("broker ps --state s", {"staging-in", "staging-out", "suspended"}),

@@ -45,7 +45,7 @@ def test_wait_names_the_failures_and_retry_runs_only_them(cli):
     fixed.touch()
     assert cli.json("retry", "--failed", job) == {"count": 1}
     assert [len(each["attempts"]) for each in cli.json("wait", job)] == [1, 2]
-    attempts = cli("show", f"{job}.2").stdout.partition("ATTEMPT")[2].splitlines()[1:]
+    attempts = cli("show", f"{job}.2").stdout.partition("ATTEMPT")[2].partition("\n\n")[0].splitlines()[1:]
     assert [line.split()[0] for line in attempts] == ["1", "2"]
 
 

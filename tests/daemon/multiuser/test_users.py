@@ -267,6 +267,18 @@ def test_a_community_account_serves_its_group_alone(service, sshd):
     assert [site["name"] for site in service.eve.json("sites")] == ["here", "own"]
 
 
+def test_a_selection_reaches_other_users_jobs_only_when_an_administrator_names_them(service):
+    ada, bob, ops = service.ada, service.bob, service.ops
+    job = ada("submit", "--hold", "--name", "chosen", "--", "true")
+    assert bob.json("ps", "--name", "chosen") == []
+    assert "only an administrator" in bob("cancel", "--user", ada.name, status=2)
+    assert ada.name in ops("ps", "--name", "chosen")
+    assert ada.name not in ada("ps", "--name", "chosen")
+    assert "no job that cancel applies to" in ops("cancel", "--name", "chosen", status=2)
+    ops("cancel", "--name", "chosen", "--user", ada.name)
+    assert ada.json("show", job)["state"] == "cancelled"
+
+
 def test_administrators_see_and_control_all_and_it_is_logged(service):
     ops, job = service.ops, service.bob("submit", "--hold", "--", "true")
     for words in (("stop",), ("reload",), ("site", "drain", "here"), ("site", "abandon", "here")):
