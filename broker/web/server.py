@@ -5,8 +5,8 @@ import secrets
 import signal
 from collections.abc import Callable
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 
-import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
@@ -14,13 +14,9 @@ from broker.client import AsyncClient
 from broker.config.paths import Paths
 from broker.model.errors import BrokerError, UnavailableError
 from broker.model.views import Problem
-from broker.web.overview import OverviewBuilder
+from broker.web.data import data_routes, json_response
 
-_FILES = {
-    "": ("index.html", "text/html"),
-    "style.css": ("style.css", "text/css"),
-    **{name: (name, "text/javascript") for name in ("page.js", "sites.js", "timeline.js", "parts.js")},
-}
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 # Any port is accepted, so that `ssh -L` may change it.
 _OWN_HOSTS = ("127.0.0.1", "localhost")
 _HEADERS = {
@@ -34,7 +30,6 @@ _HEADERS = {
 
 def application(client: AsyncClient, token: str) -> web.Application:
     """The token is in the path, because a browser would send a cookie to every other port of this host."""
-    builder = OverviewBuilder(client)
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -46,30 +41,25 @@ def application(client: AsyncClient, token: str) -> web.Application:
         try:
             response = await handler(request)
         except BrokerError as error:
-            response = _json(Problem(error.code, str(error)), 503 if type(error) is UnavailableError else 400)
+            status = 503 if isinstance(error, UnavailableError) else 400
+            response = json_response(Problem(error.code, str(error)), status)
         response.headers.update(_HEADERS)
         return response
 
     async def add_slash(_: web.Request) -> web.Response:
         raise web.HTTPFound(f"/{token}/")
 
-    async def overview(_: web.Request) -> web.Response:
-        return _json(await builder.overview())
-
-    async def why(request: web.Request) -> web.Response:
-        return _json(await client.why(request.match_info["id"]))
-
     app = web.Application(middlewares=[guard])
     app.router.add_get(f"/{token}", add_slash)
-    app.router.add_get(f"/{token}/overview", overview)
-    app.router.add_get(f"/{token}/why/{{id}}", why)
-    for path, (name, media_type) in _FILES.items():
-        app.router.add_get(f"/{token}/{path}", _static(name, media_type))
+    for path, handler in data_routes(client).items():
+        app.router.add_get(f"/{token}/{path}", handler)
+    for file in (files("broker.web") / "static").iterdir():
+        app.router.add_get(f"/{token}/{file.name.removesuffix('index.html')}", _static(file))
     return app
 
 
-def _static(name: str, media_type: str) -> Handler:
-    text = (files("broker.web") / "static" / name).read_text(encoding="utf-8")
+def _static(file: Traversable) -> Handler:
+    text, media_type = file.read_text(encoding="utf-8"), _MEDIA_TYPES[file.name.rpartition(".")[2]]
 
     async def send(_: web.Request) -> web.Response:
         return web.Response(text=text, content_type=media_type)
@@ -77,16 +67,15 @@ def _static(name: str, media_type: str) -> Handler:
     return send
 
 
-def _json(value: object, status: int = 200) -> web.Response:
-    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
-
-
 async def serve_page(paths: Paths, port: int, announce: Callable[[str], None]) -> None:
     """Serve until SIGTERM or Ctrl-C. Autostart is off, so an open page cannot restart a stopped daemon."""
     token, stopping = secrets.token_urlsafe(24), asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
     async with AsyncClient(paths, autostart=False) as client:
-        runner = web.AppRunner(application(client, token), access_log=None, shutdown_timeout=0.1)
+        # A request that the browser has given up is cancelled, so none pile up while the daemon hangs.
+        runner = web.AppRunner(
+            application(client, token), access_log=None, shutdown_timeout=0.1, handler_cancellation=True
+        )
         await runner.setup()
         try:
             await _listen(runner, port)

@@ -39,7 +39,7 @@ def site_view(site: SiteStatus, login: Login | None) -> SiteView:
     return SiteView(
         name=site.settings.title,
         state=_state(site),
-        reason=obstacle or site.other_problem,
+        reason=_with_next_step(site, obstacle) if obstacle else site.other_problem,
         scheduler=site.settings.scheduler or site.record.scheduler,
         version=inventory.version if inventory else None,
         host=(login.host if login else None) or next(iter(site.settings.host), None),
@@ -78,6 +78,13 @@ def machine_views(site: SiteStatus) -> list[MachineView]:
         )
         for machine in site.machines
     ]
+
+
+def _with_next_step(site: SiteStatus, obstacle: str) -> str:
+    """Add a command to the cause of a site's trouble, unless the cause already names one."""
+    if "`broker " in obstacle or _state(site) not in (Health.DOWN, "avoided"):
+        return obstacle
+    return f"{obstacle}; broker will try again, and `broker site check {site.settings.title}` tests it now"
 
 
 def _pending_jobs(queues: Sequence[Queue]) -> int | None:

@@ -1,0 +1,39 @@
+"""Pass the page's questions on to the daemon. These are all that it can ask, and none changes anything."""
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from broker.client import AsyncClient
+from broker.client.wire import Request, jobs_request
+
+
+def data_routes(client: AsyncClient) -> dict[str, Handler]:
+    async def ask(request: Request) -> msgspec.Raw:
+        return msgspec.Raw(await client.reply(request))
+
+    async def overview(request: web.Request) -> web.Response:
+        asked = request.query.get
+        search = Request(
+            "GET",
+            "search",
+            text=asked("text"),
+            state=asked("state"),
+            site=asked("site"),
+            array=asked("array"),
+            start=asked("start"),
+        )
+        parts = {"jobs": search, "sites": Request("GET", "sites"), "status": Request("GET", "status")}
+        return json_response({name: await ask(part) for name, part in parts.items()})
+
+    async def why(request: web.Request) -> web.Response:
+        return json_response(await ask(Request("GET", "jobs", request.match_info["id"], "why")))
+
+    async def diagnosis(request: web.Request) -> web.Response:
+        return json_response(await ask(jobs_request("diagnoses", ids=request.query.getall("id", []))))
+
+    return {"overview": overview, "why/{id}": why, "diagnosis": diagnosis}
+
+
+def json_response(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
