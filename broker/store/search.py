@@ -69,13 +69,12 @@ def counts_at(connection: Connection, numbers: range, site: str) -> dict[int, Co
 
 
 def placed_members(
-    connection: Connection, number: int, members: range, state: State | None, site: str | None
+    connection: Connection, number: int, members: range, states: Collection[State], site: str | None
 ) -> Iterator[tuple[int, State]]:
     """Yield the index and state of the jobs that have a record, in order and as they are read."""
     wanted = (jobs.c.number == number) & jobs.c.member.between(members.start, members.stop - 1)
-    if state:
-        wanted &= jobs.c.state == state
-    return ((member, its_state) for _, member, its_state in _placed(connection, wanted, site))
+    placed = _placed(connection, wanted & jobs.c.state.in_(states), site)
+    return ((member, state) for _, member, state in placed)
 
 
 def records(connection: Connection, number: int, members: Collection[int]) -> list[Job]:

@@ -6,6 +6,9 @@ from aiohttp.typedefs import Handler
 
 from broker.client import AsyncClient
 from broker.client.wire import Request, jobs_request
+from broker.model.states import State
+
+_UNFINISHED = [state for state in State if not state.is_final]
 
 
 def data_routes(client: AsyncClient) -> dict[str, Handler]:
@@ -18,7 +21,7 @@ def data_routes(client: AsyncClient) -> dict[str, Handler]:
             "GET",
             "search",
             text=asked("text"),
-            state=asked("state"),
+            state=_UNFINISHED if asked("state") == "unfinished" else asked("state"),
             site=asked("site"),
             array=asked("array"),
             start=asked("start"),
@@ -30,7 +33,8 @@ def data_routes(client: AsyncClient) -> dict[str, Handler]:
         return json_response(await ask(Request("GET", "jobs", request.match_info["id"], "why")))
 
     async def diagnosis(request: web.Request) -> web.Response:
-        return json_response(await ask(jobs_request("diagnoses", ids=request.query.getall("id", []))))
+        ids, failures_only = request.query.getall("id", []), request.query.get("failures_only")
+        return json_response(await ask(jobs_request("diagnoses", ids=ids, failures_only=failures_only)))
 
     return {"overview": overview, "why/{id}": why, "diagnosis": diagnosis}
 

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from selenium import webdriver
 
+from tests.cli.driver import until
+
 _FLAGS = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update", "--hide-scrollbars"),
@@ -40,4 +42,31 @@ def texts(browser, selector):
 
 
 def click(browser, selector):
-    browser.execute_script("document.querySelector(arguments[0]).click()", selector)
+    [target, *_] = until(lambda: browser.find_elements("css selector", selector))
+    browser.execute_script("arguments[0].scrollIntoView({block: 'center'})", target)
+    target.click()
+
+
+def shows(browser, selector, expected):
+    """Wait until the elements have these texts or, for a string, until one of them contains it."""
+
+    def holds():
+        found = texts(browser, selector)
+        return any(expected in each for each in found) if isinstance(expected, str) else found == expected
+
+    try:
+        until(holds)
+    except AssertionError:
+        raise AssertionError(f"{selector} has {texts(browser, selector)}, and not {expected!r}") from None
+
+
+@contextmanager
+def page(broker):
+    """Run `broker web`, and give its address."""
+    with broker.start("web") as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.terminate()
+        assert process.communicate() == ("", "")
+    assert process.returncode == 0

@@ -1,122 +1,79 @@
-// Poll the overview, and draw the jobs that match the reader's filters.
+// Ask the daemon for what the address names, and draw its answers.
 
-import { clock, element, number, prose } from "./parts.js";
+import { chosen, query, search } from "./address.js";
+import { axis, periodOf } from "./chart.js";
+import { drawChoices, listen } from "./controls.js";
+import { countsOf, detail, diagnosisPath } from "./detail.js";
+import { byId, draw } from "./dom.js";
+import { failureSummary } from "./failures.js";
+import { Feed } from "./feed.js";
+import { drawFreshness } from "./freshness.js";
+import { jobRow, pages, scope } from "./rows.js";
 import { siteCard } from "./sites.js";
-import { axis, explanation, jobRow } from "./timeline.js";
+import { stateLinks } from "./states.js";
 
-const PAGE = 100;
-const REFRESH_MS = 3000;
-const SLOWEST_REFRESH_MS = 30000;
-const SHORTEST_PERIOD_S = 30;
-const TOTALS = ["running", "queued", "waiting", "held", "done", "failed"];
+const TICK_MS = 500;
 
-const byId = (id) => document.getElementById(id);
-const view = byId("view").elements;
-const countsOf = (row) => row.counts ?? { [row.state]: 1 };
-const WHICH = {
-  all: () => true,
-  unfinished: (row) => row.ended_at === null,
-  waiting: (row) => ["waiting", "queued", "held"].some((state) => countsOf(row)[state]),
-  failed: (row) => countsOf(row).failed,
-};
+const [overview, failures, why, diagnosis] = Array.from({ length: 4 }, () => new Feed(refresh));
+let shown = null; // This overview stays on the page until another has come.
+let isOutdated = false; // An answer or a choice has yet to be drawn.
 
-let overview;
-let wanted = PAGE;
+// A refresh could change a text that is about to be copied.
+const isPaused = () => Boolean(shown) && !getSelection().isCollapsed;
 
-async function ask(path) {
-  const reply = await fetch(path).catch(() => null);
-  if (!reply || reply.status === 403) throw new Error("`broker web` has ended; start it, and open its new address");
-  const body = await reply.json();
-  if (!reply.ok) throw new Error(body.message);
-  return body;
+// A job that is retried and fails again has the same counts as before, but it has ended later.
+const versionOf = (row, count) => [row.id, count, row.counts ? row.state : row.timelines[0].at(-1)].join();
+
+function ask() {
+  const subject = `overview?${query(search())}`;
+  overview.follow(subject, subject, Date.now());
+  const { rows = [], array, now } = overview.value?.jobs ?? {};
+
+  const failed = (array ? [array] : rows).filter((row) => countsOf(row).failed);
+  const path = failed.length && `diagnosis?failures_only=true${failed.map((row) => `&id=${row.id}`).join("")}`;
+  failures.follow(subject, path, failed.map((row) => versionOf(row, countsOf(row).failed)).join());
+
+  const open = rows.find((row) => row.id === chosen().open);
+  why.follow(open?.id, open?.pending && `why/${open.pending}`, now);
+  const about = open && diagnosisPath(open);
+  diagnosis.follow(about, about, open && versionOf(open, [countsOf(open).done, countsOf(open).failed]));
 }
 
-function complain(problem) {
-  byId("problem").replaceChildren(...prose(problem ?? ""));
-  byId("problem").hidden = !problem;
+function drawOverview({ jobs, sites }) {
+  const { open, period: length, array, state } = chosen();
+  const period = periodOf(jobs.rows, jobs.now, +length);
+  const rows = jobs.rows.map((row) => jobRow(row, period, jobs.now, row.id === open && detail(row, why, diagnosis)));
+  draw(byId("totals"), stateLinks(jobs.totals, {}, !array && state));
+  draw(byId("sites"), sites.map((site) => siteCard(site, jobs.now)));
+  draw(byId("failures"), failureSummary(failures.value?.failures ?? []));
+  draw(byId("scope"), scope(jobs));
+  draw(byId("array"), jobs.array && stateLinks(jobs.array.counts, { array }, state));
+  draw(byId("axis"), axis(period));
+  draw(byId("rows"), rows);
+  draw(byId("pages"), pages(jobs));
+  drawChoices(sites.map((site) => site.name));
+  byId("jobs").ariaBusy = !overview.value;
 }
 
-function drawSummary() {
-  const totals = TOTALS.map((state) => {
-    const total = overview.rows.reduce((sum, row) => sum + (countsOf(row)[state] ?? 0), 0);
-    return total && element("span", `dot ${state}`, element("b", "", number(total)), ` ${state}`);
-  });
-  byId("totals").replaceChildren(...totals.filter(Boolean));
-  byId("updated").textContent = `as of ${clock(overview.now, true)}`;
-  byId("sites").replaceChildren(...overview.sites.map((site) => siteCard(site, overview.now)));
-}
-
-function isAskedFor(row) {
-  const text = `${row.id} ${row.name} ${row.place}`.toLowerCase();
-  const inPeriod = !+view.period.value || (row.ended_at ?? Infinity) > overview.now - view.period.value;
-  return inPeriod && WHICH[view.which.value](row) && text.includes(view.search.value.trim().toLowerCase());
-}
-
-function periodOf(rows) {
-  const { now } = overview;
-  if (+view.period.value || !rows.length) return { start: now - (+view.period.value || 3600), end: now };
-  const end = Math.max(...rows.map((row) => row.ended_at ?? now));
-  return { start: Math.min(end - SHORTEST_PERIOD_S, ...rows.map((row) => row.submitted_at)), end };
-}
-
-function drawJobs() {
-  if (!overview) return;
-  const found = overview.rows.filter(isAskedFor);
-  const rows = found.slice(0, wanted);
-  const period = periodOf(rows);
-  byId("axis").replaceChildren(...axis(period));
-  replaceRows(rows.map((row) => jobRow(row, period, overview.now)));
-  const shown = `${number(rows.length)} of ${number(found.length)} shown.`;
-  const none = overview.rows.length ? "No job matches." : "No jobs yet. Try `broker run -- hostname`.";
-  const cut = overview.is_cut ? " `broker ps --all` has older ones." : "";
-  byId("shown").replaceChildren(...prose((found.length ? shown : none) + cut));
-  byId("more").hidden = rows.length === found.length;
-}
-
-// Open rows stay open and the focus stays put. Opening a row fetches a fresh explanation.
-function replaceRows(rows) {
-  const opened = new Map([...byId("rows").querySelectorAll("[open]")].map((row) => [row.dataset.id, row]));
-  const focused = document.activeElement.closest("details")?.dataset.id;
-  byId("rows").replaceChildren(...rows);
-  for (const row of rows) {
-    row.addEventListener("toggle", () => row.open && explain(row));
-    if (row.dataset.id === focused) row.firstChild.focus({ preventScroll: true });
-    if (opened.has(row.dataset.id)) {
-      row.lastChild.replaceWith(opened.get(row.dataset.id).lastChild);
-      row.open = true;
-    }
+function tick() {
+  if (!isPaused() && !(shown && document.hidden)) {
+    ask();
+    shown = overview.value ?? shown;
+    if (shown && isOutdated) drawOverview(shown);
+    isOutdated = false;
   }
+  drawFreshness(shown, overview, isPaused());
 }
 
-async function explain(row) {
-  const place = row.lastChild;
-  place.replaceChildren(...(await ask(`why/${row.dataset.id}`).then(explanation, (error) => [error.message])));
+function refresh() {
+  isOutdated = true;
+  tick();
 }
 
-async function refresh() {
-  const began = performance.now();
-  // Drawing anew would drop a selection that is about to be copied.
-  if (!overview || (!document.hidden && getSelection().isCollapsed)) {
-    try {
-      overview = await ask("overview");
-      complain(overview.problem);
-      drawSummary();
-      drawJobs();
-    } catch (error) {
-      complain(error.message);
-    }
-  }
-  // A daemon with many jobs is asked less often, so that the page takes about a tenth of its time.
-  setTimeout(refresh, Math.min(Math.max(REFRESH_MS, 9 * (performance.now() - began)), SLOWEST_REFRESH_MS));
-}
-
-byId("view").addEventListener("submit", (event) => event.preventDefault());
-byId("view").addEventListener("input", () => {
-  wanted = PAGE;
-  drawJobs();
+listen(() => {
+  if (isPaused()) getSelection().removeAllRanges();
+  refresh();
 });
-byId("more").addEventListener("click", () => {
-  wanted += PAGE;
-  drawJobs();
-});
+document.addEventListener("visibilitychange", tick);
+setInterval(tick, TICK_MS);
 refresh();

@@ -1,30 +1,38 @@
 // Draw a card for each site.
 
-import { duration, element, number, prose } from "./parts.js";
+import { link } from "./address.js";
+import { prose } from "./commands.js";
+import { element } from "./dom.js";
+import { duration, number } from "./format.js";
 
 const EXPIRY_NOTICE_S = 86400;
 
 export function siteCard(site, now) {
   const system = site.scheduler === "direct" ? "plain host" : [site.scheduler, site.version].join(" ");
+  const note = site.reason || expiry(site, now);
   return element(
     "article",
-    `card site ${site.state}`,
-    element("div", "between", element("h2", "", site.name), element("span", "dot", site.state)),
-    element("p", "faint clipped", system.trim() || "scheduler unknown", site.gpus && ` · ${site.gpus} GPUs`),
-    ...load(site),
+    { class: `card site ${site.state} ${note ? "troubled" : ""}`, "data-key": site.name },
     element(
       "div",
-      "figures",
+      "between",
+      element("h2", "", link({ site: site.name }, {}, site.name)),
+      element("span", "dot", site.state),
+    ),
+    element("p", "system faint clipped", system.trim() || "scheduler unknown", site.gpus && ` · ${site.gpus} GPUs`),
+    site.cpus && load(site),
+    element(
+      "div",
+      "figures small",
       figure(site.running, "running"),
       figure(site.queued, "queued"),
       site.scheduler !== "direct" && figure(site.pending_jobs, "pending in all"),
     ),
-    notice(site, now),
+    note && element("p", "notice small", prose(note)),
   );
 }
 
 function load(site) {
-  if (!site.cpus) return [element("div", "meter"), element("p", "faint", "no CPUs known to be up")];
   const share = `${Math.round(100 * (1 - site.free_cpus / site.cpus))}%`;
   const used = element("div", "");
   used.style.width = share;
@@ -32,7 +40,7 @@ function load(site) {
   const aside = site.state === "up" ? `${share} busy` : `${duration(site.age_s)} ago`;
   return [
     element("div", "meter", used),
-    element("p", "between", element("span", "", free), element("span", "faint", aside)),
+    element("p", "load between", element("span", "", free), element("span", "faint", aside)),
   ];
 }
 
@@ -40,8 +48,7 @@ function figure(value, meaning) {
   return value !== null && element("span", "faint", element("b", "", number(value)), ` ${meaning}`);
 }
 
-function notice(site, now) {
+function expiry(site, now) {
   const left = Date.parse(site.credentials_expire_at) / 1000 - now;
-  const expiry = left > 0 && left < EXPIRY_NOTICE_S && `its certificate expires in ${duration(left)}`;
-  return (site.reason || expiry) && element("p", "notice", ...prose(site.reason || expiry));
+  return left > 0 && left < EXPIRY_NOTICE_S && `its certificate expires in ${duration(left)}`;
 }

@@ -29,7 +29,7 @@ async def search_jobs(
     daemon: Daemon,
     caller: Caller,
     text: Text = "",
-    state: State | None = None,
+    state: tuple[State, ...] = tuple(State),
     site: Text = "",
     array: Number | None = None,
     start: Number | None = None,
@@ -60,7 +60,7 @@ async def search_jobs(
     return SearchResult(
         now=now,
         totals=everything.totals(),
-        matching=None if found.array else matching[state] if state else matching.total(),
+        matching=None if found.array else sum(matching[each] for each in set(state)),
         array=found.array and maker.row(found.array),
         rows=list(map(maker.row, found.entries)),
         next=found.next,

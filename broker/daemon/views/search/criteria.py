@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import repeat
 
@@ -50,17 +50,17 @@ class Criteria:
                 yield number, counts
 
     def members(
-        self, connection: Connection, submission: Submission, state: State | None = None, start: int = 0
+        self, connection: Connection, submission: Submission, states: Collection[State] = tuple(State), start: int = 0
     ) -> Iterator[tuple[int, State]]:
         """Yield the index and state of a submission's matching jobs, in order from the index `start`."""
         if not (named := self.indices(submission) & Indices(((start, MAX_INDEX),))):
             return iter(())
         span = range(named.runs[0][0], named.runs[-1][1] + 1)
-        placed = search.placed_members(connection, submission.number, span, state, self._site)
+        placed = search.placed_members(connection, submission.number, span, states, self._site)
         unplaced = [
             zip(indices & named, repeat(each))
             for each, indices in submission.unplaced.items()
-            if state in (None, each) and not self._site
+            if each in states and not self._site
         ]
         return heapq.merge((job for job in placed if job[0] in named), *unplaced)
 

@@ -1,6 +1,6 @@
 """Read one page of a search from the store."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from broker.daemon.views.search.criteria import Criteria
 from broker.daemon.views.search.tally import Tally
+from broker.model.errors import InvalidError
 from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.records import Submission
@@ -33,8 +34,8 @@ class Page(NamedTuple):
     array: Entry | None = None
 
 
-def of_submissions(connection: Connection, tally: Tally, state: State | None, start: int | None) -> Page:
-    numbers = tally.newest(state, start)
+def of_submissions(connection: Connection, tally: Tally, states: Collection[State], start: int | None) -> Page:
+    numbers = tally.newest(states, start)
     shown = list(islice(numbers, PAGE_ROWS))
     known = queries.by_number(connection, shown)
     ids = [_only_match(tally.criteria, known[number]) for number in shown if number in known]
@@ -42,10 +43,12 @@ def of_submissions(connection: Connection, tally: Tally, state: State | None, st
 
 
 def of_array(
-    connection: Connection, criteria: Criteria, number: int, state: State | None, start: int | None
+    connection: Connection, criteria: Criteria, number: int, states: Collection[State], start: int | None
 ) -> Page:
     submission = queries.by_number(connection, [number])[number]
-    indices = (index for index, _ in criteria.members(connection, submission, state, start or 0))
+    if not submission.spec.array:
+        raise InvalidError(f"job {number} is not an array; search for its id instead")
+    indices = (index for index, _ in criteria.members(connection, submission, states, start or 0))
     ids = [submission.job_id(index) for index in islice(indices, PAGE_ROWS)]
     array, *members = _entries(connection, [JobId(number), *ids], {number: submission})
     return Page(members, next(indices, None), array)

@@ -86,6 +86,7 @@ def _first_pending(submission: Submission, unfinished: list[Job]) -> str | None:
 
 
 def _timelines(entry: Entry) -> list[list[Span]]:
+    """The jobs of an array that has not reached any site are all alike, so one timeline stands for them."""
     submission = entry.found.submission
     records = {job.id.member or 0: job for job in entry.found.jobs}
     states = {index: job.state for index, job in records.items()} | {
@@ -94,7 +95,8 @@ def _timelines(entry: Entry) -> list[list[Span]]:
         for index in entry.sample
         if index in indices
     }
-    return [timeline(submission, states[index], records.get(index)) for index in entry.sample]
+    timelines = [timeline(submission, states[index], records.get(index)) for index in entry.sample]
+    return timelines if records or len(set(states.values())) > 1 else timelines[:1]
 
 
 def _cut(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ KEPT_SEARCHES = 8  # Each user's latest searches keep their tallies.
 
 class _Block(NamedTuple):
     jobs: Counter[State]
-    numbers: dict[State | None, Indices]  # These submissions have a match in that state, or in any.
+    numbers: dict[State, Indices]  # These submissions have a match in that state.
 
 
 class Tally:
@@ -42,19 +42,18 @@ class Tally:
             totals.update(block.jobs)
         return totals
 
-    def newest(self, state: State | None, start: int | None) -> Iterator[int]:
+    def newest(self, states: Collection[State], start: int | None) -> Iterator[int]:
         """Yield the numbers of the submissions that have a match, from `start` downwards."""
         for block in sorted(self._blocks, reverse=True):
             if start is None or block <= start // BLOCK_SIZE:
-                numbers = reversed(list(self._blocks[block].numbers.get(state, ())))
-                yield from (number for number in numbers if start is None or number <= start)
+                numbers = {each for state in states for each in self._blocks[block].numbers.get(state, ())}
+                yield from sorted((each for each in numbers if start is None or each <= start), reverse=True)
 
     def _count(self, connection: Connection, block: int) -> _Block:
         jobs: Counter[State] = Counter()
-        numbers: defaultdict[State | None, list[int]] = defaultdict(list)
+        numbers: defaultdict[State, list[int]] = defaultdict(list)
         first = block * BLOCK_SIZE
         for number, counts in self.criteria.counts(connection, range(first, first + BLOCK_SIZE)):
-            numbers[None].append(number)
             for state, count in counts.items():
                 jobs[state] += count
                 numbers[state].append(number)

@@ -1,0 +1,28 @@
+// Show commands so that one click or key copies them.
+
+import { element } from "./dom.js";
+
+const COPIED_MS = 1500;
+
+export const command = (line) =>
+  element("button", { class: "command", type: "button", "aria-label": `Copy ${line}` }, element("code", "", line));
+
+export const step = (advice, line) => element("p", "step", element("span", "", advice), command(line));
+
+// The daemon's messages put commands and settings in backticks.
+function marked(text, mark) {
+  return text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? mark(part) : part));
+}
+
+const code = (text) => element("code", "", text);
+
+export const prose = (text) => marked(text, (part) => (/^(broker|ssh)\b.* /.test(part) ? command : code)(part));
+
+// A button cannot stand within another control.
+export const plainProse = (text) => marked(text, code);
+
+export async function copy(button) {
+  await navigator.clipboard.writeText(button.textContent);
+  button.classList.add("copied");
+  setTimeout(() => button.classList.remove("copied"), COPIED_MS);
+}
