@@ -35,7 +35,6 @@ class Row(Struct, kw_only=True):
 class SearchResult(Struct, kw_only=True):
     now: float
     totals: dict[State, int]  # These count all the jobs that the caller may see, whatever the search.
-    matching: int | None  # This many jobs match. They are not counted within an array.
     array: Row | None  # The search was within this array.
     rows: list[Row]
     next: int | None  # The next page has this `start`.

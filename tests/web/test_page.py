@@ -133,8 +133,9 @@ def test_a_site_that_is_down_shows_the_cause_and_a_command_to_copy(scene, browse
 @pytest.mark.parametrize(
     ("field", "typed", "found"),
     [
-        ("text", "STEP-123", ["123"]),
-        ("text", "step-12 half=0", ["128", "126", "124", "122", "120", "12"]),
+        ("text", "ep-123", ["123"]),
+        ("text", "step-12 label:half=0", ["128", "126", "124", "122", "120", "12"]),
+        ("text", "train lr=0.001", [WAITING]),
         ("text", RUNNING, [RUNNING]),
         ("text", f"{ARRAY}.45", [f"{ARRAY}.45"]),
         ("text", "align-399", [f"{ARRAY}.399"]),

@@ -38,15 +38,14 @@ export function scope({ array }) {
   return array ? [link({}, {}, "Jobs"), ` › ${array.id} ${array.name}`] : "Jobs";
 }
 
-export function pages({ totals, matching, array, rows, next }) {
+export function pages({ totals, array, rows, next }) {
   if (!Object.keys(totals).length) return element("p", "", prose("No jobs yet. Try `broker run -- hostname`"));
   const [first, further] = array ? ["First", "Next"] : ["Newest", "Older"];
   const turn = (name, start) => link({ ...search(), start }, { class: "chip", "data-key": name }, name);
   const { text, state, site, start } = search();
   const isFiltered = text || state || site;
-  const found = rows.length ? matching && `${counted(matching, "job")}${isFiltered ? " found" : ""}` : "No job matches.";
   return [
-    element("p", "", found, " ", isFiltered && link({ array: array?.id }, {}, "Clear the search")),
+    element("p", "", !rows.length && "No job matches. ", isFiltered && link({ array: array?.id }, {}, "Clear the search")),
     start && turn(first),
     next && turn(further, next),
   ];

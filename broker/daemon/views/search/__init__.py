@@ -1,1 +1,1 @@
-"""This package answers a search with one page of jobs, at a cost that follows what has changed."""
+"""This package turns selected jobs into the rows of a page, and keeps the totals that stand above it."""
