@@ -52,7 +52,7 @@ def test_the_legs_of_a_job_are_shown_as_progress(broker, browser, tmp_path):
 
 def test_a_job_whose_inputs_are_on_their_way_is_in_the_totals(broker, browser):
     with socket.create_server(("127.0.0.1", 0)) as silent, page(broker) as address:
-        broker.submit("--input", f"http://127.0.0.1:{silent.getsockname()[1]}/data", "--", "true")
+        broker.submit("--in", f"http://127.0.0.1:{silent.getsockname()[1]}/data", "--", "true")
         browser.get(address)
         shows(browser, "#totals a", ["1 staging-in"])
 

@@ -60,7 +60,8 @@ export function chart(timelines, period) {
     }
   });
   const svg = shape("svg", { viewBox: `0 0 ${WIDTH} ${timelines.length}`, preserveAspectRatio: "none" });
-  svg.append(...Object.entries(outlines).map(([phase, d]) => shape("path", { class: phase, d })));
+  const { failed = "", ...others } = outlines; // Failures are drawn last, so that they lie on top.
+  for (const [phase, d] of Object.entries({ ...others, failed })) if (d) svg.append(shape("path", { class: phase, d }));
   const lines = ticks(period).map(({ time }) => `M${position(time, period)} 0v1`);
   const grid = shape("svg", { class: "grid", viewBox: `0 0 ${WIDTH} 1`, preserveAspectRatio: "none" });
   grid.append(shape("path", { d: lines.join("") }));

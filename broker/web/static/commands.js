@@ -4,8 +4,12 @@ import { element } from "./dom.js";
 
 const COPIED_MS = 1500;
 
-export const command = (line) =>
-  element("button", { class: "command", type: "button", "aria-label": `Copy ${line}` }, element("code", "", line));
+// A line may wrap between its words, but not after the dashes of an option.
+export function command(line) {
+  const words = line.split(" ").map((word, at) => [at && " ", element("span", "word", word)]);
+  const attributes = { class: "command", type: "button", "aria-label": `Copy ${line}` };
+  return element("button", attributes, element("code", "", words));
+}
 
 export const step = (advice, line) => element("p", "step", element("span", "", advice), command(line));
 

@@ -10,8 +10,8 @@ const TYPING_MS = 250;
 const form = byId("search");
 
 function drawOptions(name, any, values) {
-  const options = [...new Set([...values, chosen()[name]])].filter(Boolean).map((value) => element("option", {}, value));
-  draw(form.elements[name], new Option(any, ""), options);
+  const offered = [...new Set([...values, chosen()[name]])].filter(Boolean);
+  draw(form.elements[name], new Option(any, ""), offered.map((value) => element("option", {}, value)));
   form.elements[name].value = chosen()[name] ?? "";
 }
 
@@ -34,6 +34,7 @@ export function listen(onChange) {
   }
 
   const change = (choices) => go(`?${query({ ...chosen(), ...choices })}`, "replaceState");
+  const toggle = (row) => change({ open: !row.open && row.dataset.key });
   const submit = () => change({ ...Object.fromEntries(new FormData(form)), start: null, open: null });
 
   function follow(link) {
@@ -54,7 +55,7 @@ export function listen(onChange) {
     if (target.href) follow(target);
     else if (target.matches(".command")) copy(target);
     // A drag that selects a job's name also ends in a click.
-    else if (!event.detail || getSelection().isCollapsed) change({ open: !target.parentNode.open && target.parentNode.dataset.key });
+    else if (!event.detail || getSelection().isCollapsed) toggle(target.parentNode);
   });
   document.addEventListener("keydown", (event) => {
     if (event.key !== "/" || event.target === form.elements.text) return;

@@ -53,13 +53,12 @@ export function detail(row, why, diagnosis) {
 }
 
 function members(row) {
-  const all = `List its ${counted(sum(Object.values(row.counts)), "job")}`;
-  const links = stateLinks(row.counts, { array: row.id });
-  return element("nav", { class: "chips", "aria-label": "Its jobs" }, link({ array: row.id }, { class: "chip" }, all), links);
+  const scope = { array: row.id };
+  const all = link(scope, { class: "chip" }, `List its ${counted(sum(Object.values(row.counts)), "job")}`);
+  return element("nav", { class: "chips", "aria-label": "Its jobs" }, all, stateLinks(row.counts, scope));
 }
 
 function steps(row) {
-  return STEPS.filter(({ states, single }) => !(single && row.counts) && states.some((state) => countsOf(row)[state])).map(
-    ({ advice, verb }) => step(advice, `broker ${verb} ${row.id}`),
-  );
+  const applies = ({ states, single }) => !(single && row.counts) && states.some((state) => countsOf(row)[state]);
+  return STEPS.filter(applies).map(({ advice, verb }) => step(advice, `broker ${verb} ${row.id}`));
 }

@@ -18,7 +18,8 @@ export function drawFreshness(shown, feed, isPaused) {
   const time = shown && clock(shown.jobs.now, true);
   const heading = cause && element("b", "", time ? `Stale since ${time}: ` : "Nothing to show: ");
   const problem = cause || shown?.status.problem;
+  const [word, colour] = cause ? ["stale", "down"] : ["live", "up"];
   document.body.classList.toggle("stale", Boolean(cause));
-  draw(byId("updated"), time && element("span", `dot ${cause ? "down" : "up"}`, cause ? "stale" : "live", ` · ${time}`));
+  draw(byId("updated"), time && element("span", `dot ${colour}`, `${word} · ${time}`));
   draw(byId("problem"), problem && element("p", "", heading, prose(problem)));
 }

@@ -6,19 +6,18 @@ import { plainProse, prose } from "./commands.js";
 import { element } from "./dom.js";
 import { counted, duration, number, sum } from "./format.js";
 
+const aside = (kind, text) => element("p", `${kind} faint small`, text);
+
 // A row is open if it has a `detail`.
 export function jobRow(row, period, now, detail) {
+  const title = [element("span", "id faint", row.id), element("b", "name", row.name)];
+  const reason = row.state !== "done" && row.reason && aside("reason", plainProse(row.reason));
   const summary = element(
     "summary",
     "row",
-    element("div", "who", element("span", "id faint", row.id), element("b", "name", row.name), element("p", "place faint small", row.place)),
-    element("div", "", element("p", `dot ${row.state}`, row.state), element("p", "progress faint small", progress(row, now))),
-    element(
-      "div",
-      "life",
-      chart(row.timelines, period),
-      row.state !== "done" && row.reason && element("p", "reason faint small", plainProse(row.reason)),
-    ),
+    element("div", "who", title, aside("place", row.place)),
+    element("div", "", element("p", `dot ${row.state}`, row.state), aside("progress", progress(row, now))),
+    element("div", "life", chart(row.timelines, period), reason),
   );
   return element("details", { "data-key": row.id, open: Boolean(detail) }, summary, detail);
 }
@@ -43,9 +42,9 @@ export function pages({ totals, array, rows, next }) {
   const [first, further] = array ? ["First", "Next"] : ["Newest", "Older"];
   const turn = (name, start) => link({ ...search(), start }, { class: "chip", "data-key": name }, name);
   const { text, state, site, start } = search();
-  const isFiltered = text || state || site;
+  const clear = (text || state || site) && link({ array: array?.id }, {}, "Clear the search");
   return [
-    element("p", "", !rows.length && "No job matches. ", isFiltered && link({ array: array?.id }, {}, "Clear the search")),
+    (clear || !rows.length) && element("p", "", !rows.length && "No job matches. ", clear),
     start && turn(first),
     next && turn(further, next),
   ];

@@ -22,11 +22,12 @@ const asked = (amount, format) => (amount ? `${format(amount)} asked for` : "no 
 function measure(name, spread, format, aside) {
   if (!spread) return null;
   const [least, median, most] = [spread.least, spread.median, spread.most].map(format);
+  const range = least === most ? most : `${least} to ${most}`;
   return element(
     "div",
     "",
     element("dt", "faint small", name),
-    element("dd", "", element("b", "", least === most ? most : `${least} to ${most}`), least !== most && `, median ${median}`),
+    element("dd", "", element("b", "", range), least !== most && `, median ${median}`),
     element("dd", "faint small", aside),
   );
 }

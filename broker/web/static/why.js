@@ -2,10 +2,11 @@
 
 import { prose } from "./commands.js";
 import { element } from "./dom.js";
-import { duration, number, size, sum } from "./format.js";
+import { clock, duration, number, size, sum } from "./format.js";
 
 // The row already shows its own state and reason, but not those of an array's next job.
 export function explanation(why, row) {
+  const matchedAt = why.matched_at && clock(Date.parse(why.matched_at) / 1000, true);
   return [
     why.id !== row.id && element("p", "", `Job ${why.id} is ${why.state}`, why.reason && [": ", prose(why.reason)]),
     why.ahead && element("p", "", placeInLine(why.ahead)),
@@ -15,7 +16,7 @@ export function explanation(why, row) {
       element("ul", "advice", why.advice.map((line) => element("li", "", prose(line)))),
     ],
     why.verdicts.length && [
-      element("h3", "", `As matched by ${why.policy}, for which the lowest score wins`),
+      element("h3", "", `As matched at ${matchedAt} by ${why.policy}, for which the lowest score wins`),
       element("ul", "verdicts", why.verdicts.map(verdict)),
     ],
   ];
@@ -23,8 +24,9 @@ export function explanation(why, row) {
 
 function placeInLine({ own, others }) {
   if (!own && !others) return "It is next in line at the gateway.";
-  const whose = [own && `${number(own)} of yours`, others && `${number(others)} with more of their fair share left`];
-  return `It is number ${number(own + others + 1)} in line at the gateway, after ${whose.filter(Boolean).join(" and ")}.`;
+  const parts = [own && `${number(own)} of yours`, others && `${number(others)} with more of their fair share left`];
+  const whose = parts.filter(Boolean).join(" and ");
+  return `It is number ${number(own + others + 1)} in line at the gateway, after ${whose}.`;
 }
 
 function verdict({ site, queue, fit, reason, expected_wait_s, missing_bytes, transfer_s, rank, score }) {
@@ -33,13 +35,13 @@ function verdict({ site, queue, fit, reason, expected_wait_s, missing_bytes, tra
     missing_bytes && `lacks ${size(missing_bytes)} (${duration(transfer_s)})`,
     rank !== null && `rank ${rank}`,
     scoreOf(Object.entries(score)),
-  ];
+  ].filter(Boolean);
   return element(
     "li",
     "",
     element("b", "", [site, queue].filter(Boolean).join("/")),
     element("span", `dot ${fit}`, fit),
-    element("div", "", element("p", "", prose(reason)), element("p", "faint small", figures.filter(Boolean).join(" · "))),
+    element("div", "", element("p", "", prose(reason)), element("p", "faint small", figures.join(" · "))),
   );
 }
 
