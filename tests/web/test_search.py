@@ -1,6 +1,7 @@
 """The pages and the totals of a search, as a real daemon answers them."""
 
 import json
+from functools import partial
 from urllib.parse import urlencode
 
 import pytest
@@ -8,6 +9,8 @@ import pytest
 from broker.daemon.views.search.totals import BLOCK_SIZE
 from broker.model.spec import JobSpec
 from broker.model.states import Control
+from tests.cli.driver import until
+from tests.daemon.multiuser.service import python_for_all, service_of
 from tests.daemon.plain_http import fetch
 from tests.system.harness import local_site, running
 from tests.web.browser import page
@@ -24,7 +27,11 @@ def scene(tmp_path_factory):
         broker.client.submit_all(JobSpec(name="step", **held) for _ in range(SINGLES))
         broker.submit("--hold", "--name", "part-{index}", "--array", "0-238:2", "--", "true")
         broker.job("true", name="run[1] of 2024", labels={"set": "a"}, hold=True)
-        yield broker, lambda **query: json.loads(fetch(f"{address}overview?{urlencode(query)}").text)["jobs"]
+        yield broker, partial(search_at, address)
+
+
+def search_at(address, **query):
+    return json.loads(fetch(f"{address}overview?{urlencode(query)}").text)["jobs"]
 
 
 def all_ids(search, **query):
@@ -64,3 +71,34 @@ def test_the_totals_follow_changes_in_every_block(scene):
     assert search()["totals"] == {"held": jobs}
     broker.client.control(Control.CANCEL, "1", f"{ARRAY}.4")
     assert search(text="nothing")["totals"] == {"held": jobs - 2, "cancelled": 2}
+
+
+@pytest.mark.slow
+def test_the_totals_lose_the_jobs_that_retention_deletes(tmp_path):
+    with running(tmp_path, {"here": local_site(tmp_path)}, store={"keep": "1s"}) as broker:
+        job = broker.job("true", hold=True)
+        with page(broker) as address:
+            search = partial(search_at, address)
+            assert search()["totals"] == {"held": 1}
+            broker.client.control(Control.CANCEL, job)
+            until(lambda: not search()["rows"])
+            until(lambda: not search()["totals"])
+
+
+@pytest.mark.slow
+@pytest.mark.lab
+def test_at_a_shared_service_a_search_covers_only_the_callers_jobs():
+    with python_for_all() as python, service_of(python) as service:
+        service.configure({"here": {"scheduler": "direct", "cpus": 1}})
+        service.start()
+        array = service.ada("submit", "--hold", "--array", "1-3", "--", "true")
+        own = service.bob("submit", "--hold", "--", "true")
+
+        def search(person, query=""):
+            found = json.loads(person.call("GET", f"/v1/search?{query}"))
+            return found["totals"], [row["id"] for row in found["rows"]]
+
+        assert search(service.ops) == ({"held": 4}, [own, array])
+        assert search(service.bob) == search(service.bob, "text=true") == ({"held": 1}, [own])
+        assert search(service.bob, f"text={array}") == ({"held": 1}, [])
+        assert "you have no job" in service.bob.call("GET", f"/v1/search?array={array}")

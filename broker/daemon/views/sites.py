@@ -84,7 +84,9 @@ def _with_next_step(site: SiteStatus, obstacle: str) -> str:
     """Add a command to the cause of a site's trouble, unless the cause already names one."""
     if "`broker " in obstacle or _state(site) not in (Health.DOWN, "avoided"):
         return obstacle
-    return f"{obstacle}; it will be tried again, or test it now with `broker site check {site.settings.title}`"
+    return (
+        f"{obstacle}; it will be tried again, or test it now with `broker site check {site.settings.title}`"
+    )
 
 
 def _pending_jobs(queues: Sequence[Queue]) -> int | None:

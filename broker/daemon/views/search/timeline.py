@@ -11,7 +11,11 @@ _NOT_THE_JOBS_FAULT = (Cause.CANCELLED, Cause.PREEMPTED, Cause.TAKEN_BACK)
 
 def timeline(submission: Submission, state: State, job: Job | None) -> list[Span]:
     """A job that was never placed has no record."""
-    spans = _spans(submission, state, job) if job else [_at_gateway(state, submission.submitted_at, submission.ended_at)]
+    spans = (
+        _spans(submission, state, job)
+        if job
+        else [_at_gateway(state, submission.submitted_at, submission.ended_at)]
+    )
     return [Span(phase, round(start, 1), end and round(end, 1)) for phase, start, end in spans]
 
 
