@@ -139,8 +139,10 @@ def photograph(address, path, scheme="light", width=1280, query=""):
         dress(browser, scheme, int(width))
         browser.get(f"{address}?{query}")
         shows(browser, "#failures", "failed")
-        height = browser.execute_script("return document.body.offsetHeight")
-        dress(browser, scheme, int(width), height, scale=1.5)
+        height = browser.execute_script(
+            "return document.querySelector('main').getBoundingClientRect().bottom"
+        )
+        dress(browser, scheme, int(width), int(height) + 20, scale=1.5)
         browser.save_screenshot(path)
 
 

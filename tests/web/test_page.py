@@ -109,7 +109,8 @@ def test_a_waiting_job_shows_all_that_why_says_and_nothing_is_cut(scene, browser
         assert said in shown
 
     cut = """return [...document.querySelectorAll("html, details[open] :is(b, p, li)")]
-        .filter(each => each.scrollWidth > each.clientWidth + 1 || each.getBoundingClientRect().right > innerWidth
+        .filter(each => each.scrollWidth > each.clientWidth + 1
+            || each.getBoundingClientRect().right > innerWidth
             || (each.tagName != "HTML" && each.scrollHeight > each.clientHeight + 1))
         .map(each => each.outerHTML.slice(0, 200))"""
     assert browser.execute_script(cut) == []

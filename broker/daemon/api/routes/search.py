@@ -103,7 +103,6 @@ async def _members(daemon: Daemon, caller: Caller, selection: Selection, start: 
 
 
 async def _rows(daemon: Daemon, caller: Caller, ids: list[JobId], now: float) -> dict[str, Row]:
-    """A job that retention deletes meanwhile has no row."""
     views: dict[str, JobView] = {}
     # An array that is listed together with some of its jobs would stand for them.
     for are_members in (False, True):
@@ -115,4 +114,4 @@ async def _rows(daemon: Daemon, caller: Caller, ids: list[JobId], now: float) ->
         for entry in await daemon.store.read(entries, ids)
         if str(entry.id) in views
     )
-    return {row.id: row for row in rows if row.timelines}
+    return {row.id: row for row in rows if row.timelines}  # Retention may have deleted records meanwhile.
