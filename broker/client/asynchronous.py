@@ -114,6 +114,10 @@ class AsyncClient:
                     return
             await self._streams.await_restart(float("inf") if follow else None)
 
+    async def reply(self, request: Request) -> bytes:
+        """Return the reply to any request as bytes. Unlike the other calls, this ends if it is cancelled."""
+        return b"".join([chunk async for chunk in self._streams.chunks(request)])
+
     async def _resolved(self, ids: Iterable[str]) -> list[str]:
         return [(await self.job(each)).id if each == "last" else each for each in ids]
 

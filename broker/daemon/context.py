@@ -14,6 +14,7 @@ from broker.daemon.metrics.counters import Metrics
 from broker.daemon.multiuser.rate_limits import RateLimiter
 from broker.daemon.sites.registry import AgentRegistry
 from broker.daemon.views.jobs import JobViewer
+from broker.daemon.views.search.totals import Totals
 from broker.model.callers import Caller
 from broker.model.views import Submitted
 from broker.staging.executor import UserExecutor
@@ -35,6 +36,7 @@ class Daemon:
     submits: dict[tuple[str, str], asyncio.Task[Submitted]] = field(default_factory=dict)  # by owner and key
     fetching: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     prompts: dict[str, asyncio.Future[str]] = field(default_factory=dict)  # by ticket, until answered
+    totals: dict[str | None, Totals] = field(default_factory=dict)  # by the caller's scope
     limits: RateLimiter = field(default_factory=RateLimiter)
 
     @property

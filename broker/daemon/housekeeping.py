@@ -73,6 +73,7 @@ async def _delete_old_jobs(daemon: Daemon, cutoff: float) -> None:
     async def delete(numbers: list[int]) -> Tick:
         """This runs between two steps, so that no step reads a submission that is gone by its commit."""
         deleted.append(await store.write(retention.delete_submissions, numbers, cutoff))
+        daemon.totals.clear()  # The totals follow the log, in which a deletion leaves no entry.
         return Tick(time.time())
 
     numbers = [0]

@@ -8,8 +8,9 @@ tests/sshd/setup.sh
 tests/drmaa/setup.sh
 tests/snakemake/setup.sh
 tests/environments/setup.sh
+tests/web/setup-full.sh
 tests/bench/peers/setup.sh
-for benchmark in peers scale overhead packing staging snapshots environments futures snakemake drmaa matching; do
+for benchmark in peers scale overhead packing staging snapshots environments futures snakemake drmaa matching page; do
     echo "== $benchmark"
     .venv/bin/python -m "tests.bench.$benchmark"
 done

@@ -22,6 +22,7 @@ from broker.daemon.api.routes import (
     jobs,
     logs,
     native_jobs,
+    search,
     service,
     site_check,
     sites,
@@ -34,7 +35,7 @@ from broker.model.errors import NotFoundError
 
 _MODULES = (
     *(service, drmaa2, data_sets, diagnosis, files, health, native_jobs, transfers, usage),
-    *(submit, jobs, logs, controls, events, sites, site_check, drmaa1),
+    *(submit, jobs, logs, controls, events, search, sites, site_check, drmaa1),
 )
 ALL_ROUTES = Routes(route for module in _MODULES for route in module.routes)
 

@@ -47,6 +47,7 @@ class JobSearch:
         self._limit, self._before = limit, before
         chosen = () if EVERY_USER in selection.user else selection.user
         self._owners = (caller.scope,) if caller.scope else chosen
+        self._compared: dict[tuple[int, Indices], Indices] = {}  # A limit makes the search pass twice.
 
     async def matches(self) -> AsyncIterator[list[Match]]:
         """Yield the submissions that have selected jobs, oldest first."""
@@ -119,6 +120,8 @@ class JobSearch:
             return Indices()
         if not (by_name or by_labels):
             return indices
+        if (key := (submission.number, indices)) in self._compared:
+            return self._compared[key]
         runs: list[tuple[int, int]] = []
         for part in batched(indices, NAMES_PER_STEP):
             jobs: Iterable[JobId] = map(submission.job_id, part)
@@ -128,7 +131,7 @@ class JobSearch:
                 jobs = (job for job in jobs if selection.takes_labels(names.labels(job)))
             runs += Indices.of(job.member or 0 for job in jobs).runs
             await self._store.give_way()
-        return Indices() | Indices(tuple(runs))
+        return self._compared.setdefault(key, Indices() | Indices(tuple(runs)))
 
     async def _views_of(self, rows: list[tuple[Submission, int | None]]) -> list[JobView]:
         folded = [submission.number for submission, index in rows if index is None]
