@@ -149,8 +149,9 @@ class Queries:
 
     def prospects(self, job_id: JobId, *, is_waiting: bool) -> Prospects:
         world = self._world
-        if not (live := world.submissions.get(job_id.number)):
+        if job_id.number not in world.submissions:
             return Prospects()
+        live = world.part_of(job_id)
         match = explain.last_match(world, live, is_waiting)
         ahead = explain.ahead_of(world, live, job_id) if is_waiting else None
         return Prospects(match.time, match.verdicts, ahead, explain.advice(world, live, job_id))

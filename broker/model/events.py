@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from broker.model.actions import Action
+from broker.model.amendments import AS_SUBMITTED, Amendment
 from broker.model.evidence import AttemptStatus, Marker, Place
 from broker.model.ids import JobId
 from broker.model.indices import Indices
@@ -12,7 +13,7 @@ from broker.model.records import Copy, DataSet, Job, Submission
 from broker.model.scheduling import Scheduling
 from broker.model.sites import SiteSettings
 from broker.model.spec import JobSpec
-from broker.model.states import Control, Health
+from broker.model.states import UNSUCCESSFUL, Control, Health, State
 
 
 class Event(Struct, frozen=True, tag=True):
@@ -58,6 +59,20 @@ class RetryAsked(Event, frozen=True):
     unsuccessful: tuple[Job, ...]
     parents: dict[int, ParentProgress] = {}
     manifests: dict[int, list[tuple[str | None, Indices]]] = {}  # Each submission gets new snapshots.
+    change: Amendment = AS_SUBMITTED
+    states: tuple[State, ...] = UNSUCCESSFUL  # Only the jobs in these states are retried.
+
+
+class UpdateAsked(Event, frozen=True):
+    jobs: tuple[JobId, ...]
+    change: Amendment
+
+
+class Updated(Struct, frozen=True):
+    """This is the engine's answer to an update."""
+
+    count: int
+    recalled: tuple[JobId, ...]  # These are among those counted, but change only if they have not started.
 
 
 class DataSetAddAsked(Event, frozen=True):

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from broker.model.amendments import AS_SUBMITTED, Amendment
 from broker.model.evidence import ExitRecord, Marker, Place
 from broker.model.ids import JobId
 from broker.model.indices import Indices
@@ -60,6 +61,8 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     queue: str
     place: Place
     placed_at: float
+    asked_memory_bytes: int | None = None  # This is for each node. With None, the queue's default applies.
+    asked_walltime_s: int | None = None
     native_id: str | None = None
     gate: Gate = Gate.OPEN
     pilot: str | None = None  # For a packed attempt, this is the token of the allocation that claimed it.
@@ -87,6 +90,8 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     rivals: list[Attempt] = []  # A raced job has these attempts at the other sites.
     legs: int = 0  # This many attempts ended with a checkpoint to continue from.
     wish: Wish | None = None
+    amendment: Amendment = AS_SUBMITTED  # It never changes the shape of a job that is at a site.
+    pending: Amendment | None = None  # This replaces `amendment` when the job returns to the gateway.
     suspended_by_owner: bool = False
     restored: bool = False  # The job is from a backup and may have run since, so only a person may resend it.
     shuns: str | None = None  # The job is being moved away from this site.
@@ -99,6 +104,10 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     @property
     def attempt(self) -> Attempt:
         return self.attempts[-1]
+
+    @property
+    def next_amendment(self) -> Amendment:
+        return self.amendment if self.pending is None else self.pending
 
     @property
     def wanted_marker(self) -> Marker:
@@ -120,6 +129,7 @@ class Submission(Struct, kw_only=True):
     endings: dict[State, Ending] = {}  # These say why unplaced jobs failed or were cancelled.
     awaiting: list[Indices] = []  # For each entry of `spec.after`, these parent indices have yet to end.
     manifests: tuple[tuple[str, Indices], ...] = ()  # Each input snapshot comes with the jobs that use it.
+    amendments: tuple[tuple[Amendment, Indices], ...] = ()  # These hold for the jobs that have no record.
     ended_at: float | None = None
 
     @property
@@ -132,6 +142,18 @@ class Submission(Struct, kw_only=True):
 
     def manifest_of(self, job: JobId) -> str | None:
         return next((name for name, indices in self.manifests if (job.member or 0) in indices), None)
+
+    def by_amendment(self, unplaced: Indices) -> dict[Amendment, Indices]:
+        """Group jobs that have no record by their amendment."""
+        groups = {amendment: indices & unplaced for amendment, indices in self.amendments}
+        amended = Indices()
+        for indices in groups.values():
+            amended |= indices
+        groups[AS_SUBMITTED] = unplaced - amended
+        return {amendment: indices for amendment, indices in groups.items() if indices}
+
+    def amendment_of(self, unplaced: int) -> Amendment:
+        return next((each for each, indices in self.amendments if unplaced in indices), AS_SUBMITTED)
 
     def job_id(self, index: int) -> JobId:
         return JobId(self.number, index if self.spec.array else None)

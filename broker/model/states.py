@@ -25,6 +25,7 @@ AT_GATEWAY = frozenset({State.WAITING, State.HELD})
 ON_THE_WAY = frozenset({State.STAGING_IN, State.QUEUED})
 STARTED = frozenset({State.RUNNING, State.SUSPENDED})
 AT_SITE = ON_THE_WAY | STARTED | {State.STAGING_OUT}
+UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
 
 
 class Cause(StrEnum):

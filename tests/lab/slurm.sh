@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154  # $dir and $system come from common.sh
-# Two Slurm clusters: `slurm` is the larger, and `slurm2` has accounting.
+# Two Slurm clusters: `slurm` is the larger, and `slurm2` has accounting and enforces memory limits.
 
 slurm_install() { need munge slurmctld slurmd slurm-client mpich libmpich-dev gcc libc6-dev; }
 
@@ -25,6 +25,10 @@ AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
 AccountingStoragePass=$dir/munge.socket
 AccountingStorageEnforce=limits,qos
+# Sampling needs no cgroups, which a container may not be allowed to make.
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherFrequency=task=1
+JobAcctGatherParams=OverMemoryKill
 $(slurm_node 1 RealMemory=16384)
 $(slurm_node 2 RealMemory=16384)
 PartitionName=short Nodes=node[1-2] MaxTime=01:00:00 Default=YES

@@ -2,6 +2,7 @@
 
 from broker.engine.lifecycle.checkpoints import continues, directory_of
 from broker.engine.lifecycle.evidence import end_as_vanished
+from broker.engine.lifecycle.growth import LIMITS
 from broker.engine.lifecycle.recall import apply_ending
 from broker.engine.state.penalties import WHOLE_SITE
 from broker.engine.state.site import Site
@@ -17,12 +18,14 @@ MAX_INTERRUPTIONS = 5
 QUICK_FAILURE_S = 10
 
 _INTERRUPTIONS = {Cause.NODE_FAILURE, Cause.PREEMPTED}
-_FUTILE_TO_REPEAT = {Cause.TIME_LIMIT, Cause.MEMORY, Cause.CANCELLED, Cause.DEADLINE}
+_FUTILE_TO_REPEAT = {Cause.CANCELLED, Cause.DEADLINE}
 _NODE_FAULTS = {Cause.NODE_FAILURE, Cause.LOST}
 
 
 def will_repeat(world: World, job: Job, ending: Ending) -> bool:
     """A job runs again only if it asked for retries. Interruptions have a budget of their own."""
+    if ending.cause in LIMITS:
+        return job.pending is not None and not job.wish  # Only a job that grows can do better.
     spec = world.submissions[job.id.number].submission.spec
     retries = spec.retries
     if (
@@ -167,7 +170,11 @@ def _finish(world: World, site: Site, job: Job, ending: Ending, delivery: Delive
             job.interruptions += 1
         else:
             job.retries_used += 1
-        world.transition(job, State.WAITING, f"to be tried again, after {ending.reason}")
+        reason = f"to be tried again, after {ending.reason}"
+        if ending.cause in LIMITS:
+            limit = "memory" if ending.cause is Cause.MEMORY else "time"
+            reason = f"to be tried again with {job.pending}, after it reached its {limit} limit"
+        world.transition(job, State.WAITING, reason)
     else:
         _fail(world, job, ending, delivery)
 
@@ -224,6 +231,7 @@ def _update_strikes(world: World, site: Site, job: Job, ending: Ending) -> None:
 def _failed_quickly(attempt: Attempt) -> bool:
     return (
         attempt.record is not None
+        and not (attempt.ending and attempt.ending.cause in LIMITS)
         and attempt.record.code != 0
         and (attempt.record.walltime_s or 0) < QUICK_FAILURE_S
     )

@@ -82,7 +82,7 @@ def _watched(job: Job) -> WatchedAttempt:
 
 def _result_request(world: World, site: Site, job: Job) -> ResultRequest:
     attempt = job.attempt
-    spec = checkpoints.with_checkpoint(expand(world.submissions[job.id.number].submission.spec, job.id), job)
+    spec = checkpoints.with_checkpoint(expand(world.spec_of(job), job.id), job)
     assert attempt.ending, "only an attempt that has ended is collected"
     request = ResultRequest(
         attempt.place,

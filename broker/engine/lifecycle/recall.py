@@ -75,4 +75,5 @@ def fail_ready_jobs(world: World, live: LiveSubmission, ending: Ending) -> None:
     """Fail the jobs of a submission that are ready, because no site will take them."""
     for job in list(live.returned.values()):
         apply_ending(world, job, State.FAILED, ending)
-    world.transition_unplaced(live, live.unblocked(), State.WAITING, State.FAILED, ending)
+    whole = world.submissions[live.submission.number]
+    world.transition_unplaced(whole, live.unblocked(), State.WAITING, State.FAILED, ending)

@@ -1,40 +1,28 @@
-"""Handle requests to cancel, hold, release, suspend, resume, migrate and retry jobs."""
+"""Handle requests to cancel, hold, release, suspend, resume and migrate jobs."""
 
 from collections.abc import Callable
 
-from broker.engine.lifecycle import dependencies
 from broker.engine.lifecycle.recall import take_back
 from broker.engine.placement import offers
-from broker.engine.requests import data_sets
+from broker.engine.requests import amend
 from broker.engine.requests.submit import HELD_REASON
 from broker.engine.state.shape_queue import LiveSubmission
 from broker.engine.state.world import World
-from broker.model.data_sets import data_outputs
-from broker.model.errors import WrongStateError
-from broker.model.events import ControlAsked, ParentProgress, RetryAsked
-from broker.model.ids import JobId
+from broker.model.events import ControlAsked
 from broker.model.indices import Indices
-from broker.model.records import Ending, Job, Submission
+from broker.model.records import Ending, Job
 from broker.model.states import AT_GATEWAY, ON_THE_WAY, STARTED, Cause, Control, State
 
 CANCELLED = Ending(Cause.CANCELLED, "cancelled on request")
-UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
 
 
 def on_control(world: World, event: ControlAsked) -> int:
     """Return how many jobs the control applied to. Jobs in other states are left alone."""
     count = 0
-    for job_id in event.jobs:
-        if live := world.submissions.get(job_id.number):
-            indices = _named(live, job_id)
-            count += _control_unplaced(world, live, event.control, indices)
-            jobs = live.jobs.values() if job_id.member is None else [live.jobs.get(job_id.member)]
-            count += sum(_CONTROLS[event.control](world, job) for job in list(filter(None, jobs)))
+    for live, indices in amend.named_jobs(world, event.jobs):
+        count += _control_unplaced(world, live, event.control, indices)
+        count += sum(_CONTROLS[event.control](world, job) for job in amend.records_of(live, indices))
     return count
-
-
-def _named(live: LiveSubmission, job_id: JobId) -> Indices:
-    return live.submission.indices if job_id.member is None else Indices.of([job_id.member])
 
 
 def _control_unplaced(world: World, live: LiveSubmission, control: Control, indices: Indices) -> int:
@@ -96,7 +84,7 @@ def _suspension(suspend: bool) -> Callable[[World, Job], bool]:
 def _migrate(world: World, job: Job) -> bool:
     if job.state not in ON_THE_WAY or job.wish:
         return False
-    _, match = offers.gather(world, world.submissions[job.id.number].shape_queue)
+    _, match = offers.gather(world, world.part_of(job.id).shape_queue)
     if all(verdict.site == job.attempt.site or verdict.fit == "never" for verdict in match.verdicts):
         return False
     job.shuns = job.attempt.site
@@ -116,53 +104,4 @@ _UNPLACED_MOVES: dict[Control, list[tuple[State, State, Ending | str]]] = {
     Control.CANCEL: [(State.WAITING, State.CANCELLED, CANCELLED), (State.HELD, State.CANCELLED, CANCELLED)],
     Control.HOLD: [(State.WAITING, State.HELD, HELD_REASON)],
     Control.RELEASE: [(State.HELD, State.WAITING, "released")],
-    Control.RETRY: [(state, State.WAITING, "retried on request") for state in UNSUCCESSFUL],
 }
-
-
-def on_retry(world: World, event: RetryAsked) -> int:
-    for submission in event.submissions:
-        if submission.spec.deadline and submission.spec.deadline <= world.now:
-            raise WrongStateError(f"the deadline of job {submission.number} has passed; submit it anew")
-    publishing = (each for each in event.submissions if data_outputs(each.spec))
-    data_sets.check_retry(world, ((each, _retried(event, each)) for each in publishing))
-    parents = dict(event.parents)
-    count = 0
-    for submission in sorted(event.submissions, key=lambda submission: submission.number):
-        number = submission.number
-        live = world.submissions.get(number) or world.add_submission(submission)
-        live.submission.ended_at = None
-        indices = Indices()
-        for job_id in event.jobs:
-            indices |= _named(live, job_id) if job_id.number == number else Indices()
-        jobs = [job for job in event.unsuccessful if job.id.number == number]
-        _change_manifests(live.submission, event.manifests.get(number, []))
-        count += _control_unplaced(world, live, Control.RETRY, indices) + len(jobs)
-        for job in jobs:
-            job.cause = job.ended_at = None
-            job.retries_used = job.interruptions = job.moves = 0
-            job.suspended_by_owner, job.notes = False, []
-            world.transition(job, State.WAITING, "retried on request")
-        if standing := parents.get(number):
-            parents[number] = ParentProgress(
-                standing.indices, standing.done, standing.unsuccessful - indices, standing.is_array
-            )
-        dependencies.resolve_parents(world, live, parents)
-        world.save_submission(live)
-    return count
-
-
-def _retried(event: RetryAsked, submission: Submission) -> set[int]:
-    named = {job.member for job in event.jobs if job.number == submission.number}
-    unplaced = (index for state in UNSUCCESSFUL for index in submission.unplaced.get(state, ()))
-    placed = {job.id.member or 0 for job in event.unsuccessful if job.id.number == submission.number}
-    return placed | {index for index in unplaced if None in named or index in named}
-
-
-def _change_manifests(submission: Submission, new: list[tuple[str | None, Indices]]) -> None:
-    users = dict(submission.manifests)
-    for manifest, retried in new:
-        users = {name: indices - retried for name, indices in users.items()}
-        if manifest:
-            users[manifest] = users.get(manifest, Indices()) | retried
-    submission.manifests = tuple((name, indices) for name, indices in users.items() if indices)

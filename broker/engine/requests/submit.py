@@ -41,10 +41,7 @@ def on_submit(world: World, event: SubmitAsked) -> list[int]:
         submissions.append(submission)
     data_sets.check_submit(world, submissions)
     for shape in dict.fromkeys(spec.shape(event.owner) for spec in event.specs):
-        _check_cap(world, shape)
-        shape_queue = world.shape_queues.get(shape)
-        if not shape_queue or not offers.could_ever_run(world, shape_queue):
-            trial(world, shape)
+        check_shape(world, shape)
 
     world.next_number += len(submissions)
     for submission in submissions:
@@ -81,6 +78,14 @@ def _check_room(world: World, event: SubmitAsked) -> None:
             f"you have {world.at_gateway[event.owner]} jobs waiting or held, and {new} more would pass the "
             f"limit of {event.max_waiting} (`max_waiting`); submit them when some have started"
         )
+
+
+def check_shape(world: World, shape: Shape) -> None:
+    """Raise if no site could ever run a job of this shape."""
+    _check_cap(world, shape)
+    shape_queue = world.shape_queues.get(shape)
+    if not shape_queue or not offers.could_ever_run(world, shape_queue):
+        trial(world, shape)
 
 
 def _check_cap(world: World, shape: Shape) -> None:

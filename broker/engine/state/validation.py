@@ -5,12 +5,14 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from broker.engine.state.catalogue import Catalogue
+from broker.engine.state.parts import unplaced_at_gateway
 from broker.engine.state.shape_queue import LiveSubmission
 from broker.engine.state.site import Site
 from broker.engine.state.work_queue import SiteWork
 from broker.engine.state.world import World
 from broker.matching.estimates import Amount
 from broker.model.ids import JobId
+from broker.model.indices import Indices
 from broker.model.records import Allocation, Job, Role, Stage
 from broker.model.resources import Shape
 from broker.model.states import AT_GATEWAY, AT_SITE, ON_THE_WAY, STARTED, State
@@ -25,12 +27,14 @@ def validate(world: World) -> None:
     jobs_at: defaultdict[str, list[Job]] = defaultdict(list)
     for live in world.submissions.values():
         _check_submission(world, live)
+        _check_amendments(world, live)
         for job in live.jobs.values():
             for attempt in (job.attempt, *job.rivals) if job.state in AT_SITE else ():
                 jobs_at[attempt.site].append(job)
     _expect("unknown sites with jobs", jobs_at.keys() - world.sites.keys(), set())
     for name, site in world.sites.items():
         _check_site(site, jobs_at[name])
+    _expect("parts of finished submissions", world.parts.keys() - world.submissions.keys(), set())
     _check_gateway(world)
     _check_alarms(world)
     _check_accounts(world)
@@ -67,13 +71,35 @@ def _check_submission(world: World, live: LiveSubmission) -> None:
             _expect(f"{name}, known to its parent", parent and submission.number in parent.children, True)
 
 
+def _check_amendments(world: World, live: LiveSubmission) -> None:
+    submission, name = live.submission, f"submission {live.submission.number}"
+    unplaced = unplaced_at_gateway(live)
+    in_use = {*unplaced, *(job.amendment for job in live.jobs.values())}
+    parts = world.parts.get(submission.number, {})
+    _expect(f"{name}, parts", set(parts), in_use if parts or any(in_use) else set())
+    for amendment, part in parts.items():
+        jobs = {index: job for index, job in live.jobs.items() if job.amendment == amendment}
+        _expect(f"{name}, jobs of a part", part.jobs, jobs)
+        _expect(f"{name}, returned of a part", part.returned.keys(), jobs.keys() & live.returned.keys())
+        _expect(f"{name}, unplaced of a part", part.unplaced_indices, unplaced.get(amendment, Indices()))
+        _expect(f"{name}, spec of a part", part.spec, amendment.applied_to(submission.spec))
+    for job in live.jobs.values():
+        if job.state in AT_SITE:
+            shape = world.spec_of(job).shape(submission.owner)
+            _expect(f"job {job.id}, shape at its site", world.allocation_of(job).shape, shape)
+        if job.pending is not None:
+            is_returning = job.state is State.STAGING_OUT or (job.state in ON_THE_WAY and bool(job.wish))
+            _expect(f"job {job.id}, returns for its pending amendment", is_returning, True)
+
+
 def _check_gateway(world: World) -> None:
     owners: Counter[str] = Counter()
     states: Counter[State] = Counter()
     by_shape: defaultdict[Shape, list[LiveSubmission]] = defaultdict(list)
     for live in world.submissions.values():
         submission = live.submission
-        by_shape[submission.spec.shape(submission.owner)].append(live)
+        for each in {live, *world.parts_of(live)}:
+            by_shape[each.spec.shape(submission.owner)].append(each)
         for state in AT_GATEWAY.intersection(submission.counts):
             owners[submission.owner] += submission.counts[state]
             states[state] += submission.counts[state]
@@ -83,7 +109,10 @@ def _check_gateway(world: World) -> None:
     _expect("shape_queues", sizes, {shape: len(members) for shape, members in by_shape.items()})
     for shape, members in by_shape.items():
         shape_queue = world.shape_queues[shape]
-        ready = _nonzero({live: live.ready_count(world.now) for live in members})
+        queued = [
+            each for each in members if each in world.parts_of(world.submissions[each.submission.number])
+        ]
+        ready = _nonzero({each: each.ready_count(world.now) for each in queued})
         _expect("ready jobs", shape_queue.ready, ready)
         _expect("ready_count", shape_queue.ready_count, sum(ready.values()))
         if ready:
@@ -101,7 +130,7 @@ def _check_alarms(world: World) -> None:
 def _check_accounts(world: World) -> None:
     jobs: Counter[str] = Counter()
     cpus: Counter[str] = Counter()
-    for live in world.submissions.values():
+    for live in (part for whole in world.submissions.values() for part in world.parts_of(whole)):
         count = sum(job.state in ON_THE_WAY or job.state in STARTED for job in live.jobs.values())
         jobs[live.submission.owner] += count
         cpus[live.submission.owner] += count * live.shape_queue.shape.resources.cpus

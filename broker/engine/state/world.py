@@ -3,17 +3,20 @@
 import random
 import string
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from broker.engine.state.alarms import Alarms
 from broker.engine.state.catalogue import Catalogue
-from broker.engine.state.shape_queue import LiveSubmission, ShapeQueue
+from broker.engine.state.parts import Part, Parts, ready_counts, unplaced_at_gateway
+from broker.engine.state.shape_queue import NONE, LiveSubmission, ShapeQueue
 from broker.engine.state.site import Site
 from broker.engine.state.site_changes import SiteChangeTracker
 from broker.engine.state.usage import UsageLedger, usage_of
 from broker.matching.history import History
 from broker.matching.policies import Policy
 from broker.model.actions import Action
+from broker.model.amendments import Amendment
 from broker.model.evidence import Place
 from broker.model.ids import JobId
 from broker.model.indices import Indices
@@ -33,6 +36,7 @@ from broker.model.records import (
 )
 from broker.model.resources import Shape
 from broker.model.scheduling import Scheduling
+from broker.model.spec import JobSpec
 from broker.model.states import AT_GATEWAY, AT_SITE, ON_THE_WAY, STARTED, Cause, State
 
 _TOKEN_LETTERS = string.ascii_lowercase + string.digits
@@ -40,6 +44,14 @@ _TOKEN_LETTERS = string.ascii_lowercase + string.digits
 RESTORED = Ending(
     Cause.LOST, "it was restored from a backup and may have run since; if it has not, `broker release` it"
 )
+
+
+class Ceiling(NamedTuple):
+    """A job of some shape could ask for this much, and still fit a queue."""
+
+    memory_per_node: float
+    memory_total: float
+    walltime_s: float
 
 
 class World:
@@ -58,7 +70,9 @@ class World:
 
         self.sites: dict[str, Site] = {}
         self.submissions: dict[int, LiveSubmission] = {}  # by number
+        self.parts: dict[int, Parts] = {}  # by number, for the submissions that have amended jobs
         self.shape_queues: dict[Shape, ShapeQueue] = {}
+        self.ceilings: dict[Shape, Ceiling] = {}  # a cache, which the engine clears every few seconds
         self.pack_allocations: dict[Shape, dict[str, Allocation]] = {}  # pilots and bundles, by token
         self.at_gateway: Counter[str] = Counter()  # the waiting and held jobs, by owner
         self.gateway_states: Counter[State] = Counter()  # the same jobs, by state
@@ -161,10 +175,7 @@ class World:
 
     def add_submission(self, submission: Submission) -> LiveSubmission:
         spec, number = submission.spec, submission.number
-        shape = spec.shape(submission.owner)
-        if not (shape_queue := self.shape_queues.get(shape)):
-            shape_queue = self.shape_queues[shape] = ShapeQueue(shape, self.scheduling.ageing)
-        shape_queue.submission_count += 1
+        shape_queue = self._join_queue(spec.shape(submission.owner))
         submission.spec = shape_queue.latest_spec = spec.sharing(shape_queue.latest_spec or spec)
         for state, count in submission.counts.items():
             self._count(submission.owner, state, count)
@@ -183,9 +194,34 @@ class World:
         del self.submissions[live.submission.number]
         self.alarms.remove(live.submission.number)
         self.data_sets.remove_submission(live.submission)
-        live.shape_queue.submission_count -= 1
-        if not live.shape_queue.submission_count:
-            del self.shape_queues[live.shape_queue.shape]
+        self._leave_queue(live.shape_queue)
+        self.parts.pop(live.submission.number, None)
+
+    def _join_queue(self, shape: Shape) -> ShapeQueue:
+        if not (shape_queue := self.shape_queues.get(shape)):
+            shape_queue = self.shape_queues[shape] = ShapeQueue(shape, self.scheduling.ageing)
+        shape_queue.submission_count += 1
+        return shape_queue
+
+    def _leave_queue(self, shape_queue: ShapeQueue) -> None:
+        shape_queue.submission_count -= 1
+        if not shape_queue.submission_count:
+            del self.shape_queues[shape_queue.shape]
+
+    def refresh(self, live: LiveSubmission) -> None:
+        """Tell the shape queues how many of the submission's jobs are ready."""
+        if not live.submission.amendments and live.submission.number not in self.parts:
+            live.shape_queue.set_ready(live, live.ready_count(self.now))
+            return
+        parts, unplaced = self._split(live), unplaced_at_gateway(live)
+        for amendment in {**parts, **unplaced}:
+            part = self._part(live, amendment)
+            part.unplaced_indices = unplaced.get(amendment, NONE)
+            if not part.jobs and not part.unplaced_indices:
+                part.shape_queue.set_ready(parts.pop(amendment), 0)
+                self._leave_queue(part.shape_queue)
+        for part, count in ready_counts(live, parts, self.now):
+            part.shape_queue.set_ready(part, count)
 
     def is_starving(self, shape_queue: ShapeQueue) -> bool:
         since = shape_queue.unserved_since
@@ -222,14 +258,67 @@ class World:
             self.at_gateway[owner] += change
             self.gateway_states[state] += change
 
+    # Amendments
+
+    def parts_of(self, live: LiveSubmission) -> Collection[LiveSubmission]:
+        """Return what stands for the submission in the shape queues."""
+        parts = self.parts.get(live.submission.number)
+        return parts.values() if parts else [live]
+
+    def part_of(self, job_id: JobId) -> LiveSubmission:
+        """Return the part that has this job. For a whole array, that is the part whose jobs go next."""
+        live = self.submissions[job_id.number]
+        if not (parts := self.parts.get(job_id.number)):
+            return live
+        if job_id.member is None and live.submission.spec.array:
+            return min(parts.values(), key=lambda part: (part not in part.shape_queue.ready, part.turn))
+        job = live.jobs.get(index := job_id.member or 0)
+        return parts.get(job.amendment if job else live.submission.amendment_of(index), live)
+
+    def spec_of(self, job: Job) -> JobSpec:
+        """Return the description of an unfinished job, with what it asks for at present."""
+        return self.part_of(job.id).spec
+
+    def amend(self, job: Job, amendment: Amendment) -> None:
+        self._index(job, -1)
+        self._set_amendment(job, amendment)
+        self._index(job, 1)
+        self.save_job(job)
+        self.save_submission(self.submissions[job.id.number])
+        self.needs_placement = True
+
+    @staticmethod
+    def _set_amendment(job: Job, amendment: Amendment) -> None:
+        # The site that the job was to leave may now be the only one that fits.
+        job.amendment, job.pending, job.shuns = amendment, None, None
+
+    def _split(self, live: LiveSubmission) -> Parts:
+        """From now on, parts stand for the submission in the shape queues."""
+        if (number := live.submission.number) not in self.parts:
+            self.parts[number] = {}
+            live.shape_queue.set_ready(live, 0)
+            for job in live.jobs.values():
+                self._part(live, job.amendment).index(job, 1)
+        return self.parts[number]
+
+    def _part(self, live: LiveSubmission, amendment: Amendment) -> Part:
+        if amendment not in (parts := self._split(live)):
+            spec = amendment.applied_to(live.submission.spec)
+            shape_queue = self._join_queue(spec.shape(live.submission.owner))
+            shape_queue.latest_spec = spec
+            parts[amendment] = Part(
+                live.submission, shape_queue, match=live.match, whole=live, siblings=parts, amended_spec=spec
+            )
+        return parts[amendment]
+
     # Jobs
 
-    def ensure_record(self, live: LiveSubmission, job_id: JobId) -> Job:
+    def ensure_record(self, job_id: JobId) -> Job:
         """Return the record of a waiting job, which is made now if the job has never been placed."""
-        index = job_id.member or 0
+        live, index = self.submissions[job_id.number], job_id.member or 0
         if index not in live.jobs:
             live.set_unplaced(State.WAITING, live.unplaced(State.WAITING) - Indices.of([index]))
-            self._index(Job(id=job_id, state=State.WAITING), 1)
+            self._index(Job(id=job_id, state=State.WAITING, amendment=live.submission.amendment_of(index)), 1)
         return live.jobs[index]
 
     def save_job(self, job: Job) -> None:
@@ -246,6 +335,7 @@ class World:
             live = self.submissions[job.id.number]
             self._index(job, -1)
             job.state = state
+            self._settle_pending(job, old)
             self._index(job, 1)
             self._recount(live, old, state, 1)
             site = job.attempt.site if job.attempts and (old in AT_SITE or state in AT_SITE) else None
@@ -269,6 +359,17 @@ class World:
                 self.recent_ends.append((live, Indices.of([job.id.member or 0]), state))
         self.save_job(job)
 
+    def _settle_pending(self, job: Job, old: State) -> None:
+        if job.pending is None:
+            return
+        if job.state in AT_GATEWAY:
+            self._set_amendment(job, job.pending)
+        elif job.state.is_final:
+            job.pending = None
+        elif old in ON_THE_WAY and job.state in STARTED:
+            job.pending = None
+            job.notes.append("it started before it could be updated")
+
     def add_attempt(self, job: Job) -> None:
         token, slot = job.attempt.place
         self.sites[job.attempt.site].jobs[token][slot] = job
@@ -278,12 +379,15 @@ class World:
         self.sites[job.attempt.site].remove_attempt(job.attempt.place)
 
     def _index(self, job: Job, change: int) -> None:
-        self.submissions[job.id.number].index(job, change)
+        live = self.submissions[job.id.number]
+        if job.amendment or job.id.number in self.parts:
+            self._part(live, job.amendment).index(job, change)
+        live.index(job, change)
         if job.state in AT_SITE:
             self.sites[job.attempt.site].load.count_job(self.allocation_of(job), job.state, change)
 
     def _track_usage(self, job: Job) -> None:
-        shape = self.submissions[job.id.number].shape_queue.shape
+        shape = self.part_of(job.id).shape_queue.shape
         self.usage.track(job, shape, self.history.run_s(shape))
 
     def _book_usage(self, live: LiveSubmission, job: Job) -> None:
