@@ -10,10 +10,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from broker.engine import explain
+from broker.engine.lifecycle import growth
 from broker.engine.requests import submit
 from broker.engine.state.penalties import WHOLE_SITE
 from broker.engine.state.site import Site
 from broker.engine.state.world import World
+from broker.model.amendments import Amendment, Ceiling
 from broker.model.evidence import Place
 from broker.model.ids import JobId
 from broker.model.inventory import Inventory, Machine
@@ -146,6 +148,9 @@ class Queries:
 
     def scheduler_reason(self, job: Job) -> str | None:
         return explain.scheduler_reason(self._world, job)
+
+    def ceiling(self, submission: Submission, amendment: Amendment) -> Ceiling:
+        return growth.ceiling_for(self._world, amendment.applied_to(submission.spec).shape(submission.owner))
 
     def prospects(self, job_id: JobId, *, is_waiting: bool) -> Prospects:
         world = self._world

@@ -1,12 +1,11 @@
 """An amendment changes what a job asks for, after its submit. The description itself never changes."""
 
 from collections.abc import Iterable
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
-from broker.model.errors import InvalidError
 from broker.model.resources import Bytes, Count, Needs, Resources
 from broker.model.spec import JobSpec
 from broker.model.units import format_duration, format_size
@@ -19,7 +18,6 @@ _Names = Annotated[
 class Amendment(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     """A field that is None stays as it is."""
 
-    cpus: Count | None = None  # This is the total, which is shared out among the job's tasks.
     memory_per_node: Bytes | None = None  # Either figure of memory replaces both of the job's.
     memory_total: Bytes | None = None
     walltime_s: Count | None = None
@@ -33,9 +31,8 @@ class Amendment(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
     def __str__(self) -> str:
         """Spell the amendment as the options that would make it."""
         options = {
-            "--cpus": self.cpus,
             "--mem": self.memory_per_node and format_size(self.memory_per_node),
-            "memory in all of": self.memory_total and format_size(self.memory_total),
+            "a total memory of": self.memory_total and format_size(self.memory_total),
             "--time": self.walltime_s and format_duration(self.walltime_s),
             "--site": _listed(self.sites),
             "--queue": _listed(self.queues),
@@ -68,13 +65,6 @@ class Amendment(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
             resources = replace(
                 resources, memory_per_node=self.memory_per_node, memory_total=self.memory_total
             )
-        if self.cpus and self.cpus != resources.cpus:
-            tasks = resources.task_count
-            if self.cpus % tasks:
-                raise InvalidError(
-                    f"--cpus {self.cpus} cannot be shared evenly among {tasks} tasks; give a multiple of {tasks}"
-                )
-            resources = replace(resources, cpus_per_task=self.cpus // tasks)
         return replace(resources, walltime_s=self.walltime_s or resources.walltime_s)
 
     def _needs(self, needs: Needs) -> Needs:
@@ -88,6 +78,19 @@ class Amendment(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
 
 
 AS_SUBMITTED = Amendment()
+
+
+class UpdateRequest(Struct, forbid_unknown_fields=True):
+    ids: Annotated[list[str], Meta(min_length=1)]
+    change: Amendment
+
+
+class Ceiling(NamedTuple):
+    """A job could ask for this much, and still fit a queue. The figures are 0 if it fits none."""
+
+    memory_per_node: float
+    memory_total: float
+    walltime_s: float
 
 
 def _listed(names: Iterable[str] | None) -> str | None:

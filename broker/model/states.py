@@ -52,6 +52,9 @@ class Cause(StrEnum):
     LOST = "lost"
 
 
+LIMITS = frozenset({Cause.MEMORY, Cause.TIME_LIMIT})
+
+
 class Control(StrEnum):
     """A person can ask for these actions on a job."""
 

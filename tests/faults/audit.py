@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 
 from broker.engine.lifecycle.completion import MAX_INTERRUPTIONS
-from broker.model.states import Cause, State
+from broker.engine.lifecycle.growth import DEFAULT_RETRIES
+from broker.model.states import LIMITS, Cause, State
 
 
 class Audit:
@@ -17,6 +18,8 @@ class Audit:
         self.wiped = set()  # the jobs whose directories were removed
         self.abandoned = set()  # the places that were abandoned with their site
         self.forgotten = set()  # the tokens from before a restore
+        self.promised = defaultdict(dict)  # by job, the changes that the user was told had been made
+        self.changed = set()  # the jobs that the user has asked to change since their last run
         self.restored_below = 0  # the first submission number after the restore
 
     def is_restored(self, job):
@@ -34,6 +37,34 @@ class Audit:
         self.abandoned.update(places)
         for runs in self.runs.values():
             runs[:] = [run for run in runs if run.directory.place not in places]
+
+    def forget_request(self, job, change):
+        """Until the answer comes, the job may ask for the old figures or the new."""
+        self.changed.add(job)
+        self.promised[job] = {name: value for name, value in self.promised[job].items() if name not in change}
+
+    def check_request(self, site, run):
+        """Check what a starting job has asked of its site, and return whether that has grown."""
+        job, place, spec = run.directory.job, run.directory.place, run.directory.spec
+        if self.is_restored(job) or self._is_given_up(run.directory):
+            return False
+        asked, promised = site.allocations[place.token].shape.resources, self.promised[job]
+        assert asked == spec.resources, f"a job ran with another's resources: {job}"
+        name = site.settings.name
+        assert name in promised.get("sites", [name]), f"an update was ignored: {job} ran at {name}"
+        if memory := promised.get("memory_per_node"):
+            is_kept = asked.memory_per_node >= memory if spec.grow else asked.memory_per_node == memory
+            assert is_kept, f"an update was ignored: {job} has {asked}"
+        is_changed, last = job in self.changed, self.runs[job][-1] if self.runs[job] else None
+        self.changed.discard(job)
+        if is_changed or not (spec.grow and last and last.killed_by in LIMITS):
+            return False
+        before = last.directory.spec.resources
+        field = "memory_per_node" if last.killed_by is Cause.MEMORY else "walltime_s"
+        assert getattr(before, field) < getattr(asked, field) <= 2 * getattr(before, field), (
+            f"a job ran again without growing: {job}"
+        )
+        return True
 
     def check_start(self, store, run):
         job, place = run.directory.job, run.directory.place
@@ -89,7 +120,9 @@ class Audit:
         if cause is Cause.REFUSED:
             endings = filter(None, (each.ending for each in record.attempts)) if record else ()
             was_dropped = not record or any(each.cause is Cause.DROPPED for each in endings)
-            return was_dropped or submission.spec.shape(submission.owner) in self.never_starting
+            if was_dropped:
+                return True
+            return record.amendment.applied_to(submission.spec).shape(submission.owner) in self.never_starting
         last = record.attempt.place if record and record.attempts else None
         if state is State.CANCELLED and last in self.cancelled_at_site:
             return True
@@ -117,6 +150,8 @@ class Audit:
 
 def _may_follow(spec, earlier):
     last = earlier[-1]
+    if spec.grow:
+        return last.killed_by in LIMITS and len(earlier) <= DEFAULT_RETRIES
     if not last.is_over or last.succeeded or not (spec.retries or spec.continue_until):
         return False
     failures = sum(bool(run.code) for run in earlier)

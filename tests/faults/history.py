@@ -4,12 +4,14 @@ from contextlib import suppress
 
 from broker.engine.lifecycle import restore
 from broker.model import events
-from broker.model.errors import WrongStateError
+from broker.model.amendments import Amendment
+from broker.model.errors import FitsNowhereError, WrongStateError
 from broker.model.indices import Indices
 from broker.model.native import Phase
-from broker.model.resources import Needs
+from broker.model.resources import Needs, Resources
 from broker.model.spec import Array, Dependency, JobSpec
 from broker.model.states import AT_SITE, Control, State
+from broker.model.units import GIB
 from tests.engine.virtual import VirtualGrid, cluster
 from tests.engine.virtual.faults import FAULTS
 from tests.faults.audit import Audit
@@ -17,6 +19,8 @@ from tests.faults.audit import Audit
 SETTINGS = {"poll": 2, "grace": 3, "move_after": 2}
 NEEDS = [Needs(), Needs(), Needs(pack=True), Needs(race=2)]
 RERUNS = [{}, {}, {"retries": 1}, {"retries": 1}, {"continue_until": "result", "checkpoint": ("state",)}]
+RERUNS += [{"grow": True, "resources": Resources(memory_per_node=4 * GIB, walltime_s=600)}]
+CHANGES = [{"memory_per_node": GIB}, {"memory_per_node": 3 * GIB}, {"sites": ("a",)}, {"priority": 1}]
 CONTROLS = [*Control, Control.CANCEL, Control.HOLD, Control.MIGRATE]
 FAULTY_S = [4, 5, 6, 7, 8, 10, 12, 20]  # Most are short, because short histories find as much for less.
 PATIENCE_S = 1500
@@ -33,7 +37,15 @@ OCCURRENCES = [
     "packed run",
     "moved to a sooner site",
     "further run, as asked",
+    "updated in place",
+    "taken back for an update",
+    "grown run",
 ]
+
+
+def demand(job):
+    """Every other job outgrows the memory that it first asks for, if it names any."""
+    return 5 * GIB * (job.number % 2), 0
 
 
 def skip_ids(backup, store):
@@ -45,7 +57,7 @@ class History(VirtualGrid):
 
     def __init__(self, seed):
         self.audit, self._backup, self._changed_at = Audit(), None, 0
-        super().__init__(cluster("a", SETTINGS, cpus=2), cluster("b", SETTINGS, cpus=2), seed=seed)
+        super().__init__(*(cluster(name, SETTINGS, cpus=2, demand=demand) for name in "ab"), seed=seed)
 
     def play(self):
         self._run_with_faults()
@@ -60,6 +72,8 @@ class History(VirtualGrid):
             self.count("packed run")
         if self.executions[run.directory.job] > 1:
             self.happened["further run, as asked"] += 1
+        if self.audit.check_request(site, run):
+            self.count("grown run")
         self.audit.check_start(self.store, run)
 
     def on_end(self, site, run):
@@ -118,6 +132,8 @@ class History(VirtualGrid):
             site.blocked = not site.blocked
         elif draw < 0.405:
             self._abandon(site.settings.name)
+        elif draw < 0.47:
+            self._update(self.random.choice(list(self._states())), self.random.choice(CHANGES))
 
     def _running_jobs(self):
         return [job for job, state in self._states().items() if state is State.RUNNING]
@@ -153,8 +169,21 @@ class History(VirtualGrid):
         if self._states()[job] not in (State.FAILED, State.CANCELLED):
             return 0
         self.audit.allow_another_run(job)
-        with suppress(WrongStateError):  # The job's deadline may have passed.
-            return self.retry(job)
+        change = self.random.choice([{}, *CHANGES])
+        self.audit.forget_request(job, change)
+        with suppress(WrongStateError, FitsNowhereError):  # The job's deadline may have passed.
+            return self.retry(job, change=Amendment(**change))
+
+    def _update(self, job, change):
+        self.trace("update", (job, change))
+        self.audit.forget_request(job, change)
+        with suppress(FitsNowhereError):  # A queue may have said that it can never start such a job.
+            updated = self.update(job, **change)
+            if updated and updated.recalled:
+                self.count("taken back for an update")
+            elif updated and updated.count:
+                self.count("updated in place")
+                self.audit.promised[job] |= change
 
     def _abandon(self, name):
         self.count("site abandoned", name)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import NamedTuple
 
+from broker.model.amendments import Ceiling
 from broker.model.ids import JobId
 from broker.model.records import Submission
 from broker.model.states import Cause, State
@@ -13,6 +14,9 @@ from broker.model.views import AttemptView, Failure, JobView, ResourceUse, Sprea
 
 MOST_LISTED = 20
 _MOST_SPELT_OUT = 8  # A remedy for more jobs selects them by their cause.
+_MINUTE = 60
+_SIZES = ((GIB, "G"), (MIB, "M"))
+_DURATIONS = ((HOUR, "h"), (_MINUTE, "m"))
 
 
 class Subject(NamedTuple):
@@ -21,6 +25,7 @@ class Subject(NamedTuple):
     asked_as: JobId
     submission: Submission
     job: JobView
+    ceiling: Ceiling | None = None  # Only a job that ended at a limit has one.
 
 
 def failures(subjects: Iterable[Subject]) -> list[Failure]:
@@ -51,11 +56,11 @@ def _remedy(cause: Cause, group: list[Subject]) -> tuple[str, str]:
     first, retry = group[0].job, f"broker retry {_selection(cause, group)}"
     match cause:
         case Cause.MEMORY:
-            most = max(max(_asked_memory(each) or 0, each.job.peak_memory_bytes or 0) for each in group)
-            return "Ask for more memory", f"{retry} --mem {_rounded_size(2 * most or 4 * GIB)}"
+            return _more_memory(group, retry)
         case Cause.TIME_LIMIT:
-            longest = max(_asked_time(each) or _last(each).walltime_s or 0 for each in group)
-            return "Ask for more time", f"{retry} --time {_rounded_duration(2 * longest or HOUR)}"
+            return _more_time(group, retry)
+        case Cause.DEADLINE:
+            return "Submit it anew with a later deadline; for its description, see", f"broker show {first.id}"
         case Cause.EXITED | Cause.SIGNAL:
             return "Mend the program or its inputs, and run it again", retry
         case Cause.MISSING_INPUT:
@@ -71,19 +76,42 @@ def _remedy(cause: Cause, group: list[Subject]) -> tuple[str, str]:
     return "Run it again", retry
 
 
+def _more_memory(group: list[Subject], retry: str) -> tuple[str, str]:
+    asked = max(_asked_memory(each) or 0 for each in group)
+    wanted = 2 * max(asked, *(each.job.peak_memory_bytes or 0 for each in group)) or 4 * GIB
+    most = _least(each.ceiling.memory_per_node for each in group if each.ceiling)
+    if most < asked + MIB:
+        return "No queue allows it more memory, so make it need less; see", "broker machines"
+    return "Ask for more memory", f"{retry} --mem {_rounded(wanted, most, GIB, _SIZES)}"
+
+
+def _more_time(group: list[Subject], retry: str) -> tuple[str, str]:
+    asked = max(_asked_time(each) or _last(each).walltime_s or 0 for each in group)
+    most = _least(each.ceiling.walltime_s for each in group if each.ceiling)
+    if most < asked + _MINUTE:
+        return "No queue allows it more time, so split it or use --continue-until; see", "broker queues"
+    return "Ask for more time", f"{retry} --time {_rounded(2 * asked or HOUR, most, 2 * HOUR, _DURATIONS)}"
+
+
+def _least(ceilings: Iterable[float]) -> float:
+    return min(filter(None, ceilings), default=math.inf)
+
+
+def _rounded(wanted: float, most: float, coarse_from: int, units: Sequence[tuple[int, str]]) -> str:
+    """Round up to the coarse unit or the fine one, but never past `most`."""
+    coarse, fine = units
+    unit, letter = coarse if wanted >= coarse_from else fine
+    if (count := math.ceil(wanted / unit)) * unit > most:
+        unit, letter = fine if most % coarse[0] else coarse
+        count = int(most // unit)
+    return f"{count}{letter}"
+
+
 def _selection(cause: Cause, group: list[Subject]) -> str:
     if len(group) <= _MOST_SPELT_OUT:
         return " ".join(each.job.id for each in group)
     ids = " ".join(dict.fromkeys(str(each.asked_as) for each in group))
     return ids if all(str(each.asked_as) == each.job.id for each in group) else f"{ids} --cause {cause}"
-
-
-def _rounded_size(size: float) -> str:
-    return f"{math.ceil(size / GIB)}G" if size >= GIB else f"{math.ceil(size / MIB)}M"
-
-
-def _rounded_duration(seconds: float) -> str:
-    return f"{math.ceil(seconds / HOUR)}h" if seconds >= 2 * HOUR else f"{math.ceil(seconds / 60)}m"
 
 
 def resource_use(subjects: Sequence[Subject]) -> ResourceUse | None:
@@ -114,8 +142,9 @@ def _last(subject: Subject) -> AttemptView:
 
 
 def _asked_memory(subject: Subject) -> int | None:
-    return subject.submission.spec.resources.total_memory
+    """An attempt from before the upgrade to format 2 does not say what it asked for."""
+    return _last(subject).asked_memory_bytes or subject.submission.spec.resources.memory_per_node
 
 
 def _asked_time(subject: Subject) -> int | None:
-    return subject.submission.spec.resources.walltime_s
+    return _last(subject).asked_walltime_s or subject.submission.spec.resources.walltime_s

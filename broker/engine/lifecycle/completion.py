@@ -2,7 +2,6 @@
 
 from broker.engine.lifecycle.checkpoints import continues, directory_of
 from broker.engine.lifecycle.evidence import end_as_vanished
-from broker.engine.lifecycle.growth import LIMITS
 from broker.engine.lifecycle.recall import apply_ending
 from broker.engine.state.penalties import WHOLE_SITE
 from broker.engine.state.site import Site
@@ -12,7 +11,7 @@ from broker.model.evidence import Place, Stop
 from broker.model.records import Attempt, DataSet, Ending, Job
 from broker.model.spec import JobSpec, Workplace
 from broker.model.spool import MIN_ORPHAN_DAYS, kept_name
-from broker.model.states import Cause, State
+from broker.model.states import LIMITS, Cause, State
 
 MAX_INTERRUPTIONS = 5
 QUICK_FAILURE_S = 10

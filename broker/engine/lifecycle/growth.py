@@ -5,15 +5,14 @@ from collections.abc import Iterator
 
 from broker.engine.lifecycle.checkpoints import continues
 from broker.engine.state.site import Site
-from broker.engine.state.world import Ceiling, World
+from broker.engine.state.world import World
 from broker.matching.feasibility import Candidate, assess_queues, site_rejection
-from broker.model.amendments import Amendment
+from broker.model.amendments import Amendment, Ceiling
 from broker.model.records import Ending, Job
 from broker.model.resources import Shape
-from broker.model.states import Cause
+from broker.model.states import LIMITS, Cause
 from broker.model.units import GIB, MIB, format_duration, format_size
 
-LIMITS = {Cause.MEMORY, Cause.TIME_LIMIT}
 DEFAULT_RETRIES = 3  # Without `--retries`, a job is retried this often, and only after a limit.
 MEMORY_PER_CPU = 2 * GIB  # A machine that does not report its memory is taken to have this much.
 _AT_MOST = ", which is the most that a queue allows"
@@ -30,18 +29,17 @@ def plan(world: World, site: Site, job: Job, ending: Ending) -> None:
         )
         return
     grow = _more_memory if ending.cause is Cause.MEMORY else _more_time
-    change, note = grow(site, job, shape := world.allocation_of(job).shape, _ceiling(world, shape))
+    change, note = grow(site, job, shape := world.allocation_of(job).shape, ceiling_for(world, shape))
     job.notes.append(note)
     job.pending = job.amendment.then(change) if change else None
 
 
 def _more_memory(site: Site, job: Job, shape: Shape, ceiling: Ceiling) -> tuple[Amendment | None, str]:
     resources = shape.resources
-    if resources.memory_total and not resources.memory_per_node:
-        had, most, field = resources.memory_total, ceiling.memory_total, "memory_total"
+    if is_total := bool(resources.memory_total and not resources.memory_per_node):
+        had, most = resources.memory_total or 0, ceiling.memory_total
     else:
-        had = job.attempt.asked_memory_bytes or resources.memory_per_node or 0
-        most, field = ceiling.memory_per_node, "memory_per_node"
+        had, most = job.attempt.asked_memory_bytes or 0, ceiling.memory_per_node
     record = job.attempt.record
     peak = (record.peak_memory_bytes or 0) if record else 0
     # Schedulers keep their default to themselves, but it is seldom more than the share of the job's CPUs.
@@ -51,7 +49,8 @@ def _more_memory(site: Site, job: Job, shape: Shape, ceiling: Ceiling) -> tuple[
         return None, f"it stopped growing, because no queue allows it more memory than {format_size(had)}"
     before = format_size(had) if had else "the queue's default"
     note = f"its memory was grown from {before} to {format_size(size)}"
-    return Amendment(**{field: size}), note + _AT_MOST * (size < wanted)  # type: ignore[arg-type]
+    change = Amendment(memory_total=size) if is_total else Amendment(memory_per_node=size)
+    return change, note + _AT_MOST * (size < wanted)
 
 
 def _share_of_memory(site: Site, job: Job) -> int:
@@ -84,7 +83,7 @@ def _default_time(site: Site, job: Job, shape: Shape) -> int:
     return limit or max(math.ceil(ran_s / 60), 1) * 60
 
 
-def _ceiling(world: World, shape: Shape) -> Ceiling:
+def ceiling_for(world: World, shape: Shape) -> Ceiling:
     """Many jobs of an array reach the same limit, so the answer is kept for a moment."""
     if shape not in world.ceilings:
         of_queues = list(map(_ceiling_of, _candidates(world, shape)))

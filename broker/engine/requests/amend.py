@@ -12,6 +12,7 @@ from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.records import Ending, Job, Submission
 from broker.model.states import AT_GATEWAY, ON_THE_WAY, Cause, State
+from broker.model.validation import validate
 
 
 def on_update(world: World, event: UpdateAsked) -> Updated:
@@ -72,7 +73,8 @@ def check(
     """Raise if no site could ever run one of these jobs after the change."""
     present = [*submission.by_amendment(unplaced), *(job.next_amendment for job in jobs)]
     for amendment in dict.fromkeys(present):
-        submit.check_shape(world, amendment.then(change).applied_to(submission.spec).shape(submission.owner))
+        validate(spec := amendment.then(change).applied_to(submission.spec))
+        submit.check_shape(world, spec.shape(submission.owner))
 
 
 def amend_unplaced(world: World, live: LiveSubmission, indices: Indices, change: Amendment) -> None:

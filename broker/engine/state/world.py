@@ -4,7 +4,6 @@ import random
 import string
 from collections import Counter
 from collections.abc import Callable, Collection
-from typing import NamedTuple
 
 from broker.engine.state.alarms import Alarms
 from broker.engine.state.catalogue import Catalogue
@@ -16,7 +15,7 @@ from broker.engine.state.usage import UsageLedger, usage_of
 from broker.matching.history import History
 from broker.matching.policies import Policy
 from broker.model.actions import Action
-from broker.model.amendments import Amendment
+from broker.model.amendments import Amendment, Ceiling
 from broker.model.evidence import Place
 from broker.model.ids import JobId
 from broker.model.indices import Indices
@@ -44,14 +43,6 @@ _TOKEN_LETTERS = string.ascii_lowercase + string.digits
 RESTORED = Ending(
     Cause.LOST, "it was restored from a backup and may have run since; if it has not, `broker release` it"
 )
-
-
-class Ceiling(NamedTuple):
-    """A job of some shape could ask for this much, and still fit a queue."""
-
-    memory_per_node: float
-    memory_total: float
-    walltime_s: float
 
 
 class World:
@@ -366,7 +357,7 @@ class World:
             self._set_amendment(job, job.pending)
         elif job.state.is_final:
             job.pending = None
-        elif old in ON_THE_WAY and job.state in STARTED:
+        elif old in ON_THE_WAY and job.state not in ON_THE_WAY:
             job.pending = None
             job.notes.append("it started before it could be updated")
 

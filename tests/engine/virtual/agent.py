@@ -31,7 +31,7 @@ class Call(NamedTuple):
 
 def make_agent(agent_class, settings, make_login, staging, allocations, post):
     """Make an agent without a daemon. `allocations` stands in for the engine's, and `post` gets its news."""
-    queries = SimpleNamespace(allocations=lambda name=None: allocations)
+    queries = SimpleNamespace(allocations=lambda name=None: allocations, unended_attempts=lambda *_: [])
     loop = SimpleNamespace(queries=queries, post=post)
     data_sets = DataSetKeeper(loop, staging, lambda name: None)
     return agent_class(settings, "test", make_login, loop, staging, data_sets, _metrics())

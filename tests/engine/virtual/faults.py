@@ -45,5 +45,6 @@ FAULTS = {
     "cancelled from outside": 0.05,
     # the job
     "job fails": 0.3,
+    "job reaches a limit": 0.4,
     "job ignores its cancel": 0.9,
 }

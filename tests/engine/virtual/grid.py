@@ -6,6 +6,7 @@ from functools import partial
 
 from broker.engine.engine import Engine
 from broker.model import actions, events
+from broker.model.amendments import Amendment
 from broker.model.errors import BrokerError
 from broker.model.spec import JobSpec
 from broker.model.states import Health, State
@@ -99,8 +100,11 @@ class VirtualGrid:
         numbers = self.ask(events.SubmitAsked("me", specs, None, standings))
         return numbers and numbers[0]
 
-    def retry(self, *ids):
-        submissions = [copy(self.store.submissions[each.number]) for each in ids]
+    def update(self, *ids, **change):
+        return self.ask(events.UpdateAsked(ids, Amendment(**change)))
+
+    def retry(self, *ids, **options):
+        submissions = [copy(self.store.submissions[number]) for number in {each.number for each in ids}]
         jobs = [
             copy(job)
             for job in self.store.jobs.values()
@@ -108,7 +112,7 @@ class VirtualGrid:
             and (job.id in ids or (job.id.number, None) in ids)
         ]
         parents = {number: self.store.standing(number) for number in self.store.submissions}
-        return self.ask(events.RetryAsked(ids, tuple(submissions), tuple(jobs), parents))
+        return self.ask(events.RetryAsked(ids, tuple(submissions), tuple(jobs), parents, **options))
 
     def run(self, seconds):
         for _ in range(int(seconds / self.tick_s)):

@@ -95,12 +95,25 @@ def _watch(grid, site, task, run):
             _record(grid, site, task, run, ExitRecord(143, "SIGTERM", Stop.CANCEL))
     elif not run.is_suspended and grid.now >= run.ends_at:
         outcome = site.outcome(directory.job, task.host) if site.outcome else 0
+        outcome = _limit_reached(grid, site, directory) or outcome
         if isinstance(outcome, Cause):
             kill(grid, site, task, outcome, gently=False)
             return outcome
         run.code = 1 if grid.happens("job fails", directory) else outcome
         record = ExitRecord(run.code, unfinished=directory.is_leg, walltime_s=site.run_s)
         _record(grid, site, task, run, record)
+    return None
+
+
+def _limit_reached(grid, site, directory):
+    layout = site.allocations[directory.place.token].layout
+    memory, seconds = site.demand(directory.job) if site.demand else (0, 0)
+    if layout.memory_per_node and memory > layout.memory_per_node:
+        return Cause.MEMORY
+    if layout.walltime_s and seconds > layout.walltime_s:
+        return Cause.TIME_LIMIT
+    if grid.happens("job reaches a limit", directory):
+        return grid.random.choice([Cause.MEMORY, Cause.TIME_LIMIT])
     return None
 
 

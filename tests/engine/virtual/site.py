@@ -149,6 +149,7 @@ class Cluster:
     policy: object = None
     cancel_problem: str | None = None
     outcome: object = None  # (job, host) -> exit code, or a Cause that leaves no record
+    demand: object = None  # job -> the bytes and seconds without which it is killed at its limit
     run_s: float = 3
 
     down_until: float = 0

@@ -1,27 +1,22 @@
-"""The route that cancels, holds, releases, suspends, resumes, migrates and retries jobs."""
+"""The routes that cancel, hold, release, suspend, resume, migrate, retry and update jobs."""
 
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
 
-from msgspec.structs import replace
-from sqlalchemy import Connection
-
+from broker.daemon.api.retry import PLAIN_RETRY, RetryOptions, retry_jobs
 from broker.daemon.api.router import Routes
-from broker.daemon.api.routes.files import bring_kept
 from broker.daemon.context import Daemon
+from broker.model.amendments import Amendment, UpdateRequest
 from broker.model.callers import Caller
-from broker.model.errors import InvalidError, NotFoundError, WrongStateError
-from broker.model.events import ControlAsked, RetryAsked
+from broker.model.errors import InvalidError, WrongStateError
+from broker.model.events import ControlAsked, UpdateAsked, Updated
 from broker.model.ids import JobId
-from broker.model.indices import Indices
-from broker.model.records import Job, Submission
-from broker.model.states import AT_SITE, STARTED, Control, State
+from broker.model.records import Job
+from broker.model.resources import Bytes, Count
+from broker.model.states import AT_SITE, STARTED, UNSUCCESSFUL, Control, State
 from broker.model.views import Controlled, ControlRequest
 from broker.staging import user_tasks
-from broker.staging.snapshot.retry import RetryRequest, RetrySnapshot
-from broker.staging.snapshot_cleanup import SnapshotLease
 from broker.store import queries
 
 log = logging.getLogger(__name__)
@@ -39,6 +34,8 @@ _APPLIES_TO = {
     Control.MIGRATE: "only a job that is queued at a site, and fits another, can be moved",
     Control.RETRY: "only a failed or cancelled job can be retried",
 }
+_ONLY_FAILED = "--failed retries only failed jobs; leave it out to retry cancelled ones too"
+_ONLY_UNSTARTED = "only a job that has not started can be updated; `broker retry` takes --mem and --time"
 
 
 @routes.post("/v1/controls/{control}")
@@ -49,43 +46,88 @@ async def control_jobs(
     body: ControlRequest,
     same: bool = False,
     resume: bool = False,
+    failed: bool = False,
+    memory_bytes: Bytes | None = None,
+    walltime_s: Count | None = None,
 ) -> Controlled:
     """Apply a control to those of the jobs that it suits. It is refused if it suits none.
 
     The request is committed at once. The reply waits a few seconds more for the sites to carry it out.
     A retry takes a fresh snapshot, or with `same` the old one. `resume` adds what the failed attempt wrote.
+    `failed` leaves cancelled jobs out of a retry, and `memory_bytes` and `walltime_s` give it new limits.
     """
-    if (same or resume) and control is not Control.RETRY:
-        raise InvalidError(f"`same` and `resume` are for retry, and not for {control}; leave them out")
+    change = Amendment(memory_per_node=memory_bytes, walltime_s=walltime_s)
+    retry = RetryOptions(same, resume, (State.FAILED,) if failed else UNSUCCESSFUL, change)
+    if retry != PLAIN_RETRY and control is not Control.RETRY:
+        raise InvalidError(
+            "`same`, `resume`, `failed`, `memory_bytes` and `walltime_s` are for retry, "
+            f"and not for {control}; leave them out"
+        )
     ids = await daemon.store.read(queries.resolve, body.ids, caller)
+    done = await apply_control(daemon, caller, control, ids, retry)
+    if not done.count:
+        raise await _wrong_state(daemon, ids[0], _ONLY_FAILED if failed else _APPLIES_TO[control])
+    await _settle(daemon, ids)
+    return done
+
+
+@routes.post("/v1/updates")
+async def update_jobs(daemon: Daemon, caller: Caller, body: UpdateRequest) -> Controlled:
+    """Change what those of the jobs ask for that have not started. It is refused if one would fit no site.
+
+    A job that is queued at a site is taken back first. The notes name those that this has not yet changed.
+    """
+    if not (change := body.change):
+        raise InvalidError("the change is empty; give the memory, time, priority, sites or queues")
+    ids = await daemon.store.read(queries.resolve, body.ids, caller)
+    await _admit(daemon, caller, f"update to {change}", ids)
+    updated: Updated = await daemon.loop.ask(UpdateAsked(tuple(ids), change))
+    if not updated.count:
+        raise await _wrong_state(daemon, ids[0], _ONLY_UNSTARTED)
+    await _settle(daemon, updated.recalled)
+    jobs = [job for each in await daemon.store.read(queries.find, updated.recalled) for job in each.jobs]
+    unchanged = [job for job in jobs if job.amendment.then(change) != job.amendment]
+    late = [job.id for job in unchanged if job.pending is None]
+    if len(late) == updated.count:
+        raise WrongStateError(f"{_named(late)} started before the update arrived: {_ONLY_UNSTARTED}")
+    notes = [f"{_named(late)} started before the update arrived"] if late else []
+    if awaited := [job.id for job in unchanged if job.pending is not None]:
+        notes.append(f"{_named(awaited)} will change once the site answers, unless started by then")
+    return Controlled(updated.count - len(late), notes)
+
+
+def _named(ids: Sequence[JobId]) -> str:
+    return f"job {ids[0]}" + (f" and {len(ids) - 1} more" if len(ids) > 1 else "")
+
+
+async def _wrong_state(daemon: Daemon, id: JobId, rule: str) -> WrongStateError:
+    states = (await daemon.store.read(queries.counts, [id]))[id]
+    return WrongStateError(f"job {id} is {', '.join(states)}: {rule}")
+
+
+async def _settle(daemon: Daemon, ids: Sequence[JobId]) -> None:
+    """Give the sites a few seconds to carry out what has been asked."""
     with daemon.loop.notifier.subscribe([each.number for each in ids]) as subscription:
-        done = await apply_control(daemon, caller, control, ids, same=same, resume=resume)
-        if not done.count:
-            states = (await daemon.store.read(queries.counts, ids[:1]))[ids[0]]
-            raise WrongStateError(f"job {ids[0]} is {', '.join(states)}: {_APPLIES_TO[control]}")
         deadline = time.monotonic() + SETTLE_S
         while time.monotonic() < deadline:
             found = await daemon.store.read(queries.find, ids, AT_SITE)
             if not any(_is_unsettled(job) for each in found for job in each.jobs):
                 break
             await subscription.wait(deadline - time.monotonic())
-    return done
+
+
+async def _admit(daemon: Daemon, caller: Caller, action: str, ids: Sequence[JobId]) -> None:
+    await daemon.agents.enrol(caller)
+    if caller.is_admin and not caller.is_personal:
+        log.info("administrator %s: %s %s", caller.name, action, " ".join(map(str, ids)))
 
 
 async def apply_control(
-    daemon: Daemon,
-    caller: Caller,
-    control: Control,
-    ids: Sequence[JobId],
-    *,
-    same: bool = False,
-    resume: bool = False,
+    daemon: Daemon, caller: Caller, control: Control, ids: Sequence[JobId], retry: RetryOptions = PLAIN_RETRY
 ) -> Controlled:
-    await daemon.agents.enrol(caller)
-    if caller.is_admin and not caller.is_personal:
-        log.info("administrator %s: %s %s", caller.name, control, " ".join(map(str, ids)))
+    await _admit(daemon, caller, control, ids)
     if control is Control.RETRY:
-        return await _retry_jobs(daemon, caller, ids, same=same, resume=resume)
+        return await retry_jobs(daemon, caller, ids, retry)
     if control is Control.RELEASE:
         await _accept_changed_inputs(daemon, ids)
     return Controlled(await daemon.loop.ask(ControlAsked(control, tuple(ids))))
@@ -100,86 +142,3 @@ async def _accept_changed_inputs(daemon: Daemon, ids: Sequence[JobId]) -> None:
 
 def _is_unsettled(job: Job) -> bool:
     return job.wish is not None or (job.state in STARTED and job.wanted_marker is not job.attempt.marker)
-
-
-async def _retry_jobs(
-    daemon: Daemon, caller: Caller, ids: Sequence[JobId], *, same: bool, resume: bool
-) -> Controlled:
-    found = await daemon.store.read(queries.find, ids, queries.UNSUCCESSFUL)
-    notes: list[str] = []
-    if resume:  # Part of what the failed attempts wrote may still be at their sites.
-        with suppress(NotFoundError):
-            notes += await bring_kept(daemon, caller, found, None, removes=True) or []
-    manifests: dict[int, list[tuple[str | None, Indices]]] = {}
-    retried = _unsuccessful(found)
-    with ExitStack() as leases:
-        for submission, jobs in retried:
-            lease = leases.enter_context(daemon.snapshots.lease(submission.owner))
-            request = RetryRequest(
-                submission.spec, [(job, submission.manifest_of(job)) for job in jobs], same, resume
-            )
-            retaken = await _retake(daemon, submission, request, lease)
-            manifests[submission.number] = [
-                (name, Indices.of(job.member or 0 for job in its)) for name, its in retaken.manifests
-            ]
-            notes += [f"job {submission.number}: {note}" for note in retaken.notes]
-
-        async def event() -> RetryAsked:
-            return replace(await daemon.store.read(_retry_event, ids), manifests=manifests)
-
-        count = await daemon.loop.ask(event)
-    for submission, _ in retried:
-        daemon.snapshots.note_replaced(
-            submission.owner, submission.number, [name for name, _ in submission.manifests]
-        )
-    return Controlled(count, notes)
-
-
-async def _retake(
-    daemon: Daemon, submission: Submission, request: RetryRequest, lease: SnapshotLease
-) -> RetrySnapshot:
-    executor, sites = daemon.agents.executor(submission.owner), list(daemon.settings.sites)
-    try:
-        retaken = await executor.run(user_tasks.take_retry_snapshot, request, sites, lease.limits)
-    except InvalidError as error:
-        raise InvalidError(f"job {submission.number} cannot be retried: {error}") from None
-    lease.manifests.extend(name for name, _ in retaken.manifests)
-    return retaken
-
-
-def _unsuccessful(found: list[queries.Found]) -> list[tuple[Submission, list[JobId]]]:
-    """Return the failed and cancelled jobs among those that were named, grouped by submission."""
-    submissions, members = dict[int, Submission](), dict[int, set[int]]()
-    for each in found:
-        submissions[number := each.id.number] = each.submission
-        its = members.setdefault(number, set())
-        its.update(job.id.member or 0 for job in each.jobs)
-        for state in queries.UNSUCCESSFUL:
-            unplaced = each.submission.unplaced.get(state, Indices())
-            its.update(unplaced if each.id.member is None else unplaced & Indices.of([each.id.member]))
-    return [
-        (submissions[number], list(map(submissions[number].job_id, sorted(its))))
-        for number, its in members.items()
-        if its
-    ]
-
-
-def _retry_event(connection: Connection, ids: Sequence[JobId]) -> RetryAsked:
-    found = queries.find(connection, ids, queries.UNSUCCESSFUL)
-    submissions = {
-        each.id.number: each.submission
-        for each in found
-        if set(each.submission.counts) & set(queries.UNSUCCESSFUL)
-    }
-    parents = {
-        JobId.parse(each.job or "").number
-        for submission in submissions.values()
-        for each in submission.spec.after
-    }
-    jobs = {job.id: job for each in found for job in each.jobs}
-    return RetryAsked(
-        tuple(ids),
-        tuple(submissions.values()),
-        tuple(jobs.values()),
-        queries.parent_progress(connection, parents),
-    )

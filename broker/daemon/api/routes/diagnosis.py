@@ -8,10 +8,11 @@ from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.daemon.views import diagnosis
 from broker.daemon.views.diagnosis import Subject
+from broker.model.amendments import Amendment, Ceiling
 from broker.model.callers import Caller
 from broker.model.errors import BrokerError
 from broker.model.ids import JobId
-from broker.model.states import State
+from broker.model.states import LIMITS, State
 from broker.model.units import KIB
 from broker.model.views import ControlRequest, Diagnosis, Failure
 from broker.staging.results.destinations import is_joined
@@ -47,11 +48,12 @@ async def diagnose_jobs(
     wholes = {each.number for each in ids if each.member is None}
     ids = [each for each in ids if each.member is None or each.number not in wholes]
     found = await daemon.store.read(queries.find, ids, states)
+    ceilings = _ceilings(daemon, found)
 
     def summarise() -> Diagnosis:
         # The views of ended jobs need nothing of the engine that changes, so a thread can make them.
         subjects = [
-            Subject(each.id if selection is None else selection, each.submission, job)
+            Subject(each.id if selection is None else selection, each.submission, job, ceilings.get(job.id))
             for each in found
             for job in daemon.viewer.each(each, states)
         ]
@@ -63,6 +65,18 @@ async def diagnose_jobs(
     summary = await asyncio.to_thread(summarise)
     await asyncio.gather(*(_add_stderr(daemon, caller, each) for each in summary.failures))
     return summary
+
+
+def _ceilings(daemon: Daemon, found: list[queries.Found]) -> dict[str, Ceiling]:
+    """Return the most that each job could ask for which ended at a limit."""
+    known: dict[tuple[int, Amendment], Ceiling] = {}
+    ceilings = {}
+    for _, submission, jobs in found:
+        for job in (each for each in jobs if each.cause in LIMITS):
+            if (key := (submission.number, job.amendment)) not in known:
+                known[key] = daemon.loop.queries.ceiling(submission, job.amendment)
+            ceilings[str(job.id)] = known[key]
+    return ceilings
 
 
 async def _add_stderr(daemon: Daemon, caller: Caller, failure: Failure) -> None:
