@@ -239,7 +239,8 @@ def cancel_a_remembered_id():
     async def cancel(real, agent, action):
         if isinstance(action, actions.Cancel):
             ids = [task.id for task in agent.site.tasks if task.place in action.places]
-            await (await agent.scheduler()).adapter.cancel_command(ids)
+            with suppress(UnavailableError):
+                await (await agent.scheduler()).adapter.cancel_command(ids)
         return await real(agent, action)
 
     return instead(VirtualAgent, "answer", cancel)

@@ -20,9 +20,9 @@ _DURATIONS = ((HOUR, "h"), (_MINUTE, "m"))
 
 
 class Subject(NamedTuple):
-    """A subject is one job, with the id by which the caller asked for it."""
+    """A subject is one job, with the id or the filters by which the caller asked for it."""
 
-    asked_as: JobId
+    asked_as: JobId | str
     submission: Submission
     job: JobView
     ceiling: Ceiling | None = None  # Only a job that ended at a limit has one.
@@ -111,7 +111,8 @@ def _selection(cause: Cause, group: list[Subject]) -> str:
     if len(group) <= _MOST_SPELT_OUT:
         return " ".join(each.job.id for each in group)
     ids = " ".join(dict.fromkeys(str(each.asked_as) for each in group))
-    return ids if all(str(each.asked_as) == each.job.id for each in group) else f"{ids} --cause {cause}"
+    is_exact = all(str(each.asked_as) == each.job.id for each in group)
+    return ids if is_exact else f"{ids} --cause {cause}".lstrip()
 
 
 def resource_use(subjects: Sequence[Subject]) -> ResourceUse | None:

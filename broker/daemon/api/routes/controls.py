@@ -4,8 +4,8 @@ import logging
 import time
 from collections.abc import Sequence
 
-from broker.daemon.api.retry import PLAIN_RETRY, RetryOptions, retry_jobs
 from broker.daemon.api.router import Routes
+from broker.daemon.api.routes.retry import PLAIN_RETRY, RetryOptions, retry_jobs
 from broker.daemon.context import Daemon
 from broker.model.amendments import Amendment, UpdateRequest
 from broker.model.callers import Caller
