@@ -23,7 +23,7 @@ from tests.engine.virtual.site import READY, Claim, record_lines
 from tests.engine.virtual.store import Store
 from tests.faults import history
 
-MOST_HISTORIES = 3000
+MOST_HISTORIES = 6000
 MISTAKES = {}  # Each has a function that returns its patch, and the broken promises that count as a catch.
 
 TWICE, LOST, NO_OUTPUTS = "a job ran twice", "a job was lost", "a job is done without its outputs"
