@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
-from broker.adapters import slurm_inventory
+from msgspec.structs import replace
+
+from broker.adapters import slurm_inventory, slurm_memory
 from broker.adapters.base import Adapter, NativeSubmission, Request, UnsoundReplyError
 from broker.adapters.replies import (
     RefusalTable,
@@ -77,9 +79,10 @@ _NEVER_STARTS = re.compile(
 
 _CLIENTS = ("sbatch", "squeue", "sinfo", "scontrol", "scancel", "sacct")
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", re.MULTILINE)
-_ROW = re.compile(
-    r"(?P<job>\d+(?:\+\d+)?)(?:_(?P<tasks>[^|]+))?\|(?P<state>[^|]+)\|(?P<queue>[^|]*)\|(?P<why>[^|]*)\|(?P<name>.*)"
-)
+_ID = r"(?P<job>\d+(?:\+\d+)?)(?:_(?P<tasks>[^|]+?))?"
+_COLUMNS = r"\|(?P<state>[^|]+)\|(?P<queue>[^|]*)\|(?P<why>[^|]*)\|(?P<name>.*)"
+_ROW = re.compile(_ID + _COLUMNS)
+_HISTORY_ROW = re.compile(rf"(?P<peak>[^|]*)\|(?P<tres>[^|]*)\|{_ID}(?P<step>\.[^|]+)?{_COLUMNS}")
 _RESERVED_OPTIONS = r"-[JaMW]|--(job-name|array|clusters?|wait|wrap|requeue|test-only|quiet)(=|$)"
 
 
@@ -127,13 +130,19 @@ class Slurm(Adapter):
         numbers = ",".join(sorted({job.id.partition("_")[0] for job in jobs}))
         # Ids are reused, and sacct searches from 1970 unless told otherwise.
         return self._isolated(
-            'SLURM_BITSTR_LEN=0 sacct --noheader --parsable2 --allocations --user="$(id -u)"'
+            'SLURM_BITSTR_LEN=0 sacct --noheader --parsable2 --noconvert --user="$(id -u)"'
             f" --starttime=now-{minutes(age_s) + 1}minutes --jobs={shlex.quote(numbers)}"
-            " --format=JobID,State,Partition,Reason,JobName"
+            " --format=MaxRSS,AllocTRES,JobID,State,Partition,Reason,JobName"
         )
 
     def parse_history(self, reply: Reply) -> list[NativeJob]:
-        return [job for row in history_rows(reply, _ROW) for job in _jobs(row)]
+        rows = history_rows(reply, _HISTORY_ROW)
+        killed = slurm_memory.killed_at_limit(rows)
+        jobs = (job for row in rows if not row["step"] for job in _jobs(row))
+        return [
+            replace(job, cause=Cause.MEMORY, reason=killed[job.id]) if job.id in killed else job
+            for job in jobs
+        ]
 
     def cancel_command(self, ids: Sequence[str]) -> str:
         tasks_of = defaultdict(list)

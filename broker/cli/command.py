@@ -19,7 +19,7 @@ SECTIONS = {
         "wait": ("wait", "wait until jobs have ended"),
         "why": ("show", "explain where a job goes, or why it waits"),
         "cancel": ("controls", "end jobs"),
-        "retry": ("controls", "run failed or cancelled jobs again"),
+        "retry": ("mending", "run failed or cancelled jobs again"),
         "sites": ("inventory", "list sites"),
     },
     "prepare jobs": {
@@ -35,6 +35,7 @@ SECTIONS = {
         "web": ("web", "serve a page of sites and jobs for your browser"),
     },
     "steer jobs": {
+        "update": ("mending", "change what jobs ask for before they start"),
         "hold": ("controls", "keep jobs from starting"),
         "release": ("controls", "let held jobs start"),
         "suspend": ("controls", "pause running jobs"),

@@ -56,6 +56,7 @@ class AsyncClient:
     job = _in_thread(Client.job)
     why = _in_thread(Client.why)
     control = _in_thread(Client.control)
+    update = _in_thread(Client.update)
     retry = _in_thread(Client.retry)
     clean = _in_thread(Client.clean)
     add_data_set = _in_thread(Client.add_data_set)

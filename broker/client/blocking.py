@@ -12,6 +12,7 @@ from broker.client.submission import plan_request, submit_request, with_files
 from broker.client.wire import Request, jobs_request, listing_requests
 from broker.config.paths import Paths
 from broker.model import views
+from broker.model.amendments import Amendment, UpdateRequest
 from broker.model.selection import NativeListing
 from broker.model.spec import JobSpec
 from broker.model.states import Cause, Control, State
@@ -124,11 +125,26 @@ class Client:
         """Cancel, hold, release, suspend, resume, migrate or retry. Returns how many jobs it applied to."""
         return self._call(jobs_request("controls", control, ids=ids), views.Controlled).count
 
-    def retry(self, *ids: str, same: bool = False, resume: bool = False) -> views.Controlled:
+    def retry(
+        self,
+        *ids: str,
+        same: bool = False,
+        resume: bool = False,
+        failed: bool = False,
+        memory_bytes: int | None = None,
+        walltime_s: int | None = None,
+    ) -> views.Controlled:
         """Run failed jobs again, with a fresh snapshot or the `same`. `resume` adds what they wrote."""
+        query: dict[str, Any] = {"memory_bytes": memory_bytes, "walltime_s": walltime_s, "failed": failed}
         return self._call(
-            jobs_request("controls", Control.RETRY, ids=ids, same=same, resume=resume), views.Controlled
+            jobs_request("controls", Control.RETRY, ids=ids, same=same, resume=resume, **query),
+            views.Controlled,
         )
+
+    def update(self, *ids: str, change: Amendment) -> views.Controlled:
+        """Change what jobs ask for before they start."""
+        body = msgspec.json.encode(UpdateRequest(list(ids), change))
+        return self._call(Request("POST", "updates", body=body), views.Controlled)
 
     def clean(self, site: str | None = None, *, dry_run: bool = False) -> views.Cleaned:
         """Free the snapshots, caches, kept directories and extra copies that no unfinished job needs."""

@@ -15,7 +15,7 @@ from broker.engine.lifecycle import (
     site_events,
 )
 from broker.engine.placement import place, rebalance
-from broker.engine.requests import controls, data_sets, submit
+from broker.engine.requests import amend, controls, data_sets, retry, submit
 from broker.engine.state.validation import validate
 from broker.engine.state.world import World
 from broker.matching.policies import BUILT_IN, Policy
@@ -123,6 +123,7 @@ class Engine:
         if abs(world.now - self._rebalanced_at) >= REBALANCE_S:
             self._rebalanced_at = world.now
             refusals.forget_old(world)
+            world.ceilings.clear()
             rebalance.rebalance(world)
 
     def _refresh_submissions(self) -> None:
@@ -130,7 +131,7 @@ class Engine:
         world = self.world
         dependencies.notify_children(world)
         for live in world.to_refresh.values():
-            live.shape_queue.set_ready(live, live.ready_count(world.now))
+            world.refresh(live)
             if not live.submission.is_live:
                 world.remove_submission(live)
         world.to_refresh.clear()
@@ -144,7 +145,8 @@ _HANDLERS: dict[type[events.Event], Callable[[World, Any], object]] = {
     events.Tick: _on_tick,
     events.SubmitAsked: submit.on_submit,
     events.ControlAsked: controls.on_control,
-    events.RetryAsked: controls.on_retry,
+    events.RetryAsked: retry.on_retry,
+    events.UpdateAsked: amend.on_update,
     events.DataSetAddAsked: data_sets.on_add,
     events.DataSetAdded: data_sets.on_added,
     events.DataSetRemovalAsked: data_sets.on_removal,

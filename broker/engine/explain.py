@@ -22,7 +22,7 @@ def waiting_reason(world: World, job_id: JobId) -> str:
     live = world.submissions.get(job_id.number)
     if not live:
         return "submitted"
-    spec = live.submission.spec
+    spec = (part := world.part_of(job_id)).spec
     named = [world.sites.get(name) for name in spec.needs.sites]
     if named and not any(site and site.configured for site in named):
         return f"the config no longer has {' or '.join(spec.needs.sites)}; add it again, or cancel the job"
@@ -32,9 +32,9 @@ def waiting_reason(world: World, job_id: JobId) -> str:
         return f"its time to begin is in {format_duration(spec.begin - world.now)}"
     if live.rests_until > world.now:
         return f"the next try to fetch its inputs is in {format_duration(live.rests_until - world.now)}"
-    if spec.array and spec.array.throttle and not live.ready_count(world.now):
+    if spec.array and spec.array.throttle and not part.ready_count(world.now):
         return f"its array runs at most {spec.array.throttle} at once"
-    shape_queue = live.shape_queue
+    shape_queue = part.shape_queue
     return priority.cap_reason(world, shape_queue) or offers.summary(offers.match(world, shape_queue))
 
 

@@ -98,6 +98,8 @@ class AttemptView(Struct, kw_only=True):
     walltime_s: float | None
     cpu_s: float | None
     peak_memory_bytes: int | None = None
+    asked_memory_bytes: int | None = None  # This is for each machine. Null stands for the queue's default.
+    asked_walltime_s: int | None = None
     verdict: str | None  # The verdict is in the scheduler's own words.
 
 

@@ -12,11 +12,10 @@ from broker.model.events import ParentProgress
 from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.records import Job, LogEntry, Submission
-from broker.model.states import State
+from broker.model.states import UNSUCCESSFUL, State
 from broker.store.rows import Progress, read_submission
 from broker.store.tables import installation, jobs, specs, submissions, transitions
 
-UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
 _PARAMETERS = 5000  # One statement takes no more than this.
 
 WITH_SPEC = select(submissions, specs.c.spec).join(specs, specs.c.number == submissions.c.number)

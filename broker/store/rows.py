@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Row
 
+from broker.model.amendments import Amendment
 from broker.model.indices import Indices
 from broker.model.records import Ending, Job, Submission
 from broker.model.sites import site_name_of
@@ -23,6 +24,7 @@ class Progress(Struct, omit_defaults=True):
     endings: dict[State, Ending] = {}
     awaiting: list[Indices] = []
     manifests: tuple[tuple[str, Indices], ...] = ()
+    amendments: tuple[tuple[Amendment, Indices], ...] = ()
     ended_at: float | None = None
 
 

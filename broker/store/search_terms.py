@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, and_, or_
 from sqlalchemy.dialects import postgresql
 
 from broker.model.records import Changes, Submission
-from broker.store.queries import UNSUCCESSFUL
+from broker.model.states import UNSUCCESSFUL
 from broker.store.rows import site_of
 from broker.store.tables import search_terms
 

@@ -175,5 +175,7 @@ class JobViewer:
             walltime_s=ran.walltime_s if ran else None,
             cpu_s=ran.cpu_s if ran else None,
             peak_memory_bytes=ran.peak_memory_bytes if ran else None,
+            asked_memory_bytes=attempt.asked_memory_bytes,
+            asked_walltime_s=attempt.asked_walltime_s,
             verdict=attempt.verdict.reason if attempt.verdict else None,
         )

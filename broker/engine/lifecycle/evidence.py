@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from broker.engine.lifecycle import pilots, refusals
+from broker.engine.lifecycle import growth, pilots, refusals
 from broker.engine.lifecycle.end_reason import IMPOSED, awaits_verdict, ending_of
 from broker.engine.lifecycle.recall import apply_ending, complete_recall, take_back
 from broker.engine.state.penalties import WHOLE_SITE
@@ -118,6 +118,7 @@ def end_attempt(world: World, site: Site, job: Job, ending: Ending | None = None
     attempt.ending = ending or ending_of(site, job, world.allocation_of(job).layout)
     attempt.ended_at = attempt.ended_at or world.now
     world.transition(job, State.STAGING_OUT, f"its files are on their way from {site.name}")
+    growth.plan(world, site, job, attempt.ending)
 
 
 def on_polled(world: World, event: Polled) -> None:

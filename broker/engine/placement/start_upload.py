@@ -18,7 +18,7 @@ from broker.model.placeholders import expand
 from broker.model.records import Allocation, Attempt, Gate, Job, Role, Stage
 from broker.model.resources import Shape
 from broker.model.sites import site_name_of
-from broker.model.states import State
+from broker.model.states import LIMITS, State
 
 MAX_UPLOADS = 4
 MAX_AWAITING = 32  # This many of one owner's uploads may wait for data sets and environments at a site.
@@ -59,7 +59,7 @@ def send(
     if not picked:
         return []
     match = offers.match_to_record(world, shape_queue)
-    jobs = [world.ensure_record(live, job_id) for live, job_id in picked]
+    jobs = [world.ensure_record(job_id) for _, job_id in picked]
     submissions = {live: None for live, _ in picked}
     allocation = allocate(world, shape_queue.shape, offer, len(jobs), role, jobs)
     if not allocation.layout.walltime_s and any(live.submission.spec.alert for live in submissions):
@@ -114,15 +114,22 @@ def allocate(
 
 def attempt_at(world: World, allocation: Allocation, slot: int) -> Attempt:
     gate = Gate.HELD if allocation.role is Role.RACING else Gate.OPEN
-    place = allocation.place(slot)
-    return Attempt(site=allocation.site, queue=allocation.queue, place=place, placed_at=world.now, gate=gate)
+    return Attempt(
+        site=allocation.site,
+        queue=allocation.queue,
+        place=allocation.place(slot),
+        placed_at=world.now,
+        asked_memory_bytes=allocation.layout.memory_per_node or allocation.shape.resources.memory_per_node,
+        asked_walltime_s=allocation.layout.walltime_s,
+        gate=gate,
+    )
 
 
 def upload(world: World, allocation: Allocation, jobs: Sequence[Job]) -> None:
     attempts = []
     for slot, job in enumerate(jobs, 1):
         submission = world.submissions[job.id.number].submission
-        spec = with_checkpoint(expand(submission.spec, job.id), job)
+        spec = with_checkpoint(expand(world.spec_of(job), job.id), job)
         place, manifest = allocation.place(slot), submission.manifest_of(job.id)
         attempts.append(AttemptSpec(place, job.id, spec, manifest, requeues=requeues(job)))
     world.save_allocation(allocation)
@@ -134,7 +141,13 @@ def upload(world: World, allocation: Allocation, jobs: Sequence[Job]) -> None:
 def _hosts_to_avoid(site: Site, offer: Offer, jobs: Sequence[Job]) -> tuple[str, ...]:
     """Return the avoided hosts and those on which these jobs have failed, if enough others are up."""
     shunned = set(site.penalties.avoided) - {WHOLE_SITE}
-    failed_on = {each.host for job in jobs if not job.legs for each in job.attempts if each.site == site.name}
+    failed_on = {
+        each.host
+        for job in jobs
+        if not job.legs
+        for each in job.attempts
+        if each.site == site.name and not (each.ending and each.ending.cause in LIMITS)
+    }
     if not shunned and not failed_on:
         return ()
     names = {machine.name for machine in offer.candidate.machines}

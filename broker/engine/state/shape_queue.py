@@ -72,9 +72,13 @@ class LiveSubmission:
     rests_until: float = 0  # It waits until then, because a server failed to give an input.
 
     @property
+    def spec(self) -> JobSpec:
+        return self.submission.spec
+
+    @property
     def turn(self) -> Turn:
         """When the submission counts as having arrived. All age alike, so their order never changes."""
-        submission, spec = self.submission, self.submission.spec
+        submission, spec = self.submission, self.spec
         arrival = max(submission.submitted_at, spec.begin or 0)
         if spec.deadline:
             arrival = min(arrival, spec.deadline - (spec.resources.walltime_s or 0) - DEADLINE_LEAD_S)
@@ -135,7 +139,7 @@ class LiveSubmission:
         return list(dict.fromkeys(job.shuns for job in self.returned.values() if job.shuns))
 
     def ready_for(self, site: str) -> Iterator[JobId]:
-        returned = [job.id for job in self.returned.values() if job.shuns != site]
+        returned = (job.id for job in self.returned.values() if job.shuns != site)
         return chain(returned, map(self.submission.job_id, self.unblocked()))
 
 

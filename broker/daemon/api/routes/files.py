@@ -10,7 +10,7 @@ from broker.environments.resolve import forget_locks
 from broker.model.actions import ResultRequest
 from broker.model.callers import Caller
 from broker.model.errors import BrokerError, ForbiddenError, InvalidError, WrongStateError
-from broker.model.states import Health
+from broker.model.states import UNSUCCESSFUL, Health
 from broker.model.views import Cleaned, FetchRequest, Holding, SnapshotProgress
 from broker.staging import user_tasks
 from broker.staging.kept_directories import fetch_kept, kept_of, kept_request
@@ -31,7 +31,7 @@ async def fetch_all(daemon: Daemon, caller: Caller, body: FetchRequest) -> list[
     if body.to is not None and (not os.path.isabs(body.to) or "\0" in body.to):
         raise InvalidError(f"`to` must be an absolute path, not {body.to!r}")
     ids = await daemon.store.read(queries.resolve, body.ids, caller)
-    found = await daemon.store.read(queries.find, ids, queries.UNSUCCESSFUL)
+    found = await daemon.store.read(queries.find, ids, UNSUCCESSFUL)
     if not caller.is_personal and (
         other := next((each for each in found if each.submission.owner != caller.name), None)
     ):

@@ -12,6 +12,7 @@ from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.daemon.hooks.payload import NO_HOOK
 from broker.daemon.multiuser.registry import MultiuserRegistry
+from broker.daemon.views.amendments import present_description
 from broker.daemon.views.jobs import to_datetime
 from broker.daemon.views.names import JobNames
 from broker.daemon.views.sites import with_site_titles
@@ -133,7 +134,9 @@ async def show_job(daemon: Daemon, caller: Caller, id: str, secrets: bool = Fals
     Variables' values and other secrets are hidden, unless the job's owner asks for `secrets`.
     """
     summary = await daemon.store.read(_summary, id, caller)
-    found, view, spec = summary.found, daemon.viewer.folded(summary), summary.found.submission.spec
+    found, view = summary.found, daemon.viewer.folded(summary)
+    spec, notes = present_description(found)
+    view.notes = [*view.notes, *notes]
     if not secrets:
         view.spec = spec_for_display(spec, None if view.counts else found.id)
     elif caller.is_personal or caller.name == view.owner:
