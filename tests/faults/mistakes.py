@@ -23,7 +23,7 @@ from tests.engine.virtual.site import READY, Claim, record_lines
 from tests.engine.virtual.store import Store
 from tests.faults import history
 
-MOST_HISTORIES = 3000
+MOST_HISTORIES = 6000
 MISTAKES = {}  # Each has a function that returns its patch, and the broken promises that count as a catch.
 
 TWICE, LOST, NO_OUTPUTS = "a job ran twice", "a job was lost", "a job is done without its outputs"
@@ -239,7 +239,8 @@ def cancel_a_remembered_id():
     async def cancel(real, agent, action):
         if isinstance(action, actions.Cancel):
             ids = [task.id for task in agent.site.tasks if task.place in action.places]
-            await (await agent.scheduler()).adapter.cancel_command(ids)
+            with suppress(UnavailableError):
+                await (await agent.scheduler()).adapter.cancel_command(ids)
         return await real(agent, action)
 
     return instead(VirtualAgent, "answer", cancel)

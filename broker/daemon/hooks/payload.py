@@ -14,7 +14,6 @@ from broker.model.records import LogEntry, Submission
 from broker.model.sites import site_name_of
 from broker.model.states import State
 from broker.model.views import JobView
-from broker.staging.redaction import labels_for_display
 from broker.store import queries
 from broker.store.store import Store
 
@@ -70,14 +69,15 @@ async def hook_events(
         else:
             mail_to = _mail_at_end(submission, entry, seq in closing)
         if mail_to or entry.state.is_final:
+            job = _as_it_was(viewer.one(record), entry)
             found.append(
                 HookEvent(
                     seq=seq,
                     event="end" if entry.state.is_final else "start",
-                    job=_as_it_was(viewer.one(record), entry),
+                    job=job,
                     indices=str(entry.indices) if entry.indices else None,
                     directory=submission.spec.directory,
-                    labels=labels_for_display(submission.spec, entry.job),
+                    labels=job.labels,
                     mail_to=mail_to,
                     array=submission.counts if submission.spec.array and seq in closing else None,
                 )

@@ -8,6 +8,7 @@ from functools import partial
 from broker.adapters.registry import adapter_class
 from broker.daemon.loop import MainLoop
 from broker.daemon.metrics.counters import Metrics
+from broker.daemon.sites.allocation_labels import allocation_label
 from broker.daemon.sites.data_sets import DataSetKeeper
 from broker.daemon.sites.foreign_jobs import ForeignJobs
 from broker.daemon.sites.inbox import InboxWatcher
@@ -193,7 +194,8 @@ class SiteAgent:
                 return await self._upload(action)
             case actions.Submit(allocation=allocation):
                 self.foreign_jobs.recent_tokens.append(allocation.token)
-                outcome = await (await self.scheduler()).submit(allocation)
+                label = allocation_label(self._loop.queries, allocation)
+                outcome = await (await self.scheduler()).submit(allocation, label)
                 return events.SubmitAnswered(self.name, allocation.token, outcome)
             case actions.Poll():
                 return await self._poll(action)
