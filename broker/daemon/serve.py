@@ -56,10 +56,12 @@ def serve(paths: Paths) -> None:
     gc.disable()  # Loading the live jobs makes no garbage, so collections would only slow the start.
     with own_store(paths, settings) as store:
         try:
-            was_terminated = asyncio.run(_run(paths, settings, store, manager, inherited, spawner))
+            signals = asyncio.run(_run(paths, settings, store, manager, inherited, spawner))
         finally:
             threads.join_all()  # The state stays locked meanwhile, so no delivery overlaps the next daemon's.
-    if was_terminated:
+        if not signals:
+            remove_heartbeat(paths.state)
+    if signal.SIGTERM in signals:
         manager.exit_as_terminated()
 
 
@@ -70,8 +72,8 @@ async def _run(
     manager: ServiceManager,
     inherited: socket.socket | None,
     spawner: socket.socket | None,
-) -> bool:
-    """Return whether SIGTERM was the cause of the end."""
+) -> set[signal.Signals]:
+    """Return the signals that have stopped the daemon. There are none after `broker stop`."""
     metrics = Metrics()
 
     def on_commit(changes: Changes, seconds: float) -> None:
@@ -128,10 +130,8 @@ async def _run(
         _limit_shutdown(status=int(running.done()))
         if running.done():
             running.result()
-    if not signals:
-        await threads.in_thread(remove_heartbeat, paths.state)
     log.info("stopped")
-    return signal.SIGTERM in signals
+    return signals
 
 
 def _limit_shutdown(status: int) -> None:
