@@ -8,7 +8,7 @@ from tests.manual.pages import FENCED, ROOT, commands, example
 from tests.release.released import RELEASED
 from tests.systemd import checks
 from tests.systemd.checks import Unit, advised
-from tests.systemd.guest import CHECKOUT, RELEASED_CHECKOUT, new_guest, until
+from tests.systemd.guest import CHECKOUT, RELEASED_CHECKOUT, new_guest
 
 pytestmark = [pytest.mark.lab, pytest.mark.slow, pytest.mark.timeout(3600)]
 
@@ -24,6 +24,8 @@ def furnish(guest):
     ada("mkdir -p .ssh; ssh-keygen -q -t ed25519 -N '' -f .ssh/alpha")
     ada("cp .ssh/alpha.pub .ssh/authorized_keys; echo 'IdentityFile ~/.ssh/alpha' >.ssh/config")
     guest.add_person("phys01")
+    guest.root.write("/bin/nvidia-smi", "#!/bin/sh\necho 0, GPU-a0, A100; echo 1, GPU-a1, A100\n")
+    guest.root("chmod +x /bin/nvidia-smi")
     guest.root("ssh-keygen -q -t ed25519 -N '' -f beta.key")
     guest.root("install -D -m 644 beta.key.pub ~phys01/.ssh/authorized_keys")
     return ada, bob
@@ -61,12 +63,7 @@ def check_the_hardening(root, ada):
     assert "has expired" in root("runuser -u phys01 -- broker submit -- true", status=2)
 
 
-def check_two_users_never_share_a_gpu(root, unit, ada, bob):
-    root(
-        "printf '#!/bin/sh\\necho 0, GPU-a0, A100; echo 1, GPU-a1, A100' | install /dev/stdin /bin/nvidia-smi"
-    )
-    unit("restart broker")
-    until(lambda: all(user.succeeds("broker check --gpus 1 -- true") for user in (ada, bob)))
+def check_two_users_never_share_a_gpu(ada, bob):
     jobs = {user: user.start_gated("gpu", f"{AT_GATEWAY} --gpus 1") for user in (ada, bob)}
     given = {user("grep -z CUDA_VISIBLE /proc/$(cat gpu.starts)/environ") for user in jobs}
     assert given == {"CUDA_VISIBLE_DEVICES=0\0", "CUDA_VISIBLE_DEVICES=1\0"}
@@ -98,9 +95,9 @@ def test_a_new_service(tmp_path):
         unit = install(guest, CHECKOUT, script, config)
         check_the_logins(root, ada)
         check_the_hardening(root, ada)
+        check_two_users_never_share_a_gpu(ada, bob)
         check_jobs_outlast_the_daemon(root, unit, ada, bob)
         checks.check_jobs_are_held_to_their_requests(bob, "gateway")
-        check_two_users_never_share_a_gpu(root, unit, ada, bob)
         held = bob.submit("true", "--hold")
     with guest.switched_on():
         assert unit["ActiveState"] == "active"
