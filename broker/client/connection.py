@@ -13,12 +13,17 @@ from broker.config.paths import Paths, SocketAddress, locate
 from broker.model.errors import UnavailableError
 
 if TYPE_CHECKING:
+    from broker.client.ssh import SshEndpoint
     from broker.client.tls import TlsEndpoint
 
 RESTART_GRACE_S = 5  # A client leaves this long to whoever restarts a daemon, before it starts one itself.
 PATIENCE_S = 60  # A client waits this long for a daemon that it may not start.
-RETRY_S = 0.05
+RETRY_S, SSH_RETRY_S = 0.05, 0.5
+LOGIN_RETRY_S = 5  # A client that has lost its SSH connection tries to log in this often.
 MAX_REPEATS = 5
+
+_NO_SIGPIPE = getattr(_socket, "MSG_NOSIGNAL", 0)  # macOS may lack it, and Python ignores the signal anyway.
+_BAD_GATEWAY = 502  # The bridge at an SSH gateway answers with this status when it finds no daemon.
 
 
 def dial(path: str) -> _socket.socket | None:
@@ -45,34 +50,69 @@ class Connection:
     def __init__(self, paths: Paths | None = None, *, autostart: bool = True) -> None:
         # The keys are pids, so a forked child takes no parent's socket.
         self._spare: dict[int, _socket.socket] = {}
-        self.paths = paths or locate()
+        url = None if paths else os.environ.get("BROKER_URL")
+        self.paths = paths or locate(personal=bool(url))
         self.autostart = autostart and not self.paths.are_shared
-        self.gateway: TlsEndpoint | None = None
-        if not paths and (url := os.environ.get("BROKER_URL")):
+        self.ssh: SshEndpoint | None = None
+        self.tls: TlsEndpoint | None = None
+        if url and url.lstrip().startswith("ssh:"):
+            from broker.client import ssh
+
+            self.ssh, self.autostart = ssh.SshEndpoint(url), autostart
+        elif url:
             from broker.client import tls
 
-            self.gateway, self.autostart = tls.TlsEndpoint(url), False
+            self.tls, self.autostart = tls.TlsEndpoint(url), False
+        self.gateway = self.ssh or self.tls
 
     def __del__(self) -> None:
         for peer in self._spare.values():
             peer.close()
 
+    @property
+    def socket(self) -> str:
+        return self.ssh.socket(autostart=self.autostart) if self.ssh else self.paths.socket
+
     def _dial(self) -> _socket.socket | None:
-        return self.gateway.dial() if self.gateway else dial(self.paths.socket)
+        return self.tls.dial() if self.tls else dial(self.socket)
 
     def lost(self) -> ConnectionLostError:
         return ConnectionLostError(f"the log of {self.gateway.url}" if self.gateway else self.paths.log)
 
-    def is_up(self) -> bool:
-        if peer := self._dial():
+    def _listens(self) -> bool:
+        if peer := dial(self.ssh.socket(autostart=False)) if self.ssh else self._dial():
             peer.close()
         return peer is not None
 
+    def is_up(self) -> bool:
+        """Tell whether the daemon can be reached, without starting it or logging in."""
+        if not self.ssh:
+            return self._listens()
+        if not (peer := dial(self.ssh.socket(autostart=False))):
+            return False
+        try:
+            with _exchange(peer, _encode(Request("GET", "status"), last=True)) as reply:
+                return _read_head(reply)[0] != _BAD_GATEWAY
+        except (ConnectionError, EOFError):
+            return False
+        finally:
+            peer.close()
+
     def ensure_daemon(self) -> None:
-        if self.is_up():
+        if self.ssh:
+            self.fetch(Request("GET", "status"))  # The request logs in, and the bridge starts the daemon.
+        else:
+            self.ensure_listener()
+
+    def ensure_listener(self) -> None:
+        """Start what this machine's requests go to, which is the daemon or the tunnel to its gateway."""
+        if self._listens():
             return
-        if self.gateway:
-            raise UnavailableError(f"no daemon listens at {self.gateway.url}; check BROKER_URL")
+        if self.ssh:
+            self.ssh.log_in(self._listens)
+            return
+        if self.tls:
+            raise UnavailableError(f"no daemon listens at {self.tls.url}; check BROKER_URL")
         if self.paths.are_shared:
             raise UnavailableError(
                 f"the service on {self.paths.socket} is not running; tell its administrator"
@@ -83,34 +123,41 @@ class Connection:
 
         start_daemon(self.paths, self.is_up)
 
-    @property
-    def patience_s(self) -> float:
-        return RESTART_GRACE_S if self.autostart else PATIENCE_S
+    def pause_before_retry(self, waited_s: float, most_s: float | None) -> float:
+        """Return how much longer to wait for a daemon that has gone, or 0. A lost SSH login is made again."""
+        if self.ssh:
+            try:
+                self.ensure_listener()
+            except UnavailableError:  # A refused login is not repeated, because that could lock the account.
+                return LOGIN_RETRY_S if waited_s < (most_s or PATIENCE_S) else 0
+        if self.is_up() or waited_s >= (most_s or (RESTART_GRACE_S if self.autostart else PATIENCE_S)):
+            return 0
+        return SSH_RETRY_S if self.ssh else RETRY_S
 
     def await_restart(self, seconds: float | None = None) -> None:
-        deadline = time.monotonic() + (seconds or self.patience_s)
-        time.sleep(RETRY_S)
-        while not self.is_up() and time.monotonic() < deadline:
-            time.sleep(RETRY_S)
+        began, pause = time.monotonic(), RETRY_S
+        while pause:
+            time.sleep(pause)
+            pause = self.pause_before_retry(time.monotonic() - began, seconds)
 
     def chunks(self, request: Request) -> Iterator[bytes]:
         """Yield the reply's body as it comes, without retrying. Raise ConnectionLostError if it is cut."""
         # The daemon may close a spare socket at any moment, so only repeatable requests use one.
         peer = (self._take_spare() if request.repeatable else None) or self._dial()
         if not peer:
-            self.ensure_daemon()
+            self.ensure_listener()
             peer = self._dial()
         if not peer:
             raise self.lost()
         is_kept = False
         try:
-            message = _encode(request, last=bool(self.gateway))
-            with (self.gateway.exchange if self.gateway else _exchange)(peer, message) as reply:
+            message = _encode(request, last=bool(self.tls))
+            with (self.tls.exchange if self.tls else _exchange)(peer, message) as reply:
                 status, headers = _read_head(reply)
                 if status >= 400:
                     raise refusal(status, b"".join(_read_body(reply, headers)))
                 yield from _read_body(reply, headers)
-            is_kept = not self.gateway and self._spare.setdefault(os.getpid(), peer) is peer
+            is_kept = not self.tls and self._spare.setdefault(os.getpid(), peer) is peer
         except (ConnectionError, EOFError):
             raise self.lost() from None
         finally:
@@ -205,7 +252,7 @@ def _encode(request: Request, *, last: bool) -> bytes:
 
 def _exchange(peer: _socket.socket, message: bytes) -> BufferedReader:
     try:  # noqa: SIM105 (contextlib is slow to import)
-        peer.sendall(message, _socket.MSG_NOSIGNAL)
+        peer.sendall(message, _NO_SIGPIPE)
     except BrokenPipeError:
         pass  # A service that has refused the connection says why in its reply.
     return open(peer.fileno(), "rb", closefd=False)

@@ -15,10 +15,12 @@ def query_if_running(request: Request, patience_s: float) -> list[dict[str, Any]
     def give_up(*_: object) -> None:
         raise UnavailableError(f"the daemon did not answer within {patience_s:g}s")
 
+    if (connection := Connection(autostart=False)).ssh:
+        connection.ssh.may_log_in = False  # A login may ask for a password.
     signal.signal(signal.SIGALRM, give_up)
     signal.setitimer(signal.ITIMER_REAL, patience_s)
     try:
-        reply = json.loads(b"".join(Connection(autostart=False).chunks(request)))
+        reply = json.loads(b"".join(connection.chunks(request)))
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
     return reply if isinstance(reply, list) else [reply]

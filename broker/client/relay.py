@@ -4,7 +4,7 @@ import asyncio
 import io
 import logging
 import subprocess
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 from itertools import count
@@ -13,17 +13,15 @@ from typing import NamedTuple
 import aiohttp
 
 from broker.client.connection import Connection
+from broker.client.frame_streams import Sink, Source, Stream
 from broker.client.streams import Streams
 from broker.client.wire import Request, refusal
 from broker.model.errors import InvalidError, UnavailableError
-from broker.model.frames import PROCESS, STDERR, WINDOW, Frame, FrameReader, Kind
+from broker.model.frames import PROCESS, STDERR, Frame, FrameReader, Kind
 from broker.model.units import KIB
 from broker.tasks import task_group
 
 log = logging.getLogger(__name__)
-
-Source = Callable[[], Awaitable[bytes]]  # It returns no bytes at the end.
-Sink = Callable[[bytes], Awaitable[None]]
 
 PIECE_BYTES = 64 * KIB
 
@@ -32,39 +30,6 @@ class Terminal(NamedTuple):
     kind: str  # This is the value of TERM.
     rows: int
     columns: int
-
-
-class Stream:
-    """Each direction has its own window, so that a slow reader holds up no other stream."""
-
-    def __init__(self, number: int, send: Callable[[Frame], Awaitable[None]]) -> None:
-        self.number, self._send = number, send
-        self.closed = asyncio.Future[str]()  # The result says why the stream has failed, if it has.
-        self._arrived: asyncio.Queue[bytes] = asyncio.Queue()
-        self._credit, self._has_credit = WINDOW, asyncio.Event()
-
-    async def send_from(self, source: Source) -> None:
-        while not self.closed.done() and (data := await source()):
-            self._credit -= len(data)
-            await self._send(Frame(Kind.DATA, self.number, data))
-            while self._credit <= 0 and not self.closed.done():
-                self._has_credit.clear()
-                await self._has_credit.wait()
-        await self._send(Frame(Kind.EOF, self.number))
-
-    async def receive_into(self, sink: Sink) -> None:
-        while data := await self._arrived.get():
-            await sink(data)
-            await self._send(Frame(Kind.ACK, self.number, b"%d" % len(data)))
-
-    def take(self, frame: Frame) -> None:
-        if frame.kind is Kind.ACK:
-            self._credit += int(frame.payload)
-        else:
-            self._arrived.put_nowait(frame.payload if frame.kind is Kind.DATA else b"")
-        if frame.kind is Kind.CLOSE:
-            self.closed.set_result(frame.text)
-        self._has_credit.set()
 
 
 class Relay:

@@ -26,10 +26,11 @@ class Streams:
         await self._opened.aclose()
 
     async def await_restart(self, seconds: float | None = None) -> None:
-        deadline = time.monotonic() + (seconds or self.blocking.patience_s)
-        await asyncio.sleep(RETRY_S)
-        while not await asyncio.to_thread(self.blocking.is_up) and time.monotonic() < deadline:
-            await asyncio.sleep(RETRY_S)
+        began, pause = time.monotonic(), RETRY_S
+        while pause:
+            await asyncio.sleep(pause)
+            waited_s = time.monotonic() - began
+            pause = await asyncio.to_thread(self.blocking.pause_before_retry, waited_s, seconds)
 
     async def chunks(self, request: Request) -> AsyncIterator[bytes]:
         """Yield the reply's body as it comes, without retrying. Raise ConnectionLostError if it is cut."""
@@ -37,7 +38,7 @@ class Streams:
             try:
                 reply = await self._send(request)
             except (aiohttp.ClientConnectorError, FileNotFoundError):
-                await asyncio.to_thread(self.blocking.ensure_daemon)
+                await asyncio.to_thread(self.blocking.ensure_listener)
                 reply = await self._send(request)
             async with reply:
                 if reply.status >= 400:
@@ -45,7 +46,7 @@ class Streams:
                 async for chunk in reply.content.iter_any():
                     yield chunk
         except aiohttp.ClientError:
-            if self.blocking.gateway:  # The blocking connection can explain a refused certificate.
+            if self.blocking.tls:  # The blocking connection can explain a refused certificate.
                 await asyncio.to_thread(b"".join, self.blocking.chunks(Request("GET", "status")))
             raise self.blocking.lost() from None
 
@@ -73,15 +74,15 @@ class Streams:
         return await self._session.request(request.method, self._url(request), data=request.body or None)
 
     def _url(self, request: Request) -> str:
-        return (self.blocking.gateway.url if self.blocking.gateway else "http://broker") + request.target
+        return (self.blocking.tls.url if self.blocking.tls else "http://broker") + request.target
 
     def _open_session(self) -> aiohttp.ClientSession:
         # A connection limit would let open waits block other calls, and a reused one fails after a restart.
         connector: aiohttp.BaseConnector
-        if gateway := self.blocking.gateway:
-            connector = aiohttp.TCPConnector(ssl=gateway.context, limit=0, force_close=True)
+        if tls := self.blocking.tls:
+            connector = aiohttp.TCPConnector(ssl=tls.context, limit=0, force_close=True)
         else:
-            address = self._opened.enter_context(SocketAddress(self.blocking.paths.socket))
+            address = self._opened.enter_context(SocketAddress(self.blocking.socket))
             connector = aiohttp.UnixConnector(address, limit=0, force_close=True)
         session = aiohttp.ClientSession(
             connector=connector,

@@ -30,7 +30,7 @@ class TlsEndpoint:
             if parts.scheme == "https" and not (parts.path.strip("/") or parts.query or parts.username):
                 host, port = parts.hostname, parts.port or 443
         if not host or not port:
-            raise InvalidError(f"BROKER_URL is {url!r}; write https://HOST:PORT, or unset it")
+            raise InvalidError(f"BROKER_URL is {url!r}; write ssh://HOST or https://HOST:PORT, or unset it")
         self.url, self.host, self.port = f"https://{parts.netloc}", host, port
         self.certificate, self._key = _identity()
 

@@ -28,15 +28,18 @@ class Paths:
         return self.socket == SYSTEM_SOCKET or (status.st_uid, status.st_mode) == (0, _OPEN_SOCKET)
 
 
-def locate() -> Paths:
-    """The socket lies beside the state, because cron jobs have no XDG_RUNTIME_DIR."""
+def locate(*, personal: bool = False) -> Paths:
+    """The socket lies beside the state, because cron jobs have no XDG_RUNTIME_DIR.
+
+    With `personal`, the paths are the user's own even if this machine has a shared service.
+    """
     if home := os.environ.get("BROKER_HOME"):
         config_dir = data_dir = os.path.abspath(os.path.expanduser(home))
     else:
         config_dir = _xdg("XDG_CONFIG_HOME", "~/.config")
         data_dir = _xdg("XDG_STATE_HOME", "~/.local/state")
         has_service = os.path.exists(SYSTEM_SOCKET) or (os.geteuid() == 0 and os.path.exists(SYSTEM_CONFIG))
-        if has_service and not os.path.exists(os.path.join(config_dir, "broker.toml")):
+        if has_service and not personal and not os.path.exists(os.path.join(config_dir, "broker.toml")):
             return Paths(SYSTEM_CONFIG, "/var/lib/broker", SYSTEM_SOCKET, "`journalctl -u broker`")
     return Paths(
         config=os.path.join(config_dir, "broker.toml"),
