@@ -1,10 +1,11 @@
 """Serve the API on a TLS port, and tell the routes who is calling."""
 
+import asyncio
 import logging
 import os
-import ssl
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -12,6 +13,7 @@ from aiohttp.typedefs import Handler, Middleware
 from broker.daemon.api.application import ALL_ROUTES, application
 from broker.daemon.api.listeners import running
 from broker.daemon.api.router import CALLER, refusal
+from broker.daemon.api.tls.acceptor import Acceptor
 from broker.daemon.api.tls.chains import identity_of, verified_chain
 from broker.daemon.api.tls.trust import Trust
 from broker.daemon.context import Daemon
@@ -28,35 +30,47 @@ async def remote_port(daemon: Daemon) -> AsyncIterator[None]:
     if not (remote := daemon.settings.remote):
         yield
         return
-    trust = Trust(ssl.PROTOCOL_TLS_SERVER)
-    trust.use(remote)
+    trust = Trust(remote)
+    await trust.context(), await trust.gridmap()
     app = application(daemon, ALL_ROUTES)
-    app.middlewares.append(_by_certificate(daemon, trust))
-    async with running(app) as runner:
+    app.middlewares.append(_by_certificate(daemon, trust, lambda protocol: acceptor.admit(protocol)))
+    async with running(app) as runner, AsyncExitStack() as opened:
+        assert runner.server
+        acceptor = Acceptor(runner.server, trust.context_for_handshake)
         try:
-            await web.TCPSite(runner, *remote.listen, ssl_context=trust).start()
+            found = await asyncio.get_running_loop().getaddrinfo(*remote.listen, type=socket.SOCK_STREAM)
+            listeners = [
+                opened.enter_context(socket.create_server(address, family=family))
+                for family, *_, address in dict.fromkeys(found)
+            ]
         except OSError as error:
             raise UnavailableError(
                 f"cannot serve remote clients on {remote.listen[0]}:{remote.listen[1]} ({error.strerror}); "
                 f"change `listen` under [remote] in {daemon.paths.config}"
             ) from None
-        log.info("listening for remote clients on %s:%d", *runner.addresses[0][:2])
+        opened.push_async_callback(acceptor.stop)
+        for listener in listeners:
+            acceptor.listen(listener)
+            log.info("listening for remote clients on %s:%d", *listener.getsockname()[:2])
         yield
 
 
-def _by_certificate(daemon: Daemon, trust: Trust) -> Middleware:
+def _by_certificate(
+    daemon: Daemon, trust: Trust, admit: Callable[[asyncio.BaseProtocol], None]
+) -> Middleware:
     @web.middleware
     async def identify(request: web.Request, handler: Handler) -> web.StreamResponse:
         tls = request.get_extra_info("ssl_object")
         try:
-            if not tls or tls.context is not trust.context.get():
+            if not tls or tls.context is not await trust.context():
                 raise UnavailableError("the service's certificates have changed since you connected; repeat")
             name = identity_of(verified_chain(tls))
-            request[CALLER] = await _caller(daemon, name, trust.gridmap.get().account_of(name))
+            request[CALLER] = await _caller(daemon, name, (await trust.gridmap()).account_of(name))
         except BrokerError as error:
             log.warning("a remote client at %s is refused: %r", request.remote, str(error))
             response: web.StreamResponse = refusal(error)
         else:
+            admit(request.protocol)
             response = await handler(request)
         response.force_close()
         return response

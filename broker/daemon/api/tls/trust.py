@@ -1,15 +1,17 @@
 """The TLS listener's certificates, revocation lists and grid-mapfile, reloaded when their files change."""
 
+import asyncio
 import logging
 import os
 import ssl
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from broker.config.tables import Remote
 from broker.daemon.api.tls.gridmap import Gridmap
 from broker.model.errors import UnavailableError
+from broker.staging.threads import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -58,24 +60,31 @@ class _AlertingSSLObject(ssl.SSLObject):
             raise ssl.SSLWantReadError from None
 
 
-class Trust(ssl.SSLContext):
-    """Each connection is handed to a context with the latest files, because a context never drops a CRL."""
+class Trust:
+    """The files are looked at in a thread, and one at a time, because they may lie on a slow file system."""
 
-    def use(self, remote: Remote) -> None:
-        context = ReloadingValue(
+    def __init__(self, remote: Remote) -> None:
+        # A context never drops a CRL, so each change makes a new one.
+        self._context = ReloadingValue(
             lambda: _context(remote), remote.certificate, remote.key, remote.ca, remote.crl
         )
-        gridmap = ReloadingValue(lambda: _gridmap(remote.gridmap), remote.gridmap)
-        context.get(), gridmap.get()
-        self.context, self.gridmap = context, gridmap
+        self._gridmap = ReloadingValue(lambda: _gridmap(remote.gridmap), remote.gridmap)
+        self._looking = asyncio.Lock()
 
-    def wrap_bio(self, *arguments: Any, **keywords: Any) -> ssl.SSLObject:
+    async def context(self) -> ssl.SSLContext:
+        async with self._looking:
+            return await in_thread(self._context.get)
+
+    async def gridmap(self) -> Gridmap:
+        async with self._looking:
+            return await in_thread(self._gridmap.get)
+
+    async def context_for_handshake(self) -> ssl.SSLContext:
         try:
-            context = self.context.get()
+            return await self.context()
         except UnavailableError as error:
             log.error("%s", error)
-            context = _closed()
-        return context.wrap_bio(*arguments, **keywords)
+            return _closed()
 
 
 def _closed() -> ssl.SSLContext:
