@@ -1,7 +1,7 @@
 """Find the local files that a job uses, and rewrite their paths for a remote daemon's copy of them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -15,16 +15,16 @@ from broker.staging.store.manifest import Entry
 from broker.staging.urls import is_url, with_paths
 
 
-def local_files(spec: JobSpec, directory: str, top: str, scanner: Scanner) -> Iterator[tuple[str, Entry]]:
-    """Yield each input with its absolute path. Refuse a job whose results would not lie under `top`."""
+def local_files(
+    spec: JobSpec, directory: str, tops: Sequence[str], scanner: Scanner
+) -> Iterator[tuple[str, Entry]]:
+    """Yield each input with its absolute path. Refuse a job whose results would not lie under `tops`."""
     if spec.workplace is Workplace.IN_PLACE:
         raise InvalidError("no site shares a remote client's directory; use --site-dir, not --in-place")
     if late := next((each for each in local_inputs(spec) if each.late), None):
         raise InvalidError(
             f"the gateway cannot read {late.source} from this machine later; use --in, or a URL"
         )
-    # A sibling may still make the inputs.
-    has_siblings = any(each.sibling is not None for each in spec.after)
     seen, software = set(), _environment_files(spec, directory)
     for index, job in variants(spec := replace(spec, directory=directory)):
         try:
@@ -32,7 +32,7 @@ def local_files(spec: JobSpec, directory: str, top: str, scanner: Scanner) -> It
                 check_cells(spec, index, job)
         except InvalidError as error:
             raise InvalidError(f"row {index}: {error}") from None
-        _check_targets(job, top)
+        _check_targets(job, tops)
         for each in (*local_inputs(job), *software, *(Input(each.path) for each in job.credentials)):
             if (key := key_of(job, each)) in seen:
                 continue
@@ -40,7 +40,7 @@ def local_files(spec: JobSpec, directory: str, top: str, scanner: Scanner) -> It
             try:
                 yield from ((os.path.abspath(path), entry) for path, entry in scanner.with_paths(job, each))
             except MissingInputError:
-                if not has_siblings:
+                if not spec.after:  # Otherwise an ancestor may still make the input.
                     raise
 
 
@@ -65,13 +65,16 @@ def _environment_files(spec: JobSpec, directory: str) -> list[Input]:
     return [Input(str(path)) for path in (*source.texts, *source.archives, *modules, *notes)]
 
 
-def _check_targets(job: JobSpec, top: str) -> None:
+def _check_targets(job: JobSpec, tops: Sequence[str]) -> None:
     targets: list[str | None] = [".", *(each.target for each in job.outputs or ())]
     targets += [stream.path for stream in (job.stdout, job.stderr) if stream and not stream.at_site]
     for target in filter(None, targets):
         path = os.path.abspath(os.path.join(job.result_directory, target))
-        if not is_url(target) and target != os.devnull and os.path.commonpath([path, top]) != top:
-            raise InvalidError(f"a remote client gets results only under {top}, not at {path}; move it there")
+        is_inside = any(os.path.commonpath([path, top]) == top for top in tops)
+        if not is_url(target) and target != os.devnull and not is_inside:
+            raise InvalidError(
+                f"a remote client gets results only under {tops[0]}, not at {path}; move it there"
+            )
 
 
 def mirrored(spec: JobSpec, directory: str, root: str) -> JobSpec:

@@ -26,7 +26,7 @@ def with_files(
     """Give the block the jobs to submit. A remote daemon is first sent their files."""
     if not connection.gateway:
         return nullcontext(list(specs))
-    from broker.client.transfers import uploaded
+    from broker.client.uploads import uploaded
 
     return uploaded(connection, specs, key=key, keep=keep, on_progress=on_progress)
 

@@ -10,6 +10,8 @@ from broker.config.document import Reader, read_keys
 from broker.model.errors import InvalidError
 from broker.model.units import GIB, MIB, parse_duration
 
+MAX_UPLOAD = 10 * GIB
+
 _POSTGRES_URL = re.compile(r"postgres(?:ql)?://(?:[^@/?\s]*@)?[^@\s]*", re.IGNORECASE)
 _REMOTE_NEEDS = ("listen", "certificate", "key", "ca", "gridmap")
 
@@ -17,10 +19,12 @@ _REMOTE_NEEDS = ("listen", "certificate", "key", "ca", "gridmap")
 class FileSettings(Struct, frozen=True):
     snapshots: int = 2 * GIB  # One user's snapshot store holds at most this many bytes.
     keep_failed: float = 7 * 86400  # A failed job's snapshot and site directory stay this many seconds.
+    unfetched: int = 20 * GIB  # A remote client cannot submit while more than this waits for its fetch.
 
 
 def read_files(table: object) -> FileSettings:
-    return FileSettings(**read_keys(table, {"snapshots": values.size_or_zero, "keep_failed": _keep_failed}))
+    readers = {"snapshots": values.size_or_zero, "keep_failed": _keep_failed, "unfetched": values.size}
+    return FileSettings(**read_keys(table, readers))
 
 
 def _keep_failed(value: object) -> float:
@@ -101,7 +105,7 @@ class Remote(Struct, frozen=True):
     ca: str  # This and `crl` each name a PEM file, or a directory of hashed names.
     gridmap: str
     crl: str | None = None
-    max_upload: int = 10 * 1024 * MIB  # The inputs of one submit may have this many bytes.
+    max_upload: int = MAX_UPLOAD  # The inputs of one submit may have this many bytes.
 
 
 def read_remote(table: object, directory: str) -> Remote:

@@ -17,6 +17,7 @@ from broker.daemon.sites.registry import AgentRegistry
 from broker.daemon.views.jobs import JobViewer
 from broker.model.callers import Caller
 from broker.model.views import Submitted
+from broker.staging.client_retention import UploadCollector
 from broker.staging.executor import UserExecutor
 from broker.staging.snapshot_cleanup import SnapshotCollector
 from broker.store.store import Store
@@ -60,6 +61,15 @@ class Daemon:
     @cached_property
     def snapshots(self) -> SnapshotCollector:
         return SnapshotCollector(
+            self.agents.executor,
+            lambda: self.loop.queries.submissions(),
+            lambda: self.settings.files,
+        )
+
+    @cached_property
+    def uploads(self) -> UploadCollector:
+        return UploadCollector(
+            self.installation,
             self.agents.executor,
             lambda: self.loop.queries.submissions(),
             lambda: self.settings.files,

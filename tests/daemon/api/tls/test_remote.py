@@ -63,7 +63,8 @@ def test_run_sends_inputs_and_brings_back_only_results(gateway, client_of, tmp_p
     assert alice("run", *options, "--", "sh", "-c", script).stdout == "out secret"
     assert (alice.directory / "made/copy").read_bytes() == large
     assert {each.name for each in alice.directory.iterdir() if not each.suffix} == {"data", "made", "token"}
-    assert not list(gateway.shelf.iterdir())
+    alice("clean")
+    assert not list(gateway.shelf.glob("*/"))
 
 
 def test_fetch_waits_for_the_end_and_happens_once(gateway, client_of, tmp_path):
@@ -117,16 +118,18 @@ def test_fetch_all_brings_what_a_failed_job_left_at_its_site(gateway, client_of)
     alice("run", "--out", "reslt", "--out-dir", "out", "--", "sh", "-c", "printf made >result", status=1)
     alice("fetch", "--all", "last")
     assert (alice.directory / "out/result").read_text() == "made"
-    assert not list(gateway.shelf.iterdir())
+    alice("clean")
+    assert not list(gateway.shelf.glob("*/"))
 
 
 def test_a_refused_submit_leaves_nothing_at_the_gateway(gateway, client_of):
     alice = client_of(ALICE)
+    before = set(gateway.shelf.glob("*/"))
     (alice.directory / "huge").write_bytes(bytes(4 * CHUNK_BYTES))
     assert "max_upload" in alice.refusal("submit", "--in", "huge", "--", "true")
     assert "nowhere" in alice.refusal("submit", "--site", "nowhere", "--", "true")
     assert "only under" in alice.refusal("submit", "--stdout", "../log", "--", "true")
-    assert not list(gateway.shelf.iterdir())
+    assert set(gateway.shelf.glob("*/")) == before
 
 
 def test_a_credential_is_read_as_its_owner(gateway, client_of, monkeypatch):

@@ -63,11 +63,11 @@ def archive_of(name, kind=tarfile.REGTYPE, content=b"", link=""):
     ids=["dots", "symlink", "hard link", "large", "garbage"],
 )
 def test_bad_inputs_are_not_unpacked(tmp_path, archive, message):
-    client_files.create(place := client_files.directory_of(str(tmp_path), "0" * 32))
-    client_files.write(place, 0, archive)
+    client_files.create(place := client_files.directory_of(str(tmp_path), "0" * 32), "daemon", "")
+    client_files.write(place, "inputs.tar", 0, archive)
     with pytest.raises(InvalidError, match=message):
         client_files.unpack(place, "/work", 100)
-    assert [each.name for each in tmp_path.rglob("*") if not each.is_dir()] == ["inputs.tar"]
+    assert {each.name for each in tmp_path.rglob("*") if not each.is_dir()} == {"inputs.tar", "origin.json"}
 
 
 def put_results(archive, directory, job="7"):
