@@ -32,9 +32,16 @@ async def diagnose_job(daemon: Daemon, caller: Caller, id: str, failures_only: b
 
 @routes.post("/v1/diagnoses")
 async def diagnose_jobs(
-    daemon: Daemon, caller: Caller, body: ControlRequest, failures_only: bool = False
+    daemon: Daemon,
+    caller: Caller,
+    body: ControlRequest,
+    failures_only: bool = False,
+    selection: str | None = None,
 ) -> Diagnosis:
-    """The same for several jobs together. `failures_only` leaves out `use`, which reads every job."""
+    """The same for several jobs together. `failures_only` leaves out `use`, which reads every job.
+
+    `selection` has the command-line filters that chose the jobs. Remedies use it in place of many ids.
+    """
     states = (State.FAILED,) if failures_only else (State.FAILED, State.DONE)
     ids = await daemon.store.read(queries.resolve, body.ids, caller)
     wholes = {each.number for each in ids if each.member is None}
@@ -44,7 +51,7 @@ async def diagnose_jobs(
     def summarise() -> Diagnosis:
         # The views of ended jobs need nothing of the engine that changes, so a thread can make them.
         subjects = [
-            Subject(each.id, each.submission, job)
+            Subject(each.id if selection is None else selection, each.submission, job)
             for each in found
             for job in daemon.viewer.each(each, states)
         ]
