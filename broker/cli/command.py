@@ -74,7 +74,9 @@ SECTIONS = {
         "backup": ("store", "copy the store to a file"),
         "restore": ("store", "replace the store with a backup"),
         "store move": ("store", "move the store from SQLite to PostgreSQL"),
+        "logout": ("gateway", "close the SSH connection to the gateway in BROKER_URL"),
         "socket": ("daemon", ""),
+        "bridge": ("gateway", ""),
     },
     "help": {
         "doctor": ("doctor", "print what a bug report needs, without secrets"),

@@ -1,6 +1,7 @@
 """`Client` calls the daemon's API from blocking code."""
 
 import logging
+import os
 import subprocess
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -47,6 +48,7 @@ class Client:
 
     def submit_all(self, specs: Iterable[JobSpec], *, key: str | None = None) -> list[str]:
         """Return an id for each description. All are accepted, or none."""
+        key = key or os.urandom(16).hex()
         with with_files(self.connection, specs, key=key) as jobs:
             return self._call(submit_request(jobs, key), views.Submitted).ids
 

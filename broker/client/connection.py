@@ -128,7 +128,7 @@ class Connection:
         if self.ssh:
             try:
                 self.ensure_listener()
-            except UnavailableError:  # A refused login is not repeated, because that could lock the account.
+            except UnavailableError:
                 return LOGIN_RETRY_S if waited_s < (most_s or PATIENCE_S) else 0
         if self.is_up() or waited_s >= (most_s or (RESTART_GRACE_S if self.autostart else PATIENCE_S)):
             return 0

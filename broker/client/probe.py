@@ -15,8 +15,8 @@ def query_if_running(request: Request, patience_s: float) -> list[dict[str, Any]
     def give_up(*_: object) -> None:
         raise UnavailableError(f"the daemon did not answer within {patience_s:g}s")
 
-    if (connection := Connection(autostart=False)).ssh:
-        connection.ssh.may_log_in = False  # A login may ask for a password.
+    if ssh := (connection := Connection(autostart=False)).ssh:  # A login may ask for a password.
+        ssh.refusal = UnavailableError(f"you are not logged in to {ssh.url}; `broker ps` logs in")
     signal.signal(signal.SIGALRM, give_up)
     signal.setitimer(signal.ITIMER_REAL, patience_s)
     try:

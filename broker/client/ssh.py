@@ -35,7 +35,7 @@ class SshEndpoint:
             raise InvalidError(f"BROKER_URL is {url!r}; write ssh://[USER@]HOST[:PORT], or unset it")
         self.url, self._typed = found["url"], found[0]
         self.program = found["in_home"] or found["path"] or "broker"
-        self.may_log_in = True
+        self.refusal: BrokerError | None = None  # While this is set, it is raised instead of a login.
         user, port = found["user"], found["port"]
         self._destination = [*(("-l", user) if user else ()), *(("-p", port) if port else ())]
         self._destination += ["--", found["host"] or found["address"]]
@@ -59,17 +59,18 @@ class SshEndpoint:
 
     def log_in(self, is_open: Callable[[], bool]) -> None:
         """Return once the tunnel listens. A lock lets only one of several commands log in."""
-        if not self.may_log_in:
-            raise UnavailableError(f"you are not logged in to {self.url}; `broker ps` logs in")
         if not shutil.which("ssh"):
             raise InvalidError(
                 f"BROKER_URL is {self.url}, but there is no `ssh` on the PATH; install OpenSSH"
             )
         with open(f"{self._stem}.lock", "wb") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not is_open():
-                # A connection that the user's own config shares has been authenticated already.
-                self._start_tunnel([] if self._tell_master("check") else self._authenticate())
+            if is_open():
+                return
+            if self.refusal:
+                raise self.refusal.with_traceback(None)
+            # A connection that the user's own config shares has been authenticated already.
+            self._start_tunnel([] if self._tell_master("check") else self._authenticate())
 
     def log_out(self) -> None:
         for autostart in (True, False):
@@ -109,7 +110,12 @@ class SshEndpoint:
         reason = said.strip().rpartition("\n")[2]
         check = " ".join(word for word in ("ssh", *self._destination) if word != "--")
         if _REFUSALS.search(said):
-            return ForbiddenError(f"cannot log in to {self.url} ({reason}); make `{check}` work first")
+            # A program does not try again, because repeated failures could lock the account.
+            self.refusal = ForbiddenError(
+                f"cannot log in to {self.url} ({reason}); check that `{check}` works, and if it asks "
+                "for a password, run `broker ps` in a terminal"
+            )
+            return self.refusal
         return UnavailableError(
             f"cannot reach {self.url} ({reason}); any jobs there go on. Check the network, and `{check}`"
         )

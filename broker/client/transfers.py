@@ -31,18 +31,18 @@ def fetch(
     # The latest job comes first, so that the last version of a file gets the file's own name.
     for view in sorted(_with_ancestors(connection, named), key=lambda each: -int(each["id"])):
         uploads.setdefault(_upload_of(view), []).append(view)
-    notes, refusals = [], list[BrokerError]()
+    notes, missed = [], list[BrokerError]()
     for name, views in uploads.items():
         try:
-            notes += _fetch_upload(connection, Luggage(connection, name), views, to)
-        except WrongStateError as error:
-            notes.append(f"the results of job {views[0]['id']} stay at the gateway for now: {error}")
-            refusals += [error] * (asked and name in wanted)
-        except NotFoundError as error:
-            refusals += [error] * (asked and name in wanted)
-    if len(refusals) == len(wanted) > 0:
-        raise refusals[0]
-    return notes + [str(each) for each in refusals if isinstance(each, NotFoundError)]
+            notes += _fetch_upload(connection, Luggage(connection, name), views, to, is_named=name in wanted)
+        except (WrongStateError, NotFoundError) as error:
+            if asked and name in wanted:
+                missed.append(error)
+            elif isinstance(error, WrongStateError):
+                notes.append(f"the results of job {views[0]['id']} stay at the gateway for now: {error}")
+    if missed:  # The notes go with the error, because they say where the other jobs' results are.
+        raise type(missed[0])("\n".join([*map(str, missed), *notes]))
+    return notes
 
 
 def fetch_files(connection: Connection, job: str, directory: str, stems: Sequence[str]) -> None:
@@ -100,14 +100,22 @@ def _with_ancestors(connection: Connection, views: list[Any]) -> Iterator[Any]:
                 pending.append(connection.json(Request("GET", "jobs", parent)))
 
 
-def _fetch_upload(connection: Connection, luggage: Luggage, views: list[Any], to: str | None) -> list[str]:
+def _fetch_upload(
+    connection: Connection, luggage: Luggage, views: list[Any], to: str | None, *, is_named: bool
+) -> list[str]:
     recorded, submissions = luggage.recorded()
     if not (top := to or recorded):
         raise NotFoundError(
             f"job {views[0]['id']} has been fetched already, or came from another machine; then give --to DIR"
         )
-    notes = _download(connection, luggage, top, views[0])
-    if sum(each["state"] == "done" for each in views) == submissions:  # No retry can need the path.
+    try:
+        notes = _download(connection, luggage, top, views[0])
+    except NotFoundError:
+        if to:
+            raise
+        notes = []  # The results came with those of a descendant.
+    # The record stays for a retry, and so that it is no error to ask for an ancestor afterwards.
+    if is_named and sum(each["state"] == "done" for each in views) == submissions:
         luggage.forget()
     return notes
 

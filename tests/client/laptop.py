@@ -1,6 +1,7 @@
 """A laptop and its gateway, which share no files and are joined only by a real sshd. Needs root."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -21,7 +22,6 @@ class Gateway:
     def __init__(self, user, python, sshd):
         self.user, self.sshd, self.home = user, sshd, Path(user.pw_dir)
         self.program, self.config = self.home / ".local/bin/broker", self.home / ".config/broker/broker.toml"
-        self.shelf = self.home / ".broker-remote"
         for each in (self.program, self.config):
             each.parent.mkdir(parents=True)
         self.program.write_text(f'#!/bin/sh\nexec {python} -m broker "$@"\n')
@@ -41,37 +41,39 @@ class Gateway:
 
     @property
     def logins(self):
-        return self.sshd.count("Accepted ")
+        return len(re.findall(r"Accepted \S+ for ", self.sshd.log))
+
+
+def sshd_for(user, env=(), pam=None, **options):
+    """A careful login node allows no forwarding, and only one session at a time."""
+    subprocess.run(["usermod", "--password", "*", "--shell", "/bin/bash", user.pw_name], check=True)
+    options |= {"AllowUsers": user.pw_name, "DisableForwarding": "yes", "MaxSessions": 1}
+    return Sshd(pam=pam, options=options, env={"HOME": user.pw_dir, **dict(env)})
 
 
 @contextmanager
-def ssh_gateway(pam=None, **options):
-    with open_directory() as top, account("ssh", top / "home") as user:
-        subprocess.run(["usermod", "--password", "*", "--shell", "/bin/bash", user.pw_name], check=True)
-        # A careful login node allows no forwarding, and only one session at a time.
-        options |= {"AllowUsers": user.pw_name, "DisableForwarding": "yes", "MaxSessions": 1}
-        with Sshd(pam=pam, options=options, env={"HOME": user.pw_dir}) as sshd:
-            gateway = Gateway(user, public_python(top / "python"), sshd)
-            try:
-                yield gateway
-            finally:
-                gateway("stop")
-            log = gateway.home / ".local/state/broker/broker.log"
-            assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()
+def ssh_gateway():
+    with open_directory() as top, account("ssh", top / "home") as user, sshd_for(user) as sshd:
+        gateway = Gateway(user, public_python(top / "python"), sshd)
+        try:
+            yield gateway
+        finally:
+            gateway("stop")
+        log = gateway.home / ".local/state/broker/broker.log"
+        assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()
 
 
 class Laptop(Broker):
     """Its commands run in a mount namespace. `directory` is the way into that from outside."""
 
-    def __init__(self, holder, disk, gateway):
+    def __init__(self, holder, disk, user, sshd):
         super().__init__(disk / "home", Path(f"/proc/{holder}/root{disk}/work"))
         self._enter = ("nsenter", f"--target={holder}", "--mount", f"--wdns={disk}/work")
-        outside, sshd = self.directory.parent, gateway.sshd
+        outside = self.directory.parent
         for name in ("work", "home", "bin", "run"):
             (outside / name).mkdir()
-        self.ssh_config = outside / "ssh_config"
-        self.ssh_config.write_text(
-            f"Host gate\nHostName 127.0.0.1\nPort {sshd.port}\nUser {gateway.user.pw_name}\n"
+        (outside / "ssh_config").write_text(
+            f"Host gate\nHostName 127.0.0.1\nPort {sshd.port}\nUser {user.pw_name}\n"
             f"IdentityFile {sshd.key}\nUserKnownHostsFile {sshd.known_hosts}\nIdentityAgent none\n"
             "RequestTTY force\nRemoteCommand tmux attach\n"
         )
@@ -90,7 +92,9 @@ class Laptop(Broker):
         )
 
     def start(self, *words, **settings):
-        return self.spawn(*COMMAND, *words, **settings)
+        # `ssh` prompts on the controlling terminal, which a new session must first take.
+        seat = ("setsid", "--ctty") if settings.pop("start_new_session", False) else ()
+        return self.spawn(*seat, *COMMAND, *words, **settings)
 
     def python(self, program):
         with self.spawn(sys.executable, "-c", program) as process:
@@ -106,13 +110,13 @@ class Laptop(Broker):
 
 
 @contextmanager
-def laptop_of(gateway):
+def laptop_of(user, sshd):
     script = 'mount -t tmpfs disk "$0" && mount -t tmpfs hidden "$1" && mount -t tmpfs hidden /proc'
     with open_directory() as disk, ExitStack() as stack:
-        command = ["unshare", "--mount", "sh", "-c", f"{script} && echo && read -r _", disk, gateway.home]
+        command = ["unshare", "--mount", "sh", "-c", f"{script} && echo && read -r _", disk, user.pw_dir]
         holder = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
         assert holder.stdout.readline(), "no mount namespace can be made here"
-        laptop = Laptop(holder.pid, disk, gateway)
+        laptop = Laptop(holder.pid, disk, user, sshd)
         stack.callback(laptop, "logout", env=dict(laptop.env))
         yield laptop
         assert not list(disk.iterdir())

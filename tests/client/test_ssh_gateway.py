@@ -2,13 +2,17 @@
 
 import json
 import os
+import pwd
 import re
 import urllib.request
 
 import pytest
 
 from tests.cli.driver import gated, until
-from tests.client.laptop import laptop_of, ssh_gateway
+from tests.client.laptop import laptop_of, ssh_gateway, sshd_for
+from tests.daemon.api.tls.authority import Identity
+from tests.daemon.api.tls.gateway import serving
+from tests.sshd.pam import Secrets
 from tests.system.running_jobs import WEB_SERVER, forwarding, page_at
 
 pytestmark = pytest.mark.lab
@@ -22,7 +26,7 @@ def gateway():
 
 @pytest.fixture
 def laptop(gateway):
-    with laptop_of(gateway) as client:
+    with laptop_of(gateway.user, gateway.sshd) as client:
         yield client
 
 
@@ -49,6 +53,7 @@ def test_a_chain_goes_on_while_the_laptop_is_cut_off(gateway, laptop):
     assert laptop.read("three") == "raw 1\nraw 1 2\n"
     assert (laptop.read("two"), laptop.read(f"one.{first}")) == ("raw 1 2\n", "raw 1\n")
     assert laptop.read("one") == "left from last week"
+    laptop("fetch", first)
 
 
 @pytest.mark.slow
@@ -220,3 +225,42 @@ def test_logout_ends_the_login_and_completion_makes_none(gateway, laptop):
     until(lambda: gateway.sshd.count("Disconnected from user") > ended)
     assert "not logged in" in laptop("doctor").stdout
     assert gateway.logins == logins
+
+
+@pytest.mark.slow
+def test_one_code_serves_many_commands(gateway):
+    user = gateway.user
+    options = {
+        "KbdInteractiveAuthentication": "yes",
+        "AuthenticationMethods": "publickey,keyboard-interactive",
+    }
+    with (
+        sshd_for(user, pam="code", **options) as sshd,
+        Secrets(user.pw_name) as secrets,
+        laptop_of(user, sshd) as laptop,
+    ):
+        answers = {"Password": secrets.password, "One-time password": secrets.code()}
+
+        def type_answer(screen):
+            return next((answers.pop(prompt) + "\n" for prompt in list(answers) if prompt in screen), None)
+
+        assert "here" in laptop.on_terminal("sites", on_output=type_answer)
+        assert laptop("run", "--", "echo", "again").stdout == "again\n"  # The terminal has gone by now.
+        assert secrets.tries == 1
+
+
+@pytest.mark.slow
+def test_a_shared_service_knows_the_user_by_the_login():
+    authority = Identity("CN=Authority,O=Example")
+    with serving(authority, authority.revocations()) as service:
+        user = pwd.getpwuid(service.uid)
+        (program := service.etc.parent / "broker").write_text(
+            f'#!/bin/sh\nexec {service.etc.parent}/python/bin/python -m broker "$@"\n'
+        )
+        program.chmod(0o755)
+        env = {"BROKER_HOME": service.etc, "PATH": f"{program.parent}:{os.defpath}"}
+        with sshd_for(user, env) as sshd, laptop_of(user, sshd) as laptop:
+            laptop.write("given", "to ")
+            first = laptop.submit("--in", "given", *sh("{ cat given; id -un; } >one"))
+            laptop("run", "--after", first, "--in", "one", "--", "cp", "one", "two")
+            assert laptop.read("one") == laptop.read("two") == f"to {user.pw_name}\n"

@@ -48,7 +48,10 @@ def test_a_copy_has_its_own_mode_and_time_and_a_changed_original_is_not_used(tmp
     (first / "files/edited").write_bytes(b"owt")
     second, sent = upload(tmp_path, 2, {"renamed": b"one", "edited": b"two"})
     assert sent == ["edited"]
-    assert {each.name: each.read_bytes() for each in second.glob("files/*")} == {"renamed": b"one", "edited": b"two"}
+    assert {each.name: each.read_bytes() for each in second.glob("files/*")} == {
+        "renamed": b"one",
+        "edited": b"two",
+    }
     status = (second / "files/renamed").stat()
     assert (status.st_mode & 0o777, status.st_mtime_ns) == (0o640, 10**18)
 

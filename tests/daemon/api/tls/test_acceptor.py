@@ -79,7 +79,9 @@ async def test_silent_connections_are_closed_and_a_request_is_not(trust, client_
         assert await echoes(*busy)
 
 
-async def test_the_address_with_the_most_idle_connections_loses_its_oldest(trust, client_context, monkeypatch):
+async def test_the_address_with_the_most_idle_connections_loses_its_oldest(
+    trust, client_context, monkeypatch
+):
     monkeypatch.setattr(acceptor, "MOST_IDLE", 3)
     async with echo_server(trust) as connect:
         other = await connect(ssl=client_context, local_addr=("127.0.0.2", 0))
