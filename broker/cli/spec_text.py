@@ -7,7 +7,7 @@ from datetime import datetime
 
 from broker.cli.output import shorten
 from broker.model.environments import PROJECT_DIRECTORY, Environment
-from broker.model.resources import Needs, Resources
+from broker.model.resources import Directives, Needs, Resources
 from broker.model.spec import Array, Dependency, Input, JobSpec, Output, Stream, Workplace
 from broker.model.units import format_duration, format_size, plural
 
@@ -23,8 +23,7 @@ def spec_fields(spec: JobSpec) -> dict[str, object]:
     usual = Needs()
     for name in needs.__struct_fields__:
         if (value := getattr(needs, name)) != getattr(usual, name):
-            told = ", ".join(value) if isinstance(value, tuple) else "yes" if value is True else value
-            fields[name.replace("_", " ")] = told
+            fields[name.replace("_", " ")] = _need(value)
     return fields | {
         "limits": ", ".join(f"{name} {value}" for name, value in spec.limits.items()),
         "environment": [f"{name}={value}" for name, value in spec.env.items()],
@@ -53,6 +52,16 @@ def spec_fields(spec: JobSpec) -> dict[str, object]:
         "notifies": list(spec.notify),
         "labels": [f"{name}={value}" for name, value in spec.labels.items()],
     }
+
+
+def _need(value: object) -> object:
+    match value:
+        case Directives(scheduler=scheduler, items=items):
+            words = [word for each in items for word in each.words]
+            return f"{shlex.join(words)} (for {scheduler})" if words else None
+        case tuple():
+            return ", ".join(value)
+    return "yes" if value is True else value
 
 
 def _software(environment: Environment) -> dict[str, object]:

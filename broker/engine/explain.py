@@ -48,11 +48,11 @@ def site_trouble(world: World, job: Job) -> str | None:
 
 def _cancel_trouble(world: World, attempt: Attempt) -> str | None:
     site, (token, slot) = world.sites.get(attempt.site), attempt.place
-    if not site or token not in site.work.cancel_problems or slot not in site.allocations[token].unwanted:
+    allocation, problem = site and site.allocations.get(token), site and site.work.cancel_problems.get(token)
+    if not allocation or not problem or slot not in allocation.unwanted:
         return None
     native = f"its native job {attempt.native_id}" if attempt.native_id else "its native job"
-    problem = site.work.cancel_problems[token]
-    return f"{native} could not be removed from {site.name} ({problem}); that is tried again"
+    return f"{native} could not be removed from {attempt.site} ({problem}); that is tried again"
 
 
 def last_match(world: World, live: LiveSubmission, is_waiting: bool) -> Match:

@@ -1,6 +1,6 @@
 """The API answers a search of the jobs with these types. Their times are seconds since the epoch."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -10,7 +10,7 @@ from broker.model.states import State
 class Span(NamedTuple):
     """A job spent this time in one phase. A run is named for its outcome, or `leg` if it was continued."""
 
-    phase: State | Literal["leg"]
+    phase: str  # This is a state, or `leg`.
     start: float
     end: float | None  # A span that is still going on has None.
 

@@ -208,13 +208,13 @@ class Spool:
         await self._run(f"spool_revoke_tickets {' '.join(tokens)}")
 
     async def read_log(self, attempt: AttemptSpec, log: str, offset: int, size: int) -> bytes:
-        """Return a piece of `stdout` or `stderr`. A log that does not exist yet is empty."""
+        """Return a piece of a log, which is empty until it exists. A negative offset counts from the end."""
         piece = bytearray()
 
         async def sink(data: bytes) -> None:
             piece.extend(data)
 
-        tail = f'tail -c +{offset + 1} <"$broker_path" | head -c {size}'
+        tail = f'tail -c {offset + 1 if offset >= 0 else offset:+} <"$broker_path" | head -c {size}'
         command = f'{locate_log(attempt, log)} && [ -f "$broker_path" ] && {tail}; true'
         self._checked(await self._login.download(self._inside(command), sink))
         return bytes(piece)

@@ -3,6 +3,7 @@
 import shlex
 
 from broker.daemon.api.routes.diagnosis import last_lines
+from broker.model.spec import Stream, Workplace
 
 MIXED = """case $BROKER_INDEX in
     [1-9]) echo "no reads in sample $BROKER_INDEX" >&2; test -e mended || exit 3 ;;
@@ -67,3 +68,15 @@ def test_joined_errors_are_read_from_the_output(here):
 
 def test_a_progress_bar_takes_one_line():
     assert last_lines(b"start\r\n 10%\r 50%\r100%\r\n\nKilled\xff\n") == ["start", "100%", "Killed\ufffd"]
+
+
+def test_errors_that_stay_at_the_site_are_shown_too(here):
+    stream = Stream("errors", at_site=True)
+    job = here.sh("seq 5000 >&2; exit 1", workplace=Workplace.IN_PLACE, stderr=stream)
+    assert "  | 4999\n  | 5000\n" in here("wait", job, status=1).stderr
+
+
+def test_a_scripts_directives_are_shown_as_they_were_written(here):
+    (here.directory / "job.sh").write_text("#!/bin/sh\n#SBATCH --mem-per-cpu=2M -t 5\ntrue\n")
+    shown = here("check", "job.sh").stdout
+    assert "-t 5 --mem-per-cpu=2M (for slurm)" in shown

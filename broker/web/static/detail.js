@@ -15,6 +15,8 @@ const UNFINISHED = ["waiting", "held", "staging-in", "queued", "running", "suspe
 // A step applies if the row has a job in one of its states. Some steps take only one job.
 const STEPS = [
   { states: ["running"], advice: "Follow its output", verb: "logs -f", single: true },
+  { states: ["running"], advice: "List its files", verb: "ls", single: true },
+  { states: ["running"], advice: "Open a shell in it", verb: "shell", single: true },
   { states: ["done"], advice: "Read its output", verb: "logs", single: true },
   { states: ["failed"], advice: "Read its whole log", verb: "logs --stderr", single: true },
   { states: ["held"], advice: "Let it start", verb: "release" },

@@ -1,9 +1,9 @@
 """Routes that say why jobs failed, and what they used."""
 
 import asyncio
-import os
 from contextlib import suppress
 
+from broker.daemon.api.job_logs import read_piece
 from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.daemon.views import diagnosis
@@ -51,7 +51,7 @@ async def diagnose_jobs(
     ceilings = _ceilings(daemon, found)
 
     def summarise() -> Diagnosis:
-        # The views of ended jobs need nothing of the engine that changes, so a thread can make them.
+        # The views of ended jobs only look up single facts in the engine, so a thread can make them.
         subjects = [
             Subject(each.id if selection is None else selection, each.submission, job, ceilings.get(job.id))
             for each in found
@@ -83,19 +83,13 @@ async def _add_stderr(daemon: Daemon, caller: Caller, failure: Failure) -> None:
     [(_, submission, jobs)] = await daemon.store.read(queries.find, [JobId.parse(failure.jobs[0])])
     if not jobs or not jobs[0].attempts or not (caller.is_personal or caller.name == submission.owner):
         return
-    if not (path := jobs[0].attempt.logs.get("stdout" if is_joined(submission.spec) else "stderr")):
-        return
+    job, log = jobs[0], "stdout" if is_joined(submission.spec) else "stderr"
     # The cause and the remedy are worth having even if the log is gone or its disk hangs.
-    with suppress(BrokerError, OSError, TimeoutError):
+    with suppress(BrokerError, TimeoutError):
         async with asyncio.timeout(TAIL_PATIENCE_S):
             await daemon.agents.enrol(caller)
-            failure.stderr = last_lines(await daemon.agents.executor(submission.owner).in_thread(_tail, path))
-
-
-def _tail(path: str) -> bytes:
-    with open(path, "rb") as file:
-        file.seek(max(os.fstat(file.fileno()).st_size - TAIL_BYTES, 0))
-        return file.read(TAIL_BYTES)
+            tail = await read_piece(daemon, submission, job, job.attempt, log, -TAIL_BYTES, patient=False)
+            failure.stderr = last_lines(tail)
 
 
 def last_lines(tail: bytes) -> list[str]:
