@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+import sys
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from broker.config.policies import load_policy
 from broker.daemon.notifier import ChangeNotifier
-from broker.engine.engine import REVIEW_S, Engine
+from broker.engine.engine import REVIEW_S, Engine, Step
 from broker.engine.queries import Queries
 from broker.model.actions import Action
 from broker.model.errors import BrokerError, UnavailableError
@@ -25,6 +26,9 @@ log = logging.getLogger(__name__)
 
 TICK_S = REVIEW_S
 RECOVERY_PAUSE_S = 0.5
+WORK_S, PAUSE_S = 0.002, 0.001  # A long step works and pauses in turns, so that queries are answered.
+# A query gives up the interpreter's lock dozens of times. By default, each costs 5 ms beside a busy thread.
+SWITCH_INTERVAL_S = 0.0002
 _IN_DOUBT = "this may have taken effect or not (see `broker ps --all` before you repeat it)"
 
 # An event factory runs between two steps, so the facts that it reads from the store cannot be stale.
@@ -75,6 +79,7 @@ class MainLoop:
 
     async def start(self, executor: ActionExecutor) -> None:
         self._executor = executor
+        sys.setswitchinterval(SWITCH_INTERVAL_S)
         for answer in await self._step(await self._reload()):
             if isinstance(answer, BrokerError):
                 raise answer
@@ -122,7 +127,7 @@ class MainLoop:
         return Tick(time.time())
 
     async def _step(self, events: list[Event]) -> list[object]:
-        step = self._engine.step([Tick(time.time()), *events])
+        step = await self._step_with_pauses([Tick(time.time()), *events])
         if step.changes:
             began = time.monotonic()
             await self._store.write(commit.commit, step.changes)
@@ -130,7 +135,21 @@ class MainLoop:
             self._on_commit(step.changes, time.monotonic() - began)
             self.notifier.notify({*step.changes.submissions, *(job.number for job in step.changes.jobs)})
         self._executor.start(step.actions)
+        if self._engine.is_behind:
+            asyncio.get_running_loop().call_later(WORK_S, self._wake.set)
         return step.answers[1:]
+
+    async def _step_with_pauses(self, events: list[Event]) -> Step:
+        parts, pause_at = self._engine.step_in_parts(events), time.monotonic() + WORK_S
+        while True:
+            try:
+                next(parts)
+            except StopIteration as end:
+                step: Step = end.value
+                return step
+            if time.monotonic() >= pause_at:
+                await asyncio.sleep(PAUSE_S)
+                pause_at = time.monotonic() + WORK_S
 
     async def _reload(self) -> list[Event]:
         snapshot = await self._store.write(commit.load)

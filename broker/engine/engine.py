@@ -1,8 +1,10 @@
 """The engine's entry point. A step takes events, and returns changes to commit, answers and actions."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from broker.engine.lifecycle import (
     allocations,
@@ -15,6 +17,7 @@ from broker.engine.lifecycle import (
     site_events,
 )
 from broker.engine.placement import place, rebalance
+from broker.engine.placement.validation import validate_indexes
 from broker.engine.requests import controls, data_sets, submit
 from broker.engine.state.validation import validate
 from broker.engine.state.world import World
@@ -30,6 +33,7 @@ REBALANCE_S = 2
 DISPATCH_S = 0.2  # This is less than REVIEW_S, so every tick of the daemon dispatches to all sites.
 # A burst of submits is placed together, as native arrays, once it pauses or has lasted for this long.
 BURST_PAUSE_S, BURST_PATIENCE_S = 0.1, 2
+CONTROLLED_AT_ONCE = 50
 
 
 class Step(NamedTuple):
@@ -63,14 +67,34 @@ class Engine:
                 world.save_allocation(allocation)
 
     def step(self, happened: Iterable[events.Event]) -> Step:
-        world = self.world
-        answers = [self._handle(event) for event in happened]
+        parts = self.step_in_parts(happened)
+        while True:
+            try:
+                next(parts)
+            except StopIteration as end:
+                step: Step = end.value
+                return step
+
+    @property
+    def is_behind(self) -> bool:
+        """Tell whether the next step should come soon, even if nothing happens."""
+        return bool(self.world.line.to_scan)
+
+    def step_in_parts(self, happened: Iterable[events.Event]) -> Generator[None, None, Step]:
+        """Take a step, and yield wherever the caller may pause and answer queries."""
+        world, answers = self.world, []
+        for event in happened:
+            if isinstance(event, events.ControlAsked):
+                answers.append((yield from self._control_in_parts(event)))
+            else:
+                answers.append(self._handle(event))
+                yield
         self._run_timers()
-        self._refresh_submissions()
-        if world.needs_placement and not self._awaits_burst():
+        yield from self._refresh_submissions()
+        if (world.needs_placement or self.is_behind) and not self._awaits_burst():
             self._placed_at = world.now
-            place.place(world)
-            self._refresh_submissions()
+            yield from place.place(world)
+            yield from self._refresh_submissions()
             world.needs_placement = False
         self._dispatch()
         step = Step(world.changes, answers, world.actions)
@@ -80,16 +104,28 @@ class Engine:
     def validate(self) -> None:
         """Raise if an index or count differs from what the records give. Tests call this after each step."""
         validate(self.world)
+        validate_indexes(self.world)
 
     def _dispatch(self) -> None:
         """Dispatch to the sites whose work has changed, and now and then to all, since retries fall due."""
         world = self.world
-        if to_all := abs(world.now - self._dispatched_at) >= DISPATCH_S:
-            self._dispatched_at = world.now
-        for site in world.sites.values():
-            if site.work.has_changed or to_all:
-                site.work.has_changed = False
-                dispatch.dispatch(world, site)
+        marked = world.marked_sites.for_dispatch
+        sites = sorted(filter(None, map(world.sites.get, marked)), key=lambda site: site.position)
+        marked.clear()
+        if abs(world.now - self._dispatched_at) >= DISPATCH_S:
+            self._dispatched_at, sites = world.now, list(world.sites.values())
+        for site in sites:
+            dispatch.dispatch(world, site)
+
+    def _control_in_parts(self, event: events.ControlAsked) -> Generator[None, None, object]:
+        count = 0
+        for at in range(0, len(event.jobs), CONTROLLED_AT_ONCE):
+            answer = self._handle(replace(event, jobs=event.jobs[at : at + CONTROLLED_AT_ONCE]))
+            if not isinstance(answer, int):
+                return answer
+            count += answer
+            yield
+        return count
 
     def _awaits_burst(self) -> bool:
         now = self.world.now
@@ -125,14 +161,15 @@ class Engine:
             refusals.forget_old(world)
             rebalance.rebalance(world)
 
-    def _refresh_submissions(self) -> None:
+    def _refresh_submissions(self) -> Iterator[None]:
         """Update the shape queues from the submissions that have changed, and remove the finished ones."""
         world = self.world
-        dependencies.notify_children(world)
+        yield from dependencies.notify_children(world)
         for live in world.to_refresh.values():
             live.shape_queue.set_ready(live, live.ready_count(world.now))
             if not live.submission.is_live:
                 world.remove_submission(live)
+            yield
         world.to_refresh.clear()
 
 

@@ -96,11 +96,13 @@ def _ahead_in_array(live: LiveSubmission, job_id: JobId) -> int | None:
 
 
 def _competing(world: World, shape_queue: ShapeQueue, shape_queues: list[ShapeQueue]) -> list[ShapeQueue]:
-    def sites(each: ShapeQueue) -> set[str]:
-        return {verdict.site for verdict in offers.match(world, each).verdicts if verdict.fit != "never"}
+    def sites(each: ShapeQueue) -> frozenset[str]:
+        if each.cached_offers.reach is None:
+            offers.refresh(world, each)
+        return each.cached_offers.reach or frozenset()
 
     wanted = sites(shape_queue)
-    return [each for each in shape_queues if each is shape_queue or wanted & sites(each)]
+    return [each for each in shape_queues if each is shape_queue or not wanted.isdisjoint(sites(each))]
 
 
 def advice(world: World, live: LiveSubmission, job_id: JobId) -> list[str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 from msgspec import Struct
 
 from broker.matching.feasibility import Candidate
-from broker.model.inventory import Machine, MachineState
+from broker.model.inventory import MachineCounts
 from broker.model.resources import Layout
 
 _UNLIMITED = 2**62
@@ -48,13 +48,12 @@ class Supply(Struct, frozen=True):
     @classmethod
     def of(cls, candidate: Candidate) -> Self:
         layout, queue = candidate.layout, candidate.queue
-        up = [machine for machine in candidate.machines if machine.state is MachineState.UP]
-        need = Amount.of(layout, min(machine.cpus for machine in candidate.machines))
-        capacity = _jobs_on(up, layout, empty=True)
-        idle = _jobs_on(up, layout, empty=False)
+        machines = candidate.machines
+        need = Amount.of(layout, min(machine.cpus for machine in machines.kinds))
+        capacity, idle = _jobs_on(machines.when_empty, layout), _jobs_on(machines.at_present, layout)
         if queue.slots:
             capacity = min(capacity, queue.slots // need.cpus)
-        return cls(need, capacity, idle, Amount.total(map(_free, up)))
+        return cls(need, capacity, idle, _total(machines.at_present))
 
     def startable(self, added: Amount, backlog_cpus: int) -> int:
         """Return how many jobs would start at once or, below zero, how many are queued already.
@@ -67,19 +66,25 @@ class Supply(Struct, frozen=True):
         return min(pooled, self.idle + given_back, self.capacity)
 
 
-def _whole(machine: Machine) -> Amount:
-    return Amount(machine.cpus, machine.memory_bytes or _UNLIMITED, sum(machine.gpus.values()))
+def _total(machines: MachineCounts) -> Amount:
+    total_cpus = total_memory = total_gpus = 0
+    for (_, cpus, memory, gpus), count in machines.items():
+        total_cpus += count * cpus
+        total_memory += count * (_UNLIMITED if memory is None else memory)
+        total_gpus += count * gpus
+    return Amount(total_cpus, total_memory, total_gpus)
 
 
-def _free(machine: Machine) -> Amount:
-    memory = _whole(machine).memory if machine.free_memory_bytes is None else machine.free_memory_bytes
-    return Amount(machine.free_cpus, memory, machine.free_gpus)
-
-
-def _jobs_on(machines: list[Machine], layout: Layout, *, empty: bool) -> int:
-    parts = []
-    for machine in machines:
-        cpus = machine.cpus if layout.exclusive else layout.cpus_per_node
-        part = Amount(cpus, layout.memory_per_node or 0, layout.gpus_per_node)
-        parts.append(max((_whole if empty else _free)(machine).holds(part), 0))
-    return sum(parts) // layout.nodes if sum(map(bool, parts)) >= layout.nodes else 0
+def _jobs_on(machines: MachineCounts, layout: Layout) -> int:
+    part_cpus, part_memory, part_gpus = layout.cpus_per_node, layout.memory_per_node, layout.gpus_per_node
+    parts = usable = 0
+    for (all_cpus, cpus, memory, gpus), count in machines.items():
+        held = cpus // (all_cpus or 1 if layout.exclusive else part_cpus)
+        if part_memory and memory is not None and memory < held * part_memory:
+            held = memory // part_memory
+        if part_gpus and gpus < held * part_gpus:
+            held = gpus // part_gpus
+        if held > 0:
+            parts += count * held
+            usable += count
+    return parts // layout.nodes if usable >= layout.nodes else 0

@@ -1,12 +1,16 @@
 """The variables of `--requires` and `--rank`, for one machine of one queue. Sizes are in MiB."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from typing import TypeVar
 
-from broker.model.inventory import Machine, MachineState, Queue
+from broker.model.inventory import Machine, Machines, Queue
 from broker.model.sites import Attribute, SiteSettings
 from broker.model.units import MIB
 
 NO_LIMIT = 2**31 - 1
+
+Result = TypeVar("Result")
 
 # These are other names for facts: first short ones for use with sizes, then GridWay's.
 _SYNONYMS = {
@@ -34,73 +38,92 @@ _CHANGING = {
 CHANGING_FACTS = frozenset(_CHANGING | {name for name, fact in _SYNONYMS.items() if fact in _CHANGING})
 
 
-def facts_for(
-    site: SiteSettings, scheduler: str, queue: Queue, machine: Machine, machines: Sequence[Machine]
-) -> dict[str, Attribute]:
-    """Return one machine's facts, without those that the site does not report.
-
-    `machines` has all the machines of the queue.
-    """
-    reported = (
-        {"site": site.title, "scheduler": scheduler}
-        | _of_machine(machine)
-        | _of_queue(queue, machines)
-        | _of_gridway(site, scheduler, queue, machine)
-    )
-    facts: dict[str, Attribute] = {feature.lower(): True for feature in machine.features}
-    facts |= {name: value for name, value in reported.items() if value is not None}
-    stated = {name.lower(): value for name, value in site.attributes.items()}
-    facts |= stated
-    return facts | {name: facts[fact] for name, fact in _SYNONYMS.items() if fact in facts} | stated
-
-
-def _of_machine(machine: Machine) -> dict[str, Attribute | None]:
-    return {
-        "machine": machine.name,
-        "arch": machine.arch,
-        "os": machine.os,
-        "os_version": machine.os_version,
-        "cpus": machine.cpus,
-        "free_cpus": machine.free_cpus,
-        "sockets": machine.sockets,
-        "cores_per_socket": machine.cores_per_socket,
-        "threads_per_core": machine.threads_per_core,
-        "memory_mb": _in_mib(machine.memory_bytes),
-        "free_memory_mb": _in_mib(machine.free_memory_bytes),
-        "virtual_memory_mb": _in_mib(machine.virtual_memory_bytes),
-        "gpus": sum(machine.gpus.values()),
-        "free_gpus": machine.free_gpus,
-        "gpu_type": ",".join(sorted(filter(None, machine.gpus))),
-        "features": ",".join(machine.features),
-        "load": machine.load,
-    }
+_OF_MACHINE: dict[str, Callable[[Machine], Attribute | None]] = {
+    **{
+        name: attrgetter(name)
+        for name in (
+            *("arch", "os", "os_version", "cpus", "free_cpus", "free_gpus", "load"),
+            *("sockets", "cores_per_socket", "threads_per_core"),
+        )
+    },
+    "machine": attrgetter("name"),
+    "hostname": attrgetter("name"),
+    "memory_mb": lambda machine: _in_mib(machine.memory_bytes),
+    "free_memory_mb": lambda machine: _in_mib(machine.free_memory_bytes),
+    "virtual_memory_mb": lambda machine: _in_mib(machine.virtual_memory_bytes),
+    "gpus": lambda machine: sum(machine.gpus.values()),
+    "gpu_type": lambda machine: ",".join(sorted(filter(None, machine.gpus))),
+    "features": lambda machine: ",".join(machine.features),
+    "cpu_free": lambda machine: 100 * machine.free_cpus // max(machine.cpus, 1),
+}
 
 
-def _of_queue(queue: Queue, machines: Sequence[Machine]) -> dict[str, Attribute | None]:
+class QueueFacts:
+    """The facts of one queue's machines. A fact that the site does not report is left out."""
+
+    def __init__(
+        self, site: SiteSettings, scheduler: str, queue: Queue, members: Machines, user: str | None = None
+    ) -> None:
+        self._stated = {name.lower(): value for name, value in site.attributes.items()}
+        self._common = (
+            {"site": site.title, "scheduler": scheduler}
+            | ({"user": user} if user else {})
+            | _of_queue(queue, members)
+            | _of_gridway(site, scheduler, queue)
+        )
+
+    def evaluate(
+        self, question: Callable[[dict[str, Attribute]], Result], names: Iterable[str], machines: Machines
+    ) -> list[Result]:
+        """Answer the question for each machine. It is asked once for those that agree on the named facts."""
+        columns = {name: self._column(name, machines) for name in names}
+        rows = list(zip(*columns.values(), strict=True)) or [()] * len(machines)
+        answers = {
+            row: question({name: fact for name, fact in zip(columns, row, strict=True) if fact is not None})
+            for row in set(rows)
+        }
+        return list(map(answers.__getitem__, rows))
+
+    def is_reported(self, name: str, machines: Machines) -> bool:
+        return any(fact is not None for fact in self._column(name, machines))
+
+    def _column(self, name: str, machines: Machines) -> list[Attribute | None]:
+        """Return one fact of each machine. A machine's features fill in for facts that it lacks."""
+        fact = name if name in self._stated else _SYNONYMS.get(name, name)
+        if (value := self._stated.get(fact, self._common.get(fact))) is not None:
+            return [value] * len(machines)
+        column = list(map(_OF_MACHINE[fact], machines)) if fact in _OF_MACHINE else [None] * len(machines)
+        named = {each for kind in machines.kinds for each in kind.features if each.lower() in (name, fact)}
+        if not named:
+            return column
+        return [
+            True if value is None and not named.isdisjoint(machine.features) else value
+            for value, machine in zip(column, machines, strict=True)
+        ]
+
+
+def _of_queue(queue: Queue, machines: Machines) -> dict[str, Attribute | None]:
     slots = queue.slots or NO_LIMIT
     return {
         "queue": queue.name,
         "queue_machines": len(machines),
-        "queue_cpus": min(sum(each.cpus for each in machines), slots),
-        "queue_free_cpus": min(sum(m.free_cpus for m in machines if m.state is MachineState.UP), slots),
+        "queue_cpus": min(sum(map(attrgetter("cpus"), machines)), slots),
+        "queue_free_cpus": min(sum(key[1] * count for key, count in machines.at_present.items()), slots),
         "max_walltime_s": queue.max_walltime_s or NO_LIMIT,
         "pending_jobs": queue.pending_jobs,
         "pending_cpus": queue.pending_cpus,
     }
 
 
-def _of_gridway(
-    site: SiteSettings, scheduler: str, queue: Queue, machine: Machine
-) -> dict[str, Attribute | None]:
+def _of_gridway(site: SiteSettings, scheduler: str, queue: Queue) -> dict[str, Attribute | None]:
     """Return those of GridWay's variables that are not just another name for one of ours."""
     kind = _GRIDWAY_SCHEDULERS.get(scheduler, scheduler)
     minutes = queue.max_walltime_s // 60 if queue.max_walltime_s else NO_LIMIT
     return {
-        "hostname": site.host[0] if site.host else machine.name,
+        "hostname": site.host[0] if site.host else None,
         "lrms_type": kind,
         "lrms_name": f"jobmanager-{kind}",
         "fork_name": "jobmanager-fork",
-        "cpu_free": 100 * machine.free_cpus // max(machine.cpus, 1),
         "queue_status": "closed" if queue.closed else "active",
         "queue_dispatchtype": "immediate" if scheduler == "direct" else "batch",
         "queue_maxtime": minutes,

@@ -9,12 +9,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from broker.matching.expressions import parse_expression
-from broker.matching.facts import CHANGING_FACTS, facts_for
+from broker.matching.facts import CHANGING_FACTS, QueueFacts
 from broker.matching.layout import MisfitError, lay_out, whole_cards
 from broker.model.errors import FitsNowhereError, InvalidError
-from broker.model.inventory import Inventory, Machine, MachineState, Maintenance, Queue, canonical_arch
+from broker.model.inventory import (
+    Inventory,
+    Machine,
+    Machines,
+    MachineState,
+    Maintenance,
+    Queue,
+    canonical_arch,
+)
 from broker.model.resources import Layout, Needs, Shape
-from broker.model.sites import Attribute, SiteSettings
+from broker.model.sites import SiteSettings
 from broker.model.units import format_duration, format_size
 
 UNLIMITED_S = 365 * 86400  # Slurm assumes this for a job with no limit.
@@ -23,7 +31,7 @@ UNLIMITED_S = 365 * 86400  # Slurm assumes this for a job with no limit.
 class Candidate(Struct, frozen=True):
     queue: Queue
     layout: Layout
-    machines: tuple[Machine, ...]  # those that could take a part of the job
+    machines: Machines  # those that could take a part of the job
     rank: float | None = None
     obstacle: str | None = None  # why it cannot take the job at present
 
@@ -112,10 +120,9 @@ def assess_queues(
     if not queues:
         known = ", ".join(queue.name for queue in inventory.queues) or "none"
         return [Rejection(None, f"it has no queue {' or '.join(wanted) or 'open to you'} (it has: {known})")]
-    machines = {machine.name: machine for machine in inventory.machines}
     results: list[Candidate | Rejection] = []
     for queue in queues:
-        members = [machines[name] for name in queue.machines if name in machines]
+        members = inventory.members[queue.name]
         try:
             results.append(_QueueCheck(shape, site, scheduler, queue, members, inventory.user).candidate())
         except MisfitError as misfit:
@@ -132,7 +139,7 @@ class _QueueCheck(Struct):
     site: SiteSettings
     scheduler: str
     queue: Queue
-    members: Sequence[Machine]
+    members: Machines
     user: str | None
 
     def candidate(self) -> Candidate:
@@ -151,12 +158,12 @@ class _QueueCheck(Struct):
         if not self.queue.schedules_memory:
             layout = replace(layout, memory_per_node=None)
         if needs.reservation:  # The machines of a reservation show as draining, but this job may use them.
-            able = tuple(
+            able = Machines(
                 replace(each, state=MachineState.UP) if each.state is MachineState.DRAINING else each
                 for each in able
             )
         ranking = parse_expression(needs.rank) if needs.rank else None
-        rank = max(ranking.score(self._facts(each)) for each in able) if ranking else None
+        rank = max(self._facts().evaluate(ranking.score, ranking.names, able)) if ranking else None
         return Candidate(self.queue, layout, able, rank, obstacle or self.queue.closed)
 
     def _is_named(self) -> bool:
@@ -177,27 +184,25 @@ class _QueueCheck(Struct):
         if queue.whole_nodes and not self.shape.resources.exclusive:
             raise MisfitError(f"it gives only whole nodes; to accept that, give --exclusive, {remedy}")
 
-    def _chosen_machines(self) -> tuple[Sequence[Machine], str | None]:
+    def _chosen_machines(self) -> tuple[Machines, str | None]:
         """Return the machines that meet the needs which a scheduler cannot be told, and any obstacle."""
-        machines = self.members
-        for complaint, passes in _machine_tests(self.shape.needs, self.site.title):
-            if not (machines := [machine for machine in machines if passes(machine)]):
+        machines = _named_machines(self.shape.needs, self.site.title, self.members)
+        for complaint, passes in _system_tests(self.shape.needs):
+            if not (machines := machines.of_kinds(passes)):
                 raise MisfitError(complaint)
         if not (text := self.shape.needs.requires):
             return machines, None
-        requirement = parse_expression(text)
-        facts = [self._facts(machine) for machine in machines]
-        if meeting := [each for each, its in zip(machines, facts, strict=True) if requirement.holds(its)]:
+        requirement, facts = parse_expression(text), self._facts()
+        if meeting := machines.select(facts.evaluate(requirement.holds, requirement.names, machines)):
             return meeting, None
-        if unknown := sorted(requirement.names.difference(*facts)):
+        if unknown := sorted(name for name in requirement.names if not facts.is_reported(name, machines)):
             raise MisfitError(f"it reports no {', '.join(unknown)} for `{text}`; set its `attributes`")
         if requirement.names & CHANGING_FACTS:
             return machines, f"no machine meets `{text}` at present"
         raise MisfitError(f"no machine meets `{text}`")
 
-    def _facts(self, machine: Machine) -> dict[str, Attribute]:
-        facts = facts_for(self.site, self.scheduler, self.queue, machine, self.members)
-        return {"user": self.user, **facts} if self.user else facts
+    def _facts(self) -> QueueFacts:
+        return QueueFacts(self.site, self.scheduler, self.queue, self.members, self.user)
 
     def _check_limits(self, layout: Layout) -> None:
         queue = self.queue
@@ -209,13 +214,17 @@ class _QueueCheck(Struct):
             raise MisfitError(f"the job needs {asked} on a node, and the limit is {most}")
 
 
-def _machine_tests(needs: Needs, site: str) -> Iterator[tuple[str, Callable[[Machine], bool]]]:
+def _named_machines(needs: Needs, site: str, machines: Machines) -> Machines:
     hosts = {host.lower() for host in needs.hosts}
-    if hosts and site.lower() not in hosts:
-        yield (
-            f"it has none of the hosts {', '.join(needs.hosts)}",
-            lambda machine: not hosts.isdisjoint({machine.name.lower(), f"{site}/{machine.name}".lower()}),
-        )
+    if not hosts or site.lower() in hosts:
+        return machines
+    names = hosts | {host.removeprefix(f"{site.lower()}/") for host in hosts}
+    if named := machines.select(machine.name.lower() in names for machine in machines):
+        return named
+    raise MisfitError(f"it has none of the hosts {', '.join(needs.hosts)}")
+
+
+def _system_tests(needs: Needs) -> Iterator[tuple[str, Callable[[Machine], bool]]]:
     if arch := needs.arch:
         yield f"no machine is {arch}", lambda machine: _runs(machine.arch, canonical_arch(arch))
     if system := needs.os:
@@ -234,7 +243,7 @@ def clear_of(candidate: Candidate, windows: Iterable[Maintenance], now: float) -
     for window in sorted(windows, key=lambda window: window.start):
         if window.start < now + limit and now < window.end:
             down = set(window.machines)
-            machines = tuple(machine for machine in machines if down and machine.name not in down)
+            machines = machines.select(each.name not in down for each in machines) if down else Machines()
             if len(machines) < layout.nodes:
                 return replace(candidate, obstacle=candidate.obstacle or _maintenance_reason(window, now))
     return candidate if len(machines) == len(candidate.machines) else replace(candidate, machines=machines)

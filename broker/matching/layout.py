@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from itertools import chain
 
 from msgspec.structs import replace
 
-from broker.model.inventory import Machine, Queue
+from broker.model.inventory import Machine, Machines, Queue
 from broker.model.resources import Layout, Resources
 from broker.model.units import format_size, plural
 
@@ -18,14 +19,14 @@ class MisfitError(Exception):
 
 
 def lay_out(
-    resources: Resources, queue: Queue, machines: Sequence[Machine], *, name_hosts: bool
-) -> tuple[Layout, tuple[Machine, ...]]:
+    resources: Resources, queue: Queue, machines: Machines, *, name_hosts: bool
+) -> tuple[Layout, Machines]:
     """Return the layout on the fewest nodes that works, and the machines that can hold one node's part."""
     if not machines:
         raise MisfitError("it has no machines")
     machines, gpu_type = _equipped(resources, machines)
     first_misfit = None
-    for nodes in _node_counts(resources, len(machines)):
+    for nodes in _node_counts(resources, machines):
         tasks_per_node = resources.tasks_per_node or -(-resources.task_count // nodes)
         memory = max(resources.memory_per_node or 0, -(-(resources.memory_total or 0) // nodes))
         try:
@@ -51,30 +52,37 @@ def lay_out(
     raise first_misfit or AssertionError("there is always one node count to try")
 
 
-def _node_counts(resources: Resources, machines: int) -> Iterable[int]:
+def _node_counts(resources: Resources, machines: Machines) -> Iterable[int]:
+    """A single node is always tried, because its misfit is the one that is reported."""
     if resources.node_count:
         return [resources.node_count]
-    return range(1, min(resources.task_count, machines) + 1)
+    most_tasks = max(machine.cpus for machine in machines.kinds) // (resources.cpus_per_task or 1)
+    fewest = -(-resources.task_count // most_tasks) if most_tasks else len(machines) + 1
+    return chain([1], range(max(fewest, 2), min(resources.task_count, len(machines)) + 1))
 
 
-def _equipped(resources: Resources, machines: Sequence[Machine]) -> tuple[Sequence[Machine], str | None]:
+def _equipped(resources: Resources, machines: Machines) -> tuple[Machines, str | None]:
     """Return the machines with the features and GPUs, and the site's spelling of the GPU type."""
     for feature in resources.features:
-        if not (machines := [machine for machine in machines if feature in machine.features]):
+        if not (machines := _with_feature(machines, feature)):
             raise MisfitError(f"no machine has the feature {feature}")
     if not (count := resources.gpus_per_node):
         return machines, None
     types = sorted(
-        {kind for machine in machines for kind in machine.gpus}, key=lambda kind: (len(kind), kind)
+        {kind for machine in machines.kinds for kind in machine.gpus}, key=lambda kind: (len(kind), kind)
     )
     wanted = resources.gpu_type
     gpu_type = wanted and next((kind for kind in types if _names_type(wanted, kind)), wanted)
-    if able := [machine for machine in machines if _gpus(machine, gpu_type) >= count]:
+    if able := machines.of_kinds(lambda machine: _gpus(machine, gpu_type) >= count):
         return able, gpu_type
     asked = plural(count, f"{wanted} GPU" if wanted else "GPU")
-    best = max(machines, key=lambda machine: _gpus(machine, None)).gpus
+    best = max(machines.kinds, key=lambda machine: _gpus(machine, None)).gpus
     present = ", ".join(plural(number, f"{kind} GPU".strip()) for kind, number in best.items())
     raise MisfitError(f"the job needs {asked} on a node, and the best machine has {present or 'none'}")
+
+
+def _with_feature(machines: Machines, feature: str) -> Machines:
+    return machines.of_kinds(lambda machine: feature in machine.features)
 
 
 def _names_type(wanted: str, kind: str) -> bool:
@@ -90,16 +98,14 @@ def _gpus(machine: Machine, gpu_type: str | None) -> int:
     return machine.gpus.get(gpu_type, 0) if gpu_type else sum(machine.gpus.values())
 
 
-def _large_enough(machines: Sequence[Machine], cpus: int, memory: int) -> tuple[Machine, ...]:
-    wide = [machine for machine in machines if machine.cpus >= cpus]
+def _large_enough(machines: Machines, cpus: int, memory: int) -> Machines:
+    wide = machines.of_kinds(lambda machine: machine.cpus >= cpus)
     if not wide:
-        most = max(machine.cpus for machine in machines)
+        most = max(machine.cpus for machine in machines.kinds)
         raise MisfitError(f"the job needs {cpus} CPUs on a node, and the largest machine has {most}")
-    able = tuple(
-        machine for machine in wide if machine.memory_bytes is None or machine.memory_bytes >= memory
-    )
+    able = wide.of_kinds(lambda machine: machine.memory_bytes is None or machine.memory_bytes >= memory)
     if not able:
-        largest = format_size(max(machine.memory_bytes or 0 for machine in wide))
+        largest = format_size(max(machine.memory_bytes or 0 for machine in wide.kinds))
         raise MisfitError(
             f"the job needs {format_size(memory)} on a node, and the largest machine has {largest}"
         )
@@ -114,21 +120,21 @@ def _check_node_count(nodes: int, able: int, queue: Queue) -> None:
 
 
 def whole_cards(
-    resources: Resources, machines: Sequence[Machine], *, queue_is_named: bool
-) -> tuple[Resources, Sequence[Machine]]:
+    resources: Resources, machines: Machines, *, queue_is_named: bool
+) -> tuple[Resources, Machines]:
     """Hide MIG slices, which a scheduler counts as GPUs, unless the job names one or a queue of them."""
     if not resources.gpus_per_node or _SLICE.search(resources.gpu_type or ""):
         return resources, machines
-    kinds = {kind for machine in machines for kind in machine.gpus}
+    kinds = {kind for machine in machines.kinds for kind in machine.gpus}
     slices = sorted(filter(_SLICE.search, kinds))
     if not slices or (queue_is_named and len(slices) == len(kinds)):
         return resources, machines
     if len(slices) == len(kinds):
         raise MisfitError(f"it has only slices of GPUs; name one as the GPU type, such as {slices[0]}")
-    whole = [
+    whole = Machines(
         replace(each, gpus={kind: count for kind, count in each.gpus.items() if kind not in slices})
         for each in machines
-    ]
+    )
     # Without a type the scheduler could still choose a slice, so the most plentiful card is named.
     cards = Counter(
         kind for each in whole for kind, count in each.gpus.items() if count >= resources.gpus_per_node

@@ -33,9 +33,11 @@ def size_pilot(offer: Offer, most_workers: int, backlog: int, pack_time_s: float
         return Amount(2**31 if cpus is None else cpus, 2**62 if memory is None else memory, gpus).holds(need)
 
     limits = [most_workers, offer.capacity, fitting(queue.max_cpus, queue.max_memory_per_node)]
-    limits += [fitting(each.cpus, each.memory_bytes, sum(each.gpus.values())) for each in machines]
+    limits += [fitting(each.cpus, each.memory_bytes, sum(each.gpus.values())) for each in machines.kinds]
     if offer.startable > 0:
-        widest = max(fitting(each.free_cpus, each.free_memory_bytes, each.free_gpus) for each in machines)
+        widest = max(
+            (fitting(cpus, memory, gpus) for _, cpus, memory, gpus in machines.at_present), default=0
+        )
         limits += [offer.startable, widest or offer.startable]
     workers = max(min(limits), 1)
 

@@ -56,7 +56,7 @@ def usual_queues(shape: Shape, candidates: Sequence[Candidate]) -> list[Candidat
 
 
 def _has_machine_without_gpus(candidate: Candidate) -> bool:
-    return not all(machine.gpus for machine in candidate.machines)
+    return not all(machine.gpus for machine in candidate.machines.kinds)
 
 
 def in_turn(offers: Sequence[Offer]) -> Iterator[tuple[int, Prospect]]:

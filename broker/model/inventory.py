@@ -1,15 +1,18 @@
 """An inventory holds a site's queues, machines and modules as it reported them. None means unreported."""
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import compress
 
 from msgspec import Struct
 
 from broker.model.resources import OPTIONAL
 
 _MOST_SHOWN = 5
+_MOST_SUBSETS = 32
 
 _ARCH_SPELLINGS = {
     "amd64": "x86_64",
@@ -50,6 +53,52 @@ class Machine(Struct, frozen=True, kw_only=True):
     cores_per_socket: int | None = None
     threads_per_core: int | None = None
     load: float | None = None
+
+
+# A key has a machine's CPUs, and then the CPUs, memory and GPUs that it can give.
+MachineCounts = Counter[tuple[int, int, int | None, int]]
+
+
+class Machines(tuple[Machine, ...]):
+    """A cluster has many machines, but few kinds of them. All shapes share what is counted here."""
+
+    def __init__(self, _: Iterable[Machine] = ()) -> None:
+        self._subsets: dict[bytes, Machines] = {}
+        numbers: dict[object, int] = {}
+        self._kind_numbers = [
+            numbers.setdefault(
+                (m.cpus, m.memory_bytes, m.features, m.arch, m.os, *m.gpus.items()), len(numbers)
+            )
+            for m in self
+        ]
+        # This has one machine for each combination of hardware and system.
+        self.kinds = list(dict(zip(self._kind_numbers, self, strict=True)).values())
+        up = [m for m in self if m.state is MachineState.UP]
+        self.when_empty: MachineCounts = Counter(
+            (m.cpus, m.cpus, m.memory_bytes or None, sum(m.gpus.values())) for m in up
+        )
+        self.at_present: MachineCounts = Counter(
+            (m.cpus, m.free_cpus, _free_memory(m), m.free_gpus) for m in up
+        )
+
+    def of_kinds(self, passes: Callable[[Machine], object]) -> "Machines":
+        """Return those that pass a test which reads only their hardware and system."""
+        verdicts = [bool(passes(kind)) for kind in self.kinds]
+        return self if all(verdicts) else self.select(map(verdicts.__getitem__, self._kind_numbers))
+
+    def select(self, verdicts: Iterable[bool]) -> "Machines":
+        """Return those whose verdict is true."""
+        if all(key := bytes(verdicts)):
+            return self
+        if key not in self._subsets:
+            if len(self._subsets) >= _MOST_SUBSETS:
+                self._subsets.clear()
+            self._subsets[key] = Machines(compress(self, key))
+        return self._subsets[key]
+
+
+def _free_memory(machine: Machine) -> int | None:
+    return machine.memory_bytes or None if machine.free_memory_bytes is None else machine.free_memory_bytes
 
 
 class Queue(Struct, frozen=True, kw_only=True):
@@ -130,7 +179,7 @@ def _may_have(listing: bytes, name: str) -> bool:
     return any(each.lower().startswith(wanted) for each in _by_package(listing).get(_package(wanted), ()))
 
 
-class Inventory(Struct, frozen=True, kw_only=True):
+class Inventory(Struct, frozen=True, kw_only=True, dict=True):
     queues: tuple[Queue, ...]
     machines: tuple[Machine, ...]
     maintenance: tuple[Maintenance, ...] = ()
@@ -139,3 +188,18 @@ class Inventory(Struct, frozen=True, kw_only=True):
     max_array_size: int | None = None
     warnings: tuple[str, ...] = ()  # `broker site check` shows these to the user.
     modules: Modules | None = None
+
+    @cached_property
+    def members(self) -> dict[str, Machines]:
+        """The machines of each queue. Queues with the same machines share one object."""
+        named = {machine.name: machine for machine in self.machines}
+        shared = {
+            names: Machines(named[name] for name in names if name in named)
+            for names in {queue.machines for queue in self.queues}
+        }
+        return {queue.name: shared[queue.machines] for queue in self.queues}
+
+    @cached_property
+    def full_names(self) -> dict[str, str]:
+        """The machines' names, by the part before the domain."""
+        return {machine.name.partition(".")[0]: machine.name for machine in reversed(self.machines)}

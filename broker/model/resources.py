@@ -163,7 +163,7 @@ class Freight(Struct, frozen=True):
     size: int  # An unknown size is 0.
 
 
-class Shape(Struct, frozen=True):
+class Shape(Struct, frozen=True, cache_hash=True):
     """Jobs of one shape are matched once and may share a native array."""
 
     owner: str

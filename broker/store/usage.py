@@ -58,7 +58,7 @@ def report(
             runs=row["runs"],
             core_hours=row["core_s"] / HOUR,
             gpu_hours=row["gpu_s"] / HOUR,
-            mean_wait_s=row["wait_s"] / row["runs"],
+            mean_wait_s=row["wait_s"] / max(row["runs"], 1),
             cost=row["cost"],
         )
         for row in connection.execute(query).mappings()

@@ -8,7 +8,7 @@ import pytest
 from broker.adapters.registry import adapter_class
 from broker.adapters.requests import as_written
 from broker.matching.layout import lay_out
-from broker.model.inventory import Machine, Queue
+from broker.model.inventory import Machine, Machines, Queue
 from broker.model.resources import Needs
 from broker.model.sites import SiteSettings
 from broker.model.spec import JobSpec
@@ -29,7 +29,9 @@ OWN = {
 def told(spec, scheduler="slurm", **laid_out):
     """The options of the submit command, without those that every job has."""
     spec = msgspec.json.decode(msgspec.json.encode(spec), type=JobSpec)
-    layout, _ = lay_out(spec.resources, Queue(name="short", machines=()), MACHINES, name_hosts=False)
+    layout, _ = lay_out(
+        spec.resources, Queue(name="short", machines=()), Machines(MACHINES), name_hosts=False
+    )
     layout = msgspec.structs.replace(layout, **laid_out)
     settings = {"submit_args": spec.needs.submit_args}
     if scheduler == "gridengine":

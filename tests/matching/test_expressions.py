@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from broker.matching.expressions import MAX_LENGTH, MAX_NESTING, parse_expression
-from broker.matching.facts import CHANGING_FACTS, facts_for
+from broker.matching.facts import _OF_MACHINE, _SYNONYMS, CHANGING_FACTS, QueueFacts
 from broker.model.errors import InvalidError
-from broker.model.inventory import Machine, MachineState, Queue
+from broker.model.inventory import Machine, Machines, MachineState, Queue
 from broker.model.sites import SiteSettings
 from broker.model.units import GIB
 
@@ -34,6 +34,15 @@ NODE = Machine(
 )
 BROKEN = Machine(name="n2", cpus=8, free_cpus=8, state=MachineState.DOWN)
 QUEUE = Queue(name="long", machines=("n1", "n2"), max_walltime_s=7200)
+
+
+def facts_for(site, scheduler, queue, machine, members):
+    """Return all the facts of one machine."""
+    facts = QueueFacts(site, scheduler, queue, Machines(members))
+    names = {*_OF_MACHINE, *_SYNONYMS, *facts._common, *map(str.lower, (*site.attributes, *machine.features))}
+    return facts.evaluate(dict, names, Machines([machine]))[0]
+
+
 FACTS = facts_for(SITE, "gridengine", QUEUE, NODE, [NODE, BROKEN])
 
 

@@ -1,8 +1,8 @@
 """Jobs that wait for other jobs. A parent always has the lower number, so there can be no cycle."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from broker.engine.state.shape_queue import NONE, LiveSubmission
+from broker.engine.state.shape_queue import LiveSubmission
 from broker.engine.state.world import World
 from broker.model.errors import InvalidError, NotFoundError
 from broker.model.events import ParentProgress
@@ -49,20 +49,28 @@ def resolve_parents(world: World, live: LiveSubmission, parents: Mapping[int, Pa
 
 
 def register_with_parents(world: World, live: LiveSubmission) -> None:
-    for dependency in live.submission.spec.after:
-        if parent := world.submissions.get(parent_of(dependency).number):
-            parent.children[live.submission.number] = None
+    for number, positions in positions_by_parent(live.submission.spec).items():
+        if parent := world.submissions.get(number):
+            parent.children[live.submission.number] = positions
 
 
-def notify_children(world: World) -> None:
+def positions_by_parent(spec: JobSpec) -> dict[int, list[int]]:
+    positions: dict[int, list[int]] = {}
+    for at, dependency in enumerate(spec.after):
+        positions.setdefault(parent_of(dependency).number, []).append(at)
+    return positions
+
+
+def notify_children(world: World) -> Iterator[None]:
     """Tell children that their parents have ended. A failure is passed on to all descendants."""
     while world.recent_ends:
         parent, indices, state = world.recent_ends.pop()
         is_array = parent.submission.spec.array is not None
-        for child in filter(None, map(world.submissions.get, sorted(parent.children))):
-            for at, dependency in enumerate(child.submission.spec.after):
-                if parent_of(dependency).number == parent.submission.number:
+        for number, positions in sorted(parent.children.items()):
+            if child := world.submissions.get(number):
+                for at in positions:
                     _note_parent_ends(world, child, at, indices, is_array=is_array, done=state is State.DONE)
+        yield
 
 
 def _note_parent_ends(
@@ -95,6 +103,6 @@ def awaited_by(live: LiveSubmission, index: int | None) -> list[str]:
     return [
         dependency.job or ""
         for dependency, awaited in zip(submission.spec.after, submission.awaiting, strict=True)
-        if awaited != NONE
+        if awaited
         and (not dependency.by_index or (index in awaited if index is not None else not live.unblocked()))
     ]

@@ -107,9 +107,8 @@ def _start(world: World, site: Site, job: Job, sighting: AttemptStatus) -> None:
 
 
 def _machine_name(site: Site, host: str) -> str:
-    machines = site.record.inventory.machines if site.record.inventory else ()
-    short = host.partition(".")[0]
-    return next((machine.name for machine in machines if machine.name.partition(".")[0] == short), host)
+    inventory = site.record.inventory
+    return inventory.full_names.get(host.partition(".")[0], host) if inventory else host
 
 
 def end_attempt(world: World, site: Site, job: Job, ending: Ending | None = None) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from broker.engine.lifecycle import refusals
 from broker.engine.state.penalties import WHOLE_SITE
 from broker.engine.state.site import Site
+from broker.engine.state.usage import idle_usage
 from broker.engine.state.world import World
 from broker.model.evidence import AttemptStatus
 from broker.model.native import NativeJob, Phase
@@ -65,7 +66,7 @@ def retire(world: World, allocation: Allocation, slots: Iterable[int], *, cancel
     site = world.sites[allocation.site]
     site.load.count_pilots(allocation, -1)
     for slot in list(slots):
-        del allocation.pilots[slot]
+        world.usage.note_pilot_end(site, allocation, allocation.pilots.pop(slot), world.now)
         site.polling.observations.pop(allocation.place(slot), None)
         if cancel:
             allocation.unwanted.add(slot)
@@ -84,3 +85,15 @@ def reinstate(world: World, site: Site, sighting: AttemptStatus) -> None:
         allocation.pilots[sighting.place.slot] = Pilot(sighting.claimed_by, world.now)
         site.load.count_pilots(allocation, 1)
         world.needs_placement = True
+
+
+def book_idle_time(world: World) -> None:
+    """Book what a pool's pilots held beyond the time of its jobs, once the pool and its jobs have gone."""
+    for shape, name in list(world.usage.unused_s):
+        allocations = (each for each in world.pack_allocations.get(shape, {}).values() if each.site == name)
+        if not any(each.pilots or world.sites[name].jobs[each.token] for each in allocations):
+            seconds = world.usage.unused_s.pop((shape, name))
+            if seconds > 0 and (site := world.sites.get(name)):
+                usage = idle_usage(site, shape, seconds, world.now)
+                world.usage.book(usage, world.now, world.scheduling.half_life)
+                world.changes.usage.append(usage)

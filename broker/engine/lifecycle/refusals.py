@@ -21,6 +21,7 @@ def rule_out(world: World, allocation: Allocation, queue: str | None, reason: st
         until = world.now + _remember_s(world)
         shape_queue.refusals[allocation.site, queue] = Pause(until, reason)
         shape_queue.fits.pop(allocation.site, None)
+        world.line.refused[shape_queue] = None
         # Earlier refusals must outlast this one, or a job could go round its queues for ever.
         for refusal in shape_queue.refusals.values():
             refusal.until = until
@@ -31,12 +32,16 @@ def _remember_s(world: World) -> float:
 
 
 def forget_old(world: World) -> None:
-    for shape_queue in world.shape_queues.values():
+    for shape_queue in list(world.line.refused):
         expired = [key for key, refusal in shape_queue.refusals.items() if refusal.until <= world.now]
         for name, queue in expired:
             del shape_queue.refusals[name, queue]
             shape_queue.fits.pop(name, None)
-    for site in world.sites.values():
+        if not shape_queue.refusals:
+            del world.line.refused[shape_queue]
+            shape_queue.cached_offers.reach = None
+            world.line.note_change(shape_queue)
+    for site in (each for each in world.sites.values() if each.penalties.streaks):
         for key in [key for key, streak in site.penalties.streaks.items() if streak.until <= world.now]:
             del site.penalties.streaks[key]
 

@@ -1,12 +1,15 @@
 """Gather every site's offer for a shape. Each is cached until its site changes, and also explains a wait."""
 
+import math
+from itertools import islice
 from operator import attrgetter
 
 from msgspec.structs import replace
 
 from broker.engine.placement import locality
 from broker.engine.placement.site_offer import make_offer
-from broker.engine.state.shape_queue import CachedOffer, Match, ShapeQueue
+from broker.engine.state.cached_offers import CachedOffer
+from broker.engine.state.shape_queue import Match, ShapeQueue
 from broker.engine.state.world import World
 from broker.matching.ranking import Offer
 from broker.model.views import Verdict
@@ -16,6 +19,9 @@ _FIT_ORDER = {"now": 0, "later": 1, "unknown": 2, "never": 3}
 # Each job's end changes the estimate of run time, and a new estimate invalidates every cached offer.
 # So with many sites, an estimate is kept for a while.
 FEW_SITES, ESTIMATE_S_PER_SITE = 10, 0.1
+# With many sites, most changes only alter how much room a site has to spare. A placement makes this many
+# of those offers again, the oldest first, besides those that it is about to take.
+RENEWED_AT_ONCE = 5
 VERDICTS_KEPT = 50  # A placed job keeps this many verdicts for `broker why`.
 
 
@@ -28,23 +34,47 @@ def gather(world: World, shape_queue: ShapeQueue) -> tuple[list[Offer], Match]:
 
 def note_site_changes(world: World) -> None:
     """Find the sites that have changed. The other functions here see the sites as of the last call."""
-    for site in world.sites.values():
-        if site.has_changed:
-            world.site_changes.check(site, world.now)
+    marked = world.marked_sites.for_offers
+    for site in filter(None, map(world.sites.get, marked)):
+        world.site_changes.check(site, world.now)
+    marked.clear()
 
 
-def with_room(world: World, shape_queue: ShapeQueue) -> list[Offer]:
-    """Return the offers that have room, best first. This is cheap while no site changes."""
-    _refresh(world, shape_queue)
-    cached_offers = sorted(shape_queue.with_room.values(), key=_ORDER)
-    found = [
-        each.offer for each in cached_offers if each.offer and shape_queue.ready_count <= each.most_ready
-    ]
+def with_room(world: World, shape_queue: ShapeQueue, jobs: float = math.inf) -> list[Offer]:
+    """Return the offers that have room, best first. With many sites, return only enough for so many jobs."""
+    if len(world.sites) <= FEW_SITES or jobs >= len(world.sites):
+        refresh(world, shape_queue)
+        shape_queue.weighed = _first_with_room(shape_queue, None)
+    else:
+        shape_queue.weighed = _best_of_many(world, shape_queue, int(jobs))
+    found = [each.offer for each in shape_queue.weighed if each.offer]
     return [each for each in locality.without_needless_copies(world, shape_queue, found) if each.room]
 
 
+def _first_with_room(shape_queue: ShapeQueue, count: int | None) -> list[CachedOffer]:
+    ranked = shape_queue.cached_offers.with_room
+    return list(islice((each for each in ranked if shape_queue.ready_count <= each.most_ready), count))
+
+
+def _best_of_many(world: World, shape_queue: ShapeQueue, count: int) -> list[CachedOffer]:
+    """Return current offers. An outdated one can be passed over only for others that start jobs at once."""
+    cached_offers, shape = shape_queue.cached_offers, shape_queue.shape
+    if shape.data_sets or shape.freight or shape.environment:
+        refresh(world, shape_queue)  # Where these are matters more than which site is emptiest.
+        return _first_with_room(shape_queue, None)
+    _note_outdated(world, shape_queue)
+    best = [each.site for each in _first_with_room(shape_queue, count + RENEWED_AT_ONCE)]
+    names = dict.fromkeys([*best, *islice(cached_offers.outdated, RENEWED_AT_ONCE)])
+    _renew(world, shape_queue, [name for name in names if name in cached_offers.outdated])
+    prompt = [cached_offers[name] for name in names if cached_offers[name].starts_at_once]
+    if len(prompt) >= count and all(cached_offers[name].starts_at_once for name in best[:count]):
+        return sorted(prompt, key=_ORDER)
+    refresh(world, shape_queue)
+    return _first_with_room(shape_queue, count + RENEWED_AT_ONCE)
+
+
 def match(world: World, shape_queue: ShapeQueue) -> Match:
-    _refresh(world, shape_queue)
+    refresh(world, shape_queue)
     if not shape_queue.match:
         best = [cached.verdicts[0] for _, cached in _best_first(shape_queue)]
         others = [
@@ -62,7 +92,13 @@ def match_to_record(world: World, shape_queue: ShapeQueue) -> Match:
     if len(world.sites) <= FEW_SITES:
         return match(world, shape_queue)
     if not shape_queue.placed_by or shape_queue.placed_by.time != world.now:
-        shape_queue.placed_by = Match(world.now, match(world, shape_queue).verdicts[:VERDICTS_KEPT])
+        ranked = shape_queue.cached_offers.with_room
+        if len(ranked) < VERDICTS_KEPT or shape_queue.shape.needs.pack:
+            verdicts = match(world, shape_queue).verdicts
+        else:
+            best = {each.site: each for each in (*shape_queue.weighed, *ranked[:VERDICTS_KEPT])}
+            verdicts = [each.verdicts[0] for each in best.values()]
+        shape_queue.placed_by = Match(world.now, verdicts[:VERDICTS_KEPT])
     return shape_queue.placed_by
 
 
@@ -71,13 +107,21 @@ def could_ever_run(world: World, shape_queue: ShapeQueue) -> bool:
     if any(fit.options for fit in shape_queue.fits.values()):
         return True
     note_site_changes(world)
-    _refresh(world, shape_queue)
-    cached_offers = shape_queue.cached_offers.values()
-    return any(verdict.fit != "never" for cached in cached_offers for verdict in cached.verdicts)
+    refresh(world, shape_queue)
+    return bool(shape_queue.cached_offers.reach)
 
 
-def _refresh(world: World, shape_queue: ShapeQueue) -> None:
-    """Make new offers for the sites that have changed, or for all if the offers' other inputs have."""
+def refresh(world: World, shape_queue: ShapeQueue) -> None:
+    """Make all the shape's offers current."""
+    _note_outdated(world, shape_queue)
+    _renew(world, shape_queue, list(shape_queue.cached_offers.outdated))
+
+
+def _note_outdated(world: World, shape_queue: ShapeQueue) -> None:
+    """Renew the offers of changed sites, or of all if their other inputs have changed.
+
+    An offer that could start a job at once is only marked as outdated.
+    """
     if abs(world.now - shape_queue.run_s_since) >= ESTIMATE_S_PER_SITE * (len(world.sites) - FEW_SITES):
         shape_queue.run_s, shape_queue.run_s_since = world.history.run_s(shape_queue.shape), world.now
     offer_inputs: tuple[object, ...] = (
@@ -90,15 +134,26 @@ def _refresh(world: World, shape_queue: ShapeQueue) -> None:
         offer_inputs += (data_sets, locality.out_of_reach(world, data_sets))
     if offer_inputs != shape_queue.offer_inputs:
         shape_queue.offer_inputs, shape_queue.sites_version = offer_inputs, 0
-    for name in world.site_changes.changed_since(shape_queue.sites_version):
-        site = world.sites.get(name)
-        if site and site.configured and site.settings.admits(shape_queue.shape.owner):
-            shape_queue.cached_offers[name] = cached = make_offer(world, site, shape_queue)
-            shape_queue.with_room.pop(name, None)
-            if cached.offer and cached.offer.room:
-                shape_queue.with_room[name] = cached
-            shape_queue.match = None
+    cached_offers, version = shape_queue.cached_offers, shape_queue.sites_version
     shape_queue.sites_version = world.site_changes.version
+    urgent = []
+    for name in world.site_changes.changed_since(version):
+        if version and (cached := cached_offers.get(name)) and cached.starts_at_once:
+            cached_offers.outdated[name] = None
+        else:
+            urgent.append(name)
+    _renew(world, shape_queue, urgent)
+
+
+def _renew(world: World, shape_queue: ShapeQueue, names: list[str]) -> None:
+    cached_offers = shape_queue.cached_offers
+    for site in filter(None, map(world.sites.get, names)):
+        if site.configured and site.settings.admits(shape_queue.shape.owner):
+            cached_offers.put(make_offer(world, site, shape_queue))
+            shape_queue.match = None
+    if cached_offers.reach is None:
+        cached_offers.reach = cached_offers.possible_sites()
+        shape_queue.on_change(shape_queue)
 
 
 def _best_first(shape_queue: ShapeQueue) -> list[tuple[Offer, CachedOffer]]:

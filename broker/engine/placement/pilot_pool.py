@@ -37,23 +37,18 @@ class PilotPool:
         return len(self.unstarted) + self.running
 
 
-def manage_pools(world: World) -> None:
-    packed = [
-        each.shape for each in world.shape_queues.values() if each.shape.needs.pack and each.ready_count
-    ]
-    for shape in dict.fromkeys([*world.pack_allocations, *packed]):
-        shape_queue, pools = world.shape_queues.get(shape), _pools_of(world, shape)
-        ready = shape_queue.ready_count if shape_queue else 0
-        if shape_queue and (ready or any(pool.unstarted for pool in pools.values())):
-            ranked, _ = offers.gather(world, shape_queue)
-            _add_pilots(
-                world, shape_queue, locality.without_needless_copies(world, shape_queue, ranked), pools
-            )
-            _send_bundles(world, shape_queue, ranked, pools)
-            _even_out(world, shape_queue, list(pools.values()))
-        else:  # Pilots that have started end by themselves once they are idle.
-            for allocation, slot in (each for pool in pools.values() for each in pool.queued):
-                pilots.retire(world, allocation, [slot], cancel=True)
+def manage(world: World, shape: Shape, most_workers: float = math.inf) -> None:
+    """Bring a shape's pools in line with its backlog. This adds no more than `most_workers`."""
+    shape_queue, pools = world.shape_queues.get(shape), _pools_of(world, shape)
+    if shape_queue and (shape_queue.ready_count or any(pool.unstarted for pool in pools.values())):
+        ranked, _ = offers.gather(world, shape_queue)
+        worthwhile = locality.without_needless_copies(world, shape_queue, ranked)
+        _add_pilots(world, shape_queue, worthwhile, pools, most_workers)
+        _send_bundles(world, shape_queue, ranked, pools)
+        _even_out(world, shape_queue, list(pools.values()))
+    else:  # Pilots that have started end by themselves once they are idle.
+        for allocation, slot in (each for pool in pools.values() for each in pool.queued):
+            pilots.retire(world, allocation, [slot], cancel=True)
 
 
 def _pools_of(world: World, shape: Shape) -> dict[str, PilotPool]:
@@ -77,13 +72,18 @@ def _pools_of(world: World, shape: Shape) -> dict[str, PilotPool]:
 
 
 def _add_pilots(
-    world: World, shape_queue: ShapeQueue, ranked: list[Offer], pools: dict[str, PilotPool]
+    world: World,
+    shape_queue: ShapeQueue,
+    ranked: list[Offer],
+    pools: dict[str, PilotPool],
+    most_workers: float,
 ) -> None:
     backlog = shape_queue.ready_count + sum(pool.load for pool in pools.values())
     usable = [pool for pool in pools.values() if not pool.site.obstacle()]
     missing = workers_wanted(backlog) - sum(pool.workers + pool.coming - pool.overdue for pool in usable)
     if missing > 0:  # The pool grows by doubling, or a trickle of jobs would get a pilot each.
         missing = max(missing, min(sum(pool.workers for pool in usable), SMALL_POOL))
+    missing = int(min(missing, most_workers))
     with_pilots = {pool.site.name for pool in usable if pool.workers or pool.coming}
     shunned = shape_queue.first().shunned() if shape_queue.ready_count else []
     if left := next((name for name in shunned if with_pilots <= {name}), None):

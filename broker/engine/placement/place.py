@@ -1,35 +1,72 @@
 """Send waiting jobs to the sites with room."""
 
+from collections.abc import Generator, Iterator
+
+from broker.engine.lifecycle import pilots
 from broker.engine.lifecycle.recall import fail_ready_jobs
-from broker.engine.placement import locality, offers, pilot_pool, priority, start_upload
+from broker.engine.placement import candidates, locality, offers, pilot_pool, priority, start_upload
 from broker.engine.state.shape_queue import ShapeQueue
 from broker.engine.state.world import World
 from broker.matching.ranking import Offer, share_out
 from broker.model.records import Ending, Role
+from broker.model.resources import Shape
 from broker.model.sites import SiteSettings
 from broker.model.states import Cause
 
 
-def place(world: World) -> None:
-    if not world.pack_allocations and not any(each.ready_count for each in world.shape_queues.values()):
-        priority.reserve(world, [])
-        return
+def place(world: World) -> Iterator[None]:
+    """Place what can be placed. This yields wherever the caller may pause and answer queries."""
+    yield from world.line.update(world.now)
     offers.note_site_changes(world)
-    for shape_queue in world.shape_queues.values():
+    for shape_queue in list(world.line.refused):
         if shape_queue.ready_count and shape_queue.refusals and not offers.could_ever_run(world, shape_queue):
             _give_up(world, shape_queue)
-        if shape_queue.ready_count and shape_queue.unserved_since is None:
-            shape_queue.unserved_since = world.now
-    groups = priority.share_groups(world)
-    for shape_queue, most in priority.turns(world, groups):
-        if not shape_queue.shape.needs.pack:
-            _serve(world, shape_queue, most)
-    pilot_pool.manage_pools(world)
+    with_pools: set[Shape] = set()
+    if len(world.line) <= candidates.AT_ONCE:
+        world.line.to_scan.clear()
+        groups = priority.share_groups(world, world.line)
+        yield from _take_turns(world, groups, with_pools)
+    else:
+        yield from _place_from_long_line(world, with_pools)
+        groups = priority.share_groups(world, candidates.for_reservations(world))
+    for shape in [each for each in world.pack_allocations if each not in with_pools]:
+        pilot_pool.manage(world, shape)
+        yield
+    pilots.book_idle_time(world)
     priority.reserve(world, groups)
 
 
-def _serve(world: World, shape_queue: ShapeQueue, most: int) -> None:
-    ranked = offers.with_room(world, shape_queue)
+def _place_from_long_line(world: World, with_pools: set[Shape]) -> Iterator[None]:
+    """Serve the front of the line for as long as it takes room, and then a part of the rest."""
+    while True:
+        front, is_whole = candidates.front(world)
+        has_sent = yield from _take_turns(world, priority.share_groups(world, front), with_pools)
+        yield from world.line.update(world.now)
+        if is_whole or not has_sent:
+            break
+    if further := candidates.further(world, is_urgent=not is_whole):
+        groups = priority.share_groups(world, dict.fromkeys(front + further))
+        yield from _take_turns(world, groups, with_pools)
+
+
+def _take_turns(
+    world: World, groups: list[priority.ShareGroup], with_pools: set[Shape]
+) -> Generator[None, None, bool]:
+    """Return whether anything was sent."""
+    actions = len(world.actions)
+    for grant in priority.turns(world, groups):
+        if not grant:
+            yield
+        elif not (shape := grant.shape_queue.shape).needs.pack:
+            _serve(world, grant.shape_queue, grant.offers, grant.most)
+        elif shape not in with_pools:
+            with_pools.add(shape)
+            pilot_pool.manage(world, shape, most_workers=grant.fair_part)
+            offers.note_site_changes(world)
+    return len(world.actions) > actions
+
+
+def _serve(world: World, shape_queue: ShapeQueue, ranked: list[Offer], most: int) -> None:
     most = locality.count_alike(world, shape_queue, most)
     shares, turn = share_out(ranked, most), world.turn
     while shares:

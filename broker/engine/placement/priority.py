@@ -1,7 +1,7 @@
 """Decide whose jobs leave the gateway first, and how many of them go before the next owner's turn."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
@@ -25,13 +25,22 @@ class ShareGroup(NamedTuple):
     shape_queues: list[ShapeQueue]
 
 
-def share_groups(world: World) -> list[ShareGroup]:
+class Grant(NamedTuple):
+    """One shape's turn."""
+
+    shape_queue: ShapeQueue
+    offers: list[Offer]
+    most: int  # The shape may send this many jobs now.
+    fair_part: float  # Its part of the room holds this many jobs. That is infinite if no other group waits.
+
+
+def share_groups(world: World, among: Iterable[ShapeQueue] | None = None) -> list[ShareGroup]:
     """Return the groups with ready jobs, in order of fair share. Each has its shape queues in turn."""
 
     def who(shape_queue: ShapeQueue) -> tuple[str, str]:
         return shape_queue.shape.owner, shape_queue.shape.needs.project or ""
 
-    waiting = [each for each in world.shape_queues.values() if each.ready_count]
+    waiting = [each for each in (world.shape_queues.values() if among is None else among) if each.ready_count]
     waiting.sort(key=lambda each: (who(each), each.first().turn))
     groups = []
     for _, members in groupby(waiting, who):
@@ -42,13 +51,15 @@ def share_groups(world: World) -> list[ShareGroup]:
     return sorted(groups, key=lambda each: (each.usage.total, each.shape_queues[0].first().submission.number))
 
 
-def turns(world: World, groups: list[ShareGroup]) -> Iterator[tuple[ShapeQueue, int]]:
-    """Yield each shape queue that some site has room for, and the most jobs that it may send now."""
-    placeable = [
-        ShareGroup(usage, able)
-        for usage, shape_queues in groups
-        if (able := [each for each in shape_queues if offers.with_room(world, each)])
-    ]
+def turns(world: World, groups: list[ShareGroup]) -> Iterator[Grant | None]:
+    """Yield a grant for each shape that some site has room for, and None where the caller may pause."""
+    placeable, found = [], {}
+    for usage, shape_queues in groups:
+        for each in shape_queues:
+            found[each] = _offers_for(world, each, len(groups)), world.site_changes.version
+            yield None
+        if able := [each for each in shape_queues if found[each][0]]:
+            placeable.append(ShareGroup(usage, able))
     usages = [group.usage for group in placeable]
     capped: set[str] = set()
     for at, (_, shape_queues) in enumerate(placeable):
@@ -60,13 +71,29 @@ def turns(world: World, groups: list[ShareGroup]) -> Iterator[tuple[ShapeQueue, 
                 capped.add(shape.owner)  # Otherwise their small jobs would keep a large one out for ever.
             if allowed < 1 or shape_queue.is_behind_cap:
                 continue
-            ranked = offers.with_room(world, shape_queue)
-            if all(start_upload.is_uploading(world, world.sites[offer.site], shape) for offer in ranked):
-                continue  # No job could go now, and sharing out thousands takes long.
-            most = int(min(allowed, shape_queue.ready_count, _fair_count(shape_queue, ranked, usages[at:])))
+            if not world.site_changes.open:
+                return
+            ranked, version = found[shape_queue]
+            if version != world.site_changes.version:
+                ranked = _offers_for(world, shape_queue, len(groups))
+                yield None
+            if not ranked or (not shape.needs.pack and _all_are_uploading(world, shape, ranked)):
+                continue
+            fair = _fair_count(shape_queue, ranked, usages[at:])
+            most = int(min(allowed, shape_queue.ready_count, fair))
             if following:
                 most = shape_queue.count_until(following.first().turn[0] + SAME_AGE_S, most)
-            yield shape_queue, most
+            yield Grant(shape_queue, ranked, most, fair if at + 1 < len(usages) else math.inf)
+
+
+def _offers_for(world: World, shape_queue: ShapeQueue, groups: int) -> list[Offer]:
+    """Return offers with enough room that a fair part of it could hold all the shape's jobs."""
+    return offers.with_room(world, shape_queue, shape_queue.ready_count * groups)
+
+
+def _all_are_uploading(world: World, shape: Shape, ranked: list[Offer]) -> bool:
+    """No job could go then, and sharing out thousands takes long."""
+    return all(start_upload.is_uploading(world, world.sites[offer.site], shape) for offer in ranked)
 
 
 def _fair_count(shape_queue: ShapeQueue, ranked: list[Offer], usages: list[WeightedUsage]) -> int:
@@ -87,6 +114,12 @@ def under_cap(world: World, shape: Shape) -> float:
     )
 
 
+def is_at_cap(world: World, owner: str) -> bool:
+    """Tell whether the owner may send no job of any shape."""
+    caps, account = world.scheduling.for_user(owner), world.usage.shares.users[owner]
+    return account.jobs >= (caps.max_jobs or math.inf) or account.cpus >= (caps.max_cpus or math.inf)
+
+
 def exceeds_cap(world: World, shape: Shape) -> bool:
     """Tell whether one such job is over its owner's cap, even with no other job at the sites."""
     return shape.resources.cpus > (world.scheduling.for_user(shape.owner).max_cpus or math.inf)
@@ -94,7 +127,7 @@ def exceeds_cap(world: World, shape: Shape) -> bool:
 
 def cap_reason(world: World, shape_queue: ShapeQueue) -> str | None:
     if under_cap(world, shape := shape_queue.shape) >= 1:
-        is_behind = shape_queue.is_behind_cap and shape_queue.with_room
+        is_behind = shape_queue.is_behind_cap and shape_queue.cached_offers.with_room
         return "what `max_cpus` leaves is kept for an earlier, larger job" if is_behind else None
     caps, account = world.scheduling.for_user(shape.owner), world.usage.shares.users[shape.owner]
     if caps.max_jobs and account.jobs >= caps.max_jobs:
@@ -109,23 +142,28 @@ def cap_reason(world: World, shape_queue: ShapeQueue) -> str | None:
 
 def reserve(world: World, groups: list[ShareGroup]) -> None:
     """Keep room for starving shapes at plain hosts, where small jobs would take each CPU that comes free."""
-    sites = [site for site in world.sites.values() if not site.record.has_queue]
+    sites = sorted(world.site_changes.plain_hosts.values(), key=lambda site: site.position)
     for site in sites:
         if site.reserved:
             holder = world.shape_queues.get(site.reserved.shape)
             if not holder or not world.is_starving(holder) or not _need_at(world, holder, site.name):
-                site.reserved, site.has_changed = None, True
+                site.reserved = None
+                site.mark_changed()
+    if not sites or not any(world.is_starving(each) for group in groups for each in group.shape_queues):
+        return
     provided_for = {site.reserved.shape for site in sites if site.reserved}
     for site in (site for site in sites if not site.reserved):
         for shape_queue in (each for group in groups for each in group.shape_queues):
             if shape_queue.shape not in provided_for and (need := _need_at(world, shape_queue, site.name)):
                 if world.is_starving(shape_queue):
-                    site.reserved, site.has_changed = Reserved(shape_queue.shape, need), True
+                    site.reserved = Reserved(shape_queue.shape, need)
+                    site.mark_changed()
                     provided_for.add(shape_queue.shape)
                 break
 
 
 def _need_at(world: World, shape_queue: ShapeQueue, site: str) -> Amount | None:
+    offers.refresh(world, shape_queue)
     cached = shape_queue.cached_offers.get(site)
     if not cached or not cached.offer or under_cap(world, shape_queue.shape) < 1:
         return None

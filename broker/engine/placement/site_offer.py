@@ -6,7 +6,8 @@ Offers are cached, so `SiteChangeTracker` must compare every site field that thi
 import math
 
 from broker.engine.placement import locality
-from broker.engine.state.shape_queue import CachedOffer, Fit, ShapeQueue
+from broker.engine.state.cached_offers import CachedOffer
+from broker.engine.state.shape_queue import Fit, ShapeQueue
 from broker.engine.state.site import Site
 from broker.engine.state.usage import highest_cost
 from broker.engine.state.world import World

@@ -102,6 +102,11 @@ class SiteLoad:
         for queue in self.queues.values() if record.has_queue else ():
             queue.started_at_survey, queue.queued_cpus_at_survey = queue.started, queue.on_the_way.cpus
 
+    def most_unused_cpus(self) -> int:
+        """Return an upper bound on the CPUs that a plain host has left for a job."""
+        used = (sum(self.queues[name].added().cpus for name in names) for names in self.neighbours.values())
+        return self._free_cpus - min(used, default=0)
+
     def most_idle_cpus(self) -> int:
         """Return a quick upper bound: the inventory's free CPUs, plus those that our jobs freed since."""
         freed = sum(max(each.queued_cpus_at_survey - each.added().cpus, 0) for each in self.queues.values())

@@ -2,16 +2,16 @@
 
 import heapq
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
+from broker.engine.state.cached_offers import CachedOffer, CachedOffers
 from broker.engine.state.penalties import Pause
 from broker.matching.estimates import Supply
 from broker.matching.feasibility import Candidate, Rejection
-from broker.matching.ranking import Offer
 from broker.model.ids import JobId
 from broker.model.indices import Indices
 from broker.model.records import DataSet, Job, Submission
@@ -42,16 +42,6 @@ class Fit:
 
 
 @dataclass
-class CachedOffer:
-    """One site's cached verdicts for a shape. The offered queue's verdict is first."""
-
-    verdicts: list[Verdict]
-    offer: Offer | None = None
-    order: tuple[float, ...] = ()
-    most_ready: float = math.inf  # If more jobs than this are ready, they wait for room for a larger batch.
-
-
-@dataclass
 class Match:
     time: float
     verdicts: list[Verdict]
@@ -66,8 +56,8 @@ class LiveSubmission:
     jobs: dict[int, Job] = field(default_factory=dict)  # the unfinished jobs that have a record, by index
     returned: dict[int, Job] = field(default_factory=dict)  # those of them that wait again
     match: Match | None = None  # the match that last placed any of its jobs
-    # These submissions wait for it. An empty set would take three times the memory of an empty dict.
-    children: dict[int, None] = field(default_factory=dict)
+    # These submissions wait for it, each with the positions in its `after` that name this one.
+    children: dict[int, list[int]] = field(default_factory=dict)
     fetch_failures: dict[int, int] = field(default_factory=dict)  # by index
     rests_until: float = 0  # It waits until then, because a server failed to give an input.
 
@@ -116,9 +106,11 @@ class LiveSubmission:
     def unblocked(self) -> Indices:
         """Return the unplaced jobs whose parents have ended."""
         ready = self.unplaced(State.WAITING)
-        for dependency, awaited in zip(self.submission.spec.after, self.submission.awaiting, strict=True):
-            if awaited:
-                ready = ready - awaited if dependency.by_index else NONE
+        # Parents tend to end in the order of their numbers, so the last is the likeliest to be awaited.
+        after, awaiting = self.submission.spec.after, self.submission.awaiting
+        for dependency, awaited in zip(reversed(after), reversed(awaiting), strict=True):
+            if awaited.runs and not (ready := ready - awaited if dependency.by_index else NONE):
+                break
         return ready
 
     def ready_count(self, now: float) -> int:
@@ -153,8 +145,8 @@ class ShapeQueue:
     # For each site and queue, the allocations whose pilots have ended unstarted since one last started.
     dropped_pilots: dict[tuple[str, str], set[str]] = field(default_factory=dict)
     match: Match | None = None
-    cached_offers: dict[str, CachedOffer] = field(default_factory=dict)  # by site
-    with_room: dict[str, CachedOffer] = field(default_factory=dict)
+    cached_offers: CachedOffers = field(default_factory=CachedOffers)
+    weighed: list[CachedOffer] = field(default_factory=list)  # The latest jobs were shared out over these.
     sites_version: int = 0  # the version of SiteChangeTracker that the cached offers are from
     run_s: float = 0  # the run time that the cached offers assume
     data_sets: tuple[DataSet, ...] = ()  # those that the cached offers assume
@@ -164,10 +156,13 @@ class ShapeQueue:
     unserved_since: float | None = None  # It has had ready jobs since then, and none was sent.
     is_behind_cap: bool = False  # What its owner's cap leaves is kept for an earlier, larger job.
     ready: dict[LiveSubmission, int] = field(default_factory=dict)  # how many jobs of each are ready
+    on_change: Callable[["ShapeQueue"], None] = lambda _: None  # Its place in the line may have changed.
     _turns: list[tuple[Turn, int, LiveSubmission]] = field(default_factory=list)
     _pushes: int = 0  # This keeps the heap from comparing submissions.
 
     def set_ready(self, live: LiveSubmission, count: int) -> None:
+        if count or live in self.ready:
+            self.on_change(self)
         self.ready_count += count - self.ready.get(live, 0)
         if count and live not in self.ready:
             self._pushes += 1
@@ -181,8 +176,10 @@ class ShapeQueue:
 
     def reset(self, ageing: float) -> None:
         """Drop all that was derived from the previous config."""
-        for known in (self.fits, self.refusals, self.cached_offers, self.with_room):
-            known.clear()
+        self.on_change(self)
+        self.fits.clear()
+        self.refusals.clear()
+        self.cached_offers, self.weighed = CachedOffers(), []
         self.match, self.placed_by, self.sites_version = None, None, 0
         if ageing != self.ageing:
             self.ageing = ageing
@@ -218,6 +215,7 @@ class ShapeQueue:
             picked = list(islice(jobs, count))
         if picked:
             self.unserved_since = None
+            self.on_change(self)
         return picked
 
     def _in_turn(self) -> Generator[LiveSubmission, None, None]:

@@ -22,9 +22,16 @@ class Reserved(NamedTuple):
     need: Amount
 
 
+class MarkedSites(NamedTuple):
+    """The names of the sites that a step must look at. It skips the others."""
+
+    for_offers: dict[str, None]
+    for_dispatch: dict[str, None]
+
+
 class Site:
-    def __init__(self, record: SiteRecord) -> None:
-        self.record = record
+    def __init__(self, record: SiteRecord, marked: MarkedSites) -> None:
+        self.record, self._marked = record, marked
         self.settings = SiteSettings(name=record.name)
         self.configured = False
         self.position = 0  # in the config
@@ -42,12 +49,12 @@ class Site:
 
         self.last_turn = 0  # See Prospect.last_turn.
         self.reserved: Reserved | None = None
-        self.has_changed = True  # SiteChangeTracker skips a site unless this is set.
 
         self.load = SiteLoad(self.mark_changed)
-        self.work = SiteWork()
+        self.work = SiteWork(self._mark_for_dispatch)
         self.polling = Polling()
         self.penalties = Penalties(self.mark_changed)
+        self.mark_for_review()
 
     @property
     def name(self) -> str:
@@ -83,11 +90,15 @@ class Site:
         return [*attempts, *pilots, *self.rivals]
 
     def mark_changed(self) -> None:
-        self.has_changed = True
+        self._marked.for_offers[self.record.name] = None
+
+    def _mark_for_dispatch(self) -> None:
+        self._marked.for_dispatch[self.record.name] = None
 
     def mark_for_review(self) -> None:
         """Have this step look at both the site's offers and its work."""
-        self.has_changed = self.work.has_changed = True
+        self.mark_changed()
+        self._mark_for_dispatch()
 
     def add_allocation(self, allocation: Allocation) -> None:
         self.allocations[allocation.token] = allocation

@@ -1,5 +1,6 @@
 """Book what each job holds and has used: for fair share, caps, budgets and `broker usage`."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -7,18 +8,20 @@ from broker.engine.state.site import Site
 from broker.matching.estimates import Amount
 from broker.matching.shares import Holding, Shares, advance_s
 from broker.model.ids import JobId
-from broker.model.records import Allocation, Attempt, Job, Submission, Usage
+from broker.model.records import Allocation, Attempt, Job, Pilot, Submission, Usage
 from broker.model.resources import Layout, Shape
 from broker.model.states import ON_THE_WAY, STARTED
 from broker.model.units import HOUR
 
 
 class UsageLedger:
-    def __init__(self, past: Iterable[Usage]) -> None:
+    def __init__(self, past: Iterable[Usage], now: float) -> None:
         self.shares = Shares()
         self.spent: defaultdict[str, float] = defaultdict(float)  # by site
         self._holdings: dict[JobId, Holding] = {}
-        self._past = list(past)
+        self._past, self._since = list(past), now
+        # For each packed shape and site, this is its ended pilots' worker-seconds less those of its jobs.
+        self.unused_s: defaultdict[tuple[Shape, str], float] = defaultdict(float)
 
     def load_past(self, half_life: float) -> None:
         """Book the stored totals. They have to wait for the config, which says how fast they decay."""
@@ -31,13 +34,22 @@ class UsageLedger:
         for account in self.shares.accounts(usage.owner, usage.project):
             account.charge(usage.core_s, time, half_life)
 
-    def track(self, job: Job, shape: Shape, run_s: float) -> None:
+    def track(self, job: Job, shape: Shape, run_s: float, now: float) -> None:
         """Update what the job holds. Call this whenever its state has changed."""
         if old := self._holdings.pop(job.id, None):
             self._count(old, -1)
+            if shape.needs.pack and old.started_at is not None and job.state not in STARTED:
+                self.unused_s[shape, job.attempt.site] -= _run_s(job.attempt, old.started_at, None, now)
         if job.state in ON_THE_WAY or job.state in STARTED:
             self._holdings[job.id] = new = Holding(shape, advance_s(run_s), job.attempt.started_at)
             self._count(new, 1)
+
+    def note_pilot_end(self, site: Site, allocation: Allocation, pilot: Pilot, now: float) -> None:
+        """Time before the daemon's start is left out, because the jobs of that time are forgotten."""
+        if pilot.started_at is not None:
+            end = min(now, pilot.started_at + (allocation.layout.walltime_s or math.inf))
+            seconds = max(end - max(pilot.started_at, self._since), 0)
+            self.unused_s[allocation.shape, site.name] += allocation.workers * seconds
 
     def _count(self, holding: Holding, change: int) -> None:
         shape = holding.shape
@@ -64,8 +76,8 @@ def _billed(site: Site, queue: str, layout: Layout) -> Amount:
     inventory = site.record.inventory
     if not layout.exclusive or not inventory:
         return Amount.of(layout)
-    names = {name for each in inventory.queues if each.name == queue for name in each.machines}
-    return Amount.of(layout, max((each.cpus for each in inventory.machines if each.name in names), default=0))
+    kinds = inventory.members[queue].kinds if queue in inventory.members else ()
+    return Amount.of(layout, max((each.cpus for each in kinds), default=0))
 
 
 def usage_of(
@@ -75,7 +87,7 @@ def usage_of(
     attempt = job.attempt
     if attempt.started_at is None:
         return None
-    seconds = _run_s(attempt, attempt.started_at, allocation.layout, now)
+    seconds = _run_s(attempt, attempt.started_at, allocation.layout.walltime_s, now)
     billed = _billed(site, allocation.queue, allocation.layout)
     earlier_ends = [each.ended_at or 0 for each in job.attempts[:-1] if each.started_at is not None]
     ready_at = max([submission.submitted_at, submission.spec.begin or 0, *earlier_ends])
@@ -92,8 +104,23 @@ def usage_of(
     )
 
 
-def _run_s(attempt: Attempt, started_at: float, layout: Layout, now: float) -> float:
+def idle_usage(site: Site, shape: Shape, worker_s: float, now: float) -> Usage:
+    core_s = shape.resources.cpus * worker_s
+    return Usage(
+        hour=int(now // HOUR),
+        owner=shape.owner,
+        project=shape.needs.project or "",
+        site=site.settings.title,
+        runs=0,
+        core_s=core_s,
+        gpu_s=(shape.resources.gpus_per_node or 0) * worker_s,
+        wait_s=0,
+        cost=site.settings.price * core_s / HOUR,
+    )
+
+
+def _run_s(attempt: Attempt, started_at: float, limit_s: float | None, now: float) -> float:
     if attempt.record and attempt.record.walltime_s is not None:
         return max(attempt.record.walltime_s, 0)
     seen = max((attempt.ended_at or now) - started_at, 0)
-    return min(seen, layout.walltime_s or seen)
+    return min(seen, limit_s or seen)

@@ -1,7 +1,7 @@
 """The actions that are pending at a site. They follow from the records, so a restart finds them again."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from broker.model.evidence import Place
@@ -79,7 +79,8 @@ class AllocationWork(NamedTuple):
 
 
 class SiteWork:
-    def __init__(self) -> None:
+    def __init__(self, on_change: Callable[[], None] = lambda: None) -> None:
+        self._on_change = on_change
         self.submits: WorkQueue[str] = WorkQueue()
         self.cancels: WorkQueue[str] = WorkQueue()
         self.sweeps: WorkQueue[str] = WorkQueue()
@@ -90,13 +91,13 @@ class SiteWork:
         self.cancel_problems: dict[str, str] = {}  # by token
         self.finished_places: list[Place] = []  # Their directories go with the next sweep.
         self.swept_at = 0.0
-        self.has_changed = True  # Most steps dispatch only to the sites that have this set.
 
     def queues(self) -> tuple[WorkQueue[Any], ...]:
         return self.submits, self.cancels, self.sweeps, self.recalls, self.choices, self.marks, self.collects
 
     def update_job(self, job: Job) -> None:
-        attempt, self.has_changed = job.attempt, True
+        self._on_change()
+        attempt = job.attempt
         started, over = attempt.started_at is not None, bool(attempt.ending or attempt.record)
         self.recalls.set_pending(attempt.place, bool(attempt.recall_name) and not started and not over)
         self.choices.set_pending(attempt.place, attempt.gate is Gate.CHOSEN and not started)
@@ -111,7 +112,7 @@ class SiteWork:
         self.finished_places.append(place)
 
     def update_allocation(self, token: str, work: AllocationWork) -> None:
-        self.has_changed = True
+        self._on_change()
         self.submits.set_pending(token, work.submit)
         self.cancels.set_pending(token, work.cancel)
         self.sweeps.set_pending(token, work.sweep)

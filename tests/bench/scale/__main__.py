@@ -4,7 +4,7 @@ import argparse
 import importlib
 import os
 
-PARTS = ("submits", "crowd", "idle", "manners", "limits")
+PARTS = ("submits", "crowd", "idle", "manners", "limits", "growth")
 
 
 def main():

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Slurm's commands for a cluster larger than the lab's, whose jobs start but never end. It has $CPUS, and
-# keeps its queue in $STATE. Each command is a link to this file.
+# keeps its queue in $STATE. Each command is a link to this file. A file $STATE/nodes replaces its nodes.
 set -eu
 queue=$STATE/queue
 known=$(wc -l <"$queue")
@@ -35,6 +35,8 @@ case "${0##*/} $*" in
     *'show partition') echo 'PartitionName=batch Default=YES State=UP' ;;
     *'show config') echo 'MaxArraySize = 1001' ;;
     *'show node')
+        echo >>"$STATE/surveys"
+        [ ! -e "$STATE/nodes" ] || exec cat "$STATE/nodes"
         node=0
         while [ $((node * 50)) -lt "$CPUS" ]; do
             busy=$((known - node * 50)) node=$((node + 1))

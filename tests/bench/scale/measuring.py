@@ -43,11 +43,11 @@ def verdict(target, value, *, at_least=None, at_most=None):
 class Process:
     def __init__(self, pid):
         self._proc = Path(f"/proc/{pid}")
+        self._cpu_clock = ~pid << 3 | 2  # This is what clock_getcpuclockid(3) gives on Linux.
 
     def cpu_s(self):
         """Of all its threads, and none of its children."""
-        user, system = (self._proc / "stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        return time.clock_gettime(self._cpu_clock)
 
     def megabytes(self, kind="VmRSS"):
         """Resident now, or with VmHWM at the most."""

@@ -1,0 +1,63 @@
+"""Choose the shapes that a step matches when the line is too long to match them all."""
+
+import heapq
+from collections.abc import Iterable
+from itertools import islice
+
+from broker.engine.placement import priority
+from broker.engine.state.shape_queue import ShapeQueue
+from broker.engine.state.waiting_line import Entry, Lane
+from broker.engine.state.world import World
+
+AT_ONCE = 32  # A line of up to this many shapes is matched as a whole.
+FRONT = 8  # Of a longer line, each user and project gets at least this many shapes matched.
+# A scan of the whole line begins this long after the last one, for each shape. It hurries while a site may
+# have room that the front of the line does not take. Otherwise it only finds sites that have come to fit.
+URGENT_SCAN_S, ROUTINE_SCAN_S = 0.0005, 0.005
+
+
+def front(world: World) -> tuple[list[ShapeQueue], bool]:
+    """Return each group's first shapes among those that a site may have room for, and whether that is all."""
+    lanes = [lane for lane in world.line.lanes if _may_have_room(world, lane)]
+    first = _first_of_groups(world, lanes)
+    return first, len(first) == sum(len(world.line.lanes[lane]) for lane in lanes)
+
+
+def further(world: World, *, is_urgent: bool) -> list[ShapeQueue]:
+    """Return the next shapes of a scan that goes through the whole line, over many steps."""
+    line = world.line
+    pause_s = len(line) * (URGENT_SCAN_S if is_urgent else ROUTINE_SCAN_S)
+    if not line.to_scan and abs(world.now - line.scanned_at) >= pause_s:
+        entries = sorted((entry for lane in line.lanes.values() for entry in lane), reverse=True)
+        line.to_scan = [entry.shape_queue for entry in entries]
+    if shape_queues := line.to_scan[-AT_ONCE:]:
+        del line.to_scan[-AT_ONCE:]
+        line.scanned_at = world.now
+    return shape_queues
+
+
+def for_reservations(world: World) -> list[ShapeQueue]:
+    """Return each group's first shapes among those that could run on a plain host."""
+    hosts = world.site_changes.plain_hosts.keys()
+    lanes = (
+        [lane for lane in world.line.lanes if lane.reach and not hosts.isdisjoint(lane.reach)]
+        if hosts
+        else []
+    )
+    heads = [world.line.lanes[lane][0].shape_queue for lane in lanes]
+    return list(dict.fromkeys(heads + _first_of_groups(world, lanes)))
+
+
+def _may_have_room(world: World, lane: Lane) -> bool:
+    most_cpus, reach = world.site_changes.open, lane.reach
+    names = reach if reach is not None and len(reach) < len(most_cpus) else most_cpus
+    is_open = any(most_cpus.get(name, 0) >= lane.cpus and (reach is None or name in reach) for name in names)
+    return is_open and not priority.is_at_cap(world, lane.owner)
+
+
+def _first_of_groups(world: World, lanes: Iterable[Lane]) -> list[ShapeQueue]:
+    groups: dict[tuple[str, str], list[list[Entry]]] = {}
+    for lane in lanes:
+        groups.setdefault((lane.owner, lane.project), []).append(world.line.lanes[lane])
+    most = max(AT_ONCE // max(len(groups), 1), FRONT)
+    return [entry.shape_queue for group in groups.values() for entry in islice(heapq.merge(*group), most)]
