@@ -20,7 +20,7 @@ _RANGE = re.compile(r"(\d{1,10})(?:\s*-\s*(\d{1,10})(?:\s*:\s*(\d{1,10}))?)?", r
 _FIRST, _LAST = itemgetter(0), itemgetter(1)
 
 
-class Indices(Struct, frozen=True, omit_defaults=True):
+class Indices(Struct, frozen=True, eq=False, omit_defaults=True):
     """The indices are sorted, disjoint runs of (first, last), with both ends included.
 
     A run holds every `step`th number, and any two indices differ by a multiple of `step`.
@@ -81,6 +81,31 @@ class Indices(Struct, frozen=True, omit_defaults=True):
     def _runs_at(self, step: int) -> tuple[Run, ...]:
         return self.runs if step == self.step else tuple((index, index) for index in self)
 
+    def _near(self, other: Self, margin: int = 0) -> tuple[int, int]:
+        """Return the bounds of the runs between the other's first and last index. Only those can meet it."""
+        return (
+            bisect_left(self.runs, other.runs[0][0] - margin, key=_LAST),
+            bisect_right(self.runs, other.runs[-1][1] + margin, key=_FIRST),
+        )
+
+    def _between(self, low: int, high: int) -> Iterator[int]:
+        for first, last in self.runs[slice(*self._near(type(self)(((low, high),))))]:
+            yield from range(max(first, low + (first - low) % self.step), min(last, high) + 1, self.step)
+
+    def __eq__(self, other: object) -> bool:
+        """The same indices are equal, whether they are kept with a step or one by one."""
+        if not isinstance(other, Indices):
+            return NotImplemented
+        if self.step == other.step:
+            return self.runs == other.runs
+        return len(self) == len(other) and not self - other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((self.runs[0][0], self.runs[-1][1]) if self else ())
+
     def __len__(self) -> int:
         return (sum(map(_LAST, self.runs)) - sum(map(_FIRST, self.runs))) // self.step + len(self.runs)
 
@@ -96,19 +121,23 @@ class Indices(Struct, frozen=True, omit_defaults=True):
         return after > 0 and index <= self.runs[after - 1][1] and (index - self.runs[0][0]) % self.step == 0
 
     def __or__(self, other: Self) -> Self:
-        return self._union([self, other])
+        if not self or not other:
+            return self or other
+        if self.step != other.step or (self.runs[0][0] - other.runs[0][0]) % self.step:
+            return self._union([self, other])
+        start, end = self._near(other, self.step)
+        merged = self._merged(self.runs[start:end] + other.runs, self.step)
+        return type(self)(self.runs[:start] + merged.runs + self.runs[end:], self.step)
 
     def __sub__(self, other: Self) -> Self:
         if not self or not other:
             return self
         step, cuts = self.step, other.runs
         if step % other.step:
-            cuts = other._runs_at(1)
+            cuts = tuple((index, index) for index in other._between(self.runs[0][0], self.runs[-1][1]))
         elif (self.runs[0][0] - cuts[0][0]) % other.step:
             return self
-        # Only the runs between the first and the last cut can change.
-        start = bisect_left(self.runs, cuts[0][0], key=_LAST)
-        end = bisect_right(self.runs, cuts[-1][1], key=_FIRST)
+        start, end = self._near(other)
         kept = []
         for first, last in self.runs[start:end]:
             at = bisect_left(cuts, first, key=_LAST)
@@ -126,7 +155,10 @@ class Indices(Struct, frozen=True, omit_defaults=True):
         return type(self)(runs, step if runs else 1)
 
     def __and__(self, other: Self) -> Self:
-        return self - (self - other)
+        if not other:
+            return other
+        near = type(self)(self.runs[slice(*self._near(other))], self.step)
+        return near - (near - other) if near else type(self)()
 
     def __str__(self) -> str:
         step = "" if self.step == 1 else f":{self.step}"
@@ -144,7 +176,7 @@ class Indices(Struct, frozen=True, omit_defaults=True):
         return (
             all(0 <= first <= last <= MAX_INDEX for first, last in self.runs)
             and len({end % self.step for end in ends}) == 1
-            and self._merged(self.runs, self.step) == self
+            and self._merged(self.runs, self.step).runs == self.runs
         )
 
 

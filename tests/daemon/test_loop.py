@@ -10,7 +10,7 @@ import pytest
 from broker.daemon import loop as main_loop
 from broker.daemon.loop import MainLoop
 from broker.model.errors import NotFoundError, UnavailableError
-from broker.model.events import Configured, DrainAsked, Tick
+from broker.model.events import Configured, DrainAsked, ResumeAsked, Tick
 from broker.model.scheduling import Scheduling
 from broker.model.sites import SiteSettings
 from broker.store import commit
@@ -77,3 +77,15 @@ async def test_a_commit_that_waits_for_the_disk_does_not_stop_the_event_loop(par
     await loop.ask(DrainAsked("alpha"))
     assert threads
     assert threading.current_thread() not in threads
+
+
+async def test_queries_are_answered_in_the_middle_of_a_long_step(parts, monkeypatch):
+    loop, _, _ = parts
+    monkeypatch.setattr(main_loop, "WORK_S", 0)
+    monkeypatch.setattr(main_loop, "PAUSE_S", 0)
+    events = [DrainAsked("alpha"), Tick(time.time()), ResumeAsked("alpha")]
+    step, drained = asyncio.gather(*map(loop.ask, events)), set()
+    while not step.done():
+        drained.add(loop.queries.site("alpha").record.drained)
+        await asyncio.sleep(0)
+    assert drained == {False, True}

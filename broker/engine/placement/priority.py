@@ -63,6 +63,8 @@ def turns(world: World, groups: list[ShareGroup]) -> Iterator[Grant | None]:
     usages = [group.usage for group in placeable]
     capped: set[str] = set()
     for at, (_, shape_queues) in enumerate(placeable):
+        account = world.usage.shares.users[shape_queues[0].shape.owner]
+        cpus_before = account.cpus
         for shape_queue, following in zip(shape_queues, [*shape_queues[1:], None], strict=True):
             shape = shape_queue.shape
             allowed = under_cap(world, shape)
@@ -79,7 +81,8 @@ def turns(world: World, groups: list[ShareGroup]) -> Iterator[Grant | None]:
                 yield None
             if not ranked or (not shape.needs.pack and _all_are_uploading(world, shape, ranked)):
                 continue
-            fair = _fair_count(shape_queue, ranked, usages[at:])
+            if not (fair := _fair_count(shape_queue, ranked, usages[at:], account.cpus - cpus_before)):
+                continue
             most = int(min(allowed, shape_queue.ready_count, fair))
             if following:
                 most = shape_queue.count_until(following.first().turn[0] + SAME_AGE_S, most)
@@ -96,13 +99,19 @@ def _all_are_uploading(world: World, shape: Shape, ranked: list[Offer]) -> bool:
     return all(start_upload.is_uploading(world, world.sites[offer.site], shape) for offer in ranked)
 
 
-def _fair_count(shape_queue: ShapeQueue, ranked: list[Offer], usages: list[WeightedUsage]) -> int:
-    """Room to start at once is shared out first. What is left over goes in the next round."""
+def _fair_count(
+    shape_queue: ShapeQueue, ranked: list[Offer], usages: list[WeightedUsage], cpus_taken: int
+) -> int:
+    """Room to start at once is shared out first. What is left over goes in the next round.
+
+    The group's earlier shapes have taken `cpus_taken` in this round, which count towards its part.
+    """
     room, cpus = sum(offer.room for offer in ranked), shape_queue.shape.resources.cpus
     if len(usages) == 1:
         return room
     room = sum(min(max(offer.startable, 0), offer.room) for offer in ranked) or room
-    return max(round(fair_share_of(room * cpus, usages) / cpus), 1)
+    left = fair_share_of(room * cpus + cpus_taken, usages) - cpus_taken
+    return max(round(left / cpus), 0 if cpus_taken else 1)
 
 
 def under_cap(world: World, shape: Shape) -> float:

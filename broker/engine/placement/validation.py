@@ -41,6 +41,7 @@ def _check_sites(world: World) -> None:
     tracker, marked = world.site_changes, world.marked_sites.for_offers
     for name, site in world.sites.items():
         if name not in marked and not any(each.name in marked for each in site.siblings):
+            _expect(f"{name}, has changed unmarked", tracker.has_missed(site, world.now), False)
             _expect(f"{name}, largest job", tracker.open.get(name, 0), largest_job(site))
             _expect(f"{name}, is a plain host", name in tracker.plain_hosts, not site.record.has_queue)
 

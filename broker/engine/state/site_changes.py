@@ -10,7 +10,7 @@ CLOCK_S = 10  # A site with a planned maintenance counts as changed this often.
 class SiteChangeTracker:
     def __init__(self) -> None:
         self.version = 0
-        self._states: dict[str, tuple[int, object]] = {}  # The site that changed last comes last.
+        self._states: dict[str, tuple[int, tuple[object, ...]]] = {}  # The site that changed last comes last.
         self.open: dict[str, float] = {}  # These sites may have room for a job of up to so many CPUs.
         self.plain_hosts: dict[str, Site] = {}
 
@@ -32,6 +32,13 @@ class SiteChangeTracker:
             else:
                 self.plain_hosts[site.name] = site
 
+    def has_missed(self, site: Site, now: float) -> bool:
+        """Tell whether the site has changed since its last check, apart from the clock. Only tests ask."""
+        return (
+            site.name not in self._states
+            or self._states[site.name][1][:-1] != _all_that_offers_read(site, now)[:-1]
+        )
+
     def changed_since(self, version: int) -> list[str]:
         names = []
         for name, (changed_in, _) in reversed(self._states.items()):
@@ -50,7 +57,7 @@ def largest_job(site: Site) -> float:
     return max(site.load.most_unused_cpus() - site.taken_by_siblings().cpus, 0)
 
 
-def _all_that_offers_read(site: Site, now: float) -> object:
+def _all_that_offers_read(site: Site, now: float) -> tuple[object, ...]:
     return (
         site.record.inventory,
         site.record.scheduler,

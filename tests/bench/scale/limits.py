@@ -22,10 +22,12 @@ from broker.model.units import DAY
 from broker.store import commit
 from broker.store.store import open_database
 from tests.bench.scale.farm import NODES, Calendar, Cluster
-from tests.bench.scale.measuring import Process, figure, row
+from tests.bench.scale.measuring import Process, figure, row, verdict
 from tests.bench.scale.standins import usual_job
 
-CASES = ((100, 10**6), (1000, 10**6), (100, 10**7), (1000, 10**7))  # sites, and jobs a day
+# Each case has its sites, and its jobs a day. The first is an idle daemon, to which a job comes each second.
+CASES = ((1, DAY), (1000, 10**6), (1000, 10**7))
+ENGINE, SUBMIT = "% of the time in the engine", "ms to acknowledge a submit: median"
 RUN_S, BUSY = 600, 0.7  # of a job, and the part of all CPUs that is in use
 SETTLE_S, WINDOW_S = 10, 60
 
@@ -103,11 +105,11 @@ def simulate(sites, jobs_a_day, size):
             "live jobs": len(gateway.engine.world.submissions),
             "of them at the gateway": gateway.engine.world.at_gateway.total(),
             "jobs done, in millions a day": totals["done"] / seconds * DAY / 1e6,
-            "% of the time in the engine": 100 * totals["engine"] / seconds,
+            ENGINE: 100 * totals["engine"] / seconds,
             "% in commits": 100 * totals["store"] / seconds,
             "commits a second": totals["commits"] / seconds,
             "actions at sites a second": totals["actions"] / seconds,
-            "ms to acknowledge a submit: median": 1000 * median(gateway.waits),
+            SUBMIT: 1000 * median(gateway.waits),
             "  99th in 100": 1000 * quantiles(gateway.waits, n=100, method="inclusive")[-1],
             "MB, with the virtual sites": Process(os.getpid()).megabytes(),
         }
@@ -121,3 +123,6 @@ def run(size):
     row("sites, and jobs a day", *(f"{sites:,}, {jobs:,}" for sites, jobs in CASES))
     for name in results[0]:
         row(name, *(figure(result[name]) for result in results))
+    idle, *_, busiest = results
+    verdict("the engine takes at most half of its core", busiest[ENGINE], at_most=50)
+    verdict("a submit within 10 times an idle daemon's", busiest[SUBMIT] / idle[SUBMIT], at_most=10)

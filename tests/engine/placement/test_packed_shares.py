@@ -1,0 +1,44 @@
+"""Packed jobs take their turns, and are charged, as other jobs are."""
+
+import pytest
+
+from broker.model import events
+from tests.engine.scheduled import SchedulingGrid
+from tests.engine.virtual import cluster
+
+
+def drained(**traits):
+    grid = SchedulingGrid(cluster("a", **traits), direct=("a",))
+    grid.ask(events.DrainAsked("a"))
+    return grid
+
+
+@pytest.mark.parametrize(("ann_packs", "bob_packs"), [(True, False), (False, True), (True, True)])
+def test_users_split_the_first_room_whether_they_pack_or_not(ann_packs, bob_packs):
+    grid = drained(cpus=8, run_s=99)
+    ann, bob = grid.send("ann", jobs=100, pack=ann_packs), grid.send("bob", jobs=100, pack=bob_packs)
+    grid.ask(events.ResumeAsked("a"))
+    grid.run(8)
+    assert grid.started() == {ann: 4, bob: 4}
+
+
+def test_a_light_user_who_packs_goes_before_a_heavy_one_who_does_not():
+    grid = SchedulingGrid(cluster("a", cpus=1, run_s=5), direct=("a",))
+    grid.send("heavy")
+    grid.settle()
+    grid.ask(events.DrainAsked("a"))
+    heavy, light = grid.send("heavy", jobs=3), grid.send("light", pack=True)
+    grid.ask(events.ResumeAsked("a"))
+    grid.settle()
+    assert grid.start_order()[1:] == [light, heavy]
+
+
+def test_idle_workers_are_charged_to_their_owner():
+    grid = SchedulingGrid(cluster("a", cpus=4, run_s=10))
+    grid.linger_s = 20
+    grid.send("ann", jobs=4, pack=True)
+    grid.settle()
+    world = grid.engine.world
+    spent = world.usage.shares.users["ann"].spent(world.now, world.scheduling.half_life)
+    assert spent == pytest.approx(4 * (10 + 20), rel=0.25)
+    assert not world.usage.unused_s
