@@ -96,6 +96,17 @@ def test_the_next_job_is_sent_as_cheaply_however_many_shapes_wait(has_queue):
     assert work(1000) < 1.2 * work(100)
 
 
+def test_a_submit_costs_the_same_however_many_pools_there_are():
+    def work(pools):
+        gateway = Gateway(cpus=1000)
+        for n in range(pools):
+            gateway.step(events.SubmitAsked(f"user{n}", (job(needs=Needs(pack=True)),)))
+        assert len(gateway.engine.world.pack_allocations) == pools
+        return lines_run(gateway.submit, job(hold=True))
+
+    assert work(40) < 1.2 * work(4)
+
+
 def test_a_shape_is_matched_as_cheaply_however_many_nodes_are_alike():
     def work(nodes):
         gateway = Gateway(nodes=nodes)

@@ -1,4 +1,4 @@
-"""Choose the shapes that a step matches when the line is too long to match them all."""
+"""Choose the shapes that a step looks at, since there may be too many to look at them all."""
 
 import heapq
 from collections.abc import Iterable
@@ -8,12 +8,14 @@ from broker.engine.placement import priority
 from broker.engine.state.shape_queue import ShapeQueue
 from broker.engine.state.waiting_line import Entry, Lane
 from broker.engine.state.world import World
+from broker.model.resources import Shape
 
 AT_ONCE = 32  # A line of up to this many shapes is matched as a whole.
 FRONT = 8  # Of a longer line, each user and project gets at least this many shapes matched.
 # A scan of the whole line begins this long after the last one, for each shape. It hurries while a site may
 # have room that the front of the line does not take. Otherwise it only finds sites that have come to fit.
 URGENT_SCAN_S, ROUTINE_SCAN_S = 0.0005, 0.005
+ALL_POOLS_S = 0.2  # Pools age, so even those that no event has touched are looked at this often.
 
 
 def front(world: World) -> tuple[list[ShapeQueue], bool]:
@@ -39,13 +41,20 @@ def further(world: World, *, is_urgent: bool) -> list[ShapeQueue]:
 def for_reservations(world: World) -> list[ShapeQueue]:
     """Return each group's first shapes among those that could run on a plain host."""
     hosts = world.site_changes.plain_hosts.keys()
-    lanes = (
-        [lane for lane in world.line.lanes if lane.reach and not hosts.isdisjoint(lane.reach)]
-        if hosts
-        else []
-    )
+    lanes = [lane for lane in world.line.lanes if hosts and not hosts.isdisjoint(lane.reach or ())]
     heads = [world.line.lanes[lane][0].shape_queue for lane in lanes]
     return list(dict.fromkeys(heads + _first_of_groups(world, lanes)))
+
+
+def with_pools(world: World) -> list[Shape]:
+    """Return the packed shapes whose jobs or allocations this step has changed, and now and then all."""
+    if not world.pack_allocations or abs(world.now - world.line.pools_seen_at) >= ALL_POOLS_S:
+        world.line.pools_seen_at = world.now
+        return list(world.pack_allocations)
+    changes = world.changes
+    shapes = [each.shape for each in changes.allocations.values() if each]
+    shapes += (each.spec.shape(each.owner) for each in changes.submissions.values() if each.spec.needs.pack)
+    return [shape for shape in dict.fromkeys(shapes) if shape in world.pack_allocations]
 
 
 def _may_have_room(world: World, lane: Lane) -> bool:

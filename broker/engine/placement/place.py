@@ -21,36 +21,36 @@ def place(world: World) -> Iterator[None]:
     for shape_queue in list(world.line.refused):
         if shape_queue.ready_count and shape_queue.refusals and not offers.could_ever_run(world, shape_queue):
             _give_up(world, shape_queue)
-    with_pools: set[Shape] = set()
+    managed: set[Shape] = set()  # These packed shapes have had their turns.
     if len(world.line) <= candidates.AT_ONCE:
         world.line.to_scan.clear()
         groups = priority.share_groups(world, world.line)
-        yield from _take_turns(world, groups, with_pools)
+        yield from _take_turns(world, groups, managed)
     else:
-        yield from _place_from_long_line(world, with_pools)
+        yield from _place_from_long_line(world, managed)
         groups = priority.share_groups(world, candidates.for_reservations(world))
-    for shape in [each for each in world.pack_allocations if each not in with_pools]:
+    for shape in [each for each in candidates.with_pools(world) if each not in managed]:
         pilot_pool.manage(world, shape)
         yield
     pilots.book_idle_time(world)
     priority.reserve(world, groups)
 
 
-def _place_from_long_line(world: World, with_pools: set[Shape]) -> Iterator[None]:
+def _place_from_long_line(world: World, managed: set[Shape]) -> Iterator[None]:
     """Serve the front of the line for as long as it takes room, and then a part of the rest."""
     while True:
         front, is_whole = candidates.front(world)
-        has_sent = yield from _take_turns(world, priority.share_groups(world, front), with_pools)
+        has_sent = yield from _take_turns(world, priority.share_groups(world, front), managed)
         yield from world.line.update(world.now)
         if is_whole or not has_sent:
             break
     if further := candidates.further(world, is_urgent=not is_whole):
         groups = priority.share_groups(world, dict.fromkeys(front + further))
-        yield from _take_turns(world, groups, with_pools)
+        yield from _take_turns(world, groups, managed)
 
 
 def _take_turns(
-    world: World, groups: list[priority.ShareGroup], with_pools: set[Shape]
+    world: World, groups: list[priority.ShareGroup], managed: set[Shape]
 ) -> Generator[None, None, bool]:
     """Return whether anything was sent."""
     actions = len(world.actions)
@@ -59,8 +59,8 @@ def _take_turns(
             yield
         elif not (shape := grant.shape_queue.shape).needs.pack:
             _serve(world, grant.shape_queue, grant.offers, grant.most)
-        elif shape not in with_pools:
-            with_pools.add(shape)
+        elif shape not in managed:
+            managed.add(shape)
             pilot_pool.manage(world, shape, most_workers=grant.fair_part)
             offers.note_site_changes(world)
     return len(world.actions) > actions

@@ -37,7 +37,7 @@ class WaitingLine:
         self.changed: dict[ShapeQueue, None] = {}  # `update` has yet to put these in their places.
         self.refused: dict[ShapeQueue, None] = {}  # These have refusals, whether or not jobs are ready.
         self.to_scan: list[ShapeQueue] = []  # A scan of the whole line has these left. The next is last.
-        self.scanned_at = -math.inf
+        self.scanned_at = self.pools_seen_at = -math.inf
         self._places: dict[ShapeQueue, tuple[Lane, Entry]] = {}
         self._serials = count()
 
