@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 
 TICK_S = REVIEW_S
 RECOVERY_PAUSE_S = 0.5
-WORK_S, PAUSE_S = 0.002, 0.001  # A long step works and pauses in turns, so that queries are answered.
+# A long step works for this long, and then pauses for half the time that it took, to let queries be answered.
+WORK_S, LONGEST_PAUSE_S = 0.002, 0.005
 # A query gives up the interpreter's lock dozens of times. By default, each costs 5 ms beside a busy thread.
 SWITCH_INTERVAL_S = 0.0002
 _IN_DOUBT = "this may have taken effect or not (see `broker ps --all` before you repeat it)"
@@ -140,16 +141,16 @@ class MainLoop:
         return step.answers[1:]
 
     async def _step_with_pauses(self, events: list[Event]) -> Step:
-        parts, pause_at = self._engine.step_in_parts(events), time.monotonic() + WORK_S
+        parts, began = self._engine.step_in_parts(events), time.monotonic()
         while True:
             try:
                 next(parts)
             except StopIteration as end:
                 step: Step = end.value
                 return step
-            if time.monotonic() >= pause_at:
-                await asyncio.sleep(PAUSE_S)
-                pause_at = time.monotonic() + WORK_S
+            if (worked_s := time.monotonic() - began) >= WORK_S:
+                await asyncio.sleep(min(worked_s / 2, LONGEST_PAUSE_S))
+                began = time.monotonic()
 
     async def _reload(self) -> list[Event]:
         snapshot = await self._store.write(commit.load)

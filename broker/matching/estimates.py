@@ -53,7 +53,8 @@ class Supply(Struct, frozen=True):
         capacity, idle = _jobs_on(machines.when_empty, layout), _jobs_on(machines.at_present, layout)
         if queue.slots:
             capacity = min(capacity, queue.slots // need.cpus)
-        return cls(need, capacity, idle, _total(machines.at_present))
+        cpus, memory, gpus = machines.free
+        return cls(need, capacity, idle, Amount(cpus, _UNLIMITED if memory is None else memory, gpus))
 
     def startable(self, added: Amount, backlog_cpus: int) -> int:
         """Return how many jobs would start at once or, below zero, how many are queued already.
@@ -64,15 +65,6 @@ class Supply(Struct, frozen=True):
         # The pooled sum also counts scraps on different machines, which hold no job.
         given_back = max(Amount().plus(added, -1).holds(self.need), 0)
         return min(pooled, self.idle + given_back, self.capacity)
-
-
-def _total(machines: MachineCounts) -> Amount:
-    total_cpus = total_memory = total_gpus = 0
-    for (_, cpus, memory, gpus), count in machines.items():
-        total_cpus += count * cpus
-        total_memory += count * (_UNLIMITED if memory is None else memory)
-        total_gpus += count * gpus
-    return Amount(total_cpus, total_memory, total_gpus)
 
 
 def _jobs_on(machines: MachineCounts, layout: Layout) -> int:

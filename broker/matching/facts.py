@@ -1,6 +1,6 @@
 """The variables of `--requires` and `--rank`, for one machine of one queue. Sizes are in MiB."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from operator import attrgetter
 from typing import TypeVar
 
@@ -57,6 +57,9 @@ _OF_MACHINE: dict[str, Callable[[Machine], Attribute | None]] = {
     "cpu_free": lambda machine: 100 * machine.free_cpus // max(machine.cpus, 1),
 }
 
+# Machines of one kind agree on these facts.
+_OF_KIND = {"arch", "os", "cpus", "memory_mb", "gpus", "gpu_type", "features"}
+
 
 class QueueFacts:
     """The facts of one queue's machines. A fact that the site does not report is left out."""
@@ -73,16 +76,21 @@ class QueueFacts:
         )
 
     def evaluate(
-        self, question: Callable[[dict[str, Attribute]], Result], names: Iterable[str], machines: Machines
+        self, question: Callable[[dict[str, Attribute]], Result], names: Collection[str], machines: Machines
     ) -> list[Result]:
         """Answer the question for each machine. It is asked once for those that agree on the named facts."""
-        columns = {name: self._column(name, machines) for name in names}
-        rows = list(zip(*columns.values(), strict=True)) or [()] * len(machines)
+        by_kind = all(
+            fact in _OF_KIND for name in names if (fact := _SYNONYMS.get(name, name)) in _OF_MACHINE
+        )
+        asked = Machines(machines.kinds) if by_kind else machines
+        columns = {name: self._column(name, asked) for name in names}
+        rows = list(zip(*columns.values(), strict=True)) or [()] * len(asked)
         answers = {
             row: question({name: fact for name, fact in zip(columns, row, strict=True) if fact is not None})
             for row in set(rows)
         }
-        return list(map(answers.__getitem__, rows))
+        results = list(map(answers.__getitem__, rows))
+        return machines.spread(results) if by_kind else results
 
     def is_reported(self, name: str, machines: Machines) -> bool:
         return any(fact is not None for fact in self._column(name, machines))
@@ -107,8 +115,8 @@ def _of_queue(queue: Queue, machines: Machines) -> dict[str, Attribute | None]:
     return {
         "queue": queue.name,
         "queue_machines": len(machines),
-        "queue_cpus": min(sum(map(attrgetter("cpus"), machines)), slots),
-        "queue_free_cpus": min(sum(key[1] * count for key, count in machines.at_present.items()), slots),
+        "queue_cpus": min(machines.cpus, slots),
+        "queue_free_cpus": min(machines.free[0], slots),
         "max_walltime_s": queue.max_walltime_s or NO_LIMIT,
         "pending_jobs": queue.pending_jobs,
         "pending_cpus": queue.pending_cpus,

@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from functools import cached_property, lru_cache
 from itertools import compress
+from typing import TypeVar
 
 from msgspec import Struct
 
 from broker.model.resources import OPTIONAL
+
+T = TypeVar("T")
 
 _MOST_SHOWN = 5
 _MOST_SUBSETS = 32
@@ -35,7 +38,7 @@ class MachineState(StrEnum):
     DOWN = "down"
 
 
-class Machine(Struct, frozen=True, kw_only=True):
+class Machine(Struct, frozen=True, kw_only=True, gc=False):
     name: str
     cpus: int
     free_cpus: int
@@ -81,10 +84,29 @@ class Machines(tuple[Machine, ...]):
             (m.cpus, m.free_cpus, _free_memory(m), m.free_gpus) for m in up
         )
 
+    @cached_property
+    def cpus(self) -> int:
+        return sum(machine.cpus for machine in self)
+
+    @cached_property
+    def free(self) -> tuple[int, int | None, int]:
+        """The CPUs, memory and GPUs that they can give together. The memory is None if any is unreported."""
+        counts = self.at_present.items()
+        memory = [count * key[2] for key, count in counts if key[2] is not None]
+        return (
+            sum(count * key[1] for key, count in counts),
+            sum(memory) if len(memory) == len(counts) else None,
+            sum(count * key[3] for key, count in counts),
+        )
+
+    def spread(self, values: Sequence[T]) -> list[T]:
+        """Turn a value for each of `kinds` into one for each machine."""
+        return list(map(values.__getitem__, self._kind_numbers))
+
     def of_kinds(self, passes: Callable[[Machine], object]) -> "Machines":
         """Return those that pass a test which reads only their hardware and system."""
         verdicts = [bool(passes(kind)) for kind in self.kinds]
-        return self if all(verdicts) else self.select(map(verdicts.__getitem__, self._kind_numbers))
+        return self if all(verdicts) else self.select(self.spread(verdicts))
 
     def select(self, verdicts: Iterable[bool]) -> "Machines":
         """Return those whose verdict is true."""

@@ -82,7 +82,7 @@ async def test_a_commit_that_waits_for_the_disk_does_not_stop_the_event_loop(par
 async def test_queries_are_answered_in_the_middle_of_a_long_step(parts, monkeypatch):
     loop, _, _ = parts
     monkeypatch.setattr(main_loop, "WORK_S", 0)
-    monkeypatch.setattr(main_loop, "PAUSE_S", 0)
+    monkeypatch.setattr(main_loop, "LONGEST_PAUSE_S", 0)
     events = [DrainAsked("alpha"), Tick(time.time()), ResumeAsked("alpha")]
     step, drained = asyncio.gather(*map(loop.ask, events)), set()
     while not step.done():

@@ -107,22 +107,18 @@ def test_a_submit_costs_the_same_however_many_pools_there_are():
     assert work(40) < 1.2 * work(4)
 
 
-def test_a_shape_is_matched_as_cheaply_however_many_nodes_are_alike():
+@pytest.mark.parametrize(
+    ("requires", "growth"), [(None, 1.2), ("memory > 1000 && queue_cpus > 2", 1.2), ("free_cpus > 1", 10)]
+)
+def test_only_a_fact_of_each_node_makes_matching_grow_with_the_nodes(requires, growth):
     def work(nodes):
-        gateway = Gateway(nodes=nodes)
-        lines = lines_run(gateway.submit, job(resources=Resources(cpus_per_task=2, memory_per_node=GIB)))
+        gateway, spec = Gateway(nodes=nodes), partial(job, needs=Needs(requires=requires))
+        gateway.submit(spec())  # The first shape has the site's totals counted.
+        lines = lines_run(gateway.submit, spec(resources=Resources(cpus_per_task=2, memory_per_node=GIB)))
         assert gateway.sent()
         return lines
 
-    assert work(2000) < 1.2 * work(200)
-
-
-def test_a_requirement_costs_no_more_than_the_nodes():
-    def work(nodes):
-        gateway = Gateway(nodes=nodes)
-        return lines_run(gateway.submit, job(needs=Needs(requires="memory_mb > 1000 && queue_cpus > 2")))
-
-    assert work(2000) < 10 * work(200)
+    assert work(2000) < growth * work(200)
 
 
 def test_a_submit_is_placed_as_cheaply_however_many_sites_have_changed():

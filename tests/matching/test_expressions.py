@@ -177,3 +177,14 @@ def test_any_text_is_refused_with_a_column_or_scores(text):
         assert str(error).startswith("column ")
     else:
         assert math.isfinite(expression.score(FACTS))
+
+
+@pytest.mark.parametrize("name", sorted({*_OF_MACHINE, *_SYNONYMS, "avx2"}))
+def test_machines_that_differ_in_one_respect_each_get_their_own_facts(name):
+    changes = {"name": "n9", "cpus": 99, "free_cpus": 0, "memory_bytes": GIB, "free_memory_bytes": GIB}
+    changes |= {"gpus": {"k80": 9}, "free_gpus": 9, "features": (), "arch": "riscv", "os": "plan9"}
+    changes |= {"os_version": "9", "sockets": 9, "cores_per_socket": 9, "threads_per_core": 9, "load": 9}
+    machines = Machines([NODE, *(replace(NODE, **{field: value}) for field, value in changes.items())])
+    facts = QueueFacts(SITE, "slurm", QUEUE, machines)
+    alone = [facts.evaluate(dict, [name], Machines([each]))[0] for each in machines]
+    assert facts.evaluate(dict, [name], machines) == alone

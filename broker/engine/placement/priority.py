@@ -67,11 +67,7 @@ def turns(world: World, groups: list[ShareGroup]) -> Iterator[Grant | None]:
         cpus_before = account.cpus
         for shape_queue, following in zip(shape_queues, [*shape_queues[1:], None], strict=True):
             shape = shape_queue.shape
-            allowed = under_cap(world, shape)
-            shape_queue.is_behind_cap = shape.owner in capped
-            if allowed < 1 and not exceeds_cap(world, shape):
-                capped.add(shape.owner)  # Otherwise their small jobs would keep a large one out for ever.
-            if allowed < 1 or shape_queue.is_behind_cap:
+            if (allowed := _allowed_in_turn(world, shape_queue, capped)) < 1:
                 continue
             if not world.site_changes.open:
                 return
@@ -87,6 +83,15 @@ def turns(world: World, groups: list[ShareGroup]) -> Iterator[Grant | None]:
             if following:
                 most = shape_queue.count_until(following.first().turn[0] + SAME_AGE_S, most)
             yield Grant(shape_queue, ranked, most, fair if at + 1 < len(usages) else math.inf)
+
+
+def _allowed_in_turn(world: World, shape_queue: ShapeQueue, capped: set[str]) -> float:
+    """Return how many jobs the caps allow. `capped` has the owners of earlier shapes that were stopped."""
+    shape = shape_queue.shape
+    allowed, shape_queue.is_behind_cap = under_cap(world, shape), shape.owner in capped
+    if allowed < 1 and not exceeds_cap(world, shape):
+        capped.add(shape.owner)  # Otherwise their small jobs would keep a large one out for ever.
+    return 0 if shape_queue.is_behind_cap else allowed
 
 
 def _offers_for(world: World, shape_queue: ShapeQueue, groups: int) -> list[Offer]:

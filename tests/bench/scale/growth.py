@@ -195,4 +195,5 @@ def run(size, cases=CASES):
             cpu_s.append(seconds)
             row(name, f"{count:,}", figure(seconds), _in_ms(shows))
         verdict("CPU time at most 10 times as much", cpu_s[1] / cpu_s[0], at_most=10)
-        verdict("slowest show within 10 times the idle median", max(shows) / median(idle), at_most=10)
+        for which, seconds in (("median", median(shows)), ("slowest", max(shows))):
+            verdict(f"{which} show within 10 times the idle median", seconds / median(idle), at_most=10)

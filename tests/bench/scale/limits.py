@@ -49,7 +49,7 @@ class Gateway:
         """As many jobs as run at once in the long run, and then a steady stream."""
         jobs = tuple(usual_job(number, "/work") for number in range(round(self._rate * RUN_S)))
         self._calendar.news.append(events.SubmitAsked("ada", jobs))
-        while not self.engine.world.submissions or self.engine.world.at_gateway.total():
+        while not self.engine.world.submissions or self._is_sending():
             self._turn()
             self._calendar.advance(0.1)
         self._arrive()
@@ -60,6 +60,11 @@ class Gateway:
         while self._calendar.now < began + seconds:
             self._calendar.advance(self._turn())
         return self._calendar.now - began
+
+    def _is_sending(self):
+        world = self.engine.world
+        staging = (site.load.states[State.STAGING_IN] for site in world.sites.values())
+        return world.at_gateway.total() or any(staging)
 
     def _turn(self):
         calendar = self._calendar
