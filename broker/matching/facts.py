@@ -100,7 +100,7 @@ class QueueFacts:
         fact = name if name in self._stated else _SYNONYMS.get(name, name)
         if (value := self._stated.get(fact, self._common.get(fact))) is not None:
             return [value] * len(machines)
-        column = list(map(_OF_MACHINE[fact], machines)) if fact in _OF_MACHINE else [None] * len(machines)
+        column = list(map(_OF_MACHINE.get(fact, lambda _: None), machines))
         named = {each for kind in machines.kinds for each in kind.features if each.lower() in (name, fact)}
         if not named:
             return column

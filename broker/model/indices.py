@@ -122,7 +122,7 @@ class Indices(Struct, frozen=True, eq=False, omit_defaults=True):
 
     def __or__(self, other: Self) -> Self:
         if not self or not other:
-            return self or other
+            return self._merged(self.runs + other.runs, (self or other).step)
         if self.step != other.step or (self.runs[0][0] - other.runs[0][0]) % self.step:
             return self._union([self, other])
         start, end = self._near(other, self.step)

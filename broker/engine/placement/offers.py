@@ -59,8 +59,9 @@ def _first_with_room(shape_queue: ShapeQueue, count: int | None) -> list[CachedO
 def _best_of_many(world: World, shape_queue: ShapeQueue, count: int) -> list[CachedOffer]:
     """Return current offers. An outdated one can be passed over only for others that start jobs at once."""
     cached_offers, shape = shape_queue.cached_offers, shape_queue.shape
-    if shape.data_sets or shape.freight or shape.environment:
-        refresh(world, shape_queue)  # Where these are matters more than which site is emptiest.
+    # The emptiest sites may not be those that have the job's data, or may be the one that it is to leave.
+    if shape.data_sets or shape.freight or shape.environment or shape_queue.first().shunned():
+        refresh(world, shape_queue)
         return _first_with_room(shape_queue, None)
     _note_outdated(world, shape_queue)
     best = [each.site for each in _first_with_room(shape_queue, count + RENEWED_AT_ONCE)]

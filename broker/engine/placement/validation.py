@@ -1,7 +1,7 @@
 """Recompute the indexes that spare placement from looking at every shape and site. Only tests do this."""
 
 from broker.engine.lifecycle.dependencies import positions_by_parent
-from broker.engine.state.shape_queue import ShapeQueue
+from broker.engine.state.shape_queue import ShapeQueue, Turn
 from broker.engine.state.site_changes import largest_job
 from broker.engine.state.validation import InconsistentStateError
 from broker.engine.state.waiting_line import Lane
@@ -20,7 +20,8 @@ def validate_indexes(world: World) -> None:
 
 
 def _check_line(world: World) -> None:
-    line, found = world.line, {}
+    line = world.line
+    found: dict[ShapeQueue, tuple[Lane, Turn]] = {}
     for lane, entries in line.lanes.items():
         _expect("the order of a lane", entries, sorted(entries))
         _expect("an empty lane", bool(entries), True)

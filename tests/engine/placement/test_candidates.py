@@ -6,7 +6,8 @@ import pytest
 
 from broker.engine.placement import candidates, offers
 from broker.model import events
-from broker.model.states import State
+from broker.model.states import Control, State
+from tests.engine.helpers import control
 from tests.engine.scheduled import SchedulingGrid
 from tests.engine.virtual import cluster
 
@@ -89,3 +90,16 @@ def test_a_mixed_line_ends_with_each_job_run_once(seed, monkeypatch):
             grid.restart()
     grid.settle()
     assert list(grid.executions.values()) == [1] * 60
+
+
+def test_among_many_sites_a_moved_job_leaves_the_only_one_that_looks_free():
+    free, full = cluster("a"), [cluster(f"b{n}", run_s=99) for n in range(offers.FEW_SITES)]
+    grid = SchedulingGrid(free, *full, max_moves=0)
+    grid.send(jobs=len(full), cpus=4, sites=tuple(each.settings.name for each in full))
+    free.blocked = True  # Its inventory does not show this yet.
+    number = grid.send()
+    grid.run(3)
+    assert grid.sites_of(number) == ["a"]
+    control(grid, Control.MIGRATE, number)
+    grid.run(3)
+    assert [site[0] for site in grid.sites_of(number)] == ["a", "b"]
