@@ -7,7 +7,7 @@ import pytest
 from broker.engine.engine import Engine
 from broker.engine.lifecycle import dispatch
 from broker.engine.placement import offers
-from broker.engine.state import site_changes
+from broker.engine.state.site_changes import SiteChangeTracker
 from broker.model import events
 from broker.model.ids import JobId
 from broker.model.indices import Indices
@@ -22,9 +22,11 @@ from tests.engine.virtual.faults import FAULTS
 @pytest.fixture
 def visits(monkeypatch):
     """Count how often each site is checked for changes or dispatched to."""
-    seen, look, real = Counter(), site_changes._all_that_offers_read, dispatch.dispatch
+    seen, check, real = Counter(), SiteChangeTracker.check, dispatch.dispatch
     monkeypatch.setattr(
-        site_changes, "_all_that_offers_read", lambda site, now: seen.update([site.name]) or look(site, now)
+        SiteChangeTracker,
+        "check",
+        lambda tracker, site, now: seen.update([site.name]) or check(tracker, site, now),
     )
     monkeypatch.setattr(
         dispatch, "dispatch", lambda world, site: seen.update([site.name]) or real(world, site)

@@ -10,7 +10,7 @@ from broker.matching.shares import Holding, Shares, advance_s
 from broker.model.ids import JobId
 from broker.model.records import Allocation, Attempt, Job, Pilot, Submission, Usage
 from broker.model.resources import Layout, Shape
-from broker.model.states import ON_THE_WAY, STARTED
+from broker.model.states import ON_THE_WAY, STARTED, Health
 from broker.model.units import HOUR
 
 
@@ -19,7 +19,8 @@ class UsageLedger:
         self.shares = Shares()
         self.spent: defaultdict[str, float] = defaultdict(float)  # by site
         self._holdings: dict[JobId, Holding] = {}
-        self._past, self._since = list(past), now
+        self._past = list(past)
+        self.reached_since: defaultdict[str, float] = defaultdict(lambda: now)  # by site, without a break
         # For each packed shape and site, this is its ended pilots' worker-seconds less those of its jobs.
         self.unused_s: defaultdict[tuple[Shape, str], float] = defaultdict(float)
 
@@ -45,10 +46,10 @@ class UsageLedger:
             self._count(new, 1)
 
     def note_pilot_end(self, site: Site, allocation: Allocation, pilot: Pilot, now: float) -> None:
-        """Time before the daemon's start is left out, because the jobs of that time are forgotten."""
-        if pilot.started_at is not None:
+        """Time before a restart or an outage is left out, because the pilot may have ended unseen."""
+        if pilot.started_at is not None and site.health is Health.UP:
             end = min(now, pilot.started_at + (allocation.layout.walltime_s or math.inf))
-            seconds = max(end - max(pilot.started_at, self._since), 0)
+            seconds = max(end - max(pilot.started_at, self.reached_since[site.name]), 0)
             self.unused_s[allocation.shape, site.name] += allocation.workers * seconds
 
     def _count(self, holding: Holding, change: int) -> None:

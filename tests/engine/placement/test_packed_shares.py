@@ -3,6 +3,7 @@
 import pytest
 
 from broker.model import events
+from broker.model.states import Health
 from tests.engine.scheduled import SchedulingGrid
 from tests.engine.virtual import cluster
 
@@ -11,6 +12,10 @@ def drained(**traits):
     grid = SchedulingGrid(cluster("a", **traits), direct=("a",))
     grid.ask(events.DrainAsked("a"))
     return grid
+
+
+def spent(grid, owner):
+    return grid.engine.world.usage.shares.users[owner].spent(grid.now, grid.scheduling.half_life)
 
 
 @pytest.mark.parametrize(("ann_packs", "bob_packs"), [(True, False), (False, True), (True, True)])
@@ -38,7 +43,16 @@ def test_idle_workers_are_charged_to_their_owner():
     grid.linger_s = 20
     grid.send("ann", jobs=4, pack=True)
     grid.settle()
-    world = grid.engine.world
-    spent = world.usage.shares.users["ann"].spent(world.now, world.scheduling.half_life)
-    assert spent == pytest.approx(4 * (10 + 20), rel=0.25)
-    assert not world.usage.unused_s
+    assert spent(grid, "ann") == pytest.approx(4 * (10 + 20), rel=0.25)
+    assert not grid.engine.world.usage.unused_s
+
+
+def test_an_outage_is_not_charged_as_idle_time():
+    grid = SchedulingGrid(site := cluster("a", cpus=4, run_s=10))
+    grid.send("ann", jobs=4, pack=True)
+    grid.run(5)
+    site.down_until = grid.now + 100
+    grid._reached.clear()
+    grid.ask(events.HealthChanged("a", Health.DOWN, "no route"))
+    grid.settle()
+    assert 0 < spent(grid, "ann") < 4 * (10 + grid.linger_s)
