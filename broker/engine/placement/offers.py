@@ -21,7 +21,7 @@ _FIT_ORDER = {"now": 0, "later": 1, "unknown": 2, "never": 3}
 FEW_SITES, ESTIMATE_S_PER_SITE = 10, 0.1
 # With many sites, most changes only alter how much room a site has to spare. A placement makes this many
 # of those offers again, the oldest first, besides those that it is about to take.
-RENEWED_AT_ONCE = 5
+RENEWED_AT_ONCE = 2
 VERDICTS_KEPT = 50  # A placed job keeps this many verdicts for `broker why`.
 
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import add, sub
 
 from broker.matching.estimates import Amount
 from broker.model.records import Allocation, Role, SiteRecord
@@ -22,7 +23,7 @@ class QueueLoad:
 
     def added(self) -> Amount:
         """Return how much more we ask for than the inventory shows as in use by us."""
-        return self.on_the_way.plus(self.started).plus(self.started_at_survey, -1)
+        return Amount._make(map(sub, map(add, self.on_the_way, self.started), self.started_at_survey))
 
 
 class SiteLoad:

@@ -102,9 +102,11 @@ def simulate(sites, jobs_a_day, size):
     with tempfile.TemporaryDirectory() as directory, closing(open_database(f"{directory}/db")) as database:
         database.claim()
         gateway = Gateway(database, sites, jobs_a_day)
+        gc.disable()  # The daemon loads its jobs in the same way.
         gateway.fill()
         gateway.run(SETTLE_S)
         gc.freeze()
+        gc.enable()
         seconds, totals = gateway.run(WINDOW_S * size), gateway.totals
         return {
             "live jobs": len(gateway.engine.world.submissions),
