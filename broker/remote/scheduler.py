@@ -1,5 +1,6 @@
 """Runs an adapter's commands over a site's login, and parses the replies."""
 
+import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
 from shlex import quote
 
@@ -49,13 +50,16 @@ class Scheduler:
         """Modules are slow to list and seldom change, so those of `earlier` are kept up to that age."""
         commands = self.adapter.inventory_commands()
         replies = {name: await self._ask("inventory", command) for name, command in commands.items()}
-        inventory = self.adapter.parse_inventory(replies)
+        inventory = await asyncio.to_thread(self.adapter.parse_inventory, replies)
         site, modules = self.adapter.site, earlier.modules if earlier else None
         if not site.match_modules:
             modules = None
         elif not modules or is_outdated(modules, modules_age_s):
             modules = await read_modules(self._login, site.timeout)
-        return replace(inventory, user=self._login.facts.user if self._login.facts else None, modules=modules)
+        user = self._login.facts.user if self._login.facts else None
+        inventory = replace(inventory, user=user, modules=modules)
+        await asyncio.to_thread(lambda: inventory.members)  # The engine would count them in the event loop.
+        return inventory
 
     def native_submission(self, allocation: Allocation) -> NativeSubmission:
         return self.adapter.submission(self._request(allocation))
