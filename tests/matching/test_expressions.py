@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from broker.matching.expressions import MAX_LENGTH, MAX_NESTING, parse_expression
-from broker.matching.facts import CHANGING_FACTS, facts_for
+from broker.matching.facts import _OF_MACHINE, _SYNONYMS, CHANGING_FACTS, QueueFacts
 from broker.model.errors import InvalidError
-from broker.model.inventory import Machine, MachineState, Queue
+from broker.model.inventory import Machine, Machines, MachineState, Queue
 from broker.model.sites import SiteSettings
 from broker.model.units import GIB
 
@@ -34,6 +34,15 @@ NODE = Machine(
 )
 BROKEN = Machine(name="n2", cpus=8, free_cpus=8, state=MachineState.DOWN)
 QUEUE = Queue(name="long", machines=("n1", "n2"), max_walltime_s=7200)
+
+
+def facts_for(site, scheduler, queue, machine, members):
+    """Return all the facts of one machine."""
+    facts = QueueFacts(site, scheduler, queue, Machines(members))
+    names = {*_OF_MACHINE, *_SYNONYMS, *facts._common, *map(str.lower, (*site.attributes, *machine.features))}
+    return facts.evaluate(dict, names, Machines([machine]))[0]
+
+
 FACTS = facts_for(SITE, "gridengine", QUEUE, NODE, [NODE, BROKEN])
 
 
@@ -168,3 +177,14 @@ def test_any_text_is_refused_with_a_column_or_scores(text):
         assert str(error).startswith("column ")
     else:
         assert math.isfinite(expression.score(FACTS))
+
+
+@pytest.mark.parametrize("name", sorted({*_OF_MACHINE, *_SYNONYMS, "avx2"}))
+def test_machines_that_differ_in_one_respect_each_get_their_own_facts(name):
+    changes = {"name": "n9", "cpus": 99, "free_cpus": 0, "memory_bytes": GIB, "free_memory_bytes": GIB}
+    changes |= {"gpus": {"k80": 9}, "free_gpus": 9, "features": (), "arch": "riscv", "os": "plan9"}
+    changes |= {"os_version": "9", "sockets": 9, "cores_per_socket": 9, "threads_per_core": 9, "load": 9}
+    machines = Machines([NODE, *(replace(NODE, **{field: value}) for field, value in changes.items())])
+    facts = QueueFacts(SITE, "slurm", QUEUE, machines)
+    alone = [facts.evaluate(dict, [name], Machines([each]))[0] for each in machines]
+    assert facts.evaluate(dict, [name], machines) == alone

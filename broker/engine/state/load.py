@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import add, sub
 
 from broker.matching.estimates import Amount
 from broker.model.records import Allocation, Role, SiteRecord
@@ -22,7 +23,7 @@ class QueueLoad:
 
     def added(self) -> Amount:
         """Return how much more we ask for than the inventory shows as in use by us."""
-        return self.on_the_way.plus(self.started).plus(self.started_at_survey, -1)
+        return Amount._make(map(sub, map(add, self.on_the_way, self.started), self.started_at_survey))
 
 
 class SiteLoad:
@@ -101,6 +102,11 @@ class SiteLoad:
         }
         for queue in self.queues.values() if record.has_queue else ():
             queue.started_at_survey, queue.queued_cpus_at_survey = queue.started, queue.on_the_way.cpus
+
+    def most_unused_cpus(self) -> int:
+        """Return an upper bound on the CPUs that a plain host has left for a job."""
+        used = (sum(self.queues[name].added().cpus for name in names) for names in self.neighbours.values())
+        return self._free_cpus - min(used, default=0)
 
     def most_idle_cpus(self) -> int:
         """Return a quick upper bound: the inventory's free CPUs, plus those that our jobs freed since."""

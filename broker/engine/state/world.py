@@ -9,9 +9,10 @@ from broker.engine.state.alarms import Alarms
 from broker.engine.state.catalogue import Catalogue
 from broker.engine.state.parts import Part, Parts, ready_counts, unplaced_at_gateway
 from broker.engine.state.shape_queue import NONE, LiveSubmission, ShapeQueue
-from broker.engine.state.site import Site
+from broker.engine.state.site import MarkedSites, Site
 from broker.engine.state.site_changes import SiteChangeTracker
 from broker.engine.state.usage import UsageLedger, usage_of
+from broker.engine.state.waiting_line import WaitingLine
 from broker.matching.history import History
 from broker.matching.policies import Policy
 from broker.model.actions import Action
@@ -53,8 +54,10 @@ class World:
         self.scheduling = Scheduling()
         self.policies, self.policy = policies, policies(self.scheduling.policy)
         self.history = History()
-        self.usage = UsageLedger(snapshot.usage)
+        self.usage = UsageLedger(snapshot.usage, now)
         self.site_changes = SiteChangeTracker()
+        self.marked_sites = MarkedSites({}, {})
+        self.line = WaitingLine()
         self.turn = 0  # See Prospect.last_turn.
         self.next_number = snapshot.next_number
         self._random = random.Random(seed)
@@ -108,7 +111,7 @@ class World:
     # Sites and allocations
 
     def add_site(self, record: SiteRecord) -> Site:
-        site = self.sites[record.name] = Site(record)
+        site = self.sites[record.name] = Site(record, self.marked_sites)
         return site
 
     def save_site(self, site: Site) -> None:
@@ -193,7 +196,8 @@ class World:
 
     def _join_queue(self, shape: Shape) -> ShapeQueue:
         if not (shape_queue := self.shape_queues.get(shape)):
-            shape_queue = self.shape_queues[shape] = ShapeQueue(shape, self.scheduling.ageing)
+            shape_queue = ShapeQueue(shape, self.scheduling.ageing, on_change=self.line.note_change)
+            self.shape_queues[shape] = shape_queue
         shape_queue.submission_count += 1
         return shape_queue
 
@@ -382,7 +386,7 @@ class World:
 
     def _track_usage(self, job: Job) -> None:
         shape = self.part_of(job.id).shape_queue.shape
-        self.usage.track(job, shape, self.history.run_s(shape))
+        self.usage.track(job, shape, self.history.run_s(shape), self.now)
 
     def _book_usage(self, live: LiveSubmission, job: Job) -> None:
         site = self.sites[job.attempt.site]

@@ -22,10 +22,12 @@ from broker.model.units import DAY
 from broker.store import commit
 from broker.store.store import open_database
 from tests.bench.scale.farm import NODES, Calendar, Cluster
-from tests.bench.scale.measuring import Process, figure, row
+from tests.bench.scale.measuring import Process, figure, row, verdict
 from tests.bench.scale.standins import usual_job
 
-CASES = ((100, 10**6), (1000, 10**6), (100, 10**7), (1000, 10**7))  # sites, and jobs a day
+# Each case has its sites, and its jobs a day. The first is an idle daemon, to which a job comes each second.
+CASES = ((1, DAY), (1000, 10**6), (1000, 10**7))
+ENGINE, SUBMIT = "% of the time in the engine", "ms to acknowledge a submit: median"
 RUN_S, BUSY = 600, 0.7  # of a job, and the part of all CPUs that is in use
 SETTLE_S, WINDOW_S = 10, 60
 
@@ -47,7 +49,7 @@ class Gateway:
         """As many jobs as run at once in the long run, and then a steady stream."""
         jobs = tuple(usual_job(number, "/work") for number in range(round(self._rate * RUN_S)))
         self._calendar.news.append(events.SubmitAsked("ada", jobs))
-        while not self.engine.world.submissions or self.engine.world.at_gateway.total():
+        while not self.engine.world.submissions or self._is_sending():
             self._turn()
             self._calendar.advance(0.1)
         self._arrive()
@@ -58,6 +60,11 @@ class Gateway:
         while self._calendar.now < began + seconds:
             self._calendar.advance(self._turn())
         return self._calendar.now - began
+
+    def _is_sending(self):
+        world = self.engine.world
+        staging = (site.load.states[State.STAGING_IN] for site in world.sites.values())
+        return world.at_gateway.total() or any(staging)
 
     def _turn(self):
         calendar = self._calendar
@@ -95,19 +102,21 @@ def simulate(sites, jobs_a_day, size):
     with tempfile.TemporaryDirectory() as directory, closing(open_database(f"{directory}/db")) as database:
         database.claim()
         gateway = Gateway(database, sites, jobs_a_day)
+        gc.disable()  # The daemon loads its jobs in the same way.
         gateway.fill()
         gateway.run(SETTLE_S)
         gc.freeze()
+        gc.enable()
         seconds, totals = gateway.run(WINDOW_S * size), gateway.totals
         return {
             "live jobs": len(gateway.engine.world.submissions),
             "of them at the gateway": gateway.engine.world.at_gateway.total(),
             "jobs done, in millions a day": totals["done"] / seconds * DAY / 1e6,
-            "% of the time in the engine": 100 * totals["engine"] / seconds,
+            ENGINE: 100 * totals["engine"] / seconds,
             "% in commits": 100 * totals["store"] / seconds,
             "commits a second": totals["commits"] / seconds,
             "actions at sites a second": totals["actions"] / seconds,
-            "ms to acknowledge a submit: median": 1000 * median(gateway.waits),
+            SUBMIT: 1000 * median(gateway.waits),
             "  99th in 100": 1000 * quantiles(gateway.waits, n=100, method="inclusive")[-1],
             "MB, with the virtual sites": Process(os.getpid()).megabytes(),
         }
@@ -121,3 +130,6 @@ def run(size):
     row("sites, and jobs a day", *(f"{sites:,}, {jobs:,}" for sites, jobs in CASES))
     for name in results[0]:
         row(name, *(figure(result[name]) for result in results))
+    idle, *_, busiest = results
+    verdict("the engine takes at most half of its core", busiest[ENGINE], at_most=50)
+    verdict("a submit within 10 times an idle daemon's", busiest[SUBMIT] / idle[SUBMIT], at_most=10)
