@@ -12,9 +12,9 @@ from broker.remote.spool import script
 RUNNER = "run.sh"
 
 _HELPERS = {
-    Role.NATIVE: ("common.sh", "attempt.sh", "watcher.sh", "start.sh"),
-    Role.RACING: ("common.sh", "attempt.sh", "watcher.sh", "start.sh"),
-    Role.PILOT: ("common.sh", "attempt.sh", "watcher.sh", "pilot.sh"),
+    Role.NATIVE: ("common.sh", "usage.sh", "attempt.sh", "watcher.sh", "start.sh"),
+    Role.RACING: ("common.sh", "usage.sh", "attempt.sh", "watcher.sh", "start.sh"),
+    Role.PILOT: ("common.sh", "usage.sh", "attempt.sh", "watcher.sh", "pilot.sh"),
     Role.BUNDLE: ("common.sh", "start.sh"),
 }
 
@@ -22,6 +22,13 @@ _HELPERS = {
 def pool_of(allocation: Allocation) -> str:
     """Name the pool by the shape, because a pilot takes only bundles of its own shape."""
     return hashlib.sha256(msgspec.json.encode(allocation.shape)).hexdigest()[:16]
+
+
+def _measure(allocation: Allocation, adapter: Adapter) -> str:
+    """Say where the runner may read a job's use. It sees one node, and a cgroup may hold other jobs too."""
+    if allocation.role is Role.PILOT or adapter.name == "direct":
+        return "processes"
+    return "cgroup" if allocation.layout.nodes == 1 else "nothing"
 
 
 def allocation_scripts(allocation: Allocation, adapter: Adapter, spool: str) -> dict[str, str]:
@@ -36,6 +43,7 @@ def allocation_scripts(allocation: Allocation, adapter: Adapter, spool: str) -> 
         "slot": f'"{adapter.task_expression}"' if allocation.tasks > 1 else 1,
         "id": f'"{adapter.id_expression}"',
         "walltime": allocation.layout.walltime_s or 0,
+        "measure": _measure(allocation, adapter),
         "pool": "",
     }
     if allocation.role is Role.PILOT:

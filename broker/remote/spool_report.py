@@ -4,9 +4,12 @@ import math
 import re
 
 from broker.model.evidence import AttemptStatus, ExitRecord, Place, Stop
+from broker.model.units import KIB
 
 _ATTEMPT = re.compile(r"^attempt (\w+)/(\d{1,9})\n", re.MULTILINE)
 _CPU_TIME = re.compile(r"\b(\d{1,15})m ?(\d{1,15}(?:[.,]\d+)?)s")
+_NUMBER = re.compile(r"[0-9]{1,18}")
+_NEGLIGIBLE_CACHE = 0.1
 
 
 def parse_report(text: str) -> tuple[AttemptStatus, ...]:
@@ -51,6 +54,32 @@ def _seconds(times: str) -> float:
     return sum(60 * int(minutes) + float(seconds.replace(",", ".")) for minutes, seconds in found)
 
 
+def _numbers(fields: dict[str, str], name: str, count: int) -> list[int]:
+    """Return zeros for a line that is missing or garbled, so that a measurement never costs the record."""
+    found = [int(word) for word in fields.get(name, "").split() if _NUMBER.fullmatch(word)]
+    return found if len(found) == count else [0] * count
+
+
+def _cpu_s(fields: dict[str, str], reaped_s: float) -> float | None:
+    """The shell counts only the processes that were waited for, which those of a killed script are not."""
+    [total] = _numbers(fields, "cgroup_cpu", 1)
+    if total:
+        return round(total / (1e6 if "usage_usec" in fields["cgroup_cpu"] else 1e9), 3)
+    _, hundredths, elsewhere = _numbers(fields, "sampled", 3)
+    return None if elsewhere or "unmeasured" in fields else round(max(reaped_s, hundredths / 100), 3)
+
+
+def _peak_memory(fields: dict[str, str]) -> int | None:
+    """A cgroup's peak misses no moment, but it includes the page cache, which the job does not need."""
+    kib, _, elsewhere = _numbers(fields, "sampled", 3)
+    peak, cached = _numbers(fields, "cgroup_memory", 2)
+    if not peak:
+        return None if elsewhere else kib * KIB or None
+    if int(fields["memory_kills"]):  # The kernel drops the cache before it kills.
+        return peak
+    return max(peak - cached, kib * KIB) if kib or cached <= peak * _NEGLIGIBLE_CACHE else None
+
+
 def _record(lines: list[str]) -> ExitRecord | None:
     """Return None for a record without its terminator, since the runner may still be writing it."""
     if lines[-1:] != ["end"]:
@@ -75,7 +104,8 @@ def _record(lines: list[str]) -> ExitRecord | None:
             requeued=bool(fields.get("requeued")),
             shared_directory=fields.get("shared_directory", ""),
             walltime_s=round(walltime, 2),
-            cpu_s=round(cpu, 3),
+            cpu_s=_cpu_s(fields, cpu),
+            peak_memory_bytes=_peak_memory(fields),
         )
     except (IndexError, KeyError, ValueError):
         return None

@@ -13,7 +13,7 @@ prepare() {
     # A background command starts with SIGINT and SIGQUIT ignored, and GNU's env can undo that.
     reset_signals='env --default-signal'
     $reset_signals || reset_signals=
-    find_memory_counters
+    find_cgroups
 }
 
 catch_signals() {
@@ -189,28 +189,7 @@ write_record() {
     {
         printf '%s %s\n' produced "$count" code "$code" signal "$signal" stop "$stop" memory_kills "$kills" \
             full "$full" warned "$warned" unfinished "$unfinished" began "$began" ended "$clock" \
-            requeued "$requeued" shared_directory "$shared_directory" cpu_before "${cpu_before:-}" && times && echo end
+            requeued "$requeued" shared_directory "$shared_directory" cpu_before "${cpu_before:-}" &&
+            print_usage && times && echo end
     } >./exit
-}
-
-# Only this allocation's own cgroup counts, because a shared one would show other jobs' kills.
-find_memory_counters() {
-    counters=/dev/null
-    while IFS=: read -r _ controllers cgroup; do
-        case $cgroup in
-            */job[_./]* | */jobid/* | *htcondor*/*slot* | */torque/* | */UGE/*) ;;
-            */step_*) ;; # Slurm 26.05 names the job's level by its SLUID, which has no prefix.
-            *) continue ;;
-        esac
-        for file in "/sys/fs/cgroup$cgroup/memory.events" "/sys/fs/cgroup/$controllers$cgroup/memory.oom_control"; do
-            [ -r "$file" ] && counters=$file
-        done
-    done </proc/self/cgroup
-}
-
-count_memory_kills() {
-    kills=0
-    while read -r counter value; do
-        [ "$counter" = oom_kill ] && kills=$value
-    done <"$counters"
 }

@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2154,SC2034
 # The runner is one task of an allocation. It claims its slot's ticket, and runs that attempt or, as a pilot, many.
-# The lines before these set broker_dir, broker_token, broker_slot, broker_id, broker_walltime and broker_pool.
-# It always exits with 0, because Grid Engine acts on the codes 99 and 100.
+# The lines before these set broker_dir, broker_token, broker_slot, broker_id, broker_walltime, broker_measure and
+# broker_pool. It always exits with 0, because Grid Engine acts on the codes 99 and 100.
 RACE_WAIT=60
 
 # A raced ticket is held until the daemon has chosen among the allocations that are ready.
@@ -19,7 +19,8 @@ await_choice() {
 
 run_one() {
     begin_attempt "$broker_token.$broker_slot"
-    detach sh ../watcher.sh "$$" "$broker_walltime" "$job" "$began" "$warn_before" "$warn_signal" "../$broker_slot"
+    detach sh ../watcher.sh "$$" "$broker_walltime" "$job" "$began" "$warn_before" "$warn_signal" "../$broker_slot" \
+        "${peak_file%/*}"
     watcher=$!
     end_attempt "$broker_token.$broker_slot"
 }
@@ -27,7 +28,7 @@ run_one() {
 # shellcheck source=/dev/null
 main() {
     cd "$broker_dir/$broker_slot" && [ -r ../attempt.sh ] || return
-    . ../common.sh && . ../attempt.sh
+    . ../common.sh && . ../usage.sh && . ../attempt.sh
     prepare
     [ ! -e ticket.held ] || await_choice
     [ -z "$last_signal" ] && claim || return

@@ -10,7 +10,7 @@ IDLE_LIMIT=5
 
 trap '' HUP INT TERM USR1 USR2 XCPU
 # shellcheck source=/dev/null
-. ../common.sh
+. ../common.sh && . ../usage.sh
 
 read_runner_state() {
     if read -r runner_state <"/proc/$runner/stat"; then
@@ -50,7 +50,7 @@ warn_job() {
     esac
 }
 
-# watch_job PID BEGAN WARN_BEFORE WARN_SIGNAL DIRECTORY
+# watch_job PID BEGAN WARN_BEFORE WARN_SIGNAL DIRECTORY [CGROUP]
 watch_job() {
     job=$1 left=$((${2%.*} + walltime - now)) directory=$5
     read_note
@@ -79,6 +79,8 @@ watch_job() {
         true >"$directory/warned"
         warn_job "${4%:*}" "${4#*:}"
     fi
+    # A job that has only just begun, or is still unpacking its inputs, says nothing about its needs.
+    ! is_past "$2" 1 || [ -s "$directory/copied" ] || sample_job "$job" "$directory" "${6:-}"
 }
 
 # is_past BEGAN SECONDS compares the clock's fractions too, so that a job is never stopped early.

@@ -34,7 +34,7 @@ echo "second $?"
 def pilot(tmp_path):
     for directory in ("pilot/1", "bundle/1", "bundle/2"):
         (tmp_path / directory).mkdir(parents=True)
-    for name in ("common.sh", "attempt.sh", "watcher.sh", "pilot.sh"):
+    for name in ("common.sh", "usage.sh", "attempt.sh", "watcher.sh", "pilot.sh"):
         (tmp_path / "pilot" / name).write_text(script(name))
     return tmp_path / "pilot/1"
 

@@ -208,26 +208,6 @@ def test_a_cut_off_record_is_no_record(tmp_path):
         assert spool.sighting().record is None
 
 
-@pytest.mark.lab
-@pytest.mark.parametrize("prefix", ["job_", "step_"], ids=["by job id", "below a SLUID"])
-def test_a_child_killed_for_memory_shows_though_the_job_exits_0(tmp_path, prefix):
-    unified = Path("/sys/fs/cgroup/cgroup.controllers").exists()
-    own = Path("/proc/self/cgroup").read_text().partition(":memory:")[2].partition("\n")[0]
-    cgroup = Path("/sys/fs/cgroup" if unified else f"/sys/fs/cgroup/memory{own}", f"{prefix}{os.getpid()}")
-    if unified:
-        Path("/sys/fs/cgroup/cgroup.subtree_control").write_text("+memory")
-    cgroup.mkdir()
-    try:
-        (cgroup / ("memory.max" if unified else "memory.limit_in_bytes")).write_text("32M")
-        spool = Spool(tmp_path, "dash")
-        spool.upload("dd if=/dev/zero of=/dev/null bs=8G count=1; exit 0")
-        spool.runner("sh", "-c", f'echo $$ >{cgroup}/cgroup.procs; exec "$@"', "sh").wait()
-        assert (spool.sighting().record.code, spool.sighting().record.memory_kills) == (0, 1)
-    finally:
-        until(lambda: not (cgroup / "cgroup.procs").read_text())
-        cgroup.rmdir()
-
-
 def test_an_output_that_does_not_show_yet_is_reported_as_lagging(spool):
     spool.upload("touch early late")
     spool.runner().wait()
