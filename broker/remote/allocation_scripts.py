@@ -11,10 +11,11 @@ from broker.remote.spool import script
 
 RUNNER = "run.sh"
 
+_RUNNING = ("common.sh", "usage.sh", "attempt.sh", "watcher.sh", "launch.sh")
 _HELPERS = {
-    Role.NATIVE: ("common.sh", "usage.sh", "attempt.sh", "watcher.sh", "start.sh"),
-    Role.RACING: ("common.sh", "usage.sh", "attempt.sh", "watcher.sh", "start.sh"),
-    Role.PILOT: ("common.sh", "usage.sh", "attempt.sh", "watcher.sh", "pilot.sh"),
+    Role.NATIVE: (*_RUNNING, "start.sh"),
+    Role.RACING: (*_RUNNING, "start.sh"),
+    Role.PILOT: (*_RUNNING, "pilot.sh", "worker.sh"),
     Role.BUNDLE: ("common.sh", "start.sh"),
 }
 

@@ -88,19 +88,19 @@ def _record(lines: list[str]) -> ExitRecord | None:
     stop, _, detail = fields.get("stop", "").partition(" ")
     try:
         # The last line of `times` is for the runner's children.
-        cpu = _seconds(lines[-2]) - _seconds(fields["cpu_before"])
+        cpu = _seconds(lines[-2]) - _seconds(fields.get("cpu_before", ""))
         walltime = float(fields["ended"]) - float(fields["began"])
         if not math.isfinite(walltime):  # JSON would store it as null, and the store would not load.
             return None
         return ExitRecord(
             code=int(fields["code"]),
-            signal=f"SIG{fields['signal']}" if fields["signal"] else None,
+            signal=f"SIG{fields['signal']}" if fields.get("signal") else None,
             stop=Stop(stop) if stop else None,
             detail=detail,
             memory_kills=int(fields["memory_kills"]),
-            disk_full=bool(fields["full"]),
-            warned=bool(fields["warned"]),
-            unfinished=bool(fields["unfinished"]),
+            disk_full=bool(fields.get("full")),
+            warned=bool(fields.get("warned")),
+            unfinished=bool(fields.get("unfinished")),
             requeued=bool(fields.get("requeued")),
             shared_directory=fields.get("shared_directory", ""),
             walltime_s=round(walltime, 2),

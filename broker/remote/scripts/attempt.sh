@@ -1,6 +1,7 @@
 # shellcheck shell=sh disable=SC2154,SC2034
 # These functions claim the attempt in the current directory, run it, and record how it ended.
-# Short jobs pay for every fork and every new or truncated file, so there are few of either.
+# Short jobs pay for every fork and every new or truncated file, so there are few of either. Helper programs
+# get LC_ALL=C, because loading a locale is a third of their work.
 STOP_WAIT=5
 LEFTOVER_IDLE=10
 LEFTOVER_BUSY=60
@@ -10,9 +11,6 @@ prepare() {
     catch_signals
     read -r nonce </proc/sys/kernel/random/uuid || nonce=$$-$(date +%s)
     read -r host </proc/sys/kernel/hostname || host=$(uname -n)
-    # A background command starts with SIGINT and SIGQUIT ignored, and GNU's env can undo that.
-    reset_signals='env --default-signal'
-    $reset_signals || reset_signals=
     find_cgroups
 }
 
@@ -27,25 +25,28 @@ catch_signals() {
 forward_signal() {
     interrupted=1 last_signal=$1
     case $1 in HUP | INT | TERM) stopping=1 ;; esac
-    [ -z "$job" ] || signal_group "$1" "$job"
+    [ -z "$job" ] || [ -n "$packed" ] || signal_group "$1" "$job"
     [ -z "$workers" ] || signal_workers "$1"
 }
 
 # NFS may report a rename that worked as one that failed.
 claim() {
     claimed=ticket.by.$broker_token.$nonce.$broker_id
-    mv ticket.ready "$claimed" || { revalidate "$PWD" && [ -e "$claimed" ]; }
+    LC_ALL=C mv ticket.ready "$claimed" || { revalidate "$PWD" && [ -e "$claimed" ]; }
 }
 
 leave_hint() { true >"$broker_dir/../inbox/$1.$2"; }
 
 # POSIX does not require `sleep` to accept fractions.
-short_sleep() { sleep 0.2 || sleep 1; }
+short_sleep() { LC_ALL=C sleep 0.2 || sleep 1; }
 
-# Starts a command in a process group of its own. Only bash can do that without a terminal or a new session.
+# Only bash can start a process group without a terminal or a new session.
+has_setsid() { [ -z "${BASH_VERSION:-}" ] && command -v setsid >/dev/null; }
+
+# Starts a command in the background, in a process group of its own.
 detach() {
-    if [ -z "${BASH_VERSION:-}" ] && command -v setsid >/dev/null; then
-        setsid "$@" &
+    if has_setsid; then
+        LC_ALL=C setsid "$@" &
     else
         set -m
         "$@" &
@@ -62,15 +63,12 @@ begin_attempt() {
     kills_before=$kills
     read_clock
     began=$clock
-    # shellcheck disable=SC2086 # The variable holds no words, or two.
-    detach $reset_signals "$job_shell" ../start.sh "$host" </dev/null >>stdout 2>>stderr
-    job=$!
-    [ -z "$last_signal" ] || forward_signal "$last_signal"
 }
 
+# The job has ended with `code`, and the shell has written what it has to say about that to the file `notices`.
 end_attempt() {
-    await_job
     [ "$code" -le 128 ] || find_exit_signal
+    [ -z "$packed" ] || [ ! -s "$notices" ] || true >"$notices"
     await_leftovers
     kill -KILL "-$job"
     job=
@@ -102,7 +100,6 @@ note_unchanged_inputs() {
 
 # A trap, or in bash a stopped job, makes `wait` return early.
 await_job() {
-    true >"$notices" || notices=/dev/null
     while :; do
         interrupted=
         wait "$job" 2>>"$notices"
@@ -184,12 +181,13 @@ find_stop_reason() {
     [ ! -e successors ] || shared_directory=$PWD/work
 }
 
-# The count of outputs comes first, where `is_lagging` reads it.
+# The count of outputs comes first, where `is_lagging` reads it. The login node's shell reads a byte at a time, so
+# fields without a value are left out.
 write_record() {
     {
-        printf '%s %s\n' produced "$count" code "$code" signal "$signal" stop "$stop" memory_kills "$kills" \
-            full "$full" warned "$warned" unfinished "$unfinished" began "$began" ended "$clock" \
-            requeued "$requeued" shared_directory "$shared_directory" cpu_before "${cpu_before:-}" &&
-            print_usage && times && echo end
+        printf '%s %s\n' produced "$count" code "$code" began "$began" ended "$clock" ${signal:+signal "$signal"} \
+            ${stop:+stop "$stop"} ${warned:+warned 1} ${unfinished:+unfinished 1} ${requeued:+requeued 1} \
+            ${full:+full 1} memory_kills "$kills" ${shared_directory:+shared_directory "$shared_directory"} \
+            ${cpu_before:+cpu_before "$cpu_before"} && print_usage && times && echo end
     } >./exit
 }

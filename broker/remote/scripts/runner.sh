@@ -17,11 +17,21 @@ await_choice() {
     done
 }
 
-run_one() {
-    begin_attempt "$broker_token.$broker_slot"
-    detach sh ../watcher.sh "$$" "$broker_walltime" "$job" "$began" "$warn_before" "$warn_signal" "../$broker_slot" \
-        "${peak_file%/*}"
+# start_watcher [JOB...]
+start_watcher() {
+    detach sh ../watcher.sh "$$" "$broker_walltime" "$@"
     watcher=$!
+}
+
+run_one() {
+    true >"$notices" || notices=/dev/null
+    begin_attempt "$broker_token.$broker_slot"
+    # shellcheck disable=SC2086 # The variable holds no words, or two.
+    detach $reset_signals "$job_shell" ../launch.sh "$host" "${LC_ALL+=$LC_ALL}"
+    job=$!
+    [ -z "$last_signal" ] || forward_signal "$last_signal"
+    start_watcher "$job" "$began" "$warn_before" "$warn_signal" "../$broker_slot" "${peak_file%/*}"
+    await_job
     end_attempt "$broker_token.$broker_slot"
 }
 
@@ -30,6 +40,9 @@ main() {
     cd "$broker_dir/$broker_slot" && [ -r ../attempt.sh ] || return
     . ../common.sh && . ../usage.sh && . ../attempt.sh
     prepare
+    # A background command starts with SIGINT and SIGQUIT ignored, and GNU's env can undo that.
+    reset_signals='env --default-signal'
+    LC_ALL=C $reset_signals || reset_signals=
     [ ! -e ticket.held ] || await_choice
     [ -z "$last_signal" ] && claim || return
     if [ -n "$broker_pool" ]; then . ../pilot.sh && run_pilot; else run_one; fi

@@ -1,10 +1,16 @@
 """A pilot's watcher and workers, with the real scripts and no daemon."""
 
+import signal
 import subprocess
 
 import pytest
 
+from broker.model.records import Role
+from broker.remote.allocation_scripts import pool_of
 from broker.remote.spool import script
+from broker.remote.spool_report import parse_report
+from tests.cli.driver import until
+from tests.remote.scripts.test_runner import SHELLS, Spool
 
 # It runs as the first process of a PID namespace, where the next pid can be chosen.
 REUSE = """
@@ -34,7 +40,7 @@ echo "second $?"
 def pilot(tmp_path):
     for directory in ("pilot/1", "bundle/1", "bundle/2"):
         (tmp_path / directory).mkdir(parents=True)
-    for name in ("common.sh", "usage.sh", "attempt.sh", "watcher.sh", "pilot.sh"):
+    for name in ("common.sh", "usage.sh", "attempt.sh", "watcher.sh", "pilot.sh", "worker.sh"):
         (tmp_path / "pilot" / name).write_text(script(name))
     return tmp_path / "pilot/1"
 
@@ -50,7 +56,7 @@ def test_a_worker_that_has_ended_is_not_signalled_under_its_old_pid(pilot):
     (pilot / "ended.1").touch()
     with subprocess.Popen(["sleep", "1000"]) as stranger, subprocess.Popen(["sleep", "1000"]) as worker:
         workers = f"1:{stranger.pid} 2:{worker.pid}"
-        command = f". ../attempt.sh; . ../pilot.sh; home=$PWD workers='{workers}'; forward_signal USR1"
+        command = f". ../attempt.sh; . ../pilot.sh; workers='{workers}'; forward_signal USR1"
         subprocess.run(["sh", "-c", command], cwd=pilot)
         stranger.terminate()
         assert (stranger.wait(), worker.wait()) == (-15, -10)
@@ -58,14 +64,80 @@ def test_a_worker_that_has_ended_is_not_signalled_under_its_old_pid(pilot):
 
 def test_an_idle_worker_scans_less_and_less_often_until_it_finds_a_bundle(pilot):
     command = """
-    . ../common.sh; . ../attempt.sh; . ../pilot.sh
-    home=$PWD broker_dir=${PWD%/*} broker_pool=p broker_gpus=0 last_start=9999999999 worker=1
     true >pauses
     sleep() {
         echo "$1" >>pauses
         case $(grep -c . pauses) in 12) true >../../bundle/pool.p ;; 14) true >closing ;; esac
     }
-    work
+    set -- 1 id 0 p 0 9999999999
+    . ../worker.sh
     """
     subprocess.run(["sh", "-c", command], cwd=pilot, check=True)
     assert (pilot / "pauses").read_text().split() == ["0.2"] * 5 + ["1"] * 5 + ["3"] * 2 + ["0.2"] * 2
+
+
+@pytest.fixture(params=SHELLS)
+def spool(request, tmp_path):
+    return Spool(tmp_path, request.param)
+
+
+def start_pilot(spool, *scripts):
+    """One worker runs the scripts in turn, and then a job that makes the pilot close."""
+    bundle = spool.upload_as(Role.BUNDLE, "bundle", [*scripts, "true >../../../token/1/closing"])
+    (spool.root / "bundle" / f"pool.{pool_of(bundle)}").touch()
+    spool.upload_as(Role.PILOT, "token", [""], workers=1, last_start_s=200)
+    return spool.runner()
+
+
+def endings(spool, count):
+    report = spool.call("spool_report " + " ".join(f"bundle/{slot}" for slot in range(1, count + 1)))
+    return [
+        each.record and (each.record.code, each.record.signal, each.record.stop)
+        for each in parse_report(report)
+    ]
+
+
+def test_each_packed_job_has_its_own_ending_and_process_group(spool):
+    start_pilot(spool, "kill -KILL 0", "exit 137", "kill -USR2 $$", "true").wait()
+    assert endings(spool, 4) == [
+        (137, "SIGKILL", None),
+        (137, None, None),
+        (140, "SIGUSR2", None),
+        (0, None, None),
+    ]
+    assert (spool.root / "bundle/1/stderr").read_text() == ""
+
+
+@pytest.mark.parametrize("locale", [None, "C.UTF-8"])
+def test_a_job_has_the_logins_locale_and_ignores_no_signal(spool, locale):
+    spool.env.pop("LC_ALL", None)
+    spool.env |= {"LC_ALL": locale} if locale else {}
+    look = 'echo "${LC_ALL-None}"; exec grep SigIgn /proc/self/status'
+    start_pilot(spool, look).wait()
+    spool.upload_as(Role.NATIVE, "native", [look])
+    spool.runner(token="native").wait()
+    for token in ("bundle", "native"):
+        said, _, ignored = (spool.root / token / "1/stdout").read_text().split()
+        # BusyBox and bash ignore SIGQUIT for themselves, and the job's `sh` is one of them.
+        assert (said, int(ignored, 16) & ~(0 if spool.shell == "dash" else 4)) == (str(locale), 0)
+
+
+@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGUSR1])
+def test_a_pilot_passes_a_signal_on_and_starts_no_more_jobs(spool, sent):
+    runner = start_pilot(
+        spool, f"trap 'exit 9' TERM USR1; echo >>{spool.root}/runs; while :; do sleep 0.05; done"
+    )
+    until(lambda: spool.runs)
+    runner.send_signal(sent)
+    runner.wait()
+    assert endings(spool, 2) == [(9, None, "signal"), None]
+
+
+def test_a_signal_reaches_a_job_that_had_not_named_itself_yet(spool):
+    (spool.root / "token/1").mkdir(parents=True)
+    (spool.root / "token/1/signalled").write_text("TERM\n")
+    start_pilot(spool, f"echo >>{spool.root}/runs")
+    until(lambda: all(endings(spool, 2)))
+    (spool.root / "token/1/closing").touch()
+    until((spool.root / "token/1/over").exists)
+    assert (spool.runs, endings(spool, 1)) == (0, [(143, "SIGTERM", None)])

@@ -13,7 +13,7 @@ from broker.adapters.direct import Direct
 from broker.model.actions import AttemptSpec
 from broker.model.evidence import Place
 from broker.model.ids import JobId
-from broker.model.records import Allocation
+from broker.model.records import Allocation, Role
 from broker.model.resources import Layout
 from broker.model.sites import SiteSettings
 from broker.model.spec import JobSpec
@@ -34,23 +34,31 @@ class Spool:
         self.env = {**os.environ, "PATH": f"{root}/bin:{os.environ['PATH']}"}
 
     def upload(self, script, walltime_s=None):
-        spec, adapter = JobSpec(("sh", "-c", script)), Direct(SiteSettings(name="here"))
+        self.upload_as(Role.NATIVE, "token", [script], walltime_s)
+
+    def upload_as(self, role, token, scripts, walltime_s=None, **fields):
+        specs, adapter = [JobSpec(("sh", "-c", each)) for each in scripts], Direct(SiteSettings(name="here"))
         allocation = Allocation(
-            token="token",
+            token=token,
             site="here",
             queue="q",
-            shape=spec.shape("me"),
+            shape=specs[0].shape("me"),
             layout=Layout(walltime_s=walltime_s),
-            tasks=1,
+            tasks=len(specs),
             created_at=0,
+            role=role,
+            **fields,
         )
-        (self.attempt / "work").mkdir(parents=True)
+        for slot, spec in enumerate(specs, 1):
+            attempt = self.root / token / str(slot)
+            (attempt / "work").mkdir(parents=True)
+            (attempt / "job.sh").write_text(
+                job_script(AttemptSpec(Place(token, slot), JobId(slot), spec), allocation, adapter)
+            )
+            (attempt / "ticket.ready").touch()
         for name, text in allocation_scripts(allocation, adapter, str(self.root)).items():
-            (self.root / "token" / name).write_text(text)
-        (self.attempt / "job.sh").write_text(
-            job_script(AttemptSpec(Place("token", 1), JobId(1), spec), allocation, adapter)
-        )
-        (self.attempt / "ticket.ready").touch()
+            (self.root / token / name).write_text(text)
+        return allocation
 
     def shorten(self, **limits):
         """Replace constants of the uploaded runner."""
@@ -60,10 +68,8 @@ class Spool:
     def read_pid(self):
         return int(until(lambda: (path := self.root / "pid").exists() and path.read_text()))
 
-    def runner(self, *before):
-        return subprocess.Popen(
-            [*before, self.root / "bin" / "sh", self.root / "token" / RUNNER], env=self.env
-        )
+    def runner(self, *before, token="token"):
+        return subprocess.Popen([*before, self.root / "bin" / "sh", self.root / token / RUNNER], env=self.env)
 
     def call(self, command):
         words = [self.root / "bin" / "sh", "-c", f"{library()}\n{command}"]
@@ -79,14 +85,10 @@ class Spool:
         return len(log.read_text()) if (log := self.root / "runs").exists() else 0
 
 
-@pytest.fixture(
-    params=[
-        "dash",
-        "bash",
-        pytest.param("busybox", marks=pytest.mark.lab),
-        pytest.param("mksh", marks=pytest.mark.lab),
-    ]
-)
+SHELLS = ["dash", "bash", *(pytest.param(each, marks=pytest.mark.lab) for each in ("busybox", "mksh"))]
+
+
+@pytest.fixture(params=SHELLS)
 def spool(request, tmp_path):
     return Spool(tmp_path, request.param)
 
