@@ -63,8 +63,25 @@ def job_script(attempt: AttemptSpec, allocation: Allocation, adapter: Adapter) -
     wants_bash = spec.needs.software or (spec.environment and spec.environment.kind != "python")
     shell = "$(command -v bash || echo sh)" if wants_bash else "sh"
     outputs = f'outputs() {{ "$1" {output_words(spec, ".")}; }}'
-    lines = [f"job_shell={shell}", outputs, *_continuation(spec), "start() {", *steps, "}"]
+    simple = ["broker_is_simple=1"] if _is_simple(spec, allocation) else []
+    lines = [f"job_shell={shell}", *simple, outputs, *_continuation(spec), "start() {", *steps, "}"]
     return "\n".join(lines) + "\n"
+
+
+def _is_simple(spec: JobSpec, allocation: Allocation) -> bool:
+    """Tell whether the set-up starts no program and cannot wait, so that it needs no process group yet.
+
+    Such a job starts in a subshell of the runner, and its variables and limits apply to `setsid` too.
+    """
+    return not (
+        spec.workplace is not Workplace.STAGED
+        or allocation.layout.nodes > 1
+        or spec.needs.software
+        or spec.environment
+        or spec.limits
+        or any(stream and stream.at_site for stream in (spec.stdin, spec.stdout, spec.stderr))
+        or any(name == "PATH" or name.startswith("LD_") for name in spec.env)
+    )
 
 
 def _continuation(spec: JobSpec) -> Iterator[str]:

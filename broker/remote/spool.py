@@ -172,8 +172,8 @@ class Spool:
         return parse_report(await self._run(f"spool_report {' '.join(map(_directory, places))}"))
 
     async def recall(self, names: Iterable[tuple[Place, str]]) -> tuple[AttemptStatus, ...]:
-        calls = (f"spool_recall {_directory(place)} {name}" for place, name in names)
-        return parse_report(await self._run("\n".join(calls)))
+        pairs = " ".join(f"{_directory(place)} {name}" for place, name in names)
+        return parse_report(await self._run(f"spool_recall {pairs}"))
 
     async def mark(self, markers: Iterable[tuple[Place, Marker]]) -> None:
         await self._run(" && ".join(f"spool_mark {_directory(place)} {marker}" for place, marker in markers))

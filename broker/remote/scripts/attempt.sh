@@ -7,7 +7,7 @@ LEFTOVER_IDLE=10
 LEFTOVER_BUSY=60
 
 prepare() {
-    job='' last_signal='' packed='' workers='' stopping='' continued_at='' notices=notices
+    job='' last_signal='' packed='' workers='' stopping='' continued_at='' notices=notices steps_from=''
     catch_signals
     read -r nonce </proc/sys/kernel/random/uuid || nonce=$$-$(date +%s)
     read -r host </proc/sys/kernel/hostname || host=$(uname -n)
@@ -54,15 +54,24 @@ detach() {
 }
 
 begin_attempt() {
-    code='' signal='' warn_before=0 warn_signal=- goal=''
+    code='' signal='' warn_before=0 warn_signal=- goal='' broker_is_simple=''
     # shellcheck source=/dev/null
     . ./job.sh
+    [ ! -e unpack ] || broker_is_simple=
+    # shellcheck source=/dev/null
+    [ -z "$broker_is_simple" ] || [ "$steps_from" = "${PWD%/*}" ] || { . ../start.sh && steps_from=${PWD%/*}; }
     echo "${SLURMD_NODENAME:-$host}" >>host # Slurm's name for the node is the one in the inventory.
     leave_hint "$1" start
     count_memory_kills
     kills_before=$kills
     read_clock
     began=$clock
+}
+
+# become_job [setsid] [--default-signal] turns a subshell into a simple job, which saves the start of another shell.
+become_job() {
+    exec >>stdout 2>>stderr
+    broker_start "$host" "$@"
 }
 
 # The job has ended with `code`, and the shell has written what it has to say about that to the file `notices`.

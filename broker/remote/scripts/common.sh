@@ -11,6 +11,13 @@ signal_group() {
     kill "-$1" "-$2" || kill "-$1" "$2"
 }
 
+# announce_job PID CURRENT DESCRIPTION names a packed job to the pilot and the watcher. The job also gets a signal
+# that the pilot has passed on before.
+announce_job() {
+    echo "$1 $3" 1<>"$2"
+    [ ! -s "${2%/*}/signalled" ] || ! read -r broker_signal <"${2%/*}/signalled" || kill "-$broker_signal" "$1"
+}
+
 # NFS trusts an earlier look-up, even a failed one, for up to a minute. Opening a directory or file makes it ask
 # the server again.
 revalidate() {

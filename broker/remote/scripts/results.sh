@@ -44,10 +44,12 @@ has_directory() {
 
 # spool_select_all ROOT PRUNE names all that the job created or changed. Plain files need no `find`.
 spool_select_all() {
-    if [ -e "$attempt/unchanged" ] || has_directory "$1"/* "$1"/.[!.]* "$1"/..?*; then
-        spool_select_below changed "$2" "$1"
+    root=$1 prune=$2
+    set -- "$1"/* "$1"/.[!.]* "$1"/..?*
+    if [ -e "$attempt/unchanged" ] || has_directory "$@"; then
+        spool_select_below changed "$prune" "$root"
     else
-        spool_print_existing "$1"/* "$1"/.[!.]* "$1"/..?*
+        spool_print_existing "$@"
     fi
 }
 

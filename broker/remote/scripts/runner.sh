@@ -17,6 +17,14 @@ await_choice() {
     done
 }
 
+# A background command starts with SIGINT and SIGQUIT ignored, and GNU's env can undo that. The first task on a node
+# finds out for the others.
+find_signal_reset() {
+    reset_signals='/usr/bin/env --default-signal'
+    [ ! -e "../resets.$host" ] || return 0
+    if LC_ALL=C $reset_signals; then true >"../resets.$host"; else reset_signals=; fi
+}
+
 # start_watcher [JOB...]
 start_watcher() {
     detach sh ../watcher.sh "$$" "$broker_walltime" "$@"
@@ -26,8 +34,15 @@ start_watcher() {
 run_one() {
     true >"$notices" || notices=/dev/null
     begin_attempt "$broker_token.$broker_slot"
-    # shellcheck disable=SC2086 # The variable holds no words, or two.
-    detach $reset_signals "$job_shell" ../launch.sh "$host" "${LC_ALL+=$LC_ALL}"
+    if [ -z "$broker_is_simple" ]; then
+        # shellcheck disable=SC2086 # The variable holds no words, or two.
+        detach $reset_signals "$job_shell" ../launch.sh "$host" "${LC_ALL+=$LC_ALL}"
+    elif has_setsid; then
+        become_job setsid "${reset_signals#* }" &
+    else
+        set -m
+        become_job '' "${reset_signals#* }" &
+    fi
     job=$!
     [ -z "$last_signal" ] || forward_signal "$last_signal"
     start_watcher "$job" "$began" "$warn_before" "$warn_signal" "../$broker_slot" "${peak_file%/*}"
@@ -40,9 +55,7 @@ main() {
     cd "$broker_dir/$broker_slot" && [ -r ../attempt.sh ] || return
     . ../common.sh && . ../usage.sh && . ../attempt.sh
     prepare
-    # A background command starts with SIGINT and SIGQUIT ignored, and GNU's env can undo that.
-    reset_signals='env --default-signal'
-    LC_ALL=C $reset_signals || reset_signals=
+    find_signal_reset
     [ ! -e ticket.held ] || await_choice
     [ -z "$last_signal" ] && claim || return
     if [ -n "$broker_pool" ]; then . ../pilot.sh && run_pilot; else run_one; fi

@@ -52,22 +52,31 @@ spool_receipt() {
         whole=
         [ ! -e "$1/receipt-$try.status" ] || read -r status whole <"$1/receipt-$try.status"
         [ "$whole" = end ] || continue
-        print_lines '' "$1/receipt-$try.out"
-        print_lines '' "$1/receipt-$try.err" >&2
+        print_lines "$1/receipt-$try.out"
+        print_lines "$1/receipt-$try.err" >&2
         return "$status"
     done
     return 254
 }
 
 print_lines() {
-    [ -e "$2" ] || return 0
+    [ -e "$1" ] || return 0
     while IFS= read -r line || [ -n "$line" ]; do
-        printf '%s%s\n' "$1" "$line"
-    done <"$2"
+        printf '%s\n' "$line"
+    done <"$1"
 }
 
-# spool_report ATTEMPT... lists each directory first, which also refreshes what NFS has cached of it.
+# spool_report ATTEMPT... has one `awk` read all the files, since the shell would read them a byte at a time.
 spool_report() {
+    spool_list "$@" | LC_ALL=C awk '
+        $0 == "listed" { is_whole = 1; next }
+        $1 != "read" { print; next }
+        { while ((getline line <$3) > 0) print $2, line; close($3) }
+        END { exit !is_whole }'
+}
+
+# spool_list ATTEMPT... lists each directory first, which also refreshes what NFS has cached of it.
+spool_list() {
     for attempt; do
         echo "attempt $attempt"
         for ticket in "$attempt"/ticket.*; do
@@ -76,15 +85,16 @@ spool_report() {
         for sign in waiting over suspend; do
             [ ! -e "$attempt/$sign" ] || echo $sign
         done
-        print_lines 'host ' "$attempt/host"
-        print_lines 'beat ' "$attempt/beat"
-        [ -e "$attempt/exit" ] || continue
-        print_lines 'record ' "$attempt/exit"
+        [ ! -f "$attempt/host" ] || echo "read host $attempt/host"
+        [ ! -f "$attempt/beat" ] || echo "read beat $attempt/beat"
+        [ -f "$attempt/exit" ] || continue
+        echo "read record $attempt/exit"
         # The results are fetched next, and `tar` does not open a file that it believes to be empty.
         for result in "$attempt/stdout" "$attempt/stderr" "$attempt/work"; do
             [ -p "$result" ] || revalidate "$result"
         done
     done
+    echo listed
 }
 
 # has_record ATTEMPT reads the exit record, since NFS may have cached its size while it was empty.
@@ -92,25 +102,32 @@ has_record() { revalidate "$1" && { read -r _ <"$1/exit"; } 2>/dev/null; }
 
 # Reports the attempts that left a hint. A hint of an end is kept until the exit record is visible too.
 spool_inbox() {
-    set --
+    hints='' news='' count=0
     for hint in inbox/*.*.*; do
-        [ -e "$hint" ] || continue
+        case $hint in inbox/*[!a-z0-9.]*) continue ;; esac
         name=${hint#inbox/} name=${name%.*}
         attempt=${name%.*}/${name#*.}
         case $hint in *.end) has_record "$attempt" || [ ! -d "$attempt" ] || continue ;; esac
         case $hint in *.start) [ -e "inbox/$name.end" ] && has_record "$attempt" ;; *) false ;; esac ||
-            spool_report "$attempt"
-        set -- "$@" "$hint"
-        [ $# -lt 2000 ] || break
+            news="$news $attempt"
+        hints="$hints $hint"
+        [ $((count += 1)) -lt 2000 ] || break
     done
-    [ $# = 0 ] || rm -f "$@"
+    # shellcheck disable=SC2086 # The words are made of tokens and numbers.
+    [ -z "$hints" ] || { spool_report $news && rm -f $hints; }
 }
 
-# spool_recall ATTEMPT NAME tries to take the ticket. The report says who won, since `mv` may be wrong on NFS.
+# spool_recall ATTEMPT NAME... tries to take the tickets. The report says who won, since `mv` may be wrong on NFS.
 spool_recall() {
-    [ ! -e "$1/ticket.held" ] || mv "$1/ticket.held" "$1/ticket.by.gateway.$2" 2>/dev/null
-    mv "$1/ticket.ready" "$1/ticket.by.gateway.$2" 2>/dev/null
-    spool_report "$1"
+    recalled=
+    while [ $# -gt 0 ]; do
+        [ ! -e "$1/ticket.held" ] || mv "$1/ticket.held" "$1/ticket.by.gateway.$2" 2>/dev/null
+        mv "$1/ticket.ready" "$1/ticket.by.gateway.$2" 2>/dev/null
+        recalled="$recalled $1"
+        shift 2
+    done
+    # shellcheck disable=SC2086 # The words are made of tokens and numbers.
+    spool_report $recalled
 }
 
 # spool_choose ATTEMPT releases the ticket of a race's winner, so that its runner can claim it.

@@ -1,11 +1,16 @@
 # shellcheck shell=sh disable=SC2034
 # This script becomes the job. `job.sh` supplies `start`, which calls these functions and ends in `broker_exec`.
 # Names begin with broker_, since the job's variables and the site's set-up lines share this shell.
-broker_attempt=$PWD broker_host=$1
+
+# broker_start HOST [setsid] [--default-signal]. The last two name what is still to be done for the job's process.
+broker_start() {
+    broker_attempt=$PWD broker_host=$1 broker_setsid=${2:-} broker_reset=${3:-} broker_first_path=$PATH
+    trap 'printf "%s\n" "$broker_failure" >"$broker_attempt/failure"' EXIT
+    start
+}
 
 # Should this shell exit before the job begins, the last step named is the one that failed.
 broker_step() { broker_failure=$*; }
-trap 'printf "%s\n" "$broker_failure" >"$broker_attempt/failure"' EXIT
 
 # `copied` is empty once the inputs are whole.
 # shellcheck source=/dev/null
@@ -44,15 +49,24 @@ broker_find_modules() {
 
 # Executes the command with the functions that the login exported, such as `module`.
 broker_exec() {
-    [ -n "${BROKER_FUNCTION_1:-}" ] || exec "$@"
-    case $1 in *=*) set -- nice -n 0 "$@" ;; esac # env would take this program for a variable.
+    case $1 in */*) [ -x "$1" ] || exec "$1" ;; esac # The shell's complaint is clearer than a helper's.
+    broker_wants_env=$broker_reset
+    [ -z "${BROKER_FUNCTION_1:-}" ] || broker_is_dash "$1" || broker_wants_env=1
+    case $broker_wants_env:$1 in ?*:*=*) set -- nice -n 0 "$@" ;; esac # env would take this program for a variable.
     broker_count=0 broker_function=''
     while eval "broker_function=\${BROKER_FUNCTION_$((broker_count += 1)):-}" && [ -n "$broker_function" ]; do
-        set -- "$broker_function" "$@"
+        [ -z "$broker_wants_env" ] || set -- "$broker_function" "$@"
         unset "BROKER_FUNCTION_$broker_count"
     done
-    exec /usr/bin/env "$@" # The job may have set a PATH without env.
+    # The job may have set a PATH without env.
+    [ -z "$broker_wants_env" ] || set -- /usr/bin/env ${broker_reset:+"$broker_reset"} "$@"
+    exec ${broker_setsid:+"$broker_setsid"} "$@"
 }
 
+# broker_is_dash PROGRAM tells whether the program would drop the functions again.
+# shellcheck disable=SC3013 # Every sh in use has -ef.
+broker_is_dash() { [ "$1" = sh ] && [ "$PATH" = "$broker_first_path" ] && [ /proc/self/exe -ef /bin/dash ]; }
+
+# A runner that has read a simple job's `job.sh` wants only the functions.
 # shellcheck source=/dev/null
-. ../common.sh && . ./job.sh && start
+[ -n "${broker_is_simple:-}" ] || { . ../common.sh && . ./job.sh && broker_start "$1"; }

@@ -9,6 +9,7 @@ BEAT_EVERY=10
 IDLE_LIMIT=5
 
 trap '' HUP INT TERM USR1 USR2 XCPU
+sleep 1 # A shorter job ends before the shell has to read the rest.
 # shellcheck source=/dev/null
 . ../common.sh && . ../usage.sh
 
@@ -90,7 +91,7 @@ is_past() {
 
 ticks=0 idle=0 worker=1 runner_state=
 while [ "$runner_state" != Z ]; do
-    sleep 1
+    [ $ticks = 0 ] || sleep 1
     read_clock
     now=${clock%.*} ticks=$((ticks + 1)) busy=
     read_runner_state

@@ -10,6 +10,7 @@ work() {
     packed=1 nonce=$nonce-$worker notices=$broker_home/notices.$worker current=$broker_home/current.$worker
     true >"$notices" || notices=/dev/null
     echo >"$current"
+    if read_pid && [ "$pid" = $$ ]; then can_read_pid=1; else can_read_pid=; fi
     take_own_gpus
     exhausted='' idle_scans=0
     while may_start; do
@@ -43,11 +44,14 @@ back_off() {
     fi
 }
 
+# Every worker looks at every slot, so the paths are kept short.
 run_bundle() {
-    for slot in "$1"/[0-9]*; do
+    cd "$1" || return
+    for slot in [0-9]*; do
         [ -e "$slot/ticket.ready" ] || continue
         may_start || return
-        reserve_attempt "$slot" && cd "$slot" && claim && run_claimed "${1##*/}" "${slot##*/}"
+        reserve_attempt "$slot" && cd "$1/$slot" && claim && run_claimed "${1##*/}" "$slot"
+        cd "$1" || return
     done
     return 0
 }
@@ -66,24 +70,45 @@ run_claimed() {
     cpu_before=
     times 1<>"$broker_home/times.$worker" && { read -r _ && read -r cpu_before; } <"$broker_home/times.$worker"
     begin_attempt "$1.$2"
-    run_job "$job_shell" "$broker_dir/launch.sh" "$host" "${LC_ALL+=$LC_ALL}" \
-        "$current" "$began $warn_before $warn_signal ../../$1/$2"
+    run_job "$began $warn_before $warn_signal ../../$1/$2"
     end_attempt "$1.$2"
     echo 1<>"$current"
 }
 
-# In the foreground the job keeps SIGINT and SIGQUIT without the help of `env`, and the shell need not copy itself.
+# run_job DESCRIPTION. In the foreground the job keeps SIGINT and SIGQUIT without the help of `env`, but it
+# has to announce itself.
 run_job() {
     if has_setsid; then
-        LC_ALL=C setsid "$@" 2>>"$notices"
+        if [ -n "$broker_is_simple" ] && [ -n "$can_read_pid" ]; then
+            run_simple_job "$1" 2>>"$notices"
+        else
+            LC_ALL=C setsid "$job_shell" "$broker_dir/launch.sh" "$host" "${LC_ALL+=$LC_ALL}" "$current" "$1" 2>>"$notices"
+        fi
         code=$?
         read -r job _ <"$current"
-    else
-        detach "$@"
-        job=$!
-        await_job
+        return
     fi
+    set -m
+    if [ -n "$broker_is_simple" ]; then
+        become_job &
+    else
+        "$job_shell" "$broker_dir/launch.sh" "$host" "${LC_ALL+=$LC_ALL}" &
+    fi
+    job=$!
+    announce_job "$job" "$current" "$1"
+    await_job
 }
+
+run_simple_job() {
+    (
+        read_pid || exit
+        announce_job "$pid" "$current" "$1"
+        become_job setsid
+    )
+}
+
+# A subshell has no variable for its own pid. The result is wrong in mksh, and with the /proc of another namespace.
+read_pid() { cd -P /proc/self && pid=${PWD##*/} && cd "$OLDPWD" || return; }
 
 take_own_gpus() {
     [ "$broker_gpus" -gt 0 ] || return 0
