@@ -15,7 +15,8 @@ from broker.remote.spool import Spool
 # The inbox is listed every twentieth of the time for which it has been quiet, within these bounds.
 QUICKEST_LOOK_S, SLOWEST_LOOK_S = 0.04, 0.7
 # Each listing with news costs commits and a transfer, so a site with many attempts is listed less often.
-GATHER_EACH_S, GATHER_MOST_S = 0.002, 0.3
+# Packed jobs count less, because all of them may end within a moment.
+GATHER_TASK_S, GATHER_JOB_S, GATHER_MOST_S = 0.002, 0.0004, 0.3
 
 
 class InboxWatcher:
@@ -39,10 +40,9 @@ class InboxWatcher:
         """List the inbox for as long as the site has attempts."""
         quiet_since = time.monotonic()
         while True:
-            gathering = min(self.attempt_count() * GATHER_EACH_S, GATHER_MOST_S)
             quiet = min((time.monotonic() - quiet_since) / 20, SLOWEST_LOOK_S)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._news_is_likely.wait(), max(quiet, gathering, QUICKEST_LOOK_S))
+                await asyncio.wait_for(self._news_is_likely.wait(), max(quiet, self._gathering_s()))
                 self._news_is_likely.clear()
                 quiet_since = time.monotonic()
                 await asyncio.sleep(QUICKEST_LOOK_S)
@@ -51,6 +51,13 @@ class InboxWatcher:
             with suppress(BrokerError):
                 if await self._list():
                     quiet_since = time.monotonic()
+
+    def _gathering_s(self) -> float:
+        tasks, jobs = (
+            self._loop.queries.native_task_count(self._site),
+            self._loop.queries.job_count(self._site),
+        )
+        return min(max(tasks * GATHER_TASK_S, jobs * GATHER_JOB_S, QUICKEST_LOOK_S), GATHER_MOST_S)
 
     async def _list(self) -> bool:
         """A listing removes the hints that it reads, so after a failure every attempt is looked at."""

@@ -42,10 +42,21 @@ has_directory() {
     return 1
 }
 
-# spool_select_all ROOT PRUNE names all that the job created or changed. Plain files need no `find`.
+# spool_select_all ROOT PRUNE names all that the job created or changed.
 spool_select_all() {
     root=$1 prune=$2
-    set -- "$1"/* "$1"/.[!.]* "$1"/..?*
+    spool_select_entries "$root"/* "$root"/.[!.]* "$root"/..?*
+}
+
+# spool_select_whole ATTEMPT ROOT PRUNE does `spool_select` and `spool_select_all` with one listing. ROOT is relative.
+spool_select_whole() {
+    root=$1/$2 prune=$3
+    set -- "$1" "$root"/* "$root"/.[!.]* "$root"/..?*
+    spool_select "$@" && shift && spool_select_entries "$@"
+}
+
+# spool_select_entries PATH... is given the entries of `root`. Plain files need no `find`.
+spool_select_entries() {
     if [ -e "$attempt/unchanged" ] || has_directory "$@"; then
         spool_select_below changed "$prune" "$root"
     else

@@ -66,7 +66,7 @@ def test_an_idle_worker_scans_less_and_less_often_until_it_finds_a_bundle(pilot)
     command = """
     true >pauses
     sleep() {
-        echo "$1" >>pauses
+        cd "$broker_home" && echo "$1" >>pauses
         case $(grep -c . pauses) in 12) true >../../bundle/pool.p ;; 14) true >closing ;; esac
     }
     set -- 1 id 0 p 0 9999999999
