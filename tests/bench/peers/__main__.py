@@ -59,6 +59,9 @@ def main():
     parser.add_argument("--work", nargs="*", choices=WORKS, default=WORKS, help="with none, only the report")
     parser.add_argument("--group", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--name", nargs="+", default=[""], help="the contenders whose names start so")
+    parser.add_argument(
+        "--targets", action=argparse.BooleanOptionalAction, help="only the contenders that a target compares"
+    )
     parser.add_argument("--round-trip", nargs="+", type=int, default=[0, 50], metavar="MS")
     parser.add_argument("--rounds", type=int, default=20, help="at the most")
     parser.add_argument("--limit", type=int, default=120, metavar="S", help="for a round of a peer")
@@ -66,6 +69,7 @@ def main():
     parser.add_argument("--plot", type=Path, default=Path("build/bench/peers.svg"))
     asked = parser.parse_args()
     chosen = [each for each in FIELD if each.group in asked.group and each.name.startswith(tuple(asked.name))]
+    chosen = [each for each in chosen if asked.targets in (None, each.is_in_a_target)]
     for work in asked.work:
         for delay in asked.round_trip:
             if entries := [each for each in chosen if each.work == work and (each.uses_ssh or not delay)]:

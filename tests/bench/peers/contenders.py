@@ -46,10 +46,10 @@ def broker_command(cluster):
 
 
 @contextmanager
-def broker_library(cluster, *, as_array):
+def broker_library(cluster, *, as_array, pack=False):
     def run(work, directory, _limit_s):
         jobs = [work.job("{index}")] if as_array else work.jobs
-        common = {"directory": str(directory), "needs": Needs(pack=work.packed)}
+        common = {"directory": str(directory), "needs": Needs(pack=pack)}
         common["array"] = Array(Indices.span(1, work.size)) if as_array else None
         began = time.perf_counter()
         ids = [

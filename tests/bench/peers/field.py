@@ -9,6 +9,22 @@ from tests.bench.peers.contenders import ON_THE_LOGIN_NODE, broker_command, brok
 GROUPS = ("ours", "tuned", "defaults")
 
 
+class Target(NamedTuple):
+    work: str
+    ours: str
+    theirs: str
+    ratio: float  # the most that ours may take, as a multiple of theirs
+
+
+TARGETS = (
+    Target("one", "broker", "script", 1.1),
+    Target("many", "broker", "script", 1.2),
+    Target("many", "broker, packed", "HyperQueue, tuned", 1.5),
+    Target("packed", "broker", "HyperQueue, tuned", 1.25),
+    Target("packed", "broker", "dpdispatcher, tuned", 1),
+)
+
+
 class Entry(NamedTuple):
     work: str
     name: str
@@ -16,6 +32,10 @@ class Entry(NamedTuple):
     rounds: int
     start: Callable
     uses_ssh: bool = True
+
+    @property
+    def is_in_a_target(self):
+        return any(each.work == self.work and self.name in (each.ours, each.theirs) for each in TARGETS)
 
 
 def _ours(name, start, **rounds):
@@ -45,13 +65,14 @@ FIELD = [
     *_ours("broker", partial(broker_library, as_array=False), one=20, many=5),
     *_ours("broker, by its command", broker_command, one=20),
     *_ours("broker, one array", partial(broker_library, as_array=True), many=5),
-    *_ours("broker", partial(broker_library, as_array=True), packed=5),
+    *_ours("broker, packed", partial(broker_library, as_array=True, pack=True), many=5),
+    *_ours("broker", partial(broker_library, as_array=True, pack=True), packed=5),
     *_peer("dpdispatcher, tuned", "dpdispatcher", _DP_QUICK, one=5, many=1),
     *_peer("dpdispatcher, one array", "dpdispatcher", _DP_QUICK | _DP_ARRAY, many=1),
     *_peer("dpdispatcher, tuned", "dpdispatcher", _DP_QUICK | _DP_GROUPS, packed=5),
     *_peer("AiiDA, tuned", "aiida", _AIIDA_QUICK, one=3, many=1),
     *_peer("PSI/J, tuned", "psij", _PSIJ_QUICK, one=5, many=2),
-    *_peer("HyperQueue, tuned", "hyperqueue", _HQ_QUICK, one=5, many=3, packed=5),
+    *_peer("HyperQueue, tuned", "hyperqueue", _HQ_QUICK, one=5, many=5, packed=5),
     *_peer("dpdispatcher, defaults", "dpdispatcher", {}, one=3, many=1),
     *_peer("dpdispatcher, defaults", "dpdispatcher", _DP_GROUPS, packed=1),
     *_peer("AiiDA, defaults", "aiida", {}, one=1, many=1),

@@ -6,11 +6,8 @@ from html import escape
 
 import msgspec
 
-from tests.bench.peers.field import FIELD
+from tests.bench.peers.field import FIELD, TARGETS
 from tests.bench.peers.works import WORKS
-
-# The work, whom broker is measured against, and the most that the ratio may be.
-TARGETS = (("one", "script", 1.1), ("many", "script", 1.2), ("packed", "HyperQueue, tuned", 2))
 
 
 class Result(msgspec.Struct):
@@ -86,20 +83,15 @@ def table(results):
 
 
 def _verdicts(results):
-    for work, yardstick, most in TARGETS:
+    for work, name, yardstick, most in TARGETS:
         for delay in _delays(results):
-            ours = results.get((work, "broker", delay))
-            theirs = results.get((work, yardstick, delay if yardstick == "script" else 0))
-            if ours and theirs:
+            ours = results.get((work, name, delay))
+            uses_ssh = next(each.uses_ssh for each in FIELD if each.name == yardstick)
+            if ours and (theirs := results.get((work, yardstick, delay if uses_ssh else 0))):
                 ratio = ours.median / theirs.median
-                ahead = [
-                    each[1]
-                    for each in results
-                    if each[::2] == (work, delay) and results[each].median < ours.median
-                ]
                 yield (
-                    f"{WORKS[work].title}, {_heading(delay)}: {ratio:.2f}x {yardstick} (target {most}x: "
-                    f"{'met' if ratio <= most else 'missed'}); ahead of broker: {'; '.join(ahead) or 'none'}"
+                    f"{WORKS[work].title}, {_heading(delay)}: {name} takes {ratio:.2f}x {yardstick} "
+                    f"(target {most}x: {'met' if ratio <= most else 'missed'})"
                 )
 
 
