@@ -7,7 +7,8 @@ LEFTOVER_IDLE=10
 LEFTOVER_BUSY=60
 
 prepare() {
-    job='' last_signal='' packed='' workers='' stopping='' continued_at='' notices=notices steps_from=''
+    job='' last_signal='' packed='' workers='' stopping='' continued_at='' notices=notices
+    in_foreground='' steps_from='' login_locale=${LC_ALL+=$LC_ALL}
     catch_signals
     read -r nonce </proc/sys/kernel/random/uuid || nonce=$$-$(date +%s)
     read -r host </proc/sys/kernel/hostname || host=$(uname -n)
@@ -25,7 +26,7 @@ catch_signals() {
 forward_signal() {
     interrupted=1 last_signal=$1
     case $1 in HUP | INT | TERM) stopping=1 ;; esac
-    [ -z "$job" ] || [ -n "$packed" ] || signal_group "$1" "$job"
+    [ -z "$job" ] || [ -n "$in_foreground" ] || signal_group "$1" "$job"
     [ -z "$workers" ] || signal_workers "$1"
 }
 
@@ -70,7 +71,7 @@ begin_attempt() {
 
 # become_job [setsid] [--default-signal] turns a subshell into a simple job, which saves the start of another shell.
 become_job() {
-    exec >>stdout 2>>stderr
+    exec >>stdout 2>>stderr || exit
     broker_start "$host" "$@"
 }
 
@@ -113,7 +114,8 @@ await_job() {
         interrupted=
         wait "$job" 2>>"$notices"
         status=$?
-        [ "$status" = 127 ] && [ -n "$code" ] && return # The previous `wait` had the real status.
+        # The previous `wait` had the real status. bash says -1 if a trap has made it lose that.
+        case $status:$code in 127:?* | -1:?*) return ;; esac
         code=$status
         if [ -z "$interrupted" ]; then
             kill -0 "$job" || return

@@ -3,6 +3,6 @@
 if [ -n "$2" ]; then LC_ALL=${2#=}; else unset LC_ALL; fi
 # shellcheck source=/dev/null
 [ $# = 2 ] || { . "${0%/*}/common.sh" && announce_job $$ "$3" "$4"; }
-exec >>stdout 2>>stderr
+exec >>stdout 2>>stderr || exit
 # shellcheck source=/dev/null
 . ../start.sh

@@ -25,11 +25,12 @@ run_pilot() {
 # is_working NUMBER:PID checks the file that a worker leaves when it ends, since its pid may be reused.
 is_working() { [ ! -e "ended.${1%:*}" ] && kill -0 "${1#*:}"; }
 
-# A worker cannot pass a signal on while it waits for its job. A job that has not named itself yet reads `signalled`.
+# A worker cannot pass a signal on to a job in its foreground. A job that is not announced yet reads `signalled`.
 signal_workers() {
     for signalled in $workers; do
         ! is_working "$signalled" || kill "-$1" "${signalled#*:}"
     done
+    command -v setsid >/dev/null || return 0
     echo "$1" >signalled
     for current in current.*; do
         ! read -r signalled _ <"$current" || [ -z "$signalled" ] || signal_group "$1" "$signalled"

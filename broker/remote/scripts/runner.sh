@@ -36,7 +36,7 @@ run_one() {
     begin_attempt "$broker_token.$broker_slot"
     if [ -z "$broker_is_simple" ]; then
         # shellcheck disable=SC2086 # The variable holds no words, or two.
-        detach $reset_signals "$job_shell" ../launch.sh "$host" "${LC_ALL+=$LC_ALL}"
+        detach $reset_signals "$job_shell" ../launch.sh "$host" "$login_locale"
     elif has_setsid; then
         become_job setsid "${reset_signals#* }" &
     else

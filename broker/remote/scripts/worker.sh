@@ -10,6 +10,7 @@ work() {
     packed=1 nonce=$nonce-$worker notices=$broker_home/notices.$worker current=$broker_home/current.$worker
     true >"$notices" || notices=/dev/null
     echo >"$current"
+    ! command -v setsid >/dev/null || in_foreground=1
     if read_pid && [ "$pid" = $$ ]; then can_read_pid=1; else can_read_pid=; fi
     take_own_gpus
     exhausted='' idle_scans=0
@@ -70,32 +71,29 @@ run_claimed() {
     cpu_before=
     times 1<>"$broker_home/times.$worker" && { read -r _ && read -r cpu_before; } <"$broker_home/times.$worker"
     begin_attempt "$1.$2"
-    run_job "$began $warn_before $warn_signal ../../$1/$2"
+    described="$began $warn_before $warn_signal ../../$1/$2"
+    if [ -n "$in_foreground" ]; then run_in_foreground "$described"; else run_in_background "$described"; fi
     end_attempt "$1.$2"
     echo 1<>"$current"
 }
 
-# run_job DESCRIPTION. In the foreground the job keeps SIGINT and SIGQUIT without the help of `env`, but it
-# has to announce itself.
-run_job() {
-    if has_setsid; then
-        if [ -n "$broker_is_simple" ] && [ -n "$can_read_pid" ]; then
-            run_simple_job "$1" 2>>"$notices"
-        else
-            LC_ALL=C setsid "$job_shell" "$broker_dir/launch.sh" "$host" "${LC_ALL+=$LC_ALL}" "$current" "$1" 2>>"$notices"
-        fi
-        code=$?
-        read -r job _ <"$current"
-        return
-    fi
-    set -m
-    if [ -n "$broker_is_simple" ]; then
-        become_job &
+# run_in_foreground DESCRIPTION. There the job keeps SIGINT and SIGQUIT without `env`, but has to announce itself.
+run_in_foreground() {
+    if [ -n "$broker_is_simple" ] && [ -n "$can_read_pid" ]; then
+        run_simple_job "$1"
     else
-        "$job_shell" "$broker_dir/launch.sh" "$host" "${LC_ALL+=$LC_ALL}" &
-    fi
+        LC_ALL=C setsid "$job_shell" "$broker_dir/launch.sh" "$host" "$login_locale" "$current" "$1"
+    fi 2>>"$notices"
+    code=$?
+    read -r job _ <"$current"
+}
+
+# run_in_background DESCRIPTION is for nodes without `setsid`.
+run_in_background() {
+    detach "$job_shell" "$broker_dir/launch.sh" "$host" "$login_locale"
     job=$!
-    announce_job "$job" "$current" "$1"
+    echo "$job $1" 1<>"$current"
+    [ -z "$last_signal" ] || forward_signal "$last_signal"
     await_job
 }
 

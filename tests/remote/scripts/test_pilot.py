@@ -1,5 +1,6 @@
 """A pilot's watcher and workers, with the real scripts and no daemon."""
 
+import shutil
 import signal
 import subprocess
 
@@ -10,7 +11,7 @@ from broker.remote.allocation_scripts import pool_of
 from broker.remote.spool import script
 from broker.remote.spool_report import parse_report
 from tests.cli.driver import until
-from tests.remote.scripts.test_runner import SHELLS, Spool
+from tests.remote.scripts.spool import Spool
 
 # It runs as the first process of a PID namespace, where the next pid can be chosen.
 REUSE = """
@@ -76,11 +77,6 @@ def test_an_idle_worker_scans_less_and_less_often_until_it_finds_a_bundle(pilot)
     assert (pilot / "pauses").read_text().split() == ["0.2"] * 5 + ["1"] * 5 + ["3"] * 2 + ["0.2"] * 2
 
 
-@pytest.fixture(params=SHELLS)
-def spool(request, tmp_path):
-    return Spool(tmp_path, request.param)
-
-
 def start_pilot(spool, *scripts):
     """One worker runs the scripts in turn, and then a job that makes the pilot close."""
     bundle = spool.upload_as(Role.BUNDLE, "bundle", [*scripts, "true >../../../token/1/closing"])
@@ -133,6 +129,18 @@ def test_a_pilot_passes_a_signal_on_and_starts_no_more_jobs(spool, sent):
     assert endings(spool, 2) == [(9, None, "signal"), None]
 
 
+def test_without_setsid_the_worker_passes_a_signal_on(tmp_path):
+    spool = Spool(tmp_path, "bash")
+    for program in ("mv", "sleep", "awk"):
+        (tmp_path / "bin" / program).symlink_to(shutil.which(program))
+    spool.env["PATH"] = str(tmp_path / "bin")
+    runner = start_pilot(spool, f"trap 'exit 9' USR1; echo >>{tmp_path}/runs; while :; do sleep 0.05; done")
+    until(lambda: spool.runs)
+    runner.send_signal(signal.SIGUSR1)
+    runner.wait()
+    assert endings(spool, 2) == [(9, None, "signal"), None]
+
+
 def test_a_signal_reaches_a_job_that_had_not_named_itself_yet(spool):
     (spool.root / "token/1").mkdir(parents=True)
     (spool.root / "token/1/signalled").write_text("TERM\n")
@@ -141,3 +149,31 @@ def test_a_signal_reaches_a_job_that_had_not_named_itself_yet(spool):
     (spool.root / "token/1/closing").touch()
     until((spool.root / "token/1/over").exists)
     assert (spool.runs, endings(spool, 1)) == (0, [(143, "SIGTERM", None)])
+
+
+def test_exported_functions_reach_bash_and_their_carriers_reach_no_job(spool):
+    spool.env["BROKER_FUNCTION_1"] = "BASH_FUNC_greet%%=() { echo hello; }"
+    jobs = [("bash", "-c", "greet; env | grep BROKER_FUNCTION"), "echo hello; env | grep BROKER_FUNCTION"]
+    start_pilot(spool, *jobs).wait()
+    spool.upload_as(Role.NATIVE, "native", jobs[:1])
+    spool.runner(token="native").wait()
+    for attempt in ("bundle/1", "bundle/2", "native/1"):
+        assert (spool.root / attempt / "stdout").read_text() == "hello\n"
+
+
+def test_a_job_that_dies_of_sigint_does_not_stop_its_worker(spool):
+    start_pilot(spool, "kill -INT $$", "true").wait()
+    assert [(code, stop) for code, _, stop in endings(spool, 2)] == [(130, None), (0, None)]
+
+
+def test_a_job_that_cannot_start_leaves_nothing_to_the_next(spool):
+    start_pilot(spool, ("./absent",), ("absent",), "echo $BROKER_JOB_ID").wait()
+    assert endings(spool, 3) == [(127, None, None), (127, None, None), (0, None, None)]
+    assert "setsid" not in (spool.root / "bundle/1/stderr").read_text()
+    assert (spool.root / "bundle/3/stdout").read_text() == "3\n"
+
+
+def test_a_pilot_of_an_earlier_version_can_start_a_job_of_this_one(tmp_path):
+    Spool(tmp_path, "dash").upload_as(Role.BUNDLE, "bundle", ['cat "$BROKER_NODEFILE"'])
+    start = '. ./job.sh && "$job_shell" ../start.sh node7'
+    assert subprocess.check_output(["sh", "-c", start], cwd=tmp_path / "bundle/1") == b"node7\n"

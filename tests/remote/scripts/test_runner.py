@@ -1,96 +1,15 @@
 """The claim, the record and the end of a job, with the real scripts and no daemon, under each `sh`."""
 
 import gzip
-import os
-import shutil
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from broker.adapters.direct import Direct
-from broker.model.actions import AttemptSpec
-from broker.model.evidence import Place
-from broker.model.ids import JobId
-from broker.model.records import Allocation, Role
-from broker.model.resources import Layout
-from broker.model.sites import SiteSettings
-from broker.model.spec import JobSpec
-from broker.remote.allocation_scripts import RUNNER, allocation_scripts
-from broker.remote.jobscript import job_script
-from broker.remote.spool import library
 from broker.remote.spool_report import parse_report
 from tests.cli.driver import until
+from tests.remote.scripts.spool import Spool
 from tests.system.test_running import process_state
-
-
-class Spool:
-    def __init__(self, root, shell):
-        self.root, self.shell, self.attempt = root, shell, root / "token" / "1"
-        (root / "inbox").mkdir()
-        (root / "bin").mkdir()
-        (root / "bin" / "sh").symlink_to(shutil.which(shell))
-        self.env = {**os.environ, "PATH": f"{root}/bin:{os.environ['PATH']}"}
-
-    def upload(self, script, walltime_s=None):
-        self.upload_as(Role.NATIVE, "token", [script], walltime_s)
-
-    def upload_as(self, role, token, scripts, walltime_s=None, **fields):
-        specs, adapter = [JobSpec(("sh", "-c", each)) for each in scripts], Direct(SiteSettings(name="here"))
-        allocation = Allocation(
-            token=token,
-            site="here",
-            queue="q",
-            shape=specs[0].shape("me"),
-            layout=Layout(walltime_s=walltime_s),
-            tasks=len(specs),
-            created_at=0,
-            role=role,
-            **fields,
-        )
-        for slot, spec in enumerate(specs, 1):
-            attempt = self.root / token / str(slot)
-            (attempt / "work").mkdir(parents=True)
-            (attempt / "job.sh").write_text(
-                job_script(AttemptSpec(Place(token, slot), JobId(slot), spec), allocation, adapter)
-            )
-            (attempt / "ticket.ready").touch()
-        for name, text in allocation_scripts(allocation, adapter, str(self.root)).items():
-            (self.root / token / name).write_text(text)
-        return allocation
-
-    def shorten(self, **limits):
-        """Replace constants of the uploaded runner."""
-        path = self.root / "token" / "attempt.sh"
-        path.write_text(path.read_text() + "".join(f"{name}={value}\n" for name, value in limits.items()))
-
-    def read_pid(self):
-        return int(until(lambda: (path := self.root / "pid").exists() and path.read_text()))
-
-    def runner(self, *before, token="token"):
-        return subprocess.Popen([*before, self.root / "bin" / "sh", self.root / token / RUNNER], env=self.env)
-
-    def call(self, command):
-        words = [self.root / "bin" / "sh", "-c", f"{library()}\n{command}"]
-        return subprocess.run(
-            words, cwd=self.root, env=self.env, capture_output=True, text=True, input=""
-        ).stdout
-
-    def sighting(self):
-        return parse_report(self.call("spool_report token/1"))[0]
-
-    @property
-    def runs(self):
-        return len(log.read_text()) if (log := self.root / "runs").exists() else 0
-
-
-SHELLS = ["dash", "bash", *(pytest.param(each, marks=pytest.mark.lab) for each in ("busybox", "mksh"))]
-
-
-@pytest.fixture(params=SHELLS)
-def spool(request, tmp_path):
-    return Spool(tmp_path, request.param)
 
 
 def test_of_many_runners_and_the_daemon_exactly_one_wins(spool):
@@ -210,13 +129,29 @@ def test_a_cut_off_record_is_no_record(tmp_path):
         assert spool.sighting().record is None
 
 
+def test_a_report_skips_what_is_no_plain_file(tmp_path):
+    spool = Spool(tmp_path, "dash")
+    spool.upload("rm ../host; mkfifo ../host; rm -f ../beat; mkdir ../beat")
+    spool.runner().wait()
+    assert (spool.sighting().record.code, spool.sighting().host) == (0, None)
+
+
+def test_hints_stay_if_their_report_fails(tmp_path):
+    spool = Spool(tmp_path, "dash")
+    spool.upload("true")
+    spool.runner().wait()
+    assert spool.call("spool_list() { :; }; spool_inbox || echo failed") == "failed\n"
+    assert parse_report(spool.call("spool_inbox"))[0].record.code == 0
+    assert spool.call("spool_inbox; ls inbox") == ""
+
+
 def test_an_output_that_does_not_show_yet_is_reported_as_lagging(spool):
     spool.upload("touch early late")
     spool.runner().wait()
-    offer = "spool_select token/1 token/1/work/* 2>&1 >/dev/null"
+    offer = "{ spool_select token/1 token/1/work/*; spool_select_whole token/1 work ''; } 2>&1 >/dev/null"
     assert spool.call(offer) == ""
     (spool.attempt / "work" / "late").unlink()
-    assert spool.call(offer) == "lagging token/1\n"
+    assert spool.call(offer) == "lagging token/1\n" * 2
 
 
 def test_a_hint_left_while_its_upload_is_being_removed_goes_too(spool):

@@ -11,7 +11,7 @@ from broker.model.units import MIB
 from broker.remote.allocation_scripts import RUNNER
 from broker.remote.spool_report import parse_report
 from tests.cli.driver import until
-from tests.remote.scripts.test_runner import Spool
+from tests.remote.scripts.spool import Spool
 
 # The job ends once the watcher has seen it hold that many KiB.
 AWAIT_SAMPLE = 'until [ -s ../usage ] && read kib _ <../usage && [ "$kib" -ge {} ]; do sleep 0.1; done'
