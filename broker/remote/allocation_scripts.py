@@ -11,6 +11,7 @@ from broker.remote.spool import script
 
 RUNNER = "run.sh"
 
+_FIRST_SHAPE_FIELDS = ("owner", "resources", "needs", "shared_directory", "freight")
 _RUNNING = ("common.sh", "usage.sh", "attempt.sh", "watcher.sh", "launch.sh")
 _HELPERS = {
     Role.NATIVE: (*_RUNNING, "start.sh"),
@@ -21,8 +22,13 @@ _HELPERS = {
 
 
 def pool_of(allocation: Allocation) -> str:
-    """Name the pool by the shape, because a pilot takes only bundles of its own shape."""
-    return hashlib.sha256(msgspec.json.encode(allocation.shape)).hexdigest()[:16]
+    """Name the pool by the shape, because a pilot takes only bundles of its own shape.
+
+    Pilots and bundles outlive an upgrade, so a field that `Shape` has gained counts only if it is set.
+    """
+    fields = msgspec.structs.asdict(allocation.shape)
+    named = {name: value for name, value in fields.items() if value or name in _FIRST_SHAPE_FIELDS}
+    return hashlib.sha256(msgspec.json.encode(named)).hexdigest()[:16]
 
 
 def _measure(allocation: Allocation, adapter: Adapter) -> str:

@@ -6,7 +6,9 @@ import subprocess
 
 import pytest
 
-from broker.model.records import Role
+from broker.model.records import Allocation, Role
+from broker.model.resources import Layout, Needs, Resources
+from broker.model.spec import JobSpec
 from broker.remote.allocation_scripts import pool_of
 from broker.remote.spool import script
 from broker.remote.spool_report import parse_report
@@ -177,3 +179,9 @@ def test_a_pilot_of_an_earlier_version_can_start_a_job_of_this_one(tmp_path):
     Spool(tmp_path, "dash").upload_as(Role.BUNDLE, "bundle", ['cat "$BROKER_NODEFILE"'])
     start = '. ./job.sh && "$job_shell" ../start.sh node7'
     assert subprocess.check_output(["sh", "-c", start], cwd=tmp_path / "bundle/1") == b"node7\n"
+
+
+def test_a_pool_keeps_the_name_that_the_first_release_gave_it():
+    spec = JobSpec(("true",), needs=Needs(pack=True), resources=Resources(walltime_s=60))
+    common = {"token": "t", "site": "s", "queue": "q", "layout": Layout(), "tasks": 1, "created_at": 0}
+    assert pool_of(Allocation(shape=spec.shape("me"), **common)) == "bd7866e6eb707524"
