@@ -192,8 +192,7 @@ find_stop_reason() {
     [ ! -e successors ] || shared_directory=$PWD/work
 }
 
-# The count of outputs comes first, where `is_lagging` reads it. The login node's shell reads a byte at a time, so
-# fields without a value are left out.
+# The count of outputs comes first, where `is_lagging` reads it. Fields without a value are left out.
 write_record() {
     {
         printf '%s %s\n' produced "$count" code "$code" began "$began" ended "$clock" ${signal:+signal "$signal"} \

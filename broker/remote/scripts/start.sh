@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2034
-# This script becomes the job. `job.sh` supplies `start`, which calls these functions and ends in `broker_exec`.
+# These functions turn a shell into the job. `job.sh` supplies `start`, which calls them and ends in `broker_exec`.
 # Names begin with broker_, since the job's variables and the site's set-up lines share this shell.
 
 # broker_start HOST [setsid] [--default-signal]. The last two name what is still to be done for the job's process.
@@ -49,7 +49,7 @@ broker_find_modules() {
 
 # Executes the command with the functions that the login exported, such as `module`.
 broker_exec() {
-    case $1 in */*) [ -x "$1" ] || exec "$1" ;; esac # The shell's complaint is clearer than a helper's.
+    case $1 in */*) [ -x "$1" ] || exec "$@" ;; esac # The shell's complaint is clearer than a helper's.
     broker_wants_env=$broker_reset
     [ -z "${BROKER_FUNCTION_1:-}" ] || broker_is_dash "$1" || broker_wants_env=1
     case $broker_wants_env:$1 in ?*:*=*) set -- nice -n 0 "$@" ;; esac # env would take this program for a variable.
