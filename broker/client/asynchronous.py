@@ -60,9 +60,11 @@ class AsyncClient:
     fetch_partial = _in_thread(Client.fetch_partial)
     ls = _in_thread(Client.ls)
     jobs = _in_thread(Client.jobs)
+    native_jobs = _in_thread(Client.native_jobs)
     job = _in_thread(Client.job)
     why = _in_thread(Client.why)
     control = _in_thread(Client.control)
+    update = _in_thread(Client.update)
     retry = _in_thread(Client.retry)
     clean = _in_thread(Client.clean)
     add_data_set = _in_thread(Client.add_data_set)
@@ -140,6 +142,10 @@ class AsyncClient:
                 if not follow:
                     return
             await self._streams.await_restart(float("inf") if follow else None)
+
+    async def reply(self, request: Request) -> bytes:
+        """Return the reply to any request as bytes. Unlike the other calls, this ends if it is cancelled."""
+        return b"".join([chunk async for chunk in self._streams.chunks(request)])
 
     async def _resolved(self, ids: Iterable[str]) -> list[str]:
         return [(await self.job(each)).id if each == "last" else each for each in ids]

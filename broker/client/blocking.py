@@ -3,8 +3,8 @@
 import logging
 import subprocess
 from collections import deque
-from collections.abc import Iterable, Iterator
-from typing import Literal, TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -15,9 +15,11 @@ from broker.client.submission import plan_request, submit_request, with_files
 from broker.client.wire import Request, jobs_request, listing_requests
 from broker.config.paths import Paths
 from broker.model import views
+from broker.model.amendments import Amendment, UpdateRequest
 from broker.model.job_files import JobFile
+from broker.model.selection import NativeListing
 from broker.model.spec import JobSpec
-from broker.model.states import Control, State
+from broker.model.states import Cause, Control, State
 
 log = logging.getLogger(__name__)
 
@@ -67,17 +69,30 @@ class Client:
         self,
         *ids: str,
         all: bool = False,
+        name: str | None = None,
+        labels: Mapping[str, str | None] | None = None,
         state: State | None = None,
         site: str | None = None,
+        cause: Cause | None = None,
+        user: str | None = None,
         fold: bool = False,
         limit: int | None = None,
         before: int | None = None,
     ) -> list[views.JobView]:
-        """List unfinished jobs, unless `all`, ids or a state are given. `fold` makes an array one entry."""
+        """List unfinished jobs, unless `all`, ids, a state or a cause are given.
+
+        `name` may hold wildcards, and a label of None takes any value. `fold` makes an array one entry.
+        """
+        label = [key if value is None else f"{key}={value}" for key, value in (labels or {}).items()]
+        query: dict[str, Any] = {"name": name, "label": label, "state": state, "site": site, "cause": cause}
         request = Request(
-            "GET", "jobs", id=ids, all=all, state=state, site=site, fold=fold, limit=limit, before=before
+            "GET", "jobs", id=ids, all=all, user=user, fold=fold, limit=limit, before=before, **query
         )
         return self._call(request, list[views.JobView])
+
+    def native_jobs(self, site: str | None = None) -> NativeListing:
+        """List your other jobs at the sites, which broker did not submit."""
+        return self._call(Request("GET", "native-jobs", site=site), NativeListing)
 
     def job(self, id: str) -> views.JobView:
         """Return one job or a whole array, with its description."""
@@ -140,11 +155,26 @@ class Client:
         """Cancel, hold, release, suspend, resume, migrate or retry. Returns how many jobs it applied to."""
         return self._call(jobs_request("controls", control, ids=ids), views.Controlled).count
 
-    def retry(self, *ids: str, same: bool = False, resume: bool = False) -> views.Controlled:
+    def retry(
+        self,
+        *ids: str,
+        same: bool = False,
+        resume: bool = False,
+        failed: bool = False,
+        memory_bytes: int | None = None,
+        walltime_s: int | None = None,
+    ) -> views.Controlled:
         """Run failed jobs again, with a fresh snapshot or the `same`. `resume` adds what they wrote."""
+        query: dict[str, Any] = {"memory_bytes": memory_bytes, "walltime_s": walltime_s, "failed": failed}
         return self._call(
-            jobs_request("controls", Control.RETRY, ids=ids, same=same, resume=resume), views.Controlled
+            jobs_request("controls", Control.RETRY, ids=ids, same=same, resume=resume, **query),
+            views.Controlled,
         )
+
+    def update(self, *ids: str, change: Amendment) -> views.Controlled:
+        """Change what jobs ask for before they start."""
+        body = msgspec.json.encode(UpdateRequest(list(ids), change))
+        return self._call(Request("POST", "updates", body=body), views.Controlled)
 
     def clean(self, site: str | None = None, *, dry_run: bool = False) -> views.Cleaned:
         """Free the snapshots, caches, kept directories and extra copies that no unfinished job needs."""
