@@ -66,6 +66,9 @@ def _data_set_test(requests: Sequence[ResultRequest]) -> str:
 def _selection(request: ResultRequest) -> str:
     if request.superseded:
         return f"spool_select {request.directory}"
+    if returns_everything(request.spec) and not (request.wants_all or request.staying or request.carried):
+        root = quote(output_root(request.spec))  # This form is short, since the shell reads it byte by byte.
+        return f"spool_select_whole {request.directory} {root} {_pruning(request.left_behind)}"
     # The runner has counted the outputs that stay at the site too.
     staying = named_words(request.staying, quote(f"{request.directory}/{output_root(request.spec)}"))
     outputs = "" if request.wants_all else f"{output_words(request.spec, request.directory)} {staying}"

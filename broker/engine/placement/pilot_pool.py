@@ -113,7 +113,11 @@ def _add_pilots(
 def _send_bundles(
     world: World, shape_queue: ShapeQueue, ranked: list[Offer], pools: dict[str, PilotPool]
 ) -> None:
-    """Bring every pool to the same number of jobs for each worker. A queued pilot gets two for each."""
+    """Bring every pool to the same number of jobs for each worker.
+
+    A queued pilot gets only two for each, unless the jobs have no other site to go to.
+    """
+    reserve = DEPTH if len({offer.site for offer in ranked}) == 1 else 2
     with_pilots = [
         (offer, pools[offer.site]) for offer in ranked if pools[offer.site].workers + pools[offer.site].coming
     ]
@@ -123,7 +127,7 @@ def _send_bundles(
         with_pilots, key=lambda each: each[1].load / each[1].workers if each[1].workers else math.inf
     ):
         in_reserve = level >= DEPTH or not any(each.workers for _, each in with_pilots)
-        room = (math.ceil(level * pool.workers) or 2 * pool.coming * in_reserve) - pool.load
+        room = (math.ceil(level * pool.workers) or reserve * pool.coming * in_reserve) - pool.load
         allowed = priority.under_cap(world, shape_queue.shape)
         count = int(min(room, shape_queue.ready_count, MAX_BUNDLE, allowed))
         # A pool is refilled once it is half empty, which keeps bundles large, unless the need is urgent.
