@@ -42,8 +42,8 @@ def dispatch(world: World, site: Site) -> None:
     def jobs_at(places: list[Place]) -> list[Job]:
         return [site.jobs[token][slot] for token, slot in places]
 
-    for token in site.work.submits.take(now, overtake_after=0):
-        act(Submit(name, site.allocations[token]))
+    while tokens := site.work.submits.take(now, overtake_after=0):
+        world.actions += [Submit(name, site.allocations[token]) for token in tokens]
     if jobs := jobs_at(site.work.recalls.take(now)):
         act(Recall(name, tuple((job.attempt.place, job.attempt.recall_name or "") for job in jobs)))
     if places := site.work.choices.take(now):
