@@ -14,7 +14,7 @@ CREATE TABLE allocations (
 	record TEXT NOT NULL, 
 	PRIMARY KEY (token)
 );
-INSERT INTO "allocations" VALUES('bqgr984q2pz0xh','{"token":"bqgr984q2pz0xh","site":"here","queue":"default","shape":{"owner":"root","resources":{},"needs":{},"shared_directory":null,"freight":[],"environment":null,"data_sets":[]},"layout":{},"tasks":1,"created_at":1798799517.4037168,"avoid_hosts":[],"role":"native","pilots":{},"workers":0,"last_start_s":0,"stage":"answered","answered_at":1798799517.533166,"doubts":0,"unwanted":[],"kept":{},"swept_at":null}');
+INSERT INTO "allocations" VALUES('b5bld64qyzbufx','{"token":"b5bld64qyzbufx","site":"here","queue":"default","shape":{"owner":"root","resources":{},"needs":{},"shared_directory":null,"freight":[],"environment":null,"data_sets":[]},"layout":{},"tasks":1,"created_at":1798800143.4860764,"avoid_hosts":[],"role":"native","pilots":{},"workers":0,"last_start_s":0,"stage":"answered","answered_at":1798800143.6599672,"doubts":0,"unwanted":[],"kept":{},"swept_at":null}');
 CREATE TABLE cursors (
 	name TEXT NOT NULL, 
 	seq BIGINT NOT NULL, 
@@ -26,7 +26,7 @@ CREATE TABLE data_sets (
 	record TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "data_sets" VALUES('ad4d2a97d415fa98','{"id":"ad4d2a97d415fa98","owner":"root","name":"ref","origin":"site://here@ROOT@/reference","created_at":1798799517.8414268,"size":14,"files":1,"copies":{"here":{"path":"@ROOT@/reference","state":"whole","fingerprint":"268600511 49","is_adopted":true}},"key":"e359418c0b497f6fe1384362e1b5e6cf"}');
+INSERT INTO "data_sets" VALUES('c60c1342f801347d','{"id":"c60c1342f801347d","owner":"root","name":"ref","origin":"site://here@ROOT@/reference","created_at":1798800144.0449133,"size":14,"files":1,"copies":{"here":{"path":"@ROOT@/reference","state":"whole","fingerprint":"3523254107 49","is_adopted":true}},"key":"8b4975e84288b531578a301a956ad549"}');
 CREATE TABLE drmaa2_sessions (
 	name TEXT NOT NULL, 
 	id TEXT NOT NULL, 
@@ -50,7 +50,7 @@ CREATE TABLE installation (
 	next_number INTEGER NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "installation" VALUES('9691759aa730',7);
+INSERT INTO "installation" VALUES('153fb71ce7ea',7);
 CREATE TABLE jobs (
 	number INTEGER NOT NULL, 
 	member INTEGER NOT NULL, 
@@ -58,10 +58,10 @@ CREATE TABLE jobs (
 	record TEXT NOT NULL, site TEXT, cause TEXT, started_at DOUBLE, 
 	PRIMARY KEY (number, member)
 );
-INSERT INTO "jobs" VALUES(1,1,'done','{"id":[1,1],"state":"done","cause":"exited","attempts":[{"site":"here","queue":"default","place":["bagthxam7rtgkp",1],"placed_at":1798799516.122237,"native_id":"7947","started_at":1798799516.5084422,"host":"vm","record":{"code":0,"walltime_s":0.01,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 0"},"ended_at":1798799516.5084422,"logs":{"stdout":"@ROOT@/work/broker-1.1.out","stderr":"@ROOT@/work/broker-1.1.err"}}],"ended_at":1798799516.685454}','here','exited',1.79879951650844216353e+09);
-INSERT INTO "jobs" VALUES(1,2,'done','{"id":[1,2],"state":"done","cause":"exited","attempts":[{"site":"here","queue":"default","place":["bagthxam7rtgkp",2],"placed_at":1798799516.122237,"native_id":"7948","started_at":1798799516.5084422,"host":"vm","record":{"code":0,"walltime_s":0.02,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 0"},"ended_at":1798799516.5084422,"logs":{"stdout":"@ROOT@/work/broker-1.2.out","stderr":"@ROOT@/work/broker-1.2.err"}}],"ended_at":1798799516.685454}','here','exited',1.79879951650844216353e+09);
-INSERT INTO "jobs" VALUES(2,0,'failed','{"id":[2,null],"state":"failed","reason":"it exited with code 3","cause":"exited","attempts":[{"site":"here","queue":"default","place":["bn20wvbrewu5qk",1],"placed_at":1798799516.788928,"native_id":"8158","started_at":1798799517.0071542,"host":"vm","record":{"code":3,"walltime_s":0.04,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 3"},"ended_at":1798799517.0071542,"logs":{"stdout":"@ROOT@/work/broker-2.out","stderr":"@ROOT@/work/broker-2.err"}}],"ended_at":1798799517.0557845}','here','exited',1.79879951700715422623e+09);
-INSERT INTO "jobs" VALUES(4,0,'running','{"id":[4,null],"state":"running","attempts":[{"site":"here","queue":"default","place":["bqgr984q2pz0xh",1],"placed_at":1798799517.4037168,"native_id":"8360","started_at":1798799517.5936432,"host":"vm"}]}','here',NULL,1.79879951759364318849e+09);
+INSERT INTO "jobs" VALUES(1,1,'done','{"id":[1,1],"state":"done","cause":"exited","attempts":[{"site":"here","queue":"default","place":["b3mjvfgbqr5so5",1],"placed_at":1798800142.2572415,"native_id":"18761","started_at":1798800142.5581005,"host":"vm","record":{"code":0,"walltime_s":0.01,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 0"},"ended_at":1798800142.5581005,"logs":{"stdout":"@ROOT@/work/broker-1.1.out","stderr":"@ROOT@/work/broker-1.1.err"}}],"ended_at":1798800142.6562376}','here','exited',1.79880014255810046193e+09);
+INSERT INTO "jobs" VALUES(1,2,'done','{"id":[1,2],"state":"done","cause":"exited","attempts":[{"site":"here","queue":"default","place":["b3mjvfgbqr5so5",2],"placed_at":1798800142.2572415,"native_id":"18762","started_at":1798800142.5581005,"host":"vm","record":{"code":0,"walltime_s":0.0,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 0"},"ended_at":1798800142.5581005,"logs":{"stdout":"@ROOT@/work/broker-1.2.out","stderr":"@ROOT@/work/broker-1.2.err"}}],"ended_at":1798800142.6562376}','here','exited',1.79880014255810046193e+09);
+INSERT INTO "jobs" VALUES(2,0,'failed','{"id":[2,null],"state":"failed","reason":"it exited with code 3","cause":"exited","attempts":[{"site":"here","queue":"default","place":["behea70yygl2y7",1],"placed_at":1798800142.747113,"native_id":"18827","started_at":1798800142.9644406,"host":"vm","record":{"code":3,"walltime_s":0.01,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 3"},"ended_at":1798800142.9644406,"logs":{"stdout":"@ROOT@/work/broker-2.out","stderr":"@ROOT@/work/broker-2.err"}}],"ended_at":1798800143.0446324}','here','exited',1.79880014296444058416e+09);
+INSERT INTO "jobs" VALUES(4,0,'running','{"id":[4,null],"state":"running","attempts":[{"site":"here","queue":"default","place":["b5bld64qyzbufx",1],"placed_at":1798800143.4860764,"native_id":"18943","started_at":1798800143.7240129,"host":"vm"}]}','here',NULL,1.79880014372401285166e+09);
 CREATE TABLE logins (
 	owner TEXT NOT NULL, 
 	site TEXT NOT NULL, 
@@ -108,7 +108,7 @@ CREATE TABLE sites (
 	record TEXT NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "sites" VALUES('here','{"name":"here","drained":false,"abandoned":false,"spool":"@ROOT@/spool","scheduler":"direct","has_queue":false,"inventory":{"queues":[{"name":"default","machines":["vm"],"is_default":true,"closed":null,"max_walltime_s":null,"default_walltime_s":null,"max_nodes":null,"max_cpus":null,"max_memory_per_node":null,"slots":null,"pending_jobs":0,"pending_cpus":0,"hides_backlog":false,"preemptible":false,"whole_nodes":false,"schedules_memory":true,"boots_nodes":false}],"machines":[{"name":"vm","cpus":2,"free_cpus":2,"state":"up","memory_bytes":25273536512,"free_memory_bytes":null,"virtual_memory_bytes":25273536512,"gpus":{},"free_gpus":0,"features":[],"arch":"x86_64","os":"linux","os_version":"7.3.0-fc-v793","sockets":1,"cores_per_socket":2,"threads_per_core":1,"load":7.8}],"maintenance":[],"version":null,"user":"root","max_array_size":null,"warnings":[],"modules":{"read_at":1798799515.8618062,"listing":"eJxLyS/hys1PKc1J1U3PhDMz89LyoexirrzSnByu0uJUvfzyPACe5hFT"}},"surveyed_at":1798799516.1106308,"bytes_per_s":null}');
+INSERT INTO "sites" VALUES('here','{"name":"here","drained":false,"abandoned":false,"spool":"@ROOT@/spool","scheduler":"direct","has_queue":false,"inventory":{"queues":[{"name":"default","machines":["vm"],"is_default":true,"closed":null,"max_walltime_s":null,"default_walltime_s":null,"max_nodes":null,"max_cpus":null,"max_memory_per_node":null,"slots":null,"pending_jobs":0,"pending_cpus":0,"hides_backlog":false,"preemptible":false,"whole_nodes":false,"schedules_memory":true,"boots_nodes":false}],"machines":[{"name":"vm","cpus":2,"free_cpus":2,"state":"up","memory_bytes":25273536512,"free_memory_bytes":null,"virtual_memory_bytes":25273536512,"gpus":{},"free_gpus":0,"features":[],"arch":"x86_64","os":"linux","os_version":"7.3.0-fc-v793","sockets":1,"cores_per_socket":2,"threads_per_core":1,"load":6.77}],"maintenance":[],"version":null,"user":"root","max_array_size":null,"warnings":[],"modules":{"read_at":1798800142.0438123,"listing":"eJxLyS/hys1PKc1J1U3PhDMz89LyoexirrzSnByu0uJUvfzyPACe5hFT"}},"surveyed_at":1798800142.2450502,"bytes_per_s":null}');
 CREATE TABLE specs (
 	number INTEGER NOT NULL, 
 	spec TEXT NOT NULL, 
@@ -129,12 +129,12 @@ CREATE TABLE submissions (
 	progress TEXT NOT NULL, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "submissions" VALUES(1,'root','465c3dd90b0819d30d8572dde6282ccd',1.7987995161222369671e+09,0,'{"counts":{"done":2},"ended_at":1798799516.685454}');
-INSERT INTO "submissions" VALUES(2,'root','b6b6f52abe63f696cbcebfaac8d1a0af',1.79879951678892803187e+09,0,'{"counts":{"failed":1},"ended_at":1798799517.0557845}');
-INSERT INTO "submissions" VALUES(3,'root','6cf0c9efbe7b5f8caf1ca2c8b874cef4',1.79879951712819027894e+09,0,'{"counts":{"cancelled":1},"unplaced":{"cancelled":{"runs":[[0,0]]}},"endings":{"cancelled":{"cause":"cancelled","reason":"cancelled on request"}},"ended_at":1798799517.3548298}');
-INSERT INTO "submissions" VALUES(4,'root','f25a764c297587b4b12c205ca6117151',1.79879951740371680254e+09,1,'{"counts":{"running":1}}');
-INSERT INTO "submissions" VALUES(5,'root','06d4397ff1295d9d789da4792d286210',1.79879951745110344893e+09,1,'{"counts":{"waiting":1},"unplaced":{"waiting":{"runs":[[0,0]]}},"awaiting":[{"runs":[[0,0]]}]}');
-INSERT INTO "submissions" VALUES(6,'root','c7d09c8acfb337f53c5956a963c824b2',1.7987995175578758716e+09,1,'{"counts":{"held":1},"unplaced":{"held":{"runs":[[0,0]]}},"manifests":[["af0854990d9b9efb2e78b961",{"runs":[[0,0]]}]]}');
+INSERT INTO "submissions" VALUES(1,'root','f6dc65b526e008fb8cd8fc98dbd5ed4d',1.79880014225724148748e+09,0,'{"counts":{"done":2},"ended_at":1798800142.6562376}');
+INSERT INTO "submissions" VALUES(2,'root','b06769184da3d1e1a11ae8ee3f3a9f07',1.79880014274711298944e+09,0,'{"counts":{"failed":1},"ended_at":1798800143.0446324}');
+INSERT INTO "submissions" VALUES(3,'root','1d5bdff367213fba933a660a20015188',1.79880014312553215024e+09,0,'{"counts":{"cancelled":1},"unplaced":{"cancelled":{"runs":[[0,0]]}},"endings":{"cancelled":{"cause":"cancelled","reason":"cancelled on request"}},"ended_at":1798800143.4249423}');
+INSERT INTO "submissions" VALUES(4,'root','4d2b3b2b4f1065ef959c87fe4b30fe9b',1.79880014348607635498e+09,1,'{"counts":{"running":1}}');
+INSERT INTO "submissions" VALUES(5,'root','323cd7736ca6c1da941aaa46b1fea003',1.79880014355982446663e+09,1,'{"counts":{"waiting":1},"unplaced":{"waiting":{"runs":[[0,0]]}},"awaiting":[{"runs":[[0,0]]}]}');
+INSERT INTO "submissions" VALUES(6,'root','37fdb9d0cb5d643ddf19c25891b1274e',1.79880014370826148985e+09,1,'{"counts":{"held":1},"unplaced":{"held":{"runs":[[0,0]]}},"manifests":[["74a30ea025f7f8888b3808e1",{"runs":[[0,0]]}]]}');
 CREATE TABLE tenure (
 	holder TEXT NOT NULL, 
 	commits BIGINT NOT NULL, 
@@ -147,31 +147,31 @@ CREATE TABLE transitions (
 	number INTEGER NOT NULL, 
 	record TEXT NOT NULL
 );
-INSERT INTO "transitions" VALUES(1,1,'{"time":1798799516.122237,"job":[1,null],"state":"waiting","reason":"submitted","site":null,"indices":{"runs":[[1,2]]}}');
-INSERT INTO "transitions" VALUES(2,1,'{"time":1798799516.122237,"job":[1,1],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(3,1,'{"time":1798799516.122237,"job":[1,2],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(4,1,'{"time":1798799516.3398957,"job":[1,1],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(5,1,'{"time":1798799516.3398957,"job":[1,2],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(6,1,'{"time":1798799516.5084422,"job":[1,1],"state":"running","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(7,1,'{"time":1798799516.5084422,"job":[1,1],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(8,1,'{"time":1798799516.5084422,"job":[1,2],"state":"running","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(9,1,'{"time":1798799516.5084422,"job":[1,2],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(10,1,'{"time":1798799516.685454,"job":[1,1],"state":"done","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(11,1,'{"time":1798799516.685454,"job":[1,2],"state":"done","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(12,2,'{"time":1798799516.788928,"job":[2,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(13,2,'{"time":1798799516.788928,"job":[2,null],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(14,2,'{"time":1798799516.9246287,"job":[2,null],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(15,2,'{"time":1798799517.0071542,"job":[2,null],"state":"running","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(16,2,'{"time":1798799517.0071542,"job":[2,null],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(17,2,'{"time":1798799517.0557845,"job":[2,null],"state":"failed","reason":"it exited with code 3","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(18,3,'{"time":1798799517.1281903,"job":[3,null],"state":"held","reason":"held on request; `broker release` lets it go","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(19,3,'{"time":1798799517.3548298,"job":[3,null],"state":"cancelled","reason":"cancelled on request","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(20,4,'{"time":1798799517.4037168,"job":[4,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(21,4,'{"time":1798799517.4037168,"job":[4,null],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(22,5,'{"time":1798799517.4511034,"job":[5,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(23,4,'{"time":1798799517.533166,"job":[4,null],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(24,6,'{"time":1798799517.5578759,"job":[6,null],"state":"held","reason":"held on request; `broker release` lets it go","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(25,4,'{"time":1798799517.5936432,"job":[4,null],"state":"running","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(1,1,'{"time":1798800142.2572415,"job":[1,null],"state":"waiting","reason":"submitted","site":null,"indices":{"runs":[[1,2]]}}');
+INSERT INTO "transitions" VALUES(2,1,'{"time":1798800142.2572415,"job":[1,1],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(3,1,'{"time":1798800142.2572415,"job":[1,2],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(4,1,'{"time":1798800142.4648638,"job":[1,1],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(5,1,'{"time":1798800142.4648638,"job":[1,2],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(6,1,'{"time":1798800142.5581005,"job":[1,1],"state":"running","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(7,1,'{"time":1798800142.5581005,"job":[1,1],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(8,1,'{"time":1798800142.5581005,"job":[1,2],"state":"running","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(9,1,'{"time":1798800142.5581005,"job":[1,2],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(10,1,'{"time":1798800142.6562376,"job":[1,1],"state":"done","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(11,1,'{"time":1798800142.6562376,"job":[1,2],"state":"done","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(12,2,'{"time":1798800142.747113,"job":[2,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(13,2,'{"time":1798800142.747113,"job":[2,null],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(14,2,'{"time":1798800142.8631854,"job":[2,null],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(15,2,'{"time":1798800142.9644406,"job":[2,null],"state":"running","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(16,2,'{"time":1798800142.9644406,"job":[2,null],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(17,2,'{"time":1798800143.0446324,"job":[2,null],"state":"failed","reason":"it exited with code 3","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(18,3,'{"time":1798800143.1255322,"job":[3,null],"state":"held","reason":"held on request; `broker release` lets it go","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(19,3,'{"time":1798800143.4249423,"job":[3,null],"state":"cancelled","reason":"cancelled on request","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(20,4,'{"time":1798800143.4860764,"job":[4,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(21,4,'{"time":1798800143.4860764,"job":[4,null],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(22,5,'{"time":1798800143.5598245,"job":[5,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(23,4,'{"time":1798800143.6599672,"job":[4,null],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(24,6,'{"time":1798800143.7082615,"job":[6,null],"state":"held","reason":"held on request; `broker release` lets it go","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(25,4,'{"time":1798800143.7240129,"job":[4,null],"state":"running","reason":null,"site":"here","indices":null}');
 CREATE TABLE usage (
 	hour INTEGER NOT NULL, 
 	owner TEXT NOT NULL, 
@@ -184,7 +184,7 @@ CREATE TABLE usage (
 	cost DOUBLE NOT NULL, 
 	PRIMARY KEY (hour, owner, project, site)
 );
-INSERT INTO "usage" VALUES(499666,'root','','here',3,0.07,0.0,9.90636587142944335937e-01,0.0);
+INSERT INTO "usage" VALUES(499666,'root','','here',3,0.02,0.0,8.19045543670654296875e-01,0.0);
 CREATE INDEX submissions_by_key ON submissions ("key");
 CREATE INDEX submissions_by_live ON submissions (live, number);
 CREATE INDEX transitions_by_number ON transitions (number);
