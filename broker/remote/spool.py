@@ -172,8 +172,8 @@ class Spool:
         return parse_report(await self._run(f"spool_report {' '.join(map(_directory, places))}"))
 
     async def recall(self, names: Iterable[tuple[Place, str]]) -> tuple[AttemptStatus, ...]:
-        calls = (f"spool_recall {_directory(place)} {name}" for place, name in names)
-        return parse_report(await self._run("\n".join(calls)))
+        pairs = " ".join(f"{_directory(place)} {name}" for place, name in names)
+        return parse_report(await self._run(f"spool_recall {pairs}"))
 
     async def mark(self, markers: Iterable[tuple[Place, Marker]]) -> None:
         await self._run(" && ".join(f"spool_mark {_directory(place)} {marker}" for place, marker in markers))
@@ -208,13 +208,13 @@ class Spool:
         await self._run(f"spool_revoke_tickets {' '.join(tokens)}")
 
     async def read_log(self, attempt: AttemptSpec, log: str, offset: int, size: int) -> bytes:
-        """Return a piece of `stdout` or `stderr`. A log that does not exist yet is empty."""
+        """Return a piece of a log, which is empty until it exists. A negative offset counts from the end."""
         piece = bytearray()
 
         async def sink(data: bytes) -> None:
             piece.extend(data)
 
-        tail = f'tail -c +{offset + 1} <"$broker_path" | head -c {size}'
+        tail = f'tail -c {offset + 1 if offset >= 0 else offset:+} <"$broker_path" | head -c {size}'
         command = f'{locate_log(attempt, log)} && [ -f "$broker_path" ] && {tail}; true'
         self._checked(await self._login.download(self._inside(command), sink))
         return bytes(piece)

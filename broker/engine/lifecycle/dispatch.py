@@ -42,8 +42,8 @@ def dispatch(world: World, site: Site) -> None:
     def jobs_at(places: list[Place]) -> list[Job]:
         return [site.jobs[token][slot] for token, slot in places]
 
-    for token in site.work.submits.take(now, overtake_after=0):
-        act(Submit(name, site.allocations[token]))
+    while tokens := site.work.submits.take(now, overtake_after=0):
+        world.actions += [Submit(name, site.allocations[token]) for token in tokens]
     if jobs := jobs_at(site.work.recalls.take(now)):
         act(Recall(name, tuple((job.attempt.place, job.attempt.recall_name or "") for job in jobs)))
     if places := site.work.choices.take(now):
@@ -82,7 +82,7 @@ def _watched(job: Job) -> WatchedAttempt:
 
 def _result_request(world: World, site: Site, job: Job) -> ResultRequest:
     attempt = job.attempt
-    spec = checkpoints.with_checkpoint(expand(world.submissions[job.id.number].submission.spec, job.id), job)
+    spec = checkpoints.with_checkpoint(expand(world.spec_of(job), job.id), job)
     assert attempt.ending, "only an attempt that has ended is collected"
     request = ResultRequest(
         attempt.place,

@@ -4,7 +4,7 @@ import argparse
 import importlib
 import os
 
-PARTS = ("submits", "crowd", "idle", "manners", "limits", "listing")
+PARTS = ("submits", "crowd", "idle", "manners", "limits", "growth", "listing")
 
 
 def main():
