@@ -10,7 +10,7 @@ from broker.model.errors import BrokerError, InvalidError
 
 EXIT_REFUSED, EXIT_INTERRUPTED, EXIT_BROKEN_PIPE = 2, 130, 141
 
-_LOCAL_ONLY = ("site add", "site remove", "stop", "backup", "restore", "store move", "socket", "web")
+_LOCAL_ONLY = ("site add", "site remove", "stop", "backup", "restore", "store move", "socket")
 _EXAMPLES = """\
 examples:
   broker site add alpha login.alpha.example.org

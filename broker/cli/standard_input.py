@@ -9,7 +9,7 @@ import os
 import select
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from msgspec.structs import replace
 
@@ -24,6 +24,15 @@ MOST_PIPED = 256 * MIB
 _QUIET_S = 3  # After this long, a terminal is told that the command waits for input.
 _OWN_NAMES = ("-", "/dev/stdin")
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "csh", "tcsh", "fish", "busybox")
+
+
+def with_input_to_submit(
+    args: Args, specs: list[JobSpec], connection: Connection
+) -> AbstractContextManager[list[JobSpec]]:
+    """A remote client uploads its inputs, so a copy will do where macOS cannot name a redirected file."""
+    if connection.gateway and _kind() == stat.S_IFREG:
+        return with_piped_input(args, specs, connection)
+    return nullcontext(with_redirected_input(args, specs))
 
 
 def with_redirected_input(args: Args, specs: list[JobSpec]) -> list[JobSpec]:

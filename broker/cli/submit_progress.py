@@ -23,7 +23,7 @@ def submit_jobs(connection: Connection, specs: list[JobSpec]) -> View:
         reply: View | None = uploaded or connection.json(Request("GET", "snapshots", key=key))
         return reply
 
-    with _progress(poll), with_files(connection, specs, on_progress=uploaded.update) as sent:
+    with _progress(poll), with_files(connection, specs, key=key, on_progress=uploaded.update) as sent:
         uploaded.clear()
         request = submit_request(sent, key)
         try:

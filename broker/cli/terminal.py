@@ -12,7 +12,8 @@ from functools import partial
 
 from broker.cli.output import complain, printable, write_bytes
 from broker.client.connection import Connection
-from broker.client.relay import PIECE_BYTES, Relay, Source, Terminal, open_relay
+from broker.client.frame_streams import Source
+from broker.client.relay import PIECE_BYTES, Relay, Terminal, open_relay
 from broker.tasks import SupervisedTasks
 
 EXIT_TERMINATED = 128 + signal.SIGTERM

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 CONFIRM_S = 1
 QUICKEST_ROUND_S, SLOWEST_ROUND_S = 1, 6 * 3600
 SUBMISSIONS_PER_SECOND = 5000
+UPLOADS_S = 3600
 ACCOUNT_FILES = ("/etc/passwd", "/etc/shadow", "/etc/group")
 ACCOUNT_FILES_S = 0.25
 ACCOUNTS_S = 30  # A directory service changes none of those files, so accounts are also polled.
@@ -31,6 +32,7 @@ ACCOUNTS_S = 30  # A directory service changes none of those files, so accounts 
 def start(daemon: Daemon, tasks: SupervisedTasks) -> None:
     for chore in (_confirm_ownership, _apply_retention, _free_snapshots, _expire_kept_directories):
         tasks.keep_running(chore, daemon)
+    tasks.keep_running(_expire_uploads, daemon)
     if isinstance(daemon.agents, MultiuserRegistry):
         tasks.keep_running(_follow_accounts, daemon.agents)
 
@@ -99,6 +101,12 @@ async def _free_snapshots(daemon: Daemon) -> None:
             await asyncio.sleep(QUICKEST_ROUND_S + live / SUBMISSIONS_PER_SECOND)
             for owner in daemon.snapshots.due():
                 reviews.create_task(daemon.snapshots.review(owner))
+
+
+async def _expire_uploads(daemon: Daemon) -> None:
+    while True:
+        await asyncio.sleep(UPLOADS_S)
+        await daemon.uploads.review_all(() if daemon.settings.service else [daemon.owner])
 
 
 async def _expire_kept_directories(daemon: Daemon) -> None:

@@ -24,6 +24,7 @@ from broker.futures.modules import checked_names, with_modules
 from broker.futures.options import describe
 from broker.futures.outcomes import Outcome, read_outcome
 from broker.futures.pickling import Call, PickledCalls, worker_archive, write_once
+from broker.futures.remote import fetch_outcomes
 from broker.futures.run_directory import (
     RunDirectory,
     private_directory,
@@ -62,8 +63,6 @@ class Executor(concurrent.futures.Executor):
         if max_workers is not None and max_workers <= 0:
             raise ValueError("max_workers must be greater than 0")
         self._client = client or Client()
-        if self._client.connection.gateway:
-            raise InvalidError("an Executor needs a daemon on this machine; unset BROKER_URL")
         validate(spec := describe(_COMMAND, options))
         if spec.launch:
             raise InvalidError(
@@ -74,7 +73,7 @@ class Executor(concurrent.futures.Executor):
         self._run = RunDirectory(parent := private_directory(self._client.connection.paths), resume)
         self._environment = packages.with_packages(spec, parent).environment
         write_once(self._run.path / "worker.pyz", worker_archive())
-        self._follower = Follower(self._client, self._on_end)
+        self._follower = Follower(self._client, self._fetch, self._on_end)
         self._lock = threading.RLock()
         self._is_shut_down = self._is_stopped = False
         self._seen: Counter[str] = Counter()
@@ -212,6 +211,10 @@ class Executor(concurrent.futures.Executor):
             jobs |= {index: f"{number}.{index}" for index in members}
             record_jobs(directory, jobs)
         return jobs
+
+    def _fetch(self, ended: list[str]) -> None:
+        if self._client.connection.gateway:
+            fetch_outcomes(self._client.connection, {each: self._directories[each] for each in ended})
 
     def _on_end(self, job_id: str) -> None:
         with self._lock:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from broker.client import Client
-from broker.model.errors import UnavailableError, WrongStateError
+from broker.model.errors import BrokerError, UnavailableError, WrongStateError
 from broker.model.indices import Indices
 from broker.model.states import ON_THE_WAY, STARTED, Control, State
 from broker.model.views import JobView
@@ -52,8 +52,10 @@ class JobFuture(Future[Any]):
 class Follower:
     """The thread reads the daemon's log of transitions, and runs only while a job is unfinished."""
 
-    def __init__(self, client: Client, on_end: Callable[[str], None]) -> None:
-        self._client, self._on_end = client, on_end
+    def __init__(
+        self, client: Client, fetch: Callable[[list[str]], None], on_end: Callable[[str], None]
+    ) -> None:
+        self._client, self._fetch, self._on_end = client, fetch, on_end
         self._changed = threading.Condition()
         self._futures: dict[str, JobFuture] = {}
         self._unread: set[str] = set()  # These jobs may have changed.
@@ -104,7 +106,7 @@ class Follower:
                     self._poll()
             except UnavailableError as error:
                 _log.warning("waiting for the daemon: %s", error)
-                self._client.connection.await_restart()
+                self._await_daemon()
             except Exception as error:
                 self._fail(list(self._futures), error)
             with self._changed:
@@ -113,6 +115,12 @@ class Follower:
                     self._changed.notify_all()
                     return
                 self._changed.wait(POLL_S)
+
+    def _await_daemon(self) -> None:
+        try:
+            self._client.connection.await_restart()
+        except BrokerError as error:  # A gateway has refused a new login.
+            self._fail(list(self._futures), error)
 
     def _poll(self) -> None:
         """Each set loses its ids only after the daemon has answered, so a restart drops nothing."""
@@ -126,7 +134,9 @@ class Follower:
         self._read_transitions()
         with self._changed:
             unread = list(self._unread)
-        for job in self._client._listed(unread):
+        jobs = self._client._listed(unread)
+        self._fetch([job.id for job in jobs if job.state.is_final and job.id in self._futures])
+        for job in jobs:
             self._update(job)
         with self._changed:
             self._unread.difference_update(unread)

@@ -63,6 +63,8 @@ class Holding(Struct):
         "environments",
         "downloads",
         "partial-downloads",
+        "fetched-uploads",
+        "unfetched-uploads",
         "data-sets",
         "data-set-copies",
         "unrecorded-data-sets",

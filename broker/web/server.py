@@ -11,7 +11,6 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from broker.client import AsyncClient
-from broker.config.paths import Paths
 from broker.model.errors import BrokerError, UnavailableError
 from broker.model.views import Problem
 from broker.web.data import data_routes, json_response
@@ -67,11 +66,11 @@ def _static(file: Traversable) -> Handler:
     return send
 
 
-async def serve_page(paths: Paths, port: int, announce: Callable[[str], None]) -> None:
+async def serve_page(port: int, announce: Callable[[str], None]) -> None:
     """Serve until SIGTERM or Ctrl-C. Autostart is off, so an open page cannot restart a stopped daemon."""
     token, stopping = secrets.token_urlsafe(24), asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
-    async with AsyncClient(paths, autostart=False) as client:
+    async with AsyncClient(autostart=False) as client:
         # A request that the browser has given up is cancelled, so none pile up while the daemon hangs.
         runner = web.AppRunner(
             application(client, token), access_log=None, shutdown_timeout=0.1, handler_cancellation=True

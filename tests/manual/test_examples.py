@@ -25,7 +25,7 @@ ELSEWHERE = {
     "python3 -m venv /opt": "changes the machine; tests/daemon/multiuser runs the units",
     "install -o broker": "tests/daemon/multiuser",
     "broker sites  ": "tests/daemon/multiuser",
-    "export BROKER_URL": "tests/daemon/api",
+    "export BROKER_URL": "tests/daemon/api and tests/client",
     "sudo -u postgres": "tests/system/test_store.py",
     "lib=$(dirname": "tests/drmaa/v2",
     "broker site login": "tests/cli/commands/test_site_login.py",

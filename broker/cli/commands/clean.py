@@ -16,11 +16,17 @@ _KINDS = {
     "environments": "environments",
     "downloads": "downloaded packages and images",
     "partial-downloads": "downloads that were cut",
+    "fetched-uploads": "fetched submits of remote clients",
+    "unfetched-uploads": "results that wait for a remote client",
     "data-sets": "data sets",
     "data-set-copies": "extra copies of data sets",
     "unrecorded-data-sets": "data sets without a record",
 }
-_STAYS = {"data-sets": "kept; see `broker data rm`", "unrecorded-data-sets": "kept in the spool's data/"}
+_STAYS = {
+    "data-sets": "kept; see `broker data rm`",
+    "unrecorded-data-sets": "kept in the spool's data/",
+    "unfetched-uploads": "kept; see `broker fetch`",
+}
 
 
 @command(

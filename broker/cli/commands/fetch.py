@@ -24,7 +24,7 @@ def fetch(args: Args) -> None:
 
     Of a running job, this copies what it has written so far into a new directory, broker-ID.partial-N, and
     prints its path. With --all, it brings the files that a failed job wrote and that no output named.
-    Otherwise it brings the results of ended jobs from the daemon at BROKER_URL, which then removes them.
+    Otherwise it brings the results of ended jobs and their ancestors from the daemon at BROKER_URL.
     """
     connection = Connection()
     ids = selected_ids(connection, args)

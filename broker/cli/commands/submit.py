@@ -3,7 +3,7 @@
 from broker.cli.command import JSON, Args, flag
 from broker.cli.job_spec import JobCommand, read_specs
 from broker.cli.output import View, print_json, printable_lines, say
-from broker.cli.standard_input import with_redirected_input
+from broker.cli.standard_input import with_input_to_submit
 from broker.cli.submit_progress import submit_jobs
 from broker.client.connection import Connection
 from broker.client.submission import plan_request, with_files
@@ -16,12 +16,12 @@ def _submit(args: Args) -> None:
     what it says. Results come back to this directory. %N after an array lets N of its jobs out at a time.
     """
     connection = Connection()
-    specs = with_redirected_input(args, read_specs(args))
-    if args.dry_run:
-        with with_files(connection, specs, keep=False) as sent:
-            reply = connection.json(plan_request(sent))
-    else:
-        reply = submit_jobs(connection, specs)
+    with with_input_to_submit(args, read_specs(args), connection) as specs:
+        if args.dry_run:
+            with with_files(connection, specs, keep=False) as sent:
+                reply = connection.json(plan_request(sent))
+        else:
+            reply = submit_jobs(connection, specs)
     if args.json:
         print_json(reply)
     elif args.dry_run:

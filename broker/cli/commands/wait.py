@@ -11,7 +11,6 @@ from broker.cli.selection import MANY_JOBS, selected_ids, selection_words
 from broker.cli.wording import state_and_reason
 from broker.client.connection import Connection
 from broker.client.wire import listing_requests
-from broker.model.errors import WrongStateError
 
 _MOST_LINES = 20
 _LONG_TRANSFER_BYTES = 16 * 1024 * 1024
@@ -71,11 +70,7 @@ def fetch_if_remote(connection: Connection, jobs: list[View]) -> None:
         return
     from broker.client import transfers
 
-    try:
-        notes = transfers.fetch(connection, [job["id"] for job in jobs], asked=False)
-    except WrongStateError as error:
-        notes = [f"the results stay at the gateway for now: {error}"]
-    for note in notes:
+    for note in transfers.fetch(connection, [job["id"] for job in jobs], asked=False):
         complain(printable(note))
 
 

@@ -19,7 +19,6 @@ def web(args: Args) -> None:
     """
     if not 0 <= args.port < 2**16:
         raise InvalidError(f"--port cannot be {args.port}; give one up to 65535")
-    connection = Connection()
-    connection.ensure_daemon()
+    Connection().ensure_daemon()
     # No browser is started, because its command line would show the secret to every user of this machine.
-    asyncio.run(serve_page(connection.paths, args.port, lambda address: print(address, flush=True)))
+    asyncio.run(serve_page(args.port, lambda address: print(address, flush=True)))

@@ -13,6 +13,7 @@ from broker.staging.inputs.paths import match_name, source_at
 from broker.staging.inputs.scan import Scanner
 from broker.staging.store.manifest import Entry, Kind, below
 from broker.staging.store.write_log import Write
+from broker.staging.upload.remote_ancestors import in_mirror, mirror_of, shelf_of
 from broker.staging.user_store import UserStore
 
 
@@ -23,6 +24,7 @@ class AncestorOutputs:
         self._store, self._scanner = store, scanner
         self._of_whole: dict[tuple[frozenset[int], str], list[Write]] = {}
         self._of_member: dict[JobId, list[Write]] = {}
+        self._in_mirror: dict[tuple[Ancestors, str], list[Write]] = {}
 
     def entries(
         self, spec: JobSpec, each: Input, ancestors: Ancestors, seen: list[Entry], last_write: int | None
@@ -30,13 +32,20 @@ class AncestorOutputs:
         """`seen` is the input's scan. It shows the writes up to `last_write`, or all if that is None."""
         found: dict[str, Entry] = {}
         for text, real in _roots(spec, each, seen):
-            for write, path in _visible(self._under(ancestors, real), real):
+            for write, path in _visible(self._written(spec, ancestors, real), real):
                 is_seen = last_write is None or write.id <= last_write
                 if is_seen and (write.actual == write.path or not self._is_intact(write)):
                     continue  # The scan already shows the file as the user has left it.
                 if (name := self._name(spec, each, below(text, path), write.kind)) is not None:
                     found[name] = _entry(name, write)
         return [found[name] for name in sorted(found)]
+
+    def _written(self, spec: JobSpec, ancestors: Ancestors, path: str) -> list[Write]:
+        if not (mirror := mirror_of(spec.directory)):
+            return self._under(ancestors, path)
+        if (key := (ancestors, mirror)) not in self._in_mirror:
+            self._in_mirror[key] = list(in_mirror(self._under(ancestors, shelf_of(mirror)), mirror))
+        return [each for each in self._in_mirror[key] if f"{each.path}/".startswith(f"{path}/")]
 
     def _under(self, ancestors: Ancestors, path: str) -> list[Write]:
         if (key := (ancestors.whole, path)) not in self._of_whole:

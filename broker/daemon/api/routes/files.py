@@ -75,6 +75,7 @@ async def clean(daemon: Daemon, caller: Caller, site: str | None = None, dry_run
         await daemon.snapshots.review(caller.name)
         holdings += await daemon.executor(caller).run(user_tasks.clean_snapshots, not dry_run)
         holdings += await daemon.executor(caller).run(forget_locks, not dry_run)
+        holdings += await daemon.uploads.clean(caller, frees=not dry_run)
 
     async def at_site(agent: SiteAgent) -> list[Holding]:
         try:
