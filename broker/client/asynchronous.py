@@ -98,7 +98,7 @@ class AsyncClient:
         while piece.has_more:
             request = piece_request(id, path, piece.offset + len(piece.data), piece.attempt, follow=follow)
             try:
-                reply = b"".join([chunk async for chunk in self._streams.chunks(request)])
+                reply = await self._streams.reply(request)
             except ConnectionLostError:
                 await self._streams.await_restart()
                 continue
@@ -142,10 +142,6 @@ class AsyncClient:
                 if not follow:
                     return
             await self._streams.await_restart(float("inf") if follow else None)
-
-    async def reply(self, request: Request) -> bytes:
-        """Return the reply to any request as bytes. Unlike the other calls, this ends if it is cancelled."""
-        return b"".join([chunk async for chunk in self._streams.chunks(request)])
 
     async def _resolved(self, ids: Iterable[str]) -> list[str]:
         return [(await self.job(each)).id if each == "last" else each for each in ids]

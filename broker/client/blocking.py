@@ -5,6 +5,7 @@ import os
 import subprocess
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -137,6 +138,12 @@ class Client:
 
         with ThreadPoolExecutor(1) as thread:  # The caller's thread may have an event loop, as in Jupyter.
             return thread.submit(asyncio.run, run_captured(self.connection, id, command, input)).result()
+
+    def forward(self, id: str, port: int, local_port: int | None = None) -> AbstractContextManager[int]:
+        """Forward a local port to the job, and give its number. The job's end raises WrongStateError."""
+        from broker.client.forwarding import forwarded, forwarded_in_thread
+
+        return forwarded_in_thread(forwarded(self.connection, id, port, local_port, log.warning))
 
     def progress(self, *ids: str) -> Iterator[views.Progress]:
         """Yield the jobs' progress at once, and then at each change until all have ended."""

@@ -5,9 +5,11 @@ import errno
 import os
 import socket
 import struct
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent import futures
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from broker.client.connection import Connection
 from broker.client.relay import PIECE_BYTES, Relay, open_relay
@@ -58,6 +60,37 @@ async def forwarded(
                     yield listener.getsockname()[1]
             finally:
                 await tasks.stop()
+
+
+@contextmanager
+def forwarded_in_thread(forwarding: AbstractAsyncContextManager[int]) -> Iterator[int]:
+    """Keep a forwarded port open for blocking code. What ended it early is raised when the block is left."""
+    opened: futures.Future[int] = futures.Future()
+    left: futures.Future[None] = futures.Future()
+
+    async def hold() -> None:
+        async with forwarding as local_port:
+            opened.set_result(local_port)
+            await asyncio.Future()
+
+    async def hold_until_left() -> None:
+        ends = asyncio.create_task(hold()), asyncio.wrap_future(left)
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        ends[1].cancel()
+        if ends[0].done():
+            ends[0].result()
+
+    with futures.ThreadPoolExecutor(1) as thread:
+        holding = thread.submit(asyncio.run, hold_until_left())
+        either: list[futures.Future[Any]] = [opened, holding]
+        try:
+            futures.wait(either, return_when=futures.FIRST_COMPLETED)
+            if not opened.done():
+                holding.result()
+            yield opened.result()
+        finally:
+            left.cancel()
+    holding.result()
 
 
 def _listen(port: int, local_port: int | None) -> socket.socket:

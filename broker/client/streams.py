@@ -32,6 +32,9 @@ class Streams:
             waited_s = time.monotonic() - began
             pause = await asyncio.to_thread(self.blocking.pause_before_retry, waited_s, seconds)
 
+    async def reply(self, request: Request) -> bytes:
+        return b"".join([chunk async for chunk in self.chunks(request)])
+
     async def chunks(self, request: Request) -> AsyncIterator[bytes]:
         """Yield the reply's body as it comes, without retrying. Raise ConnectionLostError if it is cut."""
         try:

@@ -4,16 +4,16 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from broker.client import AsyncClient
+from broker.client.streams import Streams
 from broker.client.wire import Request, jobs_request
 from broker.model.states import State
 
 _UNFINISHED = [state for state in State if not state.is_final]
 
 
-def data_routes(client: AsyncClient) -> dict[str, Handler]:
+def data_routes(daemon: Streams) -> dict[str, Handler]:
     async def ask(request: Request) -> msgspec.Raw:
-        return msgspec.Raw(await client.reply(request))
+        return msgspec.Raw(await daemon.reply(request))
 
     async def overview(request: web.Request) -> web.Response:
         asked = request.query.get

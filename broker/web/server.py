@@ -4,13 +4,15 @@ import asyncio
 import secrets
 import signal
 from collections.abc import Callable
+from contextlib import aclosing
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from broker.client import AsyncClient
+from broker.client.connection import Connection
+from broker.client.streams import Streams
 from broker.model.errors import BrokerError, UnavailableError
 from broker.model.views import Problem
 from broker.web.data import data_routes, json_response
@@ -27,7 +29,7 @@ _HEADERS = {
 }
 
 
-def application(client: AsyncClient, token: str) -> web.Application:
+def application(daemon: Streams, token: str) -> web.Application:
     """The token is in the path, because a browser would send a cookie to every other port of this host."""
 
     @web.middleware
@@ -50,7 +52,7 @@ def application(client: AsyncClient, token: str) -> web.Application:
 
     app = web.Application(middlewares=[guard])
     app.router.add_get(f"/{token}", add_slash)
-    for path, handler in data_routes(client).items():
+    for path, handler in data_routes(daemon).items():
         app.router.add_get(f"/{token}/{path}", handler)
     for file in (files("broker.web") / "static").iterdir():
         app.router.add_get(f"/{token}/{file.name.removesuffix('index.html')}", _static(file))
@@ -70,10 +72,10 @@ async def serve_page(port: int, announce: Callable[[str], None]) -> None:
     """Serve until SIGTERM or Ctrl-C. Autostart is off, so an open page cannot restart a stopped daemon."""
     token, stopping = secrets.token_urlsafe(24), asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
-    async with AsyncClient(autostart=False) as client:
+    async with aclosing(Streams(Connection(autostart=False))) as daemon:
         # A request that the browser has given up is cancelled, so none pile up while the daemon hangs.
         runner = web.AppRunner(
-            application(client, token), access_log=None, shutdown_timeout=0.1, handler_cancellation=True
+            application(daemon, token), access_log=None, shutdown_timeout=0.1, handler_cancellation=True
         )
         await runner.setup()
         try:

@@ -234,6 +234,21 @@ async def test_a_port_carries_many_websockets_past_a_stalled_download(here):
                 await asyncio.Future()
 
 
+def test_blocking_code_forwards_a_port_until_it_leaves_the_block(here):
+    job = here.job(sys.executable, "-c", SERVER, port := free_port())
+    here.reach(job, "running")
+    until(lambda: b"up" in here.client.shell(job, "ls").stdout)
+    with here.client.forward(job, port) as local, socket.create_connection(("127.0.0.1", local)) as link:
+        link.sendall(b"GET /none HTTP/1.0\r\n\r\n")
+        assert b" 404 " in link.makefile("rb").readline()
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", local))
+    here("cancel", job)
+    here.finish(job)
+    with pytest.raises(WrongStateError), here.client.forward(job, port):
+        pass
+
+
 @pytest.mark.slow
 def test_a_command_does_not_outlive_the_daemon(here):
     job = start(here)

@@ -126,7 +126,7 @@ def diagnosis():
 
 
 class Afternoon:
-    """This answers as a client would."""
+    """This answers as a daemon would."""
 
     async def reply(self, request):
         answers = {"search": jobs(), "status": view(DaemonStatus), "diagnoses": diagnosis()}
