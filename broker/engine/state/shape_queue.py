@@ -55,6 +55,7 @@ class LiveSubmission:
     shape_queue: "ShapeQueue"
     jobs: dict[int, Job] = field(default_factory=dict)  # the unfinished jobs that have a record, by index
     returned: dict[int, Job] = field(default_factory=dict)  # those of them that wait again
+    leaving: dict[str, set[int]] = field(default_factory=dict)  # the returned jobs that shun each site
     match: Match | None = None  # the match that last placed any of its jobs
     # These submissions wait for it, each with the positions in its `after` that name this one.
     children: dict[int, list[int]] = field(default_factory=dict)
@@ -102,10 +103,17 @@ class LiveSubmission:
         if change < 0:
             _remove(self.jobs, index)
             _remove(self.returned, index)
+            # The job may have stopped shunning its site since it was added.
+            for site, indices in list(self.leaving.items()):
+                indices.discard(index)
+                if not indices:
+                    _remove(self.leaving, site)
         elif not job.state.is_final:
             self.jobs[index] = job
             if job.state is State.WAITING:
                 self.returned[index] = job
+                if job.shuns:
+                    self.leaving.setdefault(job.shuns, set()).add(index)
 
     def unblocked(self) -> Indices:
         """Return the unplaced jobs whose parents have ended."""
@@ -128,7 +136,7 @@ class LiveSubmission:
 
     def shunned(self) -> list[str]:
         """Return the sites that its waiting jobs are being moved away from."""
-        return list(dict.fromkeys(job.shuns for job in self.returned.values() if job.shuns))
+        return list(self.leaving)
 
     def ready_for(self, site: str) -> Iterator[JobId]:
         returned = (job.id for job in self.returned.values() if job.shuns != site)

@@ -65,6 +65,10 @@ def _check_submission(world: World, live: LiveSubmission) -> None:
     _expect(f"{name}, is live", True, submission.is_live)
     waiting = {index: job for index, job in live.jobs.items() if job.state is State.WAITING}
     _expect(f"{name}, returned", live.returned, waiting)
+    for part in (live, *world.parts.get(submission.number, {}).values()):
+        leaving = {(site, index) for site, indices in part.leaving.items() for index in indices}
+        shunning = {(job.shuns, index) for index, job in part.returned.items() if job.shuns}
+        _expect(f"{name}, leaving", leaving, shunning)
     for dependency, awaited in zip(submission.spec.after, submission.awaiting, strict=True):
         if awaited:
             parent = world.submissions.get(JobId.parse(dependency.job or "").number)

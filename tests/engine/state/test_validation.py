@@ -18,6 +18,7 @@ RACED, ARRAY = 1, 2
 DAMAGE = {
     "counts": lambda world, site: setitem(world.submissions[ARRAY].submission.counts, State.WAITING, 1),
     "returned": lambda world, site: world.submissions[ARRAY].returned.update(world.submissions[ARRAY].jobs),
+    "leaving": lambda world, site: world.submissions[ARRAY].leaving.update(a={1}),
     "known to its parent": lambda world, site: world.submissions[ARRAY].children.clear(),
     "at_gateway": lambda world, site: world.at_gateway.update(["me"]),
     "gateway_states": lambda world, site: world.gateway_states.update([State.HELD]),
