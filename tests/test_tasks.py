@@ -1,8 +1,10 @@
 import asyncio
 
+import pytest
+
 from broker import tasks
 from broker.model.errors import UnavailableError
-from broker.tasks import SupervisedTasks
+from broker.tasks import SupervisedTasks, describe_failure
 
 
 async def fail(error):
@@ -54,3 +56,14 @@ async def test_a_stop_does_not_wait_for_ever_or_cut_a_clean_up_short(caplog, mon
     unstuck.set()
     await asyncio.wait([task])
     assert steps == ["cleaned up"]
+
+
+@pytest.mark.parametrize(
+    "convert", [lambda: "TOKEN=hunter2 \udcff".encode(), lambda: b"TOKEN=hunter2 \xff".decode()]
+)
+def test_the_description_of_a_fault_leaves_out_the_text_that_caused_it(convert):
+    with pytest.raises(UnicodeError) as caught:
+        convert()
+    assert "hunter2" in repr(caught.value)
+    assert "hunter2" not in describe_failure(caught.value)
+    assert f"a fault of its own ({caught.typename}: " in describe_failure(caught.value)
