@@ -14,6 +14,7 @@ from broker.model.errors import InvalidError, NotFoundError, WrongStateError
 FILTERS = ("name", "label", "state", "site", "cause", "user")
 
 _LONGEST_TEXT = 1000  # Filters must fit into the line of a request.
+_HOW_TO_CHOOSE = "an ID such as 12 or last, or a filter such as --name"
 _NOT_STARTED = ("waiting", "held", "staging-in", "queued")
 # A command that changes jobs selects only those that it can change, so that its question counts right.
 _APPLIES_TO = {
@@ -89,7 +90,7 @@ def selection(site_flag: str = "--site") -> Argument:
 
 
 def _one_job(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID", nargs="?", help=ID_HELP)
+    parser.add_argument("id", metavar="ID", nargs="?", help="12, 12.3 (one job of an array) or last")
     filters()(parser)
 
 
@@ -116,7 +117,10 @@ def selected_id(connection: Connection, args: Args, *, before: str = "") -> str:
     """Return the id of the one job or array that was chosen. `before` names the argument after the id."""
     ids = [] if args.id is None else [args.id]
     if not (given := given_filters(args)):
-        return _required(ids, before and f" before the {before}")[0]
+        if before and not ids:
+            # A single argument may have been meant as either.
+            raise InvalidError(f"give both a job and a {before}; the job is {_HOW_TO_CHOOSE}")
+        return _required(ids)[0]
     selected = _select(connection, ids, given, None)
     if len(selected["ids"]) > 1:
         listed = _listed(selected, with_owners="user" in given)
@@ -146,9 +150,9 @@ def _typed(ids: list[str], given: dict[str, list[str]]) -> str:
     return shlex.join(words)
 
 
-def _required(ids: list[str], where: str = "") -> list[str]:
+def _required(ids: list[str]) -> list[str]:
     if not ids:
-        raise InvalidError(f"say which job: give an ID such as 12 or last{where}, or a filter such as --name")
+        raise InvalidError(f"say which job: give {_HOW_TO_CHOOSE}")
     return list(ids)
 
 
@@ -163,9 +167,9 @@ def _select(connection: Connection, ids: list[str], given: dict[str, list[str]],
     )
     selected: View = connection.json(request)
     if not selected["ids"]:
-        which = f" that {verb} applies to" if suitable else ""
+        which = f" and is {_either(tuple(body['state']))}" if suitable else ""
         typed = printable(_typed(ids, given))
-        raise NotFoundError(f"no job{which} matches {typed}; `broker ps --all` lists the jobs")
+        raise NotFoundError(f"no job matches {typed}{which}; `broker ps --all` lists the jobs")
     return selected
 
 

@@ -178,3 +178,10 @@ def summaries(connection: Connection, numbers: Collection[int]) -> dict[int, Sum
         )
         for number, each in known.items()
     }
+
+
+def has_amended_record(connection: Connection, number: int) -> bool:
+    """Tell whether any placed job of the submission asks for something else than was submitted."""
+    # JSON escapes the quotes within a text, so only the field itself can match.
+    is_amended = jobs.c.record.contains('"amendment":{"')
+    return bool(connection.scalar(select(exists().where(jobs.c.number == number, is_amended))))

@@ -51,6 +51,7 @@ def test_overview_and_version(capsys):
         (["sumbit"], "did you mean `broker submit`?"),
         (["site", "ad", "x"], "did you mean `broker site add`?"),
         (["show"], "say which job: give an ID"),
+        (["cat", "12"], "give both a job and a PATH"),
         (["cancel", "--yes"], "say which job: give an ID"),
         (["cancel", "--name", ""], "--name: it is empty"),
         (["hold", "--state", "done"], "hold applies only to jobs that are waiting"),

@@ -1,9 +1,13 @@
 """`show` and `wait` say why jobs failed, and the commands that they suggest work."""
 
 import shlex
+from types import SimpleNamespace
 
 from broker.daemon.api.routes.diagnosis import last_lines
+from broker.daemon.views.diagnosis import Subject, failures
+from broker.model.ids import JobId
 from broker.model.spec import Stream, Workplace
+from broker.model.states import Cause, State
 
 MIXED = """case $BROKER_INDEX in
     [1-9]) echo "no reads in sample $BROKER_INDEX" >&2; test -e mended || exit 3 ;;
@@ -43,6 +47,27 @@ def test_an_arrays_failures_are_grouped_by_cause(here):
     shown = here("show", job).stdout
     assert remedies(shown) == remedies(waited)
     assert "OVER 12 JOBS" in shown
+
+
+def test_a_remedy_reruns_only_the_jobs_with_its_exit_code(here):
+    job = here.submit("--array", "1-10", "--", "sh", "-c", "exit $((BROKER_INDEX < 10 ? 3 : 4))")
+    large, small = remedies(here("wait", job, status=1).stderr)
+    assert small == ["retry", f"{job}.10"]
+    assert here.json(*large) == {"count": 9}
+
+
+def test_a_remedy_for_very_many_jobs_says_which_others_it_reruns():
+    def subject(number, index, code):
+        view = SimpleNamespace(
+            id=f"{number}.{index}", state=State.FAILED, cause=Cause.EXITED, exit_code=code, reason=None
+        )
+        return Subject(JobId(number), None, view)
+
+    many = [subject(1, index, 3) for index in range(101)]
+    apart = failures([*many, subject(2, 0, 4)])[0]
+    mixed = failures([*many, subject(1, 101, 4), subject(2, 0, 4)])[0]
+    assert apart.remedy == mixed.remedy == "broker retry 1 --cause exited"
+    assert mixed.advice == f"{apart.advice}, along with 1 job that had another exit code"
 
 
 def test_jobs_that_only_waited_for_a_failed_one_come_last(here):

@@ -32,7 +32,7 @@ def test_steering_several_selected_jobs_asks_first_on_a_terminal(here):
     assert here.client.job(array).counts == {"held": 3}
     here.on_terminal(*words, on_output=answering("y\n"))
     assert ids(here.json("ps", array, other, "--state", "held")) == [f"{array}.3", other]
-    assert "no job that cancel applies to matches --name 'ask-[12]'" in here.refusal(*words)
+    assert "no job matches --name 'ask-[12]' and is waiting, held, " in here.refusal(*words)
 
 
 def test_a_command_for_one_job_names_the_candidates(here):
@@ -66,7 +66,7 @@ def test_a_running_job_is_reached_by_its_name(here):
     assert here("shell", "--name", "inside", "--", "cat", "out/loss").stdout == "7\n"
     assert here("cat", "--name", "inside", "out/loss").stdout == "7\n"
     assert [each["name"] for each in here.json("ls", "--name", "inside", "out")] == ["loss"]
-    assert "12 or last before the PORT" in here.refusal("forward", job)
+    assert "give both a job and a PORT" in here.refusal("forward", job)
     (here.directory / "gate").touch()
     assert here("cat", job, "-f", "out/loss").stdout == "7\n"
 
@@ -120,3 +120,7 @@ def test_each_side_lists_the_others_jobs_by_name(tmp_path, shared, site, delay, 
             assert re.search(rf"^{site}/[\d.]+ +{name}-other +held .*not broker's", listed, re.MULTILINE)
         finally:
             lab.ssh(site, cancel.format(f"{name}-other"))
+
+
+def test_ps_says_that_its_filters_match_nothing(here):
+    assert "no jobs match" in here("ps", "--all", "--name", "nothing-has-this-name").stderr

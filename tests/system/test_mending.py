@@ -40,6 +40,7 @@ def test_one_command_shows_both_causes_and_one_more_mends_the_jobs_that_ran_out_
     assert f"3 jobs failed ({job}.7, {job}.21, {job}.40): it was killed at its memory limit of 100M" in shown
     assert f"2 jobs failed ({job}.13, {job}.33): it exited with code 3" in shown
     assert "| no reads in sample 13" in shown
+    assert "the scheduler says" not in slurm("show", f"{job}.7").stdout  # The reason quotes it already.
     assert "retrying 3 jobs" in slurm(*remedies(shown)[0]).stdout
     asked = memory_of_attempts(slurm, job)
     assert list(asked) == [f"{job}.{index}" for index in HUNGRY]
@@ -80,6 +81,15 @@ def test_an_update_changes_one_job_of_an_array(here):
     assert "only a job that has not started" in here.refusal("update", job, "--time", "1h")
 
 
+def test_an_array_notes_that_one_of_its_placed_jobs_has_changed(here):
+    job = here.submit("--array", "1-2", "--", "false")
+    for change, is_noted in (((), False), (("--time", "5m"), True)):
+        here.client.wait(job)
+        here("retry", f"{job}.2", *change)
+        here.client.wait(job)
+        assert ("jobs have changed since the submit" in here("show", job).stdout) == is_noted
+
+
 def test_retry_with_failed_leaves_out_cancelled_jobs(here):
     job = here.submit("--array", "1-2", "--hold", "--", "false")
     here("cancel", f"{job}.2")
@@ -90,13 +100,15 @@ def test_retry_with_failed_leaves_out_cancelled_jobs(here):
         ("failed", 2),
         ("cancelled", 0),
     ]
+    assert f"the jobs of {job} are " in here.refusal("update", job, "--time", "1h")
     assert "leave it out to retry cancelled ones" in here.refusal("retry", "--failed", f"{job}.2")
 
 
 def test_the_remedy_for_a_time_limit_works(here):
     job = here.submit("--time", "1s", "--", "sh", "-c", "test -e $0/quick || sleep 300", here.directory)
-    [remedy] = remedies(here("wait", job, status=1).stderr)
+    [remedy] = remedies(waited := here("wait", job, status=1).stderr)
     assert remedy == ["retry", job, "--time", "1m"]
+    assert "failed: it reached its time limit of 1s\n" in waited
     (here.directory / "quick").touch()
     here(*remedy)
     assert [each.asked_walltime_s for each in here.finish(job).attempts] == [1, 60]

@@ -176,6 +176,14 @@ def test_a_failed_jobs_kept_directory_can_be_read(here):
         here.client.shell(job, "true")
 
 
+def test_fetch_with_a_filter_copies_the_running_jobs_and_passes_over_the_others(here):
+    running = start(here, "echo half >result", "true", name="mixed")
+    ended = here.submit("--name", "mixed", "--", "true")
+    here("wait", ended)
+    assert here("fetch", "--name", "mixed").stdout == f"{here.directory}/broker-{running}.partial-1\n"
+    assert "have come home by themselves" in here.refusal("fetch", ended, "--name", "mixed")
+
+
 def test_a_partial_copy_has_what_was_written_and_changes_no_delivery(here):
     for name in ("changed", "result"):
         (here.directory / name).write_text("old\n")

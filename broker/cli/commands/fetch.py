@@ -2,7 +2,7 @@
 
 from broker.cli.command import Args, argument, command, flag
 from broker.cli.output import complain, printable, say
-from broker.cli.selection import MANY_JOBS, selected_ids
+from broker.cli.selection import MANY_JOBS, given_filters, selected_ids
 from broker.client import transfers
 from broker.client.connection import Connection
 from broker.client.partial_copies import fetch_partial
@@ -40,6 +40,8 @@ def fetch(args: Args) -> None:
             say(fetch_partial(connection, job, args.to, _note))
             _note(f"job {job} is still running, so these are not its results, and a file may be half written")
         if others and not connection.gateway:
+            if given_filters(args) and any(running.values()):
+                return  # As with a whole array, the running jobs are the ones that were meant.
             raise _nothing_to_fetch(connection, others[0])
         notes = transfers.fetch(connection, others, args.to)
     for note in notes:
@@ -53,7 +55,7 @@ def _nothing_to_fetch(connection: Connection, job: str) -> InvalidError:
             f"job {job} is {state}, and only a running job has files to copy; try again later"
         )
     return InvalidError(
-        f"job {job} has ended, and its results came home by themselves, since BROKER_URL is not set; "
+        f"job {job} has ended, and its results have come home by themselves; "
         "for what a failed job has left at its site, add --all"
     )
 

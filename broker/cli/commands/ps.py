@@ -55,7 +55,7 @@ def ps(args: Args) -> None:
     if print_table(_HEADINGS, chain(own_rows, _native_rows(chain.from_iterable(others), fold))):
         return
     if args.all or args.ids or given.keys() & {"state", "cause"}:
-        complain("no such jobs")
+        complain("no jobs match" if given else "there are no jobs")
     else:
         which = "unfinished jobs match" if given else "unfinished jobs"
         complain(f"no {which}; `broker ps --all` also lists those that have ended")

@@ -84,7 +84,8 @@ def _show_job(connection: Connection, id: str, args: Args) -> None:
 
 
 def _attempt_row(number: int, attempt: View) -> tuple[object, ...]:
-    verdict = attempt["verdict"] and f"the scheduler says {attempt['verdict']}"
+    is_news = attempt["verdict"] and f"says: {attempt['verdict']}" not in (attempt["reason"] or "")
+    verdict = f"the scheduler says {attempt['verdict']}" if is_news else None
     return (
         number,
         place(attempt),

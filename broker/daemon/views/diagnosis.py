@@ -1,6 +1,7 @@
 """Group failed jobs by their cause, name the command that mends each group, and sum up what jobs used."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import NamedTuple
@@ -9,11 +10,13 @@ from broker.model.amendments import Ceiling
 from broker.model.ids import JobId
 from broker.model.records import Submission
 from broker.model.states import Cause, State
-from broker.model.units import GIB, HOUR, MIB
+from broker.model.units import GIB, HOUR, MIB, plural
 from broker.model.views import AttemptView, Failure, JobView, ResourceUse, Spread
 
 MOST_LISTED = 20
 _MOST_SPELT_OUT = 8  # A remedy for more jobs selects them by their cause.
+_MOST_TOLD_APART = 100  # Up to this many are spelt out if their cause would select other jobs too.
+_GENERAL_ADVICE = "; ask for more with "  # A limit's reason ends like this, and the remedy is more exact.
 _MINUTE = 60
 _SIZES = ((GIB, "G"), (MIB, "M"))
 _DURATIONS = ((HOUR, "h"), (_MINUTE, "m"))
@@ -35,25 +38,35 @@ def failures(subjects: Iterable[Subject]) -> list[Failure]:
             cause = job.cause or Cause.LOST
             code = job.exit_code if cause in (Cause.EXITED, Cause.SIGNAL) else None
             groups.setdefault((cause, code), []).append(subject)
-    found = [_failure(cause, group) for (cause, _), group in groups.items()]
+    selectable = Counter((cause, each.asked_as) for (cause, _), group in groups.items() for each in group)
+    found = []
+    for (cause, _), group in groups.items():
+        selected = sum(selectable[cause, asked_as] for asked_as in {each.asked_as for each in group})
+        found.append(_failure(cause, group, others=selected - len(group)))
     # Jobs that only waited for a failed one come last, because they say nothing of the fault.
     return sorted(found, key=lambda each: (each.cause is Cause.DEPENDENCY, -each.count))
 
 
-def _failure(cause: Cause, group: list[Subject]) -> Failure:
-    advice, remedy = _remedy(cause, group)
+def _failure(cause: Cause, group: list[Subject], others: int) -> Failure:
+    """`others` counts the jobs of other groups that a selection by this cause would take too."""
+    if len(group) <= (_MOST_TOLD_APART if others else _MOST_SPELT_OUT):
+        advice, remedy = _remedy(cause, group, " ".join(each.job.id for each in group))
+    else:
+        advice, remedy = _remedy(cause, group, _by_cause(cause, group))
+        if others:
+            advice += f", along with {plural(others, 'job')} that had another exit code"
     return Failure(
         cause=cause,
         count=len(group),
         jobs=[each.job.id for each in group[:MOST_LISTED]],
-        reason=group[0].job.reason or cause,
+        reason=(group[0].job.reason or cause).partition(_GENERAL_ADVICE)[0],
         advice=advice,
         remedy=remedy,
     )
 
 
-def _remedy(cause: Cause, group: list[Subject]) -> tuple[str, str]:
-    first, retry = group[0].job, f"broker retry {_selection(cause, group)}"
+def _remedy(cause: Cause, group: list[Subject], selection: str) -> tuple[str, str]:
+    first, retry = group[0].job, f"broker retry {selection}"
     match cause:
         case Cause.MEMORY:
             return _more_memory(group, retry)
@@ -66,7 +79,7 @@ def _remedy(cause: Cause, group: list[Subject]) -> tuple[str, str]:
         case Cause.MISSING_INPUT:
             return "Put the input in place, and run it again", retry
         case Cause.MISSING_OUTPUT:
-            return "Bring home what it wrote", f"broker fetch --all {_selection(cause, group)}"
+            return "Bring home what it wrote", f"broker fetch --all {selection}"
         case Cause.DISK_FULL:
             return "Free some space before a retry", f"broker clean --site {first.site}"
         case Cause.REFUSED:
@@ -107,9 +120,7 @@ def _rounded(wanted: float, most: float, coarse_from: int, units: Sequence[tuple
     return f"{count}{letter}"
 
 
-def _selection(cause: Cause, group: list[Subject]) -> str:
-    if len(group) <= _MOST_SPELT_OUT:
-        return " ".join(each.job.id for each in group)
+def _by_cause(cause: Cause, group: list[Subject]) -> str:
     ids = " ".join(dict.fromkeys(str(each.asked_as) for each in group))
     is_exact = all(str(each.asked_as) == each.job.id for each in group)
     return ids if is_exact else f"{ids} --cause {cause}".lstrip()

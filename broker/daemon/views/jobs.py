@@ -10,7 +10,7 @@ from broker.model.ids import JobId
 from broker.model.records import Attempt, Job, LogEntry, Submission
 from broker.model.sites import site_name_of
 from broker.model.spool import directory_name
-from broker.model.states import Cause, State
+from broker.model.states import LIMITS, Cause, State
 from broker.model.views import AttemptView, JobView, Transition
 from broker.store.queries import Found
 from broker.store.rows import site_of
@@ -146,6 +146,8 @@ class JobViewer:
             view.reason = now if (job.reason or "") in now else f"{job.reason}; now {now}"
         elif trouble := self._queries.site_trouble(job):
             view.reason = f"{job.reason}; {trouble}" if job.reason else trouble
+        elif job.state is State.RUNNING and (verdict := job.attempt.verdict) and verdict.cause in LIMITS:
+            view.reason = f"its scheduler has ended it ({verdict.reason}), which the next poll confirms"
         if site_of(job):
             last = view.attempts[-1]
             view.site, view.queue, view.native_id = last.site, last.queue, last.native_id

@@ -102,7 +102,8 @@ def _named(ids: Sequence[JobId]) -> str:
 
 async def _wrong_state(daemon: Daemon, id: JobId, rule: str) -> WrongStateError:
     states = (await daemon.store.read(queries.counts, [id]))[id]
-    return WrongStateError(f"job {id} is {', '.join(states)}: {rule}")
+    subject = f"job {id} is" if len(states) == 1 else f"the jobs of {id} are"
+    return WrongStateError(f"{subject} {' or '.join(states)}: {rule}")
 
 
 async def _settle(daemon: Daemon, ids: Sequence[JobId]) -> None:

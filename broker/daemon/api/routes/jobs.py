@@ -135,7 +135,7 @@ async def show_job(daemon: Daemon, caller: Caller, id: str, secrets: bool = Fals
     """
     summary = await daemon.store.read(_summary, id, caller)
     found, view = summary.found, daemon.viewer.folded(summary)
-    spec, notes = present_description(found)
+    spec, notes = await present_description(daemon.store, found)
     view.notes = [*view.notes, *notes]
     if not secrets:
         view.spec = spec_for_display(spec, None if view.counts else found.id)
