@@ -274,7 +274,7 @@ def test_a_selection_reaches_other_users_jobs_only_when_an_administrator_names_t
     assert "only an administrator" in bob("cancel", "--user", ada.name, status=2)
     assert ada.name in ops("ps", "--name", "chosen")
     assert ada.name not in ada("ps", "--name", "chosen")
-    assert "no job that cancel applies to" in ops("cancel", "--name", "chosen", status=2)
+    assert "no job matches --name chosen" in ops("cancel", "--name", "chosen", status=2)
     ops("cancel", "--name", "chosen", "--user", ada.name)
     assert ada.json("show", job)["state"] == "cancelled"
 
