@@ -257,6 +257,7 @@ def _note_unlisted(world: World, site: Site, job: Job, sighting: AttemptStatus) 
             end_as_vanished(world, site, job)
     elif attempt.started_at is not None:
         if overdue:
+            attempt.ended_at = missing_since  # The wait for an exit record is not run time.
             end_attempt(world, site, job)
     elif (attempt.verdict or overdue) and not job.wish:
         _note_dropped(world, site, job)

@@ -262,3 +262,11 @@ def test_a_stuck_spare_of_a_dead_pilot_is_removed():
     batch.end(grid, site, pilot, Cause.NODE_FAILURE)
     grid.settle()
     assert job(grid).state is State.DONE and not site.live()
+
+
+def test_the_wait_for_a_missing_record_does_not_count_as_run_time():
+    grid = VirtualGrid(cluster("a", {"grace": 100}, outcome=lambda job, host: Cause.LOST))
+    grid.submit()
+    grid.settle()
+    assert job(grid).state is State.FAILED
+    assert job(grid).attempt.ended_at - job(grid).attempt.started_at <= 3 + 5
