@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, update
 
+from broker.admin.since_backup import Latest, carry_over, read_latest
 from broker.config.paths import Paths
 from broker.config.settings import Settings, load_settings
 from broker.daemon.multiuser.privileges import become_service
@@ -39,6 +40,7 @@ class Restored(NamedTuple):
     at_sites: int
     next_id: int
     replaced: str | None  # The store that was replaced has been moved here.
+    notes: list[str]  # These name what is newer than the backup.
 
 
 class Moved(NamedTuple):
@@ -86,7 +88,8 @@ def restore(paths: Paths, file: str) -> Restored:
                 restored = _restore_to_server(paths, new, database)
             record_location(paths, where)
             return restored
-        restored = new.write(lambda connection: _make_safe(connection, _numbers_in_file(where)))
+        numbers, latest = _read_replaced_file(where)
+        restored = new.write(lambda connection: _make_safe(connection, numbers, latest))
         new.close()
         backups.sync(draft)
         replaced = _set_aside(paths) if any(map(os.path.exists, (where, f"{where}-wal"))) else None
@@ -97,8 +100,8 @@ def restore(paths: Paths, file: str) -> Restored:
 
 def _restore_to_server(paths: Paths, new: SQLite, database: Database) -> Restored:
     database.claim()
-    numbers = database.read(_numbers)
-    restored = new.write(lambda connection: _make_safe(connection, numbers))
+    numbers, latest = database.read(_numbers), read_latest(database)
+    restored = new.write(lambda connection: _make_safe(connection, numbers, latest))
     if numbers.next_id > 1:
         restored = restored._replace(replaced=(replaced := _place_for_replaced(paths)))
         backups.write_backup(database, replaced)
@@ -139,27 +142,27 @@ def _overwrite(database: Database, new: SQLite) -> None:
     database.write(fill)
 
 
-def _make_safe(connection: Connection, replaced: _Numbers) -> Restored:
-    own = _numbers(connection)
+def _make_safe(connection: Connection, replaced: _Numbers, latest: Latest | None) -> Restored:
+    notes, own = carry_over(connection, latest), _numbers(connection)
     next_id = max(own.next_id, replaced.next_id) + ID_GAP
     connection.execute(update(tables.installation).values(next_number=next_id))
     copy.set_counter(connection, tables.transitions.name, max(own.last_seq, replaced.last_seq) + LOG_GAP)
     snapshot = commit.load(connection)
     commit.commit(connection, distrust(snapshot, seed=secrets.randbits(128), now=time.time()))
     counts = sum((Counter(each.counts) for each in snapshot.submissions), Counter[State]())
-    return Restored(counts[State.HELD], sum(counts[state] for state in AT_SITE), next_id, None)
+    return Restored(counts[State.HELD], sum(counts[state] for state in AT_SITE), next_id, None, notes)
 
 
 def _numbers(connection: Connection) -> _Numbers:
     return _Numbers(commit.next_number(connection), copy.counter(connection, tables.transitions.name))
 
 
-def _numbers_in_file(path: str) -> _Numbers:
+def _read_replaced_file(path: str) -> tuple[_Numbers, Latest | None]:
     """The file may be damaged, since it is being replaced, so a failure to read it is no error."""
     if os.path.exists(path) and os.path.getsize(path):
         with closing(SQLite(path, journal=None)) as database, suppress(UnavailableError):
-            return database.read(_numbers)
-    return _Numbers()
+            return database.read(_numbers), read_latest(database)
+    return _Numbers(), None
 
 
 def _place_for_replaced(paths: Paths) -> str:

@@ -36,6 +36,7 @@ SECTIONS = {
         "events": ("jobs", "list changes of state"),
         "top": ("top", "watch sites, users and jobs"),
         "usage": ("usage", "add up core-hours, GPU-hours, waits and cost"),
+        "accounting": ("accounting", "print a line of CSV for each job that has ended"),
         "web": ("web", "serve a page of sites and jobs for your browser"),
     },
     "steer jobs": {
@@ -62,6 +63,12 @@ SECTIONS = {
         "site abandon": ("sites", "give up a site and the jobs that are there"),
         "site remove": ("sites", "take a site out of the config"),
     },
+    "users of a shared service": {
+        "user ls": ("users", "list the users, with their logins and jobs"),
+        "user suspend": ("users", "start no more of a user's jobs"),
+        "user resume": ("users", "let a suspended or removed user work again"),
+        "user remove": ("users", "cancel a user's jobs, and forget their logins"),
+    },
     "DRMAA": {
         "drmaa lib": ("drmaa", "print the path of the DRMAA 1.0 library for C and Python"),
         "drmaa lib2": ("drmaa", "print the path of the DRMAA 2 library for C and Python"),
@@ -69,6 +76,7 @@ SECTIONS = {
     },
     "daemon": {
         "serve": ("daemon", "run the daemon in the foreground"),
+        "config check": ("config", "check a config without a daemon"),
         "reload": ("daemon", "make the daemon read the config again"),
         "stop": ("daemon", "stop the daemon; jobs carry on at the sites"),
         "backup": ("store", "copy the store to a file"),
@@ -151,6 +159,12 @@ def number_from(least: int) -> Callable[[str], int]:
     return read
 
 
+def _reason(typed: str) -> str:
+    if not 0 < len(line := " ".join(typed.split())) <= 200 or not line.isprintable():
+        raise argparse.ArgumentTypeError("give 1 to 200 characters of plain text")
+    return line
+
+
 def _formatter(prog: str) -> argparse.HelpFormatter:
     # Without a width, argparse imports shutil and its compression modules, help or no help.
     return argparse.RawDescriptionHelpFormatter(prog, max_help_position=26, width=100)
@@ -159,6 +173,7 @@ def _formatter(prog: str) -> argparse.HelpFormatter:
 ID_HELP = "12 (a job or a whole array), 12.3 (one job of an array) or last"
 
 JSON = flag("--json", help="print JSON")
+REASON = argument("--reason", metavar="TEXT", type=_reason, help="why, for the users whom it affects")
 ID = argument("id", metavar="ID", help=ID_HELP)
 IDS = argument("ids", metavar="ID", nargs="+", help=ID_HELP)
 ANY_IDS = argument("ids", metavar="ID", nargs="*", help=f"only these: {ID_HELP}")

@@ -174,8 +174,12 @@ def _either(words: tuple[str, ...]) -> str:
 
 
 def _confirm(selected: View, verb: str, *, with_owners: bool) -> None:
-    question = f"{verb.capitalize()} these {selected['count']} jobs? [y/N] "
-    print(_listed(selected, with_owners=with_owners), question, sep="\n", end="", file=sys.stderr, flush=True)
+    print(_listed(selected, with_owners=with_owners), file=sys.stderr)
+    confirm(f"{verb.capitalize()} these {selected['count']} jobs?")
+
+
+def confirm(question: str) -> None:
+    print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise InvalidError("nothing was changed")
 

@@ -13,7 +13,7 @@ def job_pages(connection: Connection, request: Request) -> Iterator[list[Any]]:
     last: list[int] = []
     for repeats_left in reversed(range(MAX_REPEATS + 1)):
         try:
-            for page in _parts(connection, request):
+            for page in array_parts(connection, request):
                 if _order(page[0]) <= last:
                     page = [job for job in page if _order(job) > last]
                 if page:
@@ -26,7 +26,7 @@ def job_pages(connection: Connection, request: Request) -> Iterator[list[Any]]:
             connection.await_restart()
 
 
-def _parts(connection: Connection, request: Request) -> Iterator[list[Any]]:
+def array_parts(connection: Connection, request: Request) -> Iterator[list[Any]]:
     """Each line of the array starts with `[` or a comma, and holds whole values."""
     pieces: list[bytes] = []
     for chunk in connection.chunks(request):

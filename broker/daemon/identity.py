@@ -3,21 +3,11 @@
 import grp
 import os
 import pwd
-import re
 from contextlib import suppress
 
 from broker.config.tables import Service
 from broker.model.callers import Caller
 from broker.model.errors import ForbiddenError
-
-
-def later_owner(name: str, uid: int) -> str:
-    """Return the owner's name for an account whose user name once belonged to another uid."""
-    return f"{name}~{uid}"
-
-
-def account_name(owner: str) -> str:
-    return re.sub(r"~\d+\Z", "", owner)
 
 
 def sole_owner() -> Caller:

@@ -12,6 +12,7 @@ from datetime import UTC
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
+from broker.config.host_checks import check_not_writable, host_faults
 from broker.config.paths import Paths
 from broker.config.settings import Settings, load_settings
 from broker.daemon import housekeeping
@@ -20,9 +21,11 @@ from broker.daemon.api.routes.service import reload
 from broker.daemon.api.tls.listener import remote_port
 from broker.daemon.context import Daemon
 from broker.daemon.identity import sole_owner
+from broker.daemon.log_repeats import ALWAYS, RepeatFilter
 from broker.daemon.loop import TICK_S, MainLoop
 from broker.daemon.metrics.counters import Metrics
 from broker.daemon.metrics.gauges import Gauges
+from broker.daemon.multiuser.community_log import CommunityLog
 from broker.daemon.multiuser.privileges import become_service, start_spawner
 from broker.daemon.multiuser.registry import MultiuserRegistry
 from broker.daemon.sites.registry import AgentRegistry
@@ -44,14 +47,19 @@ SHUTDOWN_TIMEOUT_S = 8
 def serve(paths: Paths) -> None:
     """Run until SIGTERM, SIGINT or `broker stop`. Jobs carry on at the sites afterwards."""
     manager = ServiceManager()
-    logging.basicConfig(handlers=[manager.log_handler()], level=logging.WARNING)
+    (handler := manager.log_handler()).addFilter(RepeatFilter())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("broker").setLevel(logging.INFO)
     settings = load_settings(paths.config)
     inherited, spawner = manager.listener(paths.socket), None
     if settings.service:
+        check_not_writable(paths.config, settings)
         spawner = start_spawner(paths, settings.service)
         inherited = inherited or bind_for_all(paths.socket)
         become_service(paths, settings.service)
+        # A key or a directory service may be missing for a while, which must not keep all users out.
+        for fault in host_faults(settings):
+            log.warning("%s: %s", paths.config, fault)
     gc.disable()  # Loading the live jobs makes no garbage, so collections would only slow the start.
     with own_store(paths, settings) as store:
         try:
@@ -68,11 +76,13 @@ async def _run(
     inherited: socket.socket | None,
     spawner: socket.socket | None,
 ) -> None:
-    metrics = Metrics()
+    metrics, community_log = Metrics(), CommunityLog()
 
     def on_commit(changes: Changes, seconds: float) -> None:
         metrics.on_commit(changes, seconds)
         daemon.snapshots.note_committed(changes.submissions.values())
+        if spawner:
+            community_log.on_commit(changes, loop.queries)
 
     loop = MainLoop(store, on_commit)
     timers = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
@@ -142,9 +152,8 @@ def _handle_signals(daemon: Daemon, manager: ServiceManager, tasks: SupervisedTa
         with manager.reloading():
             try:
                 await reload(daemon, daemon.owner)
-                log.info("read %s again", daemon.paths.config)
             except BrokerError as error:
-                log.error("the config stays as it was: %s", error)
+                log.error("the config stays as it was: %s", error, extra=ALWAYS)
 
     events = asyncio.get_running_loop()
     events.add_signal_handler(signal.SIGTERM, daemon.stopping.set)

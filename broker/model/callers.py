@@ -1,8 +1,19 @@
 """The identity behind an API request. The listener establishes it, so a request cannot claim another."""
 
+import re
+
 from msgspec import Struct
 
 from broker.model.errors import ForbiddenError
+
+
+def later_owner(name: str, uid: int) -> str:
+    """Return the owner's name for an account whose user name once belonged to another uid."""
+    return f"{name}~{uid}"
+
+
+def account_name(owner: str) -> str:
+    return re.sub(r"~\d+\Z", "", owner)
 
 
 class Caller(Struct, frozen=True):
@@ -12,6 +23,7 @@ class Caller(Struct, frozen=True):
     is_admin: bool = False
     is_personal: bool = False  # The caller owns a personal daemon, which has no other users.
     home: str = ""
+    pid: int | None = None  # This process made the request. A client on the remote port has None.
 
     @property
     def scope(self) -> str | None:

@@ -50,6 +50,7 @@ class SubmitAsked(Event, frozen=True):
 class ControlAsked(Event, frozen=True):
     control: Control
     jobs: tuple[JobId, ...]
+    reason: str | None = None  # Cancelled jobs get this reason instead of the usual one.
 
 
 class RetryAsked(Event, frozen=True):
@@ -96,7 +97,7 @@ class SiteEvent(Event, frozen=True):
 
 
 class DrainAsked(SiteEvent, frozen=True):
-    pass
+    note: str | None = None
 
 
 class ResumeAsked(SiteEvent, frozen=True):

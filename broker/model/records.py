@@ -29,6 +29,15 @@ class Usage(Struct, frozen=True, kw_only=True):
     cost: float
 
 
+class Charge(Struct, frozen=True, array_like=True):
+    """One attempt added these amounts to the usage, at this time."""
+
+    at: float
+    core_s: float
+    gpu_s: float
+    cost: float
+
+
 class Ending(Struct, frozen=True):
     cause: Cause
     reason: str
@@ -71,6 +80,7 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     verdict: Ending | None = None  # This is how the scheduler says that the attempt ended.
     ending: Ending | None = None  # This is the engine's conclusion. Once it is set, only the files remain.
     ended_at: float | None = None
+    charge: Charge | None = None
     logs: dict[str, str] = {}  # This maps `stdout` and `stderr` to their paths at the gateway.
     has_base: bool = True  # Spool format 1 did not record a job's inputs, so its attempts have False.
     kept: bool = False  # The directory stays at the site, because some files were not fetched.
@@ -185,6 +195,7 @@ class Allocation(Struct, kw_only=True):
 class SiteRecord(Struct, kw_only=True):
     name: str
     drained: bool = False
+    drain_note: str | None = None  # This says who drained the site, and why.
     abandoned: bool = False
     spool: str | None = None  # This is the spool that was configured when the site's jobs were sent.
     scheduler: str | None = None

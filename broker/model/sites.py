@@ -26,6 +26,10 @@ def login_owner(login: str) -> str | None:
     return holder if holder and not holder.startswith(COMMUNITY) else None
 
 
+def is_community(login: str) -> bool:
+    return f"@{COMMUNITY}" in login
+
+
 class Community(Struct, frozen=True, kw_only=True):
     """Several users of a shared service use this one account at a site."""
 

@@ -189,6 +189,8 @@ class JobSpec(Described, frozen=True):
     exclude: tuple[str, ...] = ()  # Inputs that match these gitignore patterns are not sent.
     out_dir: str | None = None  # Results and logs go here, relative to `directory`. `{id}` is the job's id.
     environment: Environment | None = None
+    # Results lose these permissions. The default is the umask of the process that submits the job.
+    umask: Annotated[int, Meta(ge=0, le=0o777)] | None = None
 
     @property
     def title(self) -> str:

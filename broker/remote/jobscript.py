@@ -47,6 +47,7 @@ def job_script(attempt: AttemptSpec, allocation: Allocation, adapter: Adapter) -
     steps = [
         *_facts(attempt, allocation, adapter),
         *_find_environment(spec, allocation),
+        *_set_umask(spec, adapter),
         *_enter_directory(spec),
         *_open_streams(attempt),
         *_set_up_software(spec, adapter),
@@ -100,6 +101,12 @@ def _facts(attempt: AttemptSpec, allocation: Allocation, adapter: Adapter) -> It
     else:
         spread = f"broker_spread_tasks {layout.tasks} {layout.tasks_per_node}"
         yield f"{{ {adapter.hosts_command}; }} | {spread} >nodes"
+
+
+def _set_umask(spec: JobSpec, adapter: Adapter) -> Iterator[str]:
+    """On a shared gateway, a job would inherit its worker's umask, since nobody logs in to start it."""
+    if spec.umask is not None and adapter.site.members is not None and not adapter.site.host:
+        yield f"umask {spec.umask:03o}"
 
 
 def _enter_directory(spec: JobSpec) -> Iterator[str]:

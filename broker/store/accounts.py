@@ -1,13 +1,16 @@
-"""A shared service's users: the uid that each name first had, and their logins, which hold no keys."""
+"""A shared service's users: the uid that each name first had, their logins, and their suspensions."""
 
 import json
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.json import decode
 from sqlalchemy import Connection, delete, select, union
 from sqlalchemy.dialects.postgresql import insert
 
-from broker.store.tables import accounts, logins, submissions, usage
+from broker.model.users import Suspension
+from broker.store.rows import to_json
+from broker.store.tables import accounts, logins, submissions, suspensions, usage
 
 
 def every(connection: Connection) -> dict[str, int]:
@@ -22,7 +25,8 @@ def add(connection: Connection, uids: Mapping[str, int]) -> dict[str, int]:
 
 
 def owners(connection: Connection) -> set[str]:
-    return set(connection.scalars(union(*(select(table.c.owner) for table in (submissions, logins, usage)))))
+    tables = submissions, logins, usage, suspensions
+    return set(connection.scalars(union(*(select(table.c.owner) for table in tables))))
 
 
 def own_logins(connection: Connection) -> dict[tuple[str, str], Mapping[str, Any]]:
@@ -33,3 +37,13 @@ def put_login(connection: Connection, owner: str, site: str, keys: Mapping[str, 
     connection.execute(delete(logins).where(logins.c.owner == owner, logins.c.site == site))
     if keys is not None:
         connection.execute(insert(logins).values(owner=owner, site=site, record=json.dumps(keys)))
+
+
+def suspended(connection: Connection) -> dict[str, Suspension]:
+    return {row.owner: decode(row.record, type=Suspension) for row in connection.execute(select(suspensions))}
+
+
+def put_suspension(connection: Connection, owner: str, suspension: Suspension | None) -> None:
+    connection.execute(delete(suspensions).where(suspensions.c.owner == owner))
+    if suspension:
+        connection.execute(insert(suspensions).values(owner=owner, record=to_json(suspension)))

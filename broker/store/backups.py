@@ -1,6 +1,8 @@
 """A backup is a SQLite file of the store's own schema, whichever kind of database it was taken from."""
 
 import os
+import pwd
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -95,10 +97,19 @@ def sync(path: str) -> None:
 
 
 def _header(path: str) -> bytes:
-    if not os.path.isfile(path):
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            return b""
+        with open(path, "rb") as file:
+            return file.read(20)
+    except (FileNotFoundError, NotADirectoryError):
         return b""
-    with open(path, "rb") as file:
-        return file.read(20)
+    except PermissionError as error:
+        account = pwd.getpwuid(os.geteuid()).pw_name
+        raise InvalidError(
+            f"the account {account} cannot read {path} ({error.strerror}); "
+            "put the file where it can, and let it own the file"
+        ) from None
 
 
 def _is_sqlite(path: str) -> bool:

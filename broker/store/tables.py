@@ -90,6 +90,7 @@ allocations = _record_table("allocations", "token")
 sites = _record_table("sites", "name")
 data_sets = _record_table("data_sets", "id")
 logins = _record_table("logins", "owner", "site")
+suspensions = _record_table("suspensions", "owner")
 
 accounts = Table(
     "accounts",

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from getpass import getpass
 from pathlib import Path
 
-from broker.cli.command import JSON, Args, Command, argument, command, flag
+from broker.cli.command import JSON, REASON, Args, Argument, Command, argument, command, flag
 from broker.cli.output import View, print_json, printable_lines, say
 from broker.cli.wording import state_and_reason
 from broker.client.connection import Connection
@@ -136,13 +136,16 @@ def _editing_config(connection: Connection) -> Iterator[None]:
 
 @command(_NAME, examples=["site drain alpha && broker site remove alpha"])
 def site_remove(args: Args) -> None:
-    """Take a site out of the config. Refused while it has jobs: drain or abandon it first."""
+    """Take a site out of the config. Refused while it has jobs: drain or abandon it first.
+
+    On a shared service, remove your own login. An administrator may name a user's, as alpha@ada.
+    """
     from broker.config.editing import remove_site
 
     connection = Connection()
     if connection.paths.are_shared:
         connection.fetch(Request("POST", "logins", args.name, "remove"))
-        say(f"removed your login at {args.name}")
+        say(f"removed {'the login' if '@' in args.name else 'your login at'} {args.name}")
         return
     with _editing_config(connection):
         remove_site(connection.paths.config, args.name)
@@ -171,14 +174,18 @@ def _print_step(step: View) -> None:
     print(f"{mark:<7} {step['step']:<13} {detail}", flush=True)
 
 
-@command(_NAME, examples=["site login alpha"])
+@command(
+    _NAME,
+    flag("--renew", help="replace the open connection with a new one, as after a change of key"),
+    examples=["site login alpha", "site login alpha --renew"],
+)
 def site_login(args: Args) -> None:
     """Answer a site's prompts for a password, passphrase or one-time code.
 
-    The daemon keeps the connection, and stores no answer.
+    The daemon keeps the connection, and stores no answer. A community account's is always renewed.
     """
     connection = Connection()
-    for message in connection.records(Request("POST", "sites", args.name, "login")):
+    for message in connection.records(Request("POST", "sites", args.name, "login", renew=args.renew)):
         if "prompt" in message:
             answer = {"ticket": message["ticket"], "answer": _ask(message["prompt"], message["echo"])}
             connection.fetch(Request("POST", "answers", body=json.dumps(answer).encode()))
@@ -199,18 +206,19 @@ def _ask(prompt: str, echo: bool) -> str:
         raise InvalidError("the input ended with a prompt unanswered; run this in a terminal") from None
 
 
-def _change(action: str, description: str) -> Command:
+def _change(action: str, description: str, *arguments: Argument) -> Command:
     def handler(args: Args) -> None:
-        site = Connection().json(Request("POST", "sites", args.name, action, repeatable=True))
+        reason = getattr(args, "reason", None)
+        site = Connection().json(Request("POST", "sites", args.name, action, repeatable=True, reason=reason))
         if args.json:
             print_json(site)
         else:
             say(f"{site['name']} is {state_and_reason(site)}")
 
     handler.__doc__ = description
-    return Command(handler, (_NAME, JSON), [f"site {action} alpha"])
+    return Command(handler, (_NAME, *arguments, JSON), [f"site {action} alpha"])
 
 
-site_drain = _change("drain", "Send a site no new jobs. Those that run there carry on.")
+site_drain = _change("drain", "Send a site no new jobs. Those that run there carry on.", REASON)
 site_resume = _change("resume", "Use a site again that was drained, avoided or abandoned.")
 site_abandon = _change("abandon", "Give up a site that will not come back, and stop waiting for its jobs.")

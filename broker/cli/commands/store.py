@@ -3,6 +3,7 @@
 from broker.admin.backup import back_up, move_to_server
 from broker.admin.backup import restore as restore_backup
 from broker.cli.command import Args, argument, command
+from broker.cli.output import say
 from broker.config.paths import locate
 
 
@@ -27,6 +28,8 @@ def restore(args: Args) -> None:
         print(f"jobs at sites: {restored.at_sites}. They carry on, or are held if they are no longer there")
     if restored.held:
         print(f"jobs held: {restored.held}. `broker release` those that have not run since the backup")
+    for note in restored.notes:
+        say(note)
     if restored.replaced:
         print(f"the store that was there is kept as {restored.replaced}")
 

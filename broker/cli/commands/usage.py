@@ -1,32 +1,18 @@
 """`broker usage` adds up what jobs have consumed."""
 
 import csv
-import re
 import sys
-import time
-from datetime import datetime
 
 from broker.cli.command import JSON, Args, argument, command, flag
-from broker.cli.output import View, complain, print_json, print_table, printable
+from broker.cli.output import View, complain, print_json, print_table
+from broker.cli.reports import moment, text_cell
 from broker.cli.wording import duration
 from broker.client.connection import Connection
 from broker.client.wire import Request
 from broker.model.errors import InvalidError
-from broker.model.units import parse_duration
 
 _GROUPS = ("user", "project", "site")
 _FIGURES = ("runs", "core_hours", "gpu_hours", "mean_wait_s", "cost")
-
-
-def _since(typed: str) -> int:
-    try:
-        if re.match(r"\s*\d{4}-\d\d-", typed):
-            return max(int(datetime.fromisoformat(typed.strip().upper()).timestamp()), 0)
-        return max(int(time.time() - parse_duration(typed)), 0)
-    except (ValueError, InvalidError):
-        raise InvalidError(
-            f"--since: {typed!r} is not a time; write 7d, 2030-01-31 or 2030-01-31T18:00"
-        ) from None
 
 
 def _groups(typed: str) -> list[str]:
@@ -37,7 +23,7 @@ def _groups(typed: str) -> list[str]:
 
 
 @command(
-    argument("--since", metavar="WHEN", type=_since, help="7d, 2030-01-31 or 2030-01-31T18:00, to the hour"),
+    argument("--since", metavar="WHEN", type=moment, help="7d, 2030-01-31 or 2030-01-31T18:00, to the hour"),
     argument(
         "--by", metavar="WHAT", type=_groups, default=_GROUPS, help="of user,project,site (default: all)"
     ),
@@ -61,8 +47,7 @@ def usage(args: Args) -> None:
 
 
 def _csv_row(row: View, groups: list[str]) -> list[str]:
-    # A spreadsheet takes a cell that starts with one of these characters for a formula.
-    names = [re.sub(r"^(?=\s*[=+\-@])", "'", printable(row[name] or "")) for name in groups]
+    names = [text_cell(row[name] or "") for name in groups]
     return [*names, str(row["runs"]), *(f"{row[name]:.4f}" for name in _FIGURES[1:])]
 
 

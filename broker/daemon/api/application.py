@@ -13,6 +13,7 @@ from broker.daemon.api.drmaa import calls as drmaa1
 from broker.daemon.api.drmaa.v2 import route as drmaa2
 from broker.daemon.api.router import MAX_REQUEST_BYTES, Route, Routes, refusal
 from broker.daemon.api.routes import (
+    accounting,
     controls,
     data_sets,
     diagnosis,
@@ -31,13 +32,14 @@ from broker.daemon.api.routes import (
     submit,
     transfers,
     usage,
+    users,
 )
 from broker.daemon.context import Daemon
 from broker.model.errors import NotFoundError
 
 _MODULES = (
     *(service, drmaa2, data_sets, diagnosis, files, health, native_jobs, transfers, usage, job_files, relay),
-    *(submit, jobs, logs, controls, events, search, sites, site_check, drmaa1),
+    *(submit, jobs, logs, controls, events, search, sites, site_check, users, accounting, drmaa1),
 )
 ALL_ROUTES = Routes(route for module in _MODULES for route in module.routes)
 

@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager, closing, suppress
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
+from msgspec.structs import replace
 
 from broker.client.connection import dial
 from broker.config.paths import SocketAddress
@@ -36,10 +37,14 @@ _REFUSAL = (
 )
 
 
-def _uid_of(connection: asyncio.BaseTransport | web.Request) -> int:
+def _pid_and_uid(connection: asyncio.BaseTransport | web.Request) -> tuple[int, int]:
     peer: socket.socket = connection.get_extra_info("socket")
-    _, uid, _ = _CREDENTIALS.unpack(peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
-    return int(uid)
+    credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return _CREDENTIALS.unpack(credentials)[:2]
+
+
+def _uid_of(connection: asyncio.BaseTransport) -> int:
+    return _pid_and_uid(connection)[1]
 
 
 def _by_peer(daemon: Daemon) -> Middleware:
@@ -47,12 +52,12 @@ def _by_peer(daemon: Daemon) -> Middleware:
 
     @web.middleware
     async def identify(request: web.Request, handler: Handler) -> web.StreamResponse:
-        uid = _uid_of(request)
+        pid, uid = _pid_and_uid(request)
         try:
             if isinstance(daemon.agents, MultiuserRegistry):
-                request[CALLER] = await daemon.agents.identify(uid)
+                request[CALLER] = replace(await daemon.agents.identify(uid), pid=pid)
             elif uid in (os.geteuid(), 0):
-                request[CALLER] = daemon.owner
+                request[CALLER] = replace(daemon.owner, pid=pid)
             else:
                 raise BrokerError("this daemon is another user's; unset BROKER_HOME to use your own")
         except BrokerError as error:

@@ -12,6 +12,7 @@ import msgspec
 from aiohttp import web
 
 from broker.daemon.context import Daemon
+from broker.daemon.log_repeats import ALWAYS, HOURLY
 from broker.model.callers import Caller
 from broker.model.errors import BrokerError, ForbiddenError, InvalidError, NotFoundError, UnavailableError
 from broker.model.units import MIB
@@ -63,7 +64,8 @@ class Route:
             if not caller or not (service := daemon.settings.service):
                 return await self._answer(daemon, request)
             if caller.is_admin and self.takes_caller:
-                log.info("administrator %s: %s %.500r", caller.name, self.method, request.path_qs)
+                rate = HOURLY if self.method == "GET" else ALWAYS
+                log.info("administrator %s: %s %.500r", caller.name, self.method, request.path_qs, extra=rate)
             with daemon.limits.admitting(caller.name, service):
                 return await self._answer(daemon, request.clone(client_max_size=service.max_request))
         except BrokerError as error:

@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from broker.daemon.identity import account_name
 from broker.daemon.views.jobs import JobViewer, to_datetime
+from broker.model.callers import account_name
 from broker.model.ids import JobId
 from broker.model.records import LogEntry, Submission
 from broker.model.sites import site_name_of

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from broker.adapters.registry import adapter_class
 from broker.daemon.loop import MainLoop
-from broker.daemon.views.sites import site_view
+from broker.daemon.views.sites import UNUSED, typical_view
 from broker.engine.queries import Queries, SiteStatus
 from broker.model.errors import BrokerError
 from broker.model.states import Health, State
@@ -24,7 +24,7 @@ from broker.staging.threads import in_thread
 
 _HOUR_S = 3600
 _CALLS_PER_POLL = 2  # A poll lists the jobs, and asks for the history of those that have left.
-_SITE_STATES = (*Health, "draining", "avoided", "abandoned")
+_SITE_STATES = (*Health, "draining", "avoided", "abandoned", UNUSED)
 
 
 DISK_CHECK_S = 5
@@ -72,7 +72,7 @@ class Gauges(Collector):
     def _known(self, name: str) -> _Known:
         site, agent = self._loop.queries.site(name), self._agent_of(name)
         login, space = (agent.login, agent.spool_space) if agent else (None, None)
-        return _Known(site, site_view(site, login), space)
+        return _Known(site, typical_view(site, login), space)
 
     def _own(self) -> Iterator[Metric]:
         stepped_at = time.time() - (time.monotonic() - self._loop.stepped_at)

@@ -13,10 +13,11 @@ from contextlib import closing, suppress
 from msgspec.structs import replace
 
 from broker.config.tables import Service
-from broker.daemon.identity import account_name, caller_of, later_owner
+from broker.daemon.identity import caller_of
 from broker.daemon.multiuser import spawner
-from broker.model.callers import Caller
-from broker.model.errors import ForbiddenError, UnavailableError
+from broker.model.callers import Caller, account_name, later_owner
+from broker.model.errors import ForbiddenError, InvalidError, NotFoundError, UnavailableError
+from broker.model.users import Suspension
 from broker.staging.threads import in_thread
 from broker.store import accounts
 from broker.store.store import Store
@@ -28,6 +29,7 @@ _NO_UID = -1  # This marks a name whose account had gone before its uid was reco
 class Accounts:
     def __init__(self, store: Store, spawner: socket.socket) -> None:
         self.barred: dict[str, str] = {}  # Each barred owner maps to the cause.
+        self.suspended: dict[str, Suspension] = {}  # Those who were removed are barred too.
         self.entries: dict[str, pwd.struct_passwd | None] = {}  # The event loop must not look them up.
         self.looked_up: set[str] = set()
         self._store, self._spawner = store, spawner
@@ -37,6 +39,7 @@ class Accounts:
     async def load(self) -> None:
         """Owners that were stored without a uid get the one that their name has now."""
         self._uids = await self._store.read(accounts.every)
+        self.suspended = await self._store.read(accounts.suspended)
         owners = await self._store.read(accounts.owners)
         if names := set(map(account_name, owners)) - self._uids.keys():
             uids = await in_thread(lambda: {name: _uid_of(name) for name in names})
@@ -50,15 +53,42 @@ class Accounts:
             if caller.name not in self.entries:
                 self.entries[caller.name] = await in_thread(pwd.getpwuid, caller.uid)
             return caller
-        if caller.name not in self._uids:
-            self._uids |= await self._store.write(accounts.add, {caller.name: caller.uid})
-        if self._uids[caller.name] != caller.uid:
-            caller = replace(caller, name=later_owner(caller.name, caller.uid))
+        caller = replace(caller, name=await self._owner_of(caller.name, caller.uid))
         if caller.name not in self.looked_up or caller.name in self.barred:
             await self.look_up(caller.name, service)
         if cause := self.barred.get(caller.name):
             raise ForbiddenError(f"{cause}; ask an administrator of this machine")
         return caller
+
+    async def _owner_of(self, name: str, uid: int) -> str:
+        if name not in self._uids:
+            self._uids |= await self._store.write(accounts.add, {name: uid})
+        return name if self._uids[name] == uid else later_owner(name, uid)
+
+    async def check_owner(self, owner: str, *, may_be_gone: bool) -> None:
+        """Refuse a name that an administrator gave, unless it is that of a user, even one who never came."""
+        name = account_name(owner)
+        uid = await in_thread(_uid_of, name)
+        if uid != _NO_UID and (not spawner.is_person(uid) or uid == os.geteuid()):
+            raise InvalidError(f"{name} is a system account, and can have no jobs")
+        present = None if uid == _NO_UID else await self._owner_of(name, uid)
+        if owner == present:
+            self.entries[owner] = await in_thread(self.entry_of, owner)
+        elif not (may_be_gone and owner in self.entries):
+            advice = f"the present account is called {present}" if present else "see `broker user ls`"
+            raise NotFoundError(f"this machine has no user {owner!r:.100}; {advice}")
+
+    async def set_suspension(self, owner: str, suspension: Suspension | None) -> None:
+        await self._store.write(accounts.put_suspension, owner, suspension)
+        if suspension:
+            self.suspended[owner] = suspension
+        else:
+            self.suspended.pop(owner, None)
+
+    def obstacle(self, owner: str) -> str | None:
+        """Say why none of the owner's jobs may start."""
+        suspension = self.suspended.get(owner)
+        return self.barred.get(owner) or (f"the account {owner} was {suspension}" if suspension else None)
 
     def entry_of(self, owner: str) -> pwd.struct_passwd | None:
         """Return None if the owner's account is gone, whoever has its name or its uid now."""
@@ -77,6 +107,8 @@ class Accounts:
             with suppress(ForbiddenError):
                 caller = replace(await in_thread(caller_of, entry.pw_uid, service), name=owner)
                 state = await self._ask_spawner(entry.pw_uid)
+        if (suspension := self.suspended.get(owner)) and suspension.state == "removed":
+            state = f"was {suspension}"
         self.looked_up.add(owner)
         if state:
             self.barred[owner] = f"the account {owner} {state}"
@@ -103,5 +135,5 @@ class Accounts:
 def _uid_of(name: str) -> int:
     try:
         return pwd.getpwnam(name).pw_uid
-    except KeyError:
+    except (KeyError, ValueError):
         return _NO_UID

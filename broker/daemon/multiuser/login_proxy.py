@@ -51,12 +51,12 @@ class LoginProxy(Login):
     def prelude_problem(self) -> str | None:
         return self._prelude_problem
 
-    async def connect(self, prompter: Prompter | None = None) -> None:
+    async def connect(self, prompter: Prompter | None = None, *, anew: bool = False) -> None:
         async def ask(prompt: str, echo: bool) -> str:
             return await prompter(prompt, echo) if prompter else ""
 
         await self._heard_from.wait()
-        await self._note(await self._executor().run(_connect, self._ticket, bool(prompter), ask))
+        await self._note(await self._executor().run(_connect, self._ticket, bool(prompter), ask, anew))
 
     async def run(self, script: str, *, scheduler: bool = False) -> Reply:
         reply, self._prelude_problem = await self._up().run(_run, self._ticket, script, scheduler)
@@ -144,9 +144,11 @@ async def _host(
         await login.close()
 
 
-async def _connect(executor: LocalExecutor, ticket: str, attended: bool, prompter: Prompter) -> Status:
+async def _connect(
+    executor: LocalExecutor, ticket: str, attended: bool, prompter: Prompter, anew: bool
+) -> Status:
     login = _login(ticket)
-    await login.connect(prompter if attended else None)
+    await login.connect(prompter if attended else None, anew=anew)
     return _status(login)
 
 

@@ -6,6 +6,8 @@ import pwd
 import socket
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from broker.config.paths import Paths
 from broker.config.tables import Service
@@ -59,3 +61,19 @@ def become_service(paths: Paths, service: Service | None) -> None:
         raise InvalidError(
             f"{service.user} cannot read {sys.prefix} or its Python; install them for everyone"
         )
+
+
+@contextmanager
+def acting_as(service: Service | None) -> Iterator[None]:
+    """Give root only the rights of the service's account, if that exists, until the block ends."""
+    with ExitStack() as undo:
+        if service and os.geteuid() == 0:
+            with suppress(KeyError):
+                account = pwd.getpwnam(service.user)
+                undo.callback(os.setgroups, os.getgroups())
+                os.initgroups(account.pw_name, account.pw_gid)
+                undo.callback(os.setegid, os.getegid())
+                os.setegid(account.pw_gid)
+                undo.callback(os.seteuid, 0)
+                os.seteuid(account.pw_uid)
+        yield

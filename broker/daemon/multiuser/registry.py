@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
+from msgspec.structs import replace
+
 from broker.config.settings import Settings
 from broker.daemon.multiuser import site_logins
 from broker.daemon.multiuser.accounts import Accounts
@@ -18,8 +20,10 @@ from broker.model.errors import ForbiddenError, InvalidError, NotFoundError, Wro
 from broker.model.events import ControlAsked, Event
 from broker.model.ids import JobId
 from broker.model.records import Job
-from broker.model.sites import SiteSettings, login_owner, site_name_of
+from broker.model.sites import SiteSettings, is_community, login_owner, site_name_of
 from broker.model.states import ON_THE_WAY, Control
+from broker.model.units import plural
+from broker.model.users import Suspension
 from broker.remote.login import Login
 from broker.staging.executor import UserExecutor
 from broker.store import accounts
@@ -101,7 +105,8 @@ class MultiuserRegistry(AgentRegistry):
 
     async def enrol(self, caller: Caller) -> None:
         """A user's logins are opened when they first need them, and follow their groups."""
-        is_served = is_person(caller.uid) and caller.name not in self.accounts.barred
+        caller = replace(caller, pid=None)
+        is_served = is_person(caller.uid) and not self.accounts.obstacle(caller.name)
         if is_served and self._users.get(caller.name) != caller:
             async with self._configuring:
                 self._enrolled.add(caller.name)
@@ -111,34 +116,64 @@ class MultiuserRegistry(AgentRegistry):
             async with self._configuring:
                 pass
 
+    def check_not_suspended(self, caller: Caller) -> None:
+        if obstacle := self.accounts.obstacle(caller.name):
+            raise ForbiddenError(f"{obstacle}; ask an administrator of this service")
+
+    async def set_suspension(self, owner: str, suspension: Suspension | None) -> None:
+        await self.accounts.set_suspension(owner, suspension)
+        self.accounts.looked_up.add(owner)
+        await self.review_accounts()
+
+    def own_logins(self, owner: str) -> list[str]:
+        """Return the names of the sites at which the user has added a login."""
+        return sorted(site for holder, site in self._own or () if holder == owner)
+
     def login_name(self, caller: Caller, name: str) -> str:
         for site in self._wanted.values():
             if site.admits(caller.name) and name in (site.title, site.name):
                 return site.name
         if caller.is_admin and name in self._agents and not login_owner(name):
             return name
+        self.check_not_suspended(caller)
         self._site_for(caller, name)
         raise NotFoundError(f"you have no login at {name}; add one with `broker site add {name} --user NAME`")
 
-    async def set_login(self, caller: Caller, name: str, keys: Mapping[str, Any] | None) -> None:
+    async def add_login(self, caller: Caller, name: str, keys: Mapping[str, Any]) -> None:
+        self.check_not_suspended(caller)
         self.executor(caller.name)
         await self.enrol(caller)
         site = self._site_for(caller, name)
         if not site.host:
             raise InvalidError(f"{name} is the gateway itself, where your jobs run as you; it needs no login")
+        await self._set_login(caller.name, name, keys)
+
+    async def remove_login(self, caller: Caller, name: str) -> None:
+        """An administrator may name another user's login, as `alpha@ada`."""
+        site, owner = site_name_of(name), login_owner(name) or caller.name
+        if owner != caller.name:
+            caller.check_admin("remove another user's login")
+        if is_community(name) or site not in self.own_logins(owner):
+            whose = "you have no login of your own" if owner == caller.name else f"{owner} has no login"
+            advice = "`broker user ls` lists logins, and the config has the sites and community accounts"
+            raise NotFoundError(f"{whose} at {site}; {advice if caller.is_admin else 'see `broker sites`'}")
+        await self._set_login(owner, site, None)
+
+    async def _set_login(self, owner: str, name: str, keys: Mapping[str, Any] | None) -> None:
         async with self._configuring:
             assert self._own is not None, "the daemon has started"
-            old = self._own.get((caller.name, name))
-            if keys is None and old is None:
-                raise NotFoundError(f"you have no login of your own at {name}; see `broker sites`")
+            old, login = self._own.get((owner, name)), f"{name}@{owner}"
             moves = keys is None or any(keys.get(key) != (old or {}).get(key) for key in ("user", "spool"))
-            if moves and (count := self._loop.queries.job_count(f"{name}@{caller.name}")):
-                raise WrongStateError(f"{name} still has {count} of your jobs; wait for them, or cancel them")
-            await self._store.write(accounts.put_login, caller.name, name, keys)
+            if moves and (count := self._loop.queries.job_count(login)):
+                raise WrongStateError(
+                    f"{login} still has {plural(count, 'job')}; wait, or cancel. If the login is broken, "
+                    f"an administrator can give its jobs up with `broker site abandon {login}`"
+                )
+            await self._store.write(accounts.put_login, owner, name, keys)
             if keys is None:
-                del self._own[caller.name, name]
+                self._own.pop((owner, name), None)
             else:
-                self._own[caller.name, name] = keys
+                self._own[owner, name] = keys
             await self._adopt(self.settings)
 
     def _site_for(self, caller: Caller, name: str) -> SiteSettings:
@@ -163,10 +198,11 @@ class MultiuserRegistry(AgentRegistry):
 
     def _logins(self, settings: Settings) -> dict[str, SiteSettings]:
         busy = list(filter(self._loop.queries.allocations, self._loop.queries.site_settings()))
+        users = [user for name, user in self._users.items() if name not in self.accounts.suspended]
         return {
             login.name: login
             for site in settings.sites.values()
-            for login in site_logins.logins_at(site, self._users.values(), self._own or {}, busy)
+            for login in site_logins.logins_at(site, users, self._own or {}, busy)
         }
 
     def _needs_agent(self, site: SiteSettings) -> bool:

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from broker.adapters.registry import adapter_class
+from broker.daemon.log_repeats import ALWAYS
 from broker.daemon.loop import MainLoop
 from broker.daemon.metrics.counters import Metrics
 from broker.daemon.sites.allocation_labels import allocation_label
@@ -21,7 +23,7 @@ from broker.model.native import NativeJob
 from broker.model.sites import SiteSettings
 from broker.model.states import Health
 from broker.remote.jobscript import name_at_site
-from broker.remote.login import Login
+from broker.remote.login import Login, LoginError
 from broker.remote.modules import MAX_AGE_S
 from broker.remote.scheduler import Scheduler, detect
 from broker.remote.spool import CredentialCopy, DiskSpace, Spool
@@ -34,6 +36,8 @@ from broker.staging.site_access import SiteAccess, SiteUnsuitableError
 from broker.staging.transfers import Staging
 from broker.staging.upload.site_cache import SiteCache
 from broker.tasks import SupervisedTasks, describe_failure, log_failure
+
+log = logging.getLogger(__name__)
 
 # A delivery can outlive the engine and the agent that began it, so this table belongs to the process.
 _deliveries: dict[Place, asyncio.Event] = {}
@@ -91,6 +95,8 @@ class SiteAgent:
         self._uploads: dict[str, asyncio.Timeout] = {}
         self._surveying = asyncio.Lock()
         self._detected: str | None = None
+        self._logged_health = Health.CONNECTING
+        self.needs_prompts = False  # A person had to answer a prompt for the latest login.
         metrics.add_site(self.title)
 
     @property
@@ -174,7 +180,16 @@ class SiteAgent:
         self._cached = keys
         self._loop.post(events.Cached(self.name, keys | self.environments.keys))
 
+    def _log_health(self) -> None:
+        """An outage takes one line, however often its reason changes."""
+        health, reason = self.login.health, self.login.reason
+        if health not in (self._logged_health, Health.CONNECTING):
+            level = logging.INFO if health is Health.UP else logging.WARNING
+            log.log(level, "%s is %s%s", self.name, health, f": {reason}" if reason else "", extra=ALWAYS)
+            self._logged_health = health
+
     def _on_health(self) -> None:
+        self._log_health()
         self._loop.post(self.health)
         self._inbox.may_have_missed_hints = True
         self.refresh()
@@ -322,5 +337,6 @@ class SiteAgent:
 
     def _failure(self, error: Exception) -> str:
         self._metrics.failures.labels(self.title).inc()
-        log_failure(self.name, error)
+        if self.login.health is Health.UP or not isinstance(error, LoginError):  # An outage has its own line.
+            log_failure(self.name, error)
         return describe_failure(error)

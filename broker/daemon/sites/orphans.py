@@ -19,9 +19,8 @@ class OrphanUploads:
         """Take the orphans' tickets, once. A restored job could otherwise start both there and elsewhere."""
         async with self._revoking:
             if not self._revoked and (orphans := self._unknown(await self._spool.tokens())):
-                log.warning(
-                    "%s: no job has these uploads, so no more start: %s", self._site, " ".join(orphans)
-                )
+                paths = " ".join(f"{self._spool.path}/{token}" for token in orphans)
+                log.warning("%s: no job has these uploads, so no more start: %s", self._site, paths)
                 await self._spool.revoke_tickets(orphans)
             self._revoked = True
 

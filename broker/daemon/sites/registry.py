@@ -18,9 +18,10 @@ from broker.model.actions import Action
 from broker.model.callers import Caller
 from broker.model.errors import NotFoundError
 from broker.model.events import Configured, Event
-from broker.model.sites import SiteSettings
-from broker.remote.login import Login
+from broker.model.sites import SiteSettings, login_owner
+from broker.remote.login import Login, Prompter
 from broker.remote.spool import library
+from broker.remote.trial_connection import try_connection
 from broker.staging.executor import LocalExecutor, UserExecutor
 from broker.staging.transfers import Staging
 from broker.store.ancestry import Ancestry
@@ -74,6 +75,18 @@ class AgentRegistry:
 
     async def enrol(self, caller: Caller) -> None:
         """Open the caller's logins. A personal daemon's logins are always open."""
+
+    def check_not_suspended(self, caller: Caller) -> None:
+        """Only a shared service suspends users."""
+
+    async def try_new_connection(self, agent: SiteAgent, prompter: Prompter | None = None) -> None:
+        """Raise LoginError if the login could not be made again. Its open connection is left alone."""
+
+        async def ask(prompt: str, echo: bool) -> str:
+            return await prompter(prompt, echo) if prompter else ""
+
+        executor = self.executor(holder) if (holder := login_owner(agent.name)) else self._local
+        await executor.run(_try_connection, agent.settings, bool(prompter), ask)
 
     def login_name(self, caller: Caller, name: str) -> str:
         return self[name].name
@@ -183,6 +196,12 @@ class AgentRegistry:
             id=agent.name,
             replace_existing=True,
         )
+
+
+async def _try_connection(
+    executor: LocalExecutor, site: SiteSettings, attended: bool, prompter: Prompter
+) -> None:
+    await try_connection(site, executor.directory, prompter if attended else None)
 
 
 async def _refresh(agent: SiteAgent) -> None:

@@ -9,10 +9,12 @@ from broker.daemon.views.jobs import to_datetime
 from broker.engine.queries import Queries, SiteStatus
 from broker.model.callers import Caller
 from broker.model.inventory import Machine, MachineState, Queue
-from broker.model.sites import site_name_of
+from broker.model.sites import login_owner, site_name_of
 from broker.model.states import ON_THE_WAY, STARTED, Health
 from broker.model.views import MachineView, QueueView, SiteView, Verdict
 from broker.remote.login import Login
+
+UNUSED = "unused"  # No login at a site of a shared service can tell how the site is.
 
 
 def seen_by(queries: Queries, caller: Caller) -> list[SiteStatus]:
@@ -35,7 +37,9 @@ def with_site_titles(verdicts: list[Verdict]) -> list[Verdict]:
 def site_view(site: SiteStatus, login: Login | None) -> SiteView:
     inventory = site.record.inventory
     up = _up(site.machines)
-    obstacle = f"`broker site add {site.name}` adds your login" if _is_definition(site) else site.obstacle
+    is_closed = site.record.drained or site.record.abandoned
+    lacks_login = is_definition(site) and not is_closed
+    obstacle = f"`broker site add {site.name}` adds your login" if lacks_login else site.obstacle
     return SiteView(
         name=site.settings.title,
         state=_state(site),
@@ -51,6 +55,31 @@ def site_view(site: SiteStatus, login: Login | None) -> SiteView:
         running=sum(site.job_counts[state] for state in STARTED),
         age_s=_age(site) if inventory else None,
         credentials_expire_at=to_datetime(login.credentials_expire_at) if login else None,
+    )
+
+
+def summary_view(definition: SiteStatus, logins: Sequence[SiteStatus], typical: SiteView | None) -> SiteView:
+    """Show a whole site to an administrator: the jobs of all its logins, and the health of a typical one."""
+    view = replace(
+        typical or site_view(definition, None),
+        queued=sum(each.job_counts[state] for each in logins for state in ON_THE_WAY),
+        running=sum(each.job_counts[state] for each in logins for state in STARTED),
+    )
+    if definition.record.drained or definition.record.abandoned:
+        return replace(view, state=_state(definition), reason=definition.obstacle)
+    if not typical or typical.state == UNUSED:
+        reason = "the site refuses its users' own logins" if typical else "no user's login there is open yet"
+        return replace(view, state=UNUSED, reason=reason)
+    return view
+
+
+def typical_view(site: SiteStatus, login: Login | None) -> SiteView:
+    """Let one login stand for its site. A user's own credentials say nothing of the site."""
+    view = site_view(site, login)
+    if not login_owner(site.name):
+        return view
+    return replace(
+        view, state=UNUSED if view.state == Health.NEEDS_LOGIN else view.state, credentials_expire_at=None
     )
 
 
@@ -93,14 +122,14 @@ def _pending_jobs(queues: Sequence[Queue]) -> int | None:
     return None if any(each.hides_backlog for each in queues) else sum(each.pending_jobs for each in queues)
 
 
-def _is_definition(site: SiteStatus) -> bool:
+def is_definition(site: SiteStatus) -> bool:
     return site.settings.members is not None and site.name == site.settings.title
 
 
 def _state(site: SiteStatus) -> str:
     if site.record.abandoned:
         return "abandoned"
-    if _is_definition(site):
+    if is_definition(site):
         return "draining" if site.record.drained else "no-login"
     if site.health is not Health.UP:
         return site.health

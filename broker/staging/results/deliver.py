@@ -1,7 +1,6 @@
 """Gives results their real names. No existing file is lost unless the job asked for that."""
 
 import os
-import stat
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -12,6 +11,7 @@ from broker.model.events import Delivery
 from broker.model.evidence import Place
 from broker.staging.durable_writes import append, sync_all
 from broker.staging.results.compare import Verdict
+from broker.staging.results.modes import make_directories, set_directory_mode
 from broker.staging.results.plan import DeliveryPlan, Step
 from broker.staging.results.unpack import AttemptResults, ReceivedFile
 from broker.staging.store.bases import BaseReader
@@ -97,6 +97,7 @@ def _delivery(results: AttemptResults) -> Delivery:
 class _ResultWriter:
     def __init__(self, plan: DeliveryPlan, offset_files: OffsetFiles) -> None:
         self._plan, self._results, self._offset_files = plan, plan.results, offset_files
+        self._umask = plan.results.request.spec.umask
         self._changed: set[str] = set()
 
     def write(self, steps: list[Step]) -> set[str]:
@@ -106,7 +107,7 @@ class _ResultWriter:
             file = step.file
             try:
                 if file.kind is Kind.DIRECTORY:
-                    _make_directory(file)
+                    _make_directory(file, self._umask)
                 elif file.kind is Kind.LINK or file.folder.new_tree not in moved:
                     self._put(step)
             except OSError as error:
@@ -134,7 +135,7 @@ class _ResultWriter:
     def _put(self, step: Step) -> None:
         file = step.file
         if file.folder.new_tree and file.folder.actual not in self._changed:
-            os.makedirs(file.folder.actual, exist_ok=True)
+            make_directories(file.folder.actual, self._umask)
         if step.verdict is Verdict.APPEND:
             offset_file = self._offset_files(self._results.request, f"{file.name or file.log} {step.target}")
             append(file.temporary or "", step.target, offset_file)
@@ -170,11 +171,10 @@ class _ResultWriter:
                 directory = directory.rpartition("/")[0]
 
 
-def _make_directory(directory: ReceivedFile) -> None:
-    os.makedirs(directory.path, exist_ok=True)
+def _make_directory(directory: ReceivedFile, umask: int | None) -> None:
+    make_directories(directory.path, umask)
+    set_directory_mode(directory.path, directory.mode)
     with suppress(PermissionError):  # Another user may have made it meanwhile.
-        inherited = os.stat(directory.path).st_mode & stat.S_ISGID
-        os.chmod(directory.path, directory.mode | 0o700 | inherited)
         os.utime(directory.path, ns=(time.time_ns(), directory.mtime_ns))
 
 

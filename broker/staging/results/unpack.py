@@ -29,6 +29,7 @@ from broker.staging.results.destinations import (
     parts_of,
     stream_of,
 )
+from broker.staging.results.modes import make_directories
 from broker.staging.store.digests import open_file, read_range
 from broker.staging.store.manifest import Kind
 
@@ -146,7 +147,8 @@ class Unpacker:
         mtime_ns = min(max(member.mtime_ns, 0), time.time_ns())
         try:
             folder = results.folders.locate(directory)
-            file = ReceivedFile(destination, name, log, kind, folder, basename, member.mode & 0o777, mtime_ns)
+            mode = (member.mode & 0o777 if name else 0o666) & ~(results.request.spec.umask or 0)
+            file = ReceivedFile(destination, name, log, kind, folder, basename, mode, mtime_ns)
             if folder.is_in_spool and name and not log:  # A copied ticket could start a job again.
                 return True
             if kind is Kind.LINK:
@@ -171,7 +173,7 @@ class Unpacker:
             runs, file.size = (_copy_of(earlier), earlier.size) if earlier else (archive.runs(member), size)
             is_sparse = not earlier and member.sparse_size is not None
             file.digest = _fill(descriptor, runs, file.size, is_sparse=is_sparse)
-            if file.name:  # The runner's logs get the user's usual mode.
+            if file.name or results.request.spec.umask is not None:  # A log has no mode of its own.
                 os.fchmod(descriptor, file.mode | 0o400)
             os.utime(descriptor, ns=(time.time_ns(), file.mtime_ns))
         except OSError:
@@ -190,7 +192,7 @@ class Unpacker:
         try:
             return os.open(path, _CREATE, 0o666), path
         except FileNotFoundError:
-            os.makedirs(directory, exist_ok=True)
+            make_directories(directory, results.request.spec.umask)
         except (FileExistsError, NotADirectoryError):  # Another result has this destination too.
             path = f"{part}/{PART_PREFIX}{len(results.files)}"
         return os.open(path, _CREATE, 0o666), path

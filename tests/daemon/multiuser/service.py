@@ -53,6 +53,7 @@ class Person:
     def __init__(self, service, name):
         self.service, self.name, self.account = service, name, pwd.getpwnam(name)
         self.directory = service.root / f"work-{name}-{self.account.pw_uid}"
+        self.umask = 0o022
         self.directory.mkdir(mode=0o700)
         shutil.chown(self.directory, name)
 
@@ -62,6 +63,7 @@ class Person:
             "group": self.account.pw_gid,
             "extra_groups": os.getgrouplist(self.name, self.account.pw_gid),
             "cwd": self.directory,
+            "umask": self.umask,
             "env": {
                 "BROKER_HOME": str(self.service.root),
                 "HOME": self.account.pw_dir,

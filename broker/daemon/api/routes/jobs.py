@@ -97,10 +97,10 @@ async def select_jobs(daemon: Daemon, caller: Caller, body: Selection, fold: boo
 
 def _name_barred_owners(daemon: Daemon, views: list[JobView]) -> None:
     """Name the real cause, because the engine knows only that no login takes a barred owner's jobs."""
-    if isinstance(daemon.agents, MultiuserRegistry) and (barred := daemon.agents.accounts.barred):
+    if isinstance(daemon.agents, MultiuserRegistry):
         for view in views:
-            if view.state is State.WAITING and view.owner in barred:
-                view.reason = f"{barred[view.owner]}; restore it, or cancel the job"
+            if view.state is State.WAITING and (obstacle := daemon.agents.accounts.obstacle(view.owner)):
+                view.reason = f"{obstacle}; the job waits until an administrator restores the account"
 
 
 def _name_activities(daemon: Daemon, views: list[JobView]) -> None:

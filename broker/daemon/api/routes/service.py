@@ -1,17 +1,24 @@
 """Routes about the daemon itself: its status, a stop, and a reload of its config."""
 
+import logging
 import os
 from importlib.metadata import version
 
-from broker.config.settings import load_settings
+from broker.config.differences import differences
+from broker.config.host_checks import check_host, check_not_writable
+from broker.config.settings import Settings, load_settings
 from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.daemon.hooks.notifications import check_config_urls
 from broker.formats.reading import Mappings
 from broker.model.callers import Caller
-from broker.model.errors import WrongStateError
+from broker.model.errors import InvalidError, WrongStateError
+from broker.model.sites import is_community
 from broker.model.views import DaemonStatus
+from broker.remote.login import LoginError
 from broker.staging.threads import in_thread
+
+log = logging.getLogger(__name__)
 
 routes = Routes()
 
@@ -54,5 +61,28 @@ async def reload(daemon: Daemon, caller: Caller) -> None:
                 f"{what} has changed, which takes a restart; run `broker stop`, which loses no job"
             )
     await check_config_urls(settings)
+    if settings.service:
+        await in_thread(check_not_writable, daemon.paths.config, settings)
+        await in_thread(check_host, daemon.paths.config, settings)
+        await _try_replaced_keys(daemon, settings)
     await daemon.agents.configure(settings)
     await daemon.hooks.configure(settings)
+    log.info("read %s again: %s", daemon.paths.config, ", ".join(differences(old, settings)) or "no change")
+
+
+async def _try_replaced_keys(daemon: Daemon, settings: Settings) -> None:
+    """The open connection outlives its key, so a wrong key would otherwise show only at the next restart."""
+    kept = {
+        (site.name, account.user, account.key)
+        for site in settings.sites.values()
+        for account in site.community.values()
+    }
+    for agent in daemon.agents:
+        stays = is_community(agent.name) and (agent.title, agent.settings.user, agent.settings.key) in kept
+        if stays and await agent.login.has_new_key():
+            try:
+                await daemon.agents.try_new_connection(agent)
+            except LoginError as error:
+                raise InvalidError(
+                    f"the key of {agent.name} has been replaced, and a new connection fails: {error}"
+                ) from None

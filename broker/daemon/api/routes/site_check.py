@@ -7,25 +7,28 @@ import shutil
 import tempfile
 import time
 from collections.abc import AsyncGenerator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from pathlib import Path
 
 from broker.daemon.api.router import Routes
 from broker.daemon.api.routes.controls import apply_control
 from broker.daemon.api.routes.jobs import explain_job, show_job
+from broker.daemon.api.routes.sites import foreign_sites, view_of
 from broker.daemon.api.routes.submit import submit
 from broker.daemon.context import Daemon
 from broker.daemon.sites.agent import SiteAgent
 from broker.daemon.sites.config_advice import findings
+from broker.engine.queries import SiteStatus
 from broker.model.callers import Caller
 from broker.model.errors import BrokerError, UnavailableError
 from broker.model.ids import JobId
 from broker.model.resources import Needs, Resources
-from broker.model.sites import login_owner
+from broker.model.sites import is_community, login_owner
 from broker.model.spec import Input, JobSpec, Output
 from broker.model.states import Cause, Control, Health, State
 from broker.model.units import format_duration, plural
 from broker.model.views import CheckStep, JobView, SubmitRequest
+from broker.remote.login import LoginError
 
 routes = Routes()
 
@@ -34,15 +37,63 @@ PROBE_TIMEOUT_S = 180
 
 @routes.post("/v1/sites/{name}/checks")
 async def check_site(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerator[CheckStep, None]:
-    """Log in, take the inventory, write to the spool and run a probe job."""
+    """Log in, take the inventory, write to the spool and run a probe job.
+
+    For an administrator who has no login at the site, check its community accounts and report on the rest.
+    """
     await daemon.agents.enrol(caller)
-    agent = daemon.agents[daemon.agents.login_name(caller, name)]
-    for step, check in (
-        ("login", _login),
-        ("scheduler", _scheduler),
-        ("spool", _spool),
-        ("probe job", _probe),
-    ):
+    if site := foreign_sites(daemon, caller).get(name):
+        steps = _check_all_logins(daemon, caller, site)
+    else:
+        steps = _check_login(daemon, caller, daemon.agents[daemon.agents.login_name(caller, name)], name)
+    async with aclosing(steps):
+        async for step in steps:
+            yield step
+
+
+async def _check_all_logins(
+    daemon: Daemon, caller: Caller, site: SiteStatus
+) -> AsyncGenerator[CheckStep, None]:
+    """Users' own logins are not tried, because a failed try could get their accounts locked."""
+    await daemon.agents.wait_for_new_sites()
+    failed = []
+    if communities := list(filter(is_community, site.other_logins)):
+        for name in communities:
+            yield CheckStep("account", True, name)
+            async for step in _check_login(daemon, caller, daemon.agents[name], name):
+                if step.step != "result":
+                    yield step
+                elif not step.ok:
+                    failed.append(step.detail)
+    own = [
+        daemon.loop.queries.site(each.name)
+        for each in daemon.agents
+        if each.title == site.name and login_owner(each.name)
+    ]
+    views = {each.name: view_of(daemon, each) for each in own}
+    working = [each.name for each in own if each.health is Health.UP and not each.survey_problem]
+    for name, view in views.items():
+        if name in working:
+            yield CheckStep("user's login", True, f"{name} is connected, and its scheduler answers")
+        else:
+            yield CheckStep("warning", False, f"{name} is {view.state}: {view.reason}")
+    if failed:
+        yield CheckStep("result", False, "; ".join(failed))
+    elif communities or working:
+        yield CheckStep("result", True, f"{site.name} answers; a user's `broker site check` also tries a job")
+    elif any(each.health is not Health.NEEDS_LOGIN for each in own):
+        yield CheckStep("result", False, f"{site.name} answers none of its users")
+    else:
+        yield CheckStep("result", True, f"no login was there to try; ask a user to check {site.name}")
+
+
+async def _check_login(
+    daemon: Daemon, caller: Caller, agent: SiteAgent, name: str
+) -> AsyncGenerator[CheckStep, None]:
+    checks = {"login": _login, "scheduler": _scheduler, "spool": _spool}
+    if may_submit := agent.settings.admits(caller.name):
+        checks["probe job"] = _probe
+    for step, check in checks.items():
         try:
             yield CheckStep(step, True, await check(daemon, caller, agent))
         except BrokerError as error:
@@ -54,7 +105,8 @@ async def check_site(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerato
                 yield CheckStep("warning", False, warning)
             for finding in await _findings(daemon, agent):
                 yield finding
-    yield CheckStep("result", True, f"{name} runs jobs")
+    verdict = "runs jobs" if may_submit else "answers; a member's `broker site check` also tries a job"
+    yield CheckStep("result", True, f"{name} {verdict}")
 
 
 @routes.get("/v1/sites/{name}/findings")
@@ -73,7 +125,13 @@ async def _findings(daemon: Daemon, agent: SiteAgent) -> list[CheckStep]:
 async def _login(daemon: Daemon, caller: Caller, agent: SiteAgent) -> str:
     await daemon.agents.wait_for_new_sites(caller)
     if login_owner(agent.name) or caller.is_admin:  # Failed tries could get a community account locked.
+        is_old = agent.login.health is Health.UP
         await agent.login.connect()
+        if is_old and is_community(agent.name) and not agent.needs_prompts:
+            try:
+                await daemon.agents.try_new_connection(agent)
+            except LoginError as error:
+                raise LoginError(f"the open connection works, but a new one fails: {error}") from None
     elif agent.login.health is not Health.UP:
         raise UnavailableError(f"{agent.login.reason or 'it is connecting'}; tell an administrator")
     facts = agent.login.facts

@@ -12,12 +12,15 @@ from broker.config.settings import parse_login, parse_site
 from broker.daemon.api.router import Routes
 from broker.daemon.context import Daemon
 from broker.daemon.multiuser.registry import MultiuserRegistry
+from broker.daemon.sites.agent import SiteAgent
 from broker.daemon.views import sites as site_views
 from broker.engine.queries import SiteStatus
 from broker.model import events
 from broker.model.callers import Caller
 from broker.model.errors import BrokerError, ForbiddenError, InvalidError, NotFoundError, WrongStateError
-from broker.model.sites import login_owner
+from broker.model.sites import is_community, login_owner, site_name_of
+from broker.model.states import Health
+from broker.model.users import Reason, attributed
 from broker.model.views import (
     Answer,
     Detection,
@@ -28,7 +31,7 @@ from broker.model.views import (
     QueueView,
     SiteView,
 )
-from broker.remote.login import Login
+from broker.remote.login import Login, LoginError, Prompter
 from broker.remote.scheduler import detect
 from broker.tasks import SupervisedTasks, describe_failure
 
@@ -42,8 +45,35 @@ def view_of(daemon: Daemon, site: SiteStatus) -> SiteView:
 
 async def _sites(daemon: Daemon, caller: Caller, names: tuple[str, ...]) -> list[SiteStatus]:
     await daemon.agents.wait_for_new_sites(caller)
-    named = [daemon.loop.queries.site(daemon.agents.login_name(caller, name)) for name in names]
-    return named or site_views.seen_by(daemon.loop.queries, caller)
+    queries, foreign = daemon.loop.queries, foreign_sites(daemon, caller)
+    named = [foreign.get(name) or queries.site(daemon.agents.login_name(caller, name)) for name in names]
+    return named or site_views.seen_by(queries, caller)
+
+
+def foreign_sites(daemon: Daemon, caller: Caller) -> dict[str, SiteStatus]:
+    """Return the sites that the caller administers without having a login there."""
+    sites = site_views.seen_by(daemon.loop.queries, caller) if caller.is_admin else []
+    return {site.name: site for site in sites if site_views.is_definition(site)}
+
+
+def _typical_logins(daemon: Daemon) -> dict[str, SiteStatus]:
+    queries = daemon.loop.queries
+    return {site_name_of(name): queries.site(name) for name in queries.one_login_per_site()}
+
+
+def _view_for(daemon: Daemon, caller: Caller, site: SiteStatus, typical: dict[str, SiteStatus]) -> SiteView:
+    if not (caller.is_admin and site_views.is_definition(site)):
+        return view_of(daemon, site)
+    login = typical.get(site.name)
+    agent = daemon.agents.get(login.name) if login else None
+    view = site_views.typical_view(login, agent.login if agent else None) if login else None
+    return site_views.summary_view(site, list(map(daemon.loop.queries.site, site.other_logins)), view)
+
+
+async def _inventories(daemon: Daemon, caller: Caller, names: tuple[str, ...]) -> list[SiteStatus]:
+    sites = await _sites(daemon, caller, names)
+    typical = _typical_logins(daemon) if caller.is_admin else {}
+    return [typical.get(site.name, site) for site in sites]
 
 
 @routes.get("/v1/sites")
@@ -51,7 +81,8 @@ async def list_sites(daemon: Daemon, caller: Caller) -> list[SiteView]:
     """Every site, with its health and what its last inventory showed. Administrators see all logins too."""
     sites = await _sites(daemon, caller, ())
     logins = [each for site in sites for each in site.other_logins if caller.is_admin and "@" in each]
-    return [view_of(daemon, site) for site in sites] + [
+    typical = _typical_logins(daemon) if logins else {}
+    return [_view_for(daemon, caller, site, typical) for site in sites] + [
         replace(view_of(daemon, daemon.loop.queries.site(login)), name=login) for login in logins
     ]
 
@@ -59,19 +90,24 @@ async def list_sites(daemon: Daemon, caller: Caller) -> list[SiteView]:
 @routes.get("/v1/queues")
 async def list_queues(daemon: Daemon, caller: Caller, site: tuple[str, ...] = ()) -> list[QueueView]:
     """The queues of the sites named, or of all."""
-    return [view for each in await _sites(daemon, caller, site) for view in site_views.queue_views(each)]
+    return [
+        view for each in await _inventories(daemon, caller, site) for view in site_views.queue_views(each)
+    ]
 
 
 @routes.get("/v1/machines")
 async def list_machines(daemon: Daemon, caller: Caller, site: tuple[str, ...] = ()) -> list[MachineView]:
     """The machines of the sites named, or of all."""
-    return [view for each in await _sites(daemon, caller, site) for view in site_views.machine_views(each)]
+    return [
+        view for each in await _inventories(daemon, caller, site) for view in site_views.machine_views(each)
+    ]
 
 
 @routes.post("/v1/sites/{name}/drain")
-async def drain_site(daemon: Daemon, caller: Caller, name: str) -> SiteView:
-    """Send it no more jobs. Those that are there carry on."""
-    return await _change(daemon, caller, events.DrainAsked(name))
+async def drain_site(daemon: Daemon, caller: Caller, name: str, reason: Reason | None = None) -> SiteView:
+    """Send it no more jobs. Those that are there carry on. Users are told who asked, and the reason."""
+    note = reason if caller.is_personal else attributed("closed", caller.name, reason)
+    return await _change(daemon, caller, events.DrainAsked(name, note))
 
 
 @routes.post("/v1/sites/{name}/resume")
@@ -92,21 +128,30 @@ async def _change(daemon: Daemon, caller: Caller, event: events.SiteEvent) -> Si
     site = daemon.loop.queries.site(event.site)
     for login in site.other_logins if site.name == site.settings.title else ():
         await daemon.loop.ask(replace(event, site=login))
-    return view_of(daemon, daemon.loop.queries.site(event.site))
+    view = _view_for(daemon, caller, daemon.loop.queries.site(event.site), _typical_logins(daemon))
+    return replace(view, name=event.site)
 
 
 @routes.post("/v1/sites/{name}/login")
-async def log_in(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerator[Prompt | LoginResult, None]:
-    """Connect now. Each prompt of the site waits for its answer on /v1/answers."""
+async def log_in(
+    daemon: Daemon, caller: Caller, name: str, renew: bool = False
+) -> AsyncGenerator[Prompt | LoginResult, None]:
+    """Connect now. Each prompt of the site waits for its answer on /v1/answers.
+
+    With `renew`, and always for a community account, a new connection replaces the one that is open.
+    """
     await daemon.agents.enrol(caller)
-    key = daemon.agents.login_name(caller, name)
+    site = foreign_sites(daemon, caller).get(name)
+    key = _sole_community(site) if site else daemon.agents.login_name(caller, name)
     if not login_owner(key):
         caller.check_admin("log a community account in")
-    login = daemon.agents[key].login
+    agent = daemon.agents[key]
+    login, anew, was_prompted = agent.login, renew or is_community(key), False
     news: asyncio.Queue[Prompt | LoginResult] = asyncio.Queue()
 
     async def prompter(prompt: str, echo: bool) -> str:
-        ticket = secrets.token_hex(8)
+        nonlocal was_prompted
+        ticket, was_prompted = secrets.token_hex(8), True
         answer = daemon.prompts[caller.private(ticket)] = asyncio.Future[str]()
         news.put_nowait(Prompt(prompt, echo, ticket))
         try:
@@ -116,7 +161,13 @@ async def log_in(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerator[Pr
 
     async def connect() -> None:
         try:
-            await login.connect(prompter)
+            was_up = login.health is Health.UP
+            # The open connection is given up only for one that works, unless a trial would use up a code.
+            if anew and was_up and not agent.needs_prompts:
+                await _try_first(daemon, agent, prompter)
+            await login.connect(prompter, anew=anew)
+            if anew or not was_up:
+                agent.needs_prompts = was_prompted
             news.put_nowait(LoginResult(True, f"connected to {login.host or 'this machine'}"))
         except Exception as error:
             news.put_nowait(LoginResult(False, describe_failure(error)))
@@ -130,6 +181,22 @@ async def log_in(daemon: Daemon, caller: Caller, name: str) -> AsyncGenerator[Pr
         yield item
     finally:
         connecting.cancel()
+
+
+async def _try_first(daemon: Daemon, agent: SiteAgent, prompter: Prompter) -> None:
+    try:
+        await daemon.agents.try_new_connection(agent, prompter)
+    except LoginError as error:
+        raise LoginError(f"a new connection fails, so the old one stays in use: {error}") from None
+
+
+def _sole_community(site: SiteStatus) -> str:
+    accounts = list(filter(is_community, site.other_logins))
+    if not accounts:
+        raise NotFoundError(f"{site.name} has no community account, so each user logs in there by themselves")
+    if len(accounts) > 1:
+        raise InvalidError(f"{site.name} has several community accounts; name one: {', '.join(accounts)}")
+    return accounts[0]
 
 
 @routes.post("/v1/answers")
@@ -162,13 +229,13 @@ async def detect_scheduler(daemon: Daemon, caller: Caller, body: DetectionReques
 @routes.post("/v1/logins")
 async def add_login(daemon: Daemon, caller: Caller, body: DetectionRequest) -> None:
     """Add or replace the caller's own login at a site of a shared service."""
-    await _shared(daemon).set_login(caller, body.name, parse_login(body.values))
+    await _shared(daemon).add_login(caller, body.name, parse_login(body.values))
 
 
 @routes.post("/v1/logins/{name}/remove")
 async def remove_login(daemon: Daemon, caller: Caller, name: str) -> None:
-    """Forget it. Refused while it has jobs."""
-    await _shared(daemon).set_login(caller, name, None)
+    """Forget it. Refused while it has jobs. An administrator may name a user's login, as `alpha@ada`."""
+    await _shared(daemon).remove_login(caller, name)
 
 
 def _shared(daemon: Daemon) -> MultiuserRegistry:

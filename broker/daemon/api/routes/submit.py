@@ -25,6 +25,7 @@ from broker.model.views import Plan, SubmitRequest, Submitted
 from broker.remote.modules import RECENT_S, is_outdated
 from broker.staging import user_tasks
 from broker.staging.credential_sync import with_checked_credentials
+from broker.staging.results.modes import umask_of
 from broker.staging.snapshot.submit import CheckedInputs
 from broker.staging.snapshot_cleanup import SnapshotLease
 from broker.staging.threads import in_thread
@@ -86,12 +87,17 @@ async def _checked(
     daemon: Daemon, caller: Caller, request: SubmitRequest, lease: SnapshotLease | None
 ) -> tuple[tuple[JobSpec, ...], CheckedInputs]:
     """Validate the jobs and take a snapshot of their inputs. Without a lease, the inputs are only checked."""
+    daemon.agents.check_not_suspended(caller)
     specs, executor = request.jobs, daemon.executor(caller)
     if len(specs) == 1 and not specs[0].array:
         validate(specs[0])
     else:
         await in_thread(_validate, specs)
     await check_urls(specs, executor)
+    if caller.pid is not None:
+        # A service's own account cannot see its users' processes.
+        umask = umask_of(caller.pid) if caller.is_personal else await executor.in_thread(umask_of, caller.pid)
+        specs = [replace(spec, umask=umask & 0o777) if spec.umask is None else spec for spec in specs]
     specs = [await with_checked_credentials(spec, executor) for spec in specs]
     specs = [await _with_plain_parent_ids(daemon, caller, spec) if spec.after else spec for spec in specs]
     if any(spec.environment for spec in specs):
