@@ -1,6 +1,6 @@
 """These commands control jobs: cancel, hold, release, suspend, resume and migrate."""
 
-from broker.cli.command import JSON, Args, Command
+from broker.cli.command import JSON, REASON, Args, Argument, Command
 from broker.cli.output import print_json, say
 from broker.cli.selection import SELECTION, selected_ids
 from broker.client.connection import Connection
@@ -8,10 +8,10 @@ from broker.client.wire import jobs_request
 from broker.model.units import plural
 
 
-def _control(name: str, outcome: str, description: str) -> Command:
+def _control(name: str, outcome: str, description: str, *arguments: Argument) -> Command:
     def handler(args: Args) -> None:
         ids = selected_ids(connection := Connection(), args, verb=name)
-        reply = connection.json(jobs_request("controls", name, ids=ids))
+        reply = connection.json(jobs_request("controls", name, ids=ids, reason=getattr(args, "reason", None)))
         if args.json:
             print_json(reply)
         else:
@@ -19,10 +19,10 @@ def _control(name: str, outcome: str, description: str) -> Command:
 
     handler.__doc__ = description
     examples = [f"{name} 12", f"{name} 12.3 14 last", f"{name} --name 'train*' --label run=7"]
-    return Command(handler, (SELECTION, JSON), examples)
+    return Command(handler, (SELECTION, *arguments, JSON), examples)
 
 
-cancel = _control("cancel", "cancelling {}", "End jobs, whether they wait or run.")
+cancel = _control("cancel", "cancelling {}", "End jobs, whether they wait or run.", REASON)
 hold = _control(
     "hold", "holding {}", "Keep jobs that have not started from starting, until `broker release`."
 )

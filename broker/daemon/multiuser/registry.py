@@ -1,7 +1,9 @@
 """The agents of a shared service: one for each community account, and one for each user's own login."""
 
+import asyncio
 import logging
 import socket
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
@@ -9,6 +11,7 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from broker.config.settings import Settings
+from broker.daemon.loop import TICK_S
 from broker.daemon.multiuser import site_logins
 from broker.daemon.multiuser.accounts import Accounts
 from broker.daemon.multiuser.login_proxy import LoginProxy
@@ -21,7 +24,7 @@ from broker.model.events import ControlAsked, Event
 from broker.model.ids import JobId
 from broker.model.records import Job
 from broker.model.sites import SiteSettings, is_community, login_owner, site_name_of
-from broker.model.states import ON_THE_WAY, Control
+from broker.model.states import ON_THE_WAY, Control, Health
 from broker.model.units import plural
 from broker.model.users import Suspension
 from broker.remote.login import Login
@@ -29,6 +32,8 @@ from broker.staging.executor import UserExecutor
 from broker.store import accounts
 
 log = logging.getLogger(__name__)
+
+SWEEP_WAIT_S = 10
 
 
 @dataclass(eq=False, repr=False)
@@ -80,11 +85,11 @@ class MultiuserRegistry(AgentRegistry):
         barred = self.accounts.barred
         busy = {each.shape.owner for each in self._loop.queries.allocations().values()} if barred else set()
         dismissed = barred.keys() - busy
-        for owner, worker in self._workers.items():
-            worker.set_dismissed(owner in dismissed)
         if dismissed and any(login_owner(name) in dismissed for name in self._wanted):
             async with self._configuring:
                 await self._adopt(self.settings)
+        for owner, worker in self._workers.items():  # This comes last, or the logins would count as lost.
+            worker.set_dismissed(owner in dismissed and owner in barred)
 
     def _take_back(self) -> None:
         """Jobs that have not started leave the logins that their owners may no longer use."""
@@ -157,7 +162,16 @@ class MultiuserRegistry(AgentRegistry):
             whose = "you have no login of your own" if owner == caller.name else f"{owner} has no login"
             advice = "`broker user ls` lists logins, and the config has the sites and community accounts"
             raise NotFoundError(f"{whose} at {site}; {advice if caller.is_admin else 'see `broker sites`'}")
+        await self._await_sweep(f"{site}@{owner}")
         await self._set_login(owner, site, None)
+
+    async def _await_sweep(self, login: str) -> None:
+        """Let a working login remove the directories of the jobs that have just ended."""
+        loop, agent, deadline = self._loop, self.get(login), time.monotonic() + SWEEP_WAIT_S
+        while agent and agent.login.health is Health.UP and time.monotonic() < deadline:
+            if loop.queries.job_count(login) or not loop.queries.allocations(login):
+                return
+            await asyncio.sleep(TICK_S)
 
     async def _set_login(self, owner: str, name: str, keys: Mapping[str, Any] | None) -> None:
         async with self._configuring:
@@ -197,13 +211,19 @@ class MultiuserRegistry(AgentRegistry):
                 self._users[name] = caller
 
     def _logins(self, settings: Settings) -> dict[str, SiteSettings]:
-        busy = list(filter(self._loop.queries.allocations, self._loop.queries.site_settings()))
+        busy = [name for name, site in self._loop.queries.site_settings().items() if self._is_busy(site)]
         users = [user for name, user in self._users.items() if name not in self.accounts.suspended]
         return {
             login.name: login
             for site in settings.sites.values()
             for login in site_logins.logins_at(site, users, self._own or {}, busy)
         }
+
+    def _is_busy(self, login: SiteSettings) -> bool:
+        """A login that has been removed has no key with which to clean up, so only jobs keep it."""
+        if login.host and (login_owner(login.name), login.title) not in (self._own or {}):
+            return self._loop.queries.job_count(login.name) > 0
+        return bool(self._loop.queries.allocations(login.name))
 
     def _needs_agent(self, site: SiteSettings) -> bool:
         return site.name != site.title

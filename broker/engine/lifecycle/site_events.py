@@ -66,8 +66,10 @@ def _link_siblings(world: World) -> None:
 def _add(world: World, name: str) -> Site:
     """Add a site. A new login at a drained or abandoned site starts in the same condition."""
     whole = world.sites.get(site_name_of(name))
-    drained, abandoned = (whole.record.drained, whole.record.abandoned) if whole else (False, False)
-    return world.add_site(SiteRecord(name=name, drained=drained, abandoned=abandoned))
+    its = whole.record if whole else SiteRecord(name=name)
+    return world.add_site(
+        SiteRecord(name=name, drained=its.drained, drain_note=its.drain_note, abandoned=its.abandoned)
+    )
 
 
 def _drop(world: World, site: Site) -> None:
@@ -116,13 +118,14 @@ def on_transferred(world: World, event: Transferred) -> None:
 
 def on_drain(world: World, event: DrainAsked) -> None:
     site = world.sites[event.site]
-    site.record.drained = True
+    site.record.drained, site.record.drain_note = True, event.note
     world.save_site(site)
 
 
 def on_resume(world: World, event: ResumeAsked) -> None:
     site = world.sites[event.site]
     site.record.drained = site.record.abandoned = False
+    site.record.drain_note = None
     site.penalties.lift_all()
     world.save_site(site)
 

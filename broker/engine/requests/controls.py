@@ -1,6 +1,7 @@
 """Handle requests to cancel, hold, release, suspend, resume and migrate jobs."""
 
 from collections.abc import Callable
+from functools import partial
 
 from broker.engine.lifecycle.recall import take_back
 from broker.engine.placement import offers
@@ -15,19 +16,24 @@ from broker.model.states import AT_GATEWAY, ON_THE_WAY, STARTED, Cause, Control,
 
 CANCELLED = Ending(Cause.CANCELLED, "cancelled on request")
 
+_Move = tuple[State, State, Ending | str]
+
 
 def on_control(world: World, event: ControlAsked) -> int:
     """Return how many jobs the control applied to. Jobs in other states are left alone."""
-    count = 0
+    count, control, moves = 0, _CONTROLS[event.control], _UNPLACED_MOVES.get(event.control, [])
+    if event.control is Control.CANCEL and event.reason:
+        ending = Ending(Cause.CANCELLED, event.reason)
+        control, moves = partial(_cancel, ending=ending), [(old, new, ending) for old, new, _ in moves]
     for live, indices in amend.named_jobs(world, event.jobs):
-        count += _control_unplaced(world, live, event.control, indices)
-        count += sum(_CONTROLS[event.control](world, job) for job in amend.records_of(live, indices))
+        count += _control_unplaced(world, live, moves, indices)
+        count += sum(control(world, job) for job in amend.records_of(live, indices))
     return count
 
 
-def _control_unplaced(world: World, live: LiveSubmission, control: Control, indices: Indices) -> int:
+def _control_unplaced(world: World, live: LiveSubmission, moves: list[_Move], indices: Indices) -> int:
     count = 0
-    for old, new, why in _UNPLACED_MOVES.get(control, ()):
+    for old, new, why in moves:
         moving = live.unplaced(old) & indices
         world.transition_unplaced(live, moving, old, new, why)
         count += len(moving)
@@ -46,9 +52,9 @@ def _is_being_killed(job: Job) -> bool:
     return job.wish is not None and job.wish.kills
 
 
-def _cancel(world: World, job: Job) -> bool:
+def _cancel(world: World, job: Job, ending: Ending = CANCELLED) -> bool:
     if not _is_being_killed(job) or job.state is State.STAGING_OUT:
-        take_back(world, job, State.CANCELLED, CANCELLED)
+        take_back(world, job, State.CANCELLED, ending)
     if job.state is State.STAGING_OUT:
         world.sites[job.attempt.site].work.collects.retry_now()  # The results get one last try.
     return True
@@ -100,7 +106,7 @@ _CONTROLS = {
     Control.RESUME: _suspension(False),
     Control.MIGRATE: _migrate,
 }
-_UNPLACED_MOVES: dict[Control, list[tuple[State, State, Ending | str]]] = {
+_UNPLACED_MOVES: dict[Control, list[_Move]] = {
     Control.CANCEL: [(State.WAITING, State.CANCELLED, CANCELLED), (State.HELD, State.CANCELLED, CANCELLED)],
     Control.HOLD: [(State.WAITING, State.HELD, HELD_REASON)],
     Control.RELEASE: [(State.HELD, State.WAITING, "released")],

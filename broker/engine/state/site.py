@@ -63,7 +63,13 @@ class Site:
         """Return why the site takes no job at present."""
         if self.record.abandoned or self.record.drained:
             done = "abandoned" if self.record.abandoned else "draining"
-            return f"it is {done}; `broker site resume {self.name}` opens it again"
+            note = f" ({self.record.drain_note})" if self.record.drain_note else ""
+            opener = (
+                "an administrator"
+                if self.settings.members is not None
+                else f"`broker site resume {self.name}`"
+            )
+            return f"it is {done}{note}; {opener} opens it again"
         if self.health is not Health.UP:
             return self.reason or f"it is {self.health}"
         pause = self.penalties.pause or self.penalties.avoided.get(WHOLE_SITE)

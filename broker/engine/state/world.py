@@ -23,6 +23,7 @@ from broker.model.records import (
     Allocation,
     Attempt,
     Changes,
+    Charge,
     DataSet,
     Ending,
     Gate,
@@ -389,6 +390,7 @@ class World:
         if usage := usage_of(site, self.allocation_of(job), live.submission, job, self.now):
             self.usage.book(usage, self.now, self.scheduling.half_life)
             self.changes.usage.append(usage)
+            job.attempt.charge = Charge(self.now, usage.core_s, usage.gpu_s, usage.cost)
 
     def _learn_timings(self, job: Job, old: State) -> None:
         """Tell the history how long the job was in the state that it has just left."""

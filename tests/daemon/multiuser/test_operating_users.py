@@ -75,10 +75,11 @@ def test_a_user_who_leaves_is_removed_with_their_jobs_logins_and_worker(service)
         assert {ops.json("show", job)["reason"] for job in jobs} == {f"cancelled by {ops.name}: left"}
         assert f"removed by {ops.name}: left" in person("ps", status=2)
         until(lambda: subprocess.run(["userdel", name], capture_output=True).returncode == 0)
-    assert f"own@{name}" not in sites_of(ops)
+    assert f"own@{name}" not in sites_of(ops) and f"own@{name} is down" not in service.log
     assert ops.json("user", "remove", name)["state"] == "removed"
 
 
+@pytest.mark.slow
 def test_users_are_told_who_drained_a_site_and_why(service):
     ada, root = service.ada, service.superuser
     said = root("site", "drain", "common", "--reason", "new disks until noon")

@@ -12,7 +12,7 @@ from broker.daemon.views.accounting import lines_of
 from broker.daemon.views.names import JobNames
 from broker.model.accounting import AccountingLine
 from broker.model.callers import Caller
-from broker.model.selection import Selection, Texts
+from broker.model.selection import Selection, Text
 from broker.store import selection as stored
 
 routes = Routes()
@@ -23,7 +23,11 @@ Moment = Annotated[float, Meta(ge=0, le=_LAST_MOMENT)]
 
 @routes.get("/v1/accounting")
 async def list_accounting(
-    daemon: Daemon, caller: Caller, since: Moment = 0, until: Moment = _LAST_MOMENT, user: Texts = ()
+    daemon: Daemon,
+    caller: Caller,
+    since: Moment = 0,
+    until: Moment = _LAST_MOMENT,
+    user: tuple[Text, ...] = (),
 ) -> AsyncGenerator[list[AccountingLine], None]:
     """The runs that ended from `since` to just before `until`, and the jobs that ended then without a run."""
     async for matches in JobSearch(daemon, caller, Selection(user=user)).matches():

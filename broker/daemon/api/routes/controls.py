@@ -15,6 +15,7 @@ from broker.model.ids import JobId
 from broker.model.records import Job
 from broker.model.resources import Bytes, Count
 from broker.model.states import AT_SITE, STARTED, UNSUCCESSFUL, Control, State
+from broker.model.users import Reason, attributed
 from broker.model.views import Controlled, ControlRequest
 from broker.staging import user_tasks
 from broker.store import queries
@@ -49,13 +50,17 @@ async def control_jobs(
     failed: bool = False,
     memory_bytes: Bytes | None = None,
     walltime_s: Count | None = None,
+    reason: Reason | None = None,
 ) -> Controlled:
     """Apply a control to those of the jobs that it suits. It is refused if it suits none.
 
     The request is committed at once. The reply waits a few seconds more for the sites to carry it out.
     A retry takes a fresh snapshot, or with `same` the old one. `resume` adds what the failed attempt wrote.
     `failed` leaves cancelled jobs out of a retry, and `memory_bytes` and `walltime_s` give it new limits.
+    A cancel may have a `reason`, which the jobs then show.
     """
+    if reason and control is not Control.CANCEL:
+        raise InvalidError(f"`reason` is for cancel, and not for {control}; leave it out")
     change = Amendment(memory_per_node=memory_bytes, walltime_s=walltime_s)
     retry = RetryOptions(same, resume, (State.FAILED,) if failed else UNSUCCESSFUL, change)
     if retry != PLAIN_RETRY and control is not Control.RETRY:
@@ -64,7 +69,7 @@ async def control_jobs(
             f"and not for {control}; leave them out"
         )
     ids = await daemon.store.read(queries.resolve, body.ids, caller)
-    done = await apply_control(daemon, caller, control, ids, retry)
+    done = await apply_control(daemon, caller, control, ids, retry, reason)
     if not done.count:
         raise await _wrong_state(daemon, ids[0], _ONLY_FAILED if failed else _APPLIES_TO[control])
     await _settle(daemon, ids)
@@ -123,14 +128,21 @@ async def _admit(daemon: Daemon, caller: Caller, action: str, ids: Sequence[JobI
 
 
 async def apply_control(
-    daemon: Daemon, caller: Caller, control: Control, ids: Sequence[JobId], retry: RetryOptions = PLAIN_RETRY
+    daemon: Daemon,
+    caller: Caller,
+    control: Control,
+    ids: Sequence[JobId],
+    retry: RetryOptions = PLAIN_RETRY,
+    reason: str | None = None,
 ) -> Controlled:
     await _admit(daemon, caller, control, ids)
     if control is Control.RETRY:
         return await retry_jobs(daemon, caller, ids, retry)
     if control is Control.RELEASE:
         await _accept_changed_inputs(daemon, ids)
-    return Controlled(await daemon.loop.ask(ControlAsked(control, tuple(ids))))
+    is_signed = reason or (caller.is_admin and not caller.is_personal)
+    said = attributed("cancelled", caller.name, reason) if is_signed and control is Control.CANCEL else None
+    return Controlled(await daemon.loop.ask(ControlAsked(control, tuple(ids), said)))
 
 
 async def _accept_changed_inputs(daemon: Daemon, ids: Sequence[JobId]) -> None:
