@@ -3,7 +3,7 @@ import re
 import pytest
 
 from broker.cli.command import argument
-from broker.cli.commands import jobs
+from broker.cli.commands.ps import ps
 from broker.client import Client
 from broker.config import settings, values
 from broker.daemon.api.application import ALL_ROUTES
@@ -51,8 +51,8 @@ def test_the_manual_shows_what_is_recorded(name, pattern):
 @pytest.mark.parametrize(
     ("name", "owner", "attribute", "replacement", "lost"),
     [
-        ("cli", jobs.ps, "arguments", jobs.ps.arguments[:-1], "ps: --json"),
-        ("cli", jobs.ps, "arguments", (*jobs.ps.arguments, argument("--x", required=True)), "ps: requires 0"),
+        ("cli", ps, "arguments", ps.arguments[:-1], "ps: --json"),
+        ("cli", ps, "arguments", (*ps.arguments, argument("--x", required=True)), "ps: requires 0"),
         ("config", settings, "_QUEUE_READERS", {"enabled": values.flag}, "sites.NAME.qos"),
         ("config", values, "period", values.count, 'sites.NAME.poll = "90s"'),
         ("openapi", surfaces, "ALL_ROUTES", ALL_ROUTES[1:], "GET /v1/status is status"),
