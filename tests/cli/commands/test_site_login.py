@@ -40,3 +40,9 @@ def test_login_relays_a_password_and_a_code_without_showing_them(own):
         assert secrets.password not in screen
         assert secrets.code() not in screen
         assert own("run", "--site", "alpha", "--", "whoami").stdout == f"{sshd.user}\n"
+
+        answers |= {"Password": secrets.password, "One-time password": secrets.code(1)}
+        tries = secrets.tries
+        own.on_terminal("site", "login", "alpha", "--renew", on_output=type_answer)
+        assert (answers, secrets.tries) == ({}, tries + 1)
+        assert own.json("sites")[-1]["state"] == "up"

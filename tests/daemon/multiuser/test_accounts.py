@@ -114,9 +114,7 @@ def test_a_name_with_a_new_uid_is_a_new_user(service, stored_without_uids):
         service.process.terminate()
         service.process.wait()
         with closing(sqlite3.connect(service.root / "state/broker.db")) as database, database:
-            database.execute("DROP TABLE accounts")
-            database.execute("DROP TABLE data_sets")
-            database.execute("UPDATE alembic_version SET version_num = '0009'")
+            database.execute("DELETE FROM accounts")  # An upgrade from 0.1.0 leaves the table empty.
         service.start()
     with passing_account(name=name):
         second = Person(service, name)
