@@ -28,6 +28,8 @@ def with_files(
         return nullcontext(list(specs))
     from broker.client.uploads import uploaded
 
+    os.umask(umask := os.umask(0o077))  # A remote daemon cannot see this process.
+    specs = [replace(spec, umask=umask) if spec.umask is None else spec for spec in specs]
     return uploaded(connection, specs, key=key, keep=keep, on_progress=on_progress)
 
 
