@@ -12,7 +12,7 @@ from tests.daemon.multiuser.operated import add_login, operated_service, reach, 
 from tests.daemon.multiuser.service import ACCOUNT, owned
 from tests.sshd.server import write_key
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,6 @@ def other_key(service, name):
     return key, path.read_text()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["asyncssh", "openssh"])
 def test_a_replaced_key_is_tried_on_a_new_connection(python, transport):
     with operated_service(python, transport=transport) as service:
@@ -89,7 +88,6 @@ def test_a_config_is_checked_against_the_machine_with_and_without_the_daemon(ser
     assert "cannot read it" in root("config", "check", "missing.toml", status=2)
 
 
-@pytest.mark.slow
 def test_root_gets_answers_that_fit_an_administrator(service):
     root = service.superuser
     service.ada("run", "--site", "here", "--", "true")
@@ -106,7 +104,6 @@ def test_root_gets_answers_that_fit_an_administrator(service):
     assert "no community account" in root("site", "login", "own", status=2)
 
 
-@pytest.mark.slow
 def test_a_users_refused_key_raises_no_alert_and_an_administrator_removes_the_login(service):
     eve, ops, login = service.eve, service.ops, f"own@{service.eve.name}"
     add_login(eve, "own", other_key(service, "wrong")[1])
@@ -123,7 +120,6 @@ def test_a_users_refused_key_raises_no_alert_and_an_administrator_removes_the_lo
     eve("cancel", job)
 
 
-@pytest.mark.slow
 def test_the_log_has_one_warning_for_an_outage_and_says_what_a_reload_did(service):
     root = service.superuser
     root("site", "check", "common")
@@ -148,7 +144,6 @@ def test_the_log_has_one_warning_for_an_outage_and_says_what_a_reload_did(servic
     assert log.count("/v1/overview") == 1
 
 
-@pytest.mark.slow
 def test_a_restore_names_what_is_newer_than_the_backup(python):
     with operated_service(python) as service:
         root, ada, backup = service.superuser, service.ada, service.root / "state/backup.db"
@@ -184,7 +179,6 @@ def test_a_restore_names_what_is_newer_than_the_backup(python):
         assert "suspensions made since the backup are lost" in root("restore", backup)
 
 
-@pytest.mark.slow
 def test_a_full_disk_is_logged_once(python):
     with operated_service(python) as service:
         stop(service)
