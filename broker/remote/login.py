@@ -78,9 +78,16 @@ class Login:
         """Keep connected in the background until `close`."""
         self._tasks.keep_running(self._keep_connected)
 
-    async def connect(self, prompter: Prompter | None = None) -> None:
+    async def has_new_key(self) -> bool:
+        """Tell whether a key or a certificate has changed since the open connection was made."""
+        return bool(self._runner) and await asyncio.to_thread(self._files.identity_files.changed)
+
+    async def connect(self, prompter: Prompter | None = None, *, anew: bool = False) -> None:
         """Try each host once, now. A person asked for this, so neither back-off nor budget delays it."""
         async with self._connecting:
+            if anew and self._runner:
+                self._disconnect()
+                self._report(Health.CONNECTING, None)
             if self.health is not Health.UP:
                 await self._try_hosts(prompter, within_budget=False)
             else:
@@ -231,6 +238,5 @@ class Login:
     def _report(self, health: Health, reason: str | None) -> None:
         if (health, reason) != (self.health, self.reason) and not self._closed:
             self.health, self.reason = health, reason
-            log.info("%s is %s%s", self._site.name, health, f": {reason}" if reason else "")
             self._changed.set()
             self._on_change()
