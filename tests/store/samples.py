@@ -56,6 +56,7 @@ def every_record():
     after = tuple(replace(each, job="3.1") for each in submission.spec.after)
     submission.spec = replace(submission.spec, after=after, command=("x" * 3_000_000,))
     job = replace(full(Job), id=JobId(7, MAX_INDEX), state=State.RUNNING)
+    job.attempt.site = "site"  # A site's name is checked in the config, and has a column of its own.
     return Changes(
         accepted=[submission],
         submissions={7: submission},

@@ -8,13 +8,13 @@ CREATE TABLE alembic_version (
 	version_num VARCHAR(32) NOT NULL, 
 	CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num)
 );
-INSERT INTO "alembic_version" VALUES('0013');
+INSERT INTO "alembic_version" VALUES('0014');
 CREATE TABLE allocations (
 	token TEXT NOT NULL, 
 	record TEXT NOT NULL, 
 	PRIMARY KEY (token)
 );
-INSERT INTO "allocations" VALUES('b5bld64qyzbufx','{"token":"b5bld64qyzbufx","site":"here","queue":"default","shape":{"owner":"root","resources":{},"needs":{},"shared_directory":null,"freight":[],"environment":null,"data_sets":[]},"layout":{},"tasks":1,"created_at":1798800143.4860764,"avoid_hosts":[],"role":"native","pilots":{},"workers":0,"last_start_s":0,"stage":"answered","answered_at":1798800143.6599672,"doubts":0,"unwanted":[],"kept":{},"swept_at":null}');
+INSERT INTO "allocations" VALUES('b0z82xdwi28czt','{"token":"b0z82xdwi28czt","site":"here","queue":"default","shape":{"owner":"root","resources":{},"needs":{},"shared_directory":null,"freight":[],"environment":null,"data_sets":[]},"layout":{},"tasks":1,"created_at":1798801471.4424028,"avoid_hosts":[],"role":"native","pilots":{},"workers":0,"last_start_s":0,"stage":"answered","answered_at":1798801471.4997594,"doubts":0,"unwanted":[],"kept":{},"swept_at":null}');
 CREATE TABLE cursors (
 	name TEXT NOT NULL, 
 	seq BIGINT NOT NULL, 
@@ -26,7 +26,7 @@ CREATE TABLE data_sets (
 	record TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "data_sets" VALUES('c60c1342f801347d','{"id":"c60c1342f801347d","owner":"root","name":"ref","origin":"site://here@ROOT@/reference","created_at":1798800144.0449133,"size":14,"files":1,"copies":{"here":{"path":"@ROOT@/reference","state":"whole","fingerprint":"3523254107 49","is_adopted":true}},"key":"8b4975e84288b531578a301a956ad549"}');
+INSERT INTO "data_sets" VALUES('e35730eb35399eb5','{"id":"e35730eb35399eb5","owner":"root","name":"ref","origin":"site://here@ROOT@/reference","created_at":1798801471.7571316,"size":14,"files":1,"copies":{"here":{"path":"@ROOT@/reference","state":"whole","fingerprint":"2358504450 49","is_adopted":true}},"key":"1ce7dda2bd4f861024fe35e617f7d893"}');
 CREATE TABLE drmaa2_sessions (
 	name TEXT NOT NULL, 
 	id TEXT NOT NULL, 
@@ -50,7 +50,7 @@ CREATE TABLE installation (
 	next_number INTEGER NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "installation" VALUES('153fb71ce7ea',7);
+INSERT INTO "installation" VALUES('7a4657f5e8bb',7);
 CREATE TABLE jobs (
 	number INTEGER NOT NULL, 
 	member INTEGER NOT NULL, 
@@ -58,10 +58,10 @@ CREATE TABLE jobs (
 	record TEXT NOT NULL, site TEXT, cause TEXT, started_at DOUBLE, 
 	PRIMARY KEY (number, member)
 );
-INSERT INTO "jobs" VALUES(1,1,'done','{"id":[1,1],"state":"done","cause":"exited","attempts":[{"site":"here","queue":"default","place":["b3mjvfgbqr5so5",1],"placed_at":1798800142.2572415,"native_id":"18761","started_at":1798800142.5581005,"host":"vm","record":{"code":0,"walltime_s":0.01,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 0"},"ended_at":1798800142.5581005,"logs":{"stdout":"@ROOT@/work/broker-1.1.out","stderr":"@ROOT@/work/broker-1.1.err"}}],"ended_at":1798800142.6562376}','here','exited',1.79880014255810046193e+09);
-INSERT INTO "jobs" VALUES(1,2,'done','{"id":[1,2],"state":"done","cause":"exited","attempts":[{"site":"here","queue":"default","place":["b3mjvfgbqr5so5",2],"placed_at":1798800142.2572415,"native_id":"18762","started_at":1798800142.5581005,"host":"vm","record":{"code":0,"walltime_s":0.0,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 0"},"ended_at":1798800142.5581005,"logs":{"stdout":"@ROOT@/work/broker-1.2.out","stderr":"@ROOT@/work/broker-1.2.err"}}],"ended_at":1798800142.6562376}','here','exited',1.79880014255810046193e+09);
-INSERT INTO "jobs" VALUES(2,0,'failed','{"id":[2,null],"state":"failed","reason":"it exited with code 3","cause":"exited","attempts":[{"site":"here","queue":"default","place":["behea70yygl2y7",1],"placed_at":1798800142.747113,"native_id":"18827","started_at":1798800142.9644406,"host":"vm","record":{"code":3,"walltime_s":0.01,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 3"},"ended_at":1798800142.9644406,"logs":{"stdout":"@ROOT@/work/broker-2.out","stderr":"@ROOT@/work/broker-2.err"}}],"ended_at":1798800143.0446324}','here','exited',1.79880014296444058416e+09);
-INSERT INTO "jobs" VALUES(4,0,'running','{"id":[4,null],"state":"running","attempts":[{"site":"here","queue":"default","place":["b5bld64qyzbufx",1],"placed_at":1798800143.4860764,"native_id":"18943","started_at":1798800143.7240129,"host":"vm"}]}','here',NULL,1.79880014372401285166e+09);
+INSERT INTO "jobs" VALUES(1,1,'done','{"id":[1,1],"state":"done","cause":"exited","attempts":[{"site":"here","queue":"default","place":["blthtawi2w3wcn",1],"placed_at":1798801470.089526,"native_id":"4895","started_at":1798801470.3775585,"host":"vm","record":{"code":0,"walltime_s":0.02,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 0"},"ended_at":1798801470.3775585,"charge":[1798801470.4395459,0.02,0.0,0.0],"logs":{"stdout":"@ROOT@/work/broker-1.1.out","stderr":"@ROOT@/work/broker-1.1.err"}}],"ended_at":1798801470.4395459}','here','exited',1.79880147037755846973e+09);
+INSERT INTO "jobs" VALUES(1,2,'done','{"id":[1,2],"state":"done","cause":"exited","attempts":[{"site":"here","queue":"default","place":["blthtawi2w3wcn",2],"placed_at":1798801470.089526,"native_id":"4896","started_at":1798801470.3775585,"host":"vm","record":{"code":0,"walltime_s":0.01,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 0"},"ended_at":1798801470.3775585,"charge":[1798801470.4395459,0.01,0.0,0.0],"logs":{"stdout":"@ROOT@/work/broker-1.2.out","stderr":"@ROOT@/work/broker-1.2.err"}}],"ended_at":1798801470.4395459}','here','exited',1.79880147037755846973e+09);
+INSERT INTO "jobs" VALUES(2,0,'failed','{"id":[2,null],"state":"failed","reason":"it exited with code 3","cause":"exited","attempts":[{"site":"here","queue":"default","place":["bnvq4od2lg6upw",1],"placed_at":1798801470.5668995,"native_id":"5096","started_at":1798801470.750463,"host":"vm","record":{"code":3,"walltime_s":0.02,"cpu_s":0.0},"ending":{"cause":"exited","reason":"it exited with code 3"},"ended_at":1798801470.750463,"charge":[1798801470.8073862,0.02,0.0,0.0],"logs":{"stdout":"@ROOT@/work/broker-2.out","stderr":"@ROOT@/work/broker-2.err"}}],"ended_at":1798801470.8073862}','here','exited',1.79880147075046300892e+09);
+INSERT INTO "jobs" VALUES(4,0,'running','{"id":[4,null],"state":"running","attempts":[{"site":"here","queue":"default","place":["b0z82xdwi28czt",1],"placed_at":1798801471.4424028,"native_id":"5356","started_at":1798801471.544326,"host":"vm"}]}','here',NULL,1.79880147154432606698e+09);
 CREATE TABLE logins (
 	owner TEXT NOT NULL, 
 	site TEXT NOT NULL, 
@@ -108,18 +108,18 @@ CREATE TABLE sites (
 	record TEXT NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "sites" VALUES('here','{"name":"here","drained":false,"abandoned":false,"spool":"@ROOT@/spool","scheduler":"direct","has_queue":false,"inventory":{"queues":[{"name":"default","machines":["vm"],"is_default":true,"closed":null,"max_walltime_s":null,"default_walltime_s":null,"max_nodes":null,"max_cpus":null,"max_memory_per_node":null,"slots":null,"pending_jobs":0,"pending_cpus":0,"hides_backlog":false,"preemptible":false,"whole_nodes":false,"schedules_memory":true,"boots_nodes":false}],"machines":[{"name":"vm","cpus":2,"free_cpus":2,"state":"up","memory_bytes":25273536512,"free_memory_bytes":null,"virtual_memory_bytes":25273536512,"gpus":{},"free_gpus":0,"features":[],"arch":"x86_64","os":"linux","os_version":"7.3.0-fc-v793","sockets":1,"cores_per_socket":2,"threads_per_core":1,"load":6.77}],"maintenance":[],"version":null,"user":"root","max_array_size":null,"warnings":[],"modules":{"read_at":1798800142.0438123,"listing":"eJxLyS/hys1PKc1J1U3PhDMz89LyoexirrzSnByu0uJUvfzyPACe5hFT"}},"surveyed_at":1798800142.2450502,"bytes_per_s":null}');
+INSERT INTO "sites" VALUES('here','{"name":"here","drained":false,"drain_note":null,"abandoned":false,"spool":"@ROOT@/spool","scheduler":"direct","has_queue":false,"inventory":{"queues":[{"name":"default","machines":["vm"],"is_default":true,"closed":null,"max_walltime_s":null,"default_walltime_s":null,"max_nodes":null,"max_cpus":null,"max_memory_per_node":null,"slots":null,"pending_jobs":0,"pending_cpus":0,"hides_backlog":false,"preemptible":false,"whole_nodes":false,"schedules_memory":true,"boots_nodes":false}],"machines":[{"name":"vm","cpus":2,"free_cpus":2,"state":"up","memory_bytes":25273536512,"free_memory_bytes":null,"virtual_memory_bytes":25273536512,"gpus":{},"free_gpus":0,"features":[],"arch":"x86_64","os":"linux","os_version":"7.3.0-fc-v793","sockets":1,"cores_per_socket":2,"threads_per_core":1,"load":11.45}],"maintenance":[],"version":null,"user":"root","max_array_size":null,"warnings":[],"modules":{"read_at":1798801469.8564498,"listing":"eJxLyS/hys1PKc1J1U3PhDMz89LyoexirrzSnByu0uJUvfzyPACe5hFT"}},"surveyed_at":1798801473.1348183,"bytes_per_s":null}');
 CREATE TABLE specs (
 	number INTEGER NOT NULL, 
 	spec TEXT NOT NULL, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "specs" VALUES(1,'{"command":["true"],"directory":"@ROOT@/work","name":"sweep","array":{"indices":{"runs":[[1,2]]}}}');
-INSERT INTO "specs" VALUES(2,'{"command":["sh","-c","exit 3","sh"],"directory":"@ROOT@/work","name":"failure"}');
-INSERT INTO "specs" VALUES(3,'{"command":["true"],"directory":"@ROOT@/work","name":"unwanted","hold":true}');
-INSERT INTO "specs" VALUES(4,'{"command":["sh","-c","until [ -e \"$1\" ]; do sleep 0.05; done; echo kept >result; echo said","sh","@ROOT@/gate"],"directory":"@ROOT@/work","name":"uncollected"}');
-INSERT INTO "specs" VALUES(5,'{"command":["true"],"directory":"@ROOT@/work","name":"child","after":[{"job":"4"}]}');
-INSERT INTO "specs" VALUES(6,'{"command":["cat","input"],"directory":"@ROOT@/work","name":"held","inputs":[{"source":"input"}],"hold":true}');
+INSERT INTO "specs" VALUES(1,'{"command":["true"],"directory":"@ROOT@/work","name":"sweep","array":{"indices":{"runs":[[1,2]]}},"umask":18}');
+INSERT INTO "specs" VALUES(2,'{"command":["sh","-c","exit 3","sh"],"directory":"@ROOT@/work","name":"failure","umask":18}');
+INSERT INTO "specs" VALUES(3,'{"command":["true"],"directory":"@ROOT@/work","name":"unwanted","hold":true,"umask":18}');
+INSERT INTO "specs" VALUES(4,'{"command":["sh","-c","until [ -e \"$1\" ]; do sleep 0.05; done; echo kept >result; echo said","sh","@ROOT@/gate"],"directory":"@ROOT@/work","name":"uncollected","umask":18}');
+INSERT INTO "specs" VALUES(5,'{"command":["true"],"directory":"@ROOT@/work","name":"child","after":[{"job":"4"}],"umask":18}');
+INSERT INTO "specs" VALUES(6,'{"command":["cat","input"],"directory":"@ROOT@/work","name":"held","inputs":[{"source":"input"}],"hold":true,"umask":18}');
 CREATE TABLE submissions (
 	number INTEGER NOT NULL, 
 	owner TEXT NOT NULL, 
@@ -129,12 +129,17 @@ CREATE TABLE submissions (
 	progress TEXT NOT NULL, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "submissions" VALUES(1,'root','f6dc65b526e008fb8cd8fc98dbd5ed4d',1.79880014225724148748e+09,0,'{"counts":{"done":2},"ended_at":1798800142.6562376}');
-INSERT INTO "submissions" VALUES(2,'root','b06769184da3d1e1a11ae8ee3f3a9f07',1.79880014274711298944e+09,0,'{"counts":{"failed":1},"ended_at":1798800143.0446324}');
-INSERT INTO "submissions" VALUES(3,'root','1d5bdff367213fba933a660a20015188',1.79880014312553215024e+09,0,'{"counts":{"cancelled":1},"unplaced":{"cancelled":{"runs":[[0,0]]}},"endings":{"cancelled":{"cause":"cancelled","reason":"cancelled on request"}},"ended_at":1798800143.4249423}');
-INSERT INTO "submissions" VALUES(4,'root','4d2b3b2b4f1065ef959c87fe4b30fe9b',1.79880014348607635498e+09,1,'{"counts":{"running":1}}');
-INSERT INTO "submissions" VALUES(5,'root','323cd7736ca6c1da941aaa46b1fea003',1.79880014355982446663e+09,1,'{"counts":{"waiting":1},"unplaced":{"waiting":{"runs":[[0,0]]}},"awaiting":[{"runs":[[0,0]]}]}');
-INSERT INTO "submissions" VALUES(6,'root','37fdb9d0cb5d643ddf19c25891b1274e',1.79880014370826148985e+09,1,'{"counts":{"held":1},"unplaced":{"held":{"runs":[[0,0]]}},"manifests":[["74a30ea025f7f8888b3808e1",{"runs":[[0,0]]}]]}');
+INSERT INTO "submissions" VALUES(1,'root','3a1dbb2ee4e5e49b068004bcef6ee489',1.79880147008952593797e+09,0,'{"counts":{"done":2},"ended_at":1798801470.4395459}');
+INSERT INTO "submissions" VALUES(2,'root','dbeb99260b928dbc4cc9e790e7d75ebf',1.79880147056689953808e+09,0,'{"counts":{"failed":1},"ended_at":1798801470.8073862}');
+INSERT INTO "submissions" VALUES(3,'root','9aea7c228ca7678db23d8b105d8674b1',1.79880147087975215914e+09,0,'{"counts":{"cancelled":1},"unplaced":{"cancelled":{"runs":[[0,0]]}},"endings":{"cancelled":{"cause":"cancelled","reason":"cancelled on request"}},"ended_at":1798801471.3349698}');
+INSERT INTO "submissions" VALUES(4,'root','b2e962f180c0db2311a3767647ad199a',1.79880147144240283962e+09,1,'{"counts":{"running":1}}');
+INSERT INTO "submissions" VALUES(5,'root','f8a8acd17c0cc514c27d2f2ecaa7aa02',1.79880147147309112556e+09,1,'{"counts":{"waiting":1},"unplaced":{"waiting":{"runs":[[0,0]]}},"awaiting":[{"runs":[[0,0]]}]}');
+INSERT INTO "submissions" VALUES(6,'root','da1b3b755bdb58053ead15a90d305748',1.79880147153462147712e+09,1,'{"counts":{"held":1},"unplaced":{"held":{"runs":[[0,0]]}},"manifests":[["a9c7347a13b57480cd650ad4",{"runs":[[0,0]]}]]}');
+CREATE TABLE suspensions (
+	owner TEXT NOT NULL, 
+	record TEXT NOT NULL, 
+	PRIMARY KEY (owner)
+);
 CREATE TABLE tenure (
 	holder TEXT NOT NULL, 
 	commits BIGINT NOT NULL, 
@@ -147,31 +152,31 @@ CREATE TABLE transitions (
 	number INTEGER NOT NULL, 
 	record TEXT NOT NULL
 );
-INSERT INTO "transitions" VALUES(1,1,'{"time":1798800142.2572415,"job":[1,null],"state":"waiting","reason":"submitted","site":null,"indices":{"runs":[[1,2]]}}');
-INSERT INTO "transitions" VALUES(2,1,'{"time":1798800142.2572415,"job":[1,1],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(3,1,'{"time":1798800142.2572415,"job":[1,2],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(4,1,'{"time":1798800142.4648638,"job":[1,1],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(5,1,'{"time":1798800142.4648638,"job":[1,2],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(6,1,'{"time":1798800142.5581005,"job":[1,1],"state":"running","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(7,1,'{"time":1798800142.5581005,"job":[1,1],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(8,1,'{"time":1798800142.5581005,"job":[1,2],"state":"running","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(9,1,'{"time":1798800142.5581005,"job":[1,2],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(10,1,'{"time":1798800142.6562376,"job":[1,1],"state":"done","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(11,1,'{"time":1798800142.6562376,"job":[1,2],"state":"done","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(12,2,'{"time":1798800142.747113,"job":[2,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(13,2,'{"time":1798800142.747113,"job":[2,null],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(14,2,'{"time":1798800142.8631854,"job":[2,null],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(15,2,'{"time":1798800142.9644406,"job":[2,null],"state":"running","reason":null,"site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(16,2,'{"time":1798800142.9644406,"job":[2,null],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(17,2,'{"time":1798800143.0446324,"job":[2,null],"state":"failed","reason":"it exited with code 3","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(18,3,'{"time":1798800143.1255322,"job":[3,null],"state":"held","reason":"held on request; `broker release` lets it go","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(19,3,'{"time":1798800143.4249423,"job":[3,null],"state":"cancelled","reason":"cancelled on request","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(20,4,'{"time":1798800143.4860764,"job":[4,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(21,4,'{"time":1798800143.4860764,"job":[4,null],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(22,5,'{"time":1798800143.5598245,"job":[5,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(23,4,'{"time":1798800143.6599672,"job":[4,null],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
-INSERT INTO "transitions" VALUES(24,6,'{"time":1798800143.7082615,"job":[6,null],"state":"held","reason":"held on request; `broker release` lets it go","site":null,"indices":null}');
-INSERT INTO "transitions" VALUES(25,4,'{"time":1798800143.7240129,"job":[4,null],"state":"running","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(1,1,'{"time":1798801470.089526,"job":[1,null],"state":"waiting","reason":"submitted","site":null,"indices":{"runs":[[1,2]]}}');
+INSERT INTO "transitions" VALUES(2,1,'{"time":1798801470.089526,"job":[1,1],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(3,1,'{"time":1798801470.089526,"job":[1,2],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(4,1,'{"time":1798801470.2792885,"job":[1,1],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(5,1,'{"time":1798801470.2792885,"job":[1,2],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(6,1,'{"time":1798801470.3775585,"job":[1,1],"state":"running","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(7,1,'{"time":1798801470.3775585,"job":[1,1],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(8,1,'{"time":1798801470.3775585,"job":[1,2],"state":"running","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(9,1,'{"time":1798801470.3775585,"job":[1,2],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(10,1,'{"time":1798801470.4395459,"job":[1,1],"state":"done","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(11,1,'{"time":1798801470.4395459,"job":[1,2],"state":"done","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(12,2,'{"time":1798801470.5668995,"job":[2,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(13,2,'{"time":1798801470.5668995,"job":[2,null],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(14,2,'{"time":1798801470.6736403,"job":[2,null],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(15,2,'{"time":1798801470.750463,"job":[2,null],"state":"running","reason":null,"site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(16,2,'{"time":1798801470.750463,"job":[2,null],"state":"staging-out","reason":"its files are on their way from here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(17,2,'{"time":1798801470.8073862,"job":[2,null],"state":"failed","reason":"it exited with code 3","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(18,3,'{"time":1798801470.8797522,"job":[3,null],"state":"held","reason":"held on request; `broker release` lets it go","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(19,3,'{"time":1798801471.3349698,"job":[3,null],"state":"cancelled","reason":"cancelled on request","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(20,4,'{"time":1798801471.4424028,"job":[4,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(21,4,'{"time":1798801471.4424028,"job":[4,null],"state":"staging-in","reason":"its files are on their way to here","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(22,5,'{"time":1798801471.4730911,"job":[5,null],"state":"waiting","reason":"submitted","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(23,4,'{"time":1798801471.4997594,"job":[4,null],"state":"queued","reason":"in here''s queue default","site":"here","indices":null}');
+INSERT INTO "transitions" VALUES(24,6,'{"time":1798801471.5346215,"job":[6,null],"state":"held","reason":"held on request; `broker release` lets it go","site":null,"indices":null}');
+INSERT INTO "transitions" VALUES(25,4,'{"time":1798801471.544326,"job":[4,null],"state":"running","reason":null,"site":"here","indices":null}');
 CREATE TABLE usage (
 	hour INTEGER NOT NULL, 
 	owner TEXT NOT NULL, 
@@ -184,7 +189,7 @@ CREATE TABLE usage (
 	cost DOUBLE NOT NULL, 
 	PRIMARY KEY (hour, owner, project, site)
 );
-INSERT INTO "usage" VALUES(499666,'root','','here',3,0.02,0.0,8.19045543670654296875e-01,0.0);
+INSERT INTO "usage" VALUES(499667,'root','','here',3,0.05,0.0,7.59628534317016601562e-01,0.0);
 CREATE INDEX submissions_by_key ON submissions ("key");
 CREATE INDEX submissions_by_live ON submissions (live, number);
 CREATE INDEX transitions_by_number ON transitions (number);
