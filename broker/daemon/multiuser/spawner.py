@@ -1,4 +1,4 @@
-"""The only part of a shared service that stays root. It is run as a script, with the standard library alone.
+"""The only part of a shared service that stays root. It is run as a script, and uses no third-party code.
 
 Each request on its input is a uid, with a socket and a pipe. It starts a worker for that user on those.
 A uid with only a socket asks whether that account is locked or has expired.
@@ -13,6 +13,8 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+
+from broker.daemon.multiuser.cgroups import delegate_cgroup
 
 FIRST_UID, NOBODY = 1000, 65534
 USABLE = "is usable"
@@ -86,7 +88,9 @@ def _main(service_uid: int) -> None:
         channel, errors = descriptors
         workers = [worker for worker in workers if worker.poll() is None]
         try:
-            workers.append(_start(int(uid), service_uid, channel, errors))
+            worker = _start(int(uid), service_uid, channel, errors)
+            delegate_cgroup(int(uid), worker.pid)
+            workers.append(worker)
         except (OSError, KeyError, ValueError) as error:
             os.write(errors, f"it cannot be started: {error}\n".encode())
         os.close(channel)
