@@ -48,7 +48,7 @@ class Person:
 
     def log_out(self):
         command = ["ssh", "-F", "ssh_config", "-O", "exit", f"{self.name}@guest"]
-        subprocess.run(command, cwd=self._directory, capture_output=True, check=True)
+        subprocess.run(command, cwd=self._directory, capture_output=True)
 
     def write(self, path, text):
         self(f"printf %s {shlex.quote(text)} >{path}")
@@ -93,6 +93,8 @@ class Guest:
                 yield self
             finally:
                 self.root.attempt(f"journalctl --no-pager >/lab/journal-{box.pid}; sync")
+                for master in self.directory.glob("master-*"):
+                    Person(self.directory, master.name.removeprefix("master-")).log_out()
                 box.kill()
 
 
