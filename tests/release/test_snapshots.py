@@ -51,7 +51,7 @@ def test_the_manual_shows_what_is_recorded(name, pattern):
 @pytest.mark.parametrize(
     ("name", "owner", "attribute", "replacement", "lost"),
     [
-        ("cli", ps, "arguments", ps.arguments[:-1], "ps: --json"),
+        ("cli", ps, "arguments", ps.arguments[:-1], "ps: --label VALUE"),
         ("cli", ps, "arguments", (*ps.arguments, argument("--x", required=True)), "ps: requires 0"),
         ("config", settings, "_QUEUE_READERS", {"enabled": values.flag}, "sites.NAME.qos"),
         ("config", values, "period", values.count, 'sites.NAME.poll = "90s"'),
