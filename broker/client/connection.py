@@ -64,6 +64,7 @@ class Connection:
 
             self.tls, self.autostart = tls.TlsEndpoint(url), False
         self.gateway = self.ssh or self.tls
+        self._was_reached = False
 
     def __del__(self) -> None:
         for peer in self._spare.values():
@@ -77,6 +78,7 @@ class Connection:
         return self.tls.dial() if self.tls else dial(self.socket)
 
     def lost(self) -> ConnectionLostError:
+        self._was_reached = False
         return ConnectionLostError(f"the log of {self.gateway.url}" if self.gateway else self.paths.log)
 
     def _listens(self) -> bool:
@@ -144,12 +146,13 @@ class Connection:
         """Yield the reply's body as it comes, without retrying. Raise ConnectionLostError if it is cut."""
         # The daemon may close a spare socket at any moment, so only repeatable requests use one.
         peer = (self._take_spare() if request.repeatable else None) or self._dial()
-        if not peer:
+        # A link that is cut between two requests gets the same patience as one that is cut during a request.
+        if not peer and not (self.ssh and self._was_reached and request.repeatable):
             self.ensure_listener()
             peer = self._dial()
         if not peer:
             raise self.lost()
-        is_kept = False
+        self._was_reached, is_kept = True, False
         try:
             message = _encode(request, last=bool(self.tls))
             with (self.tls.exchange if self.tls else _exchange)(peer, message) as reply:

@@ -5,6 +5,8 @@ import os
 import pwd
 import re
 import urllib.request
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -56,11 +58,19 @@ def test_a_chain_goes_on_while_the_laptop_is_cut_off(gateway, laptop):
     laptop("fetch", first)
 
 
+def is_connected(process):
+    sockets = map(str.split, Path("/proc/net/unix").read_text().splitlines())
+    connected = {f"socket:[{fields[6]}]" for fields in sockets if fields[5] == "03"}
+    with suppress(FileNotFoundError):
+        return any(os.readlink(each) in connected for each in Path(f"/proc/{process.pid}/fd").iterdir())
+
+
 @pytest.mark.slow
 def test_a_wait_outlasts_the_link_and_the_daemon(gateway, laptop):
     job = laptop.submit("--", *gated(gate := gateway.home / "later", "echo begun", "echo made >result"))
     with laptop.start("wait", job) as waiting, laptop.start("logs", "-f", job) as following:
         assert following.stdout.readline() == "begun\n"
+        until(lambda: is_connected(waiting))  # A first login that fails is reported at once.
         gateway.sshd.stop()
         gateway("stop")
         gateway.sshd.start()
