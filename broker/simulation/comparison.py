@@ -19,9 +19,12 @@ class Service(Struct, frozen=True):
     p95_wait_s: float
 
     @classmethod
-    def of(cls, starts: Sequence[Start]) -> "Service":
+    def of(cls, starts: Sequence[Start], top_speed: float = 1) -> "Service":
+        """A slowdown compares with the run time at the fastest site, so a slow site counts as a delay."""
         waits = sorted(start.wait_s for start in starts)
-        slowdown = fmean(max((wait + job.run_s) / max(job.run_s, BOUND_S), 1) for job, _, wait in starts)
+        slowdown = fmean(
+            max((wait_s + run_s) / max(job.run_s / top_speed, BOUND_S), 1) for job, _, wait_s, run_s in starts
+        )
         return cls(slowdown, fmean(waits), waits[math.ceil(0.95 * len(waits)) - 1])
 
     @classmethod

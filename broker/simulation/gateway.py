@@ -30,7 +30,9 @@ class Gateway:
         self._grid = grid
         self._engine = Engine(LiveRecords(), seed=grid.scenario.seed, now=_EPOCH, policies=lambda _: policy)
         self._sites = {site.name: site for site in grid.sites}
-        self._settings = {name: SiteSettings(name=name, poll=_POLL_S) for name in self._sites}
+        self._settings = {
+            site.name: SiteSettings(name=site.name, poll=_POLL_S, speed=site.speed) for site in grid.sites
+        }
         self._may_move = scheduling.max_moves > 0
         self._jobs: dict[int, Arrival] = {}  # by number, until they start
         self._numbers: dict[Place, int] = {}  # of the jobs whose tickets are still to be won
@@ -144,7 +146,7 @@ class Gateway:
             self._numbers[place] = number
             claim, end = partial(self._claim, site, place), partial(self._end, site, place)
             self._tasks[place], self._tickets[place] = (
-                Task(self._jobs[number], claim, end),
+                Task(self._jobs[number], claim, end, next(q for q in site.queues if q.name == action.allocation.queue)),
                 AttemptStatus(place),
             )
         self._post(events.Uploaded(site.name, action.allocation.token))
@@ -170,7 +172,7 @@ class Gateway:
 
     def _end(self, site: Cluster, place: Place, task: Task) -> None:
         del self._tasks[place]
-        record = ExitRecord(0, walltime_s=task.job.run_s)
+        record = ExitRecord(0, walltime_s=task.job.run_s / site.speed)
         self._tickets[place] = AttemptStatus(place, claimed_by=_native_id(place), record=record)
         self._post(events.Sighted(site.name, (self._tickets[place],)))
 
@@ -209,12 +211,16 @@ def _native_id(place: Place) -> str:
 
 
 def _survey(site: Cluster, load: SiteLoad) -> events.Surveyed:
-    queue = Queue(
-        name="batch",
-        machines=("pool",),
-        is_default=True,
-        pending_jobs=load.pending_jobs,
-        pending_cpus=load.pending_cpus,
+    queues = tuple(
+        Queue(
+            name=queue.name,
+            machines=("pool",),
+            is_default=queue is site.queues[-1],
+            max_walltime_s=queue.max_s,
+            pending_jobs=len(backlog),
+            pending_cpus=sum(backlog),
+        )
+        for queue, backlog in zip(site.queues, load.backlogs, strict=True)
     )
     machine = Machine(name="pool", cpus=site.cpus, free_cpus=load.free_cpus)
-    return events.Surveyed(site.name, "virtual", True, Inventory(queues=(queue,), machines=(machine,)))
+    return events.Surveyed(site.name, "virtual", True, Inventory(queues=queues, machines=(machine,)))

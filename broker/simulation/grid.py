@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from broker.model.errors import WrongStateError
 from broker.model.units import plural
-from broker.simulation.cluster import Cluster, Task
+from broker.simulation.cluster import Cluster, PrioritisedCluster, Task
 from broker.simulation.workload import Arrival, Scenario
 
 CALL_S = 0.5  # An upload, a submit, a recall or a cancel takes this long for every placer.
@@ -20,8 +20,11 @@ class SiteLoad(NamedTuple):
     """What an inventory shows. No placer learns more than this of other people's load."""
 
     free_cpus: int
-    pending_jobs: int
-    pending_cpus: int
+    backlogs: tuple[tuple[int, ...], ...]  # For each queue, these are the CPUs of each pending job.
+
+    @property
+    def pending_cpus(self) -> int:
+        return sum(map(sum, self.backlogs))
 
 
 class Placer(Protocol):
@@ -36,12 +39,16 @@ class Start(NamedTuple):
     job: Arrival
     site: str
     wait_s: float
+    run_s: float  # at that site's speed
 
 
 class Grid:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, self.now = scenario, 0.0
-        self.sites = [Cluster(f"site{at}", cpus) for at, cpus in enumerate(scenario.cpus, 1)]
+        kind = PrioritisedCluster if scenario.prioritised else Cluster
+        sizes = zip(scenario.cpus, scenario.speeds, strict=True)
+        self.sites = [kind(f"site{at}", cpus, speed) for at, (cpus, speed) in enumerate(sizes, 1)]
+        self.submits = 0  # of our jobs, each copy and each move included
         self.starts: list[Start] = []  # of the jobs that count
         self._events: list[tuple[float, int, Callable[[], object]]] = []
         self._order = count()
@@ -76,13 +83,21 @@ class Grid:
         heapq.heappush(self._events, (self.now + delay_s, next(self._order), work))
 
     def enqueue(self, site: Cluster, task: Task) -> None:
-        site.add(task)
+        self.submits += task.job.site is None
+        site.add(task, self.now)
         self._schedule(site)
 
     def cancel(self, site: Cluster, task: Task) -> None:
-        if task in site.pending:
-            site.remove(task)
+        if task in site.pending or (task.is_held and task in site.running):
+            site.remove(task, self.now)
             self._schedule(site)
+
+    def release(self, site: Cluster, task: Task) -> None:
+        """Run the job of a task that has its CPUs."""
+        task.is_held, run_s = False, task.job.run_s / site.speed
+        if task.job.counted:
+            self.starts.append(Start(task.job, site.name, self.now - task.job.time, run_s))
+        self.after(run_s, partial(self._end, site, task))
 
     def _advance(self) -> None:
         self.now, _, work = heapq.heappop(self._events)
@@ -96,13 +111,12 @@ class Grid:
 
     def _schedule(self, site: Cluster) -> None:
         for task in site.schedule(self.now):
-            if task.job.counted:
-                self.starts.append(Start(task.job, site.name, self.now - task.job.time))
-            self.after(task.job.run_s, partial(self._end, site, task))
+            if not task.is_held:
+                self.release(site, task)
         self._note_change(site)
 
     def _end(self, site: Cluster, task: Task) -> None:
-        site.remove(task)
+        site.remove(task, self.now)
         if task.on_end:
             task.on_end(task)
         self._schedule(site)
@@ -117,4 +131,11 @@ class Grid:
 
     def _survey(self, site: Cluster) -> None:
         self._changed.discard(site)
-        self._placer.surveyed(site, SiteLoad(site.free_cpus, len(site.pending), site.pending_cpus))
+        self._placer.surveyed(site, _load_of(site))
+
+
+def _load_of(site: Cluster) -> SiteLoad:
+    """Like Slurm's inventory, this leaves out the jobs that a limit holds back."""
+    competing = [task for task in site.pending if not site.is_at_limit(task)]
+    backlogs = (tuple(task.job.cpus for task in competing if task.queue is queue) for queue in site.queues)
+    return SiteLoad(site.free_cpus, tuple(backlogs))

@@ -1,4 +1,7 @@
-"""Read a trace in the Standard Workload Format: a job on each line, 18 numbers, -1 for what is unknown."""
+"""Read a trace in the Standard Workload Format: a job on each line, 18 numbers, -1 for what is unknown.
+
+Some sites add columns of their own, which are ignored.
+"""
 
 import gzip
 import io
@@ -84,7 +87,7 @@ def _lines(path: str) -> Iterator[tuple[int, str]]:
 
 
 def _job(words: list[str], where: str) -> TraceJob | None:
-    if len(words) != _FIELDS:
+    if len(words) < _FIELDS:
         raise InvalidError(
             f"{where}: the line has {plural(len(words), 'field')}; the Standard Workload Format has "
             f"{_FIELDS} numbers between blanks, and a comment starts with ;"
@@ -103,7 +106,8 @@ def _number(words: list[str], at: int, where: str) -> float:
         value = float(words[at])
     except ValueError:
         value = math.nan
-    if value == -1 or 0 <= value <= most:
+    # Logs give a job that has no end a run time of 0 minus its start.
+    if value == -1 or 0 <= value <= most or (at == _RUN and value < 0):
         return value
     raise InvalidError(
         f"{where}: field {at + 1} ({name}) is {words[at][:40]!r}; "

@@ -4,12 +4,15 @@ import math
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
+from statistics import fmean
 from typing import NamedTuple
 
 from broker.model.errors import InvalidError
 from broker.simulation.swf import TraceJob
 
 MAX_OVERHANG = 100  # One job may run for at most this many periods.
+SPEEDS = (1, 1.3, 1.1, 1.5, 1.2)  # Prioritised sites take these in turn. None is slower than the trace's own.
 
 
 class Setting(NamedTuple):
@@ -17,6 +20,7 @@ class Setting(NamedTuple):
     load: float = 0.7
     ours: float = 0.5  # the share of the jobs
     refresh_s: float = 60  # between two inventories of a site
+    prioritised: bool = False
 
 
 class Arrival(NamedTuple):
@@ -35,6 +39,11 @@ class Scenario(NamedTuple):
     period_s: float
     refresh_s: float
     seed: int
+    prioritised: bool = False
+
+    @property
+    def speeds(self) -> list[float]:
+        return _speeds(len(self.cpus), self.prioritised)
 
 
 def build_scenario(jobs: Sequence[TraceJob], setting: Setting, seed: int) -> Scenario:
@@ -46,9 +55,12 @@ def build_scenario(jobs: Sequence[TraceJob], setting: Setting, seed: int) -> Sce
             f"the jobs are submitted within {span:g} s, too short a time to make a load; give a longer trace"
         )
     work = sum(job.cpus * job.run_s for job in jobs)
-    cpus = _site_cpus(setting.sizes, work / span / setting.load, max(job.cpus for job in jobs))
-    period = work / sum(cpus) / setting.load
-    weights = _balancing_weights(jobs, cpus)
+    speeds = _speeds(len(setting.sizes), setting.prioritised)
+    wanted = work / span / setting.load / fmean(speeds, setting.sizes)
+    cpus = _site_cpus(setting.sizes, wanted, max(job.cpus for job in jobs))
+    powers = [size * speed for size, speed in zip(cpus, speeds, strict=True)]
+    period = work / sum(powers) / setting.load
+    weights = _balancing_weights(jobs, cpus, powers)
     rng = random.Random(seed)
 
     def tied(job: Arrival) -> Arrival:
@@ -66,7 +78,11 @@ def build_scenario(jobs: Sequence[TraceJob], setting: Setting, seed: int) -> Sce
     arrivals += [job if at in ours else tied(job) for at, job in enumerate(present)]
     arrivals += [tied(job._replace(time=job.time + period, counted=False)) for job in present]
     arrivals.sort(key=lambda job: job.time)
-    return Scenario(cpus, arrivals, period, setting.refresh_s, seed)
+    return Scenario(cpus, arrivals, period, setting.refresh_s, seed, setting.prioritised)
+
+
+def _speeds(sites: int, prioritised: bool) -> list[float]:
+    return list(islice(cycle(SPEEDS if prioritised else (1,)), sites))
 
 
 def _with_time_limits(jobs: Sequence[TraceJob]) -> list[TraceJob]:
@@ -88,16 +104,16 @@ def _site_cpus(sizes: Sequence[float], wanted: float, widest: int) -> tuple[int,
     return tuple(max(round(size * unit), 1) for size in sizes)
 
 
-def _balancing_weights(jobs: Sequence[TraceJob], cpus: Sequence[int]) -> list[float]:
+def _balancing_weights(jobs: Sequence[TraceJob], cpus: Sequence[int], powers: Sequence[float]) -> list[float]:
     """Return weights that load all sites alike, although only the large ones can take wide jobs."""
     work: Counter[int] = Counter()
     for job in jobs:
         work[min(size for size in cpus if size >= job.cpus)] += math.ceil(job.cpus * job.run_s)
-    weights = [float(size) for size in cpus]
+    weights = list(powers)
     for _ in range(30):
         able = {need: sum(w for w, size in zip(weights, cpus, strict=True) if size >= need) for need in work}
         drawn = [sum(work[need] / able[need] for need in work if need <= size) for size in cpus]
-        weights = [size / each if each else 0 for size, each in zip(cpus, drawn, strict=True)]
+        weights = [power / each if each else 0 for power, each in zip(powers, drawn, strict=True)]
     return weights
 
 
