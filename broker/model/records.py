@@ -256,4 +256,4 @@ class Changes(Struct):
 
     def __len__(self) -> int:
         of_jobs = len(self.submissions) + len(self.jobs) + len(self.allocations)
-        return of_jobs + len(self.sites) + len(self.data_sets)
+        return of_jobs + len(self.sites) + len(self.data_sets) + len(self.usage)

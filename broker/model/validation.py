@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from broker.model.environments import Environment
 from broker.model.errors import InvalidError
-from broker.model.indices import MAX_ARRAY_SIZE, MAX_INDEX, Indices
+from broker.model.indices import MAX_ARRAY_SIZE
 from broker.model.placeholders import ARRAY_ID, INDEX, JOB_ID, OUT_DIR_ID, PLACEHOLDER
 from broker.model.resources import Resources
 from broker.model.spec import Array, JobSpec, Workplace
@@ -190,9 +190,7 @@ def _environment_problems(environment: Environment, array: Array | None) -> Iter
 
 
 def _array_problems(array: Array) -> Iterator[str]:
-    runs = array.indices.runs
-    in_order = all(0 <= first <= last <= MAX_INDEX for first, last in runs)
-    if not runs or not in_order or array.indices | Indices() != array.indices:
+    if not array.indices.is_well_formed:
         yield "the array's indices must be rising, separate ranges such as [[1, 5], [9, 9]]"
     elif len(array.indices) > MAX_ARRAY_SIZE:
         yield f"an array holds at most {MAX_ARRAY_SIZE:,} jobs; split it"

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from broker.engine.state.alarms import Alarms
 from broker.engine.state.catalogue import Catalogue
 from broker.engine.state.shape_queue import LiveSubmission, ShapeQueue
-from broker.engine.state.site import Site
+from broker.engine.state.site import MarkedSites, Site
 from broker.engine.state.site_changes import SiteChangeTracker
 from broker.engine.state.usage import UsageLedger, usage_of
+from broker.engine.state.waiting_line import WaitingLine
 from broker.matching.history import History
 from broker.matching.policies import Policy
 from broker.model.actions import Action
@@ -50,8 +51,10 @@ class World:
         self.scheduling = Scheduling()
         self.policies, self.policy = policies, policies(self.scheduling.policy)
         self.history = History()
-        self.usage = UsageLedger(snapshot.usage)
+        self.usage = UsageLedger(snapshot.usage, now)
         self.site_changes = SiteChangeTracker()
+        self.marked_sites = MarkedSites({}, {})
+        self.line = WaitingLine()
         self.turn = 0  # See Prospect.last_turn.
         self.next_number = snapshot.next_number
         self._random = random.Random(seed)
@@ -100,7 +103,7 @@ class World:
     # Sites and allocations
 
     def add_site(self, record: SiteRecord) -> Site:
-        site = self.sites[record.name] = Site(record)
+        site = self.sites[record.name] = Site(record, self.marked_sites)
         return site
 
     def save_site(self, site: Site) -> None:
@@ -163,7 +166,8 @@ class World:
         spec, number = submission.spec, submission.number
         shape = spec.shape(submission.owner)
         if not (shape_queue := self.shape_queues.get(shape)):
-            shape_queue = self.shape_queues[shape] = ShapeQueue(shape, self.scheduling.ageing)
+            shape_queue = ShapeQueue(shape, self.scheduling.ageing, on_change=self.line.note_change)
+            self.shape_queues[shape] = shape_queue
         shape_queue.submission_count += 1
         submission.spec = shape_queue.latest_spec = spec.sharing(shape_queue.latest_spec or spec)
         for state, count in submission.counts.items():
@@ -284,7 +288,7 @@ class World:
 
     def _track_usage(self, job: Job) -> None:
         shape = self.submissions[job.id.number].shape_queue.shape
-        self.usage.track(job, shape, self.history.run_s(shape))
+        self.usage.track(job, shape, self.history.run_s(shape), self.now)
 
     def _book_usage(self, live: LiveSubmission, job: Job) -> None:
         site = self.sites[job.attempt.site]
