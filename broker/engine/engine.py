@@ -97,6 +97,7 @@ class Engine:
             yield from self._refresh_submissions()
             world.needs_placement = False
         self._dispatch()
+        world.changes.timings = world.history.to_save(world.now)
         step = Step(world.changes, answers, world.actions)
         world.changes, world.actions = Changes(), []
         return step

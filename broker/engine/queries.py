@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from broker.engine import explain
+from broker.engine.expected_start import expected_start
 from broker.engine.requests import submit
 from broker.engine.state.penalties import WHOLE_SITE
 from broker.engine.state.site import Site
@@ -23,7 +24,7 @@ from broker.model.sites import SiteSettings, login_owner
 from broker.model.spec import JobSpec
 from broker.model.states import AT_GATEWAY, AT_SITE, Health, State
 from broker.model.units import HOUR
-from broker.model.views import Ahead, UserView, Verdict
+from broker.model.views import Ahead, ExpectedStart, UserView, Verdict
 
 _TRIAL_TOKEN = "b" + "0" * 13
 
@@ -53,6 +54,7 @@ class Prospects(Struct, frozen=True):
     verdicts: list[Verdict] = []
     ahead: Ahead | None = None
     advice: list[str] = []
+    start: ExpectedStart | None = None
 
 
 class Queries:
@@ -153,7 +155,8 @@ class Queries:
             return Prospects()
         match = explain.last_match(world, live, is_waiting)
         ahead = explain.ahead_of(world, live, job_id) if is_waiting else None
-        return Prospects(match.time, match.verdicts, ahead, explain.advice(world, live, job_id))
+        start = expected_start(world, live, job_id, ahead)
+        return Prospects(match.time, match.verdicts, ahead, explain.advice(world, live, job_id), start)
 
     def has_shape(self, shape: Shape) -> bool:
         """Tell whether an unfinished job has this shape, which has then passed a trial already."""

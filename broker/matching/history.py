@@ -1,7 +1,12 @@
-"""Recent waits, run times and transfer times. They only refine estimates, so a restart may forget them."""
+"""Recent waits, run times and transfer times. The waits and the run times are stored."""
 
-from collections.abc import Hashable
+import hashlib
+from collections.abc import Iterable
+from functools import lru_cache
 
+from msgspec.json import encode
+
+from broker.model.records import Timing
 from broker.model.resources import Shape
 from broker.model.units import MIB
 
@@ -9,6 +14,9 @@ from broker.model.units import MIB
 TYPICAL_RUN_S = 1800
 WEIGHT_OF_LATEST = 0.3
 MOST_KEYS = 10_000
+STARTS_KEPT = 60  # for each site and size of job
+PROMPT_S = 10  # A job that starts within this time has not really waited.
+SAVE_PERIOD_S = 10  # A busy daemon would otherwise rewrite the same rows in every commit.
 TYPICAL_BYTES_PER_S = 20e6  # This holds for a site until a transfer to it has been measured.
 LEAST_MEASURED = 8 * MIB  # A smaller transfer shows the site's latency, and not its rate.
 
@@ -19,37 +27,88 @@ def rate_after(rate: float | None, size: int, seconds: float) -> float:
     return 1 / (1 / rate + WEIGHT_OF_LATEST * (latest - 1 / rate) if rate else latest)
 
 
-class Averages(dict[Hashable, float]):
-    """Moving averages by key. When there are too many, the least recently updated is dropped."""
-
-    def add(self, key: Hashable, value: float) -> None:
-        old = self.pop(key, value)
-        self[key] = old + WEIGHT_OF_LATEST * (max(value, 0) - old)
-        if len(self) > MOST_KEYS:
-            del self[next(iter(self))]
+def _averaged(old: float | None, latest: float) -> float:
+    latest = max(latest, 0)
+    return latest if old is None else old + WEIGHT_OF_LATEST * (latest - old)
 
 
 class History:
-    def __init__(self) -> None:
-        self._waits, self._runs, self._transfers = Averages(), Averages(), Averages()
+    """When it has too many keys, it drops the one that it updated least recently."""
+
+    def __init__(self, stored: Iterable[Timing] = ()) -> None:
+        self._timings = {each.key: each for each in sorted(stored, key=lambda each: each.serial)}
+        self._serial = max((each.serial for each in self._timings.values()), default=0)
+        self._unsaved: dict[str, Timing | None] = {}
+        self._saved_at = 0.0
+        self._transfers: dict[tuple[Shape, str], float] = {}
+
+    def to_save(self, now: float) -> dict[str, Timing | None]:
+        """Return the records that have changed, unless others were returned a moment ago."""
+        if not self._unsaved or abs(now - self._saved_at) < SAVE_PERIOD_S:
+            return {}
+        unsaved, self._unsaved, self._saved_at = self._unsaved, {}, now
+        return unsaved
 
     def note_transfer(self, shape: Shape, site: str, seconds: float) -> None:
-        self._transfers.add((shape, site), seconds)
+        self._transfers[shape, site] = _averaged(self._transfers.pop((shape, site), None), seconds)
+        if len(self._transfers) > MOST_KEYS:
+            del self._transfers[next(iter(self._transfers))]
 
     def note_wait(self, site: str, queue: str, cpus: int, seconds: float, *, started: bool) -> None:
         """A job that left unstarted shows only that the wait is longer than that."""
-        if started or seconds > (self.wait_s(site, queue, cpus) or 0):
-            self._waits.add((site, queue, cpus.bit_length()), seconds)
+        old = self.wait_s(site, queue, cpus)
+        if started or seconds > (old or 0):
+            self._put(_wait_key(site, queue, cpus), (_averaged(old, seconds),))
+
+    def note_start(self, site: str, cpus: int, seconds: float) -> None:
+        """Note how long after it was sent to this site a job started, there or anywhere else."""
+        if seconds >= PROMPT_S:
+            key = _starts_key(site, cpus)
+            self._put(key, (*self._seconds(key)[1 - STARTS_KEPT :], round(seconds)))
 
     def note_run(self, shape: Shape, seconds: float, speed: float) -> None:
-        self._runs.add(shape, seconds * speed)
+        key = _run_key(shape)
+        self._put(key, (_averaged(self._average(key), seconds * speed),))
 
     def transfer_s(self, shape: Shape, site: str) -> float:
         return self._transfers.get((shape, site), 0)
 
     def wait_s(self, site: str, queue: str, cpus: int) -> float | None:
-        return self._waits.get((site, queue, cpus.bit_length()))
+        return self._average(_wait_key(site, queue, cpus))
+
+    def starts(self, site: str, cpus: int) -> tuple[float, ...]:
+        """Return the recent waits of the jobs of about this size that did not start promptly."""
+        return self._seconds(_starts_key(site, cpus))
 
     def run_s(self, shape: Shape) -> float:
-        limit = shape.resources.walltime_s
-        return self._runs.get(shape, limit / 2 if limit else TYPICAL_RUN_S)
+        limit, learnt = shape.resources.walltime_s, self._average(_run_key(shape))
+        return learnt if learnt is not None else limit / 2 if limit else TYPICAL_RUN_S
+
+    def _seconds(self, key: str) -> tuple[float, ...]:
+        return timing.seconds if (timing := self._timings.get(key)) else ()
+
+    def _average(self, key: str) -> float | None:
+        return timing.seconds[0] if (timing := self._timings.get(key)) else None
+
+    def _put(self, key: str, seconds: tuple[float, ...]) -> None:
+        self._serial += 1
+        self._timings.pop(key, None)
+        self._timings[key] = self._unsaved[key] = Timing(key, self._serial, seconds)
+        if len(self._timings) > MOST_KEYS:
+            del self._timings[oldest := next(iter(self._timings))]
+            self._unsaved[oldest] = None
+
+
+def _wait_key(site: str, queue: str, cpus: int) -> str:
+    return f"wait {cpus.bit_length()} {site} {queue}"
+
+
+def _starts_key(site: str, cpus: int) -> str:
+    """Jobs count as alike up to a factor of 8 in CPUs, because a range needs many of them."""
+    return f"starts {(cpus.bit_length() + 1) // 3} {site}"
+
+
+@lru_cache(maxsize=MOST_KEYS)
+def _run_key(shape: Shape) -> str:
+    """The key is a digest, so that no text of a job outlasts the job in the store."""
+    return "run " + hashlib.blake2b(encode(shape, order="deterministic"), digest_size=12).hexdigest()

@@ -11,6 +11,8 @@ MIN_DEPTH = 4
 GAP_DISCOUNT = 0.01
 WEIGHT_OF_PAST = 0.01  # Past waits mislead more than they tell, so they only settle near ties.
 SHORT_S = 4 * HOUR  # A job that asks for more time is seldom backfilled.
+STANDBY_AFTER_S = 240  # After this wait, a job takes a standby even where no CPUs are idle.
+X = False
 
 Score = dict[str, float]  # A score has named parts, and the lowest sum wins.
 
@@ -74,6 +76,10 @@ class Policy(ABC):
         """
         return there.starts_at_once
 
+    def should_stand_by(self, here: Prospect, there: Prospect, queued_s: float, has_standby: bool) -> bool:
+        """Decide whether a job that stays queued `here` also queues `there`, instead of any other standby."""
+        return False
+
 
 class EarliestFinish(Policy):
     """The score is the number of seconds until the job's end."""
@@ -92,10 +98,22 @@ class EarliestFinish(Policy):
         return wait_s * GAP_DISCOUNT if prospect.gaps > 0 else wait_s
 
     def should_move(self, here: Prospect, there: Prospect, queued_s: float) -> bool:
-        # A job that has waited for long is likely to wait as long again.
-        staying = max(self.wait_s(here), queued_s) + here.run_s / here.site.speed
         may_slip_in = there.gaps > 0 and there.limit_s is not None and there.limit_s <= SHORT_S
-        return (there.starts_at_once or may_slip_in) and sum(self.score(there).values()) < staying
+        is_sooner = sum(self.score(there).values()) < self._staying_s(here, queued_s)
+        return (there.starts_at_once or may_slip_in) and is_sooner
+
+    def should_stand_by(self, here: Prospect, there: Prospect, queued_s: float, has_standby: bool) -> bool:
+        """Idle CPUs behind a backlog are worth a try, since only the site knows whether the job may pass."""
+        if there.starts_at_once and not X:
+            return False
+        is_worth_it = (
+            there.gaps > 0 or there.starts_at_once or (not has_standby and queued_s >= STANDBY_AFTER_S)
+        )
+        return is_worth_it and there.run_s / there.site.speed < self._staying_s(here, queued_s)
+
+    def _staying_s(self, here: Prospect, queued_s: float) -> float:
+        """A job that has waited for long is likely to wait as long again."""
+        return max(self.wait_s(here), queued_s) + here.run_s / here.site.speed
 
 
 class LeastLoaded(Policy):

@@ -219,6 +219,14 @@ class DataSet(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return site in self.copies and self.copies[site].state is CopyState.WHOLE
 
 
+class Timing(Struct, frozen=True):
+    """This is what the daemon has learnt of one kind of wait or run time: an average, or recent samples."""
+
+    key: str
+    serial: int  # A record that was changed later has a higher one.
+    seconds: tuple[float, ...]
+
+
 class LogEntry(Struct, frozen=True):
     """This is a job's change of state, before the store gives it a sequence number."""
 
@@ -240,6 +248,7 @@ class LiveRecords(Struct):
     sites: list[SiteRecord] = []
     usage: list[Usage] = []  # This is all past usage, summed by the day.
     data_sets: list[DataSet] = []
+    timings: list[Timing] = []
 
 
 class Changes(Struct):
@@ -251,9 +260,10 @@ class Changes(Struct):
     allocations: dict[str, Allocation | None] = {}  # None means that the record was removed.
     sites: dict[str, SiteRecord | None] = {}
     data_sets: dict[str, DataSet | None] = {}
+    timings: dict[str, Timing | None] = {}
     log: list[LogEntry] = []
     usage: list[Usage] = []  # These amounts are added to the stored totals.
 
     def __len__(self) -> int:
         of_jobs = len(self.submissions) + len(self.jobs) + len(self.allocations)
-        return of_jobs + len(self.sites) + len(self.data_sets) + len(self.usage)
+        return of_jobs + len(self.sites) + len(self.data_sets) + len(self.timings) + len(self.usage)

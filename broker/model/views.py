@@ -239,6 +239,14 @@ class Ahead(Struct):
     others: int  # These belong to those who have used less of their share.
 
 
+class ExpectedStart(Struct, frozen=True):
+    """The job is likely to start between these two numbers of seconds from now."""
+
+    least_s: float
+    most_s: float
+    samples: int  # The range comes from this many past waits. With 0, it is a guess from the sites' load.
+
+
 class Explanation(Struct, kw_only=True):
     id: str
     state: State
@@ -250,6 +258,7 @@ class Explanation(Struct, kw_only=True):
     scheduler_reason: str | None = None
     policy: str | None = None
     ahead: Ahead | None = None
+    expected_start: ExpectedStart | None = None
     advice: list[str] = []
 
 

@@ -2,31 +2,37 @@
 
 from functools import partial
 
+from broker.engine import explain
 from broker.engine.engine import REBALANCE_S, Engine
-from broker.matching.policies import Policy
+from broker.engine.expected_start import expected_start
+from broker.matching.policies import STANDBY_AFTER_S, Policy
 from broker.model import actions, events
 from broker.model.errors import BrokerError
 from broker.model.evidence import AttemptStatus, ExitRecord, Place
+from broker.model.ids import JobId
 from broker.model.inventory import Inventory, Machine, Queue
 from broker.model.native import Accepted, NativeJob, Phase
-from broker.model.records import LiveRecords
-from broker.model.resources import Resources
+from broker.model.records import LiveRecords, Role
+from broker.model.resources import Needs, Resources
 from broker.model.scheduling import Scheduling
 from broker.model.sites import SiteSettings
 from broker.model.spec import JobSpec
 from broker.model.states import Health
+from broker.model.views import ExpectedStart
 from broker.simulation.cluster import Cluster, Task
-from broker.simulation.grid import CALL_S, Grid, SiteLoad
+from broker.simulation.grid import CALL_S, Forecast, Grid, SiteLoad
 from broker.simulation.workload import Arrival
 
 _EPOCH = 10.0**9  # The engine treats a time of 0 as no time.
 _MOMENT_S = 0.001  # This keeps rounding from making a timer early.
+ASKED_AFTER_S = 45  # `broker why` is asked about each job that has not started by then.
 _POLL_S = 10.0**12  # No hint is lost here, so status queries would tell nothing new.
 
 
 class Gateway:
-    def __init__(self, grid: Grid, policy: Policy, scheduling: Scheduling) -> None:
+    def __init__(self, grid: Grid, policy: Policy, scheduling: Scheduling, race: int = 1) -> None:
         self.moves = 0
+        self._needs = Needs(race=race)
         self._grid = grid
         self._engine = Engine(LiveRecords(), seed=grid.scenario.seed, now=_EPOCH, policies=lambda _: policy)
         self._sites = {site.name: site for site in grid.sites}
@@ -39,6 +45,7 @@ class Gateway:
         self._tasks: dict[Place, Task] = {}
         self._tickets: dict[Place, AttemptStatus] = {}
         self._sent: set[int] = set()  # the numbers of the unstarted jobs that have left the gateway
+        self._expected: dict[int, tuple[float, ExpectedStart]] = {}  # by number, with the time of asking
         self._free_cpus: dict[str, int] = {}  # by the last inventories
         self._inbox: list[events.Event] = []
         self._unread: dict[str, tuple[float, SiteLoad]] = {}
@@ -51,11 +58,21 @@ class Gateway:
 
     def submit(self, job: Arrival) -> None:
         resources = Resources(tasks=job.cpus, walltime_s=job.requested_s)
-        answer = self._step(events.SubmitAsked(f"user{job.user}", (JobSpec(("work",), resources=resources),)))
+        spec = JobSpec(("work",), resources=resources, needs=self._needs)
+        answer = self._step(events.SubmitAsked(f"user{job.user}", (spec,)))
         if isinstance(answer, BrokerError):
             raise answer
         assert isinstance(answer, list)
         self._jobs[answer[0]] = job
+        self._grid.after(ASKED_AFTER_S, partial(self._ask_why, JobId(answer[0])))
+
+    def _ask_why(self, job: JobId) -> None:
+        if job.number in self._jobs:
+            self._step()
+            world = self._engine.world
+            live = world.submissions[job.number]
+            if expected := expected_start(world, live, job, explain.ahead_of(world, live, job)):
+                self._expected[job.number] = self._grid.now, expected
 
     def surveyed(self, site: Cluster, load: SiteLoad) -> None:
         """Take an inventory.
@@ -65,14 +82,22 @@ class Gateway:
         self._unread.pop(site.name, None)
         self._unread[site.name] = self._grid.now, load
         self._free_cpus[site.name] = load.free_cpus
-        if self._might_act(load.free_cpus):
+        if self._might_act({site.name: load.free_cpus}):
             self._step()
 
-    def _might_act(self, free_cpus: int) -> bool:
-        """Tell whether a job waits at the gateway, or a queued one could move to this many CPUs."""
-        if len(self._jobs) > len(self._sent):
-            return True
-        return self._may_move and free_cpus > 0 and any(job.cpus <= free_cpus for job in self._jobs.values())
+    def _might_act(self, free_cpus: dict[str, int]) -> bool:
+        """Tell whether a job waits at the gateway, or a queued one could try these sites' idle CPUs."""
+        return len(self._jobs) > len(self._sent) or any(
+            self._might_move(each, free_cpus) for each in self._jobs
+        )
+
+    def _might_move(self, number: int, free_cpus: dict[str, int]) -> bool:
+        cpus, world = self._jobs[number].cpus, self._engine.world
+        if not (roomy := {name for name, free in free_cpus.items() if free >= cpus}):
+            return False
+        job = world.submissions[number].jobs[0]
+        tried = (each.site for each in (*job.attempts[-1:], *job.rivals))
+        return job.moves < world.scheduling.max_moves and bool(roomy.difference(tried))
 
     def _post(self, event: events.Event) -> None:
         self._inbox.append(event)
@@ -98,17 +123,16 @@ class Gateway:
 
     def _review(self) -> None:
         self._review_is_due = False
-        if self._grid.now - self._reviewed_at >= REBALANCE_S and self._might_act(
-            max(self._free_cpus.values())
-        ):
+        if self._grid.now - self._reviewed_at >= REBALANCE_S and self._might_act(self._free_cpus):
             self._step()
 
     def _review_later(self, site: Cluster, place: Place, after_s: float) -> None:
         """Step the engine whenever a job's wait has doubled, because time alone may make the job move."""
 
         def look() -> None:
-            if (task := self._tasks.get(place)) and task in site.pending:
-                if task.job.cpus <= max(self._free_cpus.values()):
+            if (task := self._tasks.get(place)) and task in site.pending and place in self._numbers:
+                may_stand_by = STANDBY_AFTER_S <= after_s < 4 * STANDBY_AFTER_S
+                if may_stand_by or self._might_move(self._numbers[place], self._free_cpus):
                     self._step()
                 self._review_later(site, place, 2 * after_s)
 
@@ -125,6 +149,8 @@ class Gateway:
                 later(partial(self._submit, site, action))
             case actions.Recall():
                 later(partial(self._recall, site, action))
+            case actions.Choose():
+                later(partial(self._choose, site, action))
             case actions.Cancel():
                 later(partial(self._cancel, site, action))
             # No placement depends on the other actions, so their answers wait for the next step.
@@ -141,34 +167,50 @@ class Gateway:
                 raise NotImplementedError(f"virtual sites cannot carry out {type(action).__name__}")
 
     def _upload(self, site: Cluster, action: actions.Upload) -> None:
+        queue = next(each for each in site.queues if each.name == action.allocation.queue)
+        is_held = action.allocation.role is Role.RACING
         for attempt in action.attempts:
             place, number = attempt.place, attempt.job.number
-            self._numbers[place] = number
-            claim, end = partial(self._claim, site, place), partial(self._end, site, place)
-            self._tasks[place], self._tickets[place] = (
-                Task(self._jobs[number], claim, end, next(q for q in site.queues if q.name == action.allocation.queue)),
-                AttemptStatus(place),
-            )
+            if number in self._jobs:  # A standby's upload may end after its job has started.
+                self._numbers[place] = number
+                claim, end = partial(self._claim, site, place), partial(self._end, site, place)
+                self._tasks[place] = Task(self._jobs[number], claim, end, queue, is_held)
+            self._tickets[place] = AttemptStatus(place)
         self._post(events.Uploaded(site.name, action.allocation.token))
 
     def _submit(self, site: Cluster, action: actions.Submit) -> None:
         token = action.allocation.token
         places = [Place(token, slot) for slot in range(1, action.allocation.tasks + 1)]
         self._post(events.SubmitAnswered(site.name, token, Accepted(tuple(map(_native_id, places)))))
-        for place in places:
+        for place in filter(self._tasks.__contains__, places):
             self._grid.enqueue(site, self._tasks[place])
-            if self._may_move and self._tasks[place] in site.pending:
+            if self._may_move and self._tasks[place] in site.pending and not self._tasks[place].is_held:
                 self._review_later(site, place, self._settings[site.name].move_after + _MOMENT_S)
 
     def _claim(self, site: Cluster, place: Place, task: Task) -> bool:
         if self._tickets[place].recalled_as:
             return False
+        if task.is_held:
+            self._post(events.Sighted(site.name, (AttemptStatus(place, waiting=True),)))
+            return True
         number = self._numbers.pop(place)
         del self._jobs[number]
-        self._sent.remove(number)
+        if number in self._expected:
+            asked_at, expected = self._expected.pop(number)
+            self._grid.forecasts.append(
+                Forecast(self._grid.now - asked_at, expected.least_s, expected.most_s)
+            )
+        self._sent.discard(number)
         self._tickets[place] = AttemptStatus(place, claimed_by=_native_id(place))
         self._post(events.Sighted(site.name, (self._tickets[place],)))
         return True
+
+    def _choose(self, site: Cluster, action: actions.Choose) -> None:
+        self._post(events.Chosen(site.name, action.places))
+        for place in action.places:
+            task = self._tasks[place]
+            self._grid.release(site, task)
+            self._claim(site, place, task)
 
     def _end(self, site: Cluster, place: Place, task: Task) -> None:
         del self._tasks[place]
@@ -181,7 +223,7 @@ class Gateway:
         for place, name in there:
             if not self._tickets[place].claimed_by:
                 self._tickets[place] = AttemptStatus(place, recalled_as=name)
-                self._sent.remove(self._numbers.pop(place))
+                self._sent.discard(self._numbers.pop(place))
                 self.moves += 1
         self._post(events.Recalled(site.name, tuple(self._tickets[place] for place, _ in there)))
 
@@ -189,7 +231,8 @@ class Gateway:
         for place in action.places:
             if task := self._tasks.pop(place, None):
                 self._grid.cancel(site, task)
-                del self._tickets[place]
+            self._tickets.pop(place, None)
+            self._numbers.pop(place, None)
         self._post(events.Cancelled(site.name, action.places))
 
     def _poll(self, site: Cluster, places: list[Place]) -> events.Polled:
@@ -203,7 +246,9 @@ class Gateway:
             for place in places
             if place in self._tasks
         )
-        return events.Polled(site.name, tuple(self._tickets[place] for place in places), listed)
+        return events.Polled(
+            site.name, tuple(self._tickets.get(place, AttemptStatus(place)) for place in places), listed
+        )
 
 
 def _native_id(place: Place) -> str:

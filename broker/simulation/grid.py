@@ -42,6 +42,14 @@ class Start(NamedTuple):
     run_s: float  # at that site's speed
 
 
+class Forecast(NamedTuple):
+    """These are a job's remaining wait, and the range that `broker why` gave for it."""
+
+    wait_s: float
+    least_s: float
+    most_s: float
+
+
 class Grid:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, self.now = scenario, 0.0
@@ -50,6 +58,7 @@ class Grid:
         self.sites = [kind(f"site{at}", cpus, speed) for at, (cpus, speed) in enumerate(sizes, 1)]
         self.submits = 0  # of our jobs, each copy and each move included
         self.starts: list[Start] = []  # of the jobs that count
+        self.forecasts: list[Forecast] = []
         self._events: list[tuple[float, int, Callable[[], object]]] = []
         self._order = count()
         rng = random.Random(scenario.seed)

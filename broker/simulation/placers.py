@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from broker.config.policies import load_policy, policy_name
-from broker.matching.policies import LeastLoaded
+from broker.matching.policies import EarliestFinish, LeastLoaded, Prospect
 from broker.model.errors import InvalidError
 from broker.model.scheduling import Scheduling
 from broker.simulation import baselines
@@ -15,6 +15,12 @@ from broker.simulation.gridway import GridWay
 from broker.simulation.workload import Scenario
 
 PlacerFactory = Callable[[Grid], Placer]
+
+
+class _WithoutStandbys(EarliestFinish):
+    def should_stand_by(self, here: Prospect, there: Prospect, queued_s: float, has_standby: bool) -> bool:
+        return False
+
 
 DEFAULT = Scheduling().policy
 SINGLE_SITE = "best-single-site"
@@ -29,8 +35,14 @@ _BASELINES: dict[str, PlacerFactory] = {
 _PARTS_OF_DEFAULT: dict[str, PlacerFactory] = {
     "late-binding": lambda grid: Gateway(grid, LeastLoaded(), _UNMOVED),
     "no-migration": lambda grid: Gateway(grid, load_policy(DEFAULT), _UNMOVED),
+    "no-standby": lambda grid: Gateway(grid, _WithoutStandbys(), Scheduling()),
 }
-_FACTORIES: dict[str, PlacerFactory] = {**_BASELINES, **_PARTS_OF_DEFAULT, EVERYWHERE: baselines.Everywhere}
+_COPYING: dict[str, PlacerFactory] = {
+    "race-2": lambda grid: Gateway(grid, load_policy(DEFAULT), Scheduling(), race=2),
+    "race-all": lambda grid: Gateway(grid, load_policy(DEFAULT), Scheduling(), race=len(grid.sites)),
+    EVERYWHERE: baselines.Everywhere,
+}
+_FACTORIES = _BASELINES | _PARTS_OF_DEFAULT | _COPYING
 BASELINES = (SINGLE_SITE, *_BASELINES)
 REFERENCE_PLACERS = (SINGLE_SITE, *_FACTORIES)
 STANDARD = (*BASELINES, *_PARTS_OF_DEFAULT, DEFAULT)

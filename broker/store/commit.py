@@ -8,7 +8,16 @@ from sqlalchemy import Connection, Executable, Insert, Table, bindparam, delete,
 from sqlalchemy.dialects import postgresql
 
 from broker.model.ids import JobId
-from broker.model.records import Allocation, Changes, DataSet, Job, LiveRecords, SiteRecord, Submission
+from broker.model.records import (
+    Allocation,
+    Changes,
+    DataSet,
+    Job,
+    LiveRecords,
+    SiteRecord,
+    Submission,
+    Timing,
+)
 from broker.model.states import State
 from broker.store import tables, usage
 from broker.store.queries import WITH_SPEC
@@ -26,7 +35,10 @@ def _upsert(table: Table, *changeable: str) -> Insert:
 # A column that is set anew has its index rewritten, even if its value is the same.
 _PUT_SUBMISSION = _upsert(tables.submissions, "live", "progress")
 _PUT_JOB = _upsert(tables.jobs, "state", "record")
-_UPSERTS = {table: _upsert(table, "record") for table in (tables.allocations, tables.sites, tables.data_sets)}
+_UPSERTS = {
+    table: _upsert(table, "record")
+    for table in (tables.allocations, tables.sites, tables.data_sets, tables.timings)
+}
 _ADD_SPEC, _ADD_TRANSITION = insert(tables.specs), insert(tables.transitions)
 _SET_NUMBER = update(tables.installation)
 
@@ -58,6 +70,7 @@ def load(connection: Connection) -> LiveRecords:
         data_sets=[
             decode(each, type=DataSet) for each in connection.scalars(select(tables.data_sets.c.record))
         ],
+        timings=[decode(each, type=Timing) for each in connection.scalars(select(tables.timings.c.record))],
     )
 
 
@@ -81,6 +94,7 @@ def commit(connection: Connection, changes: Changes) -> None:
     _replace(connection, tables.allocations, "token", changes.allocations)
     _replace(connection, tables.sites, "name", changes.sites)
     _replace(connection, tables.data_sets, "id", changes.data_sets)
+    _replace(connection, tables.timings, "key", changes.timings)
     usage.add(connection, changes.usage)
     _write(
         connection,

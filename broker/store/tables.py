@@ -75,6 +75,7 @@ jobs = Table(
 allocations = _record_table("allocations", "token")
 sites = _record_table("sites", "name")
 data_sets = _record_table("data_sets", "id")
+timings = _record_table("timings", "key")
 logins = _record_table("logins", "owner", "site")
 
 accounts = Table(

@@ -7,6 +7,7 @@ from broker.model import events
 from broker.model.errors import WrongStateError
 from broker.model.indices import Indices
 from broker.model.native import Phase
+from broker.model.records import Gate
 from broker.model.resources import Needs
 from broker.model.spec import Array, Dependency, JobSpec
 from broker.model.states import AT_SITE, Control, State
@@ -32,6 +33,8 @@ OCCURRENCES = [
     "race decided",
     "packed run",
     "moved to a sooner site",
+    "standby queued",
+    "standby takes over",
     "further run, as asked",
 ]
 
@@ -78,8 +81,11 @@ class History(VirtualGrid):
     def commit(self, changes):
         for job in changes.jobs.values():
             self._changed_at = self.now
-            if job.moves and job.moves > self.store.jobs.get(job.id, job).moves:
-                self.count("moved to a sooner site")
+            before = self.store.jobs.get(job.id, job)
+            if job.moves > before.moves:
+                self.count("moved to a sooner site" if job.wish or not job.rivals else "standby queued")
+            if any(each.gate is Gate.CHOSEN and each.place == job.attempt.place for each in before.rivals):
+                self.count("standby takes over")
         super().commit(changes)
         self.audit.check_commit(changes, self.delivered)
 

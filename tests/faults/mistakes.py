@@ -318,6 +318,14 @@ def choose_a_second_winner():
     return instead(world.World, "choose_winner", choose)
 
 
+@mistake(TWICE, KILLED)
+def open_a_standby_before_the_recall():
+    def choose(world, job, place):
+        world.choose_winner(job, place)
+
+    return patch.object(evidence, "choose_standby", choose)
+
+
 @mistake(KILLED)
 def cancel_a_pilot_that_is_at_work():
     def answer(real, agent, action):

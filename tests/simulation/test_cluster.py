@@ -3,8 +3,8 @@ from broker.simulation.grid import Grid
 from tests.simulation.traces import job, scenario
 
 
-def start_times(cpus, *jobs):
-    grid = Grid(scenario((cpus,), *jobs))
+def start_times(cpus, *jobs, prioritised=False):
+    grid = Grid(scenario((cpus,), *jobs)._replace(prioritised=prioritised))
     grid.run(LeastLoaded(grid))
     times = {start.job: start.job.time + start.wait_s for start in grid.starts}
     return [times[each] for each in jobs]
@@ -34,5 +34,17 @@ def test_an_inventory_is_late_by_at_most_its_period():
     seen = []
     grid = Grid(scenario((4,), job(100, 500, 3, 0), job(100, 1, 2, 0)))
     grid.run(Watcher(grid))
-    assert [load for _, load in seen] == [(4, 0, 0), (1, 1, 2)]
+    assert [load for _, load in seen] == [(4, ((),)), (1, ((2,),))]
     assert 100 < seen[1][0] <= 160
+
+
+def test_a_prioritised_site_puts_light_users_and_short_jobs_first():
+    heavy, day = job(0, 9000, 8, 0), 86400
+    again, light = job(1, 10, 8, 0, requested_s=day), job(2, 10, 8, 0, requested_s=day, user=2)
+    assert start_times(8, heavy, again, light, prioritised=True) == [0, 9010, 9000]
+    assert start_times(8, heavy, again, job(2, 10, 8, 0), prioritised=True) == [0, 9010, 9000]
+
+
+def test_a_user_at_the_limit_waits_beside_idle_cpus_and_holds_nobody_up():
+    jobs = job(0, 100, 4, 0), job(1, 10, 1, 0), job(2, 900, 4, 0, user=2)
+    assert start_times(8, *jobs, prioritised=True) == [0, 100, 2]

@@ -25,8 +25,9 @@ def ours(name, made):
 
 
 @pytest.mark.parametrize("name", [*placers.REFERENCE_PLACERS, *BUILT_IN])
-def test_each_job_runs_once_within_the_cpus_of_its_site(name):
-    made = build_scenario(random_jobs(2), Setting(load=0.9), seed=3)
+@pytest.mark.parametrize("prioritised", [False, True])
+def test_each_job_runs_once_within_the_cpus_of_its_site(name, prioritised):
+    made = build_scenario(random_jobs(2, 70), Setting(load=0.9, prioritised=prioritised), seed=3)
     started = starts(name, made)
     assert sorted(start.job.time for start in started) == [
         each.time for each in made.arrivals if each.counted
@@ -35,8 +36,8 @@ def test_each_job_runs_once_within_the_cpus_of_its_site(name):
     for at, cpus in enumerate(made.cpus, 1):
         changes = sorted(
             (round(each.time + wait + after, 5), change)
-            for each, site, wait in started
-            for after, change in ((0, each.cpus), (each.run_s, -each.cpus))
+            for each, site, wait, run_s in started
+            for after, change in ((0, each.cpus), (run_s, -each.cpus))
             if site == f"site{at}"
         )
         assert max(accumulate(change for _, change in changes), default=0) <= cpus
@@ -47,8 +48,10 @@ def test_the_engine_moves_a_job_that_a_person_would_leave_stuck():
     made = scenario((4, 4), job(1, 9000, 4, 0), job(1, 500, 4, 1), job(2, 100, 4, 1), job(100, 10, 4))
     for name in ("least-loaded-at-submit", "late-binding", "no-migration"):
         assert ours(name, made) == [("site1", 8901)]
-    [(site, wait_s)] = ours(DEFAULT, made)
-    assert site == "site2" and 501 < wait_s < 501 + 60 + 5
+    [(site, wait_s)] = ours("no-standby", made)
+    assert site == "site2" and 502 < wait_s < 501 + 60 + 5
+    assert ours(DEFAULT, made) == [("site2", 502)]  # The recall and the choice take a second.
+    assert ours("race-2", made) == [("site2", 501.5)]
     assert ours(placers.EVERYWHERE, made) == [("site2", 501)]
 
 
@@ -88,7 +91,7 @@ def test_the_best_single_site_is_chosen_in_hindsight_among_those_that_fit():
 
 def test_slowdown_is_bounded_at_ten_seconds():
     def service(*pairs):
-        return Service.of([Start(job(0, run_s, 1), "a", wait_s) for wait_s, run_s in pairs])
+        return Service.of([Start(job(0, run_s, 1), "a", wait_s, run_s) for wait_s, run_s in pairs])
 
     assert service((49, 1)).slowdown == 5
     assert service((2, 1), (200, 100)).slowdown == (1 + 3) / 2
@@ -105,7 +108,17 @@ def test_a_job_goes_where_it_can_be_backfilled_though_the_line_is_longer_there()
 @pytest.mark.parametrize(("requested_s", "site"), [(3600, "site2"), (5 * 3600, "site1")])
 def test_only_a_short_job_gives_up_its_place_for_a_gap(requested_s, site):
     others = job(1, 90000, 8, 0), job(1, 90000, 6, 1), job(1, 500, 2, 1), job(2, 9000, 8, 1)
-    assert ours(DEFAULT, scenario((8, 8), *others, job(100, 10, 2, requested_s=requested_s)))[0][0] == site
+    made = scenario((8, 8), *others, job(100, 10, 2, requested_s=requested_s))
+    assert ours("no-standby", made)[0][0] == site
+    assert ours(DEFAULT, made)[0][0] == "site2"
+
+
+def test_submits_and_expected_starts_are_counted():
+    def result(name, run_s):
+        return evaluate(name, [scenario((4, 4), job(1, run_s, 4, 0), job(1, run_s, 4, 1), job(100, 10, 4))])
+
+    assert [result(name, 900).submits_per_job for name in ("no-standby", DEFAULT)] == [1, 2]
+    assert [result(DEFAULT, run_s).ranges_held for run_s in (110, 900, 10**6)] == [None, 1, 0]
 
 
 def test_skipping_idle_engine_steps_barely_changes_the_result():

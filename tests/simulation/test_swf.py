@@ -55,7 +55,7 @@ def test_compression_and_encoding_make_no_difference(read, saved):
         (GOOD + "1 2 3\n", "t.swf:2: the line has 3 fields"),
         (GOOD.replace(" 10 ", " ten "), r"t.swf:1: field 4 \(run time\) is 'ten'"),
         (GOOD.replace(" 10 ", " nan "), "field 4"),
-        (GOOD.replace(" 10 ", " -7 "), "field 4"),
+        (GOOD.replace(" 60 ", " -7 "), "field 9"),
         (GOOD.replace(" 60 ", " 1e30 "), r"field 9 \(requested time\)"),
         (gzip.compress(GOOD.encode() * 9)[:-12], "damaged gzip"),
         (gzip.compress(b"0" * 10**6), "t.swf:1: the line has over 4096 characters"),
@@ -65,6 +65,11 @@ def test_compression_and_encoding_make_no_difference(read, saved):
 def test_a_bad_trace_is_refused_with_the_place(read, data, message):
     with pytest.raises(InvalidError, match=message):
         read(data)
+
+
+def test_extra_columns_are_ignored_and_a_job_without_an_end_is_skipped(read):
+    trace = read(GOOD.rstrip() + " {7,7} q_1d 1:ppn=2#excl\n" + GOOD.replace(" 10 ", " -1359980917 "))
+    assert trace == (read(GOOD).jobs, 1)
 
 
 def test_too_many_lines_are_refused(read, monkeypatch):

@@ -90,6 +90,8 @@ def why(args: Args) -> None:
     say(f"Job {explanation['id']}{where} {verb} {state_and_reason(explanation)}")
     if explanation["ahead"]:
         print(_place_in_line(**explanation["ahead"]))
+    if explanation["expected_start"]:
+        print(_expected_start(**explanation["expected_start"]))
     if explanation["verdicts"]:
         age = elapsed(explanation["matched_at"])
         say("")
@@ -109,6 +111,13 @@ def _place_in_line(own: int, others: int) -> str:
         return "It is next in line at the gateway."
     whose = [f"{own} of yours"] * bool(own) + [f"{others} with more of their fair share left"] * bool(others)
     return f"It is number {own + others + 1} in line at the gateway, after {' and '.join(whose)}."
+
+
+def _expected_start(least_s: float, most_s: float, samples: int) -> str:
+    when = f"in {duration(least_s)} to {duration(most_s)}" if least_s >= 1 else f"within {duration(most_s)}"
+    return (
+        f"It is likely to start {when}, judged by {f'{samples} past waits' if samples else 'the load alone'}."
+    )
 
 
 def _score(parts: dict[str, float]) -> str:

@@ -18,7 +18,17 @@ from broker.simulation.workload import Setting, build_scenario
 
 MAX_SITES = MAX_SEEDS = 100
 _DEFAULTS = Setting()
-_HEADINGS = ("POLICY", "SLOWDOWN", "WAIT", "P95-WAIT", "MOVES/JOB", "OTHERS-SLOWDOWN", "OTHERS-WAIT")
+_HEADINGS = (
+    "POLICY",
+    "SLOWDOWN",
+    "WAIT",
+    "P95-WAIT",
+    "MOVES/JOB",
+    "SUBMITS/JOB",
+    "RANGE-HELD",
+    "OTHERS-SLOWDOWN",
+    "OTHERS-WAIT",
+)
 
 
 def _number(text: str) -> float:
@@ -74,6 +84,9 @@ def _image(text: str) -> Path:
     argument(
         "--ours", type=_share, default=_DEFAULTS.ours, help="the share of the jobs that we place (50%%)"
     ),
+    argument(
+        "--prioritised", action="store_true", help="give the sites fair share, limits and unlike speeds"
+    ),
     argument("--refresh", type=_period, default=_DEFAULTS.refresh_s, help="time between inventories (60s)"),
     argument("--seeds", type=_seeds, default=3, help="runs to average over (3)"),
     argument("--half", type=str.lower, choices=HALVES, help="use only this half of the jobs"),
@@ -94,7 +107,7 @@ def simulate(args: Args) -> None:
     names = list(dict.fromkeys(map(placers.known_name, typed)))
     trace = read_trace(args.trace)
     jobs = trace.half(args.half) if args.half else trace.jobs
-    setting = Setting(args.sites, args.load, args.ours, args.refresh)
+    setting = Setting(args.sites, args.load, args.ours, args.refresh, args.prioritised)
     try:
         scenarios = [build_scenario(jobs, setting, seed) for seed in range(1, args.seeds + 1)]
     except InvalidError as error:
@@ -124,6 +137,8 @@ def _row(result: Result) -> tuple[str | None, ...]:
         format_duration(ours.mean_wait_s),
         format_duration(ours.p95_wait_s),
         f"{result.moves_per_job:.2f}",
+        f"{result.submits_per_job:.2f}",
+        None if result.ranges_held is None else f"{result.ranges_held:.0%}",
         format_slowdown(others.slowdown) if others else None,
         format_duration(others.mean_wait_s) if others else None,
     )

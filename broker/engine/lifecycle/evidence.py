@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from broker.engine.lifecycle import pilots, refusals
 from broker.engine.lifecycle.end_reason import IMPOSED, awaits_verdict, ending_of
-from broker.engine.lifecycle.recall import apply_ending, complete_recall, take_back
+from broker.engine.lifecycle.recall import apply_ending, choose_standby, complete_recall, take_back
 from broker.engine.state.penalties import WHOLE_SITE
 from broker.engine.state.site import Site
 from broker.engine.state.world import World, rival_at
@@ -30,6 +30,8 @@ def on_sighted(world: World, event: Sighted) -> None:
             raced = job or site.rivals.get(sighting.place)
             if raced and raced.attempt.gate is Gate.HELD and not raced.wish:
                 world.choose_winner(raced, sighting.place)
+            elif raced and not job and not raced.wish:
+                choose_standby(world, raced, sighting.place)
         elif job and not job.attempt.ending:
             _apply_sighting(world, site, job, sighting)
         elif allocation := _pilot_allocation(site, sighting.place):

@@ -4,8 +4,9 @@ from broker.engine.lifecycle import pilots
 from broker.engine.state.shape_queue import LiveSubmission
 from broker.engine.state.world import World, rival_at
 from broker.model.actions import StopUpload
-from broker.model.records import Allocation, Ending, Job, Role, Stage, Wish
-from broker.model.states import AT_GATEWAY, Cause, State
+from broker.model.evidence import Place
+from broker.model.records import Allocation, Attempt, Ending, Gate, Job, Role, Stage, Wish
+from broker.model.states import AT_GATEWAY, Cause, Health, State
 
 
 def take_back(world: World, job: Job, state: State, ending: Ending) -> None:
@@ -43,13 +44,34 @@ def drop_pilots_and_rivals(world: World, allocation: Allocation) -> None:
     pilots.retire(world, allocation, allocation.pilots, cancel=True)
 
 
+def choose_standby(world: World, job: Job, place: Place) -> None:
+    """Recall a job whose standby has got its CPUs. The standby's ticket stays held until that succeeds."""
+    standby = rival_at(job, place)
+    if job.restored or world.sites[job.attempt.site].health is not Health.UP:
+        world.drop_rival(job, standby)  # Its CPUs would stand idle in vain.
+    else:
+        standby.gate = Gate.CHOSEN
+        take_back(world, job, State.WAITING, Ending(Cause.TAKEN_BACK, f"{standby.site} could start it first"))
+
+
+def _hand_over(world: World, job: Job, standby: Attempt, ending: Ending) -> None:
+    first, job.wish = job.attempt, None
+    first.ending, first.ended_at = ending, world.now
+    world.choose_winner(job, standby.place)
+    job.attempts.insert(-1, first)
+
+
 def complete_recall(world: World, job: Job) -> None:
     """Let the job leave its site. We have renamed its ticket, so the attempt can never start."""
     allocation = world.allocation_of(job)
     submitted = job.attempt.native_id or allocation.stage is Stage.UPLOADED or allocation.doubts
     if submitted and allocation.role is not Role.BUNDLE:
         world.cancel_task(job)
-    _leave_unstarted(world, job, "it was taken back")
+    standby, wish = next((each for each in job.rivals if each.gate is Gate.CHOSEN), None), job.wish
+    if standby and wish and wish.state is State.WAITING and not job.restored:
+        _hand_over(world, job, standby, wish.ending)
+    else:
+        _leave_unstarted(world, job, "it was taken back")
 
 
 def _leave_unstarted(world: World, job: Job, reason: str) -> None:

@@ -1,10 +1,11 @@
-"""Take back queued jobs that would start sooner elsewhere."""
+"""Take back queued jobs that would start sooner elsewhere, or give them standbys."""
 
+import heapq
 from collections.abc import Iterator
 from itertools import islice
 
 from broker.engine.lifecycle.recall import take_back
-from broker.engine.placement import locality, offers
+from broker.engine.placement import locality, offers, standby
 from broker.engine.state.shape_queue import ShapeQueue
 from broker.engine.state.site import Site
 from broker.engine.state.world import World
@@ -25,13 +26,32 @@ def rebalance(world: World) -> None:
                 stalled[allocation.shape] = queues.union(stalled.get(allocation.shape, ()))
                 stuck.setdefault(world.shape_queues[allocation.shape], []).extend(jobs)
         site.load.set_stalled(stalled)
-    idle_cpus = max(site.load.most_idle_cpus() for site in world.sites.values()) if stuck else 0
+    sites = world.sites.values() if stuck else ()
+    # A job queues at two sites at most, so one of these three is the idlest of the others.
+    idlest = heapq.nlargest(3, ((site.load.most_idle_cpus(), site.name) for site in sites))
     for shape_queue, jobs in stuck.items():
-        if shape_queue.shape.resources.cpus > idle_cpus:
+        roomy = {name for cpus, name in idlest if cpus >= shape_queue.shape.resources.cpus}
+        is_due = standby.is_due(world, shape_queue)
+        if not (roomy or is_due):
             continue
-        if movable := [job for job in jobs if _may_move(world, job)]:
-            spoken_for = shape_queue.ready_count + sum(bool(job.wish) for job in jobs)
-            _move(world, shape_queue, movable, spoken_for)
+        movable = [job for job in jobs if _may_move(world, job)]
+        hopeful = [job for job in movable if _may_gain(world, job, roomy)]
+        if (
+            seeking := [job for job in movable if not job.rivals or _may_gain(world, job, roomy)]
+            if is_due
+            else hopeful
+        ):
+            standby.add(world, shape_queue, seeking)
+        if left := [job for job in hopeful if _may_move(world, job)]:
+            _move(world, shape_queue, left, shape_queue.ready_count + sum(bool(job.wish) for job in jobs))
+
+
+def _may_gain(world: World, job: Job, roomy: set[str]) -> bool:
+    """Tell whether one of these sites has a queue that the job has not tried in vain."""
+    site, tried = world.sites[job.attempt.site], {rival.site for rival in job.rivals}
+    if len(site.load.stalled.get(world.allocation_of(job).shape, ())) >= len(site.load.neighbours):
+        tried.add(site.name)
+    return not roomy <= tried
 
 
 def _stalled_queues(site: Site, allocation: Allocation, jobs: list[Job]) -> frozenset[str]:
@@ -69,7 +89,8 @@ def _may_move(world: World, job: Job) -> bool:
     if job.wish or job.restored or job.moves >= world.scheduling.max_moves:
         return False
     move_after = world.sites[job.attempt.site].settings.move_after
-    return _queued_s(world, job) >= move_after * (1 << min(job.moves, 10))
+    settled_s = world.now - job.rivals[0].placed_at if job.rivals else _queued_s(world, job)
+    return settled_s >= move_after * (1 << min(job.moves, 10))
 
 
 def _move(world: World, shape_queue: ShapeQueue, jobs: list[Job], spoken_for: int) -> None:
@@ -95,6 +116,8 @@ def _move_to(
             break
         if (opening.site.name, opening.queue) == (job.attempt.site, job.attempt.queue):
             continue
+        if job.rivals and (job.rivals[0].site == opening.site.name or not opening.starts_at_once):
+            continue  # The job would give up two places for a doubtful one.
         here, there = prospects.get(job.attempt.site), _for_job(world, shape_queue.shape, job, opening)
         if world.policy.should_move(here, there, _queued_s(world, job)) if here else there.starts_at_once:
             job.moves += 1

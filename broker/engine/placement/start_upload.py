@@ -1,6 +1,6 @@
 """Open an allocation at a site and start its upload."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
 from msgspec.structs import replace
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from broker.engine.lifecycle.checkpoints import requeues, with_checkpoint
 from broker.engine.placement import locality, offers
 from broker.engine.state.penalties import WHOLE_SITE
-from broker.engine.state.shape_queue import ShapeQueue
+from broker.engine.state.shape_queue import LiveSubmission, ShapeQueue
 from broker.engine.state.site import Site
 from broker.engine.state.world import World
 from broker.matching.ranking import Offer
@@ -62,9 +62,7 @@ def send(
     jobs = [world.ensure_record(live, job_id) for live, job_id in picked]
     submissions = {live: None for live, _ in picked}
     allocation = allocate(world, shape_queue.shape, offer, len(jobs), role, jobs)
-    if not allocation.layout.walltime_s and any(live.submission.spec.alert for live in submissions):
-        # The runner can only warn of a limit that it knows.
-        allocation.layout = replace(allocation.layout, walltime_s=offer.candidate.queue.max_walltime_s)
+    _set_limit_for_alert(allocation, offer, submissions)
     note = _memory_note(shape_queue.shape, offer)
     for slot, job in enumerate(jobs, 1):
         job.attempts.append(attempt_at(world, allocation, slot))
@@ -81,6 +79,24 @@ def send(
         shape_queue.set_ready(live, live.ready_count(world.now))
     upload(world, allocation, jobs)
     return jobs
+
+
+def send_rivals(world: World, shape: Shape, offer: Offer, jobs: Sequence[Job]) -> None:
+    """Queue jobs that are at another site here too, with held tickets."""
+    allocation = allocate(world, shape, offer, len(jobs), Role.RACING, jobs)
+    _set_limit_for_alert(allocation, offer, (world.submissions[job.id.number] for job in jobs))
+    for slot, job in enumerate(jobs, 1):
+        job.rivals.append(attempt := attempt_at(world, allocation, slot))
+        world.add_rival(job, attempt)
+        world.save_job(job)
+    upload(world, allocation, jobs)
+    world.site_changes.check(world.sites[offer.site], world.now)
+
+
+def _set_limit_for_alert(allocation: Allocation, offer: Offer, submissions: Iterable[LiveSubmission]) -> None:
+    """The runner can only warn of a limit that it knows."""
+    if not allocation.layout.walltime_s and any(live.submission.spec.alert for live in submissions):
+        allocation.layout = replace(allocation.layout, walltime_s=offer.candidate.queue.max_walltime_s)
 
 
 def _memory_note(shape: Shape, offer: Offer) -> str | None:

@@ -151,6 +151,7 @@ class ShapeQueue:
     run_s: float = 0  # the run time that the cached offers assume
     data_sets: tuple[DataSet, ...] = ()  # those that the cached offers assume
     run_s_since: float = -math.inf
+    standby_sought_at: float = -math.inf
     placed_by: Match | None = None
     offer_inputs: object = None  # what the cached offers depend on besides the sites
     unserved_since: float | None = None  # It has had ready jobs since then, and none was sent.

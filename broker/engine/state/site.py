@@ -65,6 +65,11 @@ class Site:
         inventory = self.record.inventory
         return self.settings.maintenance + (inventory.maintenance if inventory else ())
 
+    @property
+    def may_race(self) -> bool:
+        """A paid site would bill for a loser's allocation too."""
+        return self.settings.allow_race and not self.settings.price
+
     def obstacle(self) -> str | None:
         """Return why the site takes no job at present."""
         if self.record.abandoned or self.record.drained:

@@ -4,6 +4,7 @@ import random
 import string
 from collections import Counter
 from collections.abc import Callable
+from itertools import takewhile
 
 from broker.engine.state.alarms import Alarms
 from broker.engine.state.catalogue import Catalogue
@@ -50,7 +51,7 @@ class World:
         self.now = now
         self.scheduling = Scheduling()
         self.policies, self.policy = policies, policies(self.scheduling.policy)
-        self.history = History()
+        self.history = History(snapshot.timings)
         self.usage = UsageLedger(snapshot.usage, now)
         self.site_changes = SiteChangeTracker()
         self.marked_sites = MarkedSites({}, {})
@@ -299,6 +300,10 @@ class World:
     def _learn_timings(self, job: Job, old: State) -> None:
         """Tell the history how long the job was in the state that it has just left."""
         attempt, allocation = job.attempt, self.allocation_of(job)
+        if old in ON_THE_WAY and job.state in STARTED and allocation.role is not Role.BUNDLE:
+            moved = takewhile(_was_moved, reversed(job.attempts[:-1]))
+            for each in (attempt, *moved):
+                self.history.note_start(each.site, allocation.layout.cpus, self.now - each.placed_at)
         if old is State.STAGING_IN and job.state is State.QUEUED:
             seconds = (self.now - attempt.placed_at) / allocation.tasks
             self.history.note_transfer(allocation.shape, attempt.site, seconds)
@@ -348,6 +353,10 @@ class World:
         self.drop_rivals(job)
         job.attempt.gate = Gate.CHOSEN
         self.transition(job, State.QUEUED, f"{job.attempt.site} won the race, and is about to start it")
+
+
+def _was_moved(attempt: Attempt) -> bool:
+    return attempt.ending is not None and attempt.ending.cause is Cause.TAKEN_BACK
 
 
 def rival_at(job: Job, place: Place) -> Attempt:

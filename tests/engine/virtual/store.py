@@ -18,13 +18,13 @@ class Store:
     def __init__(self):
         self.next_number = 1
         self.submissions, self.jobs, self.allocations, self.sites = {}, {}, {}, {}
-        self.log, self.usage, self.data_sets = [], [], {}
+        self.log, self.usage, self.data_sets, self.timings = [], [], {}, {}
 
     def commit(self, changes):
         self.next_number += len(changes.accepted)
         self.log += changes.log
         self.usage += changes.usage
-        for name in ("submissions", "jobs", "allocations", "sites", "data_sets"):
+        for name in ("submissions", "jobs", "allocations", "sites", "data_sets", "timings"):
             for key, record in getattr(changes, name).items():
                 if record is None:
                     getattr(self, name).pop(key, None)
@@ -45,6 +45,7 @@ class Store:
             list(map(copy, self.sites.values())),
             list(self.usage),
             list(map(copy, self.data_sets.values())),
+            list(self.timings.values()),
         )
 
     def states(self, number):

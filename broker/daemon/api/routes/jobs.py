@@ -145,5 +145,6 @@ async def explain_job(daemon: Daemon, caller: Caller, id: str) -> Explanation:
         scheduler_reason=next(filter(None, map(engine.scheduler_reason, found.jobs)), None),
         policy=engine.policy,
         ahead=prospects.ahead,
+        expected_start=prospects.start,
         advice=prospects.advice,
     )

@@ -1,0 +1,11 @@
+"""What the daemon has learnt of waits and run times."""
+
+from alembic import op
+from sqlalchemy import Column, Text
+
+revision = "0012"
+down_revision = "0011"
+
+
+def upgrade() -> None:
+    op.create_table("timings", Column("key", Text, primary_key=True), Column("record", Text, nullable=False))

@@ -1,0 +1,92 @@
+"""A job that keeps its place in one queue while it tries another."""
+
+import pytest
+from msgspec.structs import replace
+
+from broker.engine.placement.standby import MOST_STANDBYS
+from broker.matching.policies import STANDBY_AFTER_S
+from broker.model import events
+from broker.model.states import Cause, Control, Health, State
+from tests.engine.helpers import control, job
+from tests.engine.scheduled import SchedulingGrid
+from tests.engine.virtual import cluster
+
+
+class Crowded(SchedulingGrid):
+    """Other people's jobs fill every site."""
+
+    def _survey(self, name):
+        inventory = self.clusters[name].inventory()
+        machines = tuple(replace(each, free_cpus=0) for each in inventory.machines)
+        return events.Surveyed(name, "virtual", True, replace(inventory, machines=machines))
+
+
+def entries(grid):
+    return [len(site.live()) for site in grid.clusters.values()]
+
+
+def with_standby(**scheduling):
+    grid = Crowded(*(cluster(name, blocked=True) for name in "abc"), **scheduling)
+    number = grid.send()
+    grid.run(STANDBY_AFTER_S - 5)
+    assert entries(grid) == [1, 0, 0]
+    grid.run(75)
+    assert entries(grid) == [1, 1, 0]
+    return grid, number
+
+
+@pytest.mark.parametrize(("opens", "tried"), [("a", ["a"]), ("b", ["a", "b"])])
+def test_the_job_runs_once_at_whichever_of_its_two_sites_starts_it(opens, tried):
+    grid, number = with_standby()
+    grid.restart()
+    grid.clusters[opens].blocked = False
+    grid.settle()
+    assert (job(grid, number).state, grid.sites_of(number)) == (State.DONE, tried)
+    assert all(each.ending.cause is Cause.TAKEN_BACK for each in job(grid, number).attempts[:-1])
+    assert list(grid.executions.values()) == [1]
+    assert not any(site.live() or site.spool for site in grid.clusters.values())
+
+
+def test_a_hold_removes_both_entries():
+    grid, number = with_standby()
+    control(grid, Control.HOLD, number)
+    grid.run(10)
+    assert (job(grid, number).state, entries(grid)) == (State.HELD, [0, 0, 0])
+
+
+def test_a_standby_gives_its_cpus_back_while_the_first_site_is_out_of_reach():
+    grid, number = with_standby()
+    grid.ask(events.HealthChanged("a", Health.DOWN))
+    grid.clusters["b"].blocked = False
+    grid.run(5)
+    assert entries(grid) == [1, 0, 0] and not grid.executions and not job(grid, number).wish
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "scheduling"),
+    [
+        ({"allow_race": False}, {}, {}),
+        ({}, {"allow_race": False}, {}),
+        ({}, {"price": 1}, {}),
+        ({}, {"speed": 0.01}, {}),
+        ({}, {}, {"max_moves": 0}),
+        ({}, {}, {"policy": "preference"}),
+    ],
+)
+def test_no_standby_is_queued_against_a_setting(first, second, scheduling):
+    grid = Crowded(cluster("a", first, blocked=True), cluster("b", second, blocked=True), **scheduling)
+    grid.send(paid=True)
+    grid.run(STANDBY_AFTER_S + 70)
+    assert entries(grid) == [1, 0]
+
+
+def test_an_owner_has_only_a_few_standbys_at_a_site():
+    grid = Crowded(cluster("a", blocked=True), cluster("b", blocked=True))
+    grid.ask(events.DrainAsked("b"))
+    for at in range(MOST_STANDBYS + 3):
+        grid.send(time=600 + at)
+    grid.send("other")
+    grid.run(5)
+    grid.ask(events.ResumeAsked("b"))
+    grid.run(STANDBY_AFTER_S + 70)
+    assert entries(grid) == [MOST_STANDBYS + 4, MOST_STANDBYS + 1]
