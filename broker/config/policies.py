@@ -53,6 +53,9 @@ class _Guarded(Policy):
     def should_move(self, here: Prospect, there: Prospect, queued_s: float) -> bool:
         return self._ask(lambda policy: bool(policy.should_move(here, there, queued_s)))
 
+    def should_stand_by(self, here: Prospect, there: Prospect, queued_s: float, has_standby: bool) -> bool:
+        return self._ask(lambda policy: bool(policy.should_stand_by(here, there, queued_s, has_standby)))
+
     def _ask(self, question: Callable[[Policy], Answer]) -> Answer:
         try:
             return question(self._policy)

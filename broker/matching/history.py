@@ -80,6 +80,9 @@ class History:
         """Return the recent waits of the jobs of about this size that did not start promptly."""
         return self._seconds(_starts_key(site, cpus))
 
+    def knows_run(self, shape: Shape) -> bool:
+        return _run_key(shape) in self._timings
+
     def run_s(self, shape: Shape) -> float:
         limit, learnt = shape.resources.walltime_s, self._average(_run_key(shape))
         return learnt if learnt is not None else limit / 2 if limit else TYPICAL_RUN_S

@@ -34,6 +34,7 @@ class Prospect(NamedTuple):
     gaps: int = 0  # such jobs that idle CPUs would hold, if the scheduler let them pass the queued jobs
     limit_s: int | None = None  # the job's time limit
     missing_bytes: int = 0  # what the site lacks of the job's data sets, large inputs and environment
+    is_run_learnt: bool = False  # `run_s` comes from jobs that ran, and not from the time limit.
 
     @property
     def starts_at_once(self) -> bool:
@@ -88,7 +89,7 @@ class EarliestFinish(Policy):
         return {
             "wait": self.wait_s(prospect),
             "transfer": prospect.transfer_s,
-            "run": prospect.run_s / prospect.site.speed,
+            "run": self._run_s(prospect),
         }
 
     def wait_s(self, prospect: Prospect) -> float:
@@ -109,11 +110,16 @@ class EarliestFinish(Policy):
         is_worth_it = (
             there.gaps > 0 or there.starts_at_once or (not has_standby and queued_s >= STANDBY_AFTER_S)
         )
-        return is_worth_it and there.run_s / there.site.speed < self._staying_s(here, queued_s)
+        return is_worth_it and self._run_s(there) < self._staying_s(here, queued_s)
 
     def _staying_s(self, here: Prospect, queued_s: float) -> float:
         """A job that has waited for long is likely to wait as long again."""
-        return max(self.wait_s(here), queued_s) + here.run_s / here.site.speed
+        return max(self.wait_s(here), queued_s) + self._run_s(here)
+
+    def _run_s(self, prospect: Prospect) -> float:
+        """Many jobs use a small part of their limit, so a guess from it must not outweigh a real queue."""
+        run_s = prospect.run_s if prospect.is_run_learnt else min(prospect.run_s, prospect.turnover_s)
+        return run_s / prospect.site.speed
 
 
 class LeastLoaded(Policy):

@@ -1,99 +1,110 @@
-"""Compare the default policy with the baselines on real traces, at two loads and two shares of the jobs.
-
-python -m tests.bench.placement [--half first] [--plot FILE.svg] [--json FILE] [TRACE...]
-"""
+"""Compare ways of placing jobs on real traces, at two loads, on plain and on prioritised sites."""
 
 import argparse
 import sys
 import time
 from itertools import product
 from pathlib import Path
+from statistics import fmean, geometric_mean, median, pstdev
 
 import msgspec
 
 from broker.model.units import format_duration
 from broker.simulation.comparison import evaluate
-from broker.simulation.placers import BASELINES, DEFAULT, EVERYWHERE, STANDARD
-from broker.simulation.plot import draw, format_slowdown
+from broker.simulation.placers import DEFAULT, EVERYWHERE, known_name
+from broker.simulation.plot import draw
 from broker.simulation.swf import HALVES, read_trace
 from broker.simulation.workload import Setting, build_scenario
 
-CORPUS = Path(__file__).parents[3] / "shared/corpus/traces"
-LOADS, SHARES, SEEDS = (0.7, 0.9), (0.1, 0.5), range(1, 6)
-TARGET = 0.5  # of the best baseline's slowdown in excess of 1
+LOADS, KINDS = (0.7, 0.9), {"plain": False, "prioritised": True}
+CAREFUL = "least-loaded-at-submit"
+LEAST_WAIT_S = 60  # A case is dropped if a careful person's jobs wait less than this on average.
 
 
-def study(traces, half):
-    for path in traces:
-        jobs = read_trace(str(path)).half(half)
-        for load, ours in product(LOADS, SHARES):
-            scenarios = [build_scenario(jobs, Setting(load=load, ours=ours), seed) for seed in SEEDS]
-            title = f"{path.name.partition('-')[0].upper()}, load {load:.0%}, {ours:.0%} ours"
-            print(f"{title}: {len(jobs)} jobs on {scenarios[0].cpus} CPUs", file=sys.stderr, flush=True)
-            yield title, {name: evaluate(name, scenarios) for name in (*STANDARD, EVERYWHERE)}
+def study(args):
+    for path, load, kind in product(args.traces, LOADS, KINDS):
+        jobs = read_trace(str(path)).half(args.half)
+        setting = Setting(load=load, ours=args.ours, prioritised=KINDS[kind])
+        scenarios = [build_scenario(jobs, setting, seed) for seed in range(1, args.seeds + 1)]
+        title, careful = f"{path.name.partition('-')[0]}, {load:.0%}, {kind}", evaluate(CAREFUL, scenarios)
+        does_queue = careful.ours.mean_wait_s >= LEAST_WAIT_S
+        verdict = "" if does_queue else "; dropped, since hardly a job waits"
+        print(f"{title}: {len(jobs)} jobs on {scenarios[0].cpus} CPUs{verdict}", file=sys.stderr, flush=True)
+        if does_queue:
+            others = {name: evaluate(name, scenarios) for name in (*args.policy, EVERYWHERE)}
+            yield title, {CAREFUL: careful} | others
 
 
-def verdict(results):
-    """Each measure is held against the baseline that does best by it."""
-    ours, baselines = results[DEFAULT], [results[name] for name in BASELINES]
-    best = min(baselines, key=lambda each: each.ours.slowdown)
-    ratio = (ours.ours.slowdown - 1) / (best.ours.slowdown - 1)
-    p95_s = min(each.ours.p95_wait_s for each in baselines)
-    wins = sum(a.ours.slowdown < b.ours.slowdown for a, b in zip(ours.runs, best.runs, strict=True))
+def excess(service):
+    return max(service.slowdown - 1, 1e-9)
+
+
+def by_case(name, results):
+    own, careful, ideal = results[name], results[CAREFUL], results[EVERYWHERE]
+    wins = sum(a.ours.slowdown < b.ours.slowdown for a, b in zip(own.runs, careful.runs, strict=True))
     return {
-        "best baseline": f"`{best.policy}`",
-        "its slowdown": format_slowdown(best.ours.slowdown),
-        "default's": format_slowdown(ours.ours.slowdown),
-        "ratio of excess": f"{ratio:.2f}",
-        "seeds won": f"{wins} of {len(ours.runs)}",
-        "best p95 wait": format_duration(p95_s),
-        "default's p95": format_duration(ours.ours.p95_wait_s),
-        "target": "met" if ratio <= TARGET and ours.ours.p95_wait_s <= p95_s else "missed",
+        "excess slowdown": f"{excess(own.ours):.1f} ± {pstdev(run.ours.slowdown for run in own.runs):.1f}",
+        f"to `{EVERYWHERE}`": f"{excess(own.ours) / excess(ideal.ours):.2f}",
+        f"to `{CAREFUL}`": f"{excess(own.ours) / excess(careful.ours):.2f}",
+        "seeds won": f"{wins} of {len(own.runs)}",
+        "moves": f"{own.moves_per_job:.2f}",
+        "submits": f"{own.submits_per_job:.2f}",
+        "others' excess": f"{excess(own.others) / excess(careful.others):.2f}",
+        "range held": "-" if own.ranges_held is None else f"{own.ranges_held:.0%}",
     }
 
 
-def against_best(results):
-    least = min(results[name].ours.slowdown for name in BASELINES) - 1
-    names = [name for name in results if name not in BASELINES]
-    ratios = {f"`{name}`": f"{(results[name].ours.slowdown - 1) / least:.2f}" for name in names}
-    return ratios | {"default's moves a job": f"{results[DEFAULT].moves_per_job:.2f}"}
+def overall(name, cases):
+    def ratio(measure, reference):
+        return f"{geometric_mean(measure(case[name]) / measure(case[reference]) for case in cases):.2f}"
 
-
-def on_others(results):
     return {
-        f"`{name}`": f"{format_slowdown(results[name].others.slowdown)}, "
-        + format_duration(results[name].others.mean_wait_s)
-        for name in ("random", "least-loaded-at-submit", "gridway", DEFAULT)
+        f"excess to `{EVERYWHERE}`": ratio(lambda result: excess(result.ours), EVERYWHERE),
+        "mean wait to the same": ratio(lambda result: result.ours.mean_wait_s, EVERYWHERE),
+        "moves": f"{fmean(case[name].moves_per_job for case in cases):.2f}",
+        "submits": f"{fmean(case[name].submits_per_job for case in cases):.2f}",
+        "others' excess": ratio(lambda result: excess(result.others), CAREFUL),
+        "others' mean wait": ratio(lambda result: max(result.others.mean_wait_s, 1), CAREFUL),
     }
 
 
-def print_markdown(caption, cases, describe):
-    rows = [{"case": title, **describe(results)} for title, results in cases.items()]
-    print(f"\n{caption}\n\n| {' | '.join(rows[0])} |\n{'|---' * len(rows[0])}|")
+def print_markdown(heading, described):
+    rows = [{heading: title, **row} for title, row in described.items()]
+    print(f"\n| {' | '.join(rows[0])} |\n{'|---' * len(rows[0])}|")
     for row in rows:
         print(f"| {' | '.join(row.values())} |")
 
 
+def print_ranges(results):
+    if ranges := [run.start_ranges for result in results for run in result.runs if run.start_ranges]:
+        held, asked = sum(each.held for each in ranges), sum(each.asked for each in ranges)
+        least = format_duration(median(each.median_least_s for each in ranges))
+        most = format_duration(median(each.median_most_s for each in ranges))
+        print(f"\n{held / asked:.0%} of {asked:,} expected starts held. The median range was {least} to {most}.")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("traces", nargs="*", type=Path, default=sorted(CORPUS.glob("*.swf.gz")))
+    parser.add_argument("traces", nargs="+", type=Path)
+    parser.add_argument("--policy", nargs="+", type=known_name, default=[DEFAULT], help="the first by case")
     parser.add_argument("--half", choices=HALVES, default="second", help="tune on the first only")
+    parser.add_argument("--ours", type=float, default=0.3)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--json", type=Path, help="keep every run's figures here")
     args = parser.parse_args()
-    if not args.traces:
-        parser.error("name one or more traces in the Standard Workload Format")
-    cases = dict(study(args.traces, args.half))
-    print_markdown("The default policy and the best baseline:", cases, verdict)
-    print_markdown("Excess slowdown as a share of the best baseline's:", cases, against_best)
-    print_markdown("Other people's slowdown and mean wait:", cases, on_others)
-    print(f"\n{time.process_time():.0f} CPU-seconds")
-    if args.plot:
-        args.plot.write_text(
-            draw({title: [case[name] for name in STANDARD] for title, case in cases.items()})
-        )
+    if not (cases := dict(study(args))):
+        parser.error("hardly a job waits in these traces")
     if args.json:
         args.json.write_bytes(msgspec.json.encode(cases))
+    first = args.policy[0]
+    print_markdown("case", {title: by_case(first, results) for title, results in cases.items()})
+    names = (CAREFUL, *args.policy, EVERYWHERE)
+    print_markdown("strategy", {f"`{name}`": overall(name, cases.values()) for name in names})
+    print_ranges(case[first] for case in cases.values())
+    print(f"\n{time.process_time():.0f} CPU-seconds")
+    if args.plot:
+        args.plot.write_text(draw({title: list(case.values()) for title, case in cases.items()}))
 
 
 if __name__ == "__main__":

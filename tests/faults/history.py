@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from broker.engine.lifecycle import restore
+from broker.matching.policies import EarliestFinish
 from broker.model import events
 from broker.model.errors import WrongStateError
 from broker.model.indices import Indices
@@ -43,12 +44,23 @@ def skip_ids(backup, store):
     backup.next_number = store.next_number + 1000
 
 
+class EagerForStandbys(EarliestFinish):
+    """Histories are too short for the default policy to give many jobs a standby."""
+
+    def should_stand_by(self, here, there, queued_s, has_standby):
+        return True
+
+
 class History(VirtualGrid):
     tick_s, reply_s, linger_s = 1, 0, 1
 
     def __init__(self, seed):
         self.audit, self._backup, self._changed_at = Audit(), None, 0
+        self._is_for_standbys = seed % 5 == 4
         super().__init__(cluster("a", SETTINGS, cpus=2), cluster("b", SETTINGS, cpus=2), seed=seed)
+
+    def policy_named(self, name):
+        return EagerForStandbys() if self._is_for_standbys else super().policy_named(name)
 
     def play(self):
         self._run_with_faults()
@@ -98,10 +110,11 @@ class History(VirtualGrid):
         chance = self.random
         share = chance.choice([0.1, 0.25, 0.5])
         self.chances.update((name, its) for name, its in FAULTS.items() if chance.random() < share)
-        ticks = chance.choice(FAULTY_S)
+        ticks = chance.choice(FAULTY_S) + 4 * self._is_for_standbys
         backup_at, restore_at = sorted(chance.sample(range(ticks), 2)) if chance.random() < 0.2 else (-1, -1)
         for site in self.clusters.values():
             site.run_s, site.blocked = chance.choice([1, 1, 2, 3, 7]), chance.random() < 0.25
+        self.clusters["a"].blocked |= self._is_for_standbys
         self._submit()
         for tick in range(ticks):
             self._act_at_random()

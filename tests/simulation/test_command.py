@@ -6,7 +6,8 @@ import pytest
 from broker.cli.main import main
 from broker.simulation.placers import STANDARD
 from tests.bench import placement
-from tests.simulation.traces import SMALL
+from tests.simulation.traces import SMALL, line, random_jobs
+from broker.simulation.swf import TraceJob
 
 
 @pytest.fixture
@@ -68,9 +69,12 @@ def test_a_missing_trace_is_named(simulate):
     assert "cannot read the trace gone.swf" in simulate(trace="gone.swf", status=2).err
 
 
-def test_the_study_reports_every_case(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(placement, "SEEDS", [1])
-    monkeypatch.setattr("sys.argv", ["placement", str(SMALL), "--json", str(tmp_path / "runs.json")])
+def test_the_study_reports_the_cases_in_which_jobs_wait(tmp_path, monkeypatch, capsys):
+    queues, idle, report = tmp_path / "queues", tmp_path / "idle", tmp_path / "runs.json"
+    queues.write_text("".join(map(line, random_jobs(1, 80))))
+    idle.write_text("".join(line(TraceJob(at, 9, 1, 9, at)) for at in range(40)))
+    monkeypatch.setattr("sys.argv", ["placement", str(queues), str(idle), "--seeds=1", f"--json={report}"])
     placement.main()
-    cases, printed = json.loads((tmp_path / "runs.json").read_text()), capsys.readouterr().out
-    assert [printed.count(f"| {title} |") for title in cases] == [3, 3, 3, 3]
+    cases, printed = json.loads(report.read_text()), capsys.readouterr().out
+    assert {title.partition(",")[0] for title in cases} == {"queues"}
+    assert [printed.count(f"| {title} |") for title in cases] == [1, 1, 1, 1]

@@ -35,14 +35,10 @@ def rebalance(world: World) -> None:
         if not (roomy or is_due):
             continue
         movable = [job for job in jobs if _may_move(world, job)]
-        hopeful = [job for job in movable if _may_gain(world, job, roomy)]
-        if (
-            seeking := [job for job in movable if not job.rivals or _may_gain(world, job, roomy)]
-            if is_due
-            else hopeful
-        ):
+        hopeful = {job.id for job in movable if _may_gain(world, job, roomy)}
+        if seeking := [job for job in movable if job.id in hopeful or (is_due and not job.rivals)]:
             standby.add(world, shape_queue, seeking)
-        if left := [job for job in hopeful if _may_move(world, job)]:
+        if left := [job for job in movable if job.id in hopeful and _may_move(world, job)]:
             _move(world, shape_queue, left, shape_queue.ready_count + sum(bool(job.wish) for job in jobs))
 
 

@@ -125,6 +125,7 @@ def _queue_offer(
         gaps=_gaps(site, shape, queue, supply),
         limit_s=shape.resources.walltime_s,
         missing_bytes=missing.size,
+        is_run_learnt=history.knows_run(shape),
     )
     room, most_ready = _room(world, site, shape_queue, prospect)
     room = max(int(min(room, _room_under_limits(site, shape, queue), _affordable(world, site, candidate))), 0)

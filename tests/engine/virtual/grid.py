@@ -5,6 +5,7 @@ from collections import Counter
 from functools import partial
 
 from broker.engine.engine import Engine
+from broker.matching.policies import BUILT_IN
 from broker.model import actions, events
 from broker.model.errors import BrokerError
 from broker.model.spec import JobSpec
@@ -74,11 +75,15 @@ class VirtualGrid:
         self.generation += 1
         post = partial(self.network.reply, generation=self.generation)
         self.agents = {name: VirtualAgent.at(self, site, post) for name, site in self.clusters.items()}
-        self.engine = Engine(self.store.load(), seed=self.random.getrandbits(64), now=self.now)
+        seed = self.random.getrandbits(64)
+        self.engine = Engine(self.store.load(), seed=seed, now=self.now, policies=self.policy_named)
         self._inbox = [events.Configured(tuple(each.settings for each in self.clusters.values()))]
         self._reached, self._revoked = set(), set()
         for name, site in self.clusters.items():
             self._connect(name, site)
+
+    def policy_named(self, name):
+        return BUILT_IN[name]
 
     def post(self, event):
         self._inbox.append(event)
