@@ -12,7 +12,7 @@ GAP_DISCOUNT = 0.01
 WEIGHT_OF_PAST = 0.01  # Past waits mislead more than they tell, so they only settle near ties.
 SHORT_S = 4 * HOUR  # A job that asks for more time is seldom backfilled.
 STANDBY_AFTER_S = 240  # After this wait, a job takes a standby even where no CPUs are idle.
-X = False
+SLOWER_BY = 4 / 3  # A standby may run this much longer, since even a long job may fail in seconds.
 
 Score = dict[str, float]  # A score has named parts, and the lowest sum wins.
 
@@ -105,12 +105,9 @@ class EarliestFinish(Policy):
 
     def should_stand_by(self, here: Prospect, there: Prospect, queued_s: float, has_standby: bool) -> bool:
         """Idle CPUs behind a backlog are worth a try, since only the site knows whether the job may pass."""
-        if there.starts_at_once and not X:
-            return False
-        is_worth_it = (
-            there.gaps > 0 or there.starts_at_once or (not has_standby and queued_s >= STANDBY_AFTER_S)
-        )
-        return is_worth_it and self._run_s(there) < self._staying_s(here, queued_s)
+        may_start = there.starts_at_once or there.gaps > 0
+        is_worth_a_try = may_start or (not has_standby and queued_s >= STANDBY_AFTER_S)
+        return is_worth_a_try and self._run_s(there) / SLOWER_BY < self._staying_s(here, queued_s)
 
     def _staying_s(self, here: Prospect, queued_s: float) -> float:
         """A job that has waited for long is likely to wait as long again."""

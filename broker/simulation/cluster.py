@@ -146,4 +146,6 @@ class PrioritisedCluster(Cluster):
         }
         if (total := sum(self._usage.values())) > 0:
             mean = total / len(self._usage)
-            self._bonus_s = {user: FAIR_SHARE_S * 0.5 ** (usage / mean) for user, usage in self._usage.items()}
+            self._bonus_s = {
+                user: FAIR_SHARE_S * 0.5 ** (usage / mean) for user, usage in self._usage.items()
+            }

@@ -11,7 +11,7 @@ from broker.model.errors import BrokerError
 from broker.model.evidence import AttemptStatus, ExitRecord, Place
 from broker.model.ids import JobId
 from broker.model.inventory import Inventory, Machine, Queue
-from broker.model.native import Accepted, NativeJob, Phase
+from broker.model.native import Accepted, Limit, NativeJob, Phase
 from broker.model.records import LiveRecords, Role
 from broker.model.resources import Needs, Resources
 from broker.model.scheduling import Scheduling
@@ -26,7 +26,7 @@ from broker.simulation.workload import Arrival
 _EPOCH = 10.0**9  # The engine treats a time of 0 as no time.
 _MOMENT_S = 0.001  # This keeps rounding from making a timer early.
 ASKED_AFTER_S = 45  # `broker why` is asked about each job that has not started by then.
-_POLL_S = 10.0**12  # No hint is lost here, so status queries would tell nothing new.
+_POLL_S = 10.0**12  # No hint is lost here, so the only polls that matter are those of `_poll_limits`.
 
 
 class Gateway:
@@ -110,6 +110,7 @@ class Gateway:
         news: list[events.Event] = []
         for name, (time, load) in self._unread.items():
             news += [events.Tick(_EPOCH + time), _survey(self._sites[name], load)]
+            news += self._poll_limits(self._sites[name], load.at_limit)
         step = self._engine.step([*news, events.Tick(_EPOCH + now), *self._inbox, *asked])
         self._unread, self._inbox, self._step_is_due = {}, [], False
         for action in step.actions:
@@ -235,17 +236,32 @@ class Gateway:
             self._numbers.pop(place, None)
         self._post(events.Cancelled(site.name, action.places))
 
-    def _poll(self, site: Cluster, places: list[Place]) -> events.Polled:
+    def _poll_limits(self, site: Cluster, at_limit: frozenset[Task]) -> list[events.Polled]:
+        """Return the poll that goes with an inventory, if it has anything new to tell."""
+        if (
+            not any(task.job.site is None for task in at_limit)
+            and not self._engine.world.sites[site.name].load.limited
+        ):
+            return []
+        places = [place for place in self._numbers if self._tasks.get(place) in site.pending]
+        return [self._poll(site, places, at_limit)]
+
+    def _poll(
+        self, site: Cluster, places: list[Place], at_limit: frozenset[Task] = frozenset()
+    ) -> events.Polled:
         listed = tuple(
             NativeJob(
                 id=_native_id(place),
                 name=place.token,
                 task=place.slot,
                 phase=Phase.PENDING if self._tasks[place] in site.pending else Phase.RUNNING,
+                limit=Limit.USER if self._tasks[place] in at_limit else None,
             )
             for place in places
             if place in self._tasks
         )
+        if at_limit:  # A user at the limit runs something, and a listing has all of the user's jobs.
+            listed += (NativeJob(id="own", name="own", phase=Phase.RUNNING),)
         return events.Polled(
             site.name, tuple(self._tickets.get(place, AttemptStatus(place)) for place in places), listed
         )

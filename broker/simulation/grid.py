@@ -21,6 +21,7 @@ class SiteLoad(NamedTuple):
 
     free_cpus: int
     backlogs: tuple[tuple[int, ...], ...]  # For each queue, these are the CPUs of each pending job.
+    at_limit: frozenset[Task] = frozenset()  # A poll shows which of our own jobs a limit holds back.
 
     @property
     def pending_cpus(self) -> int:
@@ -145,6 +146,7 @@ class Grid:
 
 def _load_of(site: Cluster) -> SiteLoad:
     """Like Slurm's inventory, this leaves out the jobs that a limit holds back."""
-    competing = [task for task in site.pending if not site.is_at_limit(task)]
+    at_limit = frozenset(filter(site.is_at_limit, site.pending))
+    competing = [task for task in site.pending if task not in at_limit]
     backlogs = (tuple(task.job.cpus for task in competing if task.queue is queue) for queue in site.queues)
-    return SiteLoad(site.free_cpus, tuple(backlogs))
+    return SiteLoad(site.free_cpus, tuple(backlogs), at_limit)

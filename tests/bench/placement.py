@@ -80,7 +80,9 @@ def print_ranges(results):
         held, asked = sum(each.held for each in ranges), sum(each.asked for each in ranges)
         least = format_duration(median(each.median_least_s for each in ranges))
         most = format_duration(median(each.median_most_s for each in ranges))
-        print(f"\n{held / asked:.0%} of {asked:,} expected starts held. The median range was {least} to {most}.")
+        print(
+            f"\n{held / asked:.0%} of {asked:,} expected starts held. The median range was {least} to {most}."
+        )
 
 
 def main():

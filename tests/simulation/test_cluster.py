@@ -34,7 +34,7 @@ def test_an_inventory_is_late_by_at_most_its_period():
     seen = []
     grid = Grid(scenario((4,), job(100, 500, 3, 0), job(100, 1, 2, 0)))
     grid.run(Watcher(grid))
-    assert [load for _, load in seen] == [(4, ((),)), (1, ((2,),))]
+    assert [load[:2] for _, load in seen] == [(4, ((),)), (1, ((2,),))]
     assert 100 < seen[1][0] <= 160
 
 

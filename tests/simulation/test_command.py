@@ -5,9 +5,9 @@ import pytest
 
 from broker.cli.main import main
 from broker.simulation.placers import STANDARD
+from broker.simulation.swf import TraceJob
 from tests.bench import placement
 from tests.simulation.traces import SMALL, line, random_jobs
-from broker.simulation.swf import TraceJob
 
 
 @pytest.fixture

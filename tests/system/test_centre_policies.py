@@ -61,14 +61,20 @@ def own_qos(limits):
 
 
 @contextmanager
-def at_centre(directory, **keys):
+def spool_at_centre(**keys):
+    """Yield the site's table, with a spool of its own."""
     spool = f"spool-{secrets.token_hex(4)}"
     site = {**lab.site_values("centre"), **QUICK, "spool": f"~/{spool}", **keys}
     try:
-        with running(directory, {"centre": {key: value for key, value in site.items() if value}}) as broker:
-            yield broker
+        yield {key: value for key, value in site.items() if value}
     finally:
         lab.ssh("centre", f"rm -rf ~/{spool}")
+
+
+@contextmanager
+def at_centre(directory, **keys):
+    with spool_at_centre(**keys) as site, running(directory, {"centre": site}) as broker:
+        yield broker
 
 
 def native_states(ids):

@@ -126,6 +126,8 @@ def on_polled(world: World, event: Polled) -> None:
     site.polling.answered()
     on_sighted(world, event)
     refusals.note_listing(world, site, event.listed)
+    at_limit = {native.name for native in event.listed if native.limit} if site.load.queued else set()
+    site.load.set_limited(filter(None, map(site.allocations.get, at_limit)))
     listed, history = _NativeJobs(event.listed), _NativeJobs(event.history)
     for sighting in event.sightings:
         job = site.job_at(sighting.place)

@@ -145,6 +145,8 @@ def _startable(site: Site, shape: Shape, candidate: Candidate, supply: Supply) -
     startable = supply.startable(added, backlog_cpus)
     if queue.hides_backlog and startable <= 0:
         startable -= supply.capacity  # A full queue is taken to have one round of jobs waiting.
+    if site.load.is_limited(queue.name, shape):
+        startable = min(startable, 0) - supply.capacity  # One round of the owner's jobs must end first.
     if site.load.is_stalled(queue.name, shape):
         return min(startable, -site.load.on_the_way[shape])
     return startable
@@ -156,6 +158,7 @@ def _gaps(site: Site, shape: Shape, queue: str, supply: Supply) -> int:
         not supply.idle
         or not site.record.has_queue
         or site.load.is_stalled(queue, shape)
+        or site.load.is_limited(queue, shape)
         or shape in site.load.passed_over
     ):
         return 0
@@ -203,6 +206,8 @@ def _verdict(site: Site, shape: Shape, offer: Offer) -> Verdict:
         reason = f"{site.load.queued} of our jobs are queued there, which is its `max_queued`"
     elif site.reserved and site.reserved.shape != shape:
         reason = "what comes free is kept for a job that has waited for long"
+    elif site.load.is_limited(queue, shape):
+        reason = "a limit on the user or group holds your jobs back there"
     elif offer.candidate.queue.boots_nodes:
         reason = "no machine that is switched on has room"
     elif offer.candidate.queue.hides_backlog:

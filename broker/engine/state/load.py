@@ -1,7 +1,8 @@
 """How much of a site our own jobs take. Inventories are minutes old, so offers add these counts to them."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from broker.matching.estimates import Amount
@@ -37,6 +38,8 @@ class SiteLoad:
         self.stalled: dict[Shape, frozenset[str]] = {}
         # A shape has been moved away from these queues since the inventory.
         self.passed_over: dict[Shape, frozenset[str]] = {}
+        # By owner and queue, these are the CPUs of the smallest job that the last poll found at a limit.
+        self.limited: dict[tuple[str, str], int] = {}
 
         # The rest is derived from the inventory.
         self.booting_queues: set[str] = set()  # These switch machines on for a job.
@@ -66,12 +69,23 @@ class SiteLoad:
             if not self.on_the_way[allocation.shape]:
                 del self.on_the_way[allocation.shape]
                 self.stalled.pop(allocation.shape, None)
+            if not self.queued:
+                self.limited = {}  # No further poll may come to tell when the limit has room again.
         elif state in STARTED:
             self.running += change
             queue.started = queue.started.plus(amount, change)
 
     def is_stalled(self, queue: str, shape: Shape) -> bool:
         return queue in self.stalled.get(shape, ())
+
+    def is_limited(self, queue: str, shape: Shape) -> bool:
+        return shape.resources.cpus >= self.limited.get((shape.owner, queue), math.inf)
+
+    def set_limited(self, allocations: Iterable[Allocation]) -> None:
+        """Note the allocations that the scheduler holds back because of a limit on the user or group."""
+        largest_first = sorted(allocations, key=lambda each: -each.shape.resources.cpus)
+        self.limited = {(each.shape.owner, each.queue): each.shape.resources.cpus for each in largest_first}
+        self._on_change()
 
     def set_stalled(self, stalled: dict[Shape, frozenset[str]]) -> None:
         if stalled != self.stalled:

@@ -74,6 +74,7 @@ def _all_that_offers_read(site: Site, now: float) -> tuple[object, ...]:
         dict(site.load.on_the_way),
         dict(site.load.stalled),
         dict(site.load.passed_over),
+        site.load.limited,
         set(site.penalties.avoided),
         [
             (queue, each.added(), each.queued_cpus_at_survey, each.jobs)

@@ -155,7 +155,7 @@ class Mirage(SchedulingGrid):
 
 @pytest.mark.parametrize(("max_moves", "stays"), [(0, []), (1, [30]), (3, [30, 60, 120])])
 def test_each_move_doubles_the_wait_before_the_next_up_to_max_moves(max_moves, stays):
-    grid = Mirage(cluster("a", blocked=True), cluster("b", blocked=True), max_moves=max_moves)
+    grid = Mirage(*(cluster(name, {"allow_race": False}, blocked=True) for name in "ab"), max_moves=max_moves)
     grid.send()
     grid.run(600)
     (job,) = grid.store.jobs.values()

@@ -1,5 +1,7 @@
 """A job that keeps its place in one queue while it tries another."""
 
+from itertools import groupby
+
 import pytest
 from msgspec.structs import replace
 
@@ -8,6 +10,7 @@ from broker.matching.policies import STANDBY_AFTER_S
 from broker.model import events
 from broker.model.states import Cause, Control, Health, State
 from tests.engine.helpers import control, job
+from tests.engine.placement.test_policies import Mirage
 from tests.engine.scheduled import SchedulingGrid
 from tests.engine.virtual import cluster
 
@@ -90,3 +93,13 @@ def test_an_owner_has_only_a_few_standbys_at_a_site():
     grid.ask(events.ResumeAsked("b"))
     grid.run(STANDBY_AFTER_S + 70)
     assert entries(grid) == [MOST_STANDBYS + 4, MOST_STANDBYS + 1]
+
+
+def test_a_job_tries_other_sites_one_at_a_time_and_never_leaves_its_place():
+    grid = Mirage(*(cluster(name, blocked=True) for name in "abc"))
+    number, seen = grid.send(), []
+    for _ in range(60):
+        grid.run(10)
+        seen.append("".join(rival.site for rival in job(grid, number).rivals))
+    assert [sites for sites, _ in groupby(seen)] == ["", "b", "c", "b"]
+    assert (grid.sites_of(number), entries(grid)) == (["a"], [1, 1, 0])
