@@ -21,7 +21,7 @@ _FIT_ORDER = {"now": 0, "later": 1, "unknown": 2, "never": 3}
 FEW_SITES, ESTIMATE_S_PER_SITE = 10, 0.1
 # With many sites, most changes only alter how much room a site has to spare. A placement makes this many
 # of those offers again, the oldest first, besides those that it is about to take.
-RENEWED_AT_ONCE = 5
+RENEWED_AT_ONCE = 2
 VERDICTS_KEPT = 50  # A placed job keeps this many verdicts for `broker why`.
 
 
@@ -59,8 +59,9 @@ def _first_with_room(shape_queue: ShapeQueue, count: int | None) -> list[CachedO
 def _best_of_many(world: World, shape_queue: ShapeQueue, count: int) -> list[CachedOffer]:
     """Return current offers. An outdated one can be passed over only for others that start jobs at once."""
     cached_offers, shape = shape_queue.cached_offers, shape_queue.shape
-    if shape.data_sets or shape.freight or shape.environment:
-        refresh(world, shape_queue)  # Where these are matters more than which site is emptiest.
+    # The emptiest sites may not be those that have the job's data, or may be the one that it is to leave.
+    if shape.data_sets or shape.freight or shape.environment or shape_queue.first().shunned():
+        refresh(world, shape_queue)
         return _first_with_room(shape_queue, None)
     _note_outdated(world, shape_queue)
     best = [each.site for each in _first_with_room(shape_queue, count + RENEWED_AT_ONCE)]

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from operator import add, sub
 
 from broker.matching.estimates import Amount
 from broker.model.records import Allocation, Role, SiteRecord
@@ -23,7 +24,7 @@ class QueueLoad:
 
     def added(self) -> Amount:
         """Return how much more we ask for than the inventory shows as in use by us."""
-        return self.on_the_way.plus(self.started).plus(self.started_at_survey, -1)
+        return Amount._make(map(sub, map(add, self.on_the_way, self.started), self.started_at_survey))
 
 
 class SiteLoad:
