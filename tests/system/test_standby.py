@@ -1,5 +1,9 @@
 """A standby, a limit on the user and the learnt history, on two real Slurm clusters."""
 
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
 import pytest
 
 from broker.model.states import Cause
@@ -9,6 +13,11 @@ from tests.system.harness import lab_site, leftovers, running
 from tests.system.test_centre_policies import native_states, own_qos, spool_at_centre
 
 pytestmark = pytest.mark.lab
+
+
+def has_stored_a_run_time(broker):
+    with closing(sqlite3.connect(Path(broker.paths.state, "broker.db"))) as database:
+        return database.execute("SELECT 1 FROM timings WHERE key LIKE 'run %'").fetchone()
 
 
 def test_a_job_at_a_limit_keeps_its_place_until_its_standby_starts(tmp_path, shared):
@@ -31,6 +40,6 @@ def test_a_job_at_a_limit_keeps_its_place_until_its_standby_starts(tmp_path, sha
             until(lambda: "PENDING" not in native_states({first.native_id}) and not leftovers(sites["slurm"]))
 
             # Without the job's run time, the estimate would be half of the limit.
-            until(lambda: stored_timings(broker, "run "))
+            until(lambda: has_stored_a_run_time(broker))
             broker("stop")
             assert broker.json("why", held)["verdicts"][0]["score"]["run"] < 60

@@ -82,6 +82,8 @@ def _drop(world: World, site: Site) -> None:
 
 def on_health_changed(world: World, event: HealthChanged) -> None:
     site = world.sites[event.site]
+    if site.health is not event.health:
+        world.usage.reached_since[site.name] = world.now
     site.health, site.reason = event.health, event.reason
     world.needs_placement = True
     if event.health is Health.UP:
