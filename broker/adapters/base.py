@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from shlex import quote
 from typing import ClassVar
 
 from msgspec import Struct
 
+from broker.adapters.job_names import native_name
 from broker.model.errors import UnavailableError
 from broker.model.inventory import Inventory
 from broker.model.native import NativeJob, Reply, SubmitOutcome
@@ -20,7 +22,8 @@ class UnsoundReplyError(UnavailableError):
 class Request(Struct, frozen=True, kw_only=True):
     """A request asks to submit one allocation: a single job, or a native array with tasks 1 to `tasks`."""
 
-    token: str  # The token becomes the native job name. It is a letter, then letters and digits.
+    token: str  # The token identifies the native job. It is a letter, then letters and digits.
+    label: str = ""  # This tells people which jobs the allocation runs.
     script: str  # Each task runs this absolute path with `sh`, because the spool may be mounted `noexec`.
     queue: str
     layout: Layout
@@ -32,6 +35,11 @@ class Request(Struct, frozen=True, kw_only=True):
     # These are the job's own options for this scheduler. An adapter must not write a listed aspect from
     # `layout`, even if the aspect has no words.
     written: Mapping[Aspect, tuple[str, ...]] = {}
+
+    @property
+    def name(self) -> str:
+        """The native job gets this name. It starts with a letter, and has only letters, digits, - and _."""
+        return native_name(self.label, self.token)
 
     @property
     def written_words(self) -> list[str]:
@@ -106,6 +114,15 @@ class Adapter(ABC):
 
     def resume_command(self, ids: Sequence[str]) -> str | None:
         return None
+
+    def join_command(self, id: str, host: str) -> str:
+        """Start `sh` beside a running task, with the caller's input and output. By default it uses `ssh`."""
+        name = quote(host.partition(".")[0])
+        refusal = quote(f"{self.name} cannot add a process to a running job, so this needs ssh to its node")
+        return (
+            f'case "$(uname -n)." in {name}.*) sh ;; *) ssh -T -o BatchMode=yes -- {quote(host)} exec sh ||\n'
+            f"{{ [ $? != 255 ] || echo {refusal} >&2; false; }} ;; esac"
+        )
 
     def launcher(self, layout: Layout) -> str:
         """Return `sh` words that start the command after them once for each task."""

@@ -3,12 +3,34 @@
 import re
 from collections.abc import Callable, Iterator
 
-from broker.cli.output import View, print_table, shorten
+from broker.cli.output import View, print_table, say, shorten
+from broker.client.connection import Connection
+from broker.client.wire import jobs_request
 from broker.model.units import format_duration, format_size, plural
 
 _MOST_NAMED = 5
 _WIDEST_LINE = 300
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+
+
+def diagnose(
+    connection: Connection, ids: list[str], selection: str | None = None, *, failures_only: bool = False
+) -> View:
+    request = jobs_request(
+        "diagnoses", ids=ids, repeatable=True, selection=selection, failures_only=failures_only
+    )
+    diagnosis: View = connection.json(request)
+    return diagnosis
+
+
+def print_diagnosis(diagnosis: View) -> None:
+    if diagnosis["use"]:
+        print()
+        _print_use(diagnosis["use"])
+    for failure in diagnosis["failures"]:
+        print()
+        for line in (failure_heading(failure), *failure_details(failure)):
+            say(line)
 
 
 def failure_heading(failure: View, name: str = "") -> str:
@@ -27,7 +49,7 @@ def failure_details(failure: View, *, with_stderr: bool = True) -> Iterator[str]
     yield f"  {failure['advice']}: {failure['remedy']}"
 
 
-def print_use(use: View) -> None:
+def _print_use(use: View) -> None:
     efficiency = use["cpu_efficiency"]
     cpus = plural(use["asked_cpus"], "CPU") + ("" if efficiency is None else f", {efficiency:.0%} busy")
     memory, time = use["asked_memory_bytes"], use["asked_walltime_s"]

@@ -8,12 +8,14 @@ from functools import cached_property
 from broker.config.paths import Paths
 from broker.config.settings import Settings
 from broker.daemon.drmaa_sessions import Sessions
+from broker.daemon.hooks.notifications import NotificationSender
 from broker.daemon.hooks.runner import HookRunner
 from broker.daemon.loop import MainLoop
 from broker.daemon.metrics.counters import Metrics
 from broker.daemon.multiuser.rate_limits import RateLimiter
 from broker.daemon.sites.registry import AgentRegistry
 from broker.daemon.views.jobs import JobViewer
+from broker.daemon.views.search.totals import Totals
 from broker.model.callers import Caller
 from broker.model.views import Submitted
 from broker.staging.executor import UserExecutor
@@ -35,6 +37,7 @@ class Daemon:
     submits: dict[tuple[str, str], asyncio.Task[Submitted]] = field(default_factory=dict)  # by owner and key
     fetching: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     prompts: dict[str, asyncio.Future[str]] = field(default_factory=dict)  # by ticket, until answered
+    totals: dict[str | None, Totals] = field(default_factory=dict)  # by the caller's scope
     limits: RateLimiter = field(default_factory=RateLimiter)
 
     @property
@@ -51,6 +54,10 @@ class Daemon:
     @cached_property
     def hooks(self) -> HookRunner:
         return HookRunner(self.store, self.loop, self.installation, self.agents.executor)
+
+    @cached_property
+    def notifications(self) -> NotificationSender:
+        return NotificationSender(self.store, self.loop.notifier, lambda: self.settings, self.agents.executor)
 
     @cached_property
     def snapshots(self) -> SnapshotCollector:

@@ -11,17 +11,31 @@ from broker.remote.spool import script
 
 RUNNER = "run.sh"
 
+_FIRST_SHAPE_FIELDS = ("owner", "resources", "needs", "shared_directory", "freight")
+_RUNNING = ("common.sh", "usage.sh", "attempt.sh", "watcher.sh", "launch.sh")
 _HELPERS = {
-    Role.NATIVE: ("common.sh", "attempt.sh", "watcher.sh", "start.sh"),
-    Role.RACING: ("common.sh", "attempt.sh", "watcher.sh", "start.sh"),
-    Role.PILOT: ("common.sh", "attempt.sh", "watcher.sh", "pilot.sh"),
+    Role.NATIVE: (*_RUNNING, "start.sh"),
+    Role.RACING: (*_RUNNING, "start.sh"),
+    Role.PILOT: (*_RUNNING, "pilot.sh", "worker.sh"),
     Role.BUNDLE: ("common.sh", "start.sh"),
 }
 
 
 def pool_of(allocation: Allocation) -> str:
-    """Name the pool by the shape, because a pilot takes only bundles of its own shape."""
-    return hashlib.sha256(msgspec.json.encode(allocation.shape)).hexdigest()[:16]
+    """Name the pool by the shape, because a pilot takes only bundles of its own shape.
+
+    Pilots and bundles outlive an upgrade, so a field that `Shape` has gained counts only if it is set.
+    """
+    fields = msgspec.structs.asdict(allocation.shape)
+    named = {name: value for name, value in fields.items() if value or name in _FIRST_SHAPE_FIELDS}
+    return hashlib.sha256(msgspec.json.encode(named)).hexdigest()[:16]
+
+
+def _measure(allocation: Allocation, adapter: Adapter) -> str:
+    """Say where the runner may read a job's use. It sees one node, and a cgroup may hold other jobs too."""
+    if allocation.role is Role.PILOT or adapter.name == "direct":
+        return "processes"
+    return "cgroup" if allocation.layout.nodes == 1 else "nothing"
 
 
 def allocation_scripts(allocation: Allocation, adapter: Adapter, spool: str) -> dict[str, str]:
@@ -36,6 +50,7 @@ def allocation_scripts(allocation: Allocation, adapter: Adapter, spool: str) -> 
         "slot": f'"{adapter.task_expression}"' if allocation.tasks > 1 else 1,
         "id": f'"{adapter.id_expression}"',
         "walltime": allocation.layout.walltime_s or 0,
+        "measure": _measure(allocation, adapter),
         "pool": "",
     }
     if allocation.role is Role.PILOT:

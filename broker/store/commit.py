@@ -19,7 +19,7 @@ from broker.model.records import (
     Timing,
 )
 from broker.model.states import State
-from broker.store import tables, usage
+from broker.store import search_terms, tables, usage
 from broker.store.queries import WITH_SPEC
 from broker.store.rows import job_row, read_submission, submission_row, to_json
 
@@ -34,7 +34,7 @@ def _upsert(table: Table, *changeable: str) -> Insert:
 
 # A column that is set anew has its index rewritten, even if its value is the same.
 _PUT_SUBMISSION = _upsert(tables.submissions, "live", "progress")
-_PUT_JOB = _upsert(tables.jobs, "state", "record")
+_PUT_JOB = _upsert(tables.jobs, "state", "record", "site", "cause", "started_at")
 _UPSERTS = {
     table: _upsert(table, "record")
     for table in (tables.allocations, tables.sites, tables.data_sets, tables.timings)
@@ -91,6 +91,7 @@ def commit(connection: Connection, changes: Changes) -> None:
     _write(connection, _PUT_SUBMISSION, list(map(submission_row, changes.submissions.values())))
     _note_parents(connection, changes)
     _write(connection, _PUT_JOB, list(map(job_row, changes.jobs.values())))
+    search_terms.add(connection, changes)
     _replace(connection, tables.allocations, "token", changes.allocations)
     _replace(connection, tables.sites, "name", changes.sites)
     _replace(connection, tables.data_sets, "id", changes.data_sets)

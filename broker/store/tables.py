@@ -70,6 +70,20 @@ jobs = Table(
     Column("member", Integer, primary_key=True, autoincrement=False),  # This is 0 outside an array.
     Column("state", Text, nullable=False),
     Column("record", Text, nullable=False),
+    Column("site", Text),
+    Column("cause", Text),
+    Column("started_at", Double),
+)
+
+search_terms = Table(
+    "search_terms",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("kind", Text, primary_key=True),
+    Column("is_whole", Boolean, primary_key=True),  # Otherwise `text` is only how the term begins.
+    Column("text", Text().with_variant(Text(collation="C"), "postgresql"), primary_key=True),
+    Index("search_terms_by_text", "kind", "is_whole", "text"),
+    sqlite_with_rowid=False,
 )
 
 allocations = _record_table("allocations", "token")
@@ -100,6 +114,18 @@ transitions = Table(
     Column("record", Text, nullable=False),
     Index("transitions_by_number", "number"),
     sqlite_autoincrement=True,
+)
+
+notifications = Table(
+    "notifications",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    Column("sender", Text, primary_key=True),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("due", Double),
+    Column("record", Text, nullable=False),
+    Index("notifications_by_due", "due"),
 )
 
 # A row says that a DRMAA program has collected a job's end, and by which call.

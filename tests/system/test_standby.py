@@ -42,4 +42,4 @@ def test_a_job_at_a_limit_keeps_its_place_until_its_standby_starts(tmp_path, sha
             # Without the job's run time, the estimate would be half of the limit.
             until(lambda: has_stored_a_run_time(broker))
             broker("stop")
-            assert broker.json("why", held)["verdicts"][0]["score"]["run"] < 60
+            assert until(lambda: broker.json("why", held)["verdicts"][0]["score"])["run"] < 60

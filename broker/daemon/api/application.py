@@ -19,8 +19,12 @@ from broker.daemon.api.routes import (
     events,
     files,
     health,
+    job_files,
     jobs,
     logs,
+    native_jobs,
+    relay,
+    search,
     service,
     site_check,
     sites,
@@ -32,8 +36,8 @@ from broker.daemon.context import Daemon
 from broker.model.errors import NotFoundError
 
 _MODULES = (
-    *(service, drmaa2, data_sets, diagnosis, files, health, transfers, usage),
-    *(submit, jobs, logs, controls, events, sites, site_check, drmaa1),
+    *(service, drmaa2, data_sets, diagnosis, files, health, native_jobs, transfers, usage, job_files, relay),
+    *(submit, jobs, logs, controls, events, search, sites, site_check, drmaa1),
 )
 ALL_ROUTES = Routes(route for module in _MODULES for route in module.routes)
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from broker.engine.lifecycle import pilots, refusals
+from broker.engine.lifecycle import growth, pilots, refusals, stale_tasks
 from broker.engine.lifecycle.end_reason import IMPOSED, awaits_verdict, ending_of
 from broker.engine.lifecycle.recall import apply_ending, choose_standby, complete_recall, take_back
 from broker.engine.state.penalties import WHOLE_SITE
@@ -119,6 +119,7 @@ def end_attempt(world: World, site: Site, job: Job, ending: Ending | None = None
     attempt.ending = ending or ending_of(site, job, world.allocation_of(job).layout)
     attempt.ended_at = attempt.ended_at or world.now
     world.transition(job, State.STAGING_OUT, f"its files are on their way from {site.name}")
+    growth.plan(world, site, job, attempt.ending)
 
 
 def on_polled(world: World, event: Polled) -> None:
@@ -128,6 +129,7 @@ def on_polled(world: World, event: Polled) -> None:
     refusals.note_listing(world, site, event.listed)
     at_limit = {native.name for native in event.listed if native.limit} if site.load.queued else set()
     site.load.set_limited(filter(None, map(site.allocations.get, at_limit)))
+    stale_tasks.review(world, site, event.listed)
     listed, history = _NativeJobs(event.listed), _NativeJobs(event.history)
     for sighting in event.sightings:
         job = site.job_at(sighting.place)
@@ -142,6 +144,8 @@ def on_polled(world: World, event: Polled) -> None:
                 _take_back_never_starting(world, site, job, said)
             elif alive := next((native for native in natives if native.phase not in _OVER), None):
                 _note_listed(world, site, job, alive, sighting)
+                if is_unclaimed and not job.wish:
+                    _check_launch(world, site, job, alive)
             else:
                 _note_verdict(world, site, job, natives + history.of(job.attempt))
                 _note_unlisted(world, site, job, sighting)
@@ -156,10 +160,14 @@ def _take_back_never_starting(world: World, site: Site, job: Job, said: str) -> 
 
 
 def _poll_rival(world: World, site: Site, place: Place, natives: list[NativeJob]) -> None:
+    job, allocation, observed = site.rivals[place], site.allocations[place.token], site.polling.observations
     if said := refusals.never_starts_reason(world, site, natives):
-        job = site.rivals[place]
-        refusals.note_never_starts(world, site, site.allocations[place.token], said)
+        refusals.note_never_starts(world, site, allocation, said)
         world.drop_rival(job, rival_at(job, place))
+    elif allocation.stage is not Stage.ANSWERED or any(native.phase not in _OVER for native in natives):
+        observed.pop(place, None)
+    elif site.polling.sent_at > observed[place].note_unlisted("", world.now) + site.settings.grace:
+        world.drop_rival(job, rival_at(job, place))  # Its runner has waited for our choice in vain.
 
 
 def _should_be_listed(world: World, job: Job, sighting: AttemptStatus) -> bool:
@@ -211,6 +219,12 @@ def _note_listed(world: World, site: Site, job: Job, native: NativeJob, sighting
         if suspended != (job.state is State.SUSPENDED):
             reason = f"suspended by {site.name}'s scheduler, and goes on when that resumes it"
             world.transition(job, *((State.SUSPENDED, reason) if suspended else (State.RUNNING,)))
+
+
+def _check_launch(world: World, site: Site, job: Job, native: NativeJob) -> None:
+    observed = site.polling.observations[job.attempt.place]
+    if stale_tasks.was_never_launched(site, observed, native, _drops(site, job)):
+        _take_back_dropped(world, site, job, "never started it", stale_tasks.NEVER_LAUNCHED)
 
 
 def _note_verdict(world: World, site: Site, job: Job, natives: list[NativeJob]) -> None:
@@ -266,17 +280,24 @@ def _note_dropped(world: World, site: Site, job: Job) -> None:
         )
         take_back(world, job, State.WAITING, Ending(Cause.CANCELLED, reason))
         return
-    reason = f"its allocation at {site.name} ended without starting it ({said})"
+    _take_back_dropped(world, site, job, "ended without starting it", said)
+
+
+def _drops(site: Site, job: Job) -> int:
+    return sum(
+        each.site == site.name and each.ending is not None and each.ending.cause is Cause.DROPPED
+        for each in job.attempts
+    )
+
+
+def _take_back_dropped(world: World, site: Site, job: Job, what: str, said: str) -> None:
+    attempt, reason = job.attempt, f"its allocation at {site.name} {what} ({said})"
     # A raced runner may have timed out while it waited for our choice.
     raced = world.allocation_of(job).role is Role.RACING
     if not raced and not job.restored:
         hint = "does the queue take such jobs, and do its nodes see the `spool`?"
         site.penalties.add_strike(WHOLE_SITE, f"{reason}; {hint}", world.now)
-        drops = sum(
-            each.site == site.name and each.ending is not None and each.ending.cause is Cause.DROPPED
-            for each in job.attempts
-        )
-        if drops + 1 >= refusals.MAX_DROPS:
+        if _drops(site, job) + 1 >= refusals.MAX_DROPS:
             refusals.rule_out(
                 world, world.allocation_of(job), attempt.queue, f"it keeps dropping the job ({said}); {hint}"
             )

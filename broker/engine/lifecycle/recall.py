@@ -68,7 +68,7 @@ def complete_recall(world: World, job: Job) -> None:
     if submitted and allocation.role is not Role.BUNDLE:
         world.cancel_task(job)
     standby, wish = next((each for each in job.rivals if each.gate is Gate.CHOSEN), None), job.wish
-    if standby and wish and wish.state is State.WAITING and not job.restored:
+    if standby and wish and wish.state is State.WAITING and not job.restored and job.pending is None:
         _hand_over(world, job, standby, wish.ending)
     else:
         _leave_unstarted(world, job, "it was taken back")
@@ -97,4 +97,5 @@ def fail_ready_jobs(world: World, live: LiveSubmission, ending: Ending) -> None:
     """Fail the jobs of a submission that are ready, because no site will take them."""
     for job in list(live.returned.values()):
         apply_ending(world, job, State.FAILED, ending)
-    world.transition_unplaced(live, live.unblocked(), State.WAITING, State.FAILED, ending)
+    whole = world.submissions[live.submission.number]
+    world.transition_unplaced(whole, live.unblocked(), State.WAITING, State.FAILED, ending)

@@ -1,19 +1,18 @@
 # shellcheck shell=sh disable=SC2154,SC2034
 # These functions claim the attempt in the current directory, run it, and record how it ended.
-# Short jobs pay for every fork and every new or truncated file, so there are few of either.
+# Short jobs pay for every fork and every new or truncated file, so there are few of either. Helper programs
+# get LC_ALL=C, because loading a locale is a third of their work.
 STOP_WAIT=5
 LEFTOVER_IDLE=10
 LEFTOVER_BUSY=60
 
 prepare() {
     job='' last_signal='' packed='' workers='' stopping='' continued_at='' notices=notices
+    in_foreground='' steps_from='' login_locale=${LC_ALL+=$LC_ALL}
     catch_signals
     read -r nonce </proc/sys/kernel/random/uuid || nonce=$$-$(date +%s)
     read -r host </proc/sys/kernel/hostname || host=$(uname -n)
-    # A background command starts with SIGINT and SIGQUIT ignored, and GNU's env can undo that.
-    reset_signals='env --default-signal'
-    $reset_signals || reset_signals=
-    find_memory_counters
+    find_cgroups
 }
 
 catch_signals() {
@@ -27,25 +26,28 @@ catch_signals() {
 forward_signal() {
     interrupted=1 last_signal=$1
     case $1 in HUP | INT | TERM) stopping=1 ;; esac
-    [ -z "$job" ] || signal_group "$1" "$job"
+    [ -z "$job" ] || [ -n "$in_foreground" ] || signal_group "$1" "$job"
     [ -z "$workers" ] || signal_workers "$1"
 }
 
 # NFS may report a rename that worked as one that failed.
 claim() {
     claimed=ticket.by.$broker_token.$nonce.$broker_id
-    mv ticket.ready "$claimed" || { revalidate "$PWD" && [ -e "$claimed" ]; }
+    LC_ALL=C mv ticket.ready "$claimed" || { revalidate "$PWD" && [ -e "$claimed" ]; }
 }
 
 leave_hint() { true >"$broker_dir/../inbox/$1.$2"; }
 
 # POSIX does not require `sleep` to accept fractions.
-short_sleep() { sleep 0.2 || sleep 1; }
+short_sleep() { LC_ALL=C sleep 0.2 || sleep 1; }
 
-# Starts a command in a process group of its own. Only bash can do that without a terminal or a new session.
+# Only bash can start a process group without a terminal or a new session.
+has_setsid() { [ -z "${BASH_VERSION:-}" ] && command -v setsid >/dev/null; }
+
+# Starts a command in the background, in a process group of its own.
 detach() {
-    if [ -z "${BASH_VERSION:-}" ] && command -v setsid >/dev/null; then
-        setsid "$@" &
+    if has_setsid; then
+        LC_ALL=C setsid "$@" &
     else
         set -m
         "$@" &
@@ -53,24 +55,30 @@ detach() {
 }
 
 begin_attempt() {
-    code='' signal='' warn_before=0 warn_signal=- goal=''
+    code='' signal='' warn_before=0 warn_signal=- goal='' broker_is_simple=''
     # shellcheck source=/dev/null
     . ./job.sh
+    [ ! -e unpack ] || broker_is_simple=
+    # shellcheck source=/dev/null
+    [ -z "$broker_is_simple" ] || [ "$steps_from" = "${PWD%/*}" ] || { . ../start.sh && steps_from=${PWD%/*}; }
     echo "${SLURMD_NODENAME:-$host}" >>host # Slurm's name for the node is the one in the inventory.
     leave_hint "$1" start
     count_memory_kills
     kills_before=$kills
     read_clock
     began=$clock
-    # shellcheck disable=SC2086 # The variable holds no words, or two.
-    detach $reset_signals "$job_shell" ../start.sh "$host" </dev/null >>stdout 2>>stderr
-    job=$!
-    [ -z "$last_signal" ] || forward_signal "$last_signal"
 }
 
+# become_job [setsid] [--default-signal] turns a subshell into a simple job, which saves the start of another shell.
+become_job() {
+    exec >>stdout 2>>stderr || exit
+    broker_start "$host" "$@"
+}
+
+# The job has ended with `code`, and the shell has written what it has to say about that to the file `notices`.
 end_attempt() {
-    await_job
     [ "$code" -le 128 ] || find_exit_signal
+    [ -z "$packed" ] || [ ! -s "$notices" ] || true >"$notices"
     await_leftovers
     kill -KILL "-$job"
     job=
@@ -102,12 +110,12 @@ note_unchanged_inputs() {
 
 # A trap, or in bash a stopped job, makes `wait` return early.
 await_job() {
-    true >"$notices" || notices=/dev/null
     while :; do
         interrupted=
         wait "$job" 2>>"$notices"
         status=$?
-        [ "$status" = 127 ] && [ -n "$code" ] && return # The previous `wait` had the real status.
+        # The previous `wait` had the real status. bash says -1 if a trap has made it lose that.
+        case $status:$code in 127:?* | -1:?*) return ;; esac
         code=$status
         if [ -z "$interrupted" ]; then
             kill -0 "$job" || return
@@ -184,33 +192,12 @@ find_stop_reason() {
     [ ! -e successors ] || shared_directory=$PWD/work
 }
 
-# The count of outputs comes first, where `is_lagging` reads it.
+# The count of outputs comes first, where `is_lagging` reads it. Fields without a value are left out.
 write_record() {
     {
-        printf '%s %s\n' produced "$count" code "$code" signal "$signal" stop "$stop" memory_kills "$kills" \
-            full "$full" warned "$warned" unfinished "$unfinished" began "$began" ended "$clock" \
-            requeued "$requeued" shared_directory "$shared_directory" cpu_before "${cpu_before:-}" && times && echo end
+        printf '%s %s\n' produced "$count" code "$code" began "$began" ended "$clock" ${signal:+signal "$signal"} \
+            ${stop:+stop "$stop"} ${warned:+warned 1} ${unfinished:+unfinished 1} ${requeued:+requeued 1} \
+            ${full:+full 1} memory_kills "$kills" ${shared_directory:+shared_directory "$shared_directory"} \
+            ${cpu_before:+cpu_before "$cpu_before"} && print_usage && times && echo end
     } >./exit
-}
-
-# Only this allocation's own cgroup counts, because a shared one would show other jobs' kills.
-find_memory_counters() {
-    counters=/dev/null
-    while IFS=: read -r _ controllers cgroup; do
-        case $cgroup in
-            */job[_./]* | */jobid/* | *htcondor*/*slot* | */torque/* | */UGE/*) ;;
-            */step_*) ;; # Slurm 26.05 names the job's level by its SLUID, which has no prefix.
-            *) continue ;;
-        esac
-        for file in "/sys/fs/cgroup$cgroup/memory.events" "/sys/fs/cgroup/$controllers$cgroup/memory.oom_control"; do
-            [ -r "$file" ] && counters=$file
-        done
-    done </proc/self/cgroup
-}
-
-count_memory_kills() {
-    kills=0
-    while read -r counter value; do
-        [ "$counter" = oom_kill ] && kills=$value
-    done <"$counters"
 }

@@ -1,6 +1,7 @@
 """A job that keeps its place in one queue while it tries another."""
 
 from itertools import groupby
+from unittest.mock import patch
 
 import pytest
 from msgspec.structs import replace
@@ -8,11 +9,14 @@ from msgspec.structs import replace
 from broker.engine.placement.standby import MOST_STANDBYS
 from broker.matching.policies import STANDBY_AFTER_S
 from broker.model import events
+from broker.model.native import Limit
 from broker.model.states import Cause, Control, Health, State
 from tests.engine.helpers import control, job
+from tests.engine.lifecycle.test_refusals import only_in
 from tests.engine.placement.test_policies import Mirage
 from tests.engine.scheduled import SchedulingGrid
 from tests.engine.virtual import cluster
+from tests.engine.virtual.runner import RACE_PATIENCE_S
 
 
 class Crowded(SchedulingGrid):
@@ -48,6 +52,28 @@ def test_the_job_runs_once_at_whichever_of_its_two_sites_starts_it(opens, tried)
     assert all(each.ending.cause is Cause.TAKEN_BACK for each in job(grid, number).attempts[:-1])
     assert list(grid.executions.values()) == [1]
     assert not any(site.live() or site.spool for site in grid.clusters.values())
+
+
+def test_a_standby_that_starts_while_the_daemon_is_away_does_not_cost_the_job_its_place():
+    grid, number = with_standby(max_moves=1)
+    grid.ask(events.HealthChanged("b", Health.DOWN))
+    grid.clusters["b"].blocked = False
+    with patch.object(grid, "post"):
+        grid.run(RACE_PATIENCE_S + 5)
+    grid.restart()
+    grid.run(30)
+    assert (grid.sites_of(number), job(grid, number).rivals, entries(grid)) == (["a"], [], [1, 0, 0])
+
+
+def test_a_queue_in_which_a_limit_holds_the_owner_back_is_avoided():
+    grid = SchedulingGrid(
+        cluster("a", policy=only_in("batch", {"limit": Limit.GROUP})), cluster("b"), max_moves=0
+    )
+    grid.send()
+    grid.run(20)
+    again, other = grid.send(sites=("a",), time=60), grid.send("other", sites=("a",), time=60)
+    reasons = [grid.engine.world.submissions[each].match.verdicts[0].reason for each in (again, other)]
+    assert ["a limit on the user" in reason for reason in reasons] == [True, False]
 
 
 def test_a_hold_removes_both_entries():

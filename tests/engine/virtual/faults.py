@@ -39,11 +39,14 @@ FAULTS = {
     "cancel fails": 0.4,
     "stuck in an error state": 0.08,
     "slow start": 0.5,
+    "never launched": 0.08,
+    "end is forgotten": 0.1,
     "requeued": 0.12,
     "preempted": 0.1,
     "node failure": 0.08,
     "cancelled from outside": 0.05,
     # the job
     "job fails": 0.3,
+    "job reaches a limit": 0.4,
     "job ignores its cancel": 0.9,
 }

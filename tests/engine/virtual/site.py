@@ -121,6 +121,7 @@ class Task:
     nonce: int = 0  # drawn at each start of the runner
     has_claimed: bool = False
     is_forgotten: bool = False  # A forgotten task runs on, but is not listed.
+    is_stale: bool = False  # A stale task is listed as running, but has no runner.
     waits_until: float = 0  # for a held ticket, or for more packed jobs
     running: list = field(default_factory=list)
     shown: dict = field(default_factory=dict)  # fields of its listing, while it is pending
@@ -149,6 +150,7 @@ class Cluster:
     policy: object = None
     cancel_problem: str | None = None
     outcome: object = None  # (job, host) -> exit code, or a Cause that leaves no record
+    demand: object = None  # job -> the bytes and seconds without which it is killed at its limit
     run_s: float = 3
 
     down_until: float = 0
