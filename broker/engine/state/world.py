@@ -3,8 +3,8 @@
 import random
 import string
 from collections import Counter
-from collections.abc import Callable, Collection
-from itertools import takewhile
+from collections.abc import Callable, Collection, Iterator
+from itertools import pairwise
 
 from broker.engine.state.alarms import Alarms
 from broker.engine.state.catalogue import Catalogue
@@ -41,6 +41,7 @@ from broker.model.spec import JobSpec
 from broker.model.states import AT_GATEWAY, AT_SITE, ON_THE_WAY, STARTED, Cause, State
 
 _TOKEN_LETTERS = string.ascii_lowercase + string.digits
+_PAUSE_S = 60  # A job that stays at the gateway for longer between two attempts may have been held.
 
 RESTORED = Ending(
     Cause.LOST, "it was restored from a backup and may have run since; if it has not, `broker release` it"
@@ -399,8 +400,7 @@ class World:
         """Tell the history how long the job was in the state that it has just left."""
         attempt, allocation = job.attempt, self.allocation_of(job)
         if old in ON_THE_WAY and job.state in STARTED and allocation.role is not Role.BUNDLE:
-            moved = takewhile(_was_moved, reversed(job.attempts[:-1]))
-            for each in (attempt, *moved):
+            for each in _since_last_pause(job):
                 self.history.note_start(each.site, allocation.layout.cpus, self.now - each.placed_at)
         if old is State.STAGING_IN and job.state is State.QUEUED:
             seconds = (self.now - attempt.placed_at) / allocation.tasks
@@ -454,8 +454,14 @@ class World:
         self.transition(job, State.QUEUED, f"{job.attempt.site} won the race, and is about to start it")
 
 
-def _was_moved(attempt: Attempt) -> bool:
-    return attempt.ending is not None and attempt.ending.cause is Cause.TAKEN_BACK
+def _since_last_pause(job: Job) -> Iterator[Attempt]:
+    """Yield the present attempt, and those from which the job was moved on without being held."""
+    yield job.attempt
+    for later, earlier in pairwise(reversed(job.attempts)):
+        was_moved = earlier.ending and earlier.ending.cause is Cause.TAKEN_BACK
+        if not was_moved or later.placed_at > (earlier.ended_at or 0) + _PAUSE_S:
+            return
+        yield earlier
 
 
 def rival_at(job: Job, place: Place) -> Attempt:

@@ -67,7 +67,7 @@ def test_a_standby_that_starts_while_the_daemon_is_away_does_not_cost_the_job_it
 
 def test_a_queue_in_which_a_limit_holds_the_owner_back_is_avoided():
     grid = SchedulingGrid(
-        cluster("a", policy=only_in("batch", {"limit": Limit.GROUP})), cluster("b"), max_moves=0
+        cluster("a", policy=only_in("q", {"limit": Limit.GROUP})), cluster("b"), max_moves=0
     )
     grid.send()
     grid.run(20)
