@@ -176,6 +176,14 @@ def test_a_failed_jobs_kept_directory_can_be_read(here):
         here.client.shell(job, "true")
 
 
+def test_fetch_with_a_filter_copies_the_running_jobs_and_passes_over_the_others(here):
+    running = start(here, "echo half >result", "true", name="mixed")
+    ended = here.submit("--name", "mixed", "--", "true")
+    here("wait", ended)
+    assert here("fetch", "--name", "mixed").stdout == f"{here.directory}/broker-{running}.partial-1\n"
+    assert "have come home by themselves" in here.refusal("fetch", ended, "--name", "mixed")
+
+
 def test_a_partial_copy_has_what_was_written_and_changes_no_delivery(here):
     for name in ("changed", "result"):
         (here.directory / name).write_text("old\n")
@@ -232,6 +240,21 @@ async def test_a_port_carries_many_websockets_past_a_stalled_download(here):
                     assert await asyncio.gather(*map(echoes, range(80))) == [True] * 80
                 await asyncio.to_thread(here, "cancel", job)
                 await asyncio.Future()
+
+
+def test_blocking_code_forwards_a_port_until_it_leaves_the_block(here):
+    job = here.job(sys.executable, "-c", SERVER, port := free_port())
+    here.reach(job, "running")
+    until(lambda: b"up" in here.client.shell(job, "ls").stdout)
+    with here.client.forward(job, port) as local, socket.create_connection(("127.0.0.1", local)) as link:
+        link.sendall(b"GET /none HTTP/1.0\r\n\r\n")
+        assert b" 404 " in link.makefile("rb").readline()
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", local))
+    here("cancel", job)
+    here.finish(job)
+    with pytest.raises(WrongStateError), here.client.forward(job, port):
+        pass
 
 
 @pytest.mark.slow
