@@ -11,6 +11,8 @@ MIN_DEPTH = 4
 GAP_DISCOUNT = 0.01
 WEIGHT_OF_PAST = 0.01  # Past waits mislead more than they tell, so they only settle near ties.
 SHORT_S = 4 * HOUR  # A job that asks for more time is seldom backfilled.
+STANDBY_AFTER_S = 240  # After this wait, a job takes a standby even where no CPUs are idle.
+SLOWER_BY = 4 / 3  # A standby may run this much longer, since even a long job may fail in seconds.
 
 Score = dict[str, float]  # A score has named parts, and the lowest sum wins.
 
@@ -32,6 +34,7 @@ class Prospect(NamedTuple):
     gaps: int = 0  # such jobs that idle CPUs would hold, if the scheduler let them pass the queued jobs
     limit_s: int | None = None  # the job's time limit
     missing_bytes: int = 0  # what the site lacks of the job's data sets, large inputs and environment
+    is_run_learnt: bool = False  # `run_s` comes from jobs that ran, and not from the time limit.
 
     @property
     def starts_at_once(self) -> bool:
@@ -74,6 +77,10 @@ class Policy(ABC):
         """
         return there.starts_at_once
 
+    def should_stand_by(self, here: Prospect, there: Prospect, queued_s: float, has_standby: bool) -> bool:
+        """Decide whether a job that stays queued `here` also queues `there`, instead of any other standby."""
+        return False
+
 
 class EarliestFinish(Policy):
     """The score is the number of seconds until the job's end."""
@@ -82,7 +89,7 @@ class EarliestFinish(Policy):
         return {
             "wait": self.wait_s(prospect),
             "transfer": prospect.transfer_s,
-            "run": prospect.run_s / prospect.site.speed,
+            "run": self._run_s(prospect),
         }
 
     def wait_s(self, prospect: Prospect) -> float:
@@ -92,10 +99,24 @@ class EarliestFinish(Policy):
         return wait_s * GAP_DISCOUNT if prospect.gaps > 0 else wait_s
 
     def should_move(self, here: Prospect, there: Prospect, queued_s: float) -> bool:
-        # A job that has waited for long is likely to wait as long again.
-        staying = max(self.wait_s(here), queued_s) + here.run_s / here.site.speed
         may_slip_in = there.gaps > 0 and there.limit_s is not None and there.limit_s <= SHORT_S
-        return (there.starts_at_once or may_slip_in) and sum(self.score(there).values()) < staying
+        is_sooner = sum(self.score(there).values()) < self._staying_s(here, queued_s)
+        return (there.starts_at_once or may_slip_in) and is_sooner
+
+    def should_stand_by(self, here: Prospect, there: Prospect, queued_s: float, has_standby: bool) -> bool:
+        """Idle CPUs behind a backlog are worth a try, since only the site knows whether the job may pass."""
+        may_start = there.starts_at_once or there.gaps > 0
+        is_worth_a_try = may_start or (not has_standby and queued_s >= STANDBY_AFTER_S)
+        return is_worth_a_try and self._run_s(there) / SLOWER_BY < self._staying_s(here, queued_s)
+
+    def _staying_s(self, here: Prospect, queued_s: float) -> float:
+        """A job that has waited for long is likely to wait as long again."""
+        return max(self.wait_s(here), queued_s) + self._run_s(here)
+
+    def _run_s(self, prospect: Prospect) -> float:
+        """Many jobs use a small part of their limit, so a guess from it must not outweigh a real queue."""
+        run_s = prospect.run_s if prospect.is_run_learnt else min(prospect.run_s, prospect.turnover_s)
+        return run_s / prospect.site.speed
 
 
 class LeastLoaded(Policy):

@@ -3,11 +3,13 @@
 from contextlib import suppress
 
 from broker.engine.lifecycle import restore
+from broker.matching.policies import EarliestFinish
 from broker.model import events
 from broker.model.amendments import Amendment
 from broker.model.errors import FitsNowhereError, WrongStateError
 from broker.model.indices import Indices
 from broker.model.native import Phase
+from broker.model.records import Gate
 from broker.model.resources import Needs, Resources
 from broker.model.spec import Array, Dependency, JobSpec
 from broker.model.states import AT_SITE, Control, State
@@ -36,6 +38,8 @@ OCCURRENCES = [
     "race decided",
     "packed run",
     "moved to a sooner site",
+    "standby queued",
+    "standby takes over",
     "further run, as asked",
     "updated in place",
     "taken back for an update",
@@ -52,12 +56,23 @@ def skip_ids(backup, store):
     backup.next_number = store.next_number + 1000
 
 
+class EagerForStandbys(EarliestFinish):
+    """Histories are too short for the default policy to give many jobs a standby."""
+
+    def should_stand_by(self, here, there, queued_s, has_standby):
+        return True
+
+
 class History(VirtualGrid):
     tick_s, reply_s, linger_s = 1, 0, 1
 
     def __init__(self, seed):
         self.audit, self._backup, self._changed_at = Audit(), None, 0
+        self._is_for_standbys = seed % 5 == 4
         super().__init__(*(cluster(name, SETTINGS, cpus=2, demand=demand) for name in "ab"), seed=seed)
+
+    def policy_named(self, name):
+        return EagerForStandbys() if self._is_for_standbys else super().policy_named(name)
 
     def play(self):
         self._run_with_faults()
@@ -92,8 +107,11 @@ class History(VirtualGrid):
     def commit(self, changes):
         for job in changes.jobs.values():
             self._changed_at = self.now
-            if job.moves and job.moves > self.store.jobs.get(job.id, job).moves:
-                self.count("moved to a sooner site")
+            before = self.store.jobs.get(job.id, job)
+            if job.moves > before.moves:
+                self.count("moved to a sooner site" if job.wish or not job.rivals else "standby queued")
+            if any(each.gate is Gate.CHOSEN and each.place == job.attempt.place for each in before.rivals):
+                self.count("standby takes over")
         super().commit(changes)
         self.audit.check_commit(changes, self.delivered)
 
@@ -106,10 +124,11 @@ class History(VirtualGrid):
         chance = self.random
         share = chance.choice([0.1, 0.25, 0.5])
         self.chances.update((name, its) for name, its in FAULTS.items() if chance.random() < share)
-        ticks = chance.choice(FAULTY_S)
+        ticks = chance.choice(FAULTY_S) + 4 * self._is_for_standbys
         backup_at, restore_at = sorted(chance.sample(range(ticks), 2)) if chance.random() < 0.2 else (-1, -1)
         for site in self.clusters.values():
             site.run_s, site.blocked = chance.choice([1, 1, 2, 3, 7]), chance.random() < 0.25
+        self.clusters["a"].blocked |= self._is_for_standbys
         self._submit()
         for tick in range(ticks):
             self._act_at_random()

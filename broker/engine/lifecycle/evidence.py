@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from broker.engine.lifecycle import growth, pilots, refusals, stale_tasks
 from broker.engine.lifecycle.end_reason import IMPOSED, awaits_verdict, ending_of
-from broker.engine.lifecycle.recall import apply_ending, complete_recall, take_back
+from broker.engine.lifecycle.recall import apply_ending, choose_standby, complete_recall, take_back
 from broker.engine.state.penalties import WHOLE_SITE
 from broker.engine.state.site import Site
 from broker.engine.state.world import World, rival_at
@@ -30,6 +30,8 @@ def on_sighted(world: World, event: Sighted) -> None:
             raced = job or site.rivals.get(sighting.place)
             if raced and raced.attempt.gate is Gate.HELD and not raced.wish:
                 world.choose_winner(raced, sighting.place)
+            elif raced and not job and not raced.wish:
+                choose_standby(world, raced, sighting.place)
         elif job and not job.attempt.ending:
             _apply_sighting(world, site, job, sighting)
         elif allocation := _pilot_allocation(site, sighting.place):
@@ -125,6 +127,8 @@ def on_polled(world: World, event: Polled) -> None:
     site.polling.answered()
     on_sighted(world, event)
     refusals.note_listing(world, site, event.listed)
+    at_limit = {native.name for native in event.listed if native.limit} if site.load.queued else set()
+    site.load.set_limited(filter(None, map(site.allocations.get, at_limit)))
     stale_tasks.review(world, site, event.listed)
     listed, history = _NativeJobs(event.listed), _NativeJobs(event.history)
     for sighting in event.sightings:
@@ -156,10 +160,14 @@ def _take_back_never_starting(world: World, site: Site, job: Job, said: str) -> 
 
 
 def _poll_rival(world: World, site: Site, place: Place, natives: list[NativeJob]) -> None:
+    job, allocation, observed = site.rivals[place], site.allocations[place.token], site.polling.observations
     if said := refusals.never_starts_reason(world, site, natives):
-        job = site.rivals[place]
-        refusals.note_never_starts(world, site, site.allocations[place.token], said)
+        refusals.note_never_starts(world, site, allocation, said)
         world.drop_rival(job, rival_at(job, place))
+    elif allocation.stage is not Stage.ANSWERED or any(native.phase not in _OVER for native in natives):
+        observed.pop(place, None)
+    elif site.polling.sent_at > observed[place].note_unlisted("", world.now) + site.settings.grace:
+        world.drop_rival(job, rival_at(job, place))  # Its runner has waited for our choice in vain.
 
 
 def _should_be_listed(world: World, job: Job, sighting: AttemptStatus) -> bool:

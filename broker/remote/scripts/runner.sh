@@ -15,6 +15,8 @@ await_choice() {
         revalidate "$PWD"
         read_clock
     done
+    # The daemon must not give up a job's place in another queue for a runner that has left.
+    [ ! -e ticket.held ] || rm -f waiting
 }
 
 # A background command starts with SIGINT and SIGQUIT ignored, and GNU's env can undo that. The first task on a node

@@ -35,6 +35,7 @@ def _begin(grid, site, task, own):
             own.waiting = True
             hint(grid, site, own)
         return None
+    own.waiting = False
     task.has_claimed = _take(grid, site, task, own)
     return None if task.has_claimed else Cause.EXITED
 
