@@ -6,7 +6,7 @@ echo "began $BROKER_JOB_ID $BROKER_SITE $here" >>"$1"
 trap 'echo "ended $? $here" >>"$1"' EXIT
 [ "$2" = 0 ] || sleep "$2"
 case $5 in
-    environment) stamp "$4" >"$4" && cat "$3" >>"$4" ;;
+    environment) stamped=$(stamp "$4") && echo "$stamped" >"$4" && cat "$3" >>"$4" ;;
     *) echo "$4" >"$4" && cat "$3" >>"$4" ;;
 esac || exit
 case $5 in
