@@ -168,7 +168,7 @@ class Engine:
         world = self.world
         yield from dependencies.notify_children(world)
         for live in world.to_refresh.values():
-            world.refresh(live)
+            world.membership.refresh(live, world.now)
             if not live.submission.is_live:
                 world.remove_submission(live)
             yield

@@ -34,7 +34,7 @@ def validate(world: World) -> None:
     _expect("unknown sites with jobs", jobs_at.keys() - world.sites.keys(), set())
     for name, site in world.sites.items():
         _check_site(site, jobs_at[name])
-    _expect("parts of finished submissions", world.parts.keys() - world.submissions.keys(), set())
+    _expect("parts of finished submissions", world.membership.parts.keys() - world.submissions.keys(), set())
     _check_gateway(world)
     _check_alarms(world)
     _check_accounts(world)
@@ -65,7 +65,7 @@ def _check_submission(world: World, live: LiveSubmission) -> None:
     _expect(f"{name}, is live", True, submission.is_live)
     waiting = {index: job for index, job in live.jobs.items() if job.state is State.WAITING}
     _expect(f"{name}, returned", live.returned, waiting)
-    for part in (live, *world.parts.get(submission.number, {}).values()):
+    for part in (live, *world.membership.parts.get(submission.number, {}).values()):
         leaving = {(site, index) for site, indices in part.leaving.items() for index in indices}
         shunning = {(job.shuns, index) for index, job in part.returned.items() if job.shuns}
         _expect(f"{name}, leaving", leaving, shunning)
@@ -79,7 +79,7 @@ def _check_amendments(world: World, live: LiveSubmission) -> None:
     submission, name = live.submission, f"submission {live.submission.number}"
     unplaced = unplaced_at_gateway(live)
     in_use = {*unplaced, *(job.amendment for job in live.jobs.values())}
-    parts = world.parts.get(submission.number, {})
+    parts = world.membership.parts.get(submission.number, {})
     _expect(f"{name}, parts", set(parts), in_use if parts or any(in_use) else set())
     for amendment, part in parts.items():
         jobs = {index: job for index, job in live.jobs.items() if job.amendment == amendment}
@@ -102,7 +102,7 @@ def _check_gateway(world: World) -> None:
     by_shape: defaultdict[Shape, list[LiveSubmission]] = defaultdict(list)
     for live in world.submissions.values():
         submission = live.submission
-        for each in {live, *world.parts_of(live)}:
+        for each in {live, *world.membership.parts_of(live)}:
             by_shape[each.spec.shape(submission.owner)].append(each)
         for state in AT_GATEWAY.intersection(submission.counts):
             owners[submission.owner] += submission.counts[state]
@@ -114,7 +114,9 @@ def _check_gateway(world: World) -> None:
     for shape, members in by_shape.items():
         shape_queue = world.shape_queues[shape]
         queued = [
-            each for each in members if each in world.parts_of(world.submissions[each.submission.number])
+            each
+            for each in members
+            if each in world.membership.parts_of(world.submissions[each.submission.number])
         ]
         ready = _nonzero({each: each.ready_count(world.now) for each in queued})
         _expect("ready jobs", shape_queue.ready, ready)
@@ -134,7 +136,7 @@ def _check_alarms(world: World) -> None:
 def _check_accounts(world: World) -> None:
     jobs: Counter[str] = Counter()
     cpus: Counter[str] = Counter()
-    for live in (part for whole in world.submissions.values() for part in world.parts_of(whole)):
+    for live in (part for whole in world.submissions.values() for part in world.membership.parts_of(whole)):
         count = sum(job.state in ON_THE_WAY or job.state in STARTED for job in live.jobs.values())
         jobs[live.submission.owner] += count
         cpus[live.submission.owner] += count * live.shape_queue.shape.resources.cpus

@@ -3,15 +3,15 @@
 import random
 import string
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from itertools import pairwise
+from collections.abc import Callable
 
 from broker.engine.state.alarms import Alarms
 from broker.engine.state.catalogue import Catalogue
-from broker.engine.state.parts import Part, Parts, ready_counts, unplaced_at_gateway
-from broker.engine.state.shape_queue import NONE, LiveSubmission, ShapeQueue
+from broker.engine.state.membership import QueueMembership
+from broker.engine.state.shape_queue import LiveSubmission, ShapeQueue
 from broker.engine.state.site import MarkedSites, Site
 from broker.engine.state.site_changes import SiteChangeTracker
+from broker.engine.state.timings import learn_timings
 from broker.engine.state.usage import UsageLedger, usage_of
 from broker.engine.state.waiting_line import WaitingLine
 from broker.matching.history import History
@@ -32,7 +32,6 @@ from broker.model.records import (
     Job,
     LiveRecords,
     LogEntry,
-    Role,
     SiteRecord,
     Submission,
 )
@@ -42,7 +41,6 @@ from broker.model.spec import JobSpec
 from broker.model.states import AT_GATEWAY, AT_SITE, ON_THE_WAY, STARTED, Cause, State
 
 _TOKEN_LETTERS = string.ascii_lowercase + string.digits
-_PAUSE_S = 60  # A job that stays at the gateway for longer between two attempts may have been held.
 
 RESTORED = Ending(
     Cause.LOST, "it was restored from a backup and may have run since; if it has not, `broker release` it"
@@ -67,8 +65,8 @@ class World:
 
         self.sites: dict[str, Site] = {}
         self.submissions: dict[int, LiveSubmission] = {}  # by number
-        self.parts: dict[int, Parts] = {}  # by number, for the submissions that have amended jobs
-        self.shape_queues: dict[Shape, ShapeQueue] = {}
+        self.membership = QueueMembership(self._make_queue)
+        self.shape_queues = self.membership.shape_queues
         self.ceilings: dict[Shape, Ceiling] = {}  # a cache, which the engine clears every few seconds
         self.pack_allocations: dict[Shape, dict[str, Allocation]] = {}  # pilots and bundles, by token
         self.at_gateway: Counter[str] = Counter()  # the waiting and held jobs, by owner
@@ -175,7 +173,7 @@ class World:
 
     def add_submission(self, submission: Submission) -> LiveSubmission:
         spec, number = submission.spec, submission.number
-        shape_queue = self._join_queue(spec.shape(submission.owner))
+        shape_queue = self.membership.join(spec.shape(submission.owner))
         submission.spec = shape_queue.latest_spec = spec.sharing(shape_queue.latest_spec or spec)
         for state, count in submission.counts.items():
             self._count(submission.owner, state, count)
@@ -194,35 +192,10 @@ class World:
         del self.submissions[live.submission.number]
         self.alarms.remove(live.submission.number)
         self.data_sets.remove_submission(live.submission)
-        self._leave_queue(live.shape_queue)
-        self.parts.pop(live.submission.number, None)
+        self.membership.remove(live)
 
-    def _join_queue(self, shape: Shape) -> ShapeQueue:
-        if not (shape_queue := self.shape_queues.get(shape)):
-            shape_queue = ShapeQueue(shape, self.scheduling.ageing, on_change=self.line.note_change)
-            self.shape_queues[shape] = shape_queue
-        shape_queue.submission_count += 1
-        return shape_queue
-
-    def _leave_queue(self, shape_queue: ShapeQueue) -> None:
-        shape_queue.submission_count -= 1
-        if not shape_queue.submission_count:
-            del self.shape_queues[shape_queue.shape]
-
-    def refresh(self, live: LiveSubmission) -> None:
-        """Tell the shape queues how many of the submission's jobs are ready."""
-        if not live.submission.amendments and live.submission.number not in self.parts:
-            live.shape_queue.set_ready(live, live.ready_count(self.now))
-            return
-        parts, unplaced = self._split(live), unplaced_at_gateway(live)
-        for amendment in {**parts, **unplaced}:
-            part = self._part(live, amendment)
-            part.unplaced_indices = unplaced.get(amendment, NONE)
-            if not part.jobs and not part.unplaced_indices:
-                part.shape_queue.set_ready(parts.pop(amendment), 0)
-                self._leave_queue(part.shape_queue)
-        for part, count in ready_counts(live, parts, self.now):
-            part.shape_queue.set_ready(part, count)
+    def _make_queue(self, shape: Shape) -> ShapeQueue:
+        return ShapeQueue(shape, self.scheduling.ageing, on_change=self.line.note_change)
 
     def is_starving(self, shape_queue: ShapeQueue) -> bool:
         since = shape_queue.unserved_since
@@ -261,20 +234,8 @@ class World:
 
     # Amendments
 
-    def parts_of(self, live: LiveSubmission) -> Collection[LiveSubmission]:
-        """Return what stands for the submission in the shape queues."""
-        parts = self.parts.get(live.submission.number)
-        return parts.values() if parts else [live]
-
     def part_of(self, job_id: JobId) -> LiveSubmission:
-        """Return the part that has this job. For a whole array, that is the part whose jobs go next."""
-        live = self.submissions[job_id.number]
-        if not (parts := self.parts.get(job_id.number)):
-            return live
-        if job_id.member is None and live.submission.spec.array:
-            return min(parts.values(), key=lambda part: (part not in part.shape_queue.ready, part.turn))
-        job = live.jobs.get(index := job_id.member or 0)
-        return parts.get(job.amendment if job else live.submission.amendment_of(index), live)
+        return self.membership.part_of(self.submissions[job_id.number], job_id.member)
 
     def spec_of(self, job: Job) -> JobSpec:
         """Return the description of an unfinished job, with what it asks for at present."""
@@ -292,25 +253,6 @@ class World:
     def _set_amendment(job: Job, amendment: Amendment) -> None:
         # The site that the job was to leave may now be the only one that fits.
         job.amendment, job.pending, job.shuns = amendment, None, None
-
-    def _split(self, live: LiveSubmission) -> Parts:
-        """From now on, parts stand for the submission in the shape queues."""
-        if (number := live.submission.number) not in self.parts:
-            self.parts[number] = {}
-            live.shape_queue.set_ready(live, 0)
-            for job in live.jobs.values():
-                self._part(live, job.amendment).index(job, 1)
-        return self.parts[number]
-
-    def _part(self, live: LiveSubmission, amendment: Amendment) -> Part:
-        if amendment not in (parts := self._split(live)):
-            spec = amendment.applied_to(live.submission.spec)
-            shape_queue = self._join_queue(spec.shape(live.submission.owner))
-            shape_queue.latest_spec = spec
-            parts[amendment] = Part(
-                live.submission, shape_queue, match=live.match, whole=live, siblings=parts, amended_spec=spec
-            )
-        return parts[amendment]
 
     # Jobs
 
@@ -343,7 +285,7 @@ class World:
             self.changes.log.append(LogEntry(self.now, job.id, state, reason, site))
             self._track_usage(job)
             if old in AT_SITE:
-                self._learn_timings(job, old)
+                learn_timings(self.history, self.sites[job.attempt.site], job, old, self.now)
             if state in STARTED or state.is_final:
                 job.shuns = None
             if old in AT_SITE and state not in AT_SITE:
@@ -380,10 +322,7 @@ class World:
         self.sites[job.attempt.site].remove_attempt(job.attempt.place)
 
     def _index(self, job: Job, change: int) -> None:
-        live = self.submissions[job.id.number]
-        if job.amendment or job.id.number in self.parts:
-            self._part(live, job.amendment).index(job, change)
-        live.index(job, change)
+        self.membership.index(self.submissions[job.id.number], job, change)
         if job.state in AT_SITE:
             self.sites[job.attempt.site].load.count_job(self.allocation_of(job), job.state, change)
 
@@ -397,23 +336,6 @@ class World:
             self.usage.book(usage, self.now, self.scheduling.half_life)
             self.changes.usage.append(usage)
             job.attempt.charge = Charge(self.now, usage.core_s, usage.gpu_s, usage.cost)
-
-    def _learn_timings(self, job: Job, old: State) -> None:
-        """Tell the history how long the job was in the state that it has just left."""
-        attempt, allocation = job.attempt, self.allocation_of(job)
-        if old in ON_THE_WAY and job.state in STARTED and allocation.role is not Role.BUNDLE:
-            for each in _since_last_pause(job):
-                self.history.note_start(each.site, allocation.layout.cpus, self.now - each.placed_at)
-        if old is State.STAGING_IN and job.state is State.QUEUED:
-            seconds = (self.now - attempt.placed_at) / allocation.tasks
-            self.history.note_transfer(allocation.shape, attempt.site, seconds)
-        elif old in ON_THE_WAY and allocation.role is not Role.BUNDLE and allocation.answered_at is not None:
-            seconds = self.now - max(allocation.answered_at, attempt.placed_at)
-            cpus, started = allocation.layout.cpus, attempt.started_at is not None
-            self.history.note_wait(attempt.site, attempt.queue, cpus, seconds, started=started)
-        elif job.state is State.DONE and attempt.record and attempt.record.walltime_s is not None:
-            speed = self.sites[attempt.site].settings.speed
-            self.history.note_run(allocation.shape, attempt.record.walltime_s, speed)
 
     # Races. A rival is a raced job's attempt at another site than that of its main attempt.
 
@@ -454,16 +376,6 @@ class World:
         self.drop_rivals(job)
         job.attempt.gate = Gate.CHOSEN
         self.transition(job, State.QUEUED, f"{job.attempt.site} won the race, and is about to start it")
-
-
-def _since_last_pause(job: Job) -> Iterator[Attempt]:
-    """Yield the present attempt, and those from which the job was moved on without being held."""
-    yield job.attempt
-    for later, earlier in pairwise(reversed(job.attempts)):
-        was_moved = earlier.ending and earlier.ending.cause is Cause.TAKEN_BACK
-        if not was_moved or later.placed_at > (earlier.ended_at or 0) + _PAUSE_S:
-            return
-        yield earlier
 
 
 def rival_at(job: Job, place: Place) -> Attempt:
