@@ -26,9 +26,12 @@ def with_files(
     """Give the block the jobs to submit. A remote daemon is first sent their files."""
     if not connection.gateway:
         return nullcontext(list(specs))
+    import subprocess
+
     from broker.client.uploads import uploaded
 
-    os.umask(umask := os.umask(0o077))  # A remote daemon cannot see this process.
+    # A remote daemon cannot see the umask, and `os.umask` would change it for the program's other threads.
+    umask = int(subprocess.check_output(["/bin/sh", "-c", "umask"]), 8)
     specs = [replace(spec, umask=umask) if spec.umask is None else spec for spec in specs]
     return uploaded(connection, specs, key=key, keep=keep, on_progress=on_progress)
 

@@ -224,7 +224,8 @@ class Queries:
         return list({site.settings.title: site.name for site in sorted(logins, key=rank)}.values())
 
     def inventory(self, name: str) -> Inventory | None:
-        return self._world.sites[name].record.inventory
+        site = self._world.sites.get(name)  # An agent outlives its site for a moment.
+        return site.record.inventory if site else None
 
     def spool_of(self, name: str) -> str | None:
         site = self._world.sites.get(name)
@@ -246,7 +247,8 @@ class Queries:
         return site.load.states.total() if site else 0
 
     def places(self, name: str) -> list[Place]:
-        return self._world.sites[name].places()
+        site = self._world.sites.get(name)
+        return site.places() if site else []
 
     def unended_attempts(self, name: str, tokens: Collection[str]) -> Iterator[tuple[str, Submission]]:
         """Yield the token and submission of each attempt under these tokens, and of each raced attempt."""

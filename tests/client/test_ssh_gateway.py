@@ -274,3 +274,12 @@ def test_a_shared_service_knows_the_user_by_the_login():
             first = laptop.submit("--in", "given", *sh("{ cat given; id -un; } >one"))
             laptop("run", "--after", first, "--in", "one", "--", "cp", "one", "two")
             assert laptop.read("one") == laptop.read("two") == f"to {user.pw_name}\n"
+
+
+@pytest.mark.slow
+def test_results_follow_the_laptops_umask(gateway, laptop):
+    job = laptop(
+        "submit", "--", "sh", "-c", ": >result; chmod 666 result", umask=0o027
+    ).stdout.strip()
+    laptop("wait", job)
+    assert (laptop.directory / "result").stat().st_mode & 0o777 == 0o640

@@ -7,6 +7,7 @@ import pytest
 from broker.engine.engine import Engine
 from broker.engine.lifecycle import dispatch
 from broker.engine.placement import offers
+from broker.engine.queries import Queries
 from broker.engine.state.site_changes import SiteChangeTracker
 from broker.model import events
 from broker.model.ids import JobId
@@ -150,3 +151,8 @@ def test_finished_jobs_leave_memory():
         )
     )
     assert not grid.clusters["a"].spool
+
+
+def test_an_agent_may_ask_about_its_site_after_that_was_removed():
+    queries = Queries(VirtualGrid(cluster("a")).engine.world)
+    assert (queries.inventory("gone"), queries.places("gone"), queries.allocations("gone")) == (None, [], {})

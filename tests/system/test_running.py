@@ -36,6 +36,12 @@ def process_state(pid):
         return "Z"
 
 
+def is_stopped(pid):
+    """A shell that waits for a stopped child of vfork is not in the state T itself."""
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return "T" in map(process_state, [pid, *children])
+
+
 def pid_in(path):
     return int(until(lambda: path.exists() and path.read_text()))
 
@@ -110,7 +116,7 @@ def test_suspend_stops_the_job_until_it_is_resumed(here, tmp_path):
     here.reach(job, "running")
     here.client.control(Control.SUSPEND, job)
     here.reach(job, "suspended", "broker resume")
-    until(lambda: process_state(pid) in "TD")  # D: it waits for a stopped child of vfork
+    until(lambda: is_stopped(pid))
     (tmp_path / "gate").touch()
     here.client.control(Control.RESUME, job)
     assert here.finish(job).state == "done"

@@ -17,7 +17,7 @@ from tests.lab import lab
 from tests.sshd.server import Sshd
 from tests.system.harness import QUICK, Installation, lab_site, leftovers, local_site, open_directory, running
 from tests.system.test_clusters import EXAMPLES
-from tests.system.test_running import process_state
+from tests.system.test_running import is_stopped, process_state
 
 REAL = ["slurm", "slurm2", "sge", "condor"]
 CANCEL = {"slurm": "scancel", "slurm2": "scancel", "sge": "qdel", "condor": "condor_rm"}
@@ -150,7 +150,7 @@ def test_suspend_and_resume(broker, shared, site):
     broker.reach(job, "running")
     broker("suspend", job)
     broker.reach(job, "suspended")
-    until(lambda: process_state(pid) in "TD")
+    until(lambda: is_stopped(pid))
     (shared / "gate").touch()
     broker("resume", job)
     assert broker.finish(job).state == "done"
