@@ -278,8 +278,6 @@ def test_a_shared_service_knows_the_user_by_the_login():
 
 @pytest.mark.slow
 def test_results_follow_the_laptops_umask(gateway, laptop):
-    job = laptop(
-        "submit", "--", "sh", "-c", ": >result; chmod 666 result", umask=0o027
-    ).stdout.strip()
+    job = laptop("submit", "--", "sh", "-c", ": >result; chmod 666 result", umask=0o027).stdout.strip()
     laptop("wait", job)
     assert (laptop.directory / "result").stat().st_mode & 0o777 == 0o640

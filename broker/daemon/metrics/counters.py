@@ -1,5 +1,7 @@
 """Prometheus counters and histograms. Labels are site names and fixed words, never a job's text."""
 
+from collections import defaultdict
+
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 
 from broker.model.records import Changes
@@ -57,12 +59,13 @@ class Metrics:
     def on_commit(self, changes: Changes, seconds: float) -> None:
         self._commits.observe(seconds)
         self._submitted.inc(sum(len(submission.indices) for submission in changes.accepted))
+        ends: defaultdict[tuple[State, str], int] = defaultdict(int)  # A look-up by labels is slow.
         for entry in changes.log:
             if entry.state.is_final:
-                self._finished.labels(entry.state, site_name_of(entry.site or "")).inc(
-                    len(entry.indices or [entry])
-                )
+                ends[entry.state, entry.site or ""] += len(entry.indices or [entry])
             elif entry.state is State.RUNNING:
                 for attempt in changes.jobs[entry.job].attempts[-2:]:
                     if attempt.started_at == entry.time:  # A resumed job has not waited.
                         self._waits.labels(site_name_of(attempt.site)).observe(entry.time - attempt.placed_at)
+        for (state, site), count in ends.items():
+            self._finished.labels(state, site_name_of(site)).inc(count)
