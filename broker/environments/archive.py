@@ -13,7 +13,7 @@ from broker.environments import images
 from broker.environments.lock import Lock
 from broker.environments.platforms import Platform
 from broker.environments.prefix import install_packages
-from broker.environments.tools import ToolError, scratch_directory
+from broker.environments.tools import ToolError, error_for, scratch_directory
 from broker.model.environments import REGISTRY_SCHEME
 from broker.model.spool import CLOSING_MARKER
 from broker.staging import tar
@@ -54,7 +54,8 @@ async def send_environment(
             async with _reading_ahead(_chunks(members, order.compressed)) as read:
                 await send(sum(each.size for each in members), read)
     except OSError as error:
-        raise ToolError(f"at the gateway, {error.filename or executor.directory}: {error.strerror}") from None
+        message = f"at the gateway, {error.filename or executor.directory}: {error.strerror}"
+        raise error_for(message, str(error.strerror)) from None
 
 
 @asynccontextmanager

@@ -25,9 +25,10 @@ _HOW_TO_INSTALL = {
     "micromamba": "--python and --conda need it; see https://mamba.readthedocs.io for how to install it",
     "skopeo": "docker:// needs it; install it from your system's packages or from conda-forge",
 }
-_NETWORK_FAULT = re.compile(
+_PASSING_FAULT = re.compile(
     r"dns error|could(n't| not) (resolve host|connect)|connection (refused|reset)|timed out"
-    r"|timeout was reached|no such host|service unavailable|bad gateway|too ?many ?requests",
+    r"|timeout was reached|no such host|service unavailable|bad gateway|too ?many ?requests"
+    r"|no space left|quota exceeded",
     re.IGNORECASE,
 )
 # The tool and its children end when the standard input closes, which it also does if the daemon is killed.
@@ -76,7 +77,12 @@ def failure(tool: str, said: str) -> ToolError | UnavailableError:
         -MOST_LINES:
     ]
     message = f"{tool} says:\n" + "\n".join(f"  {line}" for line in lines)
-    return UnavailableError(message) if _NETWORK_FAULT.search(said) else ToolError(message)
+    return error_for(message, said)
+
+
+def error_for(message: str, cause: str) -> ToolError | UnavailableError:
+    """A fault of the network or a full disk may pass, so the work is worth another try."""
+    return UnavailableError(message) if _PASSING_FAULT.search(cause) else ToolError(message)
 
 
 def _find(name: str) -> str:

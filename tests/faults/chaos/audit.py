@@ -15,6 +15,7 @@ from tests.faults.chaos.workload import PROJECT_FILES
 
 _OWN_FAILURE = {Cause.EXITED, Cause.NOT_STARTED, Cause.MISSING_OUTPUT, Cause.LOST}
 _KILLED = {Cause.CANCELLED, Cause.PREEMPTED, Cause.NODE_FAILURE, Cause.SIGNAL}
+CONTROLLER_LOGS = {"slurm": "slurm/controller.out", "centre": "centre/files/var/log/slurmctld.out"}
 EXCUSES = {
     "remove a spool": {Cause.VANISHED, *_OWN_FAILURE},
     "fill a spool's disk": {Cause.DISK_FULL, *_OWN_FAILURE},
@@ -50,6 +51,9 @@ class Evidence:
     pilots: dict = field(
         default_factory=dict
     )  # This maps TOKEN/SLOT of a packed attempt to its pilot's token.
+    self_killed: set = field(
+        default_factory=set
+    )  # the sites and ids of jobs that Slurm says it killed itself
     faults: list = field(default_factory=list)
     failures: list = field(default_factory=list)  # the views of failed jobs, each taken before its retry
     left: list = field(default_factory=list)
@@ -77,6 +81,17 @@ class Evidence:
         """Return the token of the attempt's upload, and that of the allocation that ran it."""
         token, slot = attempt.directory.split("/")[-2:]
         return token, self.pilots.get(f"{token}/{slot}", token)
+
+
+def killed_by_slurm(lab):
+    """A node has root kill a job that got the id of one which the controller has forgotten."""
+    killed = set()
+    for site, path in CONTROLLER_LOGS.items():
+        log = (lab / path).read_text(errors="replace")
+        ids = set(re.findall(r"REQUEST_KILL_JOB JobId=(\d+) uid 0$", log, re.MULTILINE))
+        tasks = {task for task, id in re.findall(r"JobId=(\d+_\d+)\((\d+)\)", log) if id in ids}
+        killed |= {(site, id) for id in ids | tasks}
+    return killed
 
 
 def audit(evidence):
@@ -159,6 +174,9 @@ def _unexplained(evidence):
         if view.cause is Cause.DEPENDENCY:
             batch, index = evidence.jobs[view.id]
             explained = batch.parent and batch.parent.job_id(batch.parent_index(index)) in failed
+        elif view.cause is Cause.REFUSED:
+            full = (each.site for each in evidence.faults if each.kind == "fill a spool's disk")
+            explained = any(re.search(rf"spool at {site} \(.* 0B are free", view.reason) for site in full)
         else:
             explained = view.attempts and any(_explains(evidence, fault, view) for fault in evidence.faults)
         if explained and view.cause is Cause.EXITED:
@@ -172,6 +190,8 @@ def _explains(evidence, fault, view):
     attempt = view.attempts[-1]
     if view.cause not in EXCUSES.get(fault.kind, ()) or fault.site != attempt.site:
         return False
+    if "controller" in fault.kind and (attempt.site, attempt.native_id) in evidence.self_killed:
+        return True
     # A controller that has forgotten an allocation gives its id out again, and may then kill either.
     namesakes = (
         evidence.by_native_id[attempt.site, _allocation_id(attempt)] if "controller" in fault.kind else ()
@@ -203,6 +223,6 @@ def _left_behind(evidence):
 
 def _crashes(evidence):
     yield from re.findall(r"^Traceback .*\n(?: .*\n)*(.*)", evidence.log, re.MULTILINE)
-    refusals = len(re.findall(r"^broker: .*its disk has room", evidence.log, re.MULTILINE))
+    refusals = len(re.findall(r"^broker: .*(its disk has room|No space left)", evidence.log, re.MULTILINE))
     if len(evidence.exits) > refusals:  # it may refuse to start on a full disk
         yield f"it ended by itself, with the statuses {evidence.exits}"

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from broker.client.wire import Request
 from broker.model.errors import BrokerError, UnavailableError, WrongStateError
 from broker.model.states import State
-from tests.faults.chaos.audit import Evidence, Fault
+from tests.faults.chaos.audit import Evidence, Fault, killed_by_slurm
 from tests.faults.chaos.faults import KINDS, Effect, resume_drained_nodes
 from tests.faults.chaos.workload import REFERENCE, plan
+from tests.lab.lab import LAB_DIR
 
 TURN_S = 0.5
 MOST_LIVE = 400
@@ -55,6 +56,7 @@ class Campaign:
             views=views,
             ledger=self.arena.read_ledgers(),
             pilots=self.arena.pilots(),
+            self_killed=killed_by_slurm(LAB_DIR),
             inputs=self.arena.inputs,
             results=self.arena.results.path,
             faults=self.struck,

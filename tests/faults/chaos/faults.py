@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from broker.model.errors import BrokerError
 from broker.model.states import State
-from tests.faults.chaos.arena import TIMEOUT_S
+from tests.faults.chaos.arena import TIMEOUT_S, processes
 from tests.faults.chaos.workload import REFERENCE
 from tests.lab import lab
 
@@ -56,7 +56,10 @@ def freeze_sshd(arena, site, rng):
     with _frozen([site.pid_of("sshd"), *sessions]):
         before = site.wire.bytes["up"]
         time.sleep(_outage(rng))
-        return site.wire.bytes["up"] > before
+        was_called = site.wire.bytes["up"] > before
+    # nsenter stops itself when its child is stopped, and nothing else would continue it.
+    _signal([each.pid for each in processes() if each.name == "nsenter"], signal.SIGCONT)
+    return was_called
 
 
 def kill_controller(arena, site, rng):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from broker.model.states import Cause, State
 from broker.model.views import AttemptView, JobView
-from tests.faults.chaos.audit import Evidence, Fault, audit
+from tests.faults.chaos.audit import CONTROLLER_LOGS, Evidence, Fault, audit, killed_by_slurm
 from tests.faults.chaos.faults import KINDS
 from tests.faults.chaos.report import report
 from tests.faults.chaos.workload import MIX, Batch, plan
@@ -156,3 +156,21 @@ def test_the_plan_is_seeded_and_follows_the_mix():
     assert batches == again and kinds.total() == 10_000
     assert kinds == pytest.approx({kind: share * 10_000 for kind, (share, _) in MIX.items()}, rel=0.05)
     assert kinds["packed"] < 10_000 * 2 / 3
+
+
+def test_a_job_that_slurm_killed_is_explained_only_by_its_controllers_log(run, tmp_path):
+    cancelled = view("2", State.CANCELLED, FIRST, cause=Cause.CANCELLED)
+    cancelled.attempts[0].native_id = "7_2"
+    run |= {"failures": [cancelled], "faults": [Fault("kill a controller", "slurm", True)]}
+    for uid, count in ((0, 0), (1001, 1)):
+        for path in (tmp_path / each for each in CONTROLLER_LOGS.values()):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(f"Started JobId=7_2(9)\nREQUEST_KILL_JOB JobId=9 uid {uid}\n")
+        assert len(audit(Evidence(**run, self_killed=killed_by_slurm(tmp_path)))[UNEXPLAINED]) == count
+
+
+def test_a_refusal_for_lack_of_room_needs_a_full_disk_at_that_site(run):
+    reason = "the data set does not fit into the spool at {} (it needs 300B, and 0B are free)"
+    for site, count in (("slurm", 0), ("sge", 1)):
+        run["failures"] = [view("2", State.FAILED, cause=Cause.REFUSED, reason=reason.format(site))]
+        assert len(audit(Evidence(**run))[UNEXPLAINED]) == count
