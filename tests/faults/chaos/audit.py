@@ -53,7 +53,7 @@ class Evidence:
     )  # This maps TOKEN/SLOT of a packed attempt to its pilot's token.
     self_killed: set = field(
         default_factory=set
-    )  # the sites and ids of jobs that Slurm says it killed itself
+    )  # the sites and ids of jobs that Slurm itself killed
     faults: list = field(default_factory=list)
     failures: list = field(default_factory=list)  # the views of failed jobs, each taken before its retry
     left: list = field(default_factory=list)
