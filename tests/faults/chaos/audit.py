@@ -48,12 +48,10 @@ class Evidence:
     ledger: str
     inputs: Path
     results: Path
-    pilots: dict = field(
-        default_factory=dict
-    )  # This maps TOKEN/SLOT of a packed attempt to its pilot's token.
-    self_killed: set = field(
-        default_factory=set
-    )  # the sites and ids of jobs that Slurm itself killed
+    # This maps TOKEN/SLOT of a packed attempt to its pilot's token.
+    pilots: dict = field(default_factory=dict)
+    # These are the sites and ids of the jobs that Slurm itself killed.
+    self_killed: set = field(default_factory=set)
     faults: list = field(default_factory=list)
     failures: list = field(default_factory=list)  # the views of failed jobs, each taken before its retry
     left: list = field(default_factory=list)
