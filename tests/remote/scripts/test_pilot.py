@@ -114,10 +114,13 @@ def test_a_job_has_the_logins_locale_and_ignores_no_signal(spool, locale):
     start_pilot(spool, look).wait()
     spool.upload_as(Role.NATIVE, "native", [look])
     spool.runner(token="native").wait()
+    # glibc keeps the signals 32 and 33 for itself, and leaves them ignored in all that `make` starts.
+    excused = 0b11 << 31
+    if spool.shell != "dash":  # BusyBox and bash ignore SIGQUIT for themselves, and one is the job's `sh`.
+        excused |= 1 << (signal.SIGQUIT - 1)
     for token in ("bundle", "native"):
         said, _, ignored = (spool.root / token / "1/stdout").read_text().split()
-        # BusyBox and bash ignore SIGQUIT for themselves, and the job's `sh` is one of them.
-        assert (said, int(ignored, 16) & ~(0 if spool.shell == "dash" else 4)) == (str(locale), 0)
+        assert (said, int(ignored, 16) & ~excused) == (str(locale), 0)
 
 
 @pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGUSR1])
