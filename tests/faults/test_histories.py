@@ -26,6 +26,11 @@ def test_every_promise_holds_while_every_kind_of_fault_happens():
     assert not histories.never_happened(happened)
 
 
+def test_rare_histories_keep_the_promises():
+    """In one, a restored job's directory is gone while its pilot runs. In the other, a pilot is unlisted."""
+    assert not histories.play([19407, 19666])[1]
+
+
 @pytest.mark.parametrize(
     "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in MISTAKES]
 )

@@ -203,7 +203,9 @@ def _note_listed(world: World, site: Site, job: Job, native: NativeJob, sighting
         end_attempt(world, site, job)  # The scheduler has requeued it, so no verdict will come.
         return
     observed.missing_since = None
-    if job.restored and job.state in STARTED and native.phase is Phase.RUNNING:
+    # A task can outlast its job, so the spool must also show a claim without an end.
+    is_at_work = native.phase is Phase.RUNNING and sighting.claimed_by is not None and not sighting.record
+    if job.restored and job.state in STARTED and is_at_work:
         job.restored = False  # The job has been here all along, so it has not run elsewhere.
         world.save_job(job)
     _note_marker(world, job, sighting)

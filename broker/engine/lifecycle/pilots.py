@@ -20,6 +20,7 @@ def apply_sighting(world: World, site: Site, allocation: Allocation, sighting: A
         site.load.count_pilots(allocation, -1)
         pilot.started_at, pilot.native_id = world.now, sighting.claimed_by
         site.load.count_pilots(allocation, 1)
+        site.polling.observations.pop(sighting.place, None)  # Its claim shows that it was not missing.
         world.save_allocation(allocation)
         world.needs_placement = True
         if shape_queue := world.shape_queues.get(allocation.shape):
@@ -63,15 +64,10 @@ def _check_launch(world: World, site: Site, allocation: Allocation, slot: int, n
     if allocation.pilots[slot].started_at is None:
         _note_drop(world, site, allocation, stale_tasks.NEVER_LAUNCHED)
         retire(world, allocation, [slot], cancel=True)
-    elif not _runs_a_job(site, allocation.token, native):
+    elif (allocation.token, native.id) not in stale_tasks.busy_pilots(site):
         # Its directory is gone, and the cancel of a retired pilot would spare it on the scheduler's word.
         allocation.unwanted.add(slot)
         world.save_allocation(allocation)
-
-
-def _runs_a_job(site: Site, token: str, native: NativeJob) -> bool:
-    attempts = (job.attempt for jobs in site.jobs.values() for job in jobs.values())
-    return any((each.pilot, each.native_id) == (token, native.id) and not each.ending for each in attempts)
 
 
 def _note_drop(world: World, site: Site, allocation: Allocation, said: str) -> None:

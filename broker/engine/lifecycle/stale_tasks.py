@@ -44,10 +44,18 @@ def awaits_listing(world: World, site: Site) -> bool:
 def review(world: World, site: Site, listed: Iterable[NativeJob]) -> None:
     """Cancel the tasks that outlast their allocation, and forget the allocations that have none."""
     due = {token for token, each in site.swept.items() if _is_overdue(site, each, site.polling.sent_at)}
-    stale = {Place(job.name, job.task) for job in listed if job.name in due and job.phase is not Phase.ENDED}
-    if stale:
+    outlasting = [task for task in listed if task.name in due and task.phase is not Phase.ENDED]
+    # A pilot that was retired by mistake takes no more jobs, but finishes those that it has.
+    busy = busy_pilots(site) if outlasting else set()
+    if stale := {Place(task.name, task.task) for task in outlasting if (task.name, task.id) not in busy}:
         world.actions.append(Cancel(site.name, tuple(sorted(stale)), ()))
-    forget(world, site, sorted(due - {place.token for place in stale}))
+    forget(world, site, sorted(due - {task.name for task in outlasting}))
+
+
+def busy_pilots(site: Site) -> set[tuple[str, str | None]]:
+    """Return the token and the native id of each pilot that is running a job."""
+    attempts = (job.attempt for jobs in site.jobs.values() for job in jobs.values())
+    return {(each.pilot, each.native_id) for each in attempts if each.pilot and not each.ending}
 
 
 def forget(world: World, site: Site, tokens: Iterable[str]) -> None:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from broker.engine.lifecycle import pilots
 from broker.model.ids import JobId
 from broker.model.native import Phase
 from broker.model.resources import Needs
@@ -55,3 +56,15 @@ def test_a_task_that_outlasts_its_job_is_cancelled(crashes):
         grid.restart()
     grid.settle()
     assert (task.cause, job(grid, 1).state) == (Cause.CANCELLED, State.DONE)
+
+
+def test_a_pilot_that_was_retired_by_mistake_finishes_its_job():
+    grid = VirtualGrid(site := cluster("a", cpus=1))
+    site.run_s = 300
+    grid.submit(needs=Needs(pack=True))
+    while job(grid, 1).state is not State.RUNNING:
+        grid.run(0.5)
+    world = grid.engine.world
+    pilots.retire(world, world.sites["a"].allocations[job(grid, 1).attempt.pilot], [1], cancel=False)
+    grid.settle()
+    assert (job(grid, 1).state, grid.executions) == (State.DONE, {JobId(1): 1})
