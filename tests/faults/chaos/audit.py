@@ -29,6 +29,8 @@ class Fault(NamedTuple):
     site: str | None
     hit: bool
     victims: frozenset = frozenset()
+    began: float = 0
+    ended: float = 0
 
 
 @dataclass
@@ -190,11 +192,23 @@ def _explains(evidence, fault, view):
         return False
     if "controller" in fault.kind and (attempt.site, attempt.native_id) in evidence.self_killed:
         return True
+    if "its environment has gone" in (view.reason or "") and _lost_its_environment(fault, attempt):
+        return True
     # A controller that has forgotten an allocation gives its id out again, and may then kill either.
     namesakes = (
         evidence.by_native_id[attempt.site, _allocation_id(attempt)] if "controller" in fault.kind else ()
     )
     return not fault.victims.isdisjoint({*evidence.tokens(attempt), *namesakes})
+
+
+def _lost_its_environment(fault, attempt):
+    """A purge can fall between the look at an environment and the upload of the job that needs it."""
+    is_purge = fault.kind == "remove a spool" and "environments" in fault.victims
+    return (
+        is_purge
+        and attempt.placed_at.timestamp() < fault.ended
+        and fault.began < attempt.ended_at.timestamp()
+    )
 
 
 def _allocation_id(attempt):

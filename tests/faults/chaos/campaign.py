@@ -155,7 +155,8 @@ class Campaign:
         began, effect = time.time(), False
         with suppress(BrokerError):
             effect = KINDS[name].strike(self.arena, self.arena.sites.get(site), rng)
-        fault = Fault(name, site, *(effect if isinstance(effect, Effect) else Effect(effect)))
+        effect = effect if isinstance(effect, Effect) else Effect(effect)
+        fault = Fault(name, site, *effect, began, time.time())
         with open(self.arena.root / "faults.log", "a") as log:
             print(*(time.strftime("%T", time.localtime(each)) for each in (began, None)), fault, file=log)
         return fault

@@ -116,6 +116,7 @@ def fill(disk_of, arena, site, rng):
         for _ in range(rng.randint(20, 80)):
             top_up()
             time.sleep(0.05)
+            victims |= site.tokens() if site else frozenset()  # An upload can come and go meanwhile.
         with suppress(BrokerError):  # a new reason in the same state makes no event
             said += [each.reason or "" for each in arena.client.jobs(state=State.STAGING_OUT)]
         victims |= site.tokens() if site else frozenset()

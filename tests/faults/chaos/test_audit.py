@@ -87,6 +87,16 @@ def test_a_killed_controller_excuses_only_the_allocations_that_it_knew_and_their
     assert not objections(run)
 
 
+@pytest.mark.parametrize(("moment", "expected"), [(90, {UNEXPLAINED}), (150, set()), (210, {UNEXPLAINED})])
+def test_a_purge_excuses_a_missing_environment_only_during_the_attempt(run, moment, expected):
+    run["faults"] = [Fault("remove a spool", "slurm", True, frozenset({"environments"}), moment, moment + 1)]
+    [failure] = run["failures"]
+    failure.cause, failure.attempts[0].ended_at = Cause.NOT_STARTED, failure.ended_at
+    assert objections(run) == {UNEXPLAINED}
+    failure.reason = "it could not start at slurm: its environment has gone from the site"
+    assert objections(run) == expected
+
+
 def test_the_users_files_must_be_as_they_left_them(run):
     path = run["inputs"] / "a"
     run["batches"][0].edits = {path: [b"edit\n"]}
