@@ -32,6 +32,7 @@ ELSEWHERE = {
     "lib=$(dirname": "tests/drmaa/v2",
     "broker site login": "tests/cli/commands/test_site_login.py",
     "broker simulate": "needs a trace that is not ours; tests/simulation",
+    "python -m tests.bench.placement": "needs traces that are not ours; tests/simulation",
     ".venv/bin/python -m tests.release.snapshot": "rewrites the checkout; tests/release",
     "broker run --python requirements.txt fit.py\nbroker run --conda": "tests/environments",
     "python train.py --multirun": "tests/submitit",
