@@ -57,7 +57,10 @@ class Broker:
 
     def __call__(self, *words, status=0, **settings):
         with self.start(*words, **settings) as process:
-            stdout, stderr = process.communicate()
+            try:
+                stdout, stderr = process.communicate()
+            finally:
+                process.kill()  # A test that times out would otherwise wait for the command for ever.
         assert process.returncode == status, stderr
         assert "Traceback" not in stderr
         return subprocess.CompletedProcess(words, status, stdout, stderr)
