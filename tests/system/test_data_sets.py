@@ -186,6 +186,14 @@ def test_packed_jobs_read_and_publish_data_sets(broker, tmp_path):
     assert Path(copies(broker, "packed-2")["b"].path).read_text() == "1"
 
 
+def test_a_reader_is_told_to_retry_a_publisher_that_has_failed(broker):
+    publisher = broker.submit("--out", "f=data://never", "--", "false")
+    assert broker.finish(publisher).state == "failed"
+    refusal = broker.refusal("submit", "--after", publisher, "--in", "data://never", "--", "true")
+    assert "no data set 'never'" in refusal
+    assert "`broker retry` it first" in refusal
+
+
 def test_what_cannot_work_is_refused_at_the_submit(broker):
     broker.client.add_data_set("taken", str(write(broker.directory, {"taken/f": b""}) / "taken"))
     promiser = broker.job("true", hold=True, **publishing("promised"))

@@ -99,7 +99,7 @@ def check_submit(world: World, submissions: Sequence[Submission]) -> None:
             check_name(name)
             key = submission.owner, name
             if not (publisher := promised.get(key) or world.publisher_of(*key)):
-                _check_complete(world, *key)
+                _check_complete(world, submission, name)
                 continue
             ancestors = ancestors or _ancestors(world, submission, siblings)
             if publisher.number not in ancestors:
@@ -147,8 +147,12 @@ def _check_array(submission: Submission) -> None:
         raise InvalidError(f"an array with a data set for each job has at most {LARGEST_ARRAY:,}; split it")
 
 
-def _check_complete(world: World, owner: str, name: str) -> None:
-    if not (record := world.data_sets.named.get((owner, name))):
+def _check_complete(world: World, reader: Submission, name: str) -> None:
+    if not (record := world.data_sets.named.get((reader.owner, name))):
+        if reader.spec.after:
+            raise NotFoundError(
+                f"{_not_found(name)}. If the job that should publish it has failed, `broker retry` it first"
+            )
         raise _not_found(name)
     if record.is_incomplete:
         raise WrongStateError(

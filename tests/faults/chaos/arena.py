@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from broker.client import Client
+from tests.faults.chaos.audit import orphaned_starters
 from tests.faults.chaos.wire import Wire
 from tests.faults.chaos.workload import REFERENCE, prepare_inputs, reference_data
 from tests.lab import lab
@@ -207,6 +208,7 @@ class Arena:
     def stray_processes(self):
         """List the processes other than this one and the batch systems'. Call it after the daemon stops."""
         own = self._lab_processes | {int(file.read_text()) for file in lab.LAB_DIR.glob("*/*.pid")}
+        own |= orphaned_starters(lab.LAB_DIR)
         permanent = re.compile(r"condor_(procd|shared_p|collecto|negotiat|startd)|slurmscriptd")
         return [
             f"the process {each.pid}: {each.command}"

@@ -94,6 +94,13 @@ def killed_by_slurm(lab):
     return killed
 
 
+def orphaned_starters(lab):
+    """HTCondor's starter outlives its job by 40 minutes if its shadow was killed with the controller."""
+    logs = (path.read_text(errors="replace") for path in lab.glob("condor/local/log/StarterLog.*"))
+    waiting = re.compile(r"\(pid:(\d+)\) JobExit\(\) failed, waiting for job lease")
+    return {int(pid) for log in logs for pid in waiting.findall(log)}
+
+
 def audit(evidence):
     """Return the problems that were found, by heading."""
     checks = {

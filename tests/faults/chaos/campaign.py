@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from broker.client.wire import Request
-from broker.model.errors import BrokerError, UnavailableError, WrongStateError
+from broker.model.errors import BrokerError, NotFoundError, UnavailableError, WrongStateError
 from broker.model.states import State
 from tests.faults.chaos.audit import Evidence, Fault, killed_by_slurm
 from tests.faults.chaos.faults import KINDS, Effect, resume_drained_nodes
@@ -132,7 +132,12 @@ class Campaign:
                 if not path.exists() or path.read_bytes() != content:  # A repeated submit finds it there.
                     path.write_bytes(content)
             spec = batch.spec(arena.inputs, arena.results.path, arena.ledger)
-            batch.id = arena.client.submit(spec, key=batch.name)
+            try:
+                batch.id = arena.client.submit(spec, key=batch.name)
+            except NotFoundError:
+                if batch.kind != "consuming":
+                    raise
+                return  # The publisher has just failed, and the next turn retries it.
             arena.batches.append(self._unsent.pop())
             self.submitted += batch.size
             self.live += batch.size

@@ -9,7 +9,14 @@ from msgspec.structs import replace
 
 from broker.model.states import Cause, State
 from broker.model.views import AttemptView, JobView
-from tests.faults.chaos.audit import CONTROLLER_LOGS, Evidence, Fault, audit, killed_by_slurm
+from tests.faults.chaos.audit import (
+    CONTROLLER_LOGS,
+    Evidence,
+    Fault,
+    audit,
+    killed_by_slurm,
+    orphaned_starters,
+)
 from tests.faults.chaos.faults import KINDS
 from tests.faults.chaos.report import report
 from tests.faults.chaos.workload import MIX, Batch, plan
@@ -177,6 +184,15 @@ def test_a_job_that_slurm_killed_is_explained_only_by_its_controllers_log(run, t
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(f"Started JobId=7_2(9)\nREQUEST_KILL_JOB JobId=9 uid {uid}\n")
         assert len(audit(Evidence(**run, self_killed=killed_by_slurm(tmp_path)))[UNEXPLAINED]) == count
+
+
+def test_a_starter_is_excused_only_if_its_log_shows_that_its_job_has_ended(tmp_path):
+    (logs := tmp_path / "condor/local/log").mkdir(parents=True)
+    (logs / "StarterLog.slot1_7").write_text(
+        "05:01:21 (pid:7) Lost connection to shadow, last activity was 0 secs ago\n"
+        "05:01:22 (pid:8) JobExit() failed, waiting for job lease to expire or for a reconnect attempt\n"
+    )
+    assert orphaned_starters(tmp_path) == {8}
 
 
 def test_a_refusal_for_lack_of_room_needs_a_full_disk_at_that_site(run):
