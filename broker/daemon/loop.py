@@ -95,6 +95,7 @@ class MainLoop:
                 answers = await self._step(first_events + events)
             except Exception as error:  # Whatever failed, the store still holds a sound state.
                 first_events = await self._recover(error, batch)
+                self._wake.set()
                 continue
             for pending, answer in zip(batch, answers[len(first_events) :], strict=True):
                 _answer(pending, answer)
@@ -129,6 +130,8 @@ class MainLoop:
 
     async def _step(self, events: list[Event]) -> list[object]:
         step = await self._step_with_pauses([Tick(time.time()), *events])
+        # A reloaded engine knows the sites only after its first step, so queries use the old one until here.
+        self.queries = Queries(self._engine.world)
         if step.changes:
             began = time.monotonic()
             await self._store.write(commit.commit, step.changes)
@@ -155,7 +158,6 @@ class MainLoop:
     async def _reload(self) -> list[Event]:
         snapshot = await self._store.write(commit.load)
         self._engine = Engine(snapshot, seed=secrets.randbits(128), now=time.time(), policies=load_policy)
-        self.queries = Queries(self._engine.world)
         return await self._executor.reset()
 
     async def _recover(self, error: Exception, batch: list[_Pending]) -> list[Event]:

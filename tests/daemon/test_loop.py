@@ -68,6 +68,22 @@ async def test_a_failed_check_of_the_database_starts_a_recovery(parts, monkeypat
     assert executor.resets == 3
 
 
+async def test_queries_know_the_sites_throughout_a_recovery(parts, monkeypatch):
+    loop, _, store = parts
+    monkeypatch.setattr(main_loop, "WORK_S", 0)
+    before = loop.queries
+
+    async def confirm():
+        raise StoreError("the disk is full")
+
+    monkeypatch.setattr(store, "confirm", confirm)
+    with pytest.raises(UnavailableError):
+        await loop.confirm_ownership()
+    while loop.queries is before:
+        await asyncio.sleep(0)
+    assert loop.queries.site("alpha").is_configured
+
+
 async def test_a_commit_that_waits_for_the_disk_does_not_stop_the_event_loop(parts, monkeypatch):
     loop, _, _ = parts
     real, threads = commit.commit, []
