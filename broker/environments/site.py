@@ -26,6 +26,8 @@ from broker.staging.inputs.paths import InputError
 from broker.staging.site_access import SiteAccess, SiteUnsuitableError
 
 FIRST_POLL_S, SLOWEST_POLL_S = 0.1, 2
+_MAKE_ROOM = "run `broker clean`, or move the site's `spool`"
+_NO_LOG = f"its log is empty, so the disk is probably full; {_MAKE_ROOM}"
 ACTIVITY = "its environment is being built"
 
 _LISTED = re.compile(r"^(held|free) \w+-(\w+)-\S+-([\d.]+) (\d{1,15})$", re.MULTILINE)
@@ -127,7 +129,8 @@ class SiteEnvironments:
         build, is_ours, pause = secrets.token_hex(4), False, FIRST_POLL_S
         while (state := await self._take(target, build)) != "ready":
             if state.startswith("failed"):
-                raise self._unsuitable(target, "its log ends:" + state.removeprefix("failed"))
+                ending = state.removeprefix("failed")
+                raise self._unsuitable(target, f"its log ends:{ending}" if ending.strip() else _NO_LOG)
             if state == "building":
                 await asyncio.sleep(pause)
                 pause = min(pause * 1.1, SLOWEST_POLL_S)
@@ -175,7 +178,7 @@ class SiteEnvironments:
         if not replies:
             raise site_failures[0] if site_failures else _FetchError("its environment was not sent")
         if replies[0].status and is_disk_full(replies[0].stderr):
-            raise self._unsuitable(target, "the disk is full; run `broker clean`, or move the site's `spool`")
+            raise self._unsuitable(target, f"the disk is full; {_MAKE_ROOM}")
         return self._output(replies[0]) == "started"
 
     async def _runtime_variables(self, target: _Target) -> str:

@@ -159,6 +159,13 @@ def test_clean_spares_what_any_daemon_s_job_uses_and_a_retry_needs_only_its_lock
     assert broker.finish(job).state == "done" and len(builds(shared)) == 2
 
 
+def test_a_build_that_could_not_write_its_log_points_to_the_disk(broker, shared):
+    describe(broker, shared, "rm ../log && touch ../log; exit 1")
+    job = broker.finish(broker.submit(*CONDA, "--", "greet"))
+    assert job.state == "failed"
+    assert "its log is empty, so the disk is probably full; run `broker clean`" in job.reason
+
+
 def processes_in(directory):
     found = []
     for link in Path("/proc").glob("[0-9]*/cwd"):

@@ -183,7 +183,8 @@ def _unexplained(evidence):
             explained = batch.parent and batch.parent.job_id(batch.parent_index(index)) in failed
         elif view.cause is Cause.REFUSED:
             full = (each.site for each in evidence.faults if each.kind == "fill a spool's disk")
-            explained = any(re.search(rf"spool at {site} \(.* 0B are free", view.reason) for site in full)
+            no_room = r"spool at {0} \(.* 0B are free|{0}: \S+ cannot be built there .* is (probably )?full"
+            explained = any(re.search(no_room.format(site), view.reason) for site in full)
         else:
             explained = view.attempts and any(_explains(evidence, fault, view) for fault in evidence.faults)
         if explained and view.cause is Cause.EXITED:

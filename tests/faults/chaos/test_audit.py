@@ -195,8 +195,14 @@ def test_a_starter_is_excused_only_if_its_log_shows_that_its_job_has_ended(tmp_p
     assert orphaned_starters(tmp_path) == {8}
 
 
-def test_a_refusal_for_lack_of_room_needs_a_full_disk_at_that_site(run):
-    reason = "the data set does not fit into the spool at {} (it needs 300B, and 0B are free)"
+@pytest.mark.parametrize(
+    "reason",
+    [
+        "the data set does not fit into the spool at {} (it needs 300B, and 0B are free)",
+        "{}: environment.yml cannot be built there (x86_64): its log is empty, so the disk is probably full",
+    ],
+)
+def test_a_refusal_for_lack_of_room_needs_a_full_disk_at_that_site(run, reason):
     for site, count in (("slurm", 0), ("sge", 1)):
         run["failures"] = [view("2", State.FAILED, cause=Cause.REFUSED, reason=reason.format(site))]
         assert len(audit(Evidence(**run))[UNEXPLAINED]) == count
