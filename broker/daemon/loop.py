@@ -81,7 +81,9 @@ class MainLoop:
     async def start(self, executor: ActionExecutor) -> None:
         self._executor = executor
         sys.setswitchinterval(SWITCH_INTERVAL_S)
-        for answer in await self._step(await self._reload()):
+        await self._load_engine()
+        self.queries = Queries(self._engine.world)  # The shared service's first reset reads the stored jobs.
+        for answer in await self._step(await executor.reset()):
             if isinstance(answer, BrokerError):
                 raise answer
 
@@ -155,10 +157,9 @@ class MainLoop:
                 await asyncio.sleep(min(worked_s / 2, LONGEST_PAUSE_S))
                 began = time.monotonic()
 
-    async def _reload(self) -> list[Event]:
+    async def _load_engine(self) -> None:
         snapshot = await self._store.write(commit.load)
         self._engine = Engine(snapshot, seed=secrets.randbits(128), now=time.time(), policies=load_policy)
-        return await self._executor.reset()
 
     async def _recover(self, error: Exception, batch: list[_Pending]) -> list[Event]:
         """Discard what was not committed and load the engine again, as a restart would."""
@@ -175,7 +176,8 @@ class MainLoop:
             await asyncio.sleep(RECOVERY_PAUSE_S)
             self._pending = deque(each for each in self._pending if each.answer)
             try:
-                return await self._reload()
+                await self._load_engine()
+                return await self._executor.reset()
             except BrokerError as again:
                 error, batch = again, self._take_batch()
 
