@@ -61,6 +61,7 @@ def shell(broker, script, stand_ins):
 def type_in(broker, script, stand_ins):
     """Run the script like `shell`, and also require every job to succeed that it did not cancel."""
     printed = shell(broker, script, stand_ins)
-    if jobs := [job["id"] for job in broker.json("ps", "--all") if job["state"] != "cancelled"]:
+    excused = "cancelled" if "broker cancel" in script else None
+    if jobs := [job["id"] for job in broker.json("ps", "--all") if job["state"] != excused]:
         broker("wait", *jobs)
     return printed
