@@ -80,5 +80,8 @@ SCHEDD_INTERVAL = 5
 SCHEDD_MIN_INTERVAL = 1
 UPDATE_INTERVAL = 5
 PERIODIC_EXPR_INTERVAL = 2
+
+# The claims of a killed controller would otherwise keep their CPUs for 40 minutes.
+START = !(State =?= "Claimed" && Activity =?= "Idle" && time() - EnteredCurrentActivity > 30)
 EOF
 }

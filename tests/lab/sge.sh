@@ -2,7 +2,9 @@
 # Son of Grid Engine: one machine, two queues, two parallel environments.
 
 sge_install() {
-    echo 'gridengine-master shared/gridengineconfig boolean false' | debconf-set-selections
+    # debconf does not wait for its lock, so labs that start together must not all ask for it.
+    installed gridengine-master ||
+        echo 'gridengine-master shared/gridengineconfig boolean false' | debconf-set-selections
     need gridengine-master gridengine-exec gridengine-client
 }
 
