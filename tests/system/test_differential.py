@@ -12,7 +12,9 @@ from tests.system.harness import QUICK, lab_site, open_directory, running
 SLURM = [
     *("-t 5", "--time=1:30", "--time-min=5 -t 5", "--nice=5", "--comment=why", "--export=ALL,A=1"),
     *("-N 2", "-N 1-2", "-n 3", "-n 10", "-c 2", "--ntasks-per-node=2", "--mincpus=2"),
-    *("-N 1 --ntasks-per-node=4", "-N 2 --ntasks-per-node=2 -c 2", "-N 2 -n 3", "-N 1 -n 2 -c 2"),
+    *("-N 1 --ntasks-per-node=4", "-N 2 --ntasks-per-node=2 -c 2", "-N 1 -n 2 -c 2"),
+    # The first node gets the odd task only if it has two free CPUs, so the request makes sure of that.
+    "-N 2 -n 3 --mincpus=2",
     *(
         "--mem=300",
         "--mem=1G",

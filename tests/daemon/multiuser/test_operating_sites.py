@@ -203,10 +203,12 @@ def test_a_full_disk_is_logged_once(python):
             reach(ada, job, "running")
             with pytest.raises(OSError, match="No space"):
                 (state / "filler").write_bytes(bytes(9 * 2**20))
+            # A checkpoint can free the whole write-ahead log, so a submit must be larger than the store.
+            stored = shutil.disk_usage(state).used - (state / "filler").stat().st_size
+            words = ["x" * 50_000] * (stored // 50_000 + 2)
             gate.touch()
             for _ in range(6):
-                # A small commit may still fit into the write-ahead log, and then seems to end the fault.
-                assert "has room" in ada("submit", "--", "echo", *["x" * 50_000] * 2, status=2)
+                assert "has room" in ada("submit", "--", "echo", *words, status=2)
             (state / "filler").unlink()
             ada("wait", job)
             assert service.log.count("ERROR") == 1, service.log
